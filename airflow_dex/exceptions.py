@@ -1,0 +1,59 @@
+"""The one error that every refusal is, and its stable codes."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+Code = Literal[
+    # The guard
+    "not_read_only",
+    "multiple_statements",
+    "timeout_change",
+    "warehouse_not_listed",
+    "outside_spend",
+    "dynamic_sql",
+    "source_not_allowed",
+    "scope_invalid",
+    "sql_too_large",
+    "sql_malformed",
+    # The set-up
+    "policy_invalid",
+    "no_budget",
+    "no_warehouse",
+    "warehouse_not_found",
+    "warehouse_unsupported",
+    "no_auto_suspend",
+    "credentials",
+    "not_gated",
+    "ledger_not_shared",
+    "ledger_too_new",
+    # The budget
+    "budget_spent",
+    "budget_too_small",
+    "estimate_over_budget",
+    "killed_at_budget",
+    # Causes that pass by themselves
+    "budget_held",
+    "killed_by_holds",
+    "ledger_unreachable",
+    "stopped",
+]
+
+_RETRYABLE = frozenset({"budget_held", "killed_by_holds", "ledger_unreachable", "stopped"})
+
+
+class DexRefusal(Exception):
+    """Work was refused or stopped. The message gives the cause, the figures and the fix."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"[{self.code}] {self.message}"
+
+    @property
+    def retryable(self) -> bool:
+        """Whether the same work may pass later with nothing changed."""
+        return self.code in _RETRYABLE

@@ -1,0 +1,60 @@
+"""What the guard found out about a request that it lets through."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal
+
+Access = Literal["read", "write"]
+
+
+class Cost(IntEnum):
+    """How a statement relates to a warehouse. A request costs as much as its dearest statement."""
+
+    FREE = 0
+    """Documented to need none: SHOW, DESCRIBE, EXPLAIN, USE, COMMIT, GRANT, DROP, plain DDL, a cancel."""
+    LIGHT = 1
+    """Probably needs none, but is admitted in case: ``select 1``, ``select current_warehouse()``."""
+    BILLED = 2
+    """Everything else, the unknown included."""
+
+
+@dataclass(frozen=True)
+class WarehouseChange:
+    """An ALTER WAREHOUSE on a listed warehouse, as far as it bears on the bill."""
+
+    warehouse: str | None
+    """None stands for the session's warehouse."""
+    settings: tuple[tuple[str, str | None], ...] = ()
+    """Upper-case property names with their values as text; None for UNSET or NULL."""
+    resumes: bool = False
+    suspends: bool = False
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One request: a single statement, a batch or a block. Names are as Snowflake stores them."""
+
+    cost: Cost
+    statements: int = 1
+    """How many top-level statements the request has."""
+    warehouses: tuple[str | None, ...] = (None,)
+    """Where its LIGHT and BILLED statements run. None stands for the session's warehouse."""
+    leaves_warehouse: str | None = None
+    """The session's warehouse afterwards, when the request has a USE WAREHOUSE."""
+    warehouse_changes: tuple[WarehouseChange, ...] = ()
+    runs_code: bool = False
+    """A CALL, block or EXECUTE IMMEDIATE: afterwards the session's timeout and warehouse are unknown."""
+    transaction: Literal["begin", "end"] | None = None
+    """The last thing it does to the transaction. DDL ends one."""
+    writes_rows: bool = False
+    """It has DML, which opens a transaction when autocommit is off."""
+    query_tag: str | None = None
+    """The tag that it sets; an empty string for UNSET."""
+    outside_spend: frozenset[str] = frozenset()
+    """The allowed kinds of spend in it that no warehouse window covers."""
+    explainable: bool = False
+    """One statement that reads a relation and has a plan: a query, DML from a query, or CTAS."""
+    last_query_ids: tuple[tuple[int, int, int], ...] = ()
+    """Each LAST_QUERY_ID call in its first statement: the call's start and end offsets, and its argument."""

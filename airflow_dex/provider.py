@@ -1,0 +1,32 @@
+"""What Airflow's provider discovery reads. Every Airflow process imports it, so it imports little."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from airflow_dex import __version__
+
+_OPTIONS = {
+    "config_file": (
+        "The policy file. By default, dex.yml at the root of the DAG's bundle. "
+        "Point it at a file that DAG authors cannot edit to keep the limits out of their reach."
+    ),
+    "ledger_conn_id": (
+        "The Airflow connection of the Postgres database that holds the ledger. "
+        "By default the ledger is a SQLite file under AIRFLOW_HOME, which serves one host only."
+    ),
+}
+
+
+def get_provider_info() -> dict[str, Any]:
+    options = {
+        name: {"description": text, "type": "string", "default": "", "example": None, "version_added": None}
+        for name, text in _OPTIONS.items()
+    }
+    return {
+        "package-name": "airflow-dex",
+        "name": "dex",
+        "description": "Hard Snowflake budgets for SQL tasks and Cosmos dbt tasks.",
+        "versions": [__version__],
+        "config": {"dex": {"description": "Where airflow-dex finds its policy and ledger.", "options": options}},
+    }

@@ -1,0 +1,15 @@
+"""Keeps every test on this machine, and out of the user's own Airflow."""
+
+import os
+import tempfile
+
+os.environ.update(
+    SNOWFLAKE_DISABLE_PLATFORM_DETECTION="true",
+    AWS_EC2_METADATA_DISABLED="true",
+    DO_NOT_TRACK="1",
+    AIRFLOW__COSMOS__ENABLE_TELEMETRY="False",
+    DBT_SEND_ANONYMOUS_USAGE_STATS="False",
+    AIRFLOW__CORE__LOAD_EXAMPLES="False",
+)
+_HOME = tempfile.TemporaryDirectory(prefix="dex-tests-")
+os.environ["AIRFLOW_HOME"] = _HOME.name
