@@ -58,3 +58,12 @@ class Verdict:
     """One statement that reads a relation and has a plan: a query, DML from a query, or CTAS."""
     last_query_ids: tuple[tuple[int, int, int], ...] = ()
     """Each LAST_QUERY_ID call in its first statement: the call's start and end offsets, and its argument."""
+    creates: tuple[tuple[str, ...], ...] = ()
+    """The full names of the relations that it creates and leaves standing."""
+    fallbacks: tuple[tuple[str, ...], ...] = ()
+    """Allowed relations that it reads by a bare name, in a database whose PUBLIC schema is not allowed.
+
+    If one does not exist, Snowflake's search path reads PUBLIC's relation of that name instead.
+    """
+    autocommit: bool | None = None
+    """What it sets the session's AUTOCOMMIT to. UNSET counts as on, Snowflake's default."""

@@ -1,0 +1,72 @@
+"""The head of a CREATE, ALTER, DROP or UNDROP, and whether the statement needs a warehouse."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from airflow_dex.guard.names import Name
+from airflow_dex.guard.step import Step
+from airflow_dex.guard.verdict import Cost
+from airflow_dex.guard.words import words
+
+_TEMPORARY = words("TEMP TEMPORARY VOLATILE")
+_MODIFIERS = _TEMPORARY | words("OR REPLACE ALTER LOCAL GLOBAL TRANSIENT SECURE RECURSIVE READ ONLY")
+# Words that begin a kind of several words, as in DYNAMIC ICEBERG TABLE.
+_QUALIFIERS = words(
+    "AGGREGATE AGGREGATION ACCESS API AUTHENTICATION COMPUTE CORTEX DATA DBT DYNAMIC EVENT EXTERNAL FAILOVER "
+    "FILE HYBRID ICEBERG INTERACTIVE MASKING MATERIALIZED METRIC NETWORK NOTIFICATION PASSWORD PROJECTION "
+    "REPLICATION RESOURCE ROW SEARCH SECURITY SEMANTIC SESSION STORAGE"
+)
+# By the last word of the kind.
+_METADATA_ONLY = words(
+    "ACCOUNT ALERT DATABASE FORMAT INTEGRATION MONITOR PIPE POLICY ROLE RULE SCHEMA SECRET SEQUENCE SHARE "
+    "STREAM TAG TASK USER VOLUME"
+)
+_FREE_ACTIONS = words("RENAME SWAP SET UNSET DROP CLUSTER SUSPEND")
+_LIGHT_ACTIONS = words("ADD ALTER MODIFY RESUME")
+
+
+class Head(NamedTuple):
+    kind: str
+    name: Name | None
+    rest: int
+    """Where the text after the name starts."""
+    temporary: bool
+    conditional: bool
+    """It has IF EXISTS or IF NOT EXISTS."""
+
+
+def head(step: Step) -> Head:
+    start = 1
+    while step[start] in _MODIFIERS:
+        start += 1
+    end = start
+    while step[end] in _QUALIFIERS:
+        end += 1
+    end += 2 if step.has(end, "DATABASE", "ROLE") or step.has(end, "MODEL", "MONITOR") else 1
+    condition = 2 if step.has(end, "IF", "EXISTS") else 3 if step.has(end, "IF", "NOT", "EXISTS") else 0
+    name, rest = step.name(end + condition)
+    temporary = not _TEMPORARY.isdisjoint(step.tokens[1:start])
+    return Head(" ".join(step.tokens[start:end]), name, rest, temporary, bool(condition))
+
+
+def has_query(step: Step) -> bool:
+    return "SELECT" in step.words or step.find("AS") is not None or step.find("USING", "TEMPLATE") is not None
+
+
+def cost(step: Step, target: Head) -> Cost:
+    noun, action = target.kind.rpartition(" ")[2], step[target.rest]
+    if step.verb in ("DROP", "UNDROP") or target.kind == "VIEW":
+        return Cost.FREE
+    if noun in _METADATA_ONLY or noun == "STAGE":
+        return Cost.LIGHT if "REFRESH" in step.words else Cost.FREE
+    if step.verb == "ALTER":
+        if action in _FREE_ACTIONS:
+            return Cost.FREE
+        return Cost.LIGHT if action in _LIGHT_ACTIONS else Cost.BILLED
+    if target.kind == "TABLE" and not has_query(step):
+        return Cost.LIGHT if step.has(1, "OR", "ALTER") else Cost.FREE
+    # Snowflake validates a handler on the session's warehouse.
+    if noun in ("FUNCTION", "PROCEDURE") and step.words.isdisjoint(("PYTHON", "JAVA", "SCALA")):
+        return Cost.LIGHT
+    return Cost.BILLED

@@ -1,0 +1,91 @@
+"""The rules for one request, and what has been found in it so far."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from airflow_dex.exceptions import Code, DexRefusal
+from airflow_dex.guard.names import display
+from airflow_dex.guard.sources import Reader, Sources
+from airflow_dex.guard.spend import OUTSIDE_SPEND
+from airflow_dex.guard.step import Step
+from airflow_dex.guard.verdict import Access, Cost, Verdict, WarehouseChange
+
+
+class Review:
+    def __init__(
+        self, access: Access, listed: Collection[str] | None, allow: Collection[str], sources: Sources
+    ) -> None:
+        self.access = access
+        self.listed = listed
+        self.allow = allow
+        self.reader = Reader(sources)
+        self.in_code = False
+        self.certain = True  # the current step runs exactly once, unless the request fails
+        self.cost = Cost.FREE
+        self.current: dict[str | None, None] = {None: None}  # the warehouses that the session may be on
+        self.unlisted: Step | None = None  # the CREATE WAREHOUSE that took the session off the list
+        self.used: dict[str | None, None] = {}
+        self.changes: list[WarehouseChange] = []
+        self.outside: set[str] = set()
+        self.facts: dict[str, Any] = {}  # the verdict's other fields; a later step overrides an earlier one
+
+    def charge(self, cost: Cost) -> None:
+        if cost is Cost.FREE:
+            return
+        if self.unlisted:
+            raise self.unlisted.refusal(
+                "warehouse_not_listed",
+                "CREATE WAREHOUSE moves the session to the new warehouse, which is not listed, and later "
+                "statements would run there. Follow it with USE WAREHOUSE and a listed one.",
+            )
+        self.cost = max(self.cost, cost)
+        self.used.update(self.current)
+        if len(self.current) > 1:
+            self.current = dict([self.current.popitem()])  # the others are counted now
+
+    def spend(self, kind: str, step: Step, what: str, index: int = 0) -> None:
+        if kind not in self.allow:
+            code: Code = "dynamic_sql" if kind == "dynamic_sql" else "outside_spend"
+            fix = "Write the SQL out as one literal" if kind == "dynamic_sql" else "Remove it"
+            raise step.refusal(
+                code,
+                f"{what} can spend outside the budget ({OUTSIDE_SPEND[kind]}). "
+                f"{fix}, or add {kind} to snowflake.allow_outside_spend.",
+                index,
+            )
+        self.outside.add(kind)
+
+    def needs_write(self, step: Step, what: str, index: int = 0) -> None:
+        if self.access == "read":
+            message = f'{what} is not read-only. Pass access="write" if the task is meant to do this.'
+            raise step.refusal("not_read_only", message, index)
+
+    def is_listed(self, warehouse: str | None) -> bool:
+        return self.access == "write" if self.listed is None else warehouse in self.listed
+
+    def not_listed(self, step: Step, index: int, warehouse: str | None) -> DexRefusal:
+        listed = ", ".join(sorted(map(display, self.listed or ()))) or "none"
+        if warehouse is None:
+            cause, fix = "the warehouse is named at run time", "Write the name of one in the SQL"
+        else:
+            what = (
+                "the warehouse named in a string"
+                if step.hides_name(index)
+                else f"warehouse {display(warehouse)}"
+            )
+            cause, fix = f"{what} is not listed", "Use one of those, or add it to snowflake.other_warehouses"
+        return step.refusal("warehouse_not_listed", f"{cause} (listed: {listed}). {fix}.", index)
+
+    def verdict(self, statements: int) -> Verdict:
+        return Verdict(
+            cost=self.cost,
+            statements=statements,
+            warehouses=tuple(self.used) or (None,),
+            warehouse_changes=tuple(self.changes),
+            outside_spend=frozenset(self.outside),
+            creates=tuple(self.reader.created),
+            fallbacks=tuple(self.reader.fallbacks),
+            **self.facts,
+        )

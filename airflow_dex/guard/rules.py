@@ -1,0 +1,171 @@
+"""What each kind of statement costs and does, by its verb."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from airflow_dex.guard import ddl, functions, lexer, session, spend, warehouses
+from airflow_dex.guard.review import Review
+from airflow_dex.guard.script import Statement, statements
+from airflow_dex.guard.step import Step
+from airflow_dex.guard.text import Text
+from airflow_dex.guard.verdict import Cost
+from airflow_dex.guard.words import words
+
+_OPAQUE_TIMEOUT = re.compile(
+    rf"\balter\s+session\s+(?:un)?set\b[^;]{{0,200}}?{session.TIMEOUT}", re.IGNORECASE
+)
+_OPAQUE_USE = re.compile(r"""["'`]\s*use\s+warehouse\s+([a-z_][\w$]*)\s*;?\s*["'`]""", re.IGNORECASE)
+_NO_QUERY = words("PROCEDURE FUNCTION TASK ALERT")
+
+
+def judge(review: Review, statement: Statement) -> None:
+    outside = review.in_code, review.certain
+    review.certain &= not statement.branches
+    if statement.block:
+        _enter_code(review)
+    if statement.chain:  # Snowflake runs a chain as a block, which may wake the warehouse
+        review.charge(Cost.LIGHT)
+    for step in statement.steps:
+        _RULES.get(step.verb, _other)(review, step)
+    review.in_code, review.certain = outside
+
+
+def _enter_code(review: Review) -> None:
+    review.in_code = review.facts["runs_code"] = True
+    review.charge(Cost.BILLED)
+
+
+def _run(review: Review, text: Text) -> None:
+    for statement in statements(text):
+        judge(review, statement)
+
+
+def _check_calls(review: Review, step: Step) -> None:
+    for call in functions.calls(step):
+        if call.spend != "ai_functions":
+            review.needs_write(step, call.label, call.at)
+        if call.spend:
+            review.spend(call.spend, step, call.label, call.at)
+            review.needs_write(step, call.label, call.at)
+        if call.query is not None:
+            _run(review, step.inner(call.query))
+
+
+def _evaluate(review: Review, step: Step, cost: Cost) -> None:
+    _check_calls(review, step)
+    review.reader.query(step, certain=review.certain)
+    review.charge(cost)
+
+
+def _other(review: Review, step: Step) -> None:
+    _evaluate(review, step, Cost.BILLED)
+
+
+def _free(review: Review, step: Step) -> None:
+    """Nothing in it is evaluated."""
+
+
+def _query(review: Review, step: Step) -> None:
+    _evaluate(review, step, functions.query_cost(step))
+
+
+def _set(review: Review, step: Step) -> None:
+    value = step.tokens[step.tokens.index("=") + 1 :] if "=" in step.words else []
+    if all(lexer.is_constant(token) or token in ("(", ")", ",", "-", "TRUE", "FALSE") for token in value):
+        return
+    _evaluate(
+        review, step, Cost.BILLED if "SELECT" in step.words else max(Cost.LIGHT, functions.query_cost(step))
+    )
+
+
+def _dml(review: Review, step: Step) -> None:
+    review.facts["writes_rows"] = True
+    _evaluate(review, step, Cost.LIGHT if step.verb == "TRUNCATE" else Cost.BILLED)
+
+
+def _call(review: Review, step: Step) -> None:
+    review.facts["runs_code"] = True
+    _other(review, step)
+
+
+def _anonymous_procedure(review: Review, step: Step) -> None:
+    _enter_code(review)
+    _other(review, step)
+    language = "SQL"
+    for index, token in step.outer():
+        if token in ("PROCEDURE", "LANGUAGE"):
+            language = step[index + 1] if token == "LANGUAGE" else "SQL"
+        elif lexer.is_string(token) and step[index - 1] == "AS":
+            (_sql_body if language == "SQL" else _opaque_body)(review, step, index)
+
+
+def _sql_body(review: Review, step: Step, index: int) -> None:
+    _run(review, step.inner(index))
+
+
+def _opaque_body(review: Review, step: Step, index: int) -> None:
+    """Code in another language cannot be read, but plainly written SQL in it can be spotted."""
+    code = lexer.string_value(step[index])
+    if _OPAQUE_TIMEOUT.search(code):
+        raise step.refusal("timeout_change", session.TIMEOUT_CHANGE, index)
+    for warehouse in map(str.upper, _OPAQUE_USE.findall(code)):
+        if not review.is_listed(warehouse):
+            raise review.not_listed(step, index, warehouse)
+        review.used[warehouse] = None
+
+
+def _execute(review: Review, step: Step) -> None:
+    _enter_code(review)
+    if step[1] != "IMMEDIATE":
+        what = f"EXECUTE {step[1]}" if step[1] in spend.EXECUTED else "This EXECUTE"
+        review.spend(spend.EXECUTED.get(step[1], "dynamic_sql"), step, what)
+        return
+    _other(review, step)
+    at = after = next(i for i in range(2, len(step.tokens) + 1) if step[i] != "(")
+    while step[after + 1] == ")":
+        after += 1
+    if lexer.is_string(step[at]) and step[after + 1] in ("", "USING"):
+        _run(review, step.inner(at))
+    else:
+        review.spend("dynamic_sql", step, "EXECUTE IMMEDIATE of anything but a literal")
+
+
+def _ddl(review: Review, step: Step) -> None:
+    if step.has(0, "ALTER", "SESSION") and step[2] != "POLICY":
+        session.alter(review, step)
+        return
+    target = ddl.head(step)
+    review.facts["transaction"] = "end"
+    if target.kind.endswith("WAREHOUSE") and step.verb in ("CREATE", "ALTER"):
+        (warehouses.create if step.verb == "CREATE" else warehouses.alter)(review, step, target)
+        return
+    for kind in spend.started_by(step, target):
+        review.spend(kind, step, f"This {step.verb} {target.kind}")
+    if (
+        step.find("CLUSTER", "BY") is not None
+    ):  # dbt's cluster_by sends this, so it is recorded and not refused
+        review.outside.add("clustering")
+    if step.verb in ("CREATE", "ALTER") and target.kind.rpartition(" ")[2] not in _NO_QUERY:
+        _check_calls(review, step)
+        view = target.name if target.kind.endswith("VIEW") else None
+        review.reader.query(step, certain=review.certain, view=view)
+    review.reader.define(step, target, certain=review.certain)
+    review.charge(ddl.cost(step, target))
+
+
+_RULES: dict[str, Callable[[Review, Step], None]] = {
+    **dict.fromkeys(words("SHOW DESCRIBE DESC LIST LS UNSET PUT GET REMOVE RM"), _free),
+    **dict.fromkeys(words("INSERT UPDATE DELETE MERGE COPY TRUNCATE"), _dml),
+    **dict.fromkeys(words("CREATE ALTER DROP UNDROP"), _ddl),
+    **dict.fromkeys(words("COMMIT ROLLBACK GRANT REVOKE COMMENT"), session.end),
+    **dict.fromkeys(words("BEGIN START"), session.begin),
+    **dict.fromkeys(words("SELECT VALUES"), _query),
+    "CALL": _call,
+    "EXECUTE": _execute,
+    "EXPLAIN": _check_calls,  # compiling can evaluate a call on constants
+    "SET": _set,
+    "USE": session.use,
+    "WITH PROCEDURE": _anonymous_procedure,
+}

@@ -1,0 +1,100 @@
+"""Spend that no window on a listed warehouse covers, and the statements that start it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+
+from airflow_dex.guard.ddl import Head
+from airflow_dex.guard.step import Step
+from airflow_dex.guard.words import words
+
+OUTSIDE_SPEND: Mapping[str, str] = MappingProxyType(
+    {
+        "ai_functions": "AI and Cortex functions and services, billed by the token",
+        "alerts": "alerts, which run on a schedule of their own",
+        "apps": "notebooks and Streamlit apps, which run on compute of their own",
+        "clustering": "automatic reclustering, billed as serverless compute",
+        "compute_pools": "compute pools and container services, billed by the node",
+        "data_metrics": "scheduled data metric functions and model monitors",
+        "dbt_projects": "dbt projects run inside Snowflake, on the warehouse of their own profile",
+        "dynamic_sql": "SQL that is put together at run time, which the guard cannot read",
+        "dynamic_tables": "dynamic and interactive tables, which refresh on a warehouse of their own",
+        "materialized_views": "materialized views, maintained by serverless compute",
+        "pipes": "pipes and automatic refreshes from a stage, billed as serverless compute",
+        "replication": "replication, billed as serverless compute and data transfer",
+        "search_optimization": "search optimization, maintained by serverless compute",
+        "tasks": "Snowflake tasks, which run on compute of their own",
+        "warehouses": "creating or renaming a warehouse, or altering one that is not listed",
+    }
+)
+
+_OBJECTS = {
+    "ALERT": "alerts",
+    "COMPUTE POOL": "compute_pools",
+    "CORTEX SEARCH SERVICE": "ai_functions",
+    "DYNAMIC ICEBERG TABLE": "dynamic_tables",
+    "DYNAMIC TABLE": "dynamic_tables",
+    "FAILOVER GROUP": "replication",
+    "INTERACTIVE TABLE": "dynamic_tables",
+    "MATERIALIZED VIEW": "materialized_views",
+    "MODEL MONITOR": "data_metrics",
+    "NOTEBOOK": "apps",
+    "PIPE": "pipes",
+    "REPLICATION GROUP": "replication",
+    "SERVICE": "compute_pools",
+    "STREAMLIT": "apps",
+    "TASK": "tasks",
+}
+# By the word after EXECUTE. Any other runs something that the guard cannot read.
+EXECUTED = {
+    "ALERT": "alerts",
+    "DBT": "dbt_projects",
+    "JOB": "compute_pools",
+    "NOTEBOOK": "apps",
+    "SERVICE": "compute_pools",
+    "STREAMLIT": "apps",
+    "TASK": "tasks",
+}
+_CLAUSES = {
+    ("RESUME", "RECLUSTER"): "clustering",
+    ("ADD", "SEARCH", "OPTIMIZATION"): "search_optimization",
+    ("RESUME", "SEARCH", "OPTIMIZATION"): "search_optimization",
+    ("ADD", "DATA", "METRIC", "FUNCTION"): "data_metrics",
+    ("WITH", "DATA", "METRIC", "FUNCTION"): "data_metrics",
+    ("AUTO_REFRESH", "=", "TRUE"): "pipes",
+    ("AS", "REPLICA", "OF"): "replication",
+}
+_STARTS_NOTHING = words("SUSPEND STOP DROP RENAME SWAP")
+_LABELS = words("COMMENT TAG")
+
+
+def started_by(step: Step, target: Head) -> Iterator[str]:
+    """The kinds of outside spend that a DDL statement starts."""
+    if step.verb == "DROP":
+        return
+    if target.kind in _OBJECTS and not (step.verb == "ALTER" and _starts_nothing(step, target.rest)):
+        yield _OBJECTS[target.kind]
+    if step.verb == "ALTER" and target.kind == "DATABASE" and step[target.rest] == "REFRESH":
+        yield "replication"
+    if target.kind == "STAGE" and any(
+        step.has(i, "AUTO_REFRESH", "=", "TRUE") for i in range(len(step.tokens))
+    ):
+        yield "pipes"
+    yield from (kind for clause, kind in _CLAUSES.items() if step.find(*clause) is not None)
+
+
+def _starts_nothing(step: Step, at: int) -> bool:
+    """Whether an ALTER only stops or labels its object, or refreshes it on the session's warehouse."""
+    if step[at] in _STARTS_NOTHING or step.has(at, "REFRESH", "COPY", "SESSION"):
+        return True
+    if step[at] in ("ALTER", "MODIFY") and step[at + 1] not in ("AS", "WHEN", "CONDITION", "ACTION"):
+        return True
+    if step[at] not in ("SET", "UNSET"):
+        return False
+    if step[at + 1] == "TAG" or step.tokens[at + 1 :] == ["COMMENT"]:
+        return True
+    settings = [i - 1 for i, token in step.outer() if token == "="]
+    return bool(settings) and all(
+        step[i] in _LABELS or step.has(i, "PIPE_EXECUTION_PAUSED", "=", "TRUE") for i in settings
+    )
