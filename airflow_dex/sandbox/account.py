@@ -1,0 +1,84 @@
+"""Everything that one Snowflake account holds."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+from collections.abc import Collection
+from concurrent import futures
+
+from airflow_dex.sandbox import errors
+from airflow_dex.sandbox.data.catalog import Catalog
+from airflow_dex.sandbox.query import Query
+from airflow_dex.sandbox.records import Login
+from airflow_dex.sandbox.results import Result
+from airflow_dex.sandbox.session import Session
+from airflow_dex.sandbox.warehouses.settings import Settings, Timing
+from airflow_dex.sandbox.warehouses.warehouse import Warehouse
+
+LOGOUT_GRACE = 120.0
+_SESSION_IDS = itertools.count(time.time_ns() // 1000)
+
+
+class Account:
+    def __init__(self, name: str, catalog: Catalog, timing: Timing, hidden_columns: Collection[str]) -> None:
+        self.name = name
+        self.catalog = catalog
+        self.timing = timing
+        self.hidden_columns = hidden_columns
+        #: Guards all of this state, and is notified when anything that a statement may wait for changes.
+        self.changed = threading.Condition()
+        self.warehouses: dict[str, Warehouse] = {}
+        #: Every warehouse there has been, since dropping one does not cancel its bill.
+        self.metered: list[Warehouse] = []
+        self.sessions: dict[int, Session] = {}
+        self.tokens: dict[str, Session] = {}
+        self.logins: list[Login] = []
+        self.queries: dict[str, Query] = {}
+        self.unfinished: set[Query] = set()
+
+    def add_warehouse(self, name: str, settings: Settings) -> Warehouse:
+        warehouse = self.warehouses[name] = Warehouse(name, settings, self.timing, time.time())
+        self.metered.append(warehouse)
+        return warehouse
+
+    def add_session(self, user: str, role: str) -> Session:
+        session = Session(next(_SESSION_IDS), user, role)
+        self.sessions[session.id] = session
+        return session
+
+    def active(self, session_id: int | None = None) -> list[Query]:
+        """The requests that are still running, in one session or in all."""
+        with self.changed:
+            return [q for q in self.unfinished if not q.parent and session_id in (None, q.session.id)]
+
+    def result(self, query_id: str | None) -> Result:
+        query = self.queries.get(query_id or "")
+        if query is None:
+            raise errors.SqlError(709, "02000", f"Statement {query_id} not found")
+        if query.result is None:
+            raise errors.SqlError(710, "02000", f"Query {query_id} has no result: it failed or is running")
+        return query.result
+
+    def end_session(self, session: Session, grace: float = LOGOUT_GRACE) -> None:
+        """Roll back, and cancel what the session still runs after ``grace`` seconds."""
+        with self.changed:
+            session.closed = True
+            for query in self.active(session.id):
+                if not grace:
+                    query.kill(errors.canceled())
+                    continue
+                timer = threading.Timer(grace, query.kill, [errors.canceled()])
+                timer.daemon = True
+                timer.start()
+                query.done.add_done_callback(lambda _, timer=timer: timer.cancel())  # type: ignore[misc]
+            session.rollback()
+            session.temporary.clear()
+
+    def close(self) -> None:
+        with self.changed:
+            running = self.active()
+            for session in list(self.sessions.values()):
+                self.end_session(session, grace=0)
+        futures.wait([query.done for query in running], timeout=10)

@@ -1,0 +1,1 @@
+"""Databases, tables and transactions, with their rows in DuckDB."""

@@ -1,0 +1,113 @@
+"""The account's databases, schemas, tables, views and procedures, by their Snowflake names."""
+
+from __future__ import annotations
+
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from sqlglot import exp
+
+from airflow_dex.sandbox import errors
+from airflow_dex.sandbox.data.columns import Column
+from airflow_dex.sandbox.data.engine import Engine, Storage
+
+if TYPE_CHECKING:
+    from airflow_dex.sandbox.data.transaction import Transaction
+
+
+class Name(NamedTuple):
+    database: str
+    schema: str
+    name: str
+
+    def __str__(self) -> str:
+        return ".".join(self)
+
+
+@dataclass(eq=False)
+class Table:
+    columns: list[Column]
+    storage: Storage
+    kind: str = "TABLE"
+    comment: str = ""
+    cluster_by: str = ""
+    created_on: float = field(default_factory=time.time)
+    last_altered: float = field(default_factory=time.time)
+    #: The transaction that has changed existing rows, for which other such writers wait.
+    locked_by: Transaction | None = None
+    #: Held while rows are copied from, or committed to, ``storage``.
+    latch: threading.RLock = field(default_factory=threading.RLock)
+
+
+@dataclass(eq=False)
+class View:
+    columns: list[Column]
+    query: exp.Expr
+    text: str
+    secure: bool = False
+    comment: str = ""
+    created_on: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class Procedure:
+    parameters: tuple[str, ...]
+    body: str
+    callers_rights: bool
+
+
+@dataclass
+class Schema:
+    relations: dict[str, Table | View] = field(default_factory=dict)
+    #: By name and number of parameters.
+    procedures: dict[tuple[str, int], Procedure] = field(default_factory=dict)
+    created_on: float = field(default_factory=time.time)
+
+
+@dataclass
+class Database:
+    schemas: dict[str, Schema] = field(default_factory=lambda: {"PUBLIC": Schema()})
+    read_only: bool = False
+    created_on: float = field(default_factory=time.time)
+
+    def __post_init__(self) -> None:
+        self.schemas["INFORMATION_SCHEMA"] = Schema()
+
+
+@dataclass
+class Catalog:
+    engine: Engine
+    databases: dict[str, Database]
+
+    def database(self, name: str, *, write: bool = False) -> Database:
+        if name not in self.databases:
+            raise errors.missing("Database", name)
+        if write and self.databases[name].read_only:
+            raise errors.read_only(name)
+        return self.databases[name]
+
+    def schema(self, name: Name, *, write: bool = False) -> Schema:
+        """The schema that the object ``name`` belongs in."""
+        schemas = self.database(name.database, write=write).schemas
+        if name.schema not in schemas:
+            raise errors.missing("Schema", f"{name.database}.{name.schema}")
+        if write and name.schema == "INFORMATION_SCHEMA":
+            raise errors.read_only(f"{name.database}.{name.schema}")
+        return schemas[name.schema]
+
+    def has(self, database: str | None, schema: str | None = "INFORMATION_SCHEMA") -> bool:
+        return database in self.databases and schema in self.databases[database].schemas
+
+    def relations(self) -> dict[Name, Table | View]:
+        return {
+            Name(database_name, schema_name, name): relation
+            for database_name, database in list(self.databases.items())
+            for schema_name, schema in list(database.schemas.items())
+            for name, relation in list(schema.relations.items())
+        }
+
+
+def kind_of(relation: Table | View) -> str:
+    return "VIEW" if isinstance(relation, View) else "TABLE"

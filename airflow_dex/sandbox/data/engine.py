@@ -1,0 +1,92 @@
+"""The DuckDB database that holds the rows. Its tables have no Snowflake names: the catalog has those."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import duckdb
+from fakesnow import macros
+
+from airflow_dex.sandbox.data.columns import Column
+from airflow_dex.sandbox.errors import SqlError
+
+_CODES: list[tuple[type[duckdb.Error], str, int, str]] = [
+    (duckdb.BinderException, "Referenced column", 904, "42000"),
+    (duckdb.BinderException, "not have a column", 904, "42000"),
+    (duckdb.BinderException, "", 1044, "42P13"),
+    (duckdb.CatalogException, "", 2140, "42601"),
+    (duckdb.ParserException, "", 1003, "42000"),
+    (duckdb.ConstraintException, "", 100072, "22000"),
+    (duckdb.ConversionException, "", 100038, "22018"),
+    (duckdb.Error, "Division by zero", 100051, "22012"),
+    (duckdb.Error, "", 100000, "22000"),
+]
+
+
+class Storage:
+    """One DuckDB table. It is dropped once no table, transaction or running statement refers to it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        #: The partitions' statistics, or None when the rows have changed since they were taken.
+        self.statistics: Any = None
+
+
+class Engine:
+    def __init__(self) -> None:
+        self._connection = duckdb.connect(
+            config={
+                "lambda_syntax": "ENABLE_SINGLE_ARROW",  # as sqlglot writes lambdas
+                "autoinstall_known_extensions": False,
+                "python_enable_replacements": False,
+                "temp_directory": "",
+            }
+        )
+        self._numbers = itertools.count()
+        self._unused: list[str] = []
+        self._connection.execute("SET GLOBAL TimeZone = 'UTC'")
+        self._connection.execute("SET GLOBAL ieee_floating_point_ops = false")
+        self._connection.execute(macros.creation_sql("memory"))
+
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        return self._connection.cursor()
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+        """Run SQL that no timeout or cancel may interrupt."""
+        with self.cursor() as cursor:
+            return cursor.execute(sql, parameters).fetchall()
+
+    def create(self, columns: Sequence[Column]) -> Storage:
+        storage = Storage(f"t{next(self._numbers)}")
+        self.execute(f"CREATE TABLE {storage.name} ({', '.join(column.definition for column in columns)})")
+        weakref.finalize(storage, self._unused.append, storage.name)
+        return storage
+
+    def sequence(self, start: int, step: int) -> str:
+        name = f"s{next(self._numbers)}"
+        self.execute(f"CREATE SEQUENCE {name} START {start} INCREMENT {step} MINVALUE {min(start, 1)}")
+        return name
+
+    def drop_unused(self) -> None:
+        while self._unused:
+            try:
+                name = self._unused.pop()
+            except IndexError:  # another thread took the last one
+                return
+            self.execute(f"DROP TABLE {name}")
+
+    def seal(self) -> None:
+        """From now on, no SQL reaches the host's files or network."""
+        self._connection.execute("SET GLOBAL enable_external_access = false")
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def as_sql_error(error: duckdb.Error) -> SqlError:
+    text = str(error).split("\n\nLINE ")[0]
+    code, state = next(row[2:] for row in _CODES if isinstance(error, row[0]) and row[1] in text)
+    return SqlError(code, state, f"SQL compilation error:\n{text}" if state.startswith("42") else text)

@@ -1,0 +1,62 @@
+"""Micro-partitions: blocks of rows in the order of insertion, each with a size and each column's range."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from airflow_dex.sandbox.data.catalog import Table
+from airflow_dex.sandbox.data.columns import Column
+from airflow_dex.sandbox.data.engine import Engine
+from airflow_dex.sandbox.sql.translate import quote
+
+ROWS_PER_PARTITION = 2048
+# Brings LINEITEM to about 30 bytes a row.
+COMPRESSION = 4
+
+
+class Size(NamedTuple):
+    partitions: int
+    rows: int
+    bytes: int
+
+
+def size(engine: Engine, table: Table, conditions: Sequence[str] = ()) -> Size:
+    """The size of the partitions that meet ``conditions``, which are written over `low` and `high`."""
+    with engine.cursor() as cursor:
+        cursor.register("partitions", _statistics(cursor, table))
+        totals = "count(*), coalesce(sum(rows), 0), coalesce(sum(bytes), 0)"
+        where = " AND ".join(f"({condition})" for condition in conditions) or "true"
+        return Size(*cursor.execute(f"SELECT {totals} FROM partitions WHERE {where}").fetchall()[0])
+
+
+def low(column: str) -> str:
+    return quote(f"min {column}")
+
+
+def high(column: str) -> str:
+    return quote(f"max {column}")
+
+
+def _statistics(cursor: Any, table: Table) -> pa.Table:
+    with table.latch:
+        storage = table.storage
+        if storage.statistics is None:
+            width = " + ".join(_width(column) for column in table.columns)
+            ranges = ", ".join(
+                f"min({quote(c.name)}) AS {low(c.name)}, max({quote(c.name)}) AS {high(c.name)}"
+                for c in table.columns
+            )
+            storage.statistics = cursor.sql(
+                f"SELECT count(*) AS rows, ceil(sum({width}) / {COMPRESSION})::BIGINT AS bytes, {ranges} "
+                f"FROM {storage.name} GROUP BY rowid // {ROWS_PER_PARTITION}"
+            ).to_arrow_table()
+        return storage.statistics
+
+
+def _width(column: Column) -> str:
+    if column.family in ("TEXT", "VARIANT", "BINARY"):
+        return f"coalesce(strlen({quote(column.name)}::VARCHAR), 1)"
+    return {"BOOLEAN": "1", "DATE": "4"}.get(column.family, "8")

@@ -1,0 +1,122 @@
+"""What a statement's handler works with: its session, its warehouse and its DuckDB cursor."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import duckdb
+
+from airflow_dex.sandbox import errors, parameters
+from airflow_dex.sandbox.account import Account
+from airflow_dex.sandbox.data.catalog import Name, Table, View
+from airflow_dex.sandbox.data.transaction import Transaction
+from airflow_dex.sandbox.query import Query
+from airflow_dex.sandbox.warehouses.warehouse import Warehouse
+
+if TYPE_CHECKING:
+    from airflow_dex.sandbox.sql.plan import Plan
+
+
+class Execution:
+    def __init__(self, account: Account, query: Query) -> None:
+        self.account = account
+        self.catalog = account.catalog
+        self.engine = account.catalog.engine
+        self.query = query
+        self.session = query.session
+        #: The session's warehouse when the statement was submitted.
+        self.warehouse = account.warehouses.get(self.session.warehouse or "")
+        self.transaction: Transaction | None = None
+        self.describe_only = False
+        self._held: Warehouse | None = None
+
+    @cached_property
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        cursor = self.engine.cursor()
+        if zone := self.session.parameters.get("TIMEZONE"):
+            cursor.execute(f"SET SESSION TimeZone = '{zone}'")
+        return cursor
+
+    def duck(self, sql: str) -> duckdb.DuckDBPyConnection:
+        """Run DuckDB SQL that a timeout or a cancel interrupts."""
+        with self.query.interruptible(self.cursor.interrupt):
+            return self.cursor.execute(sql)
+
+    def limit(self, parameter: str) -> int:
+        """The lower non-zero of the session's and the warehouse's value, or 0 when neither has one."""
+        theirs = getattr(self.warehouse.settings, parameter.lower()) if self.warehouse else None
+        return min((value for value in (self.session.parameter(parameter), theirs) if value), default=0)
+
+    def use_warehouse(self) -> None:
+        """Keep the session's warehouse up until the statement ends, resuming it or queueing as needed."""
+        warehouse, query = self.warehouse, self.query
+        if warehouse is None:
+            raise errors.no_warehouse()
+        if all(enclosing.warehouse != warehouse.name for enclosing in query.lineage()):
+            with self.account.changed:
+                query.check()
+                started = warehouse.start(query.id, time.time())
+                self._held, query.warehouse, query.status = warehouse, warehouse.name, "QUEUED"
+                patience = self.limit(parameters.QUEUED_TIMEOUT)
+                if not (
+                    started or query.wait(lambda: warehouse.start(query.id, time.time()), patience or None)
+                ):
+                    raise errors.timed_out(patience)
+        query.warehouse, query.status = warehouse.name, "RUNNING"
+
+    def start(self, plan: Plan) -> None:
+        """Take the warehouse if the plan needs one, and sit out its SYSTEM$WAIT calls."""
+        if plan.needs_warehouse:
+            self.use_warehouse()
+        if plan.wait:
+            self.query.wait(lambda: False, plan.wait)
+
+    def relation(self, name: Name) -> Table | View:
+        if relation := self.session.temporary.get(name) or self.catalog.schema(name).relations.get(name.name):
+            return relation
+        raise errors.missing("Object", str(name))
+
+    def writable_table(self, name: Name) -> Table:
+        relation = self.relation(name)
+        if name not in self.session.temporary:
+            self.catalog.schema(name, write=True)
+        if isinstance(relation, View):
+            raise errors.wrong_kind("VIEW", "TABLE")
+        return relation
+
+    @contextmanager
+    def writing(self, *, alone: bool = False) -> Iterator[Transaction]:
+        """The session's transaction, or one that commits when the statement succeeds."""
+        with self.account.changed:
+            self.query.check()
+            transaction = self.transaction = self.session.transaction or self.new_transaction()
+            if not alone and not self.session.parameter("AUTOCOMMIT"):
+                self.session.transaction = transaction
+            shared = transaction is self.session.transaction
+        try:
+            yield transaction
+            if not shared:
+                transaction.commit()
+        finally:
+            if not shared:
+                transaction.close()
+
+    def new_transaction(self) -> Transaction:
+        return Transaction(self.engine, self.account.changed)
+
+    def lock(self, transaction: Transaction, table: Table) -> None:
+        self.query.status = "BLOCKED"
+        if not self.query.wait(lambda: transaction.try_lock(table), self.session.parameter("LOCK_TIMEOUT")):
+            message = f"Statement '{self.query.id}' waited for a lock for longer than LOCK_TIMEOUT allows."
+            raise errors.SqlError(625, "57014", message)
+        self.query.status = "RUNNING"
+
+    def release(self, now: float) -> None:
+        if self._held:
+            self._held.finish(self.query.id, now)
+        if "cursor" in self.__dict__:
+            self.cursor.close()

@@ -1,0 +1,102 @@
+"""One statement's life on the server, and the means to stop it from another thread."""
+
+from __future__ import annotations
+
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+
+from airflow_dex.sandbox.errors import SqlError
+from airflow_dex.sandbox.records import Statement
+from airflow_dex.sandbox.results import Result
+from airflow_dex.sandbox.session import Session
+
+
+class Query:
+    def __init__(
+        self, sql: str, session: Session, changed: threading.Condition, parent: Query | None = None
+    ) -> None:
+        self.id = str(uuid.uuid4())
+        self.sql = sql
+        self.session = session
+        self.parent = parent
+        self.child: Query | None = None
+        self.tag: str = session.parameter("QUERY_TAG")
+        self.timeout: int | None = None
+        self.warehouse: str | None = None
+        self.status = "RUNNING"
+        self.started = time.time()
+        self.ended: float | None = None
+        self.result: Result | None = None
+        self.error: SqlError | None = None
+        self.killed: SqlError | None = None
+        self.owners_rights: bool = parent.owners_rights if parent else False
+        self.done: Future[None] = Future()
+        self._changed = changed
+        self._interrupt: Callable[[], None] | None = None
+
+    def lineage(self) -> list[Query]:
+        """This statement, then those that it is part of."""
+        return [self, *self.parent.lineage()] if self.parent else [self]
+
+    def kill(self, error: SqlError) -> bool:
+        """Stop the statement with ``error``. False if it has ended or is already stopping."""
+        with self._changed:
+            if self.ended is not None or self.killed:
+                return False
+            self.killed = error
+            if self.child:
+                self.child.kill(error)
+            self._changed.notify_all()
+        threading.Thread(target=self._keep_interrupting, daemon=True).start()
+        return True
+
+    def check(self) -> None:
+        for query in self.lineage():
+            if query.killed:
+                raise query.killed
+
+    def wait(self, ready: Callable[[], bool], seconds: float | None) -> bool:
+        """Block until ``ready()``, or return False after ``seconds``. A kill ends the wait."""
+
+        def settled() -> bool:
+            self.check()
+            return ready()
+
+        with self._changed:
+            return self._changed.wait_for(settled, seconds)
+
+    @contextmanager
+    def interruptible(self, interrupt: Callable[[], None]) -> Iterator[None]:
+        with self._changed:
+            self.check()
+            self._interrupt = interrupt
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._interrupt = None
+
+    def record(self) -> Statement:
+        return Statement(
+            sql=self.sql,
+            warehouse=self.warehouse,
+            started=self.started,
+            ended=self.ended,
+            query_id=self.id,
+            session_id=self.session.id,
+            query_tag=self.tag,
+            timeout=self.timeout,
+            error_code=self.error.code if self.error else None,
+            parent_id=self.parent.id if self.parent else None,
+        )
+
+    def _keep_interrupting(self) -> None:
+        # DuckDB forgets an interrupt that arrives just before its query starts.
+        with self._changed:
+            while self._interrupt:
+                self._interrupt()
+                self._changed.wait(0.02)

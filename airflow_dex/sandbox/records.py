@@ -1,0 +1,40 @@
+"""What a sandbox reports about its clients."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A statement as it stood when it was asked for. Times are epoch seconds."""
+
+    sql: str
+    #: None where the statement used no warehouse.
+    warehouse: str | None
+    started: float
+    #: None while it runs.
+    ended: float | None
+    query_id: str
+    session_id: int
+    query_tag: str
+    #: The seconds after which the server stops it. None for a batch, whose statements each have their own.
+    timeout: int | None
+    #: As the connector's ``errno``: 630 for a timeout, 604 for a cancel.
+    error_code: int | None
+    #: The batch, block or CALL that it is part of.
+    parent_id: str | None
+
+
+@dataclass(frozen=True)
+class Login:
+    """A login that was accepted. It holds no credential."""
+
+    session_id: int
+    user: str
+    #: password, key_pair, oauth, programmatic_access_token or workload_identity.
+    method: str
+    application: str | None
+    warehouse: str | None
+    parameters: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,54 @@
+"""What a statement answers with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from fakesnow import statement_type
+
+from airflow_dex.sandbox.data.columns import Column
+
+OWNER = "SYSADMIN"
+_TYPES = {
+    "": ("VARCHAR", pa.string()),
+    "int": ("BIGINT", pa.int64()),
+    "time": ("TIMESTAMP WITH TIME ZONE", pa.timestamp("us", "UTC")),
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    columns: list[Column]
+    table: pa.Table
+    type_id: int = statement_type.SELECT
+    #: For a multi-statement request, the ids of its statements.
+    children: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, header: str, rows: Iterable[Mapping[str, Any]], type_id: int = statement_type.SHOW) -> Result:
+        """Rows under a header like ``"name, rows:int, created_on:time"``; times are epoch seconds."""
+        rows = list(rows)
+        columns, arrays = [], []
+        for item in header.split(", "):
+            name, _, kind = item.partition(":")
+            values = [row.get(name) for row in rows]
+            if kind == "time":
+                values = [None if value is None else int(value * 1000) * 1000 for value in values]
+            columns.append(Column(name, _TYPES[kind][0]))
+            arrays.append(pa.array(values, _TYPES[kind][1]))
+        return cls(columns, pa.table(arrays, [column.name for column in columns]), type_id)
+
+    @classmethod
+    def text(cls, column: str, value: str | None, type_id: int = statement_type.SELECT) -> Result:
+        return cls([Column(column, "VARCHAR")], pa.table({column: pa.array([value], pa.string())}), type_id)
+
+    @classmethod
+    def status(cls, text: str = "Statement executed successfully.") -> Result:
+        return cls.text("status", text, statement_type.DDL)
+
+    def without(self, names: Iterable[str]) -> Result:
+        kept = [column for column in self.columns if column.name not in names]
+        return Result(kept, self.table.select([column.name for column in kept]), self.type_id)

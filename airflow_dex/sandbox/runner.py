@@ -1,0 +1,146 @@
+"""Runs each request on a thread of its own, so that it goes on whatever becomes of its client."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import duckdb
+
+from airflow_dex.sandbox import errors, parameters
+from airflow_dex.sandbox.account import Account
+from airflow_dex.sandbox.data.engine import as_sql_error
+from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.query import Query
+from airflow_dex.sandbox.results import Result
+from airflow_dex.sandbox.session import Session
+from airflow_dex.sandbox.sql import binds, lexer
+from airflow_dex.sandbox.statements.registry import dispatch
+
+log = logging.getLogger(__name__)
+_MAX_NESTING = 16
+
+
+@dataclass(frozen=True)
+class Request:
+    sql: str
+    bindings: Mapping[str, Any] = field(default_factory=dict)
+    #: Only QUERY_TAG and MULTI_STATEMENT_COUNT are honoured: Snowflake documents no timeout here.
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    describe_only: bool = False
+
+
+def submit(account: Account, session: Session, request: Request) -> Query:
+    run = _begin(account, Query(request.sql, session, account.changed))
+    run.query.tag = request.parameters.get("QUERY_TAG", run.query.tag)
+    run.describe_only = request.describe_only
+    work = threading.Thread(target=_complete, args=(run, lambda: _request(run, request)), daemon=True)
+    work.start()
+    return run.query
+
+
+def run_child(parent: Execution, sql: str, values: Mapping[str, Any] | None = None) -> tuple[str, Result]:
+    """Run one statement of a batch, block or procedure. Returns its query id and its result."""
+    if len(parent.query.lineage()) > _MAX_NESTING:
+        raise errors.not_modelled(f"calls nested more than {_MAX_NESTING} deep")
+    with parent.account.changed:
+        parent.query.check()
+        query = parent.query.child = Query(sql, parent.session, parent.account.changed, parent.query)
+        run = _begin(parent.account, query)
+    _complete(run, lambda: _timed(run, binds.substitute(sql, "bind", values) if values else sql))
+    if query.result is None:
+        raise query.error or errors.canceled()
+    return query.id, query.result
+
+
+def _request(run: Execution, request: Request) -> Result:
+    statements = lexer.split(request.sql)
+    wanted = int(
+        request.parameters.get("MULTI_STATEMENT_COUNT", run.session.parameter("MULTI_STATEMENT_COUNT"))
+    )
+    if not statements:
+        raise errors.SqlError(900, "42000", "SQL compilation error:\nEmpty SQL statement.")
+    if wanted not in (0, len(statements)):
+        message = (
+            f"Actual statement count {len(statements)} did not match the desired statement count {wanted}."
+        )
+        raise errors.SqlError(8, "0A000", message)
+    if len(statements) == 1:
+        return _timed(run, binds.bind(statements[0], request.bindings) if request.bindings else statements[0])
+    if request.bindings or request.describe_only:
+        raise errors.not_modelled("binding or describing a multi-statement request")
+    return _batch(run, statements)
+
+
+def _batch(run: Execution, statements: list[str]) -> Result:
+    run.query.timeout = None
+    run.use_warehouse()
+    children = []
+    for number, sql in enumerate(statements, 1):
+        try:
+            children.append(run_child(run, sql)[0])
+        except errors.SqlError as error:
+            run.query.check()
+            message = (
+                "JavaScript execution error: Uncaught Execution of multiple statements failed on statement "
+                f'"{sql[:20]}..." (statement {number}).\n{error.message}'
+            )
+            raise errors.SqlError(100132, "P0000", message) from None
+    result = Result.text("multiple statement execution", "Multiple statements executed successfully.")
+    return replace(result, children=tuple(children))
+
+
+def _timed(run: Execution, sql: str) -> Result:
+    query = run.query
+    seconds = query.timeout or parameters.MAX_TIMEOUT
+    timer = threading.Timer(query.started + seconds - time.time(), query.kill, [errors.timed_out(seconds)])
+    timer.daemon = True
+    timer.start()
+    try:
+        return dispatch(run, binds.substitute(sql, "variable", run.session.variables) if "$" in sql else sql)
+    finally:
+        timer.cancel()
+
+
+def _begin(account: Account, query: Query) -> Execution:
+    with account.changed:
+        run = Execution(account, query)
+        query.timeout = run.limit(parameters.TIMEOUT) or parameters.MAX_TIMEOUT
+        account.queries[query.id] = query
+        account.unfinished.add(query)
+        query.session.history.append(query.id)
+    return run
+
+
+def _complete(run: Execution, work: Callable[[], Result]) -> None:
+    query, result, error = run.query, None, None
+    try:
+        result = work()
+    except errors.SqlError as failure:
+        error = failure
+    except duckdb.Error as failure:
+        error = query.killed or as_sql_error(failure)
+    except Exception as failure:
+        log.debug("Statement %s failed in the sandbox itself", query.id, exc_info=True)
+        error = errors.not_modelled(f"this statement ({type(failure).__name__}: {failure})")
+    with run.account.changed:
+        # A fresh error, since the traceback of the one caught would keep the statement's tables alive.
+        query.error = error and errors.SqlError(error.code, error.state, error.message)
+        query.result, query.ended = result, time.time()
+        query.status = "FAILED_WITH_ERROR" if error else "SUCCESS"
+        run.release(query.ended)
+        run.account.unfinished.discard(query)
+        if query.child:  # LAST_QUERY_ID names a CALL, not the last statement inside it
+            query.session.history.remove(query.id)
+            query.session.history.append(query.id)
+        if query.session.closed:
+            query.session.rollback()
+        run.account.changed.notify_all()
+    try:
+        run.engine.drop_unused()
+    finally:
+        query.done.set_result(None)

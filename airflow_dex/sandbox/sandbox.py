@@ -1,0 +1,192 @@
+"""The sandbox as its users see it."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import tempfile
+import time
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import snowflake.connector
+
+from airflow_dex.sandbox import credentials
+from airflow_dex.sandbox.account import Account
+from airflow_dex.sandbox.data import tpch
+from airflow_dex.sandbox.data.catalog import Catalog, Database
+from airflow_dex.sandbox.data.engine import Engine
+from airflow_dex.sandbox.records import Login, Statement
+from airflow_dex.sandbox.warehouses.settings import Settings, Timing
+from airflow_dex.sandbox.warehouses.warehouse import Warehouse
+from airflow_dex.sandbox.wire.app import create_app
+from airflow_dex.sandbox.wire.server import Server
+
+LOOPBACK = "127.0.0.1"
+_WAREHOUSES = {"TRANSFORMING_XS": "X-Small", "TRANSFORMING_XL": "X-Large"}
+_CONTEXT = {"warehouse": "TRANSFORMING_XS", "database": "ANALYTICS", "role": "TRANSFORMER"}
+_OFFLINE = {
+    "SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "DO_NOT_TRACK": "1",
+    "AIRFLOW__COSMOS__ENABLE_TELEMETRY": "False",
+    "DBT_SEND_ANONYMOUS_USAGE_STATS": "False",
+}
+_NUMBERS = itertools.count(1)
+
+
+class Sandbox:
+    """A local Snowflake account, served while the ``with`` block lasts.
+
+    :param auto_suspend: AUTO_SUSPEND of both warehouses. 0 is never.
+    :param suspend_check: Seconds between checks for idle warehouses. 0 suspends on the dot.
+    :param scale: The TPC-H scale factor of SNOWFLAKE_SAMPLE_DATA.TPCH_SF1.
+    :param host: The address to listen on. Any credential logs in, so keep it private.
+    :param port: 0 lets the OS choose.
+    :param directory: Where ``ca.pem`` and ``rsa_key.p8`` are written. Temporary by default.
+    :param names: More host names for the certificate. ``env`` names the first.
+    :param account: The account's name. By default, each sandbox in a process has its own.
+    :param passphrase: What the private key is encrypted with.
+    :param hidden_columns: Columns that SHOW leaves out, as on other editions.
+    :param scale_in: Seconds for which an extra cluster stays up once it is not needed.
+    """
+
+    def __init__(
+        self,
+        auto_suspend: int = 60,
+        suspend_check: float = 30,
+        *,
+        scale: float = 0.01,
+        host: str = LOOPBACK,
+        port: int = 0,
+        directory: str | Path | None = None,
+        names: Sequence[str] = (),
+        account: str | None = None,
+        passphrase: str = "sandbox-key-passphrase",
+        hidden_columns: Collection[str] = (),
+        scale_in: float = 120,
+    ) -> None:
+        self.host = host
+        self.port = port
+        self.account = (account or f"SANDBOX{next(_NUMBERS)}").upper()
+        self.passphrase = passphrase
+        self._scale = scale
+        self._connections: list[snowflake.connector.SnowflakeConnection] = []
+        self._directory = directory
+        self._names = [*names, *([] if host in ("0.0.0.0", "::") else [host]), LOOPBACK, "localhost"]
+        self._options: dict[str, Any] = {
+            "auto_suspend": auto_suspend,
+            "suspend_check": suspend_check,
+            "hidden_columns": hidden_columns,
+            "scale_in": scale_in,
+        }
+
+    def __enter__(self) -> Sandbox:
+        with ExitStack() as stack:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dex-sandbox-")))
+            self.directory = Path(self._directory or scratch).absolute()
+            self.directory.mkdir(parents=True, exist_ok=True)
+            self.data_directory = scratch / "tpch"
+            tpch.generate(self.data_directory, self._scale)
+            self._engine = Engine()
+            stack.callback(self._engine.close)
+            self._sample_data = tpch.load(self._engine, self.data_directory)
+            self._engine.seal()
+            self._state = self._new_account(**self._options)
+
+            app = create_app(lambda: self._state)
+            certificate = credentials.write_certificate(scratch / "server.pem", self._names)
+            secure = Server(app, self.host, self.port, certificate)
+            stack.callback(secure.close)
+            # The connector takes a CA only from the environment, so connect() has a port without TLS.
+            plain = Server(app, LOOPBACK, 0)
+            stack.callback(plain.close)
+            stack.callback(lambda: self._close(self._state))
+            self.port, self._plain_port = secure.port, plain.port
+            self.ca_file = credentials.write_authority(self.directory / "ca.pem")
+            self.key_file = credentials.write_user_key(self.directory / "rsa_key.p8", self.passphrase)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The variables that a client process needs."""
+        extra = {"account": self.account, "host": self._names[0], "port": self.port, **_CONTEXT}
+        connection = {
+            "conn_type": "snowflake",
+            "login": "AIRFLOW",
+            "password": self.passphrase,
+            "schema": "PUBLIC",
+            "extra": {**extra, "private_key_file": str(self.key_file)},
+        }
+        return {
+            "AIRFLOW_CONN_SNOWFLAKE_DEFAULT": json.dumps(connection),
+            "REQUESTS_CA_BUNDLE": str(self.ca_file),
+            **_OFFLINE,
+        }
+
+    def connect(self, **overrides: Any) -> snowflake.connector.SnowflakeConnection:
+        """A plain connection as the user ADMIN. It needs nothing from ``env``, and closes with the sandbox."""
+        address = {"account": self.account, "host": LOOPBACK, "port": self._plain_port, "protocol": "http"}
+        login = {"user": "ADMIN", "password": "sandbox", "schema": "PUBLIC", **_CONTEXT}
+        offline = {"platform_detection_timeout_seconds": 0.0, "disable_ocsp_checks": True}
+        connection = snowflake.connector.connect(**{**address, **login, **offline, **overrides})
+        self._connections.append(connection)
+        return connection
+
+    def statements(self) -> list[Statement]:
+        """Every statement so far, oldest first."""
+        with self._state.changed:
+            return [query.record() for query in self._state.queries.values()]
+
+    def logins(self) -> list[Login]:
+        return list(self._state.logins)
+
+    def billed_seconds(self, warehouse: str) -> float:
+        """Cluster-seconds, at least 60 for each resume. A tail still to come counts as AUTO_SUSPEND."""
+        with self._state.changed:
+            return sum(each.billed_seconds(time.time()) for each in self._metered(warehouse))
+
+    def credits(self, warehouse: str) -> float:
+        """The credits for ``billed_seconds``, at the rates that applied."""
+        with self._state.changed:
+            return sum(each.credits(time.time()) for each in self._metered(warehouse))
+
+    def reset(
+        self,
+        auto_suspend: int | None = None,
+        suspend_check: float | None = None,
+        *,
+        hidden_columns: Collection[str] | None = None,
+        scale_in: float | None = None,
+    ) -> None:
+        """End every session and start afresh. What is not given goes back to the constructor's value."""
+        given = zip(self._options, (auto_suspend, suspend_check, hidden_columns, scale_in), strict=True)
+        options = self._options | {name: value for name, value in given if value is not None}
+        old, self._state = self._state, self._new_account(**options)
+        self._close(old)
+
+    def _close(self, account: Account) -> None:
+        account.close()
+        while self._connections:
+            self._connections.pop().close(retry=False)
+
+    def _new_account(
+        self, auto_suspend: int, suspend_check: float, hidden_columns: Collection[str], scale_in: float
+    ) -> Account:
+        catalog = Catalog(self._engine, {"ANALYTICS": Database(), "SNOWFLAKE_SAMPLE_DATA": self._sample_data})
+        account = Account(self.account, catalog, Timing(time.time(), suspend_check, scale_in), hidden_columns)
+        for name, size in _WAREHOUSES.items():
+            account.add_warehouse(name, Settings(size=size, generation="1", auto_suspend=auto_suspend))
+        return account
+
+    def _metered(self, name: str) -> list[Warehouse]:
+        for spelling in (name, name.upper()):
+            if found := [warehouse for warehouse in self._state.metered if warehouse.name == spelling]:
+                return found
+        raise KeyError(f"The sandbox has had no warehouse named {name}")

@@ -1,0 +1,51 @@
+"""One login's state."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from airflow_dex.sandbox import errors, parameters
+from airflow_dex.sandbox.data.catalog import Name, Table, View
+from airflow_dex.sandbox.data.transaction import Transaction
+
+
+@dataclass(eq=False)
+class Session:
+    id: int
+    user: str
+    role: str
+    warehouse: str | None = None
+    database: str | None = None
+    schema: str | None = None
+    parameters: dict[str, Any] = field(default_factory=dict)
+    variables: dict[str, Any] = field(default_factory=dict)
+    temporary: dict[Name, Table | View] = field(default_factory=dict)
+    #: Query ids, oldest first, for LAST_QUERY_ID.
+    history: list[str] = field(default_factory=list)
+    #: The query id that each request id started, so that a resent request runs nothing twice.
+    requests: dict[str, str] = field(default_factory=dict)
+    transaction: Transaction | None = None
+    closed: bool = False
+
+    def parameter(self, name: str) -> Any:
+        return self.parameters.get(name, parameters.DEFAULTS[name])
+
+    def qualify(self, path: tuple[str, ...], scope: tuple[str, str] | None = None) -> Name:
+        """An object's full name, completed from ``scope`` or else the current database and schema."""
+        if len(path) > 3:
+            raise errors.syntax(f"'{'.'.join(path)}' has too many parts")
+        database, schema, name = (*(scope or (self.database, self.schema))[: 3 - len(path)], *path)
+        if database is None or schema is None:
+            raise errors.no_current("database" if database is None else "schema")
+        return Name(database, schema, str(name))
+
+    def commit(self) -> None:
+        transaction, self.transaction = self.transaction, None
+        if transaction:
+            transaction.commit()
+
+    def rollback(self) -> None:
+        transaction, self.transaction = self.transaction, None
+        if transaction:
+            transaction.close()

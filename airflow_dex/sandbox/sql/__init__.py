@@ -1,0 +1,1 @@
+"""Reading Snowflake SQL, and turning it into DuckDB SQL."""

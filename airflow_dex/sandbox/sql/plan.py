@@ -1,0 +1,144 @@
+"""Compiles a query or DML statement: names resolved, views expanded, server functions evaluated."""
+
+from __future__ import annotations
+
+import uuid
+from typing import TYPE_CHECKING, Any
+
+from sqlglot import exp
+
+from airflow_dex.sandbox import errors
+from airflow_dex.sandbox.data import information_schema
+from airflow_dex.sandbox.data.catalog import Name, Table, View
+from airflow_dex.sandbox.data.engine import Storage
+from airflow_dex.sandbox.sql import functions, trees
+from airflow_dex.sandbox.sql.translate import parse, to_duckdb
+
+if TYPE_CHECKING:
+    from airflow_dex.sandbox.execution import Execution
+
+_MAX_VIEW_DEPTH = 50
+
+
+class Plan:
+    """DuckDB SQL with a marker for each table, since which rows it has is settled only when it runs.
+
+    A ``dry`` plan is only described or explained, so it cancels nothing. ``target`` is the node of
+    the table that a DML statement writes to.
+    """
+
+    def __init__(
+        self,
+        run: Execution,
+        tree: exp.Expr,
+        *,
+        dry: bool = False,
+        target: exp.Table | None = None,
+        scope: tuple[str, str] | None = None,
+    ) -> None:
+        self._run = run
+        self._dry = dry
+        self._target = target
+        self._target_marker = _marker()
+        self._storages: list[Storage] = []
+        self.tables: dict[str, Table] = {}
+        self.wait = 0.0
+        self.reads_information_schema = False
+        self._resolve(tree, scope, depth=0)
+        self.needs_warehouse = bool(self.wait or tree.find(exp.From))
+        self._sql = to_duckdb(tree)
+
+    def sql(self, target: Storage | None = None) -> str:
+        """The SQL over what is committed now, and what the session's own transaction has written."""
+        sql = self._sql.replace(self._target_marker, target.name) if target else self._sql
+        transaction = self._run.transaction or self._run.session.transaction
+        with self._run.account.changed:
+            for marker, table in self.tables.items():
+                parts = transaction.visible(table) if transaction else [table.storage]
+                self._storages += parts
+                union = " UNION ALL BY NAME ".join(f"FROM {part.name}" for part in parts)
+                sql = sql.replace(f'"{marker}"', f"({union})" if parts[1:] else parts[0].name)
+        return sql
+
+    def _resolve(self, tree: exp.Expr, scope: tuple[str, str] | None, depth: int) -> None:
+        trees.name_columns(tree)
+        # Children first, so that a function's arguments are literals by the time it is reached.
+        for node in reversed(list(tree.walk(bfs=False))):
+            if isinstance(node, exp.Table | exp.TableFromRows):
+                self._relation(node, scope, depth)
+            elif isinstance(node, exp.Func):
+                self._function(node)
+            elif isinstance(node, exp.Placeholder) and not self._dry:
+                raise errors.SqlError(2049, "42601", "SQL compilation error:\nBind variable not set.")
+            else:
+                trees.adapt(node)
+
+    def _function(self, node: exp.Func) -> None:
+        name = node.name.upper() if isinstance(node, exp.Anonymous) else node.sql_name()
+        answer: str | None
+        if name in functions.CONTEXT:
+            answer = functions.CONTEXT[name](self._run, *self._arguments(node))
+        elif name in functions.CONTROL:
+            answer = None if self._dry else functions.CONTROL[name](self._run, *self._arguments(node))
+        elif name == "SYSTEM$WAIT":
+            seconds, answer = functions.wait(*self._arguments(node))
+            self.wait += seconds
+        elif name.startswith("SYSTEM$"):
+            raise errors.not_modelled(name)
+        else:
+            return
+        node.replace(exp.cast(exp.null(), "VARCHAR") if answer is None else exp.Literal.string(answer))
+
+    def _arguments(self, node: exp.Func) -> list[Any]:
+        if any(argument.find(exp.Column) for argument in node.expressions):
+            raise errors.not_modelled(f"{node.name.upper()} of a column")
+        values = ", ".join(to_duckdb(argument.copy()) for argument in node.expressions)
+        return list(self._run.duck(f"SELECT {values}").fetchall()[0]) if values else []
+
+    def _relation(
+        self, node: exp.Table | exp.TableFromRows, scope: tuple[str, str] | None, depth: int
+    ) -> None:
+        if isinstance(node.this, exp.Anonymous) and node.this.name.upper() == "RESULT_SCAN":
+            result = self._run.account.result(*self._arguments(node.this))
+            self._register(node, result.table, "RESULT_SCAN")
+            return
+        path = trees.path(node)
+        if path is None or (node is not self._target and trees.is_cte(node, path)):
+            return
+        if node is self._target:
+            trees.point(node, self._target_marker, None if trees.is_inserted(node) else path[-1])
+            return
+        if path == ("DUAL",):
+            trees.inline(node, parse("SELECT NULL AS COLUMN1"), "DUAL")
+            return
+        name = self._run.session.qualify(path, scope)
+        if name.schema == "INFORMATION_SCHEMA":
+            self.reads_information_schema = True
+            self._register(node, information_schema.view(self._run.account.catalog, name), name.name)
+        elif isinstance(relation := self._run.relation(name), View):
+            trees.inline(node, self._expand(relation, name, depth), name.name)
+        else:
+            self.tables[marker := _marker()] = relation
+            trees.point(node, marker, name.name)
+
+    def _expand(self, view: View, name: Name, depth: int) -> exp.Expr:
+        if depth > _MAX_VIEW_DEPTH:
+            raise errors.SqlError(2037, "42601", f"SQL compilation error:\nView '{name}' refers to itself.")
+        body = view.query.copy()
+        self._resolve(body, (name.database, name.schema), depth + 1)
+        return trees.rename_columns(body, [column.name for column in view.columns])
+
+    def _register(self, node: exp.Expr, rows: Any, alias: str) -> None:
+        self._run.cursor.register(marker := _marker(), rows)
+        trees.point(node, marker, alias)
+
+
+def evaluate(run: Execution, expression: str) -> Any:
+    """The value of one SQL expression."""
+    plan = Plan(run, parse(f"SELECT {expression}"))
+    run.start(plan)
+    return run.duck(plan.sql()).fetchall()[0][0]
+
+
+def _marker() -> str:
+    return f"r{uuid.uuid4().hex}"

@@ -1,0 +1,79 @@
+"""CREATE TABLE: from column definitions, LIKE, CLONE or AS a query."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from airflow_dex.sandbox import errors
+from airflow_dex.sandbox.data.catalog import Table
+from airflow_dex.sandbox.data.columns import Column
+from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.results import Result
+from airflow_dex.sandbox.sql.definitions import read_columns
+from airflow_dex.sandbox.sql.plan import Plan
+from airflow_dex.sandbox.sql.reader import Reader
+from airflow_dex.sandbox.statements.ddl import CREATE, Creation
+from airflow_dex.sandbox.statements.registry import handles
+from airflow_dex.sandbox.statements.select import describe, parse_query
+
+
+@handles(f"{CREATE} ((LOCAL|GLOBAL) )?((TEMP|TEMPORARY|VOLATILE|TRANSIENT) )?TABLE", ddl=True)
+def create_table(run: Execution, reader: Reader) -> Result:
+    creation, name = Creation.read(reader, "TABLE"), run.session.qualify(reader.path())
+    if kept := creation.keeps_relation(run, name):
+        return kept
+    options = _options(reader)
+    declared = read_columns(run, reader.group()) if reader.at("(") else []
+    options |= _options(reader)
+    form = reader.accept("AS", "LIKE", "CLONE")
+    if form == "AS":
+        table = _from_query(run, declared, reader.rest())
+    elif form:
+        source = run.relation(run.session.qualify(reader.path()))
+        options |= _options(reader)
+        reader.end()
+        table = Table(list(source.columns), run.engine.create(source.columns))
+        if form == "CLONE":
+            if not isinstance(source, Table):
+                raise errors.wrong_kind("VIEW", "TABLE")
+            rows = source.storage
+            run.duck(f"INSERT INTO {table.storage.name} FROM {rows.name}").fetchall()
+    else:
+        reader.end()
+        if not declared or not all(column.type for column in declared):
+            raise errors.syntax("a table needs columns with types")
+        table = Table(declared, run.engine.create(declared))
+    table.comment, table.cluster_by = options.get("comment", ""), options.get("cluster_by", "")
+    table.kind = "TEMPORARY" if creation.temporary else next(iter(creation.modifiers), "TABLE")
+    return creation.publish(run, name, table)
+
+
+def with_declared(columns: list[Column], declared: list[Column]) -> list[Column]:
+    """A query's columns under the names, and any types, that the statement lists."""
+    if declared and len(declared) != len(columns):
+        raise errors.SqlError(2026, "42601", "SQL compilation error:\nInvalid column definition list")
+    columns = [replace(d, type=d.type or c.type) for d, c in zip(declared, columns, strict=False)] or columns
+    if len({column.name for column in columns}) < len(columns):
+        raise errors.SqlError(2025, "42S21", "SQL compilation error:\nduplicate column name")
+    return columns
+
+
+def _from_query(run: Execution, declared: list[Column], sql: str) -> Table:
+    plan = Plan(run, parse_query(sql))
+    columns = with_declared(describe(run, plan), declared)
+    run.use_warehouse()
+    run.start(plan)
+    storage = run.engine.create(columns)
+    with run.query.interruptible(run.cursor.interrupt):
+        run.cursor.execute(f"INSERT INTO {storage.name} FROM ({plan.sql()})").fetchall()
+    return Table(columns, storage)
+
+
+def _options(reader: Reader) -> dict[str, str]:
+    options = {}
+    while option := reader.accept("COPY GRANTS", "COMMENT =", "CLUSTER BY"):
+        if option == "COMMENT =":
+            options["comment"] = reader.take("string").value
+        elif option == "CLUSTER BY":
+            options["cluster_by"] = f"LINEAR({', '.join(reader.group())})"
+    return options

@@ -1,0 +1,93 @@
+"""What CREATE and DROP have in common, whatever the object."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from airflow_dex.sandbox import errors
+from airflow_dex.sandbox.data.catalog import Name, Table, View, kind_of
+from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.results import Result
+from airflow_dex.sandbox.sql.reader import Reader
+
+CREATE = "CREATE( OR REPLACE)?"
+
+
+@dataclass(frozen=True)
+class Creation:
+    """The words of a CREATE up to the object's name."""
+
+    kind: str
+    replace: bool
+    optional: bool
+    modifiers: frozenset[str]
+
+    @classmethod
+    def read(cls, reader: Reader, kind: str) -> Creation:
+        reader.expect("CREATE")
+        replace, modifiers = reader.accept("OR REPLACE"), set()
+        while not reader.accept(kind):
+            modifiers.add(reader.take("word").key)
+        optional = reader.accept("IF NOT EXISTS")
+        if replace and optional:
+            raise errors.syntax("OR REPLACE and IF NOT EXISTS are incompatible")
+        return cls(kind, bool(replace), bool(optional), frozenset(modifiers))
+
+    @property
+    def temporary(self) -> bool:
+        return bool(self.modifiers & {"TEMP", "TEMPORARY", "VOLATILE"})
+
+    def keeps(self, name: str, *, exists: bool) -> Result | None:
+        """The answer when an existing object is to stay, or None when the CREATE goes ahead."""
+        if not exists or self.replace:
+            return None
+        if not self.optional:
+            raise errors.exists(name)
+        return Result.status(f"{name} already exists, statement succeeded.")
+
+    def keeps_relation(self, run: Execution, name: Name) -> Result | None:
+        relations = run.catalog.schema(name, write=True).relations
+        old = run.session.temporary.get(name) if self.temporary else relations.get(name.name)
+        if old and kind_of(old) != self.kind:
+            message = f"SQL compilation error:\nObject '{name.name}' already exists as {kind_of(old)}"
+            raise errors.SqlError(1998, "42710", message)
+        return self.keeps(name.name, exists=old is not None)
+
+    def publish(self, run: Execution, name: Name, relation: Table | View) -> Result:
+        """Give a finished table or view its name. Until now, a kill leaves the old one in place."""
+        with run.account.changed:
+            run.query.check()
+            if kept := self.keeps_relation(run, name):
+                return kept
+            put(run, name, relation, temporary=self.temporary)
+        return Result.status(f"{self.kind.title()} {name.name} successfully created.")
+
+
+def find(run: Execution, name: Name, kind: str) -> Table | View | None:
+    """The table or view that a DROP or an ALTER names, if there is one."""
+    if name not in run.session.temporary and not run.catalog.has(name.database, name.schema):
+        return None
+    relation = run.session.temporary.get(name) or run.catalog.schema(name, write=True).relations.get(
+        name.name
+    )
+    if relation and kind_of(relation) != kind:
+        raise errors.wrong_kind(kind_of(relation), kind)
+    return relation
+
+
+def put(run: Execution, name: Name, relation: Table | View, *, temporary: bool) -> None:
+    if temporary:
+        run.session.temporary[name] = relation
+    else:
+        run.catalog.schema(name, write=True).relations[name.name] = relation
+
+
+def remove(run: Execution, name: Name) -> None:
+    if not run.session.temporary.pop(name, None):
+        del run.catalog.schema(name, write=True).relations[name.name]
+
+
+def already_dropped(kind: str, name: str, optional: object) -> Result:
+    if not optional:
+        raise errors.missing(kind, name)
+    return Result.status(f"Drop statement executed successfully ({name} already dropped).")

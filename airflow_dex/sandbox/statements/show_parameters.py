@@ -1,0 +1,54 @@
+"""SHOW PARAMETERS, for the session or a warehouse."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from airflow_dex.sandbox import errors, parameters
+from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.results import Result
+from airflow_dex.sandbox.sql.reader import Reader
+from airflow_dex.sandbox.statements.registry import handles
+from airflow_dex.sandbox.statements.show import like
+
+_WAREHOUSE_DEFAULTS = {
+    "MAX_CONCURRENCY_LEVEL": 8,
+    **{name: parameters.DEFAULTS[name] for name in (parameters.QUEUED_TIMEOUT, parameters.TIMEOUT)},
+}
+_TYPES = {bool: "BOOLEAN", int: "NUMBER", str: "STRING"}
+
+
+@handles("SHOW PARAMETERS")
+def show_parameters(run: Execution, reader: Reader) -> Result:
+    reader.expect("SHOW PARAMETERS")
+    pattern = like(reader)
+    level = reader.expect("SESSION", "WAREHOUSE") if reader.accept("IN", "FOR") else "SESSION"
+    defaults, values = parameters.DEFAULTS, run.session.parameters
+    if level == "WAREHOUSE":
+        defaults, values = _WAREHOUSE_DEFAULTS, _set_on_warehouse(run, reader.name())
+    reader.end()
+    rows = [
+        {
+            "key": name,
+            "value": _shown(values.get(name, default)),
+            "default": _shown(default),
+            "level": level if name in values else "",
+            "description": "",
+            "type": _TYPES[type(default)],
+        }
+        for name, default in sorted(defaults.items())
+        if pattern.fullmatch(name)
+    ]
+    return Result.of("key, value, default, level, description, type", rows)
+
+
+def _set_on_warehouse(run: Execution, name: str) -> dict[str, Any]:
+    if name not in run.account.warehouses:
+        raise errors.missing("Warehouse", name)
+    settings = run.account.warehouses[name].settings
+    values = {key: getattr(settings, key.lower()) for key in _WAREHOUSE_DEFAULTS}
+    return {key: value for key, value in values.items() if value != getattr(type(settings), key.lower())}
+
+
+def _shown(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)

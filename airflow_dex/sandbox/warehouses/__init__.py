@@ -1,0 +1,1 @@
+"""Warehouses and their meter. Pure: every method is handed the time."""

@@ -1,0 +1,151 @@
+"""A warehouse that resumes, scales out, idles and suspends.
+
+Nothing here has a clock or a thread. Each method first plays the background jobs up to ``now``.
+
+>>> warehouse = Warehouse("ETL", Settings(auto_suspend=100), Timing(suspend_check=0), now=0)
+>>> warehouse.start("q1", now=10)
+True
+>>> warehouse.finish("q1", now=15)
+>>> warehouse.state(now=500), warehouse.billed_seconds(now=500)
+('SUSPENDED', 105)
+"""
+
+from __future__ import annotations
+
+import math
+
+from airflow_dex.sandbox import errors
+from airflow_dex.sandbox.warehouses.meter import Cluster
+from airflow_dex.sandbox.warehouses.settings import Settings, Timing
+
+
+class Warehouse:
+    def __init__(self, name: str, settings: Settings, timing: Timing, now: float) -> None:
+        self.name = name
+        self.settings = settings
+        self.created_on = self.updated_on = now
+        self.resumed_on = 0.0
+        self.running: set[str] = set()
+        self.queued: list[str] = []
+        self.clusters: list[Cluster] = []
+        self._timing = timing
+        self._metered: list[Cluster] = []
+        self._idle_since = now
+        self._suspending = False
+
+    def state(self, now: float) -> str:
+        self._advance(now)
+        if self.settings.adaptive:
+            return "ENABLED"
+        if self._suspending:
+            return "SUSPENDING"
+        return "STARTED" if self.clusters else "SUSPENDED"
+
+    def start(self, statement: str, now: float) -> bool:
+        """Run a statement, or queue it and return False: the caller then asks again later."""
+        if self.state(now) in ("SUSPENDED", "SUSPENDING"):
+            if not self.settings.auto_resume:
+                raise errors.no_warehouse()
+            self.resume(now)
+        if statement not in self.queued:
+            self.queued.append(statement)
+        slots = self.settings.max_cluster_count * self.settings.max_concurrency_level
+        if self.queued.index(statement) >= slots - len(self.running):
+            return False
+        self.queued.remove(statement)
+        self.running.add(statement)
+        self._scale(now)
+        return True
+
+    def finish(self, statement: str, now: float) -> None:
+        self._advance(now)
+        if statement in self.queued:
+            self.queued.remove(statement)
+        self.running.discard(statement)
+        self._idle_since = now
+        for cluster in self.clusters:
+            cluster.statement_ended(statement, now)
+        if not self.running and (self._suspending or self.settings.adaptive):
+            self._stop(now)
+        elif self.clusters:
+            self._scale(now)
+
+    def resume(self, now: float) -> None:
+        if self.state(now) not in ("SUSPENDED", "SUSPENDING"):
+            raise errors.invalid_state(self.name, "resumed")
+        if not self._suspending:
+            self.resumed_on = now
+        self._suspending = False
+        self.updated_on = self._idle_since = now
+        self._scale(now)
+
+    def suspend(self, now: float) -> None:
+        """Suspend once the running statements have ended."""
+        if self.state(now) != "STARTED":
+            raise errors.invalid_state(self.name, "suspended")
+        self._suspending = True
+        self.updated_on = now
+        if not self.running:
+            self._stop(now)
+
+    def alter(self, settings: Settings, now: float) -> None:
+        self._advance(now)
+        for cluster in self.clusters:
+            if settings.hardware != self.settings.hardware:
+                cluster.resize(0, self.running, now)
+            cluster.resize(settings.rate, self.running, now)
+        self.settings = settings
+        self.updated_on = now
+        if settings.adaptive and not self.running:
+            self._stop(now)
+        elif self.clusters:
+            self._scale(now)
+
+    def billed_seconds(self, now: float) -> float:
+        until = self._expected_end(now)
+        return sum(cluster.seconds(until) for cluster in self._metered)
+
+    def credits(self, now: float) -> float:
+        if self.settings.adaptive:
+            raise ValueError(f"{self.name} is adaptive: Snowflake bills it per query, at no published rate")
+        until = self._expected_end(now)
+        return sum(cluster.credits(until) for cluster in self._metered)
+
+    def _expected_end(self, now: float) -> float:
+        self._advance(now)
+        tail = 0 if self._suspending or self.settings.adaptive else self.settings.auto_suspend or 0
+        return max(now, (now if self.running else self._idle_since) + tail)
+
+    def _scale(self, now: float) -> None:
+        settings = self.settings
+        load = math.ceil(len(self.running) / settings.max_concurrency_level)
+        needed = min(max(load, settings.min_cluster_count), settings.max_cluster_count)
+        while len(self.clusters) < needed:
+            self.clusters.append(Cluster(settings.rate, settings.minimum, now))
+            self._metered.append(self.clusters[-1])
+        while not self.running and len(self.clusters) > settings.max_cluster_count:
+            self.clusters.pop().stopped = now
+        for number, cluster in enumerate(self.clusters):
+            if number < needed:
+                cluster.unneeded_since = None
+            elif cluster.unneeded_since is None:
+                cluster.unneeded_since = now
+
+    def _advance(self, now: float) -> None:
+        while self.clusters and (since := self.clusters[-1].unneeded_since) is not None:
+            if since + self._timing.scale_in > now:
+                return  # auto-suspend waits until the cluster count is back at its minimum
+            self.clusters.pop().stopped = stopped = since + self._timing.scale_in
+            self.updated_on = max(self.updated_on, stopped)
+        if self.clusters and not self.running and not self.queued and self.settings.auto_suspend:
+            due = max(self._idle_since + self.settings.auto_suspend, self.updated_on)
+            if period := self._timing.suspend_check:
+                due += (self._timing.origin - due) % period
+            if due <= now:
+                self._stop(due)
+
+    def _stop(self, now: float) -> None:
+        while self.clusters:
+            self.clusters.pop().stopped = now
+        self._suspending = False
+        self.updated_on = now

@@ -1,0 +1,137 @@
+"""The endpoints that the Python connector calls."""
+
+from __future__ import annotations
+
+import asyncio
+import gzip
+import json
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from airflow_dex.sandbox import errors, runner, statements
+from airflow_dex.sandbox.account import Account
+from airflow_dex.sandbox.query import Query
+from airflow_dex.sandbox.session import Session
+from airflow_dex.sandbox.wire import replies
+from airflow_dex.sandbox.wire.login import log_in
+
+#: Seconds that a request is held open before the driver is told to poll.
+LONG_POLL = 45.0
+Reply = dict[str, Any]
+
+
+class Call:
+    """One HTTP request."""
+
+    def __init__(self, account: Account, request: Request, body: bytes) -> None:
+        self.account = account
+        self.request = request
+        self.token = request.headers.get("Authorization", "").partition('"')[2].rstrip('"')
+        zipped = request.headers.get("Content-Encoding") == "gzip"
+        self.body: dict[str, Any] = json.loads((gzip.decompress(body) if zipped else body) or "{}")
+
+    def session(self) -> Session:
+        session = self.account.tokens.get(self.token)
+        if session is None or session.closed:
+            message = "Session no longer exists.  New login required to access the service."
+            raise errors.SqlError(390111, "08001", message)
+        return session
+
+    def query(self) -> Query:
+        self.session()
+        query_id = self.request.path_params["id"]
+        if query_id not in self.account.queries:
+            raise errors.SqlError(709, "02000", f"Statement {query_id} not found")
+        return self.account.queries[query_id]
+
+
+async def _login(call: Call) -> Reply:
+    return replies.success(log_in(call.account, call.body["data"], call.request.query_params))
+
+
+async def _session(call: Call) -> Reply:
+    if not call.request.query_params.get("delete"):
+        call.session()
+    elif session := call.account.tokens.get(call.token):
+        call.account.end_session(session)
+    return replies.success(None)
+
+
+async def _submit(call: Call) -> Reply:
+    body, request_id = call.body, call.request.query_params["requestId"]
+    with call.account.changed:
+        session = call.session()
+        if request_id not in session.requests:
+            bindings, parameters = body.get("bindings") or {}, body.get("parameters") or {}
+            request = runner.Request(body["sqlText"], bindings, parameters, bool(body.get("describeOnly")))
+            session.requests[request_id] = runner.submit(call.account, session, request).id
+    query = call.account.queries[session.requests[request_id]]
+    return replies.in_progress(query, detached=True) if body.get("asyncExec") else await _outcome(query)
+
+
+async def _result(call: Call) -> Reply:
+    return await _outcome(call.query())
+
+
+async def _outcome(query: Query) -> Reply:
+    await asyncio.wait([asyncio.wrap_future(query.done)], timeout=LONG_POLL)
+    return replies.outcome(query) if query.done.done() else replies.in_progress(query, detached=False)
+
+
+async def _abort_request(call: Call) -> Reply:
+    if query_id := call.session().requests.get(call.body.get("requestId", "")):
+        call.account.queries[query_id].kill(errors.canceled())
+    return replies.success(None)
+
+
+async def _abort_query(call: Call) -> Reply:
+    if not call.query().kill(errors.canceled()):
+        raise errors.SqlError(605, "57014", "Identified SQL statement is not currently executing.")
+    return replies.success(None)
+
+
+async def _monitor(call: Call) -> Reply:
+    call.session()
+    with call.account.changed:
+        query = call.account.queries.get(call.request.path_params["id"])
+        return replies.success({"queries": [replies.status(query)] if query else []})
+
+
+async def _unknown(call: Call) -> Reply:
+    raise errors.not_modelled(f"the endpoint {call.request.url.path}")
+
+
+_ROUTES: dict[str, Callable[[Call], Awaitable[Reply]]] = {
+    "/session/v1/login-request": _login,
+    "/session": _session,
+    "/session/heartbeat": _session,
+    "/queries/v1/query-request": _submit,
+    "/queries/v1/abort-request": _abort_request,
+    "/queries/{id}/result": _result,
+    "/queries/{id}/abort-request": _abort_query,
+    "/monitoring/queries/{id}": _monitor,
+    "/{path:path}": _unknown,
+}
+
+
+def create_app(account: Callable[[], Account]) -> Starlette:
+    """``account`` is asked on each request, since a reset replaces it."""
+    statements.load()
+
+    def route(path: str, handler: Callable[[Call], Awaitable[Reply]]) -> Route:
+        async def endpoint(request: Request) -> Response:
+            try:
+                return JSONResponse(await handler(Call(account(), request, await request.body())))
+            except errors.SqlError as error:
+                return JSONResponse(replies.failure(error), 404 if handler is _unknown else 200)
+            except ClientDisconnect:
+                return Response(status_code=400)
+
+        return Route(path, endpoint, methods=["GET", "POST"])
+
+    return Starlette(routes=[route(path, handler) for path, handler in _ROUTES.items()])

@@ -1,0 +1,77 @@
+"""Logins. Any credential is accepted, and only its kind is kept."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+from airflow_dex.sandbox import errors, parameters
+from airflow_dex.sandbox.account import Account
+from airflow_dex.sandbox.records import Login
+from airflow_dex.sandbox.session import Session
+from airflow_dex.sandbox.sql.functions import VERSION
+from airflow_dex.sandbox.sql.reader import parse_path
+
+_METHODS = {
+    "SNOWFLAKE": "password",
+    "USERNAME_PASSWORD_MFA": "password",
+    "SNOWFLAKE_JWT": "key_pair",
+    "OAUTH": "oauth",
+    "PROGRAMMATIC_ACCESS_TOKEN": "programmatic_access_token",
+    "WORKLOAD_IDENTITY": "workload_identity",
+}
+# A threshold of 0 keeps array binds in the request, where the driver would otherwise upload them.
+_FOR_DRIVERS = {"CLIENT_TELEMETRY_ENABLED": False, "CLIENT_STAGE_ARRAY_BINDING_THRESHOLD": 0}
+
+
+def log_in(account: Account, data: Mapping[str, Any], wanted: Mapping[str, str]) -> dict[str, Any]:
+    authenticator = str(data.get("AUTHENTICATOR") or "SNOWFLAKE").upper()
+    if authenticator not in _METHODS:
+        raise errors.not_modelled(f"the authenticator {authenticator}")
+    if not (data.get("PASSWORD") or data.get("TOKEN")):
+        raise errors.SqlError(390100, "08004", "Incorrect username or password was specified.")
+    given = {name.upper(): value for name, value in (data.get("SESSION_PARAMETERS") or {}).items()}
+    known = {
+        k: parameters.checked(k, v) for k, v in given.items() if k in parameters.DEFAULTS and v is not None
+    }
+    warehouse, database, schema, role = (
+        _name(wanted.get(key)) for key in ("warehouse", "databaseName", "schemaName", "roleName")
+    )
+    with account.changed:
+        session = account.add_session(str(data.get("LOGIN_NAME") or "SANDBOX").upper(), role or "PUBLIC")
+        session.parameters = known
+        # As in Snowflake, a name that does not exist leaves the session without one, and is no error.
+        session.warehouse = warehouse if warehouse in account.warehouses else None
+        session.database = database if account.catalog.has(database) else None
+        session.schema = (schema or "PUBLIC") if account.catalog.has(database, schema or "PUBLIC") else None
+        account.tokens[token := secrets.token_urlsafe()] = session
+        application = (data.get("CLIENT_ENVIRONMENT") or {}).get("APPLICATION")
+        method = _METHODS[authenticator]
+        account.logins.append(Login(session.id, session.user, method, application, warehouse, given))
+    return {
+        "token": token,
+        "masterToken": secrets.token_urlsafe(),
+        "masterValidityInSeconds": 14_400,
+        "sessionId": session.id,
+        "serverVersion": VERSION,
+        "parameters": driver_parameters(session),
+        "sessionInfo": {
+            "databaseName": session.database,
+            "schemaName": session.schema,
+            "warehouseName": session.warehouse,
+            "roleName": session.role,
+        },
+    }
+
+
+def driver_parameters(session: Session) -> list[dict[str, Any]]:
+    values = {name: session.parameter(name) for name in ("AUTOCOMMIT", "TIMEZONE")} | _FOR_DRIVERS
+    return [{"name": name, "value": value} for name, value in values.items()]
+
+
+def _name(text: str | None) -> str | None:
+    try:
+        return ".".join(parse_path(text)) if text else None
+    except errors.SqlError:
+        return text

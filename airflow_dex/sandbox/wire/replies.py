@@ -1,0 +1,61 @@
+"""The bodies of the server's replies."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from airflow_dex.sandbox import errors
+from airflow_dex.sandbox.query import Query
+from airflow_dex.sandbox.wire.encoding import encode
+from airflow_dex.sandbox.wire.login import driver_parameters
+
+
+def success(data: Any, code: str | None = None) -> dict[str, Any]:
+    return {"success": True, "code": code, "message": None, "data": data}
+
+
+def failure(error: errors.SqlError, **data: Any) -> dict[str, Any]:
+    code = f"{error.code:06d}"
+    data |= {"errorCode": code, "sqlState": error.state}
+    return {"success": False, "code": code, "message": error.message, "data": data}
+
+
+def in_progress(query: Query, *, detached: bool) -> dict[str, Any]:
+    data = {"queryId": query.id, "getResultUrl": f"/queries/{query.id}/result"}
+    return success(data, "333334" if detached else "333333")
+
+
+def outcome(query: Query) -> dict[str, Any]:
+    if query.result is None:
+        return failure(query.error or errors.canceled(), queryId=query.id)
+    session = query.session
+    return success(
+        {
+            "queryId": query.id,
+            "parameters": driver_parameters(session),
+            "finalDatabaseName": session.database,
+            "finalSchemaName": session.schema,
+            "finalWarehouseName": session.warehouse,
+            "finalRoleName": session.role,
+            **encode(query.result),
+        }
+    )
+
+
+def status(query: Query) -> dict[str, Any]:
+    """An entry of /monitoring/queries. Times are in milliseconds."""
+    entry = {
+        "id": query.id,
+        "status": query.status,
+        "sessionId": query.session.id,
+        "sqlText": query.sql,
+        "queryTag": query.tag,
+        "startTime": int(query.started * 1000),
+        "endTime": int((query.ended or 0) * 1000),
+        "totalDuration": int(((query.ended or time.time()) - query.started) * 1000),
+        "warehouseName": query.warehouse,
+    }
+    if query.error:
+        entry |= {"errorCode": f"{query.error.code:06d}", "errorMessage": query.error.message}
+    return entry
