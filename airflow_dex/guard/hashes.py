@@ -29,7 +29,7 @@ def fingerprint(sql: str) -> str:
     >>> fingerprint("select * from t where a in (1, 2)") == fingerprint("SELECT * FROM t WHERE a IN (-3);")
     True
     """
-    return _digest(_shape(sql, limits.NESTED_STRINGS))
+    return _digest(_shape(sql, limits.NESTED))
 
 
 def exact_hash(sql: str) -> str:

@@ -7,7 +7,7 @@ from airflow_dex.exceptions import DexRefusal
 CHARACTERS = 16_000_000
 STEPS = 100_000
 BRACKETS = 20_000
-NESTED_STRINGS = 8
+NESTED = 8
 
 
 def too_large(limit: int, what: str) -> DexRefusal:

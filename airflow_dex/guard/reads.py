@@ -158,6 +158,8 @@ class _Walk:
             or step[index - 1] in ("RETURN", "RETURNS")
         ):
             return
+        if step[index - 1] in ("INTO", "UPDATE") or step[index - 2] == "DELETE":  # a target
+            return
         if lexer.is_string(step[index + 2]):
             yield literal_name(step[index + 2]) if step[index + 3] == ")" else None, index
         else:

@@ -14,6 +14,7 @@ from airflow_dex.guard.rules import judge
 from airflow_dex.guard.script import Statement, statements
 from airflow_dex.guard.sources import Sources
 from airflow_dex.guard.spend import OUTSIDE_SPEND
+from airflow_dex.guard.step import Step
 from airflow_dex.guard.text import Text
 from airflow_dex.guard.verdict import Access, Verdict
 
@@ -37,7 +38,7 @@ def check(
     'FREE'
     >>> check("select 1 ->> delete from t")
     Traceback (most recent call last):
-    airflow_dex.exceptions.DexRefusal: [not_read_only] Line 1: DELETE is not read-only. Pass access="write" ...
+    airflow_dex.exceptions.DexRefusal: [not_read_only] Line 1: DELETE is not read-only. ...
     """
     if access not in ("read", "write"):
         raise DexRefusal("policy_invalid", f'access is {access!r}. Make it "read" or "write".')
@@ -55,7 +56,8 @@ def check(
         judge(review, statement)
     if found and found[0].steps:
         review.facts["explainable"] = len(found) == 1 and _has_plan(found[0])
-        review.facts["last_query_ids"] = functions.last_query_ids(found[0].steps[0])
+        if not found[0].branches and not _stores_its_query(found[0].steps[0]):
+            review.facts["last_query_ids"] = functions.last_query_ids(found[0].steps[0])
     return review.verdict(len(found))
 
 
@@ -71,6 +73,10 @@ def relations(sql: str, database: str | None = None, schema: str | None = None) 
         for statement in statements(Text(sql)):
             judge(review, statement)
     return tuple(review.reader.read)
+
+
+def _stores_its_query(step: Step) -> bool:
+    return step.verb in ("CREATE", "ALTER") and ddl.head(step).kind != "TABLE"
 
 
 def _has_plan(statement: Statement) -> bool:

@@ -29,7 +29,10 @@ def judge(review: Review, statement: Statement) -> None:
         review.charge(Cost.LIGHT)
     for step in statement.steps:
         _RULES.get(step.verb, _other)(review, step)
+        review.certain &= step.verb != "RETURN"
     review.in_code, review.certain = outside
+    if review.certain:
+        review.reader.repeatable.clear()
 
 
 def _enter_code(review: Review) -> None:
@@ -142,7 +145,7 @@ def _ddl(review: Review, step: Step) -> None:
         (warehouses.create if step.verb == "CREATE" else warehouses.alter)(review, step, target)
         return
     for kind in spend.started_by(step, target):
-        review.spend(kind, step, f"This {step.verb} {target.kind}")
+        review.spend(kind, step, f"This {step.verb} statement")
     if (
         step.find("CLUSTER", "BY") is not None
     ):  # dbt's cluster_by sends this, so it is recorded and not refused

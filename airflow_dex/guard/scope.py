@@ -15,7 +15,8 @@ def narrow(
 ) -> tuple[Name, ...]:
     """The part of ``allowed`` that lies within ``scope``. An empty scope leaves it as it is.
 
-    A scope is a database, a ``database.schema`` or a bare schema. ``existing`` maps databases to their schemas.
+    A scope is a database, a ``database.schema`` or a bare schema. ``existing`` maps each database to
+    its schemas.
 
     >>> narrow([("SAMPLE",)], ["tpch_sf1"], {"SAMPLE": ["TPCH_SF1", "TPCH_SF1000"]})
     (('SAMPLE', 'TPCH_SF1'),)
@@ -46,12 +47,14 @@ def _resolve(text: str, everything: list[Name], reachable: list[Name]) -> Name:
     if len(matches) == 1:
         return matches[0]
     if matches:
-        problem = f"is ambiguous. Write it as database.schema; it matches {_listing(matches)}"
+        problem = "is ambiguous. Write it as database.schema; it matches"
     elif any(name[-len(parts) :] == parts for name in everything):
-        problem = f"is outside snowflake.databases, which a scope can only narrow. Choose from {_listing(reachable)}"
+        problem = "is outside snowflake.databases, which a scope can only narrow. Choose from"
     else:
-        problem = f"names no database or schema that may be read. Choose from {_listing(reachable)}"
-    raise DexRefusal("scope_invalid", f"The scope {display(*parts)} {problem}.")
+        problem = "names no database or schema that may be read. Choose from"
+    raise DexRefusal(
+        "scope_invalid", f"The scope {display(*parts)} {problem} {_listing(matches or reachable)}."
+    )
 
 
 def _listing(names: list[Name]) -> str:

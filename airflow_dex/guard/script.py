@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from airflow_dex.guard import ddl, lexer, limits
@@ -24,6 +25,7 @@ _CONTROL = {
     "EXCEPTION": (),
 }
 _OPENS = words("IF CASE WHILE FOR LOOP REPEAT")
+_BEFORE_A_VALUE = words("FOR IN REVERSE TO + - * / %")
 _HOLDS_A_STATEMENT = words(":= DEFAULT ASYNC")
 _HELD = words("ALTER BEGIN CALL COPY CREATE DECLARE DELETE EXECUTE INSERT MERGE UNDROP UPDATE USE WITH")
 _STORES_A_BODY = words("PROCEDURE FUNCTION TASK ALERT")
@@ -62,6 +64,7 @@ class _Script:
         self.open: list[str] = []
         self.stored_from: int | None = None  # the depth of a body that is being defined, and does not run
         self.current = Statement(0)
+        self.rereads: defaultdict[int, int] = defaultdict(int)
 
     def read(self) -> list[Statement]:
         found, start, count = [], 0, len(self.tokens)
@@ -97,7 +100,8 @@ class _Script:
             self.current.block |= self.stored_from is None
             return at + 1
         if declaring and following == "PROCEDURE":
-            return self._body(Step(self.text, at, end)) or end
+            self.current.branches |= self.stored_from is None
+            return self._body(self._rest(at, end)) or self._expression(at, end)
         if declaring or word in ("LET", "ASYNC"):
             return self._expression(at, end)
         if word == "END" and self.open:
@@ -110,9 +114,17 @@ class _Script:
             )
         if word in _CONTROL:
             return self._control(word, at + 1, end)
-        while at < end - 1 and self.tokens[at] == "(":
-            at += 1
-        return self._plain(Step(self.text, at, end)) or end
+        return self._plain(self._rest(self._past_parentheses(at, end), end)) or end
+
+    def _rest(self, at: int, end: int) -> Step:
+        """Everything up to the semicolon. Each body that opens before it means reading it again."""
+        self.rereads[end] += 1
+        if self.rereads[end] > limits.NESTED + 1:
+            raise limits.too_large(limits.NESTED, "levels of a definition inside a definition")
+        return Step(self.text, at, end)
+
+    def _past_parentheses(self, at: int, end: int) -> int:
+        return next((index for index in range(at, end) if self.tokens[index] != "("), end - 1)
 
     def _begins_transaction(self, at: int, end: int) -> bool:
         rest = self.tokens[at + 1 : min(at + 3, end)]
@@ -125,26 +137,33 @@ class _Script:
             self.current.block = self.current.branches = True
         if not _CONTROL[word]:
             return at
-        stop, depth = at, 0
-        while stop < end:
-            token = self.tokens[stop] if self.tokens[stop - 1] not in (".", ":") else ""
-            if depth <= 0 and token in _CONTROL[word]:
-                break
-            if token in ("(", ")") or (token in ("CASE", "END") and self.tokens[at] != "("):
-                depth += 1 if token in ("(", "CASE") else -1
-            stop += 1
+        stop = self._condition_end(_CONTROL[word], at, end)
         self._add(Step(self.text, at, stop, expression=True))
         return stop if word in ("CASE", "UNTIL") else stop + 1
+
+    def _condition_end(self, closers: tuple[str, ...], at: int, end: int) -> int:
+        depth = cases = 0
+        for index in range(at, end):
+            token, before = self.tokens[index], self.tokens[index - 1]
+            depth += (token == "(") - (token == ")")
+            if depth > 0 or before in (".", ":") or (token in ("DO", "LOOP") and before in _BEFORE_A_VALUE):
+                continue
+            if token in closers and not cases:
+                return index
+            cases += (token == "CASE") - (token == "END" and cases > 0)
+        return end
 
     def _expression(self, at: int, end: int) -> int:
         """An assignment or a declaration, which may hold a statement: ``rows := (call p())``."""
         tokens = self.tokens
         for i in range(at, end - 2):
-            if tokens[i] in _HOLDS_A_STATEMENT and tokens[i + 1] == "(" and tokens[i + 2] in _HELD:
+            if tokens[i] not in _HOLDS_A_STATEMENT or tokens[i + 1] != "(":
+                continue
+            if tokens[held := self._past_parentheses(i + 1, end)] in _HELD:
                 self._add(Step(self.text, at, i + 1, expression=True))
-                if tokens[i + 2] in ("BEGIN", "DECLARE"):
-                    return i + 2
-                return self._plain(Step(self.text, i + 2, end)) or end
+                if tokens[held] in ("BEGIN", "DECLARE"):
+                    return held
+                return self._plain(self._rest(held, end)) or end
         self._add(Step(self.text, at, end, expression=True))
         return end
 

@@ -36,6 +36,7 @@ _OBJECTS = {
     "DYNAMIC ICEBERG TABLE": "dynamic_tables",
     "DYNAMIC TABLE": "dynamic_tables",
     "FAILOVER GROUP": "replication",
+    "INTERACTIVE MATERIALIZED VIEW": "materialized_views",
     "INTERACTIVE TABLE": "dynamic_tables",
     "MATERIALIZED VIEW": "materialized_views",
     "MODEL MONITOR": "data_metrics",
@@ -62,11 +63,12 @@ _CLAUSES = {
     ("RESUME", "SEARCH", "OPTIMIZATION"): "search_optimization",
     ("ADD", "DATA", "METRIC", "FUNCTION"): "data_metrics",
     ("WITH", "DATA", "METRIC", "FUNCTION"): "data_metrics",
+    ("DATA_METRIC_SCHEDULE", "="): "data_metrics",
     ("AUTO_REFRESH", "=", "TRUE"): "pipes",
     ("AS", "REPLICA", "OF"): "replication",
 }
 _STARTS_NOTHING = words("SUSPEND STOP DROP RENAME SWAP")
-_LABELS = words("COMMENT TAG")
+_STOPS = {("PIPE_EXECUTION_PAUSED", "TRUE"), ("SCHEDULER", "DISABLE")}
 
 
 def started_by(step: Step, target: Head) -> Iterator[str]:
@@ -94,7 +96,5 @@ def _starts_nothing(step: Step, at: int) -> bool:
         return False
     if step[at + 1] == "TAG" or step.tokens[at + 1 :] == ["COMMENT"]:
         return True
-    settings = [i - 1 for i, token in step.outer() if token == "="]
-    return bool(settings) and all(
-        step[i] in _LABELS or step.has(i, "PIPE_EXECUTION_PAUSED", "=", "TRUE") for i in settings
-    )
+    settings = [(name, (value or "").upper()) for name, value in step.settings()]
+    return bool(settings) and all(setting in _STOPS or setting[0] == "COMMENT" for setting in settings)

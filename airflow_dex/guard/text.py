@@ -23,8 +23,8 @@ class Text:
         self.root.characters += len(sql)
         if self.root.characters > limits.CHARACTERS:
             raise limits.too_large(limits.CHARACTERS, "characters")
-        if self.depth > limits.NESTED_STRINGS:
-            raise limits.too_large(limits.NESTED_STRINGS, "levels of SQL inside a string")
+        if self.depth > limits.NESTED:
+            raise limits.too_large(limits.NESTED, "levels of SQL inside a string")
         self.tokens = lexer.tokenize(sql)
         if self.tokens and (problem := lexer.unclosed(self.tokens[-1])):
             raise self.refusal("sql_malformed", len(self.tokens) - 1, f"{problem}.")

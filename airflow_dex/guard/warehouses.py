@@ -25,7 +25,8 @@ def alter(review: Review, step: Step, target: ddl.Head) -> None:
     warehouse, action = _name(step, start) if named else None, step[at]
     if action == "RENAME":
         review.spend("warehouses", step, "Renaming a warehouse")
-    if named and not review.is_listed(warehouse) or not named and review.unlisted:
+    is_listed = review.is_listed(warehouse) if named else not review.unlisted
+    if not is_listed:
         if action in ("SUSPEND", "ABORT"):
             return
         if "warehouses" not in review.allow:

@@ -1,0 +1,283 @@
+"""What each access admits and refuses."""
+
+import pytest
+
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.guard import OUTSIDE_SPEND, check
+
+LISTED = ("XS", "XL")
+
+
+def outcome(sql, access, **options):
+    try:
+        return check(sql, access, **{"warehouses": LISTED, **options}).cost.name
+    except DexRefusal as refusal:
+        return refusal.code
+
+
+READS = {
+    "FREE": [
+        "",
+        " ; -- nothing\n/* at all */",
+        "show terse objects in a.b limit 10000 /* {'app': 'dbt'} */",
+        '/* {"app": "dbt"} */ describe table "A"."B"."C"',
+        "explain using json select * from t",
+        "explain insert into t select * from u",
+        "list @stage/a--b//c/*.csv",
+        "ALTER SESSION SET autocommit=False",
+        "alter session set query_tag = 'statement_timeout_in_seconds'",
+        "alter session set statement_queued_timeout_in_seconds = 5",
+        "begin",
+        "begin transaction name t1",
+        "start transaction",
+        "commit",
+        "rollback",
+        "use warehouse xl",
+        "use warehouse identifier('xs')",
+        "use role r",
+        "use a.b",
+        "set (a, b) = (-1, 'x')",
+        "unset a",
+    ],
+    "LIGHT": [
+        "select 1; -- note",
+        "\ufeffselect\u00a01\r\n",
+        "select current_warehouse() as warehouse",
+        "select ';', '->> delete', $$; drop table t$$, 'a\\'; b', \"x;y\" // ; delete",
+        "select /* /* */ 1",
+        "set v = current_role()",
+    ],
+    "BILLED": [
+        "((select * from t)) union all select * from u",
+        "with a (x) as (select 1), ai_scores (y) as (select 2) select * from a, ai_scores",
+        "select insert('abc', 1, 1, 'x'), v:update, t.delete, nextval, ai_score from t",
+        "select * from (select 1) as ai_rows (a)",
+        "select * from t where a = ? and b = :1 and c = %s and d = %(d)s",
+        "select system$typeof(1), system$clustering_information('t')",
+        "select * from identifier($t)",
+        "select my_udf(1)",
+        'show tables ->> select "name" from $1',
+        "set v = (select max(a) from t)",
+    ],
+}
+WRITES = {
+    "FREE": [
+        "/* dbt */ create or replace view a.b.c as (select * from t)",
+        "alter table a.b.c rename to a.b.d",
+        "comment on table t is $$it's$$",
+        "grant execute task on account to role r",
+        "drop table if exists t cascade",
+        "create table t (a int default s.nextval)",
+        "create table ai_results (a int)",
+        "create table t clone u",
+        "create schema if not exists a.b",
+        "put file:///tmp/data/*.csv @s",
+        "select system$cancel_all_queries(123)",
+        "select \"SYSTEM$CANCEL_QUERY\"('id')",
+        "alter warehouse xs set statement_timeout_in_seconds = 5",
+        "alter warehouse other suspend",
+        "alter task t suspend",
+        "alter task t set comment = 'x'",
+        "alter pipe p set pipe_execution_paused = true",
+        "alter dynamic table t suspend",
+        "alter table t suspend recluster",
+        "alter table t drop search optimization",
+        "alter table t cluster by (a)",
+        "drop dynamic table t",
+        "drop warehouse other",
+    ],
+    "LIGHT": [
+        "select s.nextval",
+        'select a.b.s."NEXTVAL"',
+        "select s . /* */ nextval",
+        "truncate table t",
+        "alter table t add column a int",
+        "create procedure p() returns int as $$ begin use warehouse other; end $$",
+        "create procedure p() execute as caller as begin if (a) then use warehouse other; end if; end",
+    ],
+    "BILLED": [
+        "insert into ai_results (a) values (1), (2)",
+        "insert into identifier(?) (a) values (1)",
+        "with a as (select 1) insert into t select * from a",
+        "select 1 ->> delete from t",
+        "select 1->>delete from t",
+        "select 1 -- x\n->> drop table t ->> select * from $1",
+        "select * from t for update",
+        "select a into b from t",
+        "select system$wait(5)",
+        'select "system$wait"(5)',
+        "select a.b.system$wait /* */ (5)",
+        "select {'a': system$wait(5)}",
+        "select identifier('system$wait')(5)",
+        "select identifier('upper')('a')",
+        "set v = system$wait(5)",
+        "select * from t, table(getnextval(s))",
+        "select * from table(to_query('select 1'))",
+        "create table t as select 1",
+        "create table t using template (select 1)",
+        "copy into t from @s/dir//file file_format = (type = 'csv')",
+        "call p()",
+        "call identifier(:p)()",
+        "begin select 1; end",
+        "declare a int; begin return 1; end",
+        "execute immediate 'select 1'",
+        "execute immediate ($$ select ? $$) using (a)",
+        "with p as procedure () returns int language python handler = 'f' as $$ it's $$ call p()",
+        "with p as procedure () returns int as begin return 1; end call p()",
+        "alter dynamic table t refresh copy session",
+        "frobnicate the widgets",
+    ],
+}
+ESCAPES = {
+    "alter session set statement_timeout_in_seconds = 0": "timeout_change",
+    'alter session set timezone = "UTC", "statement_timeout_in_seconds" = 9': "timeout_change",
+    "alter session unset query_tag, statement_timeout_in_seconds": "timeout_change",
+    "use warehouse other": "warehouse_not_listed",
+    'use warehouse "xs"': "warehouse_not_listed",
+    "use warehouse identifier($w)": "warehouse_not_listed",
+    "alter warehouse other resume": "warehouse_not_listed",
+    "alter warehouse identifier(?) set warehouse_size = large": "warehouse_not_listed",
+    "execute task t": "outside_spend",
+    "select ai_complete('m', 'p')": "outside_spend",
+    "execute immediate :text": "dynamic_sql",
+}
+DISGUISES = [
+    "{}",
+    "select 1; {}; select 2",
+    "select 1 ->> {}",
+    "begin {}; end",
+    "declare a int default 1; begin begin {}; end; end",
+    "begin if (a) then null; elseif (b) then {}; end if; end",
+    "begin case when (a) = case when b then 1 end then {}; end case; end",
+    "begin for do in 1 to loop do {}; end for; end",
+    "begin while (a) loop {}; end loop; end",
+    "begin repeat {}; until (a) end repeat; end",
+    "begin null; exception when other then {}; end",
+    "begin let r resultset := ({}); end",
+    "declare r resultset default (({})); begin null; end",
+    "begin async ({}); end",
+    "declare p procedure () returns int as begin {}; end; begin call p(); end",
+    "execute immediate $$ begin {}; end $$",
+    "execute immediate '{escaped}'",
+    "execute immediate $$ execute immediate '{escaped}' $$",
+    "with p as procedure () returns int language sql as $$ begin {}; end $$ call p()",
+    "with p as procedure () returns int as begin {}; end call p()",
+    "create procedure p() returns int as begin case when a then null; end; end; {}",
+    "create table task as select 1 as begin; {}",
+]
+SPENDS = {
+    "ai_functions": [
+        "select snowflake.cortex.complete('m', 'p')",
+        'select "SNOWFLAKE"."CORTEX"."SENTIMENT"(a) from t',
+        "select identifier('snowflake.cortex.complete')('m', 'p')",
+        "create view v as select ai_classify(a, ['x']) from t",
+        "use schema snowflake.cortex",
+        "alter session set search_path = '$current, snowflake.cortex'",
+        "create cortex search service s on a as select a from t",
+    ],
+    "alerts": ["alter alert a resume", "execute alert a"],
+    "apps": ["execute notebook n()"],
+    "clustering": ["alter table t resume recluster"],
+    "compute_pools": [
+        "create compute pool p",
+        "execute job service in compute pool p",
+        "alter service s resume",
+    ],
+    "data_metrics": ["alter table t add data metric function f on (a)"],
+    "dbt_projects": ["execute dbt project p"],
+    "dynamic_sql": [
+        "execute immediate 'select ' || a",
+        "execute immediate ('select ') || a",
+        "execute immediate from @s/a.sql",
+        "select identifier($f)()",
+        "select * from table(to_query($q))",
+    ],
+    "dynamic_tables": [
+        "create or replace transient dynamic table t as select 1",
+        "alter dynamic table t refresh",
+    ],
+    "materialized_views": ["create secure materialized view v as select a from t"],
+    "pipes": ["create pipe p as copy into t from @s", "select system$pipe_force_resume('p')"],
+    "replication": ["alter database d refresh"],
+    "search_optimization": ["alter table t add search optimization"],
+    "tasks": ["create task t as begin select 1; end", "alter task if exists a.b.t resume"],
+    "warehouses": ["create warehouse w", "alter warehouse xl rename to w"],
+}
+
+
+def rows(table):
+    return [(sql, key) for key, texts in table.items() for sql in texts]
+
+
+@pytest.mark.parametrize(("sql", "cost"), rows(READS))
+def test_reads_pass_under_either_access(sql, cost):
+    assert (outcome(sql, "read"), outcome(sql, "write")) == (cost, cost)
+
+
+@pytest.mark.parametrize(("sql", "cost"), rows(WRITES))
+def test_writes_pass_only_under_write_access(sql, cost):
+    assert (outcome(sql, "read"), outcome(sql, "write")) == ("not_read_only", cost)
+
+
+@pytest.mark.parametrize("disguise", DISGUISES)
+def test_an_escape_is_refused_wherever_it_stands(disguise):
+    for escape, code in ESCAPES.items():
+        sql = disguise.format(escape, escaped=escape.replace("'", "''").replace("e", r"\x65"))
+        assert outcome(sql, "write") == code, sql
+        assert outcome(sql, "read") in (code, "not_read_only", "multiple_statements"), sql
+    assert outcome(disguise.format("use warehouse xl", escaped="use warehouse xl"), "write").isupper()
+
+
+@pytest.mark.parametrize(("sql", "kind"), rows(SPENDS))
+def test_outside_spend_needs_its_own_name(sql, kind):
+    with pytest.raises(DexRefusal, match=f"add {kind} to snowflake.allow_outside_spend"):
+        check(sql, "write", allow=set(OUTSIDE_SPEND) - {kind})
+    assert check(sql, "write", allow=[kind]).outside_spend == {kind}
+
+
+def test_every_kind_of_outside_spend_is_tested():
+    assert set(SPENDS) == set(OUTSIDE_SPEND)
+
+
+PYTHON = "with p as procedure () returns int language python as $$ session.sql('{}') $$ call p()"
+
+
+@pytest.mark.parametrize(
+    ("sql", "access", "options", "expected"),
+    [
+        ("select 1; select 2", "read", {}, "multiple_statements"),
+        ("select 1 ->> use role r", "read", {}, "not_read_only"),
+        ("explain select system$wait(1)", "read", {}, "not_read_only"),
+        ("select ai_complete('m', 'p')", "read", {}, "outside_spend"),
+        ("select ai_complete('m', 'p')", "read", {"allow": ["ai_functions"]}, "not_read_only"),
+        ("use warehouse any", "write", {"warehouses": None}, "FREE"),
+        ("alter warehouse identifier($w) resume", "write", {"warehouses": None}, "FREE"),
+        ("use warehouse any", "read", {"warehouses": None}, "warehouse_not_listed"),
+        ("alter warehouse other resume", "write", {"allow": ["warehouses"]}, "FREE"),
+        ("create warehouse w; select 1", "write", {"allow": ["warehouses"]}, "warehouse_not_listed"),
+        ("create warehouse w; use warehouse xs; select 1", "write", {"allow": ["warehouses"]}, "LIGHT"),
+        (PYTHON.format("alter session unset statement_timeout_in_seconds"), "write", {}, "timeout_change"),
+        (PYTHON.format("use warehouse other"), "write", {}, "warehouse_not_listed"),
+        ("select 1", "Write", {}, "policy_invalid"),
+        ("select 1", "read", {"allow": ["task"]}, "policy_invalid"),
+    ],
+)
+def test_options(sql, access, options, expected):
+    assert outcome(sql, access, **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("sql", "line"),
+    [
+        ("select 'hunter2';\r\n\r\nuse warehouse other", 3),
+        ("select 1;\nexecute immediate $$\nbegin\n  execute task t;\nend $$", 4),
+        ("use warehouse identifier('hunter2')", 1),
+        ("\nselect identifier('ai_hunter2')(1)", 2),
+        ("select\n'hunter2", 2),
+        ("create 'hunter2' t resume recluster", 1),
+    ],
+)
+def test_a_refusal_gives_the_line_and_no_literal(sql, line):
+    with pytest.raises(DexRefusal, match=f"Line {line}: ") as refusal:
+        check(sql, "write", warehouses=LISTED)
+    assert "hunter2" not in str(refusal.value).lower()
