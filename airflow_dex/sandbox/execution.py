@@ -75,6 +75,9 @@ class Execution:
         if plan.wait:
             self.query.wait(lambda: False, plan.wait)
 
+    def qualify(self, path: tuple[str, ...], scope: tuple[str, str] | None = None) -> Name:
+        return self.session.qualify(path, scope or self.query.owners_scope)
+
     def relation(self, name: Name) -> Table | View:
         if relation := self.session.temporary.get(name) or self.catalog.schema(name).relations.get(name.name):
             return relation
@@ -89,12 +92,12 @@ class Execution:
         return relation
 
     @contextmanager
-    def writing(self, *, alone: bool = False) -> Iterator[Transaction]:
+    def writing(self) -> Iterator[Transaction]:
         """The session's transaction, or one that commits when the statement succeeds."""
         with self.account.changed:
             self.query.check()
             transaction = self.transaction = self.session.transaction or self.new_transaction()
-            if not alone and not self.session.parameter("AUTOCOMMIT"):
+            if not self.session.parameter("AUTOCOMMIT"):
                 self.session.transaction = transaction
             shared = transaction is self.session.transaction
         try:

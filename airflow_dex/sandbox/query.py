@@ -33,7 +33,8 @@ class Query:
         self.result: Result | None = None
         self.error: SqlError | None = None
         self.killed: SqlError | None = None
-        self.owners_rights: bool = parent.owners_rights if parent else False
+        #: Inside an owner's-rights procedure, the database and schema that the procedure is in.
+        self.owners_scope: tuple[str, str] | None = parent.owners_scope if parent else None
         self.done: Future[None] = Future()
         self._changed = changed
         self._interrupt: Callable[[], None] | None = None

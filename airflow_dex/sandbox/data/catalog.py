@@ -54,7 +54,7 @@ class View:
 @dataclass(frozen=True)
 class Procedure:
     parameters: tuple[str, ...]
-    body: str
+    statements: list[str]
     callers_rights: bool
 
 

@@ -21,7 +21,6 @@ _CODES: list[tuple[type[duckdb.Error], str, int, str]] = [
     (duckdb.ParserException, "", 1003, "42000"),
     (duckdb.ConstraintException, "", 100072, "22000"),
     (duckdb.ConversionException, "", 100038, "22018"),
-    (duckdb.Error, "Division by zero", 100051, "22012"),
     (duckdb.Error, "", 100000, "22000"),
 ]
 
@@ -43,6 +42,8 @@ class Engine:
                 "autoinstall_known_extensions": False,
                 "python_enable_replacements": False,
                 "temp_directory": "",
+                # These two remove or repeat scans, and EXPLAIN reads its scans from DuckDB's plan.
+                "disabled_optimizers": "statistics_propagation,late_materialization",
             }
         )
         self._numbers = itertools.count()
@@ -88,5 +89,7 @@ class Engine:
 
 def as_sql_error(error: duckdb.Error) -> SqlError:
     text = str(error).split("\n\nLINE ")[0]
+    if "Division by zero" in text:
+        return SqlError(100051, "22012", "Division by zero")
     code, state = next(row[2:] for row in _CODES if isinstance(error, row[0]) and row[1] in text)
     return SqlError(code, state, f"SQL compilation error:\n{text}" if state.startswith("42") else text)

@@ -111,7 +111,7 @@ class Plan:
         if path == ("DUAL",):
             trees.inline(node, parse("SELECT NULL AS COLUMN1"), "DUAL")
             return
-        name = self._run.session.qualify(path, scope)
+        name = self._run.qualify(path, scope)
         if name.schema == "INFORMATION_SCHEMA":
             self.reads_information_schema = True
             self._register(node, information_schema.view(self._run.account.catalog, name), name.name)

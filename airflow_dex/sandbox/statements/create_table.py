@@ -19,7 +19,7 @@ from airflow_dex.sandbox.statements.select import describe, parse_query
 
 @handles(f"{CREATE} ((LOCAL|GLOBAL) )?((TEMP|TEMPORARY|VOLATILE|TRANSIENT) )?TABLE", ddl=True)
 def create_table(run: Execution, reader: Reader) -> Result:
-    creation, name = Creation.read(reader, "TABLE"), run.session.qualify(reader.path())
+    creation, name = Creation.read(reader, "TABLE"), run.qualify(reader.path())
     if kept := creation.keeps_relation(run, name):
         return kept
     options = _options(reader)
@@ -29,7 +29,7 @@ def create_table(run: Execution, reader: Reader) -> Result:
     if form == "AS":
         table = _from_query(run, declared, reader.rest())
     elif form:
-        source = run.relation(run.session.qualify(reader.path()))
+        source = run.relation(run.qualify(reader.path()))
         options |= _options(reader)
         reader.end()
         table = Table(list(source.columns), run.engine.create(source.columns))

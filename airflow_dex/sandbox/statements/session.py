@@ -75,6 +75,6 @@ def variables(run: Execution, reader: Reader) -> Result:
 
 
 def _require_callers_rights(run: Execution, statement: str) -> None:
-    if run.query.owners_rights:
+    if run.query.owners_scope:
         message = f"Stored procedure execution error: Unsupported statement type '{statement}'."
         raise errors.SqlError(90236, "42601", message)

@@ -81,7 +81,7 @@ def _scope(run: Execution, reader: Reader, depth: int) -> tuple[str, ...]:
     depth = _DEPTHS.get(reader.accept(*_DEPTHS) or "", depth)
     if not depth or reader.done or reader.at("STARTS WITH") or reader.at("LIMIT"):
         return current[:depth]
-    scope = run.session.qualify((*reader.path(), *[""] * (3 - depth)))
+    scope = run.qualify((*reader.path(), *[""] * (3 - depth)))
     if depth == 3:
         run.relation(scope)
     elif not run.catalog.has(*scope[:depth]):

@@ -1,0 +1,66 @@
+"""CREATE and DROP, for databases and schemas."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from airflow_dex.sandbox import errors
+from airflow_dex.sandbox.data.catalog import Database, Schema
+from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.results import Result
+from airflow_dex.sandbox.sql.reader import Reader
+from airflow_dex.sandbox.statements.ddl import CREATE, Creation, already_dropped
+from airflow_dex.sandbox.statements.registry import handles
+
+
+@handles(f"{CREATE} (TRANSIENT )?DATABASE", ddl=True)
+def create_database(run: Execution, reader: Reader) -> Result:
+    creation, name = Creation.read(reader, "DATABASE"), reader.name()
+    reader.end()
+    with run.account.changed:
+        if kept := creation.keeps(name, exists=run.catalog.has(name)):
+            return kept
+        run.catalog.databases[name] = Database()
+    run.session.database, run.session.schema = name, "PUBLIC"
+    return Result.status(f"Database {name} successfully created.")
+
+
+@handles(f"{CREATE} (TRANSIENT )?SCHEMA", ddl=True)
+def create_schema(run: Execution, reader: Reader) -> Result:
+    creation = Creation.read(reader, "SCHEMA")
+    database, name = _schema_name(run, reader)
+    reader.end()
+    with run.account.changed:
+        schemas = run.catalog.database(database, write=True).schemas
+        if kept := creation.keeps(name, exists=name in schemas):
+            return kept
+        schemas[name] = Schema()
+    run.session.database, run.session.schema = database, name
+    return Result.status(f"Schema {name} successfully created.")
+
+
+@handles("DROP (DATABASE|SCHEMA)", ddl=True)
+def drop(run: Execution, reader: Reader) -> Result:
+    reader.expect("DROP")
+    kind, optional = reader.expect("DATABASE", "SCHEMA"), reader.accept("IF EXISTS")
+    path = (reader.name(),) if kind == "DATABASE" else _schema_name(run, reader)
+    reader.accept("CASCADE", "RESTRICT")
+    reader.end()
+    with run.account.changed:
+        if not run.catalog.has(*path):
+            return already_dropped(kind.title(), ".".join(path), optional)
+        owner: dict[str, Any] = run.catalog.databases
+        if kind == "SCHEMA":
+            owner = run.catalog.database(path[0], write=True).schemas
+        del owner[path[-1]]
+        for session in run.account.sessions.values():
+            if (session.database, session.schema)[: len(path)] == path:
+                session.database, session.schema = path[0] if kind == "SCHEMA" else None, None
+    return Result.status(f"{path[-1]} successfully dropped.")
+
+
+def _schema_name(run: Execution, reader: Reader) -> tuple[str, str]:
+    database, schema, _ = run.qualify((*reader.path(), ""))
+    if schema == "INFORMATION_SCHEMA":
+        raise errors.read_only(f"{database}.{schema}")
+    return database, schema

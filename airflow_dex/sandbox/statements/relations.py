@@ -1,0 +1,96 @@
+"""DROP, RENAME, SWAP and COMMENT for tables and views. None of them touches a row."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from airflow_dex.sandbox import errors
+from airflow_dex.sandbox.data.catalog import Name, Table, View
+from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.results import Result
+from airflow_dex.sandbox.sql.reader import Reader
+from airflow_dex.sandbox.statements import ddl
+from airflow_dex.sandbox.statements.alter_columns import alter_columns, position
+from airflow_dex.sandbox.statements.registry import handles
+
+
+@handles("DROP (TABLE|VIEW)", ddl=True)
+def drop(run: Execution, reader: Reader) -> Result:
+    reader.expect("DROP")
+    kind, optional = reader.expect("TABLE", "VIEW"), reader.accept("IF EXISTS")
+    name = run.qualify(reader.path())
+    reader.accept("CASCADE", "RESTRICT")
+    reader.end()
+    with run.account.changed:
+        if not ddl.find(run, name, kind):
+            return ddl.already_dropped(kind.title(), str(name), optional)
+        ddl.remove(run, name)
+    return Result.status(f"{name.name} successfully dropped.")
+
+
+@handles("ALTER (TABLE|VIEW)", ddl=True)
+def alter(run: Execution, reader: Reader) -> Result:
+    reader.expect("ALTER")
+    kind, optional = reader.expect("TABLE", "VIEW"), reader.accept("IF EXISTS")
+    name = run.qualify(reader.path())
+    if optional and not ddl.find(run, name, kind):
+        return Result.status()
+    relation = _existing(run, name, kind)
+    if move := reader.accept("RENAME TO", "SWAP WITH"):
+        other = run.qualify(reader.path())
+        reader.end()
+        with run.account.changed:
+            (_rename if move == "RENAME TO" else _swap)(run, name, other, kind)
+    elif reader.accept("SET COMMENT ="):
+        relation.comment = _last_string(reader)
+    elif isinstance(relation, Table) and reader.accept("CLUSTER BY"):
+        keys = reader.group()
+        reader.end()
+        relation.cluster_by = f"LINEAR({', '.join(keys)})"
+    else:
+        alter_columns(run, reader, relation)
+    return Result.status()
+
+
+@handles("COMMENT ON (TABLE|VIEW|COLUMN)", ddl=True)
+def comment(run: Execution, reader: Reader) -> Result:
+    reader.expect("COMMENT ON")
+    kind, path = reader.expect("TABLE", "VIEW", "COLUMN"), reader.path()
+    reader.expect("IS")
+    text = _last_string(reader)
+    if kind == "COLUMN":
+        table = run.writable_table(run.qualify(path[:-1]))
+        index = position(table.columns, path[-1])
+        table.columns[index] = replace(table.columns[index], comment=text)
+    else:
+        _existing(run, run.qualify(path), kind).comment = text
+    return Result.status()
+
+
+def _rename(run: Execution, name: Name, new: Name, kind: str) -> None:
+    relation, temporary = _existing(run, name, kind), name in run.session.temporary
+    relations = run.catalog.schema(new, write=True).relations
+    if new in run.session.temporary if temporary else new.name in relations:
+        raise errors.exists(str(new))
+    ddl.remove(run, name)
+    ddl.put(run, new, relation, temporary=temporary)
+
+
+def _swap(run: Execution, one: Name, other: Name, kind: str) -> None:
+    first, second, temporary = _existing(run, one, kind), _existing(run, other, kind), run.session.temporary
+    if (one in temporary) != (other in temporary):
+        raise errors.not_modelled("swapping a temporary table with a permanent one")
+    ddl.put(run, one, second, temporary=one in temporary)
+    ddl.put(run, other, first, temporary=one in temporary)
+
+
+def _existing(run: Execution, name: Name, kind: str) -> Table | View:
+    if relation := ddl.find(run, name, kind):
+        return relation
+    raise errors.missing(kind.title(), str(name))
+
+
+def _last_string(reader: Reader) -> str:
+    text = reader.take("string").value
+    reader.end()
+    return text
