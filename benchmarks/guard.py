@@ -66,7 +66,8 @@ def main() -> None:
     report("select 1", best(check, tiny), "dex", peer(options.peer_python, tiny))
     for case, texts in {
         "constants": insert("({0}, 'customer {0}', 12.5, '2024-01-01', null)"),
-        "calls": insert("({0}, 'customer {0}', 12.5, to_date('2024-01-01'), null)"),
+        "conversions": insert("({0}, 'customer {0}', 12.5, to_date('2024-01-01'), null)"),
+        "expressions": insert("({0}, upper('customer {0}'), 12.5 * 2, '2024-01-01', null)"),
     }.items():
         parse = best(partial(sqlglot.parse, dialect="snowflake"), texts, 2)
         report(

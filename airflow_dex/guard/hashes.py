@@ -7,7 +7,7 @@ from hashlib import blake2b
 
 from airflow_dex.guard import lexer, limits
 
-_VALUE = r"\?(?: :: \w+)?"
+_VALUE = rf"(?:\?|{lexer.CONVERSION} \( \?(?: , \?)* \))(?: :: \w+)?"
 # Applied in order, to tokens joined by spaces.
 _FOLDS = (
     (r"(?<!\bIS)(?<!\bNOT) (?:NULL|TRUE|FALSE)(?= |$)", " ?"),

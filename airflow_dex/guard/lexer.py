@@ -29,7 +29,9 @@ _TOKEN = "|".join(
         rf"->>|::|:=|=>|{_BIND}|\.[0-9]+(?:[eE][-+]?[0-9]+)?|.|\Z",
     ]
 )
-_CONSTANT = rf"(?:{_STRING_BODY}'|-?{_NUMBER}|(?i:null|true|false)|{_BIND})(?:::\w+)?\s*"
+CONVERSION = r"TO_(?:DATE|TIME|TIMESTAMP(?:_[LN]?TZ)?|NUMBER|DECIMAL|BINARY)"
+_LITERAL = rf"(?:{_STRING_BODY}'|-?{_NUMBER}|(?i:null|true|false)|{_BIND})"
+_CONSTANT = rf"(?:{_LITERAL}|(?i:{CONVERSION})\({_LITERAL}(?:,\s*{_LITERAL})*\))(?:::\w+)?\s*"
 _MORE_ROWS = rf"(?:(?<=\))(?:\s*,\s*\(\s*{_CONSTANT}(?:,\s*{_CONSTANT})*\))+)?"
 _CLOSED = rf"""{_STRING_BODY}'|{_QUOTED_BODY}"|\$\$.*\$\$"""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from airflow_dex.exceptions import DexRefusal
 
 CHARACTERS = 16_000_000
+TOKENS = 4_000_000
 STEPS = 100_000
 BRACKETS = 20_000
 NESTED = 8

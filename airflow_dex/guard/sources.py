@@ -53,9 +53,11 @@ class Reader:
             return
         homes = [full for place in self.places if (full := resolve(view, place))]
         places: list[Place] = [(home[0], home[1]) for home in homes] or self.places
+        seen: set[Name | None] = {view[-1:]} if view and "RECURSIVE" in step.tokens[:6] else set()
         for name, index in reads(step):
-            if view and name == view[-1:] and "RECURSIVE" in step.tokens[:6]:
+            if name in seen:
                 continue
+            seen.add(name)
             self._admit(step, index, name, places, searches=not homes)
             if name and not certain and not homes:
                 self.repeatable[name] = step, index
@@ -131,7 +133,7 @@ class Reader:
     def _outside(self, full: Name, step: Step, index: int) -> str:
         listed = sorted(display(*entry) for entry in self.allowed)
         shown = ", ".join(listed[:10]) + (f" and {len(listed) - 10} more" if len(listed) > 10 else "")
-        what = "the relation named in a string" if step.hides_name(index) else display(*full)
+        what = "the relation named in a string" if step.hides_name(index) else display(*full[:3])
         return (
             f"{what} is outside the sources that may be read ({shown}). "
             "Read from one of those, or add it to snowflake.databases and to the task's scope, if it has one."

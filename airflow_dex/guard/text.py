@@ -26,6 +26,8 @@ class Text:
         if self.depth > limits.NESTED:
             raise limits.too_large(limits.NESTED, "levels of SQL inside a string")
         self.tokens = lexer.tokenize(sql)
+        if len(self.tokens) > limits.TOKENS:
+            raise limits.too_large(limits.TOKENS, "tokens")
         if self.tokens and (problem := lexer.unclosed(self.tokens[-1])):
             raise self.refusal("sql_malformed", len(self.tokens) - 1, f"{problem}.")
         if ("@" in sql or "://" in sql) and any(

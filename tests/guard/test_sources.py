@@ -55,6 +55,7 @@ PASSES = [
     "use schema no.s; select * from values (a, 1), (b, 2)",
     "use schema no.s; select a is not distinct from b, v:from, t.from from d.s.t order by a, b",
     "use schema no.s; create view d.s.v as select * from t",
+    "create recursive view no.s.v (a) as select a from d.s.t union all select a from v",
     "use database open; select * from t, any.t",
     "create temp table no.s.t (a int); select * from no.s.t",
     "begin create temp table no.s.t (a int); select * from no.s.t; exception when other then raise; end",
