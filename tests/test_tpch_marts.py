@@ -66,7 +66,9 @@ def test_the_incremental_run_repairs_and_extends_daily_revenue(built):
 
 def test_the_snapshot_keeps_a_changed_customers_history(built):
     current = "select customer_key, segment from customer_history where dbt_valid_to is null order by 1"
-    assert actual(built, current) == expected(built, "select c_custkey, c_mktsegment from customer order by 1")
+    assert actual(built, current) == expected(
+        built, "select c_custkey, c_mktsegment from customer order by 1"
+    )
     closed = "select customer_key, segment from customer_history where dbt_valid_to is not null"
     assert actual(built, closed) == [(7, "FORMER")]
 

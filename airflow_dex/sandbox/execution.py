@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 
@@ -41,10 +41,10 @@ class Execution:
             cursor.execute(f"SET SESSION TimeZone = '{zone}'")
         return cursor
 
-    def duck(self, sql: str) -> duckdb.DuckDBPyConnection:
+    def duck(self, sql: str) -> list[tuple[Any, ...]]:
         """Run DuckDB SQL that a timeout or a cancel interrupts."""
         with self.query.interruptible(self.cursor.interrupt):
-            return self.cursor.execute(sql)
+            return self.cursor.execute(sql).fetchall()
 
     def limit(self, parameter: str) -> int:
         """The lower non-zero of the session's and the warehouse's value, or 0 when neither has one."""

@@ -70,7 +70,10 @@ def _request(run: Execution, request: Request) -> Result:
         )
         raise errors.SqlError(8, "0A000", message)
     if len(statements) == 1:
-        return _timed(run, binds.bind(statements[0], request.bindings) if request.bindings else statements[0])
+        sql = statements[0]
+        if request.bindings:
+            sql = binds.bind(sql, request.bindings, lambda path: run.relation(run.qualify(path)).columns)
+        return _timed(run, sql)
     if request.bindings or request.describe_only:
         raise errors.not_modelled("binding or describing a multi-statement request")
     return _batch(run, statements)

@@ -35,10 +35,12 @@ class Session:
         """An object's full name, completed from ``scope`` or else the current database and schema."""
         if len(path) > 3:
             raise errors.syntax(f"'{'.'.join(path)}' has too many parts")
-        database, schema, name = (*(scope or (self.database, self.schema))[: 3 - len(path)], *path)
+        database, schema = scope or (self.database, self.schema)
+        database = path[0] if len(path) == 3 else database
+        schema = path[-2] if len(path) > 1 else schema
         if database is None or schema is None:
             raise errors.no_current("database" if database is None else "schema")
-        return Name(database, schema, str(name))
+        return Name(database, schema, path[-1])
 
     def commit(self) -> None:
         transaction, self.transaction = self.transaction, None

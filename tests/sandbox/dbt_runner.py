@@ -20,7 +20,9 @@ def run_dbt(sandbox, project: Path, scratch: Path, *arguments: str) -> dict:
         "private_key_passphrase": connection["password"],
         **extra,
     }
-    (scratch / "profiles.yml").write_text(json.dumps({"tpch": {"target": "test", "outputs": {"test": output}}}))
+    (scratch / "profiles.yml").write_text(
+        json.dumps({"tpch": {"target": "test", "outputs": {"test": output}}})
+    )
     paths = {"PROJECT_DIR": project, "PROFILES_DIR": scratch, "TARGET_PATH": scratch, "LOG_PATH": scratch}
     done = subprocess.run(
         [Path(sys.executable).with_name("dbt"), *arguments],
@@ -29,5 +31,7 @@ def run_dbt(sandbox, project: Path, scratch: Path, *arguments: str) -> dict:
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    results = json.loads((scratch / ("sources.json" if "source" in arguments else "run_results.json")).read_text())
+    results = json.loads(
+        (scratch / ("sources.json" if "source" in arguments else "run_results.json")).read_text()
+    )
     return {result["unique_id"].split(".", 2)[2]: result for result in results["results"]}

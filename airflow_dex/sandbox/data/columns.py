@@ -54,7 +54,8 @@ class Column:
     @property
     def definition(self) -> str:
         default = f" DEFAULT ({self.default})" if self.default else ""
-        return f"{quote(self.name)} {self.type}{default}{'' if self.nullable else ' NOT NULL'}"
+        fits = f" CHECK (length({quote(self.name)}) <= {self.length})" if self.declared_length else ""
+        return f"{quote(self.name)} {self.type}{default}{'' if self.nullable else ' NOT NULL'}{fits}"
 
     @property
     def family(self) -> str:

@@ -19,6 +19,7 @@ _CODES: list[tuple[type[duckdb.Error], str, int, str]] = [
     (duckdb.BinderException, "", 1044, "42P13"),
     (duckdb.CatalogException, "", 2140, "42601"),
     (duckdb.ParserException, "", 1003, "42000"),
+    (duckdb.ConstraintException, "CHECK", 100078, "22000"),
     (duckdb.ConstraintException, "", 100072, "22000"),
     (duckdb.ConversionException, "", 100038, "22018"),
     (duckdb.Error, "", 100000, "22000"),

@@ -12,7 +12,7 @@ from sqlglot.errors import SqlglotError
 
 from airflow_dex.sandbox.data.partitions import high, low
 
-_TESTS = {
+_TESTS: dict[type, str] = {
     exp.EQ: "{low} <= {value} AND {high} >= {value}",
     exp.GT: "{high} > {value}",
     exp.GTE: "{high} >= {value}",

@@ -14,13 +14,13 @@ from airflow_dex.sandbox.data.engine import Engine
 TABLES = ("customer", "lineitem", "nation", "orders", "part", "partsupp", "region", "supplier")
 # The widths that the TPC-H specification gives.
 _LENGTHS = {
-    **{"C_NAME": 25, "C_ADDRESS": 40, "C_PHONE": 15, "C_MKTSEGMENT": 10, "C_COMMENT": 117},
-    **{"L_RETURNFLAG": 1, "L_LINESTATUS": 1, "L_SHIPINSTRUCT": 25, "L_SHIPMODE": 10, "L_COMMENT": 44},
-    **{"N_NAME": 25, "N_COMMENT": 152, "R_NAME": 25, "R_COMMENT": 152, "PS_COMMENT": 199},
-    **{"O_ORDERSTATUS": 1, "O_ORDERPRIORITY": 15, "O_CLERK": 15, "O_COMMENT": 79},
-    **{"P_NAME": 55, "P_MFGR": 25, "P_BRAND": 10, "P_TYPE": 25, "P_CONTAINER": 10, "P_COMMENT": 23},
-    **{"S_NAME": 25, "S_ADDRESS": 40, "S_PHONE": 15, "S_COMMENT": 101},
-}
+    "C_NAME": 25, "C_ADDRESS": 40, "C_PHONE": 15, "C_MKTSEGMENT": 10, "C_COMMENT": 117,
+    "L_RETURNFLAG": 1, "L_LINESTATUS": 1, "L_SHIPINSTRUCT": 25, "L_SHIPMODE": 10, "L_COMMENT": 44,
+    "N_NAME": 25, "N_COMMENT": 152, "R_NAME": 25, "R_COMMENT": 152, "PS_COMMENT": 199,
+    "O_ORDERSTATUS": 1, "O_ORDERPRIORITY": 15, "O_CLERK": 15, "O_COMMENT": 79,
+    "P_NAME": 55, "P_MFGR": 25, "P_BRAND": 10, "P_TYPE": 25, "P_CONTAINER": 10, "P_COMMENT": 23,
+    "S_NAME": 25, "S_ADDRESS": 40, "S_PHONE": 15, "S_COMMENT": 101,
+}  # fmt: skip
 
 
 def generate(directory: Path, scale: float) -> None:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from typing import Any
 
 from airflow_dex.sandbox import errors
+from airflow_dex.sandbox.data.columns import Column
 from airflow_dex.sandbox.sql.lexer import tokenize
 from airflow_dex.sandbox.sql.reader import Reader
 
+Bindings = Mapping[str, Mapping[str, Any]]
 _EPOCH = datetime(1970, 1, 1)
 
 
@@ -45,23 +48,30 @@ def substitute(sql: str, kind: str, values: Mapping[str, Any]) -> str:
     return "".join([*pieces, sql[copied:]])
 
 
-def bind(sql: str, bindings: Mapping[str, Mapping[str, Any]]) -> str:
+def bind(sql: str, bindings: Bindings, columns_of: Callable[[tuple[str, ...]], list[Column]]) -> str:
     """Apply a request's bindings. Arrays, as executemany sends them, become the rows of one INSERT."""
     if not any(isinstance(binding["value"], list) for binding in bindings.values()):
-        return substitute(
-            sql, "bind", {k.upper(): _decode(b["type"], b["value"]) for k, b in bindings.items()}
-        )
+        values = {key.upper(): _decode(each["type"], each["value"]) for key, each in bindings.items()}
+        return substitute(sql, "bind", values)
     reader = Reader(sql)
-    if not reader.accept("INSERT") or not any(token.key == "VALUES" for token in reader.tokens):
+    if not reader.accept("INSERT INTO"):
         raise errors.not_modelled("array binds outside INSERT ... VALUES")
-    while not reader.accept("VALUES"):
-        reader.take()
-    head = sql[: reader.tokens[reader.position - 1].end]
-    template = f"({', '.join(reader.group())})"
+    families = {column.name: column.family for column in columns_of(reader.path())}
+    names = [Reader(name).name() for name in reader.group()] if reader.at("(") else list(families)
+    reader.expect("VALUES")
+    head, items = sql[: reader.tokens[reader.position - 1].end], reader.group()
     reader.end()
-    columns = [[_decode(b["type"], value) for value in b["value"]] for b in bindings.values()]
+    # The connector calls any array that holds a NULL text, so the type of its column stands in.
+    kinds, positions = {}, itertools.count(1)
+    for name, item in zip(names, items, strict=False):
+        for token in tokenize(item):
+            if token.kind == "bind":
+                key = str(next(positions)) if token.text == "?" else token.text[1:]
+                kinds[key] = families.get(name, "TEXT") if item == token.text else "TEXT"
+    kinds |= {key: each["type"] for key, each in bindings.items() if None not in each["value"]}
+    columns = [[_decode(kinds[key], value) for value in each["value"]] for key, each in bindings.items()]
     rows = (dict(zip(bindings, row, strict=True)) for row in zip(*columns, strict=True))
-    return head + ", ".join(substitute(template, "bind", row) for row in rows)
+    return head + ", ".join(substitute(f"({', '.join(items)})", "bind", row) for row in rows)
 
 
 def _decode(kind: str, value: str | None) -> Any:
@@ -74,6 +84,8 @@ def _decode(kind: str, value: str | None) -> Any:
         return value.lower() == "true"
     if kind == "BINARY":
         return bytes.fromhex(value)
+    if not re.fullmatch(r"-?\d+( \d+)?", value):  # dates and times come as counts since the epoch
+        return value
     if kind == "DATE":
         return (_EPOCH + timedelta(milliseconds=int(value))).date()
     if not kind.startswith("TIME"):

@@ -50,7 +50,7 @@ def _constrained(run: Execution, column: Column, constraint: exp.Expr) -> Column
     if isinstance(constraint, exp.DefaultColumnConstraint):
         return replace(column, default=to_duckdb(constraint.this.copy()))
     if isinstance(constraint, exp.CommentColumnConstraint):
-        return replace(column, comment=constraint.name)
+        return replace(column, comment=constraint.this.name)
     if isinstance(constraint, exp.AutoIncrementColumnConstraint | exp.GeneratedAsIdentityColumnConstraint):
         start, step = (int(constraint.text(key) or 1) for key in ("start", "increment"))
         return replace(column, default=f"nextval('{run.engine.sequence(start, step)}')")

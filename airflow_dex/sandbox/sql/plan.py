@@ -40,6 +40,7 @@ class Plan:
         self._dry = dry
         self._target = target
         self._target_marker = _marker()
+        # Keeps what the SQL names from being dropped when another session replaces the table.
         self._storages: list[Storage] = []
         self.tables: dict[str, Table] = {}
         self.wait = 0.0
@@ -50,7 +51,10 @@ class Plan:
 
     def sql(self, target: Storage | None = None) -> str:
         """The SQL over what is committed now, and what the session's own transaction has written."""
-        sql = self._sql.replace(self._target_marker, target.name) if target else self._sql
+        sql = self._sql
+        if target:
+            self._storages.append(target)
+            sql = sql.replace(self._target_marker, target.name)
         transaction = self._run.transaction or self._run.session.transaction
         with self._run.account.changed:
             for marker, table in self.tables.items():
@@ -86,6 +90,7 @@ class Plan:
         elif name.startswith("SYSTEM$"):
             raise errors.not_modelled(name)
         else:
+            trees.adapt(node)
             return
         node.replace(exp.cast(exp.null(), "VARCHAR") if answer is None else exp.Literal.string(answer))
 
@@ -93,7 +98,7 @@ class Plan:
         if any(argument.find(exp.Column) for argument in node.expressions):
             raise errors.not_modelled(f"{node.name.upper()} of a column")
         values = ", ".join(to_duckdb(argument.copy()) for argument in node.expressions)
-        return list(self._run.duck(f"SELECT {values}").fetchall()[0]) if values else []
+        return list(self._run.duck(f"SELECT {values}")[0]) if values else []
 
     def _relation(
         self, node: exp.Table | exp.TableFromRows, scope: tuple[str, str] | None, depth: int
@@ -102,6 +107,8 @@ class Plan:
             result = self._run.account.result(*self._arguments(node.this))
             self._register(node, result.table, "RESULT_SCAN")
             return
+        if isinstance(node.this, exp.Dot):
+            raise errors.not_modelled(f"the table function {node.this.sql('snowflake').partition('(')[0]}")
         path = trees.path(node)
         if path is None or (node is not self._target and trees.is_cte(node, path)):
             return
@@ -137,7 +144,7 @@ def evaluate(run: Execution, expression: str) -> Any:
     """The value of one SQL expression."""
     plan = Plan(run, parse(f"SELECT {expression}"))
     run.start(plan)
-    return run.duck(plan.sql()).fetchall()[0][0]
+    return run.duck(plan.sql())[0][0]
 
 
 def _marker() -> str:

@@ -41,7 +41,6 @@ _REWRITES = (
     transforms.integer_precision,
     transforms.sample,
     transforms.array_size,
-    transforms.random,
     transforms.array_agg_within_group,
     transforms.array_agg,
     transforms.object_agg,

@@ -24,7 +24,12 @@ def is_cte(node: exp.Expr, name: tuple[str, ...]) -> bool:
     child = node
     while len(name) == 1 and (parent := child.parent):
         if isinstance(parent, exp.With):
-            visible = parent.expressions[: (child.index or 0) + bool(parent.args.get("recursive"))]
+            visible = parent.expressions[: child.index or 0]
+            if child.alias == name[0] and isinstance(child.this.unnest(), exp.Union):
+                anchor = child.this.unnest().this
+                if not any(each is node for each in anchor.walk()):
+                    parent.set("recursive", True)  # Snowflake does not need the keyword
+                    return True
         else:
             clause = parent.args.get("with_")
             visible = clause.expressions if clause and clause is not child else []
@@ -81,6 +86,12 @@ def adapt(node: exp.Expr) -> None:
     elif isinstance(node, exp.Parameter) and node.name.isdigit():
         reference = node.parent if isinstance(node.parent, exp.Column) else node
         reference.replace(exp.PositionalColumn(this=exp.Literal.number(node.name)))
+    elif isinstance(node, exp.Localtimestamp):
+        node.replace(exp.cast(exp.Anonymous(this="now"), "TIMESTAMPTZ"))
+    elif isinstance(node, exp.CurrentDate | exp.CurrentTime | exp.Localtime):
+        # DuckDB would take the bare keyword for the column that name_columns has named after it.
+        local = exp.cast(exp.Anonymous(this="now"), "TIMESTAMP")
+        node.replace(exp.cast(local, "DATE" if isinstance(node, exp.CurrentDate) else "TIME"))
     elif isinstance(node, exp.Placeholder):
         node.replace(exp.null())
     elif isinstance(node, exp.Update):

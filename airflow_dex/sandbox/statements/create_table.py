@@ -37,7 +37,7 @@ def create_table(run: Execution, reader: Reader) -> Result:
             if not isinstance(source, Table):
                 raise errors.wrong_kind("VIEW", "TABLE")
             rows = source.storage
-            run.duck(f"INSERT INTO {table.storage.name} FROM {rows.name}").fetchall()
+            run.duck(f"INSERT INTO {table.storage.name} FROM {rows.name}")
     else:
         reader.end()
         if not declared or not all(column.type for column in declared):
@@ -64,8 +64,7 @@ def _from_query(run: Execution, declared: list[Column], sql: str) -> Table:
     run.use_warehouse()
     run.start(plan)
     storage = run.engine.create(columns)
-    with run.query.interruptible(run.cursor.interrupt):
-        run.cursor.execute(f"INSERT INTO {storage.name} FROM ({plan.sql()})").fetchall()
+    run.duck(f"INSERT INTO {storage.name} FROM ({plan.sql()})")
     return Table(columns, storage)
 
 

@@ -35,15 +35,13 @@ def write(run: Execution, reader: Reader) -> Result:
         target = transaction.for_insert(table) if appends else transaction.for_change(table)
         # The commit is out of a kill's reach, so a statement that fails has never written.
         run.cursor.begin()
-        last_row = run.duck(f"SELECT max(rowid) FROM {target.name}").fetchall()[0][0] if overwrite else None
-        with run.query.interruptible(run.cursor.interrupt):
-            if isinstance(tree, exp.Merge):
-                rows = run.cursor.execute(f"{plan.sql(target)} RETURNING merge_action").fetchall()
-                counts = Counter(action for (action,) in rows)
-            else:
-                counts = Counter({actions[0]: run.cursor.execute(plan.sql(target)).fetchall()[0][0]})
+        last_row = run.duck(f"SELECT max(rowid) FROM {target.name}")[0][0] if overwrite else None
+        if isinstance(tree, exp.Merge):
+            counts = Counter(action for (action,) in run.duck(f"{plan.sql(target)} RETURNING merge_action"))
+        else:
+            counts = Counter({actions[0]: run.duck(plan.sql(target))[0][0]})
         if last_row is not None:
-            run.duck(f"DELETE FROM {target.name} WHERE rowid <= {last_row}").fetchall()
+            run.duck(f"DELETE FROM {target.name} WHERE rowid <= {last_row}")
         run.cursor.commit()
     row = {f"number of {_COUNTS[action]}": counts[action] for action in actions}
     if isinstance(tree, exp.Update):

@@ -48,7 +48,7 @@ def explain(run: Execution, reader: Reader) -> Result:
     if plan.reads_information_schema:
         raise errors.SqlError(2, "0A000", "Unsupported feature 'EXPLAIN on INFORMATION_SCHEMA'.")
     with run.account.changed:
-        sql = plan.sql(target and target.storage)
+        sql = plan.sql(target.storage if target else None)
         relations = [*run.catalog.relations().items(), *run.session.temporary.items()]
         transaction = run.session.transaction
         tables = {
@@ -58,7 +58,7 @@ def explain(run: Execution, reader: Reader) -> Result:
             for storage in (table.storage, *(transaction.visible(table)[:1] if transaction else ()))
         }
     nodes: list[dict[str, Any]] = [{"id": 0, "operation": "Result"}]
-    for operator in json.loads(run.duck(f"EXPLAIN (FORMAT JSON) {sql}").fetchall()[0][1]):
+    for operator in json.loads(run.duck(f"EXPLAIN (FORMAT JSON) {sql}")[0][1]):
         _add(run, operator, 0, tables, nodes)
     totals = {count: sum(node.get(count, 0) for node in nodes) for count in _COUNTS}
     content = json.dumps({"GlobalStats": totals, "Operations": [nodes]})

@@ -28,7 +28,10 @@ _CONSTANTS = {
     **dict.fromkeys(("automatic_clustering", "change_tracking", "search_optimization"), "OFF"),
     **dict.fromkeys(("is_external", "is_event", "is_hybrid", "is_iceberg", "is_immutable"), "N"),
     **dict.fromkeys(("is_interactive", "is_dynamic", "enable_schema_evolution"), "N"),
-    **{"owner": OWNER, "owner_role_type": "ROLE", "retention_time": "1", "is_materialized": "false"},
+    "owner": OWNER,
+    "owner_role_type": "ROLE",
+    "retention_time": "1",
+    "is_materialized": "false",
 }
 
 

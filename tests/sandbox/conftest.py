@@ -1,0 +1,36 @@
+import pytest
+
+from airflow_dex.sandbox import Sandbox
+
+
+@pytest.fixture(scope="session")
+def shared_sandbox():
+    with Sandbox(suspend_check=0) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def sandbox(shared_sandbox):
+    shared_sandbox.reset()
+    return shared_sandbox
+
+
+@pytest.fixture
+def connection(sandbox):
+    return sandbox.connect()
+
+
+@pytest.fixture
+def sql(connection):
+    """Runs statements in one session, and returns the last one's rows."""
+    return runner(connection)
+
+
+@pytest.fixture
+def other(sandbox):
+    """The same, in a second session."""
+    return runner(sandbox.connect())
+
+
+def runner(connection):
+    return lambda *statements: [connection.cursor().execute(each).fetchall() for each in statements][-1]
