@@ -28,5 +28,8 @@ def get_provider_info() -> dict[str, Any]:
         "name": "dex",
         "description": "Hard Snowflake budgets for SQL tasks and Cosmos dbt tasks.",
         "versions": [__version__],
-        "config": {"dex": {"description": "Where airflow-dex finds its policy and ledger.", "options": options}},
+        "cli": ["airflow_dex.cli.mount.get_commands"],
+        "config": {
+            "dex": {"description": "Where airflow-dex finds its policy and ledger.", "options": options}
+        },
     }

@@ -1,7 +1,9 @@
 """Keeps every test on this machine, and out of the user's own Airflow."""
 
 import os
+import sys
 import tempfile
+from pathlib import Path
 
 os.environ.update(
     SNOWFLAKE_DISABLE_PLATFORM_DETECTION="true",
@@ -13,3 +15,7 @@ os.environ.update(
 )
 _HOME = tempfile.TemporaryDirectory(prefix="dex-tests-")
 os.environ["AIRFLOW_HOME"] = _HOME.name
+os.environ["AIRFLOW__COSMOS__CACHE_DIR"] = f"{_HOME.name}/cosmos"
+os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+
+pytest_plugins = ["tests.support.fixtures"]

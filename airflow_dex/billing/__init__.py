@@ -1,0 +1,1 @@
+"""Amounts, rates, windows and uptime arithmetic. No I/O, and the time is always passed in."""

@@ -1,0 +1,98 @@
+"""Limits as people write them, and spend as Snowflake counts it."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+Unit = Literal["seconds", "credits", "dollars"]
+
+_UNITS: dict[str, tuple[Unit, int]] = {
+    **dict.fromkeys(["", "s", "sec", "secs", "second", "seconds"], ("seconds", 1)),
+    **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], ("seconds", 60)),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], ("seconds", 3600)),
+    **dict.fromkeys(["credit", "credits"], ("credits", 1)),
+    **dict.fromkeys(["$", "usd", "dollar", "dollars"], ("dollars", 1)),
+}
+_AMOUNT = re.compile(r"(\$?)\s*([0-9]+(?:\.[0-9]*)?|\.[0-9]+)\s*([a-z$]*)")
+_FORMS = 'Write warehouse-seconds (900), a time ("15m", "2h"), credits ("2 credits") or dollars ("$5").'
+
+
+@dataclass(frozen=True)
+class Spend:
+    """Warehouse-seconds and the credits they cost. Two clusters up for one second are two seconds."""
+
+    seconds: float = 0.0
+    credits: float = 0.0
+
+    def __add__(self, other: Spend) -> Spend:
+        return Spend(self.seconds + other.seconds, self.credits + other.credits)
+
+    def __sub__(self, other: Spend) -> Spend:
+        return self + other * -1
+
+    def __mul__(self, factor: float) -> Spend:
+        return Spend(self.seconds * factor, self.credits * factor)
+
+    def __bool__(self) -> bool:
+        return abs(self.seconds) > 1e-4 or abs(self.credits) > 1e-8
+
+
+@dataclass(frozen=True)
+class Amount:
+    """A limit, in the unit that it was written in. `price` is dollars per credit."""
+
+    value: float
+    unit: Unit = "seconds"
+    price: float | None = None
+
+    @classmethod
+    def parse(cls, written: object) -> Amount:
+        """
+        >>> str(Amount.parse("15m")), str(Amount.parse("2 credits")), str(Amount.parse("$5"))
+        ('900 s', '2 credits', '$5.00')
+        """
+        if isinstance(written, Amount):
+            return written
+        if isinstance(written, (int, float)) and not isinstance(written, bool):
+            if 0 <= written < 1e15:
+                return cls(float(written))
+        elif isinstance(written, str) and (match := _AMOUNT.fullmatch(written.strip().lower())):
+            sign, number, name = match.groups()
+            if (unit := _UNITS.get(sign + name)) and math.isfinite(float(number)):
+                return cls(float(number) * unit[1], unit[0])
+        hint = " Use a point for decimals and no thousands separator." if "," in str(written) else ""
+        raise ValueError(f"{str(written)[:40]!r} is not an amount. {_FORMS}{hint}")
+
+    def at_price(self, price: float | None) -> Amount:
+        if self.unit != "dollars":
+            return self
+        if price is None:
+            raise ValueError(
+                f"{self} is in dollars, but no price is set. "
+                "Set snowflake.credit_price_usd, or write the amount in credits or seconds."
+            )
+        return Amount(self.value, self.unit, price)
+
+    def measure(self, spend: Spend) -> float:
+        """`spend` in this amount's unit."""
+        return spend.seconds if self.unit == "seconds" else spend.credits * (self.price or 1)
+
+    def show(self, value: float) -> str:
+        """A figure in this amount's unit, for people."""
+        if self.unit == "dollars":
+            return f"${value:,.2f}"
+        return show_seconds(value) if self.unit == "seconds" else show_credits(value)
+
+    def __str__(self) -> str:
+        return self.show(self.value)
+
+
+def show_seconds(seconds: float) -> str:
+    return f"{seconds:,.1f}".removesuffix(".0") + " s"
+
+
+def show_credits(credits: float) -> str:
+    return f"{credits:,.4f}".rstrip("0").rstrip(".") + " credits"

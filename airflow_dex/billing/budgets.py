@@ -1,0 +1,88 @@
+"""Whose work it is, and which shared budgets it counts against."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from airflow_dex.billing.amounts import Amount, Spend
+
+Period = Literal["day", "week", "month"]
+PERIODS: tuple[Period, ...] = ("day", "week", "month")
+
+
+@dataclass(frozen=True)
+class Work:
+    """One try of a task, or one dbt node in it. Outside Airflow the names are empty."""
+
+    dag_id: str = ""
+    run_id: str = ""
+    task_id: str = ""
+    map_index: int = -1
+    try_number: int = 0
+    node: str = ""
+    own_total: str = ""
+    """The key of its own total, where its own budget has to cover its bill."""
+
+    @property
+    def run_total(self) -> str:
+        return f"run:{self.dag_id}:{self.run_id}" if self.run_id else ""
+
+    def totals(self, at: float) -> list[str]:
+        """The keys of the running totals that a window opened at this time adds to."""
+        keys = [*(period_of(period, at)[0] for period in PERIODS), self.run_total, self.own_total]
+        return [key for key in keys if key]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A limit on one running total, or on the part of it that some DAGs spent."""
+
+    name: str
+    """The policy key that sets it."""
+    limit: Amount
+    total: str
+    dags: tuple[str, ...] = ("*",)
+    resets: float | None = None
+
+    def covers(self, dag_id: str) -> bool:
+        return matches(dag_id, self.dags)
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where a budget stands."""
+
+    budget: Budget
+    charged: Spend
+    held: Spend
+
+    @property
+    def left(self) -> float:
+        """In the limit's unit."""
+        return self.budget.limit.value - self.budget.limit.measure(self.charged + self.held)
+
+
+def matches(name: str, patterns: Sequence[str]) -> bool:
+    return "*" in patterns or any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def period_of(period: Period, at: float) -> tuple[str, float]:
+    """The key and the end of the UTC day, week (from Monday) or month that holds this time.
+
+    >>> period_of("week", 0)
+    ('week:1969-12-29', 345600.0)
+    """
+    start = datetime.fromtimestamp(at // 86400 * 86400, timezone.utc)
+    if period == "day":
+        end = start + timedelta(days=1)
+    elif period == "week":
+        start -= timedelta(days=start.weekday())
+        end = start + timedelta(days=7)
+    else:
+        start = start.replace(day=1)
+        end = (start + timedelta(days=32)).replace(day=1)
+    return f"{period}:{start.date()}", end.timestamp()

@@ -1,0 +1,117 @@
+"""One cycle of a warehouse, from a resume to a suspend, and the bill for the gated part of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from airflow_dex.billing.amounts import Spend
+from airflow_dex.billing.spans import Span, clip, length, union
+from airflow_dex.billing.warehouse import MINIMUM
+
+_MOST_PAYERS = 64
+
+
+class Level(NamedTuple):
+    """How much compute is up, from `since` until the next level."""
+
+    since: float
+    rate: float
+    clusters: int
+
+    @property
+    def per_second(self) -> Spend:
+        return Spend(self.clusters, self.clusters * self.rate / 3600)
+
+
+@dataclass
+class Cycle:
+    resumed: float
+    seen: float | None = None
+    """When SHOW last named this cycle. None while `resumed` is only inferred."""
+    ended: float | None = None
+    """It had suspended by then."""
+    woken: bool = False
+    """Gated work resumed it, and so owes the minimum."""
+    paid: list[Span] = field(default_factory=list)
+    presumed: dict[str, tuple[float, float, bool]] = field(default_factory=dict)
+    """By expired window: the start and end charged in full, and whether it is taken to have resumed."""
+    payers: list[tuple[str, float]] = field(default_factory=list)
+    """The windows that paid for the latest seconds, each with the time that it paid until."""
+    tail_paid: bool = False
+    """The last payer left the warehouse idle."""
+
+    @property
+    def spans(self) -> list[Span]:
+        return union([*self.paid, *((start, end) for start, end, _ in self.presumed.values())])
+
+    @property
+    def paid_until(self) -> float:
+        return max((end for _, end in self.spans), default=-math.inf)
+
+    def pay(self, window_id: str, span: Span, *, with_tail: bool) -> None:
+        self._note_payer(window_id, span[1], with_tail)
+        self.paid = clip(union([*self.paid, span]), self.resumed, self.ended or math.inf)
+
+    def presume(self, window_id: str, span: Span, *, woke: bool) -> None:
+        self._note_payer(window_id, span[1], True)
+        self.presumed[window_id] = (*span, woke)
+
+    def withdraw(self, window_id: str) -> bool:
+        """Take back what was presumed of a window, and say whether there was anything."""
+        if self.presumed.pop(window_id, None) is None:
+            return False
+        self.payers = [payer for payer in self.payers if payer[0] != window_id]
+        return True
+
+    def end(self, by: float) -> None:
+        self.ended = min(by, self.ended or math.inf)
+        self.paid = clip(self.paid, self.resumed, self.ended)
+
+    def bill(self, levels: Sequence[Level]) -> Spend:
+        spans = self.spans
+        if not spans:
+            return Spend()
+        first = max(0, sum(level.since <= spans[0][0] for level in levels) - 1)
+        steps = [levels[first]._replace(since=-math.inf), *levels[first + 1 :]]
+        woken = self.woken or any(woke for _, _, woke in self.presumed.values())
+        return Spend(
+            _metered([(step.since, step.per_second.seconds) for step in steps], spans, woken),
+            _metered([(step.since, step.per_second.credits) for step in steps], spans, woken),
+        )
+
+    def shares(self, since: float) -> dict[str, float]:
+        """Each window's share of the seconds charged after `since`, for passing a correction on."""
+        starts = [-math.inf, *(until for _, until in self.payers)]
+        seconds: dict[str, float] = {}
+        for (payer, until), start in zip(self.payers, starts, strict=False):
+            if until > since:
+                seconds[payer] = seconds.get(payer, 0) + until - max(start, since)
+        total = sum(seconds.values())
+        return {payer: part / total for payer, part in seconds.items()} or {
+            payer: 1.0 for payer, _ in self.payers[-1:]
+        }
+
+    def _note_payer(self, window_id: str, until: float, with_tail: bool) -> None:
+        if until < self.paid_until or (self.payers and until <= self.payers[-1][1]):
+            return
+        self.tail_paid = with_tail
+        self.payers.append((window_id, until))
+        if len(self.payers) > _MOST_PAYERS:
+            least = min(range(1, _MOST_PAYERS), key=lambda i: self.payers[i][1] - self.payers[i - 1][1])
+            del self.payers[0 if self.payers[0][1] < (self.seen or 0) else least]
+
+
+def _metered(steps: Sequence[tuple[float, float]], spans: Sequence[Span], woken: bool) -> float:
+    """`steps` are (since, cost a second). Compute is billed in layers, each with a minimum whenever it starts."""
+    ends = [*(since for since, _ in steps[1:]), math.inf]
+    total = below = 0.0
+    for height in sorted({cost for _, cost in steps}):
+        for start, end in union((since, end) for (since, cost), end in zip(steps, ends, strict=True) if cost >= height):
+            seconds = length(clip(spans, start, end))
+            ours = woken if start == -math.inf else any(a <= start < b for a, b in spans)
+            total += (height - below) * (max(MINIMUM, seconds) if ours else seconds)
+        below = height
+    return total

@@ -1,0 +1,1 @@
+"""The `airflow-dex` command."""

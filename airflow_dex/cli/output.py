@@ -1,0 +1,45 @@
+"""Tables and JSON on standard output."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timezone
+from typing import Any
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, default=str))
+
+
+def print_json_list(values: Iterable[Any]) -> None:
+    """One value a line, as they come."""
+    opening = "["
+    for value in values:
+        sys.stdout.write(f"{opening}\n{json.dumps(value, default=str)}")
+        opening = ","
+    print("[]" if opening == "[" else "\n]")
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """A heading that starts with `>` is that of a column of figures, set to the right. No cell is cut short."""
+    cells = [[heading.lstrip(">") for heading in headings]]
+    cells += [[_CONTROL.sub(" ", "-" if cell in (None, "") else str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    pads = [str.rjust if heading.startswith(">") else str.ljust for heading in headings]
+    for row in cells:
+        print(
+            "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)).rstrip()
+        )
+
+
+def figure(value: float | None, places: int = 1) -> str | None:
+    return None if value is None else f"{value:,.{places}f}"
+
+
+def utc(at: float) -> str:
+    return f"{datetime.fromtimestamp(at, timezone.utc):%Y-%m-%d %H:%M:%S}"

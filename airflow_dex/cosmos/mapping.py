@@ -1,0 +1,70 @@
+"""The profile mapping that makes a stock DbtTaskGroup or DbtDag gated."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from cosmos.profiles.snowflake.base import SnowflakeBaseProfileMapping
+
+from airflow_dex.runtime.options import OnRefusal, Options, Written
+
+NO_KEY = "/airflow-dex/dbt-did-not-load-the-module-dbt_airflow_dex/so-it-has-no-credential"
+"""The profile's only way to log in is a key file that does not exist. Its name is dbt's error message."""
+
+CREDENTIAL_FIELDS = frozenset(
+    [
+        "password",
+        "token",
+        "private_key",
+        "private_key_path",
+        "private_key_passphrase",
+        "authenticator",
+        "oauth_client_id",
+        "oauth_client_secret",
+        "workload_identity_provider",
+    ]
+)
+
+
+class DexSnowflakeProfileMapping(SnowflakeBaseProfileMapping):
+    """Takes a Cosmos mapping's arguments, and those of `Options` but `access`: dbt tasks write.
+
+    It stands for all of Cosmos's Snowflake mappings. They differ in how they pass the credential, and this
+    one passes none: the gate hands it to dbt at each login, in whichever form the connection has it.
+    """
+
+    airflow_connection_type = "snowflake"
+    dbt_profile_type = "snowflake"
+    required_fields = ["account", "user", "database", "warehouse", "schema"]  # noqa: RUF012
+    airflow_param_mapping = {  # noqa: RUF012
+        "user": "login",
+        "schema": "schema",
+        **{
+            field: [f"extra.{field}", f"extra__snowflake__{field}"]
+            for field in ("account", "database", "role", "query_tag", "client_session_keep_alive")
+        },
+    }
+
+    def __init__(
+        self,
+        conn_id: str = "snowflake_default",
+        profile_args: dict[str, Any] | None = None,
+        *args: Any,
+        budget: Written = None,
+        scope: str | Sequence[str] | None = None,
+        on_refusal: OnRefusal = "fail",
+        ignore_estimate: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(conn_id, profile_args, *args, **kwargs)
+        if given := sorted(CREDENTIAL_FIELDS & self.profile_args.keys()):
+            raise ValueError(f"profile_args has {given[0]}. Move it to the Airflow connection {conn_id!r}.")
+        self.options = Options("write", budget, scope, on_refusal, ignore_estimate)
+        self.defaults: dict[str, Any] = {}
+        """The policy's warehouse, database and schema, known once a task runs."""
+
+    @property
+    def profile(self) -> dict[str, Any]:
+        fields = {**self.mapped_params, **self.profile_defaults, **self.defaults, **self.profile_args}
+        return self.filter_null({**fields, "user": fields["user"] or "unnamed", "private_key_path": NO_KEY})

@@ -1,0 +1,1 @@
+"""The demo: the example DAGs, run by Airflow against the sandbox."""

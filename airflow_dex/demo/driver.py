@@ -1,0 +1,69 @@
+"""Runs DAGs in this process with `dag.test()`. As a program, it reports on a pipe, a JSON object a line."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from airflow import settings
+from airflow.dag_processing.dagbag import DagBag
+from airflow.listeners import hookimpl
+from airflow.models.xcom import XComModel
+from airflow.sdk import DAG
+from airflow.sdk.listener import get_listener_manager
+from airflow.utils.db import initdb
+from airflow.utils.session import create_session
+from sqlalchemy import select
+
+
+def run(dag: DAG) -> dict[str, Any]:
+    """The run's state, and each task's state, tries and XComs, in the order in which they started."""
+    dag_run = dag.test()
+    with create_session() as session:
+        instances = dag_run.get_task_instances(session=session)
+        xcoms = session.scalars(select(XComModel).filter_by(dag_id=dag.dag_id, run_id=dag_run.run_id)).all()
+        tasks = {
+            ti.task_id + (f"[{ti.map_index}]" if ti.map_index >= 0 else ""): {
+                "state": ti.state,
+                "tries": ti.try_number,
+                **{x.key: x.value for x in xcoms if (x.task_id, x.map_index) == (ti.task_id, ti.map_index)},
+            }
+            for ti in sorted(
+                instances, key=lambda ti: ti.start_date.timestamp() if ti.start_date else float("inf")
+            )
+        }
+    return {"run_id": dag_run.run_id, "run_state": dag_run.state, "tasks": tasks}
+
+
+class _Progress:
+    def __init__(self, say: Callable[..., None]) -> None:
+        self._say = say
+
+    @hookimpl
+    def on_task_instance_running(self, task_instance: Any) -> None:
+        self._say(started=task_instance.task_id)
+
+
+def main(descriptor: int) -> None:
+    """Runs the DAG that each line of standard input names."""
+    with os.fdopen(descriptor, "w", buffering=1) as pipe:
+
+        def say(**message: Any) -> None:
+            print(json.dumps(message), file=pipe)
+
+        initdb()
+        bag = DagBag(settings.DAGS_FOLDER)
+        if bag.import_errors:
+            raise SystemExit(str(bag.import_errors))
+        get_listener_manager().add_listener(_Progress(say))
+        for line in sys.stdin:
+            dag = bag.dags[line.strip()]
+            say(tasks=len(dag.tasks))
+            say(result=run(dag))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,1 @@
+"""How long a statement will take, from its history or from the bytes it reads. No I/O."""

@@ -1,0 +1,86 @@
+"""One admitted request, from its estimate until it lands."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from airflow_dex.billing.amounts import Amount
+from airflow_dex.billing.warehouse import Terms
+from airflow_dex.estimator.estimate import Estimate, Sample, Statement
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.gate import refusals
+from airflow_dex.gate.open_window import OpenWindow
+from airflow_dex.gate.session import Session
+from airflow_dex.gate.tab import Tab
+from airflow_dex.guard import Cost, Verdict
+from airflow_dex.ledger.queue import Waiter
+from airflow_dex.ledger.records import Status
+
+
+@dataclass(eq=False)
+class Flight:
+    session: Session
+    tab: Tab
+    verdict: Verdict
+    warehouses: list[str]
+    limit: Amount | None
+    raises: dict[str, Terms] = field(default_factory=dict)
+    """The terms to which it takes each warehouse that it resumes or makes dearer."""
+    statement: Statement | None = None
+    estimate: Estimate = field(default_factory=Estimate)
+    waiter: Waiter | None = None
+    granted: set[str] = field(default_factory=set)
+    """The windows that were opened for it."""
+    windows: list[OpenWindow] = field(default_factory=list)
+    started: float = 0.0
+    timeout: float = float("inf")
+    cause: str = "own"
+    """What set the timeout: "own", "window", "execution_timeout" or "user"."""
+    query_id: str = ""
+    """Set while it runs asynchronously."""
+    polled: float = 0.0
+    cancelled: DexRefusal | None = None
+
+    def take_off(self, now: float) -> None:
+        self.started = now
+        self.tab.watch.start(now)
+        self.tab.estimate += self.estimate
+        self.tab.incomplete |= self.verdict.outside_spend
+        for window in self.windows:
+            window.watch.start(now)
+            window.altered |= window.window.warehouse in self.raises
+            window.outside_spend |= self.verdict.outside_spend
+        if self.windows:
+            self.windows[0].estimate += self.estimate
+
+    def land(self, now: float, query_id: str, *, ok: bool) -> DexRefusal | None:
+        """Record its time. If it was the gate that ended it, returns why."""
+        seconds = now - self.started
+        stop = None if ok else self.cancelled or (self.overrun(now) if seconds > self.timeout - 0.1 else None)
+        status: Status = "failed" if not stop else "stopped" if stop.code == "stopped" else "killed"
+        # A statement that waits on nothing and still takes this long was not answered from metadata.
+        light = self.verdict.cost < Cost.BILLED and not self.raises and seconds < 5
+        self.tab.watch.stop(now)
+        for window in self.windows:
+            window.watch.stop(now)
+            window.active_at = now
+            (window.light if light else window.busy).append((self.started, now))
+            window.query_ids += [query_id] if query_id else []
+            if not ok:
+                window.status, window.code = status, stop.code if stop else ""
+        if self.statement and self.windows and (ok or status == "killed"):
+            took = seconds if ok else max(seconds, self.timeout + 0.001) if not self.cancelled else seconds
+            self.windows[0].samples.append(Sample(self.statement, took, now, killed=not ok))
+        return stop
+
+    def overrun(self, now: float) -> DexRefusal | None:
+        """Why it had to end at its timeout. None if that was the user's own setting."""
+        seconds, policy = now - self.started, self.session.rules.link.policy
+        if self.cause == "execution_timeout":
+            return refusals.out_of_time()
+        if self.cause == "window":
+            first_to_end = min(self.windows, key=lambda window: window.window.deadline)
+            return refusals.killed_at_deadline(first_to_end.decision, seconds, policy)
+        return (
+            refusals.killed_at_own_budget(self.limit, seconds) if self.cause == "own" and self.limit else None
+        )

@@ -1,0 +1,34 @@
+"""The guard, with what only a running task knows: where its session stands, and what exists."""
+
+from __future__ import annotations
+
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.gate.session import Session
+from airflow_dex.guard import Name, Sources, Verdict, check, display
+from airflow_dex.snowflake import catalog
+
+
+class Guard:
+    def __init__(self) -> None:
+        self.created: set[Name] = set()
+        """A task may read what it has created."""
+        self._unambiguous: set[Name] = set()
+
+    def check(self, session: Session, sql: str) -> Verdict:
+        rules = session.rules
+        listed = rules.link.policy.snowflake
+        allowed = (*rules.sources, *self.created) if rules.sources else ()
+        sources = Sources(allowed, session.database, session.schema)
+        verdict = check(
+            sql, rules.access, warehouses=listed.warehouses, allow=listed.allow_outside_spend, sources=sources
+        )
+        for name in set(verdict.fallbacks) - self.created - self._unambiguous:
+            public, control = (name[0], "PUBLIC", name[2]), rules.link.control
+            if catalog.exists(control, public) and not catalog.exists(control, name):
+                raise DexRefusal(
+                    "source_not_allowed",
+                    f"{display(*name)} does not exist, so Snowflake would read {display(*public)}, which is not "
+                    "allowed. Correct the name, or add that schema to snowflake.databases.",
+                )
+            self._unambiguous.add(name)
+        return verdict

@@ -1,0 +1,168 @@
+"""The words for a refusal or a stop: the cause, the figures and the fix."""
+
+from __future__ import annotations
+
+from datetime import datetime, timezone
+
+from airflow_dex.billing.admission import Decision
+from airflow_dex.billing.amounts import Amount, Spend, show_seconds
+from airflow_dex.billing.budgets import Standing
+from airflow_dex.billing.warehouse import MINIMUM
+from airflow_dex.estimator.estimate import KILL_COUNTS_FOR, Estimate
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.gate.session import Session
+from airflow_dex.guard import display, quote
+from airflow_dex.policy.model import Policy
+
+OWN = "task"
+"""The name of a task's own budget, among the shared ones."""
+
+_RAISE_OWN = "Raise it with budget= (for a dbt node, meta.dex.budget) or budget.ceiling"
+
+
+def no_warehouse(policy: Policy) -> DexRefusal:
+    return DexRefusal(
+        "no_warehouse",
+        f"No warehouse is pinned, and a connection's default is never spent on. "
+        f"Set snowflake.warehouse in {policy.source}.",
+    )
+
+
+def must_be_listed(policy: Policy, warehouse: str | None) -> str:
+    if not (warehouse and policy.snowflake.warehouse):
+        raise no_warehouse(policy)
+    if warehouse not in policy.snowflake.warehouses:
+        raise DexRefusal(
+            "warehouse_not_listed",
+            f"Warehouse {display(warehouse)} is not listed (the policy lists "
+            f"{', '.join(map(display, policy.snowflake.warehouses))}). "
+            f"Use a listed one, or add it to snowflake.other_warehouses in {policy.source}.",
+        )
+    return warehouse
+
+
+def no_budget(policy: Policy) -> DexRefusal:
+    return DexRefusal(
+        "no_budget", f"No budget applies. Set budget.ceiling in {policy.source}, or pass budget=."
+    )
+
+
+def never_suspends(warehouse: str) -> DexRefusal:
+    return DexRefusal(
+        "no_auto_suspend",
+        f"With AUTO_SUSPEND off, {display(warehouse)} would bill without end. "
+        f"Run: ALTER WAREHOUSE {quote(warehouse)} SET AUTO_SUSPEND = 60;",
+    )
+
+
+def own_budget_spent(limit: Amount, used: Spend) -> DexRefusal:
+    return DexRefusal(
+        "budget_spent" if used else "budget_too_small",
+        f"The task has used {limit.show(limit.measure(used))} of its budget of {limit}, "
+        f"and a statement needs one second at least. {_RAISE_OWN}.",
+    )
+
+
+def over_estimate(estimate: Estimate, room: float, standing: Standing | None, policy: Policy) -> DexRefusal:
+    if estimate.killed_at:
+        cause = (
+            f"This exact statement was stopped after {show_seconds(estimate.low)} at {_when(estimate.killed_at)} "
+            f"(that counts until {_when(estimate.killed_at + KILL_COUNTS_FOR)})"
+        )
+    else:
+        cause = f"This statement needs {show_seconds(estimate.low)} at the least ({estimate.quality})"
+    budget, fix = (
+        (_figures(standing), _fix(standing, policy)) if standing else ("The task's budget", _RAISE_OWN)
+    )
+    return DexRefusal(
+        "estimate_over_budget",
+        f"{cause}. {budget} leaves it {show_seconds(room)}. {fix}, "
+        "or pass ignore_estimate=True to run it up to the budget.",
+    )
+
+
+def denied(decision: Decision, estimate: Estimate, policy: Policy, waited: float | None) -> DexRefusal:
+    """`waited` is None for a statement that could not wait."""
+    standing, terms = decision.bound, decision.window.terms
+    assert standing, "only a budget can deny a window"
+    if decision.outcome == "too_short":
+        return over_estimate(estimate, decision.room, standing, policy)
+    if decision.outcome == "held":
+        how = "a transaction cannot wait" if waited is None else f"it waited {show_seconds(waited)}"
+        return DexRefusal(
+            "budget_held",
+            f"{_figures(standing)}. Other tasks are ahead of this one, and {how}. "
+            "Retry when they have ended, or raise budget.max_wait.",
+        )
+    least = max(MINIMUM, terms.tail) * terms.clusters
+    limit = standing.budget.limit
+    return DexRefusal(
+        "budget_spent" if standing.charged or not limit.value else "budget_too_small",
+        f"{_figures(standing)}. That does not cover a statement on {display(decision.window.warehouse)}, where "
+        f"one resume costs {limit.show(limit.measure(Spend(least, least * terms.rate / 3600)))} or more "
+        f"(AUTO_SUSPEND is {show_seconds(terms.tail)}). {_fix(standing, policy)}.",
+    )
+
+
+def killed_at_own_budget(limit: Amount, seconds: float) -> DexRefusal:
+    return DexRefusal(
+        "killed_at_budget",
+        f"The statement was stopped after {show_seconds(seconds)}, at the task's budget of {limit}. "
+        f"{_RAISE_OWN}, or make the statement cheaper.",
+    )
+
+
+def killed_at_deadline(decision: Decision, seconds: float, policy: Policy) -> DexRefusal:
+    stopped = f"The statement was stopped after {show_seconds(seconds)}"
+    standing = decision.bound
+    if standing is None or decision.shortened:
+        return DexRefusal(
+            "killed_by_holds",
+            f"{stopped}, because other tasks' holds had cut its window short. Retry when they have ended.",
+        )
+    return DexRefusal(
+        "killed_at_budget",
+        f"{stopped}, all that {standing.budget.name} ({standing.budget.limit}) could still cover with the "
+        f"warehouse's idle tail. {_fix(standing, policy)}.",
+    )
+
+
+def out_of_time() -> DexRefusal:
+    return DexRefusal("stopped", "The task has reached its execution_timeout. Raise that, or retry.")
+
+
+def stopped() -> DexRefusal:
+    return DexRefusal("stopped", "The task was told to stop, and its statement was cancelled. Retry it.")
+
+
+def with_progress(refusal: DexRefusal, session: Session) -> DexRefusal:
+    """Adds which of the session's statements ran, since a script stops midway."""
+    done, undone = session.ran[: session.committed], len(session.ran) - session.committed
+    message = refusal.message
+    if done:
+        which = (
+            "Statement 1 ran and stands" if len(done) == 1 else f"Statements 1 to {len(done)} ran and stand"
+        )
+        message += f" {which} (query ids: {'..., ' * (len(done) > 5)}{', '.join(done[-5:])})."
+    if undone:
+        message += f" The open transaction was rolled back, with its {undone} statement(s)."
+    return DexRefusal(refusal.code, message)
+
+
+def _figures(standing: Standing) -> str:
+    limit = standing.budget.limit
+    name = "The task's budget" if standing.budget.name == OWN else standing.budget.name
+    held = f" and {limit.show(limit.measure(standing.held))} held" if standing.held else ""
+    return f"{name} is {limit}, with {limit.show(limit.measure(standing.charged))} charged{held}"
+
+
+def _fix(standing: Standing, policy: Policy) -> str:
+    budget = standing.budget
+    if budget.name == OWN:
+        return f"{_RAISE_OWN}, or set a shared budget (budget.session_ceiling) to carry the idle tail"
+    wait = f", or wait until it resets at {_when(budget.resets)}" if budget.resets else ""
+    return f"Raise {budget.name} in {policy.source}{wait}"
+
+
+def _when(at: float) -> str:
+    return f"{datetime.fromtimestamp(at, timezone.utc):%Y-%m-%d %H:%M} UTC"

@@ -1,0 +1,108 @@
+"""What a task spent, as its XComs give it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime, timezone
+from typing import Any
+
+from airflow_dex.billing.amounts import Spend, show_credits, show_seconds
+from airflow_dex.billing.budgets import Standing
+from airflow_dex.estimator.estimate import Estimate
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.gate.open_window import MOST_IDS
+from airflow_dex.gate.refusals import OWN
+from airflow_dex.gate.tab import Tab
+
+_STATUS_OF = {"killed_at_budget": "killed", "killed_by_holds": "killed", "stopped": "stopped"}
+
+
+def worst_refusal(tabs: Sequence[Tab]) -> DexRefusal | None:
+    """A final one goes before one that a retry might cure."""
+    return min((tab.refusal for tab in tabs if tab.refusal), key=lambda r: r.retryable, default=None)
+
+
+def report(tabs: Sequence[Tab], now: float, *, failed: bool, price: float | None) -> dict[str, Any]:
+    billed: dict[str, Spend] = {}
+    ran_on: Counter[str] = Counter()
+    for tab in tabs:
+        ran_on.update(tab.ran_on)
+        billed |= {name: billed.get(name, Spend()) + spend for name, spend in tab.billed.items()}
+    total = sum(billed.values(), Spend())
+    estimate = sum((tab.estimate for tab in tabs), Estimate())
+    refusal = worst_refusal(tabs) if failed else None
+    standings = {name: standing for tab in tabs for name, standing in tab.standings.items()}
+    first = tabs[0]
+    budgets = [describe(standing) for standing in standings.values()]
+    if first.limit and OWN not in standings:
+        used = first.limit.measure(first.used(now))
+        own = {"name": OWN, "unit": first.limit.unit, "limit": first.limit.value, "charged": round(used, 6)}
+        budgets.insert(
+            0, {**own, "held": 0, "left": round(max(0, first.limit.value - used), 6), "resets": None}
+        )
+    return {
+        "status": _STATUS_OF.get(refusal.code, "refused") if refusal else "failed" if failed else "success",
+        "code": refusal.code if refusal else None,
+        "message": refusal.message if refusal else None,
+        "warehouse": max(
+            ran_on, key=lambda name: (billed[name].credits, ran_on[name]), default=first.warehouse
+        ),
+        "estimated_seconds": _rounded(estimate.seconds),
+        "estimate_range": None
+        if estimate.seconds is None
+        else [_rounded(estimate.low), _rounded(estimate.high)],
+        "estimate_quality": estimate.quality,
+        "estimated_uptime_seconds": next((_rounded(t.uptime) for t in tabs if t.uptime is not None), None),
+        "reserved_seconds": _rounded(max(tab.reserved for tab in tabs)),
+        "statement_seconds": _rounded(sum(tab.watch.read(now) for tab in tabs)),
+        "billed_seconds": _rounded(total.seconds),
+        "credits": round(total.credits, 8),
+        "dollars": None if price is None else round(total.credits * price, 6),
+        "warehouses": {name: _rounded(spend.seconds) for name, spend in billed.items()},
+        "query_ids": [query_id for tab in tabs for query_id in tab.query_ids][:MOST_IDS],
+        "budgets": budgets,
+        "incomplete": sorted({reason for tab in tabs for reason in tab.incomplete}),
+        "would_refuse": sorted({code for tab in tabs for code in tab.objections}),
+    }
+
+
+def describe(standing: Standing) -> dict[str, Any]:
+    budget, limit = standing.budget, standing.budget.limit
+    return {
+        "name": budget.name,
+        "unit": limit.unit,
+        "limit": limit.value,
+        "charged": round(limit.measure(standing.charged), 6),
+        "held": round(limit.measure(standing.held), 6),
+        "left": round(max(0, standing.left), 6),
+        "resets": datetime.fromtimestamp(budget.resets, timezone.utc).isoformat() if budget.resets else None,
+    }
+
+
+def cost(seconds: float, credits: float, dollars: float | None) -> str:
+    """
+    >>> cost(62.0, 0.0172, 0.05)
+    '62 s (0.0172 credits, $0.05)'
+    """
+    return (
+        f"{show_seconds(seconds)} ({show_credits(credits)}{'' if dollars is None else f', ${dollars:,.2f}'})"
+    )
+
+
+def summary(ledger: dict[str, Any]) -> str:
+    line = (
+        f"{ledger['status']}: billed {cost(ledger['billed_seconds'], ledger['credits'], ledger['dollars'])} "
+        f"for {show_seconds(ledger['statement_seconds'])} of statements on {ledger['warehouse'] or 'no warehouse'}"
+    )
+    if ledger["estimated_seconds"] is not None:
+        line += f"; estimated {show_seconds(ledger['estimated_seconds'])} ({ledger['estimate_quality']})"
+    if ledger["would_refuse"]:
+        line += f"; enforce mode would refuse it ({', '.join(ledger['would_refuse'])})"
+    if ledger["incomplete"]:
+        line += f"; incomplete ({', '.join(ledger['incomplete'])})"
+    return " ".join((f"{line}. [{ledger['code']}] {ledger['message']}" if ledger["code"] else line).split())
+
+
+def _rounded(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds, 3)

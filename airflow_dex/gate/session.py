@@ -1,0 +1,165 @@
+"""What the gate knows of a client's Snowflake session."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from airflow_dex.billing.amounts import Amount
+from airflow_dex.billing.budgets import Work
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.gate.clock import Clock
+from airflow_dex.gate.link import Link
+from airflow_dex.gate.tags import query_tag
+from airflow_dex.guard import Access, Name, Verdict, quote
+from airflow_dex.snowflake.text import literal
+
+TIMEOUT, TAG = "STATEMENT_TIMEOUT_IN_SECONDS", "QUERY_TAG"
+
+_PLUMBING = {"COMMIT", "ROLLBACK", "ALTER SESSION SET autocommit=True", "ALTER SESSION SET autocommit=False"}
+"""What the connector sends for `commit()`, `rollback()` and `autocommit()`."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What the client saw of the server's answer."""
+
+    ok: bool
+    query_id: str = ""
+    running: bool = False
+    """It was submitted asynchronously."""
+    warehouse: str | None = None
+    database: str | None = None
+    schema: str | None = None
+
+
+Send = Callable[[str, bool], Reply]
+"""Runs SQL in the session. The flag is true for the client's own request, and false for ours."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a task asked for, within its policy."""
+
+    link: Link
+    access: Access = "read"
+    budget: Amount | None = None
+    sources: tuple[Name, ...] = ()
+    """What it may read; empty for everything."""
+    ignore_estimate: bool = False
+
+
+@dataclass
+class Session:
+    work: Work
+    rules: Rules
+    warehouse: str | None
+    users_timeout: int | None = None
+    timeout: int | None = None
+    """The one in force; None when that is unknown. Likewise the tag."""
+    tag: str | None = None
+    wanted_tag: str = ""
+    autocommit: bool = True
+    id: int = 0
+    database: str | None = None
+    schema: str | None = None
+    warehouse_known: bool = True
+    begun: bool = False
+    uncommitted: bool = False
+    """It has written in its open transaction, and so holds locks."""
+    ran: list[str] = field(default_factory=list)
+    """The query ids of the user's statements that succeeded."""
+    committed: int = 0
+    """How many of those are beyond a rollback."""
+    history: list[tuple[str, bool]] = field(default_factory=list)
+    """Every query id, and whether the client sent it."""
+    set_up_at: float = float("-inf")
+    set_up_took: float = 0.0
+
+    def login_parameters(self) -> dict[str, object]:
+        return {TAG: self.tag, TIMEOUT: self.timeout} if self.timeout else {TAG: self.tag}
+
+    def roll_back(self, send: Send) -> None:
+        if self.begun or self.uncommitted:
+            with suppress(Exception):  # A session that cannot be reached rolls back when it ends.
+                self.history.append((send("rollback", False).query_id, False))
+            del self.ran[self.committed :]
+            self.begun = self.uncommitted = False
+
+    def want_tag(self, users: str) -> None:
+        self.wanted_tag = query_tag(self.work, users)
+
+    def settings_for(self, timeout: int | None) -> list[str]:
+        """The statements that put this timeout, the tag and the session's warehouse in force."""
+        settings = [f"{TIMEOUT} = {timeout}"] if timeout and timeout != self.timeout else []
+        settings += [f"{TAG} = {literal(self.wanted_tag)}"] if self.wanted_tag != self.tag else []
+        statements = [f"alter session set {', '.join(settings)}"] if settings else []
+        if self.warehouse and not self.warehouse_known:
+            statements.append(f"use warehouse {quote(self.warehouse)}")
+        return statements
+
+    def set_up(self, send: Send, timeout: int | None, clock: Clock) -> None:
+        began, statements = clock.now(), self.settings_for(timeout)
+        timeout, self.timeout = timeout or self.timeout, None
+        for statement in statements:
+            reply = send(statement, False)
+            self.history.append((reply.query_id, False))
+            if not reply.ok:
+                raise DexRefusal(
+                    "stopped",
+                    f"The session's timeout or warehouse could not be set (query {reply.query_id}), so "
+                    "nothing was sent. Look the query up in Snowflake's history, then retry.",
+                )
+        self.timeout, self.tag, self.warehouse_known = timeout, self.wanted_tag, True
+        self.set_up_at = clock.now()
+        self.set_up_took = self.set_up_at - began
+
+    def as_meant(self, sql: str, verdict: Verdict) -> str:
+        """The SQL as written, unless a statement of ours has come between a LAST_QUERY_ID and its query."""
+        if not verdict.last_query_ids:
+            return sql
+        everyones, clients = [i for i, _ in self.history], [i for i, by_client in self.history if by_client]
+        for start, end, number in sorted(verdict.last_query_ids, reverse=True):
+            index = number - (number > 0)
+            if -len(clients) <= index < len(clients) and clients[index] != everyones[index]:
+                sql = sql[:start] + literal(clients[index]) + sql[end:]
+        return sql
+
+    def note(self, sql: str, verdict: Verdict, reply: Reply) -> bool:
+        """Follow what a request did to the session. Says whether it was the user's and not the connector's."""
+        self.history.append((reply.query_id, True))
+        self.database, self.schema = reply.database or self.database, reply.schema or self.schema
+        self._note_warehouse(verdict, reply)
+        if verdict.runs_code:
+            self.timeout = self.tag = None
+        if verdict.query_tag is not None and reply.ok:
+            self.tag = verdict.query_tag
+            self.want_tag(verdict.query_tag)
+        users = len(sql) > 40 or sql not in _PLUMBING
+        if reply.ok and users:
+            self.ran.append(reply.query_id)
+        if reply.ok and verdict.autocommit is not None:
+            self.autocommit = verdict.autocommit
+        if verdict.transaction == "begin":
+            self.begun = True
+        if verdict.transaction == "end" and reply.ok:
+            self.begun = self.uncommitted = False
+        elif (verdict.writes_rows or verdict.runs_code) and (self.begun or not self.autocommit):
+            self.uncommitted = True
+        if not self.uncommitted:
+            self.committed = len(self.ran)
+        return users
+
+    def _note_warehouse(self, verdict: Verdict, reply: Reply) -> None:
+        policy = self.rules.link.policy
+        now_on = reply.warehouse or (verdict.leaves_warehouse if reply.ok else None) or self.warehouse
+        if not policy.enforced:
+            self.warehouse = now_on
+            return
+        if now_on in policy.snowflake.warehouses:
+            self.warehouse = now_on
+        if now_on != self.warehouse or verdict.runs_code or (verdict.leaves_warehouse and not reply.ok):
+            self.warehouse_known = False
+        elif verdict.leaves_warehouse:
+            self.warehouse_known = True

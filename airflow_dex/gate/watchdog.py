@@ -1,0 +1,124 @@
+"""Cancels what outlives its deadline, follows asynchronous queries, and settles windows left idle."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from airflow_dex.gate import refusals
+from airflow_dex.gate.desk import LEASE
+from airflow_dex.gate.flight import Flight
+from airflow_dex.gate.open_window import OpenWindow
+from airflow_dex.gate.tab import Tab
+
+if TYPE_CHECKING:
+    from airflow_dex.gate.gate import Gate
+
+log = logging.getLogger(__name__)
+
+_TICK = 0.1
+_SERVER_FIRST = 1.0
+"""How long after its timeout a single statement is left for the server to end. A batch gets none:
+each of its statements starts the server's clock anew."""
+
+_IDLE = 30.0
+_LOOK_EVERY, _LOOK_EVERY_CLUSTERED = 15.0, 2.0
+
+
+class Watchdog:
+    """Two threads, so that a ledger that does not answer never delays a cancel."""
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._running = False
+
+    def start(self) -> None:
+        """The caller holds the gate's lock. The threads end when no window is open."""
+        if not self._running:
+            self._running = True
+            done = threading.Event()
+            for job in (self._cancel_until, self._tend_until):
+                threading.Thread(target=job, args=(done,), name="dex-watchdog", daemon=True).start()
+
+    def cancel_overruns(self) -> None:
+        gate = self._gate
+        for flight in list(gate.flights):
+            now = gate.clock.now()
+            if flight.query_id and now - flight.polled >= min(2, max(_TICK, (now - flight.started) / 50)):
+                flight.polled = now
+                if self.has_finished(flight):
+                    in_time = not flight.cancelled and now - flight.started < flight.timeout
+                    if stop := gate.land(flight, flight.query_id, ok=in_time):
+                        gate.refuse(stop, flight.tab)
+                    continue
+            flight.cancelled = flight.cancelled or self._cause_to_cancel(flight, now)
+            if flight.cancelled and flight in gate.flights:
+                flight.session.rules.link.control.cancel(flight.session.id)
+
+    def tend_windows(self) -> None:
+        gate = self._gate
+        with gate.lock:
+            for tab in gate.tabs:
+                for key, held in list(tab.windows.items()):
+                    now = gate.clock.now()
+                    if held.watch.running:
+                        self._look(tab, held, now)
+                    elif gate.stopping or now > min(
+                        held.active_at + self._patience(held), held.window.deadline - 1
+                    ):
+                        gate.desk.settle(tab, key)
+
+    def has_finished(self, flight: Flight) -> bool:
+        try:
+            return not flight.session.rules.link.control.still_running(flight.query_id)
+        except Exception as error:
+            log.warning("Cannot tell whether query %s still runs: %s", flight.query_id, error)
+            return False
+
+    def _cause_to_cancel(self, flight: Flight, now: float) -> refusals.DexRefusal | None:
+        if not flight.session.rules.link.policy.enforced:
+            return None
+        if self._gate.stopping:
+            return refusals.stopped()
+        grace = 0 if flight.verdict.statements > 1 else _SERVER_FIRST
+        if now > flight.started + flight.timeout + grace:
+            return flight.overrun(now)
+        # Credits can run out early: on two warehouses at once, or on one that somebody has resized.
+        rate = sum(held.sighting.terms.rate for held in flight.windows)
+        if flight.limit and flight.tab.seconds_left(flight.limit, rate, now) < -2 * _SERVER_FIRST:
+            return refusals.killed_at_own_budget(flight.limit, now - flight.started)
+        return None
+
+    def _patience(self, held: OpenWindow) -> float:
+        """Settle while SHOW can still tell whether the warehouse was woken, and by whom."""
+        return min(_IDLE, max(2.0, held.sighting.terms.tail / 2) if held.sighting.terms.tail else _IDLE)
+
+    def _look(self, tab: Tab, held: OpenWindow, now: float) -> None:
+        window = held.window
+        if now - held.sighting.at < (_LOOK_EVERY_CLUSTERED if window.terms.clusters > 1 else _LOOK_EVERY):
+            return
+        before, held.sighting = held.sighting, replace(held.sighting, at=now)
+        sighting = held.link.sight(window.warehouse)
+        if not held.link.policy.enforced:
+            self._gate.desk.extend(tab, held, replace(window, deadline=now + LEASE), sighting)
+        elif (sighting.terms, sighting.clusters) != (before.terms, before.clusters):
+            self._gate.desk.ledger().observe(window.place, sighting)
+        held.sighting = sighting
+
+    def _cancel_until(self, done: threading.Event) -> None:
+        while not done.wait(_TICK):
+            self.cancel_overruns()
+
+    def _tend_until(self, done: threading.Event) -> None:
+        gate = self._gate
+        while not done.wait(_TICK):
+            try:
+                self.tend_windows()
+            except Exception as error:
+                log.warning("Cannot follow the warehouse just now: %s", error)
+            with gate.lock:
+                if not any(tab.windows for tab in gate.tabs):
+                    self._running = False
+                    done.set()

@@ -1,0 +1,23 @@
+"""Entries for people and reports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import select
+
+from airflow_dex.ledger.database import Database
+from airflow_dex.ledger.schema import entries
+
+
+def find(database: Database, *, last: int | None = None, **equal: object) -> Iterator[dict[str, Any]]:
+    """The entries whose columns have these values, oldest first."""
+    query = select(entries).filter_by(**equal)
+    if last:
+        latest = query.order_by(entries.c.id.desc()).limit(last).subquery()
+        query = select(latest)
+    with database.reading() as connection:
+        query = query.order_by(query.selected_columns.id).execution_options(yield_per=2000)
+        for row in connection.execute(query).mappings():
+            yield dict(row)

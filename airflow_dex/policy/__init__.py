@@ -1,0 +1,1 @@
+"""The policy file: its keys, how it is read, and what it means for one task."""

@@ -1,0 +1,66 @@
+"""Checks how a connection logs in, and names the method without its secret."""
+
+from __future__ import annotations
+
+import base64
+import os
+import shlex
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from cryptography.hazmat.primitives import serialization
+
+from airflow_dex.exceptions import DexRefusal
+
+_METHODS = {
+    "externalbrowser": "sso",
+    "oauth": "oauth",
+    "programmatic_access_token": "token",
+    "workload_identity": "workload_identity",
+}
+
+
+def method(parameters: Mapping[str, Any]) -> str:
+    """
+    >>> method({"authenticator": "snowflake", "private_key": b"..."})
+    'key_pair'
+    """
+    if parameters.get("private_key") or parameters.get("private_key_file"):
+        return "key_pair"
+    return _METHODS.get(str(parameters.get("authenticator")).lower(), "password")
+
+
+def check_key_file(path: str) -> None:
+    """Only its owner may have access. On a read-only mount, where Kubernetes adds it, its group may read."""
+    file = Path(path).expanduser()
+    if os.name != "posix" or not file.is_file():
+        return
+    mode = stat.S_IMODE(file.stat().st_mode)
+    tolerated = stat.S_IRGRP if os.statvfs(file).f_flag & os.ST_RDONLY else 0
+    if mode & 0o077 & ~tolerated:
+        raise DexRefusal(
+            "credentials",
+            f"The private key file is open to other users (mode {mode:04o}). Run: chmod 600 {shlex.quote(str(file))} "
+            "(for a Kubernetes secret volume, set defaultMode: 0400).",
+        )
+
+
+def private_key(path: str | None, inline: str | None, passphrase: str | None) -> bytes:
+    """A key as the connector takes it, from a file or from text: PEM, or base64 of PEM or of DER."""
+    try:
+        key = Path(path).expanduser().read_bytes() if path else str(inline).encode()
+        key = key if b"-----BEGIN" in key else base64.b64decode(key)
+        load = (
+            serialization.load_pem_private_key if b"-----BEGIN" in key else serialization.load_der_private_key
+        )
+        loaded = load(key, str(passphrase).encode() if passphrase else None)
+    except (OSError, TypeError, ValueError) as error:
+        raise DexRefusal(
+            "credentials",
+            f"The private key cannot be loaded ({type(error).__name__}). Check its path or text, and its passphrase.",
+        ) from None
+    return loaded.private_bytes(
+        serialization.Encoding.DER, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )

@@ -1,0 +1,34 @@
+"""The connector's arguments for an Airflow connection, as the stock hook builds them."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
+
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.runtime import credentials
+from airflow_dex.runtime.job import Parameters
+
+
+def parameters_of(hook: SnowflakeHook) -> Parameters:
+    checked = False
+
+    def parameters() -> dict[str, Any]:
+        nonlocal checked
+        if not checked:
+            connection = hook.get_connection(hook.get_conn_id())
+            if path := hook._get_field(connection.extra_dejson, "private_key_file"):
+                credentials.check_key_file(path)
+            checked = True
+        given = hook._get_conn_params()
+        if credentials.method(given) == "sso" and not os.isatty(0):
+            raise DexRefusal(
+                "credentials",
+                "Browser SSO needs a person at a terminal. Give this connection a key pair, a token, "
+                "OAuth or a workload identity.",
+            )
+        return given
+
+    return parameters

@@ -1,0 +1,187 @@
+"""Every way in which the hook reaches Snowflake is gated, or refused by name."""
+
+import json
+import time
+
+import pytest
+from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
+from snowflake.connector import DictCursor
+from sqlalchemy import text
+
+from airflow_dex.exceptions import DexRefusal
+from tests.support.deployment import TPCH, XL, XS
+from tests.support.programs import until
+
+QUERY = f"select count(*) as n from {TPCH}.region where r_regionkey < 99"
+
+
+def by_engine(hook, sql):
+    with hook.get_sqlalchemy_engine().connect() as connection:
+        return connection.execute(text(sql)).scalar()
+
+
+def by_async(hook, sql):
+    with hook.get_conn() as connection:
+        cursor = connection.cursor()
+        cursor.execute_async(sql)
+        cursor.get_results_from_sfqid(cursor.sfqid)
+        return cursor.fetchone()[0]
+
+
+def on_connection(use):
+    def way(hook, sql):
+        with hook.get_conn() as connection:
+            return use(connection, sql)
+
+    return way
+
+
+WAYS = {
+    "run": lambda hook, sql: hook.run(sql, handler=lambda cursor: cursor.fetchone())[0],
+    "get_records": lambda hook, sql: hook.get_records(sql)[0][0],
+    "get_first": lambda hook, sql: hook.get_first(sql)[0],
+    "get_df": lambda hook, sql: hook.get_df(sql).iloc[0, 0],
+    "get_df_by_chunks": lambda hook, sql: list(hook.get_df_by_chunks(sql, chunksize=9))[0].iloc[0, 0],  # noqa: RUF015
+    "cursor": on_connection(lambda c, sql: c.cursor().execute(sql).fetchone()[0]),
+    "dict_cursor": on_connection(lambda c, sql: c.cursor(DictCursor).execute(sql).fetchone()["N"]),
+    "execute_string": on_connection(lambda c, sql: c.execute_string(sql)[0].fetchone()[0]),
+    "async": by_async,
+    "engine": by_engine,
+}
+pytestmark = pytest.mark.filterwarnings("ignore:pandas only supports")
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_each_way_is_timed_tagged_and_charged(dex, way):
+    assert WAYS[way](dex.hook("read", budget=20), QUERY) == 5
+    [statement] = dex.sent(QUERY)
+    assert (statement.sql, statement.warehouse, statement.timeout) == (QUERY, XS, 20)
+    assert json.loads(statement.query_tag) == {"app": "dex"}
+    dex.assert_ledger_equals_meter()
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_each_way_is_guarded(dex, way):
+    with pytest.raises(DexRefusal) as refused:
+        WAYS[way](dex.hook("read"), "delete from analytics.public.t")
+    assert refused.value.code == "not_read_only"
+    assert not dex.sent("delete")
+
+
+@pytest.mark.parametrize("executemany", [False, True])
+def test_insert_rows(dex, executemany):
+    dex.admin("create table t (id int, name varchar)")
+    with pytest.raises(DexRefusal, match="not_read_only"):
+        dex.hook("read").insert_rows("t", [(1, "a")], executemany=executemany)
+    dex.hook().insert_rows("t", [(1, "it's; 100%"), (2, None)], executemany=executemany)
+    dex.assert_ledger_equals_meter()
+    assert dex.peek("select * from t order by 1") == [(1, "it's; 100%"), (2, None)]
+
+
+@pytest.mark.parametrize("method", ["get_uri", "get_snowpark_session"])
+def test_what_cannot_be_gated_is_refused_by_name(dex, method):
+    with pytest.raises(DexRefusal, match=f"not_gated.*{method}"):
+        getattr(dex.hook(), method)()
+
+
+def test_an_engine_keeps_its_transactions(dex):
+    dex.admin("create table t (id int)")
+    engine = dex.hook().get_sqlalchemy_engine()
+    with engine.connect() as connection:
+        connection.execute(text("insert into t values (1)"))
+        connection.rollback()
+        connection.execute(text("insert into t values (:id)"), {"id": 2})
+        connection.commit()
+    assert dex.peek("select * from t") == [(2,)]
+    with pytest.raises(DexRefusal, match="creator"):
+        dex.hook().get_sqlalchemy_engine({"creator": dex.sandbox.connect})
+
+
+def test_a_request_cannot_bring_a_timeout_of_its_own(dex):
+    with pytest.raises(DexRefusal, match="timeout_change"):
+        dex.cursor().execute(QUERY, _statement_params={"statement_timeout_in_seconds": "0"})
+
+
+def test_a_cursor_that_is_never_closed_is_settled(dex):
+    dex.sandbox.reset(auto_suspend=4)
+    cursor = dex.cursor()
+    cursor.execute(QUERY)
+    until(dex.entries)
+    dex.assert_ledger_equals_meter()
+
+
+def test_an_async_query_is_charged_for_as_long_as_it_runs(dex):
+    hook = dex.hook()
+    connection = hook.get_conn()
+    connection.cursor().execute_async("select system$wait(2)")
+    until(lambda: dex.sent("system$wait")[0].ended)
+    time.sleep(0.5)
+    connection.close()
+    assert dex.entries()[0]["statement_seconds"] == pytest.approx(2, abs=0.8)
+    dex.assert_ledger_equals_meter()
+
+
+def test_the_connections_own_warehouse_is_never_spent_on(dex):
+    dex.connection(warehouse=XL)
+    dex.hook().run(QUERY)
+    assert (dex.state(XS), dex.state(XL)) == ("STARTED", "SUSPENDED")
+
+
+@pytest.mark.parametrize(
+    ("theirs", "merged"),
+    [
+        ("nightly's \\ run", {"tag": "nightly's \\ run"}),
+        ('{"team": "finance"}', {"team": "finance"}),
+        ('{"app": "mine"}', {"tag": '{"app": "mine"}'}),
+    ],
+)
+def test_the_users_tag_is_merged(dex, theirs, merged):
+    dex.hook(session_parameters={"query_tag": theirs}).run(QUERY)
+    dex.hook().run(["alter session set query_tag = %(tag)s", QUERY], parameters={"tag": theirs})
+    assert [json.loads(s.query_tag) for s in dex.sent(QUERY)] == [{"app": "dex", **merged}] * 2
+
+
+def test_a_tag_at_the_limit_stays_json(dex):
+    dex.hook(session_parameters={"QUERY_TAG": '"' * 2000}).run(QUERY)
+    tag = dex.sent(QUERY)[0].query_tag
+    assert 1900 < len(tag) <= 2000
+    assert json.loads(tag)["app"] == "dex"
+
+
+@pytest.mark.parametrize("first", ["show warehouses", QUERY, "select 7 as n, system$wait(1.5)"])
+@pytest.mark.parametrize("argument", ["", "-1"])
+def test_result_scan_reads_what_it_does_through_the_stock_hook(dex, first, argument):
+    script = [first, f"select $1 from table(result_scan(last_query_id({argument})))"]
+    gated, stock = (
+        hook.run(script, handler=lambda cursor: cursor.fetchall())[-1]
+        for hook in (dex.hook(), SnowflakeHook())
+    )
+    assert gated == stock != []
+
+
+def test_last_query_id_counts_only_the_users_statements(dex):
+    script = ["select 7 as n, system$wait(1.5)", QUERY, "select n from table(result_scan(last_query_id(-2)))"]
+    assert dex.hook().run(script, handler=lambda cursor: cursor.fetchall())[-1] == [(7,)]
+    assert dex.sent("alter session set STATEMENT_TIMEOUT")
+
+
+@pytest.mark.parametrize(
+    ("sql", "parameters"),
+    [
+        ("select %s, '100%%' from values (1) -- note", ("a';b",)),
+        ("select %(x)s /* ; */ from values (1);", {"x": "$$"}),
+        ("select $$a;b$$, 'c' from values (1)", None),
+    ],
+)
+def test_sql_reaches_the_server_as_through_the_stock_hook(dex, sql, parameters):
+    assert dex.hook().get_records(sql, parameters) == SnowflakeHook().get_records(sql, parameters)
+    gated, stock = dex.sent("from values")
+    assert gated.sql == stock.sql
+
+
+def test_one_statement_costs_at_most_four_more(dex):
+    SnowflakeHook().run(QUERY)
+    stock = len(dex.sandbox.statements())
+    dex.hook().run(QUERY)
+    assert len(dex.sandbox.statements()) - 2 * stock <= 4
+    assert [s.sql for s in dex.sandbox.statements() if s.warehouse] == [QUERY, QUERY]

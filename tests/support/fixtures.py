@@ -1,0 +1,48 @@
+"""Fixtures for every test folder."""
+
+import pytest
+
+from tests.support import postgres as pg
+from tests.support.programs import lacking
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not pg.binaries():
+        lacking("Postgres")
+    with pg.Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def ledger_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/ledger.db"
+    return pg.with_driver(request.getfixturevalue("postgres").new_database())
+
+
+@pytest.fixture(scope="session")
+def shared_sandbox():
+    from airflow_dex.sandbox import Sandbox
+
+    with Sandbox(auto_suspend=60, suspend_check=0) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def dex(shared_sandbox, tmp_path, monkeypatch):
+    """A fresh sandbox, policy and ledger, which this process's Airflow is pointed at."""
+    from tests.support.deployment import Deployment
+
+    shared_sandbox.reset()
+    deployment = Deployment(shared_sandbox, tmp_path, monkeypatch)
+    yield deployment
+    for cursor in deployment.cursors:
+        cursor.connection.close()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def dex_on_each_ledger(request, dex):
+    if request.param == "postgres":
+        dex.use_ledger(request.getfixturevalue("postgres").new_database())
+    return dex
