@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 from typing import Literal
 
@@ -76,7 +76,7 @@ def period_of(period: Period, at: float) -> tuple[str, float]:
     >>> period_of("week", 0)
     ('week:1969-12-29', 345600.0)
     """
-    start = datetime.fromtimestamp(at // 86400 * 86400, timezone.utc)
+    start = datetime.fromtimestamp(at // 86400 * 86400, UTC)
     if period == "day":
         end = start + timedelta(days=1)
     elif period == "week":

@@ -66,6 +66,13 @@ class Cycle:
         self.payers = [payer for payer in self.payers if payer[0] != window_id]
         return True
 
+    def absorb(self, other: Cycle) -> None:
+        self.paid = clip(union([*self.paid, *other.paid]), self.resumed, self.ended or math.inf)
+        self.presumed |= {
+            window_id: (start, end, False) for window_id, (start, end, _) in other.presumed.items()
+        }
+        self.payers = sorted([*self.payers, *other.payers], key=lambda payer: payer[1])
+
     def end(self, by: float) -> None:
         self.ended = min(by, self.ended or math.inf)
         self.paid = clip(self.paid, self.resumed, self.ended)
@@ -109,7 +116,9 @@ def _metered(steps: Sequence[tuple[float, float]], spans: Sequence[Span], woken:
     ends = [*(since for since, _ in steps[1:]), math.inf]
     total = below = 0.0
     for height in sorted({cost for _, cost in steps}):
-        for start, end in union((since, end) for (since, cost), end in zip(steps, ends, strict=True) if cost >= height):
+        for start, end in union(
+            (since, end) for (since, cost), end in zip(steps, ends, strict=True) if cost >= height
+        ):
             seconds = length(clip(spans, start, end))
             ours = woken if start == -math.inf else any(a <= start < b for a, b in spans)
             total += (height - below) * (max(MINIMUM, seconds) if ours else seconds)

@@ -45,6 +45,8 @@ class Timeline:
             if change := cycle.bill(self.levels) - bill:
                 for payer, share in cycle.shares(cycle.ended or self.levels[-1].since).items():
                     corrections[payer] = corrections.get(payer, Spend()) + change * share
+        for payer, change in self._absorb_disproved().items():
+            corrections[payer] = corrections.get(payer, Spend()) + change
         return corrections
 
     def settle(self, window: Window, usage: Usage) -> Spend:
@@ -73,9 +75,13 @@ class Timeline:
         cycle, woke = self._cycle_of(opening, window) or (self._add(window.opened), True)
         if cycle.ended is not None and cycle.ended < window.opened:
             cycle, woke = self._add(window.opened), True
-        following = min((c.resumed for c in self.cycles if c.resumed > cycle.resumed), default=math.inf)
-        end = min(until + window.terms.tail, following)
-        cycle.presume(window.id, (window.opened, end), woke=woke and window.may_wake)
+        following = [c for c in self.cycles if c.resumed > cycle.resumed]
+        if following and not cycle.seen and following[0].resumed < window.opened + window.terms.tail:
+            # A cycle of its own would still have been up then, so it had none.
+            self.cycles = [c for c in self.cycles if c is not cycle or c.spans]
+            cycle, woke = following.pop(0), False
+        end = min(until + window.terms.tail, following[0].resumed if following else math.inf)
+        cycle.presume(window.id, (max(window.opened, cycle.resumed), end), woke=woke and window.may_wake)
         return self._bill() - before
 
     def charge_late_suspends(self, open_since: float) -> Corrections:
@@ -84,7 +90,7 @@ class Timeline:
         for cycle in self.cycles:
             up_until, paid_until = cycle.ended or cycle.seen or 0.0, cycle.paid_until
             # Past the check's reach, it was somebody else who kept the warehouse up.
-            overran = 0 < up_until - paid_until <= SUSPEND_CHECK + 2 * SLOP
+            overran = SLOP < up_until - paid_until <= SUSPEND_CHECK + 2 * SLOP
             if overran and cycle.tail_paid and cycle.payers and up_until <= open_since:
                 before, payer = cycle.bill(self.levels), cycle.payers[-1][0]
                 cycle.pay(payer, (paid_until, up_until), with_tail=True)
@@ -131,15 +137,19 @@ class Timeline:
 
     def _resumed_in(self, span: Span) -> Cycle | None:
         start, end = span
-        near = [c for c in self.cycles if start - SLOP <= c.resumed <= end + SLOP and (c.ended or end) >= start]
-        return max((c for c in near if c.resumed <= end), key=lambda c: c.resumed, default=near[0] if near else None)
+        near = [
+            c for c in self.cycles if start - SLOP <= c.resumed <= end + SLOP and (c.ended or end) >= start
+        ]
+        return max(
+            (c for c in near if c.resumed <= end), key=lambda c: c.resumed, default=near[0] if near else None
+        )
 
     def _cycle_of(self, span: Span, window: Window) -> tuple[Cycle, bool] | None:
         """The cycle that a statement ran in, and whether it began it. None if it woke nothing."""
         if cycle := self._resumed_in(span):
             return cycle, cycle.resumed != window.joined
         if earlier := [c for c in self.cycles if c.resumed < span[0]]:
-            cycle = earlier[-1]
+            cycle = next((c for c in earlier if (c.seen or 0) >= span[1] and not c.ended), earlier[-1])
             still_named = (cycle.seen or 0) >= span[0] or (
                 cycle.resumed == window.joined and not window.may_wake
             )
@@ -165,7 +175,22 @@ class Timeline:
                 earlier.paid = [(a, min(b, resumed)) for a, b in earlier.paid if a < resumed]
                 earlier.presumed = {k: (a, min(b, resumed), w) for k, (a, b, w) in earlier.presumed.items()}
         if cycle and not sighting.up:
-            cycle.end(min(sighting.updated_on or sighting.at, sighting.at))
+            ended = min(sighting.updated_on or sighting.at, sighting.at)
+            # A difference that the clocks alone can explain is not worth an entry.
+            cycle.end(cycle.paid_until if 0 < cycle.paid_until - ended < SLOP / 2 else ended)
+
+    def _absorb_disproved(self) -> Corrections:
+        """An inferred resume never happened if the cycle before it is seen to have lasted past it."""
+        corrections: Corrections = {}
+        for cycle in [c for c in self.cycles if c.seen is None]:
+            named = next((c for c in reversed(self.cycles) if c.seen and c.resumed < cycle.resumed), None)
+            if named and (named.ended or named.seen or 0) > cycle.resumed + _WAKES_WITHIN:
+                before = self._bill()
+                self.cycles = [c for c in self.cycles if c is not cycle]
+                named.absorb(cycle)
+                change = self._bill() - before
+                corrections |= {payer: change * share for payer, share in cycle.shares(cycle.resumed).items()}
+        return corrections
 
     def _note_level(self, sighting: Sighting, own: Sequence[Span]) -> None:
         level = Level(sighting.at, sighting.terms.rate, sighting.clusters)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 from airflow_dex.billing.warehouse import Sighting
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate.clock import Clock
@@ -17,14 +15,17 @@ class Link:
     def __init__(self, policy: Policy, control: Control, clock: Clock) -> None:
         self.policy, self.control, self._clock = policy, control, clock
         self._seen: dict[str, tuple[Row, Sighting]] = {}
+        self._account: Account | None = None
 
-    @cached_property
+    @property
     def account(self) -> Account:
-        self.control.open()
-        asked = self._clock.elapsed()
-        account = self.control.account()
-        self._clock.sync(account.time, (asked + self._clock.elapsed()) / 2)
-        return account
+        if self._account is None:
+            self.control.open()
+            asked = self._clock.elapsed()
+            account = self.control.account()
+            self._clock.sync(account.time, (asked + self._clock.elapsed()) / 2)
+            self._account = account
+        return self._account
 
     def sight(self, warehouse: str, *, fresher_than: float = 0.0) -> Sighting:
         """The warehouse now, or as it was seen within the last `fresher_than` seconds."""

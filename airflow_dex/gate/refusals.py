@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 
 from airflow_dex.billing.admission import Decision
 from airflow_dex.billing.amounts import Amount, Spend, show_seconds
@@ -165,4 +165,4 @@ def _fix(standing: Standing, policy: Policy) -> str:
 
 
 def _when(at: float) -> str:
-    return f"{datetime.fromtimestamp(at, timezone.utc):%Y-%m-%d %H:%M} UTC"
+    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M} UTC"

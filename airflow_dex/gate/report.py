@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from typing import Any
 
 from airflow_dex.billing.amounts import Spend, show_credits, show_seconds
@@ -76,7 +76,7 @@ def describe(standing: Standing) -> dict[str, Any]:
         "charged": round(limit.measure(standing.charged), 6),
         "held": round(limit.measure(standing.held), 6),
         "left": round(max(0, standing.left), 6),
-        "resets": datetime.fromtimestamp(budget.resets, timezone.utc).isoformat() if budget.resets else None,
+        "resets": datetime.fromtimestamp(budget.resets, UTC).isoformat() if budget.resets else None,
     }
 
 

@@ -86,3 +86,22 @@ samples = Table(
     Index("dex_samples_fingerprint", "account", "fingerprint", "at"),
     Index("dex_samples_node", "account", "node", "at"),
 )
+
+baselines = Table(
+    "dex_baselines",
+    metadata,
+    Column("account", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("taken_at", Double, nullable=False),
+    Column("body", Text, nullable=False),
+)
+"""The metadata that drift is measured from."""
+
+profiles = Table(
+    "dex_profiles",
+    metadata,
+    Column("account", Text, primary_key=True),
+    Column("relation", Text, primary_key=True),
+    Column("taken_at", Double, nullable=False),
+    Column("body", Text, nullable=False),
+)

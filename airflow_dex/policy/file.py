@@ -23,7 +23,7 @@ MOST_BYTES, MOST_VALUES, MOST_DEPTH = 256_000, 50_000, 20
 _DEX_ONLY = {
     "": "connector duckdb bigquery databricks postgres redshift clickhouse trino dbt_target project "
     "dbt_project_dir semantic cache ranking_hints entity_affixes conventions query guards cluster maintain "
-    "profile_top_n profile_freshness_hours profile_value_domain_cap profile_high_null_fraction auto_profile "
+    "profile_top_n profile_freshness_hours profile_value_domain_cap profile_high_null_fraction "
     "pii_overrides blob_overrides",
     "snowflake": "account",
     "budget": "session_ceiling_declined",

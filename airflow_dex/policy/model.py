@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -54,8 +55,10 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 def _pattern(text: str) -> str:
-    if "," in text or len(text.split()) != 1:
-        raise ValueError(f"{text!r} can match no id. Write several as a list: [first, second].")
+    if not re.fullmatch(r"[\w.*?\[\]!#()/\\:-]+", text.strip()):
+        raise ValueError(
+            f"{text!r} can match no id. Use straight quotes, and write several as a list: [a, b]."
+        )
     return text.strip()
 
 
@@ -134,6 +137,7 @@ class Policy(Section):
     snowflake: SnowflakeSection = Field(default_factory=SnowflakeSection)
     budget: BudgetSection = Field(default_factory=BudgetSection)
     budgets: dict[str, NamedBudget | None] = {}
+    auto_profile: bool = True
     source: str = ""
     """The file that it came from, for messages."""
 

@@ -35,7 +35,7 @@ class TaskJob(Job):
             work = Work(ti.dag_id, ti.run_id, ti.task_id, index, ti.try_number)
         super().__init__(work, settings.policy_path(_bundle_root(task, ti)), _time_left(task))
         self.ti, self._scopes = ti, 0
-        self._timed_out = False
+        self._timed_out = self._published = False
         self._follow(task)
 
     @contextmanager
@@ -66,6 +66,7 @@ class TaskJob(Job):
             if self.failed and (self._timed_out or self.gate.stopping):
                 ledger["status"] = "stopped"
             publish(self.ti, ledger)
+            self._published = True
 
     def _follow(self, task: Any) -> None:
         """A task that only uses our hook has no operator of ours to stop it or to settle after it."""
@@ -79,7 +80,7 @@ class TaskJob(Job):
             unreported = self.failed != failed or self.gate.flights or self._open
             self.failed = failed
             self.close()
-            if unreported:
+            if unreported or not self._published:
                 self.at_rest()
 
         def succeeded(context: Any, result: Any = None) -> None:

@@ -16,7 +16,6 @@ from airflow_dex.runtime import settings
 
 XS, XL = "TRANSFORMING_XS", "TRANSFORMING_XL"
 TPCH = "snowflake_sample_data.tpch_sf1"
-ROOT = Path(__file__).parents[2]
 
 PREAMBLE = """\
 from datetime import timedelta
@@ -139,5 +138,5 @@ class Deployment:
             earlier.unlink()
         (dags / f"file_{next(_numbers)}.py").write_text(source)
         bag = DagBag(dags)
-        assert not bag.import_errors
+        assert not bag.import_errors, bag.import_errors
         return bag

@@ -53,3 +53,6 @@ def upgrade() -> None:
     )
     op.create_index("dex_samples_fingerprint", "dex_samples", ["account", "fingerprint", "at"])
     op.create_index("dex_samples_node", "dex_samples", ["account", "node", "at"])
+
+    for name, key in (("dex_baselines", "account name"), ("dex_profiles", "account relation")):
+        _table(name, key, *_required(sa.Double, "taken_at"), *_required(sa.Text, "body"))

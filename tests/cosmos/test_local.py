@@ -1,0 +1,90 @@
+"""A stock DbtTaskGroup with our mapping, in LOCAL mode."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.support.dbt_project import dbt_dag
+from tests.support.deployment import TPCH, XL, XS
+
+SUBPROCESS = "invocation_mode=InvocationMode.SUBPROCESS"
+MODES = pytest.mark.parametrize("mode", [SUBPROCESS, "invocation_mode=InvocationMode.DBT_RUNNER"])
+
+
+def model(select=f"select * from {TPCH}.region", **config):
+    settings = ", ".join(f"{key}={value!r}" for key, value in {"materialized": "table", **config}.items())
+    return f"{{{{ config({settings}) }}}} {select}"
+
+
+def outcome(task):
+    return task["state"], task["tries"], task["dex_ledger"]["code"]
+
+
+@MODES
+def test_every_statement_is_timed_tagged_and_charged_where_it_ran(dex, mode):
+    files = {
+        "models/small.sql": model(pre_hook=f"select max(r_name) from {TPCH}.region", query_tag="mine"),
+        "models/large.sql": model("select * from {{ ref('small') }}", snowflake_warehouse=XL),
+        "models/tests.yml": "models: [{name: large, columns: [{name: r_name, data_tests: [unique, not_null]}]}]",
+    }
+    dex.policy({"databases": [TPCH]}, {"ceiling": 40})
+    run = dex.run(dbt_dag(dex, files, mode))
+    assert run["run_state"] == "success"
+    ledgers = {name: task["dex_ledger"] for name, task in run["tasks"].items()}
+    assert {name: ledger["warehouse"] for name, ledger in ledgers.items()} == {
+        "dbt.small_run": XS,
+        "dbt.large.run": XL,
+        "dbt.large.test": XS,
+    }
+    assert ledgers["dbt.large.run"]["credits"] == pytest.approx(60 * 16 / 3600, rel=0.02)
+    billed = [statement for statement in dex.sandbox.statements() if statement.warehouse]
+    assert len(billed) == 5
+    assert all(s.timeout <= 40 and json.loads(s.query_tag)["run_id"] == run["run_id"] for s in billed)
+    assert json.loads(dex.sent("max(r_name)")[0].query_tag)["tag"] == "mine"
+    assert sum(ledger["billed_seconds"] for ledger in ledgers.values()) == pytest.approx(
+        dex.billed(XS) + dex.billed(XL), abs=0.1
+    )
+    dex.assert_ledger_equals_meter()
+
+
+@MODES
+def test_nodes_that_break_the_rules_fail_without_retries(dex, mode):
+    files = {
+        "models/runaway.sql": model("select system$wait(60) as a", meta={"dex": {"budget": 2}}),
+        "models/unlisted.sql": model(snowflake_warehouse=XL),
+        "models/nosy.sql": model("select * from analytics.public.secret"),
+        "models/misspelt.sql": model(meta={"dex": {"budgte": 2}}),
+    }
+    dex.policy({"other_warehouses": [], "databases": [TPCH]})
+    tasks = dex.run(dbt_dag(dex, files, mode), retries=1)["tasks"]
+    assert {name: outcome(task) for name, task in tasks.items()} == {
+        "dbt.runaway_run": ("failed", 1, "killed_at_budget"),
+        "dbt.unlisted_run": ("failed", 1, "warehouse_not_listed"),
+        "dbt.nosy_run": ("failed", 1, "source_not_allowed"),
+        "dbt.misspelt_run": ("failed", 1, "policy_invalid"),
+    }
+    [statement] = dex.sent("system$wait")
+    assert (statement.timeout, statement.error_code) == (2, 630)
+    assert tasks["dbt.runaway_run"]["dex_ledger"]["billed_seconds"] == pytest.approx(62, abs=1)
+    assert dex.state(XL) == "SUSPENDED"
+    dex.assert_ledger_equals_meter()
+
+
+def test_a_dbt_without_our_module_runs_no_sql(dex):
+    bare = dex.folder / "dbt"
+    bare.write_text(f'#!/bin/sh\nunset PYTHONPATH\nexec {shutil.which("dbt")} "$@"\n')
+    bare.chmod(0o755)
+    run = dex.run(dbt_dag(dex, {"models/m.sql": model()}, f"{SUBPROCESS}, dbt_executable_path={str(bare)!r}"))
+    assert run["run_state"] == "failed"
+    assert (dex.sandbox.logins(), dex.sandbox.statements()) == ([], [])
+
+
+def test_a_stock_mapping_beside_ours_is_left_alone(dex):
+    body = dbt_dag(dex, {"models/m.sql": model()}, mapping="'snowflake_default'").replace(
+        "=DexSnowflakeProfileMapping(",
+        "=__import__('cosmos.profiles').profiles.SnowflakeEncryptedPrivateKeyFilePemProfileMapping(",
+    )
+    run = dex.run(body)
+    assert (run["run_state"], dex.entries()) == ("success", [])
+    assert "dex_ledger" not in run["tasks"]["dbt.m_run"]

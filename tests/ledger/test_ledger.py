@@ -1,0 +1,128 @@
+"""Each test runs on SQLite and on Postgres."""
+
+import multiprocessing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+
+from airflow_dex.billing.amounts import Amount
+from airflow_dex.billing.budgets import Budget, period_of
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.ledger import reading, schema
+from airflow_dex.ledger.ledger import Ledger
+from airflow_dex.ledger.outbox import Outbox
+from airflow_dex.ledger.queue import LEASE, Waiter
+from airflow_dex.ledger.records import Settlement
+from tests.support import ROOT
+from tests.support.windows import NOON, day, reserve, settle, settlement
+
+
+@pytest.fixture
+def ledger(ledger_url):
+    ledger = Ledger(ledger_url)
+    yield ledger
+    ledger.database.engine.dispose()
+
+
+def charges(ledger):
+    return [(entry["kind"], round(entry["billed_seconds"])) for entry in reading.find(ledger.database)]
+
+
+def test_the_migrations_build_the_schema(ledger):
+    assert ScriptDirectory(ROOT / "airflow_dex/ledger/migrations").get_current_head() == schema.REVISION
+    with ledger.database.reading() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
+        assert compare_metadata(context, schema.metadata) == []
+
+
+def test_a_newer_ledger_is_refused(ledger, ledger_url):
+    with ledger.database.writing() as connection:
+        connection.exec_driver_sql(f"update {schema.VERSION_TABLE} set version_num = '9999'")
+    with pytest.raises(DexRefusal, match=r"ledger_too_new.*Upgrade"):
+        Ledger(ledger_url).open_windows()
+
+
+def test_windows_on_one_warehouse_hold_their_time_once(ledger):
+    assert [reserve(ledger, day(150)).outcome for _ in range(3)] == ["granted"] * 3
+    assert reserve(ledger, day(150), warehouse="OTHER").outcome == "held"
+    assert ledger.standings([day(150)], NOON)[0].held.seconds == 100
+
+
+def test_settling_twice_charges_once(ledger):
+    window = reserve(ledger, day(500)).window
+    assert settle(ledger, window, 10) == settle(ledger, window, 10) == pytest.approx(70)
+    assert charges(ledger) == [("settlement", 70)]
+
+
+def test_an_expired_window_is_charged_in_full_until_the_truth_arrives(ledger):
+    window = reserve(ledger, day(500)).window
+    assert reserve(ledger, day(100), now=NOON + 41, warehouse="OTHER").outcome == "spent"
+    assert charges(ledger) == [("expiry", 100)]
+    assert settle(ledger, window, 10, NOON + 50) == settle(ledger, window, 10, NOON + 51) == pytest.approx(70)
+    assert charges(ledger) == [("expiry", 100), ("correction", -30)]
+
+
+def test_a_window_counts_in_the_period_in_which_it_opened(ledger):
+    evening = NOON + 43_190
+    settle(ledger, reserve(ledger, day(500), now=evening).window, 30)
+    today, tomorrow = ledger.standings([day(500), day(500, NOON + 86_400)], evening + 99)
+    assert (today.charged.seconds, tomorrow.charged.seconds) == (pytest.approx(90), 0)
+
+
+def test_a_budget_added_later_counts_what_its_dags_have_spent(ledger):
+    for hour, dag_id in enumerate(["finance_a", "sales", "finance_b"]):
+        settle(ledger, reserve(ledger, day(500), now=NOON + hour * 3600, dag_id=dag_id).window, 10)
+    finance = Budget("budgets.finance", Amount(500), period_of("month", NOON)[0], ("finance_*",))
+    assert ledger.standings([finance], NOON)[0].charged.seconds == pytest.approx(140)
+
+
+def test_waiters_are_served_in_order_and_a_dead_one_blocks_nobody(ledger):
+    def ask(name, since, now):
+        return reserve(ledger, day(240), now=NOON + now, warehouse=name, waiter=Waiter(name, NOON + since))
+
+    holder, _ = ask("holder", 0, 0), ask("another", 0, 0)
+    assert [ask("first", 1, 1).outcome, ask("second", 2, 2).outcome] == ["held", "held"]
+    ledger.settle(Settlement(holder.window), NOON + 2)
+    assert [ask("second", 2, 3).outcome, ask("newcomer", 3, 3).outcome] == ["held", "held"]
+    assert ask("second", 2, 1.1 + LEASE).outcome == "granted"
+
+
+def test_the_outbox_delivers_once_and_skips_a_damaged_file(ledger, tmp_path):
+    outbox = Outbox(tmp_path / "outbox")
+    outbox.keep(settlement(reserve(ledger, day(500)).window, 10))
+    (tmp_path / "outbox" / "0.json").write_text("{")
+    for _ in range(2):
+        outbox.deliver(ledger, NOON + 20)
+    assert charges(ledger) == [("settlement", 70)]
+    assert [path.name for path in (tmp_path / "outbox").iterdir()] == ["0.json"]
+
+
+def race(url, number, start, results):
+    start.wait()
+    try:
+        ledger, admitted = Ledger(url), 0
+        for attempt in range(6):
+            decision = reserve(ledger, day(5000), warehouse=f"W{number}_{attempt}")
+            if decision.outcome == "granted":
+                admitted += 1
+                settle(ledger, decision.window, 39.98, NOON)
+        results.put(admitted)
+    except Exception as error:
+        results.put(repr(error))
+
+
+def test_32_processes_race_to_create_the_schema_and_for_one_budget(ledger, ledger_url):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "psycopg", "alembic.command"])
+    start, results = context.Barrier(32), context.Queue()
+    processes = [context.Process(target=race, args=(ledger_url, n, start, results)) for n in range(32)]
+    for process in processes:
+        process.start()
+    admitted = [results.get(timeout=120) for _ in processes]
+    for process in processes:
+        process.join()
+    assert [result for result in admitted if isinstance(result, str)] == []
+    assert sum(admitted) == 50
+    assert 4990 < ledger.standings([day(5000)], NOON)[0].charged.seconds <= 5000

@@ -1,0 +1,121 @@
+import logging
+
+import pytest
+
+from airflow_dex.billing.amounts import Amount
+from airflow_dex.billing.budgets import Work
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.policy import file
+from airflow_dex.policy.shared import shared_budgets
+
+POLICY = """\
+snowflake:
+  warehouse: transforming_xs
+  databases: [SNOWFLAKE_SAMPLE_DATA.TPCH_SF1, '"Mixed"']
+  credit_price_usd: 3.00
+budget:
+  ceiling: 15m
+  run_ceiling: 2 credits
+  session_ceiling: 14400
+budgets:
+  finance: {limit: $400, per: month, dags: ["finance_*"]}
+overrides:
+  - dags: ["nightly_*"]
+    budget: {run_ceiling: 20 credits}
+  - dags: nightly_free
+    connections: [dev]
+    snowflake: {warehouse: DEV}
+    budget: {run_ceiling: null}
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        (tmp_path / "dex.yml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return file.read(tmp_path / "dex.yml")
+
+    return read
+
+
+def test_names_fold_as_in_snowflake(read):
+    listed = read(POLICY).policy().snowflake
+    assert listed.warehouses == ("TRANSFORMING_XS",)
+    assert listed.databases == (("SNOWFLAKE_SAMPLE_DATA", "TPCH_SF1"), ("Mixed",))
+
+
+@pytest.mark.parametrize(
+    ("dag_id", "conn_id", "warehouse", "limits"),
+    [
+        ("sales", "dev", "TRANSFORMING_XS", ["2 credits", "14,400 s"]),
+        ("finance_close", "x", "TRANSFORMING_XS", ["2 credits", "14,400 s", "$400.00"]),
+        ("nightly_free", "x", "TRANSFORMING_XS", ["20 credits", "14,400 s"]),
+        ("nightly_free", "dev", "DEV", ["14,400 s"]),
+    ],
+)
+def test_overrides_and_named_budgets(read, dag_id, conn_id, warehouse, limits):
+    policy = read(POLICY).policy(dag_id, conn_id)
+    assert (policy.snowflake.warehouse, policy.budget.ceiling) == (warehouse, Amount(900))
+    assert [str(budget.limit) for budget in shared_budgets(policy, Work(dag_id, "run"), 0)] == limits
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        POLICY.encode("utf-8-sig"),
+        POLICY.encode("utf-16"),
+        POLICY.replace("\n", "\r\n"),
+        f"---\n{POLICY}\n\n...\n",
+    ],
+)
+def test_the_file_as_people_save_it(read, saved):
+    assert read(saved).policy("nightly_a") == read(POLICY).policy("nightly_a")
+
+
+def test_dexs_own_file_is_valid_and_its_other_keys_are_named_once(read, caplog):
+    dexs = "connector: snowflake\nprofile_top_n: 25\nsnowflake: {account: a, warehouse: W}\nbudget: {ceiling: 60.0}"
+    with caplog.at_level(logging.INFO, "airflow_dex"):
+        assert read(dexs).policy().budget.ceiling == read(dexs).policy().budget.ceiling == Amount(60)
+    [message] = caplog.messages
+    assert message.endswith("connector, profile_top_n, snowflake.account")
+
+
+BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
+    f"{new}: &{new} [{','.join([f'*{old}'] * 9)}]\n" for old, new in zip("abcdefgh", "bcdefghi", strict=True)
+)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("budget: {celing: 5}", "budget.celing: is not a key. Did you mean `ceiling`?"),
+        ("Budget: {ceiling: 5}", "Did you mean `budget`?"),
+        ("budget:\nceiling: 5", "Indent it under `budget:`"),
+        ("budget: {ceiling: lots}", "budget.ceiling: 'lots' is not an amount. Write"),
+        ("budget:\n  ceiling: 1,000", "no thousands separator"),
+        ("budget:\n  ceiling: 1:30", "is not an amount"),
+        ("budget: {ceiling: $5}", "budget.ceiling: $5.00 is in dollars, but no price is set"),
+        ("budget: {mode: off}", "budget.mode: Input should be 'enforce' or 'observe'"),
+        ("budget: {ceiling: 5}\nbudget: {ceiling: 500}", "duplicate key"),
+        ("budget:\n\tceiling: 5", "indented with spaces"),
+        ("budget: 5", "budget: must hold keys"),
+        ("budgets: {a: {limit: 5}}", "budgets.a.per: is required"),
+        ("budgets: {a: {limit: 5, per: day, dags: 'x_*, y_*'}}", "as a list"),
+        ("budgets: {a: {limit: 5, per: day, dags: [\u201cx_*\u201d]}}", "can match no id"),
+        ("snowflake: {warehouse: my-wh}", "snowflake.warehouse:"),
+        ("snowflake: {allow_outside_spend: [everything]}", "is not one of: "),
+        ("overrides: [{budget: {ceiling: 5}}]", "overrides[0]: An override needs `dags` or `connections`"),
+        ("overrides: [{dags: a, budget: {cieling: 5}}]", "overrides[0].budget.cieling"),
+        ("overrides: {dags: a}", "must be a list"),
+        ("- a", "must be keys with values"),
+        (b"budget: {ceiling: 5} # caf\xe9", "Save it as UTF-8"),
+        pytest.param(BOMB, "Simplify it", id="aliases"),
+        pytest.param("a: " + "[" * 5000 + "]" * 5000, "levels", id="nesting"),
+        pytest.param("#" * 300_000, "larger than", id="size"),
+    ],
+)
+def test_an_error_names_the_key_and_the_fix(read, content, words):
+    with pytest.raises(DexRefusal) as refused:
+        read(content)
+    assert refused.value.code == "policy_invalid"
+    assert words in refused.value.message
