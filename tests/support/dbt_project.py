@@ -9,6 +9,7 @@ from airflow_dex.cosmos import DexSnowflakeProfileMapping
 
 def write_project(folder, files):
     project = folder / "project"
+    (project / "models").mkdir(parents=True, exist_ok=True)
     header = "name: small\nprofile: small\nflags: {send_anonymous_usage_stats: false}\n"
     for name, content in {**files, "dbt_project.yml": header + files.get("dbt_project.yml", "")}.items():
         (project / name).parent.mkdir(parents=True, exist_ok=True)
