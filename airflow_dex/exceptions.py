@@ -32,6 +32,17 @@ Code = Literal[
     "budget_too_small",
     "estimate_over_budget",
     "killed_at_budget",
+    "task_timeouts",
+    "plan_over_budget",
+    # Checks and commands
+    "preflight_failed",
+    "verify_failed",
+    "drift_found",
+    "no_baseline",
+    "profile_needed",
+    "confirmation_needed",
+    "bad_argument",
+    "not_allowed",
     # Causes that pass by themselves
     "budget_held",
     "killed_by_holds",
