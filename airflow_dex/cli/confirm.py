@@ -1,0 +1,58 @@
+"""From a terminal, billed work shows its estimate and needs a yes."""
+
+from __future__ import annotations
+
+import sys
+from argparse import ArgumentTypeError, Namespace
+from typing import TYPE_CHECKING, Any
+
+from airflow_dex.billing.amounts import Amount, Spend
+from airflow_dex.cli.command import argument
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.runtime.options import Options
+
+if TYPE_CHECKING:
+    from airflow_dex.cli.terminal import Terminal
+
+
+def _amount(written: str) -> str:
+    try:
+        Amount.parse(written)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+    return written
+
+
+CONFIRM = argument("--confirm", action="store_true", help="Spend without asking. Needs --budget.")
+BUDGET = argument("--budget", type=_amount, help="The most to spend, idle tail included; at most budget.ceiling.")
+
+
+def confirmed(args: Namespace, session: Terminal, quote: dict[str, Any]) -> Options:
+    """Options with the agreed budget. `quote` is as from `gate.quoting.quote_script`."""
+    from airflow_dex.gate import report
+    from airflow_dex.runtime.job import priced
+
+    policy = session.link.policy
+    ceiling = priced(policy, policy.budget.ceiling, "budget.ceiling")
+    budget = priced(policy, args.budget, "--budget") or ceiling
+    estimate = report.cost(quote["billed_seconds"], quote["credits"], quote["dollars"])
+    if budget and ceiling:
+        second = Spend(1, quote["credits"] / quote["billed_seconds"] if quote["billed_seconds"] else 1 / 3600)
+        if budget.value / budget.measure(second) > ceiling.value / ceiling.measure(second):
+            raise DexRefusal(
+                "not_allowed",
+                f"--budget {budget} is above budget.ceiling ({ceiling}), which no command overrides. "
+                f"Lower it, or raise the ceiling in {policy.source}.",
+            )
+    print(f"Estimate, with the warehouse's uptime: {estimate}", file=sys.stderr)
+    if not (args.confirm and args.budget) and not (budget and sys.stdin.isatty() and _asks(budget)):
+        raise DexRefusal(
+            "confirmation_needed",
+            f"This would cost about {estimate}, and nothing was spent. To go ahead, add --confirm --budget N.",
+        )
+    return Options(budget=args.budget)
+
+
+def _asks(budget: Amount) -> bool:
+    print(f"Spend up to {budget}? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

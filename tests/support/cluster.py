@@ -1,0 +1,107 @@
+"""A real Airflow on Postgres: API server, scheduler with LocalExecutor, DAG processor and triggerer."""
+
+import os
+import subprocess
+from contextlib import suppress
+
+import httpx
+import psutil
+
+from tests.support.programs import free_port, until
+
+
+class Cluster:
+    """`dags` maps file names to sources. `env` goes to every component."""
+
+    def __init__(self, home, database, dags, env, components=("api-server", "scheduler")):
+        self.home, self._components, self._processes = home, components, {}
+        self.url = f"http://127.0.0.1:{(port := free_port())}"
+        (home / "dags").mkdir(exist_ok=True)
+        for name, source in dags.items():
+            (home / "dags" / name).write_text(source)
+        self.env = {
+            **os.environ,
+            "AIRFLOW_HOME": str(home),
+            "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": database.replace("postgresql:", "postgresql+psycopg2:"),
+            "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
+            "AIRFLOW__CORE__PARALLELISM": "4",
+            "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
+            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "True",
+            "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
+            "AIRFLOW__API__HOST": "127.0.0.1",
+            "AIRFLOW__API__PORT": str(port),
+            "AIRFLOW__API__BASE_URL": self.url,
+            "AIRFLOW__API_AUTH__JWT_SECRET": "only-for-tests-" * 5,
+            "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
+            "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.5",
+            **env,
+        }
+        self.env.pop("_AIRFLOW_PROCESS_CONTEXT", None)
+
+    def __enter__(self):
+        try:
+            self.airflow("db", "migrate")
+            for component in self._components:
+                self.start(component)
+            self.airflow("dags", "reserialize")
+            self._client = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+            token = until(self._token, 180)
+            self._client.headers["Authorization"] = f"Bearer {token}"
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for component in list(self._processes):
+            self.stop(component)
+
+    def airflow(self, *arguments):
+        done = subprocess.run(["airflow", *arguments], env=self.env, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def start(self, component):
+        quiet = ["--skip-serve-logs"] if component in ("scheduler", "triggerer") else []
+        with (self.home / f"{component}.log").open("a") as log:
+            command = ["airflow", component, *quiet]
+            self._processes[component] = psutil.Popen(command, env=self.env, stdout=log, stderr=log, stdin=subprocess.DEVNULL)
+
+    def stop(self, component):
+        parent = self._processes.pop(component)
+        with suppress(psutil.NoSuchProcess):
+            for process in [parent, *parent.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        parent.wait()
+
+    def api(self, method, path, **body):
+        response = self._client.request(method, f"/api/v2{path}", json=body or None)
+        assert response.is_success, response.text
+        return response.json()
+
+    def trigger(self, dag_id, **conf):
+        return Run(self, dag_id, self.api("POST", f"/dags/{dag_id}/dagRuns", logical_date=None, conf=conf)["dag_run_id"])
+
+    def _token(self):
+        with suppress(httpx.TransportError):
+            return self._client.get("/auth/token").json()["access_token"]
+        return None
+
+
+class Run:
+    def __init__(self, cluster, dag_id, run_id):
+        self._api, self.id, self._path = cluster.api, run_id, f"/dags/{dag_id}/dagRuns/{run_id}"
+
+    def ended(self, seconds=180):
+        """Waits for its state."""
+        return until(lambda: {"success", "failed"} & {self._api("GET", self._path)["state"]}, seconds, every=0.5).pop()
+
+    def task(self, task_id):
+        return self._api("GET", f"{self._path}/taskInstances/{task_id}")
+
+    def xcom(self, task_id, key="dex_ledger"):
+        return self._api("GET", f"{self._path}/taskInstances/{task_id}/xcomEntries/{key}")["value"]
+
+    def mark(self, task_id, state):
+        self._api("PATCH", f"{self._path}/taskInstances/{task_id}", new_state=state)
