@@ -5,11 +5,14 @@ from __future__ import annotations
 import itertools
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Collection
 from concurrent import futures
+from dataclasses import replace
 
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.catalog import Catalog
+from airflow_dex.sandbox.privileges import Access, Role
 from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.records import Login
 from airflow_dex.sandbox.results import Result
@@ -34,6 +37,7 @@ class Account:
         self.metered: list[Warehouse] = []
         self.sessions: dict[int, Session] = {}
         self.tokens: dict[str, Session] = {}
+        self.roles: defaultdict[str, Role] = defaultdict(Role, TRANSFORMER=Role())
         self.logins: list[Login] = []
         self.queries: dict[str, Query] = {}
         self.unfinished: set[Query] = set()
@@ -46,7 +50,21 @@ class Account:
     def add_session(self, user: str, role: str) -> Session:
         session = Session(next(_SESSION_IDS), user, role)
         self.sessions[session.id] = session
+        self.roles.setdefault(role, Role())
         return session
+
+    def catalog_for(self, session: Session) -> Catalog:
+        return replace(self.catalog, access=Access(self.roles, session))
+
+    def enter(
+        self, session: Session, warehouse: str | None, database: str | None, schema: str | None
+    ) -> None:
+        """Give a new session its context. A name that it cannot use leaves it without one, and is no error."""
+        catalog = self.catalog_for(session)
+        usable = warehouse in self.warehouses and catalog.access.may("USAGE", "WAREHOUSE", warehouse or "")
+        session.warehouse = warehouse if usable else None
+        session.database = database if catalog.has(database) else None
+        session.schema = (schema or "PUBLIC") if catalog.has(database, schema or "PUBLIC") else None
 
     def active(self, session_id: int | None = None) -> list[Query]:
         """The requests that are still running, in one session or in all."""

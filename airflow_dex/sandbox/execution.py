@@ -12,7 +12,7 @@ import duckdb
 
 from airflow_dex.sandbox import errors, parameters
 from airflow_dex.sandbox.account import Account
-from airflow_dex.sandbox.data.catalog import Name, Table, View
+from airflow_dex.sandbox.data.catalog import Name, Table, View, kind_of
 from airflow_dex.sandbox.data.transaction import Transaction
 from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 class Execution:
     def __init__(self, account: Account, query: Query) -> None:
         self.account = account
-        self.catalog = account.catalog
+        self.catalog = account.catalog_for(query.session)
+        self.access = self.catalog.access
         self.engine = account.catalog.engine
         self.query = query
         self.session = query.session
@@ -54,7 +55,7 @@ class Execution:
     def use_warehouse(self) -> None:
         """Keep the session's warehouse up until the statement ends, resuming it or queueing as needed."""
         warehouse, query = self.warehouse, self.query
-        if warehouse is None:
+        if warehouse is None or not self.access.may("USAGE", "WAREHOUSE", warehouse.name):
             raise errors.no_warehouse()
         if all(enclosing.warehouse != warehouse.name for enclosing in query.lineage()):
             with self.account.changed:
@@ -79,16 +80,26 @@ class Execution:
         return self.session.qualify(path, scope or self.query.owners_scope)
 
     def relation(self, name: Name) -> Table | View:
-        if relation := self.session.temporary.get(name) or self.catalog.schema(name).relations.get(name.name):
+        if relation := self.session.temporary.get(name):
+            return relation
+        relation = self.catalog.schema(name).relations.get(name.name)
+        if relation and self.access.sees(kind_of(relation), *name):
             return relation
         raise errors.missing("Object", str(name))
 
-    def writable_table(self, name: Name) -> Table:
+    def find_warehouse(self, name: str) -> Warehouse:
+        if name not in self.account.warehouses or not self.access.sees("WAREHOUSE", name):
+            raise errors.missing("Warehouse", name)
+        return self.account.warehouses[name]
+
+    def writable_table(self, name: Name, *privileges: str) -> Table:
         relation = self.relation(name)
         if name not in self.session.temporary:
             self.catalog.schema(name, write=True)
         if isinstance(relation, View):
             raise errors.wrong_kind("VIEW", "TABLE")
+        for privilege in privileges:
+            self.access.require(privilege, "TABLE", *name)
         return relation
 
     @contextmanager

@@ -1,4 +1,4 @@
-from datetime import date, datetime, time, timezone
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
 import pytest
@@ -17,7 +17,7 @@ VALUES = (
         date(1969, 7, 20),
         time(1, 2, 3, 4000),
     ),
-    *(datetime(1960, 1, 2, 3, 4, 5, 250000), datetime(2024, 1, 2, 3, 4, 5, tzinfo=timezone.utc)),
+    *(datetime(1960, 1, 2, 3, 4, 5, 250000), datetime(2024, 1, 2, 3, 4, 5, tzinfo=UTC)),
 )
 
 
@@ -108,7 +108,7 @@ def test_a_wait_in_a_view_is_paid_by_each_reader(sandbox, sql):
 @pytest.mark.parametrize(
     "statement",
     [
-        "grant select on t to role r",
+        "grant ownership on table t to role r",
         "create task k as select 1",
         "create dynamic table d target_lag = '1 minute' warehouse = w as select 1",
         "create materialized view m as select * from t",

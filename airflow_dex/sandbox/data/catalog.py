@@ -12,6 +12,7 @@ from sqlglot import exp
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.columns import Column
 from airflow_dex.sandbox.data.engine import Engine, Storage
+from airflow_dex.sandbox.privileges import Access
 
 if TYPE_CHECKING:
     from airflow_dex.sandbox.data.transaction import Transaction
@@ -80,9 +81,10 @@ class Database:
 class Catalog:
     engine: Engine
     databases: dict[str, Database]
+    access: Access = field(default_factory=Access)
 
     def database(self, name: str, *, write: bool = False) -> Database:
-        if name not in self.databases:
+        if not self.has(name):
             raise errors.missing("Database", name)
         if write and self.databases[name].read_only:
             raise errors.read_only(name)
@@ -91,21 +93,37 @@ class Catalog:
     def schema(self, name: Name, *, write: bool = False) -> Schema:
         """The schema that the object ``name`` belongs in."""
         schemas = self.database(name.database, write=write).schemas
-        if name.schema not in schemas:
+        if not self.has(name.database, name.schema):
             raise errors.missing("Schema", f"{name.database}.{name.schema}")
         if write and name.schema == "INFORMATION_SCHEMA":
             raise errors.read_only(f"{name.database}.{name.schema}")
         return schemas[name.schema]
 
     def has(self, database: str | None, schema: str | None = "INFORMATION_SCHEMA") -> bool:
-        return database in self.databases and schema in self.databases[database].schemas
+        if database is None or schema is None or database not in self.databases:
+            return False
+        if schema not in self.databases[database].schemas or not self.access.may(
+            "USAGE", "DATABASE", database
+        ):
+            return False
+        return schema == "INFORMATION_SCHEMA" or self.access.may("USAGE", "SCHEMA", database, schema)
 
-    def relations(self) -> dict[Name, Table | View]:
+    def schemas(self, scope: tuple[str, ...] = ()) -> dict[tuple[str, str], Schema]:
+        """The schemas that the role may use, of those whose names begin with ``scope``."""
         return {
-            Name(database_name, schema_name, name): relation
+            (database_name, name): schema
             for database_name, database in list(self.databases.items())
-            for schema_name, schema in list(database.schemas.items())
-            for name, relation in list(schema.relations.items())
+            for name, schema in list(database.schemas.items())
+            if (database_name, name)[: len(scope)] == scope[:2] and self.has(database_name, name)
+        }
+
+    def relations(self, scope: tuple[str, ...] = ()) -> dict[Name, Table | View]:
+        """The tables and views that the role can see, of those whose names begin with ``scope``."""
+        return {
+            Name(*path, name): relation
+            for path, schema in self.schemas(scope).items()
+            for name in scope[2:] or list(schema.relations)
+            if (relation := schema.relations.get(name)) and self.access.sees(kind_of(relation), *path, name)
         }
 
 

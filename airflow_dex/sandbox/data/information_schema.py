@@ -25,7 +25,7 @@ def view(catalog: Catalog, name: Name) -> pa.Table:
 
 
 def _relations(catalog: Catalog, database: str) -> Iterator[tuple[dict[str, Any], Table | View]]:
-    for name, relation in sorted(catalog.relations().items()):
+    for name, relation in sorted(catalog.relations((database,)).items()):
         if name.database == database:
             row = {"table_catalog": database, "table_schema": name.schema, "table_name": name.name}
             row |= {"table_owner": OWNER}
@@ -35,11 +35,12 @@ def _relations(catalog: Catalog, database: str) -> Iterator[tuple[dict[str, Any]
 
 def _databases(catalog: Catalog, _: str) -> Rows:
     for name, database in sorted(catalog.databases.items()):
-        yield {"database_name": name, "database_owner": OWNER, "created": database.created_on}
+        if catalog.access.sees("DATABASE", name):
+            yield {"database_name": name, "database_owner": OWNER, "created": database.created_on}
 
 
 def _schemata(catalog: Catalog, database: str) -> Rows:
-    for name, schema in sorted(catalog.database(database).schemas.items()):
+    for (_, name), schema in sorted(catalog.schemas((database,)).items()):
         yield {
             "catalog_name": database,
             "schema_name": name,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Mapping
-from datetime import date, datetime, time, timedelta, timezone
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -93,4 +93,4 @@ def _decode(kind: str, value: str | None) -> Any:
     moment = _EPOCH + timedelta(microseconds=int(value.split()[0]) // 1000)
     if kind == "TIME":
         return moment.time()
-    return moment if kind == "TIMESTAMP_NTZ" else moment.replace(tzinfo=timezone.utc)
+    return moment if kind == "TIMESTAMP_NTZ" else moment.replace(tzinfo=UTC)

@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data import information_schema
-from airflow_dex.sandbox.data.catalog import Name, Table, View
+from airflow_dex.sandbox.data.catalog import Name, Table, View, kind_of
 from airflow_dex.sandbox.data.engine import Storage
 from airflow_dex.sandbox.sql import functions, trees
 from airflow_dex.sandbox.sql.translate import parse, to_duckdb
@@ -121,8 +121,14 @@ class Plan:
         name = self._run.qualify(path, scope)
         if name.schema == "INFORMATION_SCHEMA":
             self.reads_information_schema = True
-            self._register(node, information_schema.view(self._run.account.catalog, name), name.name)
-        elif isinstance(relation := self._run.relation(name), View):
+            self._register(node, information_schema.view(self._run.catalog, name), name.name)
+            return
+        # A view reads its tables with its owner's privileges.
+        owners = self._run.account.catalog.relations(name) if depth else {}
+        relation = self._run.session.temporary.get(name) or owners.get(name) or self._run.relation(name)
+        if not depth:
+            self._run.access.require("SELECT", kind_of(relation), *name)
+        if isinstance(relation, View):
             trees.inline(node, self._expand(relation, name, depth), name.name)
         else:
             self.tables[marker := _marker()] = relation

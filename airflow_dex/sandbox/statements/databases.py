@@ -18,9 +18,12 @@ def create_database(run: Execution, reader: Reader) -> Result:
     creation, name = Creation.read(reader, "DATABASE"), reader.name()
     reader.end()
     with run.account.changed:
-        if kept := creation.keeps(name, exists=run.catalog.has(name)):
+        run.access.require("CREATE DATABASE", "ACCOUNT")
+        if kept := creation.keeps(name, exists=name in run.catalog.databases):
             return kept
         run.catalog.databases[name] = Database()
+        run.access.own("DATABASE", name)
+        run.access.own("SCHEMA", name, "PUBLIC")
     run.session.database, run.session.schema = name, "PUBLIC"
     return Result.status(f"Database {name} successfully created.")
 
@@ -32,9 +35,11 @@ def create_schema(run: Execution, reader: Reader) -> Result:
     reader.end()
     with run.account.changed:
         schemas = run.catalog.database(database, write=True).schemas
+        run.access.require("CREATE SCHEMA", "DATABASE", database)
         if kept := creation.keeps(name, exists=name in schemas):
             return kept
         schemas[name] = Schema()
+        run.access.own("SCHEMA", database, name)
     run.session.database, run.session.schema = database, name
     return Result.status(f"Schema {name} successfully created.")
 

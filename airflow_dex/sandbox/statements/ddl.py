@@ -47,6 +47,8 @@ class Creation:
 
     def keeps_relation(self, run: Execution, name: Name) -> Result | None:
         relations = run.catalog.schema(name, write=True).relations
+        if not self.temporary and self.kind in ("TABLE", "VIEW"):
+            run.access.require(f"CREATE {self.kind}", "SCHEMA", *name[:2])
         old = run.session.temporary.get(name) if self.temporary else relations.get(name.name)
         if old and kind_of(old) != self.kind:
             message = f"SQL compilation error:\nObject '{name.name}' already exists as {kind_of(old)}"
@@ -60,6 +62,7 @@ class Creation:
             if kept := self.keeps_relation(run, name):
                 return kept
             put(run, name, relation, temporary=self.temporary)
+            run.access.own(kind_of(relation), *name)
         return Result.status(f"{self.kind.title()} {name.name} successfully created.")
 
 

@@ -54,9 +54,9 @@ def truncate(run: Execution, reader: Reader) -> Result:
     reader.expect("TRUNCATE TABLE", "TRUNCATE")
     optional, name = reader.accept("IF EXISTS"), run.qualify(reader.path())
     reader.end()
-    if optional and name not in run.session.temporary and name not in run.catalog.relations():
+    if optional and name not in run.session.temporary and name not in run.catalog.relations(name):
         return Result.status()
-    table = run.writable_table(name)
+    table = run.writable_table(name, "TRUNCATE")
     run.use_warehouse()
     with run.writing() as transaction:
         run.lock(transaction, table)
@@ -68,7 +68,7 @@ def plan_write(run: Execution, tree: exp.Expr, *, dry: bool = False) -> tuple[Ta
     if not isinstance(tree, exp.Insert | exp.Update | exp.Delete | exp.Merge):
         raise errors.not_modelled("this form of DML")
     target = tree.this.this if isinstance(tree.this, exp.Schema) else tree.this
-    table = run.writable_table(run.qualify(trees.path(target) or ()))
+    table = run.writable_table(run.qualify(trees.path(target) or ()), *_actions(tree))
     if isinstance(tree, exp.Insert):
         tree.set("overwrite", False)
     return table, Plan(run, tree, target=target, dry=dry)

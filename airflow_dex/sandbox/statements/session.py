@@ -21,7 +21,7 @@ def use(run: Execution, reader: Reader) -> Result:
     if kind == "ROLE":
         session.role = path[0]
     elif kind == "WAREHOUSE":
-        if path[0] not in run.account.warehouses:
+        if path[0] not in run.account.warehouses or not run.access.may("USAGE", "WAREHOUSE", path[0]):
             raise errors.cannot_perform()
         session.warehouse = path[0]
     elif kind == "SCHEMA" or len(path) > 1:

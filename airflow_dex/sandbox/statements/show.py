@@ -59,7 +59,7 @@ class Show:
 
     def relations(self) -> list[tuple[Name, Table | View]]:
         """The tables and views in scope by name, with the session's temporary ones."""
-        found = [*self.run.session.temporary.items(), *self.run.catalog.relations().items()]
+        found = [*self.run.session.temporary.items(), *self.run.catalog.relations(self.scope).items()]
         found = [pair for pair in found if pair[0][: len(self.scope)] == self.scope]
         return found[:1] if len(self.scope) == 3 else sorted(found, key=lambda pair: pair[0])
 

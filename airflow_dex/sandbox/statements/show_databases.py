@@ -33,7 +33,7 @@ def show_databases(run: Execution, reader: Reader) -> Result:
             **_BLANK,
         }
         for name, database in sorted(run.catalog.databases.items())
-        if show.wants(name)
+        if show.wants(name) and run.access.sees("DATABASE", name)
     )
     return show.answer(_DATABASES, rows)
 
@@ -51,8 +51,7 @@ def show_schemas(run: Execution, reader: Reader) -> Result:
             **_COMMON,
             **_BLANK,
         }
-        for database in show.scope[:1] or sorted(run.catalog.databases)
-        for name, schema in sorted(run.catalog.database(database).schemas.items())
+        for (database, name), schema in sorted(run.catalog.schemas(show.scope[:1]).items())
         if show.wants(name)
     )
     return show.answer(_SCHEMAS, rows)

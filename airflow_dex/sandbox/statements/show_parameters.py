@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from airflow_dex.sandbox import errors, parameters
+from airflow_dex.sandbox import parameters
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader
@@ -43,9 +43,7 @@ def show_parameters(run: Execution, reader: Reader) -> Result:
 
 
 def _set_on_warehouse(run: Execution, name: str) -> dict[str, Any]:
-    if name not in run.account.warehouses:
-        raise errors.missing("Warehouse", name)
-    settings = run.account.warehouses[name].settings
+    settings = run.find_warehouse(name).settings
     values = {key: getattr(settings, key.lower()) for key in _WAREHOUSE_DEFAULTS}
     return {key: value for key, value in values.items() if value != getattr(type(settings), key.lower())}
 

@@ -29,7 +29,11 @@ def show_warehouses(run: Execution, reader: Reader) -> Result:
     reader.end()
     with run.account.changed:
         now, warehouses = time.time(), sorted(run.account.warehouses.items())
-        rows = [_row(run, warehouse, now) for name, warehouse in warehouses if pattern.fullmatch(name)]
+        rows = [
+            _row(run, warehouse, now)
+            for name, warehouse in warehouses
+            if pattern.fullmatch(name) and run.access.sees("WAREHOUSE", name)
+        ]
     return Result.of(_HEADER, rows).without(run.account.hidden_columns)
 
 

@@ -31,12 +31,14 @@ def create(run: Execution, reader: Reader) -> Result:
     accelerated = plain.max_cluster_count > 1 or (plain.type, plain.generation) == ("STANDARD", "2")
     settings = with_properties(plain, {"ENABLE_QUERY_ACCELERATION": accelerated} | given)
     with run.account.changed:
+        run.access.require("CREATE WAREHOUSE", "ACCOUNT")
         old = run.account.warehouses.get(name)
         if kept := creation.keeps(name, exists=old is not None):
             return kept
         if old:
             _remove(run, old)
         warehouse = run.account.add_warehouse(name, settings)
+        run.access.own("WAREHOUSE", name)
         if not suspended and not settings.adaptive:
             warehouse.resume(time.time())
     run.session.warehouse = name
@@ -76,6 +78,7 @@ def _apply(run: Execution, reader: Reader, warehouse: Warehouse, action: str) ->
     names = reader.names() if action == "UNSET" else []
     if_suspended = action == "RESUME" and reader.accept("IF SUSPENDED")
     reader.end()
+    run.access.require("MODIFY" if action in ("SET", "UNSET") else "OPERATE", "WAREHOUSE", warehouse.name)
     if action == "SET":
         properties.pop("WAIT_FOR_COMPLETION", None)  # a resize is complete at once
         warehouse.alter(with_properties(warehouse.settings, properties), now)

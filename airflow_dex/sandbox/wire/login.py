@@ -41,10 +41,7 @@ def log_in(account: Account, data: Mapping[str, Any], wanted: Mapping[str, str])
     with account.changed:
         session = account.add_session(str(data.get("LOGIN_NAME") or "SANDBOX").upper(), role or "PUBLIC")
         session.parameters = known
-        # As in Snowflake, a name that does not exist leaves the session without one, and is no error.
-        session.warehouse = warehouse if warehouse in account.warehouses else None
-        session.database = database if account.catalog.has(database) else None
-        session.schema = (schema or "PUBLIC") if account.catalog.has(database, schema or "PUBLIC") else None
+        account.enter(session, warehouse, database, schema)
         account.tokens[token := secrets.token_urlsafe()] = session
         application = (data.get("CLIENT_ENVIRONMENT") or {}).get("APPLICATION")
         method = _METHODS[authenticator]
