@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo ui test lint bench
 
 install: .venv/installed
 
@@ -13,6 +13,9 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/airflow-dex demo
+
+ui: install
+	$(BIN)/airflow-dex ui
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal

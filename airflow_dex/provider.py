@@ -11,6 +11,7 @@ _OPTIONS = {
         "The policy file. By default, dex.yml at the root of the DAG's bundle. "
         "Point it at a file that DAG authors cannot edit to keep the limits out of their reach."
     ),
+    "gate_all": "Set to True to gate every stock Snowflake and Cosmos task, with no edit to its DAG.",
     "ledger_conn_id": (
         "The Airflow connection of the Postgres database that holds the ledger. "
         "By default the ledger is a SQLite file under AIRFLOW_HOME, which serves one host only."

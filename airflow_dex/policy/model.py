@@ -85,6 +85,7 @@ class SnowflakeSection(Section):
     default_access: Access = "read"
     max_full_profile_bytes: Annotated[int, Field(gt=0)] | None = None
     credit_price_usd: Positive | None = None
+    suspend_when_done: bool = False
     connection_name: str | None = None
     allow_outside_spend: Annotated[tuple[Annotated[str, _one_of(OUTSIDE_SPEND)], ...], Listed] = ()
     rates: dict[Annotated[str, _one_of(FACTORS)], Positive] = {}

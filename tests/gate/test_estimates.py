@@ -56,12 +56,12 @@ def test_the_same_statement_with_other_literals_counts(dex):
     assert estimates(dex) == [("unknown", None), ("history", pytest.approx(0.8, abs=0.3))]
 
 
-def test_table_sizes_serve_through_views_where_there_is_no_plan(dex, monkeypatch):
-    monkeypatch.setattr("snowflake.connector.paramstyle", "qmark")
+def test_table_sizes_serve_through_views_where_there_is_no_plan(dex):
+    """The gate's own session cannot explain a statement that uses the task's session variable."""
     dex.admin(
         f"create view inner_v as select * from {TPCH}.lineitem", "create view v as select * from inner_v"
     )
-    dex.hook().get_records("select count(*) from v where l_quantity > ?", (5,))
+    dex.hook().run(["set least = 5", "select count(*) from v where l_quantity > $least"])
     stored = next(row for row in dex.admin(f"show tables in schema {TPCH}") if row[1] == "LINEITEM")[8]
     assert estimates(dex) == [("heuristic", pytest.approx(0.5 + stored / 100e6))]
     assert dex.sent("show views")

@@ -1,0 +1,1 @@
+"""The cluster policy that Airflow finds through our entry point."""

@@ -1,0 +1,119 @@
+"""Under a real scheduler, API server and LocalExecutor, with Airflow and the ledger on Postgres.
+
+One test, so that one Airflow serves all its parts.
+"""
+
+import os
+import signal
+import time
+
+import psutil
+import pytest
+
+from airflow_dex.runtime import settings
+from tests.support.cluster import Cluster
+from tests.support.dbt_project import IMPORTS, write_project
+from tests.support.deployment import XL, XS, dag_source
+from tests.support.programs import until
+
+SQL = """
+Sql(task_id="t", sql="{{ dag_run.conf.sql if ti.try_number == 1 else dag_run.conf.again }}", access="write",
+    budget="{{ dag_run.conf.budget }}", hook_params={"warehouse": "{{ dag_run.conf.get('warehouse', 'transforming_xs') }}"})
+"""
+DBT = """{imports}
+from cosmos.operators.local import DbtRunLocalOperator
+DbtRunLocalOperator(task_id="t", project_dir={project!r}, invocation_mode=InvocationMode.{mode}, emit_datasets=False,
+    install_deps=False, profile_config=ProfileConfig("small", "prod", profile_mapping=DexSnowflakeProfileMapping(budget={budget})))
+"""
+MODEL = """{{ config(materialized='table', post_hook='create table after_the_end (a int)') }}
+select system$wait(500) as a, '{{ invocation_id }}' as b"""
+
+
+@pytest.mark.timeout(900)
+def test_budgets_hold_across_workers_stops_and_retries(dex, postgres):
+    dex.use_ledger(postgres.new_database())
+    project = str(write_project(dex.folder, {"models/m.sql": MODEL}))
+    dags = {name: dag_source(name, SQL, retries=name == "retried") for name in ("one", "two", "retried")}
+    for name, mode, budget in (("dbt_runner", "DBT_RUNNER", 90), ("dbt_process", "SUBPROCESS", 90), ("orphan", "SUBPROCESS", 5)):
+        dags[name] = dag_source(name, DBT.format(imports=IMPORTS, project=project, mode=mode, budget=budget))
+    with Cluster(dex.folder, postgres.new_database(), {f"{name}.py": text for name, text in dags.items()}, dex.env) as airflow:
+        two_dags_share_a_budget_and_a_worker_is_killed(dex, airflow)
+        a_retry_ends_its_earlier_try(dex, airflow)
+        for dag_id, how in (("one", "sigterm"), ("two", "mark"), ("dbt_runner", "sigterm"), ("dbt_process", "mark")):
+            a_stop_cancels_and_settles_once(dex, airflow, dag_id, how)
+        an_orphaned_dbt_sends_nothing_more(dex, airflow)
+
+
+def running(dex, run):
+    return until(lambda: next((s for s in dex.sent("system$wait") if run.id in s.query_tag and not s.ended), None), 180)
+
+
+def outcome(dex, statement):
+    return until(lambda: next((s for s in dex.sandbox.statements() if s.query_id == statement.query_id and s.ended), None))
+
+
+def pid(run):
+    return run.task("t")["pid"]
+
+
+def two_dags_share_a_budget_and_a_worker_is_killed(dex, airflow):
+    dex.policy(budgets={"both": {"limit": 85, "per": "month", "dags": ["one", "two"]}})
+    victim = airflow.trigger("one", sql="select system$wait(500)", budget=12)
+    survivor = airflow.trigger("two", sql="select system$wait(501)", budget=600)
+    doomed, other = running(dex, victim), running(dex, survivor)
+    os.kill(pid(victim), signal.SIGKILL)
+    assert (victim.ended(), survivor.ended()) == ("failed", "failed")
+    doomed, other = outcome(dex, doomed), outcome(dex, other)
+    assert (doomed.error_code, other.error_code) == (630, 630)
+    assert max(doomed.started, other.started) < min(doomed.ended, other.ended)
+
+    assert airflow.trigger("one", sql="select system$wait(1)", budget=9).ended() == "failed"
+    assert dex.entries()[-1]["code"] == "budget_spent"
+    [expired] = dex.entries(kind="expiry")
+    metered = dex.sandbox.billed_seconds(XS)
+    assert metered - 0.5 <= dex.billed() <= min(85, metered + expired["reserved_seconds"])
+    assert settings.ledger().open_windows() == []
+    dex.policy()
+
+
+def a_retry_ends_its_earlier_try(dex, airflow):
+    dex.admin("create table t (id int)")
+    first = "insert into t values (1); delete from t where id = 0; select system$wait(502)"
+    run = airflow.trigger("retried", sql=first, again="insert into t values (2); delete from t where id = 0", budget=600, warehouse=XL)
+    statement = running(dex, run)
+    os.kill(pid(run), signal.SIGKILL)
+    assert run.ended() == "success"
+    assert outcome(dex, statement).error_code == 604
+    assert dex.peek("select * from t") == [(2,)]
+    [earlier] = run.xcom("t")["earlier_tries"]
+    assert (earlier["try_number"], earlier["status"]) == (1, "unknown")
+    assert dex.billed(XL) == pytest.approx(dex.sandbox.billed_seconds(XL), abs=3)
+
+
+def a_stop_cancels_and_settles_once(dex, airflow, dag_id, how):
+    run = airflow.trigger(dag_id, sql=f"select system$wait(503), '{how}'", budget=90)
+    statement = running(dex, run)
+    worker = psutil.Process(pid(run))
+    if how == "mark":
+        run.mark("t", "failed")
+    else:
+        worker.terminate()
+    assert outcome(dex, statement).error_code == 604
+    assert run.ended() == "failed"
+    until(lambda: not worker.is_running())
+    charges = [entry for entry in dex.entries(run_id=run.id) if entry["kind"] in ("settlement", "expiry")]
+    assert [(entry["kind"], entry["status"]) for entry in charges] == [("settlement", "stopped")], dag_id
+
+
+def an_orphaned_dbt_sends_nothing_more(dex, airflow):
+    (dex.folder / "project/models/m.sql").write_text(MODEL.replace("500", "3"))
+    run = airflow.trigger("orphan")
+    statement = running(dex, run)
+    worker = psutil.Process(pid(run))
+    orphans = worker.children()
+    worker.kill()
+    killed = time.time()
+    assert outcome(dex, statement).error_code is None
+    until(lambda: not any(orphan.is_running() and orphan.status() != psutil.STATUS_ZOMBIE for orphan in orphans))
+    assert orphans
+    assert [s.sql for s in dex.sandbox.statements() if s.started > killed] == []
