@@ -6,14 +6,14 @@ import itertools
 import json
 import tempfile
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import snowflake.connector
 
-from airflow_dex.sandbox import credentials
+from airflow_dex.sandbox import credentials, fixtures
 from airflow_dex.sandbox.account import Account
 from airflow_dex.sandbox.data import tpch
 from airflow_dex.sandbox.data.catalog import Catalog, Database
@@ -156,6 +156,10 @@ class Sandbox:
         """The credits for ``billed_seconds``, at the rates that applied."""
         with self._state.changed:
             return sum(each.credits(time.time()) for each in self._metered(warehouse))
+
+    def add_tables(self, schema: str, names: Iterable[str], columns: str = "id int") -> None:
+        """Add empty tables quickly. ``schema`` and ``columns`` are SQL, and ``names`` are exact."""
+        fixtures.add_tables(self._state, schema, names, columns)
 
     def reset(
         self,

@@ -50,6 +50,8 @@ class Column:
     declared_length: int | None = None
     comment: str | None = None
     primary_key: bool = False
+    #: OBJECT, ARRAY, GEOGRAPHY or GEOMETRY, which ``type`` alone does not tell.
+    declared_family: str | None = None
 
     @property
     def definition(self) -> str:
@@ -60,7 +62,7 @@ class Column:
     @property
     def family(self) -> str:
         """The type as the protocol and SHOW COLUMNS name it."""
-        return _FAMILIES[self.type.partition("(")[0]]
+        return self.declared_family or _FAMILIES[self.type.partition("(")[0]]
 
     @property
     def data_type(self) -> str:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import duckdb
@@ -24,15 +26,27 @@ _CODES: list[tuple[type[duckdb.Error], str, int, str]] = [
     (duckdb.ConversionException, "", 100038, "22018"),
     (duckdb.Error, "", 100000, "22000"),
 ]
+# Snowflake's APPROX_COUNT_DISTINCT is off by 1.6% on average. DuckDB's own is off by ten times that.
+_APPROXIMATELY = "CREATE MACRO approximately(n) AS round(n * (984 + hash(n) % 33) / 1000)::BIGINT"
+_MAKING = threading.Lock()
 
 
 class Storage:
     """One DuckDB table. It is dropped once no table, transaction or running statement refers to it."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, make: Callable[[Storage], str]) -> None:
+        self._make = make
+        #: None until the first use of ``name`` has made the table.
+        self.made: str | None = None
         #: The partitions' statistics, or None when the rows have changed since they were taken.
         self.statistics: Any = None
+
+    @property
+    def name(self) -> str:
+        if self.made is None:
+            with _MAKING:
+                self.made = self.made or self._make(self)
+        return self.made
 
 
 class Engine:
@@ -52,6 +66,7 @@ class Engine:
         self._connection.execute("SET GLOBAL TimeZone = 'UTC'")
         self._connection.execute("SET GLOBAL ieee_floating_point_ops = false")
         self._connection.execute(macros.creation_sql("memory"))
+        self._connection.execute(_APPROXIMATELY)
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
         return self._connection.cursor()
@@ -62,10 +77,19 @@ class Engine:
             return cursor.execute(sql, parameters).fetchall()
 
     def create(self, columns: Sequence[Column]) -> Storage:
-        storage = Storage(f"t{next(self._numbers)}")
-        self.execute(f"CREATE TABLE {storage.name} ({', '.join(column.definition for column in columns)})")
-        weakref.finalize(storage, self._unused.append, storage.name)
+        storage = self.promise(columns)
+        storage.made = self._make(columns, storage)
         return storage
+
+    def promise(self, columns: Sequence[Column]) -> Storage:
+        """Storage that costs nothing until it is used."""
+        return Storage(partial(self._make, columns))
+
+    def _make(self, columns: Sequence[Column], storage: Storage) -> str:
+        name = f"t{next(self._numbers)}"
+        self.execute(f"CREATE TABLE {name} ({', '.join(column.definition for column in columns)})")
+        weakref.finalize(storage, self._unused.append, name)
+        return name
 
     def sequence(self, start: int, step: int) -> str:
         name = f"s{next(self._numbers)}"

@@ -25,6 +25,8 @@ class Size(NamedTuple):
 
 def size(engine: Engine, table: Table, conditions: Sequence[str] = ()) -> Size:
     """The size of the partitions that meet ``conditions``, which are written over `low` and `high`."""
+    if not table.storage.made:
+        return Size(0, 0, 0)
     with engine.cursor() as cursor:
         cursor.register("partitions", _statistics(cursor, table))
         totals = "count(*), coalesce(sum(rows), 0), coalesce(sum(bytes), 0)"
@@ -57,6 +59,6 @@ def _statistics(cursor: Any, table: Table) -> pa.Table:
 
 
 def _width(column: Column) -> str:
-    if column.family in ("TEXT", "VARIANT", "BINARY"):
+    if column.type in ("VARCHAR", "JSON", "BLOB"):
         return f"coalesce(strlen({quote(column.name)}::VARCHAR), 1)"
     return {"BOOLEAN": "1", "DATE": "4"}.get(column.family, "8")

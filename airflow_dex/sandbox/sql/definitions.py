@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # Snowflake records these and enforces none of them.
 _UNENFORCED = (exp.UniqueColumnConstraint, exp.Reference, exp.ForeignKey, exp.PrimaryKey, exp.Constraint)
+_FAMILIES = ("OBJECT", "ARRAY", "GEOGRAPHY", "GEOMETRY")
 
 
 def read_columns(run: Execution, definitions: list[str]) -> list[Column]:
@@ -35,8 +36,9 @@ def _column(run: Execution, definition: exp.Expr) -> Column:
     if kind := definition.args.get("kind"):
         sized = kind.is_type(*exp.DataType.TEXT_TYPES) and kind.expressions
         length = int(kind.expressions[0].name) if sized else None
+        family = kind.this.name if kind.this.name in _FAMILIES else None
         stored = stored_type(run.cursor.sql(to_duckdb(exp.select(exp.cast(exp.null(), kind)))).types[0])
-        column = replace(column, type=stored, declared_length=length)
+        column = replace(column, type=stored, declared_length=length, declared_family=family)
     for constraint in definition.args.get("constraints") or []:
         column = _constrained(run, column, constraint.args.get("kind") or constraint)
     return column

@@ -15,6 +15,36 @@ from sqlglot.errors import SqlglotError, UnsupportedError
 
 from airflow_dex.sandbox import errors
 
+
+def _spatial_as_text(node: exp.Expr) -> exp.Expr:
+    if isinstance(node, exp.DataType) and node.is_type("GEOGRAPHY", "GEOMETRY"):
+        return exp.DataType.build("VARCHAR")
+    if isinstance(node, exp.Anonymous) and node.name.upper() in ("TO_GEOGRAPHY", "TO_GEOMETRY"):
+        return exp.cast(node.expressions[0], "VARCHAR")
+    return node
+
+
+def _approximate(node: exp.Expr) -> exp.Expr:
+    if not isinstance(node, exp.ApproxDistinct | exp.Hll):
+        return node
+    exact = exp.Count(this=exp.Distinct(expressions=[node.this, *node.expressions]))
+    return (
+        exact
+        if isinstance(node.parent, exp.Window)
+        else exp.Anonymous(this="approximately", expressions=[exact])
+    )
+
+
+def _sample_method(node: exp.Expr) -> exp.Expr:
+    if isinstance(node, exp.TableSample):
+        blocks = node.text("method").upper() in ("SYSTEM", "BLOCK")
+        if node.args.get("size") and (blocks or node.args.get("seed")):
+            raise errors.syntax("a sample of a fixed size takes neither SYSTEM nor a seed")
+        method = "RESERVOIR" if node.args.get("size") else "SYSTEM" if blocks else "BERNOULLI"
+        node.set("method", exp.var(method))
+    return node
+
+
 # In fakesnow's order, on which some of them depend.
 _REWRITES = (
     transforms.semi_structured_types,
@@ -39,7 +69,7 @@ _REWRITES = (
     transforms.timestamp_ntz,
     transforms.float_to_double,
     transforms.integer_precision,
-    transforms.sample,
+    _sample_method,
     transforms.array_size,
     transforms.array_agg_within_group,
     transforms.array_agg,
@@ -53,6 +83,8 @@ _REWRITES = (
     transforms.sha256,
     transforms.alias_in_join,
     transforms.alias_in_where,
+    _spatial_as_text,
+    _approximate,
 )
 
 

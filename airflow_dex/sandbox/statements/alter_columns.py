@@ -76,7 +76,7 @@ def _changed(run: Execution, item: Reader, column: Column) -> Column:
         return replace(column, comment=item.take("string").value)
     if change := item.accept("SET NOT NULL", "NOT NULL", "DROP NOT NULL"):
         return replace(column, nullable=change == "DROP NOT NULL")
-    item.expect("SET DATA TYPE", "TYPE")
+    item.accept("SET DATA TYPE", "TYPE")
     new = read_columns(run, [f"C {item.rest()}"])[0]
     if (new.family, new.scale) != (column.family, column.scale) or (new.length or 0) < (column.length or 0):
         message = (

@@ -56,6 +56,7 @@ def explain(run: Execution, reader: Reader) -> Result:
             for name, table in relations
             if isinstance(table, Table)
             for storage in (table.storage, *(transaction.visible(table)[:1] if transaction else ()))
+            if storage.made
         }
     nodes: list[dict[str, Any]] = [{"id": 0, "operation": "Result"}]
     for operator in json.loads(run.duck(f"EXPLAIN (FORMAT JSON) {sql}")[0][1]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from airflow_dex.sandbox import errors
@@ -45,6 +46,8 @@ class Show:
         terse, noun, pattern = reader.accept("TERSE"), reader.expect(*nouns), like(reader)
         scope = _scope(run, reader, depth)
         prefix = reader.take("string").value if reader.accept("STARTS WITH") else ""
+        if noun == "COLUMNS":
+            reader.end()  # it has no LIMIT clause
         limit = int(reader.take("number").text) if reader.accept("LIMIT") else None
         after = reader.take("string").value if limit is not None and reader.accept("FROM") else None
         reader.end()
@@ -64,13 +67,11 @@ class Show:
         return found[:1] if len(self.scope) == 3 else sorted(found, key=lambda pair: pair[0])
 
     def answer(self, header: str, rows: Iterable[dict[str, Any]]) -> Result:
-        rows = list(rows)
+        rows = list(islice(rows, MAX_ROWS + 1 if self.limit is None else self.limit))
         if self.limit is None and len(rows) > MAX_ROWS and self.noun not in ("OBJECTS", "COLUMNS"):
             message = f"The result set size exceeded the max number of rows({MAX_ROWS}) supported for SHOW."
             raise errors.SqlError(90153, "22000", message)
-        result = Result.of(
-            TERSE if self.terse else header, rows[: MAX_ROWS if self.limit is None else self.limit]
-        )
+        result = Result.of(TERSE if self.terse else header, rows[:MAX_ROWS])
         return result.without(self.run.account.hidden_columns)
 
 

@@ -1,0 +1,34 @@
+"""Shortcuts for states that would be slow or impossible to reach through SQL."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from airflow_dex.sandbox.account import Account
+from airflow_dex.sandbox.data.catalog import Database, Schema, Table
+from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.privileges import ADMIN
+from airflow_dex.sandbox.query import Query
+from airflow_dex.sandbox.session import Session
+from airflow_dex.sandbox.sql.definitions import read_columns
+from airflow_dex.sandbox.sql.reader import Reader, parse_path
+
+
+def add_tables(account: Account, schema: str, names: Iterable[str], definitions: str) -> None:
+    with _as_admin(account) as run:
+        database, schema, _ = run.qualify((*parse_path(schema), ""))
+        columns = read_columns(run, Reader(f"({definitions})").group())
+        account.catalog.databases.setdefault(database, Database())
+        relations = run.catalog.database(database, write=True).schemas.setdefault(schema, Schema()).relations
+        relations |= {name: Table(list(columns), run.engine.promise(columns)) for name in names}
+
+
+@contextmanager
+def _as_admin(account: Account) -> Iterator[Execution]:
+    session = Session(0, ADMIN, "TRANSFORMER", database="ANALYTICS", schema="PUBLIC")
+    run = Execution(account, Query("", session, account.changed))
+    try:
+        yield run
+    finally:
+        run.release(0)
