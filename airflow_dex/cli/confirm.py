@@ -24,7 +24,9 @@ def _amount(written: str) -> str:
 
 
 CONFIRM = argument("--confirm", action="store_true", help="Spend without asking. Needs --budget.")
-BUDGET = argument("--budget", type=_amount, help="The most to spend, idle tail included; at most budget.ceiling.")
+BUDGET = argument(
+    "--budget", type=_amount, help="The most to spend, idle tail included; at most budget.ceiling."
+)
 
 
 def confirmed(args: Namespace, session: Terminal, quote: dict[str, Any]) -> Options:

@@ -56,13 +56,14 @@ def main(descriptor: int) -> None:
 
         initdb()
         bag = DagBag(settings.DAGS_FOLDER)
-        if bag.import_errors:
-            raise SystemExit(str(bag.import_errors))
         get_listener_manager().add_listener(_Progress(say))
         for line in sys.stdin:
-            dag = bag.dags[line.strip()]
-            say(tasks=len(dag.tasks))
-            say(result=run(dag))
+            if dag := bag.dags.get(line.strip()):
+                say(tasks=len(dag.tasks))
+                say(result=run(dag))
+            else:
+                found, broken = ", ".join(bag.dags) or "none", "".join(bag.import_errors.values())
+                say(error=f"{settings.DAGS_FOLDER} has no DAG {line.strip()!r}; it has: {found}. {broken}")
 
 
 if __name__ == "__main__":

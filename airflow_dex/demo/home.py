@@ -15,9 +15,14 @@ def examples() -> Path:
 
 
 def prepare(home: Path) -> dict[str, str]:
-    """Returns the environment for it, with nothing in it of the user's own Airflow, dbt or Snowflake."""
+    """Copies the examples there, and returns its environment."""
     for folder in ("dags", "dbt"):
         shutil.copytree(examples() / folder, home / folder, ignore=shutil.ignore_patterns("target", "logs"))
+    return environment(home)
+
+
+def environment(home: Path) -> dict[str, str]:
+    """With nothing in it of the user's own Airflow, dbt or Snowflake."""
     theirs = ("AIRFLOW", "_AIRFLOW", "SNOWFLAKE", "DBT_", "DEX_")
     return {
         **{name: value for name, value in os.environ.items() if not name.startswith(theirs)},

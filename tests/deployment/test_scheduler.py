@@ -34,22 +34,39 @@ def test_budgets_hold_across_workers_stops_and_retries(dex, postgres):
     dex.use_ledger(postgres.new_database())
     project = str(write_project(dex.folder, {"models/m.sql": MODEL}))
     dags = {name: dag_source(name, SQL, retries=name == "retried") for name in ("one", "two", "retried")}
-    for name, mode, budget in (("dbt_runner", "DBT_RUNNER", 90), ("dbt_process", "SUBPROCESS", 90), ("orphan", "SUBPROCESS", 5)):
+    for name, mode, budget in (
+        ("dbt_runner", "DBT_RUNNER", 90),
+        ("dbt_process", "SUBPROCESS", 90),
+        ("orphan", "SUBPROCESS", 5),
+    ):
         dags[name] = dag_source(name, DBT.format(imports=IMPORTS, project=project, mode=mode, budget=budget))
-    with Cluster(dex.folder, postgres.new_database(), {f"{name}.py": text for name, text in dags.items()}, dex.env) as airflow:
+    with Cluster(
+        dex.folder, postgres.new_database(), {f"{name}.py": text for name, text in dags.items()}, dex.env
+    ) as airflow:
         two_dags_share_a_budget_and_a_worker_is_killed(dex, airflow)
         a_retry_ends_its_earlier_try(dex, airflow)
-        for dag_id, how in (("one", "sigterm"), ("two", "mark"), ("dbt_runner", "sigterm"), ("dbt_process", "mark")):
+        for dag_id, how in (
+            ("one", "sigterm"),
+            ("two", "mark"),
+            ("dbt_runner", "sigterm"),
+            ("dbt_process", "mark"),
+        ):
             a_stop_cancels_and_settles_once(dex, airflow, dag_id, how)
         an_orphaned_dbt_sends_nothing_more(dex, airflow)
 
 
 def running(dex, run):
-    return until(lambda: next((s for s in dex.sent("system$wait") if run.id in s.query_tag and not s.ended), None), 180)
+    return until(
+        lambda: next((s for s in dex.sent("system$wait") if run.id in s.query_tag and not s.ended), None), 180
+    )
 
 
 def outcome(dex, statement):
-    return until(lambda: next((s for s in dex.sandbox.statements() if s.query_id == statement.query_id and s.ended), None))
+    return until(
+        lambda: next(
+            (s for s in dex.sandbox.statements() if s.query_id == statement.query_id and s.ended), None
+        )
+    )
 
 
 def pid(run):
@@ -79,7 +96,13 @@ def two_dags_share_a_budget_and_a_worker_is_killed(dex, airflow):
 def a_retry_ends_its_earlier_try(dex, airflow):
     dex.admin("create table t (id int)")
     first = "insert into t values (1); delete from t where id = 0; select system$wait(502)"
-    run = airflow.trigger("retried", sql=first, again="insert into t values (2); delete from t where id = 0", budget=600, warehouse=XL)
+    run = airflow.trigger(
+        "retried",
+        sql=first,
+        again="insert into t values (2); delete from t where id = 0",
+        budget=600,
+        warehouse=XL,
+    )
     statement = running(dex, run)
     os.kill(pid(run), signal.SIGKILL)
     assert run.ended() == "success"
@@ -114,6 +137,8 @@ def an_orphaned_dbt_sends_nothing_more(dex, airflow):
     worker.kill()
     killed = time.time()
     assert outcome(dex, statement).error_code is None
-    until(lambda: not any(orphan.is_running() and orphan.status() != psutil.STATUS_ZOMBIE for orphan in orphans))
+    until(
+        lambda: not any(orphan.is_running() and orphan.status() != psutil.STATUS_ZOMBIE for orphan in orphans)
+    )
     assert orphans
     assert [s.sql for s in dex.sandbox.statements() if s.started > killed] == []

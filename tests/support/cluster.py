@@ -57,15 +57,25 @@ class Cluster:
             self.stop(component)
 
     def airflow(self, *arguments):
-        done = subprocess.run(["airflow", *arguments], env=self.env, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            ["airflow", *arguments], env=self.env, capture_output=True, text=True, check=False
+        )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
+    def command(self, component):
+        return [
+            "airflow",
+            component,
+            *(["--skip-serve-logs"] if component in ("scheduler", "triggerer") else []),
+        ]
+
     def start(self, component):
-        quiet = ["--skip-serve-logs"] if component in ("scheduler", "triggerer") else []
         with (self.home / f"{component}.log").open("a") as log:
-            command = ["airflow", component, *quiet]
-            self._processes[component] = psutil.Popen(command, env=self.env, stdout=log, stderr=log, stdin=subprocess.DEVNULL)
+            command = self.command(component)
+            self._processes[component] = psutil.Popen(
+                command, env=self.env, stdout=log, stderr=log, stdin=subprocess.DEVNULL
+            )
 
     def stop(self, component):
         parent = self._processes.pop(component)
@@ -81,7 +91,11 @@ class Cluster:
         return response.json()
 
     def trigger(self, dag_id, **conf):
-        return Run(self, dag_id, self.api("POST", f"/dags/{dag_id}/dagRuns", logical_date=None, conf=conf)["dag_run_id"])
+        return Run(
+            self,
+            dag_id,
+            self.api("POST", f"/dags/{dag_id}/dagRuns", logical_date=None, conf=conf)["dag_run_id"],
+        )
 
     def _token(self):
         with suppress(httpx.TransportError):
@@ -95,7 +109,9 @@ class Run:
 
     def ended(self, seconds=180):
         """Waits for its state."""
-        return until(lambda: {"success", "failed"} & {self._api("GET", self._path)["state"]}, seconds, every=0.5).pop()
+        return until(
+            lambda: {"success", "failed"} & {self._api("GET", self._path)["state"]}, seconds, every=0.5
+        ).pop()
 
     def task(self, task_id):
         return self._api("GET", f"{self._path}/taskInstances/{task_id}")

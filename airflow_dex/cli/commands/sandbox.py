@@ -21,6 +21,8 @@ def serve(args: Namespace) -> int:
     stop = threading.Event()
     for signum in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signum, lambda *_: stop.set())
+    if args.directory:  # Its presence says that the sandbox is ready.
+        (args.directory / "env.sh").unlink(missing_ok=True)
     where = {"host": args.host, "port": args.port, "directory": args.directory, "names": args.name or ()}
     with Sandbox(args.auto_suspend, args.suspend_check, scale=args.scale, **where) as sandbox:
         exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in sandbox.env.items())

@@ -1,0 +1,1 @@
+create database dex_ledger;
