@@ -41,6 +41,10 @@ class Account:
         self.logins: list[Login] = []
         self.queries: dict[str, Query] = {}
         self.unfinished: set[Query] = set()
+        #: The latest statement that each request id of the SQL API started.
+        self.api_requests: dict[str | None, Query] = {}
+        #: By endpoint, the HTTP statuses to send in place of the next replies. None hangs up.
+        self.spoiled_replies: defaultdict[str, list[int | None]] = defaultdict(list)
 
     def add_warehouse(self, name: str, settings: Settings) -> Warehouse:
         warehouse = self.warehouses[name] = Warehouse(name, settings, self.timing, time.time())
@@ -71,10 +75,13 @@ class Account:
         with self.changed:
             return [q for q in self.unfinished if not q.parent and session_id in (None, q.session.id)]
 
+    def query(self, query_id: str | None) -> Query:
+        if query := self.queries.get(query_id or ""):
+            return query
+        raise errors.SqlError(709, "02000", f"Statement {query_id} not found")
+
     def result(self, query_id: str | None) -> Result:
-        query = self.queries.get(query_id or "")
-        if query is None:
-            raise errors.SqlError(709, "02000", f"Statement {query_id} not found")
+        query = self.query(query_id)
         if query.result is None:
             raise errors.SqlError(710, "02000", f"Query {query_id} has no result: it failed or is running")
         return query.result

@@ -84,3 +84,7 @@ def no_warehouse() -> SqlError:
 
 def invalid_state(warehouse: str, action: str) -> SqlError:
     return SqlError(90064, "22000", f"Invalid state. Warehouse '{warehouse}' cannot be {action}.")
+
+
+def not_executing() -> SqlError:
+    return SqlError(605, "57014", "Identified SQL statement is not currently executing.")

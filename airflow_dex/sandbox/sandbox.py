@@ -9,7 +9,7 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import snowflake.connector
 
@@ -130,6 +130,11 @@ class Sandbox:
             **_OFFLINE,
         }
 
+    @property
+    def url(self) -> str:
+        """Where /api/v2 is served. Its certificate is signed by ``ca_file``."""
+        return f"https://{self._names[0]}:{self.port}"
+
     def connect(self, **overrides: Any) -> snowflake.connector.SnowflakeConnection:
         """A plain connection as the user ADMIN. It needs nothing from ``env``, and closes with the sandbox."""
         address = {"account": self.account, "host": LOOPBACK, "port": self._plain_port, "protocol": "http"}
@@ -160,6 +165,12 @@ class Sandbox:
     def add_tables(self, schema: str, names: Iterable[str], columns: str = "id int") -> None:
         """Add empty tables quickly. ``schema`` and ``columns`` are SQL, and ``names`` are exact."""
         fixtures.add_tables(self._state, schema, names, columns)
+
+    def fail_next_reply(
+        self, status: int | None = None, *, to: Literal["submit", "poll", "cancel"] = "submit"
+    ) -> None:
+        """Carry out the next such request to /api/v2, then answer ``status`` or, by default, hang up."""
+        self._state.spoiled_replies[to].append(status)
 
     def reset(
         self,

@@ -1,4 +1,5 @@
 import pytest
+import requests
 
 from airflow_dex.sandbox import Sandbox
 
@@ -34,3 +35,14 @@ def other(sandbox):
 
 def runner(connection):
     return lambda *statements: [connection.cursor().execute(each).fetchall() for each in statements][-1]
+
+
+@pytest.fixture
+def api(sandbox):
+    """Makes an HTTPS request under /api/v2 with a bearer token."""
+    with requests.Session() as http:
+        http.trust_env, http.verify = False, str(sandbox.ca_file)
+        http.headers["Authorization"] = "Bearer token"
+        yield lambda verb, path, **options: http.request(
+            verb, f"{sandbox.url}/api/v2/{path}", timeout=60, **options
+        )

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from airflow_dex.sandbox.wire import app
+from airflow_dex.sandbox.wire import replies
 from tests.sandbox.support import ENDLESS, XS, ended, fails, record, start, until
 
 WORK = pytest.mark.parametrize("work", [ENDLESS, "select system$wait(1, 'HOURS')"], ids=["duckdb", "wait"])
@@ -106,5 +106,5 @@ def test_async_results_and_errors(sandbox, connection):
 
 
 def test_a_statement_longer_than_one_poll(sql, monkeypatch):
-    monkeypatch.setattr(app, "LONG_POLL", 0.05)
+    monkeypatch.setattr(replies, "LONG_POLL", 0.05)
     assert sql("select system$wait(300, 'MILLISECONDS')") == [("waited 300 milliseconds",)]

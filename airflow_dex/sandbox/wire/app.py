@@ -17,11 +17,9 @@ from airflow_dex.sandbox import errors, runner, statements
 from airflow_dex.sandbox.account import Account
 from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.session import Session
-from airflow_dex.sandbox.wire import replies
+from airflow_dex.sandbox.wire import replies, rest, sql_api
 from airflow_dex.sandbox.wire.login import log_in
 
-#: Seconds that a request is held open before the driver is told to poll.
-LONG_POLL = 45.0
 Reply = dict[str, Any]
 
 
@@ -44,10 +42,7 @@ class Call:
 
     def query(self) -> Query:
         self.session()
-        query_id = self.request.path_params["id"]
-        if query_id not in self.account.queries:
-            raise errors.SqlError(709, "02000", f"Statement {query_id} not found")
-        return self.account.queries[query_id]
+        return self.account.query(self.request.path_params["id"])
 
 
 async def _login(call: Call) -> Reply:
@@ -79,7 +74,7 @@ async def _result(call: Call) -> Reply:
 
 
 async def _outcome(query: Query) -> Reply:
-    await asyncio.wait([asyncio.wrap_future(query.done)], timeout=LONG_POLL)
+    await asyncio.wait([asyncio.wrap_future(query.done)], timeout=replies.LONG_POLL)
     return replies.outcome(query) if query.done.done() else replies.in_progress(query, detached=False)
 
 
@@ -91,7 +86,7 @@ async def _abort_request(call: Call) -> Reply:
 
 async def _abort_query(call: Call) -> Reply:
     if not call.query().kill(errors.canceled()):
-        raise errors.SqlError(605, "57014", "Identified SQL statement is not currently executing.")
+        raise errors.not_executing()
     return replies.success(None)
 
 
@@ -134,4 +129,5 @@ def create_app(account: Callable[[], Account]) -> Starlette:
 
         return Route(path, endpoint, methods=["GET", "POST"])
 
-    return Starlette(routes=[route(path, handler) for path, handler in _ROUTES.items()])
+    api = [rest.route(account, *each) for each in sql_api.ROUTES]
+    return Starlette(routes=[*api, *(route(path, handler) for path, handler in _ROUTES.items())])

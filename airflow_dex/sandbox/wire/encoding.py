@@ -17,7 +17,7 @@ from airflow_dex.sandbox.results import Result
 def encode(result: Result) -> dict[str, Any]:
     table = result.table
     data = {
-        "rowtype": [_row_type(column) for column in result.columns],
+        "rowtype": [row_type(column) for column in result.columns],
         "total": table.num_rows,
         "returned": table.num_rows,
         "statementTypeId": result.type_id,
@@ -33,7 +33,7 @@ def encode(result: Result) -> dict[str, Any]:
     return data | {"queryResultFormat": "arrow", "rowsetBase64": b64encode(stream).decode()}
 
 
-def _row_type(column: Column) -> dict[str, Any]:
+def row_type(column: Column) -> dict[str, Any]:
     return {
         "name": column.name,
         "type": column.family.lower(),

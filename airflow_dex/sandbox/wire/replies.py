@@ -10,6 +10,9 @@ from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.wire.encoding import encode
 from airflow_dex.sandbox.wire.login import driver_parameters
 
+#: Seconds that a request is held open before the client is told to poll.
+LONG_POLL = 45.0
+
 
 def success(data: Any, code: str | None = None) -> dict[str, Any]:
     return {"success": True, "code": code, "message": None, "data": data}

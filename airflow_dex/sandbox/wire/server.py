@@ -6,6 +6,7 @@ import asyncio
 import socket
 import threading
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 from starlette.applications import Starlette
@@ -15,8 +16,18 @@ class Server(uvicorn.Server):
     """Over TLS when given a file with a key and its certificate. It listens as soon as it is made."""
 
     def __init__(self, app: Starlette, host: str, port: int, certificate: Path | None = None) -> None:
+        async def serve(scope: Any, receive: Any, send: Any) -> None:
+            # ASGI has no way to close a connection without answering.
+            cycle = send.__self__
+
+            def hang_up() -> None:
+                cycle.disconnected = True
+                cycle.transport.abort()
+
+            await app({**scope, "hang_up": hang_up}, receive, send)
+
         config = uvicorn.Config(
-            app,
+            serve,
             ssl_certfile=certificate,
             log_config=None,
             access_log=False,
