@@ -1,0 +1,1 @@
+"""Speed and accuracy beside the peers. `python -m benchmarks [NAME ...]`."""

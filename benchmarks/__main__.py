@@ -1,0 +1,24 @@
+"""Runs the named benchmarks, or all, each in a process of its own."""
+
+import subprocess
+import sys
+
+ALL = (
+    "guard",
+    "ledger",
+    "statements",
+    "footprint",
+    "estimates",
+    "cosmos",
+    "bill",
+    "plan",
+    "explore",
+    "pages",
+)
+
+failed = []
+for name in sys.argv[1:] or ALL:
+    print(f"\n== {name}", flush=True)
+    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=False).returncode:
+        failed.append(name)
+sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
