@@ -11,12 +11,13 @@ from concurrent import futures
 from dataclasses import replace
 
 from airflow_dex.sandbox import errors
-from airflow_dex.sandbox.data.catalog import Catalog
+from airflow_dex.sandbox.data.catalog import Catalog, Name
 from airflow_dex.sandbox.privileges import Access, Role
 from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.records import Login
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.session import Session
+from airflow_dex.sandbox.tasks.runs import GraphRun
 from airflow_dex.sandbox.warehouses.settings import Settings, Timing
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
 
@@ -41,6 +42,7 @@ class Account:
         self.logins: list[Login] = []
         self.queries: dict[str, Query] = {}
         self.unfinished: set[Query] = set()
+        self.graph_runs: list[GraphRun] = []
         #: The latest statement that each request id of the SQL API started.
         self.api_requests: dict[str | None, Query] = {}
         #: By endpoint, the HTTP statuses to send in place of the next replies. None hangs up.
@@ -91,19 +93,25 @@ class Account:
         with self.changed:
             session.closed = True
             for query in self.active(session.id):
-                if not grace:
+                if grace:
+                    query.kill_after(grace, errors.canceled())
+                else:
                     query.kill(errors.canceled())
-                    continue
-                timer = threading.Timer(grace, query.kill, [errors.canceled()])
-                timer.daemon = True
-                timer.start()
-                query.done.add_done_callback(lambda _, timer=timer: timer.cancel())  # type: ignore[misc]
             session.rollback()
             session.temporary.clear()
+
+    def cancel_graphs(self, task: Name | None = None) -> None:
+        """Cancel the unfinished runs of the graph that ``task`` is in, or of all graphs."""
+        with self.changed:
+            for graph in self.graph_runs:
+                if task is None or (task[:2] == graph.root[:2] and task.name in graph.tasks):
+                    graph.cancel()
+            self.changed.notify_all()
 
     def close(self) -> None:
         with self.changed:
             running = self.active()
+            self.cancel_graphs()
             for session in list(self.sessions.values()):
                 self.end_session(session, grace=0)
         futures.wait([query.done for query in running], timeout=10)

@@ -30,7 +30,7 @@ class Execution:
         self.query = query
         self.session = query.session
         #: The session's warehouse when the statement was submitted.
-        self.warehouse = account.warehouses.get(self.session.warehouse or "")
+        self.warehouse = self.session.compute or account.warehouses.get(self.session.warehouse or "")
         self.transaction: Transaction | None = None
         self.describe_only = False
         self._held: Warehouse | None = None
@@ -55,7 +55,9 @@ class Execution:
     def use_warehouse(self) -> None:
         """Keep the session's warehouse up until the statement ends, resuming it or queueing as needed."""
         warehouse, query = self.warehouse, self.query
-        if warehouse is None or not self.access.may("USAGE", "WAREHOUSE", warehouse.name):
+        if warehouse is None or not (
+            self.session.compute or self.access.may("USAGE", "WAREHOUSE", warehouse.name)
+        ):
             raise errors.no_warehouse()
         if all(enclosing.warehouse != warehouse.name for enclosing in query.lineage()):
             with self.account.changed:
@@ -98,6 +100,8 @@ class Execution:
             self.catalog.schema(name, write=True)
         if isinstance(relation, View):
             raise errors.wrong_kind("VIEW", "TABLE")
+        if relation.dynamic:
+            raise errors.wrong_kind("DYNAMIC_TABLE", "TABLE")
         for privilege in privileges:
             self.access.require(privilege, "TABLE", *name)
         return relation

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from airflow_dex.sandbox.account import Account
-from airflow_dex.sandbox.data.catalog import Database, Schema, Table
+from airflow_dex.sandbox.data.catalog import Database, DbtProject, Schema, Table
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.privileges import ADMIN
 from airflow_dex.sandbox.query import Query
@@ -22,6 +22,18 @@ def add_tables(account: Account, schema: str, names: Iterable[str], definitions:
         account.catalog.databases.setdefault(database, Database())
         relations = run.catalog.database(database, write=True).schemas.setdefault(schema, Schema()).relations
         relations |= {name: Table(list(columns), run.engine.promise(columns)) for name in names}
+
+
+def dbt_project(account: Account, name: str, warehouse: str, statements: Iterable[str]) -> None:
+    with _as_admin(account) as run:
+        full = run.qualify(parse_path(name))
+        project = run.catalog.schema(full, write=True).dbt_projects.setdefault(
+            full.name, DbtProject(run.session.role)
+        )
+        project.warehouse, project.statements = (
+            run.find_warehouse(Reader(warehouse).name()).name,
+            tuple(statements),
+        )
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 
-from airflow_dex.sandbox.errors import SqlError
+from airflow_dex.sandbox.errors import SqlError, canceled
 from airflow_dex.sandbox.records import Statement
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.session import Session
@@ -55,6 +55,12 @@ class Query:
         threading.Thread(target=self._keep_interrupting, daemon=True).start()
         return True
 
+    def kill_after(self, seconds: float, error: SqlError) -> None:
+        timer = threading.Timer(seconds, self.kill, [error])
+        timer.daemon = True
+        timer.start()
+        self.done.add_done_callback(lambda _: timer.cancel())
+
     def check(self) -> None:
         for query in self.lineage():
             if query.killed:
@@ -80,6 +86,12 @@ class Query:
         finally:
             with self._changed:
                 self._interrupt = None
+
+    def outcome(self) -> Result:
+        """The result of a statement that has ended, or else its error, raised."""
+        if self.result is None:
+            raise self.error or canceled()
+        return self.result
 
     def record(self) -> Statement:
         return Statement(

@@ -15,6 +15,7 @@ OWNER = "SYSADMIN"
 _TYPES = {
     "": ("VARCHAR", pa.string()),
     "int": ("BIGINT", pa.int64()),
+    "bool": ("BOOLEAN", pa.bool_()),
     "time": ("TIMESTAMP WITH TIME ZONE", pa.timestamp("us", "UTC")),
 }
 
@@ -48,6 +49,10 @@ class Result:
     @classmethod
     def status(cls, text: str = "Statement executed successfully.") -> Result:
         return cls.text("status", text, statement_type.DDL)
+
+    def as_view(self) -> pa.Table:
+        """The rows under upper-case names, as a system view has them."""
+        return self.table.rename_columns([name.upper() for name in self.table.column_names])
 
     def without(self, names: Iterable[str]) -> Result:
         kept = [column for column in self.columns if column.name not in names]

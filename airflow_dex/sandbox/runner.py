@@ -43,6 +43,15 @@ def submit(account: Account, session: Session, request: Request) -> Query:
     return run.query
 
 
+def submit_work(
+    account: Account, session: Session, sql: str, work: Callable[[Execution, str], Result]
+) -> Query:
+    """Start one statement that ``work`` carries out."""
+    run = _begin(account, Query(sql, session, account.changed))
+    threading.Thread(target=_complete, args=(run, lambda: _timed(run, sql, work)), daemon=True).start()
+    return run.query
+
+
 def run_child(parent: Execution, sql: str, values: Mapping[str, Any] | None = None) -> tuple[str, Result]:
     """Run one statement of a batch, block or procedure. Returns its query id and its result."""
     if len(parent.query.lineage()) > _MAX_NESTING:
@@ -52,9 +61,7 @@ def run_child(parent: Execution, sql: str, values: Mapping[str, Any] | None = No
         query = parent.query.child = Query(sql, parent.session, parent.account.changed, parent.query)
         run = _begin(parent.account, query)
     _complete(run, lambda: _timed(run, binds.substitute(sql, "bind", values) if values else sql))
-    if query.result is None:
-        raise query.error or errors.canceled()
-    return query.id, query.result
+    return query.id, query.outcome()
 
 
 def _request(run: Execution, request: Request) -> Result:
@@ -97,16 +104,11 @@ def _batch(run: Execution, statements: list[str]) -> Result:
     return replace(result, children=tuple(children))
 
 
-def _timed(run: Execution, sql: str) -> Result:
+def _timed(run: Execution, sql: str, work: Callable[[Execution, str], Result] = dispatch) -> Result:
     query = run.query
     seconds = query.timeout or parameters.MAX_TIMEOUT
-    timer = threading.Timer(query.started + seconds - time.time(), query.kill, [errors.timed_out(seconds)])
-    timer.daemon = True
-    timer.start()
-    try:
-        return dispatch(run, binds.substitute(sql, "variable", run.session.variables) if "$" in sql else sql)
-    finally:
-        timer.cancel()
+    query.kill_after(query.started + seconds - time.time(), errors.timed_out(seconds))
+    return work(run, binds.substitute(sql, "variable", run.session.variables) if "$" in sql else sql)
 
 
 def _begin(account: Account, query: Query) -> Execution:

@@ -162,9 +162,19 @@ class Sandbox:
         with self._state.changed:
             return sum(each.credits(time.time()) for each in self._metered(warehouse))
 
+    def serverless_credits(self) -> float:
+        """What serverless tasks have cost so far."""
+        with self._state.changed:
+            runs = (run for graph in self._state.graph_runs for run in graph.runs.values())
+            return sum(run.serverless_credits(time.time()) for run in runs)
+
     def add_tables(self, schema: str, names: Iterable[str], columns: str = "id int") -> None:
         """Add empty tables quickly. ``schema`` and ``columns`` are SQL, and ``names`` are exact."""
         fixtures.add_tables(self._state, schema, names, columns)
+
+    def dbt_project(self, name: str, warehouse: str, statements: Sequence[str]) -> None:
+        """Say what EXECUTE DBT PROJECT runs, and on which warehouse. Creates the project if needed."""
+        fixtures.dbt_project(self._state, name, warehouse, statements)
 
     def fail_next_reply(
         self, status: int | None = None, *, to: Literal["submit", "poll", "cancel"] = "submit"

@@ -8,6 +8,7 @@ from typing import Any
 from airflow_dex.sandbox import errors, parameters
 from airflow_dex.sandbox.data.catalog import Name, Table, View
 from airflow_dex.sandbox.data.transaction import Transaction
+from airflow_dex.sandbox.warehouses.warehouse import Warehouse
 
 
 @dataclass(eq=False)
@@ -26,6 +27,8 @@ class Session:
     #: The query id that each request id started, so that a resent request runs nothing twice.
     requests: dict[str, str] = field(default_factory=dict)
     transaction: Transaction | None = None
+    #: A serverless task's compute, which stands in for a warehouse.
+    compute: Warehouse | None = None
     closed: bool = False
 
     def parameter(self, name: str) -> Any:

@@ -16,6 +16,7 @@ from airflow_dex.sandbox.privileges import Access
 
 if TYPE_CHECKING:
     from airflow_dex.sandbox.data.transaction import Transaction
+    from airflow_dex.sandbox.tasks.task import Task
 
 
 class Name(NamedTuple):
@@ -26,6 +27,23 @@ class Name(NamedTuple):
     def __str__(self) -> str:
         return ".".join(self)
 
+    @property
+    def columns(self) -> dict[str, str]:
+        """As SHOW lists it."""
+        return {"name": self.name, "database_name": self.database, "schema_name": self.schema}
+
+
+@dataclass
+class Dynamic:
+    """What makes a table a dynamic table."""
+
+    sql: str
+    text: str
+    owner: str
+    options: dict[str, str]
+    refreshed: float | None = None
+    suspended: bool = False
+
 
 @dataclass(eq=False)
 class Table:
@@ -34,6 +52,7 @@ class Table:
     kind: str = "TABLE"
     comment: str = ""
     cluster_by: str = ""
+    dynamic: Dynamic | None = None
     created_on: float = field(default_factory=time.time)
     last_altered: float = field(default_factory=time.time)
     #: The transaction that has changed existing rows, for which other such writers wait.
@@ -60,10 +79,22 @@ class Procedure:
 
 
 @dataclass
+class DbtProject:
+    owner: str
+    options: dict[str, str] = field(default_factory=dict)
+    #: The warehouse of its profile, and the SQL that a run sends there.
+    warehouse: str | None = None
+    statements: tuple[str, ...] = ()
+    created_on: float = field(default_factory=time.time)
+
+
+@dataclass
 class Schema:
     relations: dict[str, Table | View] = field(default_factory=dict)
     #: By name and number of parameters.
     procedures: dict[tuple[str, int], Procedure] = field(default_factory=dict)
+    dbt_projects: dict[str, DbtProject] = field(default_factory=dict)
+    tasks: dict[str, Task] = field(default_factory=dict)
     created_on: float = field(default_factory=time.time)
 
 
@@ -98,6 +129,11 @@ class Catalog:
         if write and name.schema == "INFORMATION_SCHEMA":
             raise errors.read_only(f"{name.database}.{name.schema}")
         return schemas[name.schema]
+
+    def task(self, name: Name) -> Task:
+        if task := self.schema(name).tasks.get(name.name):
+            return task
+        raise errors.missing("Task", str(name))
 
     def has(self, database: str | None, schema: str | None = "INFORMATION_SCHEMA") -> bool:
         if database is None or schema is None or database not in self.databases:

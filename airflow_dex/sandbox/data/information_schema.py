@@ -20,8 +20,7 @@ def view(catalog: Catalog, name: Name) -> pa.Table:
     if name.name not in _VIEWS:
         raise errors.not_modelled(f"INFORMATION_SCHEMA.{name.name}")
     header, rows = _VIEWS[name.name]
-    table = Result.of(header, rows(catalog, name.database)).table
-    return table.rename_columns([column.upper() for column in table.column_names])
+    return Result.of(header, rows(catalog, name.database)).as_view()
 
 
 def _relations(catalog: Catalog, database: str) -> Iterator[tuple[dict[str, Any], Table | View]]:
@@ -55,6 +54,7 @@ def _tables(catalog: Catalog, database: str) -> Rows:
         if isinstance(relation, Table):
             size = partitions.size(catalog.engine, relation)
             row |= {"table_type": "BASE TABLE", "row_count": size.rows, "bytes": size.bytes}
+            row |= {"is_dynamic": "YES" if relation.dynamic else "NO"}
             row |= {"is_transient": "YES" if relation.kind == "TRANSIENT" else "NO"}
             row |= {"clustering_key": relation.cluster_by or None, "last_altered": relation.last_altered}
         yield row

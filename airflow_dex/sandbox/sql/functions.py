@@ -9,6 +9,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from airflow_dex.sandbox import errors
+from airflow_dex.sandbox.sql.reader import parse_path
+from airflow_dex.sandbox.tasks.task import graph_of
 
 if TYPE_CHECKING:
     from airflow_dex.sandbox.execution import Execution
@@ -63,6 +65,19 @@ def _abort_session(run: Execution, session_id: Any) -> str:
     return f"session [{session_id}] terminated."
 
 
+def _cancel_task(run: Execution, text: str) -> str:
+    run.catalog.task(name := run.qualify(parse_path(text)))
+    run.account.cancel_graphs(name)
+    return f"Marked ongoing runs of task {name} for cancellation."
+
+
+def _enable_dependents(run: Execution, text: str) -> str:
+    root = run.catalog.task(name := run.qualify(parse_path(text)))
+    for task in graph_of(root.name, run.catalog.schema(name).tasks).values():
+        task.resumed = bool(task.parents) or "SCHEDULE" in task.properties
+    return f"Resumed the tasks that depend on {name}."
+
+
 CONTEXT: dict[str, Callable[..., str | None]] = {
     "CURRENT_ACCOUNT": lambda run: run.account.name,
     "CURRENT_ACCOUNT_NAME": lambda run: run.account.name,
@@ -82,4 +97,6 @@ CONTROL: dict[str, Callable[..., str]] = {
     "SYSTEM$ABORT_SESSION": _abort_session,
     "SYSTEM$CANCEL_ALL_QUERIES": _cancel_all_queries,
     "SYSTEM$CANCEL_QUERY": _cancel_query,
+    "SYSTEM$TASK_DEPENDENTS_ENABLE": _enable_dependents,
+    "SYSTEM$USER_TASK_CANCEL_ONGOING_EXECUTIONS": _cancel_task,
 }

@@ -11,7 +11,7 @@ from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data import information_schema
 from airflow_dex.sandbox.data.catalog import Name, Table, View, kind_of
 from airflow_dex.sandbox.data.engine import Storage
-from airflow_dex.sandbox.sql import functions, trees
+from airflow_dex.sandbox.sql import functions, table_functions, trees
 from airflow_dex.sandbox.sql.translate import parse, to_duckdb
 
 if TYPE_CHECKING:
@@ -95,9 +95,10 @@ class Plan:
         node.replace(exp.cast(exp.null(), "VARCHAR") if answer is None else exp.Literal.string(answer))
 
     def _arguments(self, node: exp.Func) -> list[Any]:
-        if any(argument.find(exp.Column) for argument in node.expressions):
+        given = [each.expression if isinstance(each, exp.Kwarg) else each for each in node.expressions]
+        if any(argument.find(exp.Column) for argument in given):
             raise errors.not_modelled(f"{node.name.upper()} of a column")
-        values = ", ".join(to_duckdb(argument.copy()) for argument in node.expressions)
+        values = ", ".join(to_duckdb(argument.copy()) for argument in given)
         return list(self._run.duck(f"SELECT {values}")[0]) if values else []
 
     def _relation(
@@ -108,7 +109,8 @@ class Plan:
             self._register(node, result.table, "RESULT_SCAN")
             return
         if isinstance(node.this, exp.Dot):
-            raise errors.not_modelled(f"the table function {node.this.sql('snowflake').partition('(')[0]}")
+            self._table_function(node, node.this)
+            return
         path = trees.path(node)
         if path is None or (node is not self._target and trees.is_cte(node, path)):
             return
@@ -133,6 +135,21 @@ class Plan:
         else:
             self.tables[marker := _marker()] = relation
             trees.point(node, marker, name.name)
+
+    def _table_function(self, node: exp.Expr, dotted: exp.Dot) -> None:
+        *path, call = dotted.flatten()
+        named = all(isinstance(each, exp.Kwarg) for each in call.expressions)
+        if path[-1].name != "INFORMATION_SCHEMA" or not isinstance(call, exp.Anonymous) or not named:
+            raise errors.not_modelled(f"this call of the table function {call.name}")
+        name = self._run.qualify((*(part.name for part in path), call.name.upper()))
+        self._run.catalog.database(name.database)
+        arguments = dict(
+            zip((each.name.lower() for each in call.expressions), self._arguments(call), strict=True)
+        )
+        self.reads_information_schema = True
+        self._register(
+            node, table_functions.call(self._run.account, name.name, arguments).as_view(), name.name
+        )
 
     def _expand(self, view: View, name: Name, depth: int) -> exp.Expr:
         if depth > _MAX_VIEW_DEPTH:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.sql.lexer import Token, tokenize
+from airflow_dex.sandbox.sql.translate import quote
 
 
 class Reader:
@@ -58,6 +61,11 @@ class Reader:
             raise errors.syntax(f"unexpected '.' in {'.'.join(parts)}")
         return parts[0]
 
+    def name_or_string(self) -> str:
+        """A name, as a property may give it: bare or inside a string."""
+        quoted = not self.done and self.tokens[self.position].kind == "string"
+        return Reader(self.take().value).name() if quoted else self.name()
+
     def path(self) -> tuple[str, ...]:
         """A dotted name, folded as Snowflake folds it. ``db..table`` names the schema PUBLIC."""
         if self.accept("IDENTIFIER ("):
@@ -76,11 +84,11 @@ class Reader:
             return int(sign + token.text) if token.text.isdigit() else Decimal(sign + token.text)
         return {"TRUE": True, "FALSE": False, "NULL": None}.get(token.key, token.value)
 
-    def assignments(self) -> dict[str, Any]:
+    def assignments(self, only: Sequence[str] = ()) -> dict[str, Any]:
         """``name = value`` pairs up to the end, with or without commas."""
         values = {}
         while not self.done:
-            name = self.name()
+            name = self.expect(*only) if only else self.name()
             self.expect("=")
             values[name] = self.value()
             self.accept(",")
@@ -116,3 +124,8 @@ def parse_path(text: str) -> tuple[str, ...]:
     path = reader.path()
     reader.end()
     return path
+
+
+def write_path(path: tuple[str, ...]) -> str:
+    """A dotted name, quoted only where it has to be."""
+    return ".".join(part if re.fullmatch(r"[A-Z_][A-Z0-9_$]*", part) else quote(part) for part in path)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from airflow_dex.sandbox import errors
-from airflow_dex.sandbox.data.catalog import Name, Table, View
+from airflow_dex.sandbox.data.catalog import Name, Schema, Table, View
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader
@@ -65,6 +65,13 @@ class Show:
         found = [*self.run.session.temporary.items(), *self.run.catalog.relations(self.scope).items()]
         found = [pair for pair in found if pair[0][: len(self.scope)] == self.scope]
         return found[:1] if len(self.scope) == 3 else sorted(found, key=lambda pair: pair[0])
+
+    def names(self, objects: Callable[[Schema], Iterable[str]]) -> list[Name]:
+        """The wanted names among those that ``objects`` finds in each schema in scope."""
+        schemas = self.run.catalog.schemas(self.scope).items()
+        return sorted(
+            Name(*path, name) for path, schema in schemas for name in objects(schema) if self.wants(name)
+        )
 
     def answer(self, header: str, rows: Iterable[dict[str, Any]]) -> Result:
         rows = list(islice(rows, MAX_ROWS + 1 if self.limit is None else self.limit))

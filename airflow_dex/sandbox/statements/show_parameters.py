@@ -1,4 +1,4 @@
-"""SHOW PARAMETERS, for the session or a warehouse."""
+"""SHOW PARAMETERS, for the session, a warehouse or a task."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader
 from airflow_dex.sandbox.statements.registry import handles
 from airflow_dex.sandbox.statements.show import like
+from airflow_dex.sandbox.tasks import task
 
 _WAREHOUSE_DEFAULTS = {
     "MAX_CONCURRENCY_LEVEL": 8,
@@ -22,10 +23,12 @@ _TYPES = {bool: "BOOLEAN", int: "NUMBER", str: "STRING"}
 def show_parameters(run: Execution, reader: Reader) -> Result:
     reader.expect("SHOW PARAMETERS")
     pattern = like(reader)
-    level = reader.expect("SESSION", "WAREHOUSE") if reader.accept("IN", "FOR") else "SESSION"
+    level = reader.expect("SESSION", "WAREHOUSE", "TASK") if reader.accept("IN", "FOR") else "SESSION"
     defaults, values = parameters.DEFAULTS, run.session.parameters
     if level == "WAREHOUSE":
         defaults, values = _WAREHOUSE_DEFAULTS, _set_on_warehouse(run, reader.name())
+    elif level == "TASK":
+        defaults, values = task.DEFAULTS, run.catalog.task(run.qualify(reader.path())).properties
     reader.end()
     rows = [
         {

@@ -56,9 +56,7 @@ def show_user_functions(run: Execution, reader: Reader) -> Result:
 def _row(show: Show, name: Name, relation: Table | View) -> dict[str, Any]:
     row = {
         "created_on": relation.created_on,
-        "name": name.name,
-        "database_name": name.database,
-        "schema_name": name.schema,
+        **name.columns,
         "kind": kind_of(relation),
         "comment": relation.comment,
         **_CONSTANTS,
@@ -68,4 +66,5 @@ def _row(show: Show, name: Name, relation: Table | View) -> dict[str, Any]:
         return row | {"text": relation.text, "is_secure": secure, "rows": 0, "bytes": 0, "cluster_by": ""}
     size = partitions.size(show.run.engine, relation)
     kind = relation.kind if show.noun == "TABLES" else "TABLE"
+    row["is_dynamic"] = "Y" if relation.dynamic else "N"
     return row | {"kind": kind, "cluster_by": relation.cluster_by, "rows": size.rows, "bytes": size.bytes}

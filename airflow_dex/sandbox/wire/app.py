@@ -17,7 +17,7 @@ from airflow_dex.sandbox import errors, runner, statements
 from airflow_dex.sandbox.account import Account
 from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.session import Session
-from airflow_dex.sandbox.wire import replies, rest, sql_api
+from airflow_dex.sandbox.wire import replies, rest, sql_api, task_api
 from airflow_dex.sandbox.wire.login import log_in
 
 Reply = dict[str, Any]
@@ -129,5 +129,5 @@ def create_app(account: Callable[[], Account]) -> Starlette:
 
         return Route(path, endpoint, methods=["GET", "POST"])
 
-    api = [rest.route(account, *each) for each in sql_api.ROUTES]
+    api = [rest.route(account, *each) for each in (*sql_api.ROUTES, *task_api.ROUTES)]
     return Starlette(routes=[*api, *(route(path, handler) for path, handler in _ROUTES.items())])

@@ -1,0 +1,76 @@
+"""What is recorded of a graph's run and of each task in it."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass, field
+
+from airflow_dex.sandbox import errors
+from airflow_dex.sandbox.data.catalog import Name
+from airflow_dex.sandbox.query import Query
+from airflow_dex.sandbox.tasks.task import Task
+
+SERVERLESS_FACTOR = 0.9
+
+
+@dataclass(frozen=True)
+class TaskRun:
+    task: Task
+    query: Query
+
+    @property
+    def state(self) -> str:
+        if self.query.ended is None:
+            return "EXECUTING"
+        if self.query.error is None:
+            return "SUCCEEDED"
+        return "CANCELLED" if self.query.error.code == errors.canceled().code else "FAILED"
+
+    def serverless_credits(self, now: float) -> float:
+        compute = self.query.session.compute
+        seconds = math.ceil((self.query.ended or now) - self.query.started)
+        return compute.settings.rate * SERVERLESS_FACTOR * seconds / 3600 if compute else 0.0
+
+
+@dataclass(eq=False)
+class GraphRun:
+    """One attempt. A retry is another, with the same ``group_id`` and ``run_id``."""
+
+    root: Name
+    #: The definitions as they stood at EXECUTE TASK.
+    tasks: dict[str, Task]
+    group_id: str
+    run_id: int
+    attempt: int = 1
+    #: The tasks that an earlier attempt has completed.
+    done_before: frozenset[str] = frozenset()
+    scheduled: float = field(default_factory=time.time)
+    started: float | None = None
+    ended: float | None = None
+    cancelled: bool = False
+    runs: dict[str, TaskRun] = field(default_factory=dict)
+
+    @property
+    def root_task(self) -> Task:
+        return self.tasks[self.root.name]
+
+    @property
+    def first_error(self) -> TaskRun | None:
+        failed = [run for run in self.runs.values() if run.query.error]
+        return min(failed, key=lambda run: run.query.ended or 0, default=None)
+
+    @property
+    def state(self) -> str:
+        if self.ended is None:
+            return "EXECUTING" if self.started else "SCHEDULED"
+        if self.cancelled:
+            return "CANCELLED"
+        return self.first_error.state if self.first_error else "SUCCEEDED"
+
+    def cancel(self) -> None:
+        """Stop the running tasks. No further one starts, not even the finalizer."""
+        if self.ended is None:
+            self.cancelled = True
+            for run in self.runs.values():
+                run.query.kill(errors.canceled())
