@@ -18,6 +18,7 @@ from airflow_dex.sandbox.records import Login
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.session import Session
 from airflow_dex.sandbox.tasks.runs import GraphRun
+from airflow_dex.sandbox.warehouses.replay import Work
 from airflow_dex.sandbox.warehouses.settings import Settings, Timing
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
 
@@ -42,6 +43,9 @@ class Account:
         self.logins: list[Login] = []
         self.queries: dict[str, Query] = {}
         self.unfinished: set[Query] = set()
+        #: What a test has added to the past. Only the history views and functions see it.
+        self.past_queries: list[Query] = []
+        self.past_work: dict[Warehouse, list[Work]] = {}
         self.graph_runs: list[GraphRun] = []
         #: The latest statement that each request id of the SQL API started.
         self.api_requests: dict[str | None, Query] = {}

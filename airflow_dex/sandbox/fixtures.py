@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -13,6 +14,8 @@ from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.session import Session
 from airflow_dex.sandbox.sql.definitions import read_columns
 from airflow_dex.sandbox.sql.reader import Reader, parse_path
+from airflow_dex.sandbox.warehouses.replay import Work
+from airflow_dex.sandbox.warehouses.warehouse import Warehouse
 
 
 def add_tables(account: Account, schema: str, names: Iterable[str], definitions: str) -> None:
@@ -34,6 +37,19 @@ def dbt_project(account: Account, name: str, warehouse: str, statements: Iterabl
             run.find_warehouse(Reader(warehouse).name()).name,
             tuple(statements),
         )
+
+
+def add_history(
+    account: Account, warehouse: Warehouse, start: float, seconds: float, tag: str, sql: str
+) -> None:
+    if seconds < 0 or start + seconds > time.time():
+        raise ValueError("A statement of the past cannot end before it starts, or in the future")
+    query = Query(sql, Session(0, ADMIN, "TRANSFORMER"), account.changed)
+    query.started, query.ended, query.status = start, start + seconds, "SUCCESS"
+    query.warehouse, query.tag = warehouse.name, tag
+    with account.changed:
+        account.past_queries.append(query)
+        account.past_work.setdefault(warehouse, []).append(Work(start, start + seconds, warehouse.settings))
 
 
 @contextmanager

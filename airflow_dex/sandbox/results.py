@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ _TYPES = {
     "": ("VARCHAR", pa.string()),
     "int": ("BIGINT", pa.int64()),
     "bool": ("BOOLEAN", pa.bool_()),
+    "credits": ("DECIMAL(38,9)", pa.decimal128(38, 9)),
     "time": ("TIMESTAMP WITH TIME ZONE", pa.timestamp("us", "UTC")),
 }
 
@@ -38,6 +40,8 @@ class Result:
             values = [row.get(name) for row in rows]
             if kind == "time":
                 values = [None if value is None else int(value * 1000) * 1000 for value in values]
+            elif kind == "credits":
+                values = [Decimal(f"{value:.9f}") for value in values]
             columns.append(Column(name, _TYPES[kind][0]))
             arrays.append(pa.array(values, _TYPES[kind][1]))
         return cls(columns, pa.table(arrays, [column.name for column in columns]), type_id)

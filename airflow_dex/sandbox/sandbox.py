@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -171,6 +172,13 @@ class Sandbox:
     def add_tables(self, schema: str, names: Iterable[str], columns: str = "id int") -> None:
         """Add empty tables quickly. ``schema`` and ``columns`` are SQL, and ``names`` are exact."""
         fixtures.add_tables(self._state, schema, names, columns)
+
+    def add_history(
+        self, warehouse: str, start: datetime | float, seconds: float, *, query_tag: str = "", sql: str = ""
+    ) -> None:
+        """Add a statement to the past, for ACCOUNT_USAGE. It ran on the warehouse as that is set up now."""
+        began = start.timestamp() if isinstance(start, datetime) else start
+        fixtures.add_history(self._state, self._metered(warehouse)[-1], began, seconds, query_tag, sql)
 
     def dbt_project(self, name: str, warehouse: str, statements: Sequence[str]) -> None:
         """Say what EXECUTE DBT PROJECT runs, and on which warehouse. Creates the project if needed."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlglot import exp
 
-from airflow_dex.sandbox import errors
+from airflow_dex.sandbox import errors, history
 from airflow_dex.sandbox.data import information_schema
 from airflow_dex.sandbox.data.catalog import Name, Table, View, kind_of
 from airflow_dex.sandbox.data.engine import Storage
@@ -121,6 +121,9 @@ class Plan:
             trees.inline(node, parse("SELECT NULL AS COLUMN1"), "DUAL")
             return
         name = self._run.qualify(path, scope)
+        if name[:2] == ("SNOWFLAKE", "ACCOUNT_USAGE"):
+            self._register(node, history.account_usage(self._run.account, name.name).as_view(), name.name)
+            return
         if name.schema == "INFORMATION_SCHEMA":
             self.reads_information_schema = True
             self._register(node, information_schema.view(self._run.catalog, name), name.name)

@@ -9,11 +9,13 @@ from typing import Any
 
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.account import Account
+from airflow_dex.sandbox.history import QUERIES, query_history
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.tasks import history
 
 #: The header, the rows and the default RESULT_LIMIT.
 _FUNCTIONS: dict[str, tuple[str, Callable[..., list[dict[str, Any]]], int]] = {
+    "QUERY_HISTORY": (QUERIES, query_history, 100),
     "TASK_HISTORY": (history.TASKS, history.task_history, 100),
     "CURRENT_TASK_GRAPHS": (history.CURRENT, history.current_task_graphs, 1000),
     "COMPLETE_TASK_GRAPHS": (history.COMPLETE, history.complete_task_graphs, 1000),

@@ -16,9 +16,8 @@ class Capacity:
     #: Once removed, capacity still bills until these statements have ended.
     draining: set[str] = field(default_factory=set)
 
-    def credits(self, until: float) -> float:
-        stopped = until if self.stopped is None else self.stopped
-        return self.rate * max(self.minimum, stopped - self.started) / 3600
+    def seconds(self, until: float) -> float:
+        return max(self.minimum, (until if self.stopped is None else self.stopped) - self.started)
 
 
 class Cluster:
@@ -56,7 +55,14 @@ class Cluster:
         return max(self.minimum, self._end(until) - self.started)
 
     def credits(self, until: float) -> float:
-        return sum(capacity.credits(self._end(until)) for capacity in self._active + self._removed)
+        return sum(each.rate * each.seconds(self._end(until)) / 3600 for each in self._active + self._removed)
+
+    def spans(self, until: float) -> list[tuple[float, float, float]]:
+        """The start, the end and the rate of each stretch that is billed."""
+        capacities = self._active + self._removed
+        return [
+            (each.started, each.started + each.seconds(self._end(until)), each.rate) for each in capacities
+        ]
 
     def _end(self, until: float) -> float:
         return until if self.stopped is None else self.stopped

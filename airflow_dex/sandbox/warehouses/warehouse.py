@@ -30,6 +30,7 @@ class Warehouse:
         self.clusters: list[Cluster] = []
         self._timing = timing
         self._metered: list[Cluster] = []
+        self._events: list[tuple[float, str, str | None]] = []
         self._idle_since = now
         self._suspending = False
 
@@ -46,7 +47,7 @@ class Warehouse:
         if self.state(now) in ("SUSPENDED", "SUSPENDING"):
             if not self.settings.auto_resume:
                 raise errors.no_warehouse()
-            self.resume(now)
+            self.resume(now, "WAREHOUSE_AUTORESUME")
         if statement not in self.queued:
             self.queued.append(statement)
         slots = self.settings.max_cluster_count * self.settings.max_concurrency_level
@@ -70,11 +71,12 @@ class Warehouse:
         elif self.clusters:
             self._scale(now)
 
-    def resume(self, now: float) -> None:
+    def resume(self, now: float, reason: str | None = None) -> None:
         if self.state(now) not in ("SUSPENDED", "SUSPENDING"):
             raise errors.invalid_state(self.name, "resumed")
         if not self._suspending:
             self.resumed_on = now
+            self._events.append((now, "RESUME_WAREHOUSE", reason))
         self._suspending = False
         self.updated_on = self._idle_since = now
         self._scale(now)
@@ -111,6 +113,15 @@ class Warehouse:
         until = self._expected_end(now)
         return sum(cluster.credits(until) for cluster in self._metered)
 
+    def billed_spans(self, now: float) -> list[tuple[float, float, float]]:
+        self._advance(now)
+        return [span for cluster in self._metered for span in cluster.spans(now)]
+
+    def events(self, now: float) -> list[tuple[float, str, str | None]]:
+        """The time, name and reason of each resume and suspend."""
+        self._advance(now)
+        return list(self._events)
+
     def _expected_end(self, now: float) -> float:
         self._advance(now)
         tail = 0 if self._suspending or self.settings.adaptive else self.settings.auto_suspend or 0
@@ -142,9 +153,11 @@ class Warehouse:
             if period := self._timing.suspend_check:
                 due += (self._timing.origin - due) % period
             if due <= now:
-                self._stop(due)
+                self._stop(due, "WAREHOUSE_AUTOSUSPEND")
 
-    def _stop(self, now: float) -> None:
+    def _stop(self, now: float, reason: str | None = None) -> None:
+        if self.clusters:
+            self._events.append((now, "SUSPEND_WAREHOUSE", reason))
         while self.clusters:
             self.clusters.pop().stopped = now
         self._suspending = False

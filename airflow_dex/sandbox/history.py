@@ -1,0 +1,134 @@
+"""Query and warehouse history: the views of SNOWFLAKE.ACCOUNT_USAGE, and the QUERY_HISTORY functions."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from airflow_dex.sandbox import errors
+from airflow_dex.sandbox.account import Account
+from airflow_dex.sandbox.query import Query
+from airflow_dex.sandbox.results import Result
+from airflow_dex.sandbox.warehouses.replay import replay
+from airflow_dex.sandbox.warehouses.warehouse import Warehouse
+
+HOUR = 3600
+QUERIES = (
+    "query_id, query_text, session_id:int, user_name, role_name, warehouse_name, query_tag, execution_status, "
+    "error_code, error_message, start_time:time, end_time:time, total_elapsed_time:int"
+)
+Rows = list[dict[str, Any]]
+
+
+def account_usage(account: Account, view: str) -> Result:
+    if view not in _VIEWS:
+        raise errors.not_modelled(f"ACCOUNT_USAGE.{view}")
+    header, rows, delay = _VIEWS[view]
+    with account.changed:
+        return Result.of(header, rows(account, time.time() - delay))
+
+
+def query_history(
+    account: Account,
+    *,
+    end_time_range_start: float = 0,
+    end_time_range_end: float = math.inf,
+) -> Rows:
+    """Newest first. A running statement is listed only when the range has no end."""
+    start = max(end_time_range_start, time.time() - 7 * 24 * HOUR)
+    queries = sorted([*account.past_queries, *account.queries.values()], key=lambda query: -query.started)
+    return [_query(query) for query in queries if start <= (query.ended or math.inf) <= end_time_range_end]
+
+
+def _query(query: Query) -> dict[str, Any]:
+    return {
+        "query_id": query.id,
+        "query_text": query.sql,
+        "session_id": query.session.id,
+        "user_name": query.session.user,
+        "role_name": query.session.role,
+        "warehouse_name": query.warehouse,
+        "query_tag": query.tag,
+        "execution_status": query.status,
+        "error_code": query.error and f"{query.error.code:06d}",
+        "error_message": query.error and query.error.message,
+        "start_time": query.started,
+        "end_time": query.ended or 0,
+        "total_elapsed_time": round(((query.ended or time.time()) - query.started) * 1000),
+    }
+
+
+def _queries(account: Account, until: float) -> Rows:
+    ended = (
+        query
+        for query in (*account.past_queries, *account.queries.values())
+        if (query.ended or math.inf) <= until
+    )
+    return [_query(query) | {"execution_status": "FAIL" if query.error else "SUCCESS"} for query in ended]
+
+
+def _warehouses(account: Account) -> Iterator[tuple[int, Warehouse]]:
+    """Each warehouse with its id: once as it was in the added past, and once as it is."""
+    for number, warehouse in enumerate(account.metered, 1):
+        if past := account.past_work.get(warehouse):
+            yield number, replay(warehouse.name, past, account.timing)
+        yield number, warehouse
+
+
+def _metering(account: Account, until: float) -> Rows:
+    credits: defaultdict[tuple[int, int, str], float] = defaultdict(float)
+    for number, warehouse in _warehouses(account):
+        for start, end, rate in warehouse.billed_spans(time.time()):
+            stop = min(end, until)
+            for hour in range(int(start // HOUR) * HOUR, math.ceil(stop) if stop > start else 0, HOUR):
+                credits[hour, number, warehouse.name] += (
+                    rate * (min(stop, hour + HOUR) - max(start, hour)) / HOUR
+                )
+    return [
+        {
+            "start_time": hour,
+            "end_time": hour + HOUR,
+            "warehouse_id": number,
+            "warehouse_name": name,
+            "credits_used": used,
+            "credits_used_compute": used,
+            "credits_used_cloud_services": 0,
+        }
+        for (hour, number, name), used in sorted(credits.items())
+    ]
+
+
+def _events(account: Account, until: float) -> Rows:
+    return [
+        {
+            "timestamp": moment,
+            "warehouse_id": number,
+            "warehouse_name": warehouse.name,
+            "event_name": name,
+            "event_reason": reason,
+            "event_state": "STARTED",
+        }
+        for number, warehouse in _warehouses(account)
+        for moment, name, reason in warehouse.events(time.time())
+        if moment <= until
+    ]
+
+
+#: The header, the rows up to a time, and the documented delay.
+_VIEWS: dict[str, tuple[str, Callable[[Account, float], Rows], float]] = {
+    "QUERY_HISTORY": (QUERIES, _queries, 0.75 * HOUR),
+    "WAREHOUSE_METERING_HISTORY": (
+        "start_time:time, end_time:time, warehouse_id:int, warehouse_name, credits_used:credits, "
+        "credits_used_compute:credits, credits_used_cloud_services:credits",
+        _metering,
+        3 * HOUR,
+    ),
+    "WAREHOUSE_EVENTS_HISTORY": (
+        "timestamp:time, warehouse_id:int, warehouse_name, event_name, event_reason, event_state",
+        _events,
+        3 * HOUR,
+    ),
+}
