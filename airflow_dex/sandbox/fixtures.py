@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from airflow_dex.sandbox.account import Account
-from airflow_dex.sandbox.data.catalog import Database, DbtProject, Schema, Table
+from airflow_dex.sandbox.data.catalog import Database, DbtProject, Schema, Stage, StagedFile, Table
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.privileges import ADMIN
 from airflow_dex.sandbox.query import Query
@@ -50,6 +50,13 @@ def add_history(
     with account.changed:
         account.past_queries.append(query)
         account.past_work.setdefault(warehouse, []).append(Work(start, start + seconds, warehouse.settings))
+
+
+def stage_file(account: Account, stage: str, path: str, content: bytes) -> None:
+    with _as_admin(account) as run:
+        name = run.qualify(parse_path(stage))
+        stages = run.catalog.schema(name, write=True).stages
+        stages.setdefault(name.name, Stage(f"{name.name.lower()}/")).files[path] = StagedFile(content)
 
 
 @contextmanager

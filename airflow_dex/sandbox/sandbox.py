@@ -184,6 +184,12 @@ class Sandbox:
         """Say what EXECUTE DBT PROJECT runs, and on which warehouse. Creates the project if needed."""
         fixtures.dbt_project(self._state, name, warehouse, statements)
 
+    def stage_file(self, stage: str, path: str, content: str | bytes) -> None:
+        """Put a file in a stage, which is created if needed."""
+        fixtures.stage_file(
+            self._state, stage, path, content.encode() if isinstance(content, str) else content
+        )
+
     def fail_next_reply(
         self, status: int | None = None, *, to: Literal["submit", "poll", "cancel"] = "submit"
     ) -> None:

@@ -1,11 +1,12 @@
-"""The account's databases, schemas, tables, views and procedures, by their Snowflake names."""
+"""The account's databases, schemas, and the objects in them, by their Snowflake names."""
 
 from __future__ import annotations
 
+import hashlib
 import threading
 import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sqlglot import exp
 
@@ -53,6 +54,8 @@ class Table:
     comment: str = ""
     cluster_by: str = ""
     dynamic: Dynamic | None = None
+    #: The name and checksum of each file that COPY has loaded.
+    loaded: set[tuple[str, str]] = field(default_factory=set)
     created_on: float = field(default_factory=time.time)
     last_altered: float = field(default_factory=time.time)
     #: The transaction that has changed existing rows, for which other such writers wait.
@@ -88,12 +91,32 @@ class DbtProject:
     created_on: float = field(default_factory=time.time)
 
 
+@dataclass(frozen=True)
+class StagedFile:
+    content: bytes
+    staged: float = field(default_factory=time.time)
+
+    @property
+    def md5(self) -> str:
+        return hashlib.md5(self.content, usedforsecurity=False).hexdigest()
+
+
+@dataclass
+class Stage:
+    #: What the names of its files begin with. Nothing is ever fetched from it.
+    url: str
+    file_format: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, StagedFile] = field(default_factory=dict)
+
+
 @dataclass
 class Schema:
     relations: dict[str, Table | View] = field(default_factory=dict)
     #: By name and number of parameters.
     procedures: dict[tuple[str, int], Procedure] = field(default_factory=dict)
     dbt_projects: dict[str, DbtProject] = field(default_factory=dict)
+    stages: dict[str, Stage] = field(default_factory=dict)
+    file_formats: dict[str, dict[str, Any]] = field(default_factory=dict)
     tasks: dict[str, Task] = field(default_factory=dict)
     created_on: float = field(default_factory=time.time)
 
@@ -134,6 +157,11 @@ class Catalog:
         if task := self.schema(name).tasks.get(name.name):
             return task
         raise errors.missing("Task", str(name))
+
+    def stage(self, name: Name) -> Stage:
+        if stage := self.schema(name).stages.get(name.name):
+            return stage
+        raise errors.missing("Stage", str(name))
 
     def has(self, database: str | None, schema: str | None = "INFORMATION_SCHEMA") -> bool:
         if database is None or schema is None or database not in self.databases:

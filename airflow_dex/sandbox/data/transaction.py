@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import defaultdict
 
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.catalog import Table
@@ -23,12 +24,18 @@ class Transaction:
         self._inserted: dict[Table, Storage] = {}
         self._copies: dict[Table, Storage] = {}
         self._locked: set[Table] = set()
+        #: The files that COPY has loaded, and the tables whose record of them TRUNCATE has cleared.
+        self.loaded: defaultdict[Table, set[tuple[str, str]]] = defaultdict(set)
+        self.truncated: set[Table] = set()
         self._open = True
 
     def visible(self, table: Table) -> list[Storage]:
         if copy := self._copies.get(table):
             return [copy]
         return [table.storage, self._inserted[table]] if table in self._inserted else [table.storage]
+
+    def loaded_files(self, table: Table) -> set[tuple[str, str]]:
+        return self.loaded[table] | (set() if table in self.truncated else table.loaded)
 
     def try_lock(self, table: Table) -> bool:
         with self._changed:
@@ -70,6 +77,8 @@ class Transaction:
                 with table.latch:
                     table.storage, table.last_altered = copy, time.time()
                     del self._copies[table]
+            for table in self.truncated | self.loaded.keys():
+                table.loaded = self.loaded_files(table)
         finally:
             self.close()
 

@@ -21,6 +21,7 @@ _TOKEN = re.compile(
       | (?P<word>[A-Za-z_][\w$]*)
       | (?P<number>\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)
       | (?P<variable>\$[A-Za-z_][\w$]*)
+      | (?P<stage>@[^\s,;()']+)
       | (?P<bind>\?|(?<![\w"\])]):\w+)
       | (?P<unclosed>['"]|\$\$|/\*)
       | (?P<symbol>::|->>|.)""",

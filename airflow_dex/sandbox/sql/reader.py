@@ -62,9 +62,15 @@ class Reader:
         return parts[0]
 
     def name_or_string(self) -> str:
+        return ".".join(self.path_or_string())
+
+    def path_or_string(self) -> tuple[str, ...]:
         """A name, as a property may give it: bare or inside a string."""
         quoted = not self.done and self.tokens[self.position].kind == "string"
-        return Reader(self.take().value).name() if quoted else self.name()
+        return parse_path(self.take().value) if quoted else self.path()
+
+    def strings(self) -> list[str]:
+        return [Reader(item).take("string").value for item in self.group()]
 
     def path(self) -> tuple[str, ...]:
         """A dotted name, folded as Snowflake folds it. ``db..table`` names the schema PUBLIC."""

@@ -61,6 +61,8 @@ def truncate(run: Execution, reader: Reader) -> Result:
     with run.writing() as transaction:
         run.lock(transaction, table)
         run.engine.execute(f"DELETE FROM {transaction.for_change(table).name}")
+        transaction.truncated.add(table)
+        transaction.loaded.pop(table, None)
     return Result.status()
 
 
