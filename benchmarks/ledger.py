@@ -7,18 +7,39 @@ import statistics
 import sys
 import tempfile
 import time
+import uuid
+from dataclasses import replace
 from typing import Any
 
+from airflow_dex.billing.admission import Ask
 from airflow_dex.billing.amounts import Spend
 from airflow_dex.billing.budgets import Work
+from airflow_dex.billing.warehouse import Sighting
+from airflow_dex.billing.windows import Usage, Window
+from airflow_dex.estimator.estimate import Sample, Statement
 from airflow_dex.ledger import schema
 from airflow_dex.ledger.ledger import Ledger
-from airflow_dex.ledger.records import Entry
+from airflow_dex.ledger.queue import Waiter
+from airflow_dex.ledger.records import Entry, Settlement
 from benchmarks import peer
 from tests.support.postgres import Postgres, with_driver
-from tests.support.windows import NOON, day, reserve, settle
+from tests.support.windows import NOON, TERMS, day
 
 DAGS = 100
+
+
+def task(ledger: Ledger, limit: float, now: float) -> bool:
+    """A short task on a warehouse that gated work keeps up. Says whether it was admitted."""
+    window = Window(
+        uuid.uuid4().hex, Work("dag", "run", "task"), "A", "W", now, now + 900, TERMS, (day(limit),)
+    )
+    sighting = Sighting(now, TERMS, up=True, resumed_on=NOON - 1)
+    decision = ledger.reserve(Ask(window, now), sighting, waiter=Waiter(window.id, now))
+    if decision.outcome == "granted":
+        usage = Usage(busy=((now, now + 0.01),), after=replace(sighting, at=now + 0.01))
+        sample = Sample(Statement("fingerprint", "exact", 1), 0.01, now)
+        ledger.settle(Settlement(decision.window, usage, samples=(sample,)), now + 0.01)
+    return decision.outcome == "granted"
 
 
 def grow(ledger: Ledger, by: int) -> None:
@@ -45,25 +66,22 @@ def reserve_and_settle(ledger: Ledger, start: float) -> float:
     times = []
     for n in range(200):
         began = time.perf_counter()
-        settle(ledger, reserve(ledger, day(1e12), now=start + n * 20).window, 1)
+        task(ledger, 1e12, start + n * 20)
         times.append(time.perf_counter() - began)
     return statistics.median(times)
 
 
 def racer(url: str, limit: float, start: Any, results: Any) -> None:
     ledger, granted = Ledger(url), 0
-    settle(ledger, reserve(ledger, day(1e12, 0), now=0).window, 1)
+    ledger.open_windows()
     start.wait()
     began = time.perf_counter()
     for _ in range(60):
-        decision = reserve(ledger, day(limit), now=(now := NOON + time.perf_counter() - began))
-        if decision.outcome == "granted":
-            granted += 1
-            settle(ledger, decision.window, 0.01, now)
+        granted += task(ledger, limit, NOON + time.perf_counter() - began)
     results.put((granted, began, time.perf_counter()))
 
 
-def race(url: str, limit: float = 200) -> str:
+def race(url: str, limit: float = 2000) -> str:
     context = multiprocessing.get_context("fork")
     start, results = context.Barrier(32), context.Queue()
     for _ in range(32):
