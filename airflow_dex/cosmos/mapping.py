@@ -67,4 +67,19 @@ class DexSnowflakeProfileMapping(SnowflakeBaseProfileMapping):
     @property
     def profile(self) -> dict[str, Any]:
         fields = {**self.mapped_params, **self.profile_defaults, **self.defaults, **self.profile_args}
-        return self.filter_null({**fields, "user": fields["user"] or "unnamed", "private_key_path": NO_KEY})
+        return without_credential(fields)
+
+    @property
+    def role(self) -> str | None:
+        """The one that the gate's own session takes in place of the connection's."""
+        return plain(self.profile_args.get("role"))
+
+
+def without_credential(fields: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in fields.items() if value is not None and key not in CREDENTIAL_FIELDS}
+    return {**kept, "user": kept.get("user") or "unnamed", "private_key_path": NO_KEY}
+
+
+def plain(value: Any) -> str | None:
+    """A profile's value, unless it is Jinja, which only dbt can render."""
+    return str(value) if value and "{{" not in str(value) and "{%" not in str(value) else None

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import logging
 import socket
 import tempfile
 import threading
@@ -13,26 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from airflow_dex.client.dbt_airflow_dex import logins
 from airflow_dex.client.dbt_airflow_dex.line import Line
+from airflow_dex.cosmos.terms import node_budget
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate.session import Reply, Rules, Session
 from airflow_dex.gate.tab import Tab
 from airflow_dex.guard import parse_name
-from airflow_dex.runtime.job import Job, Parameters, priced
-
-log = logging.getLogger(__name__)
-
-_FROM_DBT = [
-    "database",
-    "schema",
-    "role",
-    "autocommit",
-    "application",
-    "client_session_keep_alive",
-    "platform_detection_timeout_seconds",
-    "ocsp_root_certs_dict_lock_timeout",
-]
-"""What dbt's profile decides about a login. The account and the credential are the connection's."""
+from airflow_dex.runtime.job import Job, Parameters
 
 
 class GateServer:
@@ -93,6 +79,8 @@ class GateServer:
                 refused = None
                 try:
                     tab = self._tab_of(message["node"], message["meta"])
+                    if tab.refusal and tab.refusal.code == "policy_invalid":
+                        raise tab.refusal
                     self._execute(line, session, message["sql"], tab, message["node"])
                 except ConnectionError:
                     raise
@@ -105,17 +93,8 @@ class GateServer:
         wanted, rules, given = message["wanted"], self._rules, self._parameters()
         if rules.sources:
             rules = replace(rules, sources=(*rules.sources, *map(parse_name, message["builds"])))
-        given |= {key: wanted[key] for key in _FROM_DBT if wanted.get(key) is not None}
-        given |= {"warehouse": wanted.get("warehouse")}
-        given["session_parameters"] = {
-            **(given.get("session_parameters") or {}),
-            **wanted["session_parameters"],
-        }
-        given["session_parameters"]["AUTOCOMMIT"] = True
-        session, login = self._job.login(rules, given, wanted.get("warehouse"))
-        if login.get("private_key"):
-            login["private_key"] = base64.b64encode(login["private_key"]).decode()
-        line.say(login=login)
+        session, login = self._job.login(rules, logins.merged(given, wanted), wanted.get("warehouse"))
+        line.say(login=logins.packed(login))
         opened = line.hear()
         session.id, session.database, session.schema = opened["id"], opened["database"], opened["schema"]
         return session
@@ -137,15 +116,11 @@ class GateServer:
     def _tab_of(self, node: str, meta: Any) -> Tab:
         with self._gate.lock:
             if node and node not in self._tabs and (meta is not None or self._node_ended):
+                tab = self._tabs[node] = self._gate.node_tab(node, None)
                 try:
-                    if meta is not None and (not isinstance(meta, dict) or meta.keys() != {"budget"}):
-                        raise DexRefusal("policy_invalid", f"{node}: write meta.dex as {{budget: 10m}}.")
-                    budget = priced(
-                        self._rules.link.policy, meta and meta["budget"], f"{node}: meta.dex.budget"
-                    )
+                    tab.budget = node_budget(self._rules.link.policy, node, meta)
                 except DexRefusal as refusal:
-                    raise self._gate.refuse(refusal, self._gate.node_tab(node, None)) from None
-                self._tabs[node] = self._gate.node_tab(node, budget)
+                    self._gate.refuse(refusal, tab)
             return self._tabs.get(node, self._gate.tab)
 
     def _release(self, tab: Tab) -> None:

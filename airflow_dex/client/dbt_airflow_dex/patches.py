@@ -25,10 +25,11 @@ _thread = threading.local()
 """dbt gives each thread a connection of its own, and one node at a time."""
 
 
-def install() -> None:
+def install(log_in: Callable[..., Any] = Remote) -> None:
+    """`log_in` makes each of dbt's connections, and gives something like a `Remote`."""
     if not hasattr(SnowflakeCredentials.auth_args, "__wrapped__"):
         _patch(SnowflakeCredentials, "auth_args", _auth_args)
-        _patch(snowflake.connector, "connect", _connect)
+        _patch(snowflake.connector, "connect", partial(_connect, log_in))
         _patch(ConfiguredTask, "__init__", _start_task)
         _patch(SnowflakeConnectionManager, "add_query", _add_query)
         _patch(SnowflakeConnectionManager, "commit", _commit)
@@ -49,11 +50,11 @@ def _auth_args(original: Any, credentials: Any) -> dict[str, Any]:
     return {"reuse_connections": credentials.reuse_connections}
 
 
-def _connect(connect: Any, **arguments: Any) -> Any:
+def _connect(log_in: Any, connect: Any, **arguments: Any) -> Any:
     # Under dbtRunner the task's own connections come by here too.
     if arguments.get("application") != "dbt":
         return connect(**arguments)
-    _thread.remote = Remote(os.environ[ADDRESS], connect, arguments, _builds)
+    _thread.remote = log_in(connect, arguments, _builds)
     return _thread.remote.connection
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import base64
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -10,22 +10,20 @@ from typing import Any
 from dbt_common.events.contextvars import get_node_info
 from snowflake.connector.errors import ProgrammingError
 
+from . import ADDRESS
 from .line import Line
+from .logins import unpacked
 from .routing import Send, route
 
 
 class Remote:
-    def __init__(
-        self, address: str, connect: Callable[..., Any], wanted: dict[str, Any], builds: list[str]
-    ) -> None:
+    def __init__(self, connect: Callable[..., Any], wanted: dict[str, Any], builds: list[str]) -> None:
         """`wanted` is what dbt would log in with, less any credential. The gate supplies that."""
-        self._line = Line.to(address)
+        self._line = Line.to(os.environ[ADDRESS])
         self.in_transaction = False
         try:
             self._line.say(wanted=wanted, builds=builds)
-            login = _unless_refused(self._line.hear())["login"]
-            if "private_key" in login:
-                login["private_key"] = base64.b64decode(login["private_key"])
+            login = unpacked(_unless_refused(self._line.hear())["login"])
             self.connection = connection = connect(**login)
             self._line.say(id=connection.session_id, database=connection.database, schema=connection.schema)
         except BaseException:

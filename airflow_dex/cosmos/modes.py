@@ -1,0 +1,37 @@
+"""Which of Cosmos's execution modes an operator belongs to, and which of them can be gated."""
+
+from __future__ import annotations
+
+from airflow_dex.exceptions import DexRefusal
+
+ON_WORKER = ("LOCAL", "VIRTUALENV", "WATCHER")
+IN_CONTAINER = ("KUBERNETES", "DOCKER")
+
+_PACKAGE = "cosmos.operators."
+_OTHER_NAMES = {"_asynchronous": "AIRFLOW_ASYNC", "_watcher": "WATCHER", "base": "custom"}
+
+
+def mode_of(kind: type) -> str | None:
+    """Cosmos names a mode's module after it, so this imports no provider. None if the class is not Cosmos's."""
+    modules = [
+        base.__module__.removeprefix(_PACKAGE).partition(".")[0]
+        for base in kind.__mro__
+        if base.__module__.startswith(_PACKAGE)
+    ]
+    # `base` has the mixins that every mode's operators share.
+    module = next((name for name in modules if name != "base"), "base")
+    return _OTHER_NAMES.get(module, module.upper()) if modules else None
+
+
+def not_gated(kind: type) -> DexRefusal:
+    mode = mode_of(kind)
+    if mode in IN_CONTAINER:
+        return DexRefusal(
+            "not_gated",
+            f"{kind.__name__} starts dbt outside Cosmos's execute(). Call super().execute(context).",
+        )
+    return DexRefusal(
+        "not_gated",
+        f"The execution mode {mode} ({kind.__name__}) cannot be gated, so dbt was not started. "
+        f"Use one of {', '.join(ON_WORKER + IN_CONTAINER)}.",
+    )
