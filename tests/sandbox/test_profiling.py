@@ -16,6 +16,8 @@ def test_approximate_counts_are_close_but_not_exact(sql):
     )
     assert counts == pytest.approx((15000, 2000, 7), rel=0.017)
     assert counts != (15000, 2000, 7)
+    pairs = sql(f"select approx_count_distinct(ps_partkey, ps_suppkey) from {TPCH}.partsupp")
+    assert pairs[0][0] == pytest.approx(8000, rel=0.017)
 
 
 @pytest.mark.parametrize("sample", ["sample system (50)", "sample block (50) seed (1)"])

@@ -27,7 +27,8 @@ def _spatial_as_text(node: exp.Expr) -> exp.Expr:
 def _approximate(node: exp.Expr) -> exp.Expr:
     if not isinstance(node, exp.ApproxDistinct | exp.Hll):
         return node
-    exact = exp.Count(this=exp.Distinct(expressions=[node.this, *node.expressions]))
+    second = node.args.get("accuracy")  # as sqlglot reads a second column
+    exact = exp.Count(this=exp.Distinct(expressions=[node.this, *([second] if second else node.expressions)]))
     return (
         exact
         if isinstance(node.parent, exp.Window)

@@ -34,7 +34,7 @@ def create_role(run: Execution, reader: Reader) -> Result:
 @handles("GRANT|REVOKE", ddl=True)
 def grant(run: Execution, reader: Reader) -> Result:
     granting = reader.expect("GRANT", "REVOKE") == "GRANT"
-    privileges = []
+    privileges: list[str] = []
     if not reader.accept("ALL PRIVILEGES", "ALL"):
         while not privileges or reader.accept(","):
             privileges.append(reader.expect(*_NAMES))

@@ -19,7 +19,8 @@ from airflow_dex.sandbox.tasks.task import Task, checked, graph_of, roots_of
 @handles(f"{CREATE} TASK", ddl=True)
 def create(run: Execution, reader: Reader) -> Result:
     creation, name = Creation.read(reader, "TASK"), run.qualify(reader.path())
-    properties, after = {}, []
+    properties: dict[str, Any] = {}
+    after: list[str] = []
     while not reader.accept("AS"):
         if reader.accept("AFTER"):
             after = _siblings(run, reader, name)
