@@ -1,0 +1,179 @@
+"""A task's side of a request: it reserves and sends it, waits or defers, and reports."""
+
+from __future__ import annotations
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.gate import detached
+from airflow_dex.gate.detached import Detached
+from airflow_dex.gate.flight import Flight
+from airflow_dex.gate.session import Session
+from airflow_dex.gate.tab import Tab
+from airflow_dex.hooks.sql_api import SqlApiHook
+from airflow_dex.runtime.options import Options
+from airflow_dex.runtime.task import job_of
+from airflow_dex.sql_api.follower import Follower
+from airflow_dex.sql_api.rejoining import rejoin
+from airflow_dex.sql_api.sending import send
+from airflow_dex.sql_api.ticket import Ending, Ticket
+
+log = logging.getLogger(__name__)
+
+_KEY = "dex_ticket"
+"""In the task's state store, which outlasts a try, for as long as the request is unsettled."""
+
+_LOGIN = ("account", "region", "role", "authenticator")
+
+
+class Errand(ABC):
+    """The operator needs `poll_interval`, `cancel_on_kill` and `do_xcom_push`, and gets `query_ids`."""
+
+    def __init__(self, operator: Any, context: Any, hook: SqlApiHook, options: Options) -> None:
+        self.operator, self.context, self.hook, self.options = operator, context, hook, options
+        self.job = job = hook.job = job_of(operator, context)
+        self.gate = job.gate
+        self.reported: dict[str, Any] = {}
+        """What the XCom has besides the usual figures."""
+        usual = job.report
+        job.report = lambda *tabs: usual(*tabs) | self.reported  # type: ignore[method-assign]
+
+    @abstractmethod
+    def admit(self) -> tuple[Session, Flight | None]: ...
+
+    @abstractmethod
+    def request(self) -> dict[str, Any]:
+        """The arguments of the hook's `execute_query`."""
+
+    @abstractmethod
+    def finish(self, ending: Ending) -> Any:
+        """The task's result, or its error, for a request that the gate did not stop."""
+
+    def run(self, defer: Callable[[str], Any] | None, *, reconnect: bool) -> Any:
+        """`defer` is given the ticket. With `reconnect`, an earlier try's request is used unless it failed."""
+        with self.job.running(self.options):
+            follower = self._earlier(reconnect) or self._start()
+            try:
+                self._note(follower.ticket)
+                ending = follower.poll() if defer else self._wait(follower)
+            except BaseException:
+                self._settle(follower, follower.stop())
+                raise
+            if ending:
+                return self._conclude(follower, ending)
+            if follower.flight:
+                detached.let_go(self.gate, follower.flight)
+            self.reported["status"] = "deferred"
+        assert defer
+        return defer(follower.ticket.model_dump_json())
+
+    def resume(self, event: dict[str, str]) -> Any:
+        with self.job.running(self.options):
+            follower = self._take_back(self.ticket_from(event["ticket"]))
+            return self._conclude(follower, self.ending_from(event["ending"]))
+
+    def give_up(self) -> None:
+        """The deferral failed or timed out, so no trigger has seen to the request."""
+        if ticket := self._stored():
+            follower = self._take_back(ticket)
+            if stop := self._settle(follower, follower.stop() if ticket.enforced else follower.leave()):
+                self.gate.refuse(stop, self.gate.tab)
+            self.job.failed = True
+            self.job.close()
+            self.job.at_rest()
+
+    def ticket_from(self, text: str) -> Ticket:
+        return Ticket.model_validate_json(text)
+
+    def ending_from(self, text: str) -> Ending:
+        return Ending.model_validate_json(text)
+
+    def follow(self, ticket: Ticket, flight: Flight | None) -> Follower:
+        return Follower(ticket, self.hook, self.gate, flight)
+
+    def rejoin(self, ticket: Ticket, tab: Tab) -> Follower:
+        return self.follow(ticket, rejoin(self.job, ticket, self.hook, tab))
+
+    def _start(self) -> Follower:
+        hook, tab, session, flight = self.hook, self.gate.tab, None, None
+        hook.get_headers()  # Signing the token is slow, and must not come out of the window.
+        enforced = self.job.policy(hook.snowflake_conn_id).enforced
+        try:
+            session, flight = self.admit()
+        except Exception as error:
+            if enforced:
+                raise
+            log.warning("Observe mode cannot record this request: %s", error)
+            tab.incomplete.add("not_recorded")
+        reservation = Detached.of(flight) if flight else None
+        ticket = Ticket(
+            conn_id=hook.snowflake_conn_id,
+            login={name: value for name in _LOGIN if (value := getattr(hook, name))},
+            handles=send(self.gate, hook, session, flight, **self.request()),
+            poll_interval=self.operator.poll_interval,
+            cancel_on_kill=self.operator.cancel_on_kill,
+            reservation=reservation,
+            incomplete=tab.incomplete,
+            objections={code: refusal.message for code, refusal in tab.objections.items()},
+            earlier_tries=self.gate.earlier_tries,
+        )
+        return self.follow(ticket, flight)
+
+    def _earlier(self, reconnect: bool) -> Follower | None:
+        """An earlier try's request, if it is to be followed. Otherwise it is ended and settled."""
+        if not (ticket := self._stored()):
+            return None
+        earlier = self.rejoin(ticket, Tab(self.gate.work, self.gate.new_id()))
+        ending = earlier.leave()
+        if reconnect and (ending.ok or ending.unsure):
+            log.info("Reconnecting to query %s of an earlier try.", ticket.handles[0])
+            return self.rejoin(ticket, self.gate.tab)
+        if ending.unsure and ticket.enforced:
+            ending = earlier.cancel().model_copy(update={"cancelled": "stop"})
+        self._settle(earlier, ending)
+        return None
+
+    def _take_back(self, ticket: Ticket) -> Follower:
+        tab = self.gate.tab
+        tab.incomplete |= ticket.incomplete
+        tab.objections |= {code: DexRefusal(code, message) for code, message in ticket.objections.items()}
+        self.gate.earlier_tries = ticket.earlier_tries
+        self.operator.query_ids = self.hook.query_ids = ticket.handles
+        return self.rejoin(ticket, tab)
+
+    def _wait(self, follower: Follower) -> Ending:
+        clock = self.gate.clock
+        while not self.gate.stopping:
+            if (ending := follower.poll()) and (ending.ok or not self.gate.stopping):
+                return ending
+            until = clock.now() + follower.pause()
+            while not self.gate.stopping and clock.now() < until:
+                clock.sleep(0.05)
+        return follower.stop()
+
+    def _conclude(self, follower: Follower, ending: Ending) -> Any:
+        if stop := self._settle(follower, ending):
+            raise stop
+        return self.finish(ending)
+
+    def _settle(self, follower: Follower, ending: Ending) -> DexRefusal | None:
+        stop = follower.settle(ending)
+        if not ending.unsure:
+            with suppress(Exception):  # A later try would settle it again, which changes nothing.
+                self.context["task_state_store"].delete(_KEY)
+        return stop
+
+    def _note(self, ticket: Ticket) -> None:
+        self.operator.query_ids = self.hook.query_ids = ticket.handles
+        if (store := self.context.get("task_state_store")) is not None:
+            store.set(_KEY, ticket.model_dump_json())
+        if self.operator.do_xcom_push and self.job.ti:
+            self.job.ti.xcom_push(key="query_ids", value=ticket.handles)
+
+    def _stored(self) -> Ticket | None:
+        store = self.context.get("task_state_store")
+        return self.ticket_from(text) if store is not None and (text := store.get(_KEY)) else None
