@@ -57,3 +57,9 @@ def test_a_failed_copy_loads_nothing(sql, rest, code):
     with fails(code):
         sql(f"copy into t from {rest}")
     assert sql("select * from t") == []
+
+
+def test_a_dropped_stage_is_gone(sql):
+    sql("drop stage landing", "drop stage if exists landing")
+    with fails(2003):
+        sql("list @landing")

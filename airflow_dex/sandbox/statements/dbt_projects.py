@@ -11,7 +11,7 @@ from airflow_dex.sandbox.data.catalog import DbtProject, Name
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader
-from airflow_dex.sandbox.statements.ddl import CREATE, Creation, already_dropped
+from airflow_dex.sandbox.statements.ddl import CREATE, Creation, drop_from_schema
 from airflow_dex.sandbox.statements.registry import handles
 from airflow_dex.sandbox.statements.show import Show
 
@@ -36,12 +36,7 @@ def create(run: Execution, reader: Reader) -> Result:
 
 @handles("DROP DBT PROJECT", ddl=True)
 def drop(run: Execution, reader: Reader) -> Result:
-    reader.expect("DROP DBT PROJECT")
-    optional, name = reader.accept("IF EXISTS"), run.qualify(reader.path())
-    reader.end()
-    if not run.catalog.schema(name, write=True).dbt_projects.pop(name.name, None):
-        return already_dropped("DBT PROJECT", str(name), optional)
-    return Result.status(f"{name.name} successfully dropped.")
+    return drop_from_schema(run, reader, "DBT PROJECT", lambda schema: schema.dbt_projects)
 
 
 @handles("EXECUTE DBT PROJECT")

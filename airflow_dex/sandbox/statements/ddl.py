@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from airflow_dex.sandbox import errors
-from airflow_dex.sandbox.data.catalog import Name, Table, View, kind_of
+from airflow_dex.sandbox.data.catalog import Name, Schema, Table, View, kind_of
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader
@@ -94,3 +96,15 @@ def already_dropped(kind: str, name: str, optional: object) -> Result:
     if not optional:
         raise errors.missing(kind, name)
     return Result.status(f"Drop statement executed successfully ({name} already dropped).")
+
+
+def drop_from_schema(
+    run: Execution, reader: Reader, kind: str, objects: Callable[[Schema], dict[str, Any]]
+) -> Result:
+    """DROP, for a kind of object that nothing else refers to."""
+    reader.expect(f"DROP {kind.upper()}")
+    optional, name = reader.accept("IF EXISTS"), run.qualify(reader.path())
+    reader.end()
+    if not objects(run.catalog.schema(name, write=True)).pop(name.name, None):
+        return already_dropped(kind, str(name), optional)
+    return Result.status(f"{name.name} successfully dropped.")

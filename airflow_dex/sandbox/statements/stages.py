@@ -12,7 +12,7 @@ from airflow_dex.sandbox.data.catalog import Stage, StagedFile
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader, parse_path
-from airflow_dex.sandbox.statements.ddl import CREATE, Creation, already_dropped
+from airflow_dex.sandbox.statements.ddl import CREATE, Creation, drop_from_schema
 from airflow_dex.sandbox.statements.registry import handles
 
 
@@ -45,12 +45,7 @@ def create_file_format(run: Execution, reader: Reader) -> Result:
 
 @handles("DROP STAGE", ddl=True)
 def drop_stage(run: Execution, reader: Reader) -> Result:
-    reader.expect("DROP STAGE")
-    optional, name = reader.accept("IF EXISTS"), run.qualify(reader.path())
-    reader.end()
-    if not run.catalog.schema(name, write=True).stages.pop(name.name, None):
-        return already_dropped("Stage", str(name), optional)
-    return Result.status(f"{name.name} successfully dropped.")
+    return drop_from_schema(run, reader, "Stage", lambda schema: schema.stages)
 
 
 @handles("LIST|LS")
