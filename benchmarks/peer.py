@@ -5,11 +5,16 @@ from __future__ import annotations
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 _VENV = Path(__file__).parents[1] / ".build" / "dex-peer"
-_NEEDS = ("exmergo-dex-core", "snowflake-connector-python", "sqlglot")
+_NEEDS = (
+    "exmergo-dex-core",
+    "sqlglot",
+    f"snowflake-connector-python=={version('snowflake-connector-python')}",
+)
 
 
 def python() -> Path:

@@ -16,7 +16,7 @@ from exmergo_dex_core.storage.filesystem import FilesystemStore
 
 CONFIG = DexConfig(
     connector="snowflake",
-    snowflake={"warehouse": "TRANSFORMING_XS"},
+    snowflake={"warehouse": "TRANSFORMING_XS", "databases": ["SNOWFLAKE_SAMPLE_DATA.TPCH_SF1"]},
     budget={"ceiling": 900, "session_ceiling": 1e12},
 )
 
