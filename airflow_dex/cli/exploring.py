@@ -1,0 +1,76 @@
+"""What the commands that explore and watch the data have in common."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from airflow_dex.cli import output
+from airflow_dex.cli.command import CONFIG, CONNECTION, argument
+from airflow_dex.cli.confirm import confirmed
+from airflow_dex.runtime.options import Options
+
+if TYPE_CHECKING:
+    from airflow_dex.explore.explorer import Explorer
+
+Result = dict[str, Any]
+
+COMMON = (
+    argument("--scope", action="append", help="Narrow snowflake.databases. May be repeated."),
+    CONFIG,
+    CONNECTION,
+)
+MANIFEST = argument("--manifest", type=Path, metavar="FILE", help="The dbt project's target/manifest.json.")
+
+PARTIAL = 3
+"""The exit status when some of the work was left undone."""
+
+
+def printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def note(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def run(args: Namespace, work: Callable[[Explorer], Result], show: Callable[[Result], None]) -> int:
+    from snowflake.connector.errors import Error
+
+    from airflow_dex.cli.terminal import terminal
+    from airflow_dex.explore.explorer import Explorer
+    from airflow_dex.explore.progress import Progress
+    from airflow_dex.gate import report
+
+    quotes: list[Result] = []
+    with terminal(args) as session:
+
+        def approve(quote: Result) -> Options:
+            quotes.append(quote)
+            if quote["unknown"]:
+                note(f"The estimate leaves out {quote['unknown']} statement(s) of unknown cost.")
+            return confirmed(args, session, quote)
+
+        options = Options(scope=args.scope)
+        try:
+            result = work(
+                Explorer(session.job, session.conn_id, session.parameters, options, Progress(note), approve)
+            )
+        except Error as error:
+            if args.json:
+                output.print_json({"failed": True, "errno": error.errno, "message": error.msg})
+            note(f"Snowflake answered: {error.msg}")
+            return 1
+    if quotes:
+        result |= {"estimate": quotes[0], "spend": session.job.report()}
+    (output.print_json if args.json else show)(result)
+    for subject, cause in result.get("left_undone", {}).items():
+        note(f"Partial: {subject}: {cause}.")
+    if result.get("stopped_by"):
+        note("[{code}] {message}".format(**result["stopped_by"]))
+    if spend := result.get("spend"):
+        note(f"Billed {report.cost(spend['billed_seconds'], spend['credits'], spend['dollars'])}.")
+    return PARTIAL if result.get("partial") else int(not result.get("passed", True))

@@ -1,0 +1,1 @@
+"""Read-only looks at the data, under the same budget: inventory, profile, relationships, query, cluster, drift."""

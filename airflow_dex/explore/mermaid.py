@@ -1,0 +1,51 @@
+"""Keys and joins as a Mermaid entity-relationship diagram."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from typing import Any
+
+from airflow_dex.guard import display, parse_name
+
+
+def diagram(keys: list[dict[str, Any]], joins: list[dict[str, Any]]) -> str:
+    """A verified join is a solid line, a refuted one is left out, and any other is dashed."""
+    joins = [join for join in joins if join["verdict"] != "refuted"]
+    marks: dict[str, dict[str, list[str]]] = {}
+    for key in keys:
+        mark = "UK" if key["table"] in marks else "PK"
+        for column in key["columns"]:
+            marks.setdefault(key["table"], {}).setdefault(column, [mark])
+    for join in joins:
+        marks.setdefault(join["parent"], {})
+        own = marks.setdefault(join["child"], {}).setdefault(join["column"], [])
+        own += [] if "FK" in own else ["FK"]
+
+    ids = {table: f"t{number}" for number, table in enumerate(sorted(marks), 1)}
+    short = {table: display(parse_name(table)[-1]) for table in ids}
+    bearers = Counter(short.values())
+    lines = ["erDiagram"]
+    for table, entity in ids.items():
+        lines.append(f'    {entity}["{_text(short[table] if bearers[short[table]] == 1 else table)}"] {{')
+        lines += [f"        column {_word(name)} {', '.join(own)}" for name, own in marks[table].items()]
+        lines.append("    }")
+    single = {(key["table"], *key["columns"]) for key in keys}
+    for join in joins:
+        line = "--" if join["verdict"] == "verified" else ".."
+        many = "o|" if (join["child"], join["column"]) in single else "o{"
+        lines.append(
+            f'    {ids[join["parent"]]} ||{line}{many} {ids[join["child"]]} : "{_text(join["column"])}"'
+        )
+    return "\n".join(lines) + "\n"
+
+
+def _text(text: str) -> str:
+    """Nothing that Mermaid, Markdown or HTML would act on."""
+    return re.sub(r"[^A-Za-z0-9_.]|(?<![A-Za-z0-9])_", lambda match: f"#{ord(match[0])};", text)
+
+
+def _word(name: str) -> str:
+    """An attribute's name cannot be quoted, start with a digit or be one of the marks."""
+    word = re.sub(r"[^A-Za-z0-9_]", "_", name)
+    return f"_{word}" if word[0].isdigit() or word.upper() in ("PK", "FK", "UK") else word

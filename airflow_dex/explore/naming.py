@@ -1,0 +1,70 @@
+"""What a column's name suggests."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+_KEY_WORDS = frozenset({"ID", "UUID", "GUID", "PK", "SK", "FK", "CODE", "NO", "NUM", "NBR", "SEQ", "SKU"})
+_PROSE = frozenset({"COMMENT", "COMMENTS", "DESC", "DESCRIPTION", "NOTE", "NOTES", "TEXT", "BODY", "MESSAGE"})
+_PERSONAL = re.compile(
+    r"PHONE|MOBILE|MSISDN|BIRTH|SALARY|INCOME|PASSPORT|PASSWORD|LICEN[CS]E|LATITUDE|LONGITUDE|POSTAL|POSTCODE"
+    r"|ZIPCODE|SOCIAL_?SEC|CREDITCARD|(TAX|NATIONAL)_?(ID|N[OU])|(ACCOUNT|ACCT|ROUTING|CARD|CC)_?N[OUB]"
+    r"|(^|_)(SSN|SIN|TIN|NIN|DOB|BORN|AGE|TEL|FAX|ZIP|LAT|LON|LNG|CARD|PAN|CVV|PIN|IBAN|IP|IMEI|MRN|WAGES?)\d*(_|$)"
+)
+
+
+def words(name: str) -> list[str]:
+    """
+    >>> words("billingCustomer id")
+    ['BILLING', 'CUSTOMER', 'ID']
+    """
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
+
+
+def names_a_key(name: str) -> bool:
+    last = "".join(words(name)[-1:])
+    # Unquoted, CustomerId is stored as CUSTOMERID.
+    glued = last.endswith("ID") and not last.endswith(("PAID", "VALID", "VOID", "BID", "GRID"))
+    return last in _KEY_WORDS or last.endswith(("KEY", "NUMBER")) or glued
+
+
+def is_generic(stem: str) -> bool:
+    """Whether it says that something is a key, but not of what."""
+    return stem in _KEY_WORDS or stem in ("KEY", "NUMBER", "NAME")
+
+
+def names_prose(name: str) -> bool:
+    return not _PROSE.isdisjoint(words(name))
+
+
+def sounds_personal(name: str) -> bool:
+    """
+    >>> [sounds_personal(name) for name in ("dateOfBirth", "HOME_ZIP", "LATENCY")]
+    [True, True, False]
+    """
+    return bool(_PERSONAL.search("_".join(words(name))))
+
+
+def without_prefix(columns: Iterable[str]) -> dict[str, list[str]]:
+    """Each column's words, less a short first one that all of the table's columns share.
+
+    >>> without_prefix(["O_ORDERKEY", "O_CUSTKEY"])
+    {'O_ORDERKEY': ['ORDERKEY'], 'O_CUSTKEY': ['CUSTKEY']}
+    """
+    split = {column: words(column) for column in columns}
+    firsts = {parts[0] if len(parts) > 1 else "" for parts in split.values()}
+    shared = len(split) > 1 and len(firsts) == 1 and 0 < len(firsts.pop()) <= 3
+    return {column: parts[shared:] for column, parts in split.items()}
+
+
+def entities(table: str) -> set[str]:
+    """What one row of the table may be called.
+
+    >>> sorted(entities("DIM_CATEGORIES") & {"CATEGORY", "DIM"})
+    ['CATEGORY']
+    """
+    parts = words(table)
+    layered = len(parts) > 1 and parts[0] in ("DIM", "FCT", "FACT", "STG", "RAW", "SRC", "TBL")
+    name = "".join(parts[layered:])
+    return {name, name.removesuffix("S"), name.removesuffix("ES"), re.sub("IES$", "Y", name)}

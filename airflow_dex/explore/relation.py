@@ -1,0 +1,91 @@
+"""A table or view, as SHOW describes it."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from airflow_dex.guard import Name, display
+
+_TIMES = ("DATE", "TIME", "TIMESTAMP_NTZ", "TIMESTAMP_LTZ", "TIMESTAMP_TZ")
+_SQL_NAMES = {"FIXED": "NUMBER", "REAL": "FLOAT", "TEXT": "VARCHAR"}
+
+
+class Column(NamedTuple):
+    name: str
+    type: str
+    """In full, such as NUMBER(12,2)."""
+    nullable: bool = True
+
+    @property
+    def family(self) -> str:
+        return self.type.partition("(")[0]
+
+    @property
+    def numeric(self) -> bool:
+        return self.family in ("NUMBER", "FLOAT", "DECFLOAT")
+
+    @property
+    def temporal(self) -> bool:
+        return self.family in _TIMES
+
+    @property
+    def scalar(self) -> bool:
+        """False for semi-structured and spatial types, and for any that is not known here."""
+        return self.numeric or self.temporal or self.family in ("VARCHAR", "BINARY", "BOOLEAN", "UUID")
+
+    @property
+    def discrete(self) -> bool:
+        """Whether it can identify something: amounts and measurements cannot."""
+        whole = self.family == "NUMBER" and self.type.endswith(",0)")
+        return whole or self.temporal or self.family in ("VARCHAR", "BINARY", "UUID")
+
+
+@dataclass(frozen=True)
+class Relation:
+    name: Name
+    kind: str
+    rows: int | None
+    bytes: int | None
+    """Like `rows`, None for a view."""
+    created: str
+    columns: tuple[Column, ...] | None = None
+    """None where they were not asked for, or Snowflake could not list them, as for a broken view."""
+
+    def __str__(self) -> str:
+        return display(*self.name)
+
+    @property
+    def weight(self) -> float:
+        """Its bytes, for putting the cheapest work first. A view may be of any size."""
+        return math.inf if self.bytes is None else self.bytes
+
+    def column(self, name: str) -> Column | None:
+        return next((column for column in self.columns or () if column.name == name), None)
+
+    def describe(self) -> dict[str, Any]:
+        columns = None if self.columns is None else [column._asdict() for column in self.columns]
+        return {
+            "name": str(self),
+            "kind": self.kind,
+            "rows": self.rows,
+            "bytes": self.bytes,
+            "columns": columns,
+        }
+
+
+@lru_cache(maxsize=65_536)
+def shown_column(name: str, data_type: str) -> Column:
+    """A row of SHOW COLUMNS.
+
+    >>> shown_column("PRICE", '{"type":"FIXED","precision":12,"scale":2,"nullable":false}')
+    Column(name='PRICE', type='NUMBER(12,2)', nullable=False)
+    """
+    facts = json.loads(data_type)
+    family = _SQL_NAMES.get(facts["type"], facts["type"])
+    keys = ("precision", "scale") if family == "NUMBER" else ("length", "scale", "dimension")
+    sizes = ",".join(str(facts[key]) for key in keys if facts.get(key) is not None)
+    return Column(name, f"{family}({sizes})" if sizes else family, facts.get("nullable", True))

@@ -1,0 +1,101 @@
+"""SHOW, complete beyond the 10,000 rows that one answer holds."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from snowflake.connector.errors import ProgrammingError
+
+from airflow_dex.explore.progress import Progress
+from airflow_dex.explore.relation import Column, Relation, shown_column
+from airflow_dex.guard import Name, display, quote
+from airflow_dex.snowflake.control import Control, Row
+from airflow_dex.snowflake.text import literal
+
+PAGE = 10_000
+_AT_ONCE = 8
+
+
+def databases(control: Control) -> list[str]:
+    return list(_pages(control, "show terse databases"))
+
+
+def schemas(control: Control, database: str) -> list[str]:
+    names = _pages(control, f"show terse schemas in database {quote(database)}")
+    return [name for name in names if name != "INFORMATION_SCHEMA"]
+
+
+def relations(control: Control, schema: Name) -> list[Relation]:
+    rows = _pages(control, f"show objects in schema {quote(*schema)}")
+    return [_relation(schema, row) for row in rows.values()]
+
+
+def relation(control: Control, name: Name) -> Relation | None:
+    """With its columns."""
+    rows = _pages(control, f"show objects in schema {quote(*name[:2])} starts with {literal(name[2])}")
+    return _with_own_columns(control, _relation(name[:2], rows[name[2]])) if name[2] in rows else None
+
+
+def with_columns(control: Control, found: Sequence[Relation], progress: Progress) -> list[Relation]:
+    """`found` is of one schema. SHOW COLUMNS has no pages, so a full answer is asked again for each relation."""
+    if not found:
+        return []
+    schema = found[0].name[:2]
+    rows = _rows(control, f"show columns in schema {quote(*schema)}") if 1 < len(found) < PAGE else None
+    listed = _by_table(rows) if rows and len(rows) < PAGE else {}
+    rest = [relation for relation in found if relation.name[2] not in listed]
+    pool = ThreadPoolExecutor(_AT_ONCE)
+    try:
+        answers = pool.map(lambda relation: _with_own_columns(control, relation), rest)
+        asked = {r.name: r for r in progress.over(f"Columns of {display(*schema)}", answers, len(rest))}
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return [asked.get(r.name) or replace(r, columns=tuple(listed[r.name[2]])) for r in found]
+
+
+def _with_own_columns(control: Control, relation: Relation) -> Relation:
+    kind = "view" if "VIEW" in relation.kind else "table"
+    rows = _rows(control, f"show columns in {kind} {quote(*relation.name)}")
+    return replace(relation, columns=tuple(_by_table(rows)[relation.name[2]])) if rows else relation
+
+
+def _by_table(rows: list[Row]) -> dict[str, list[Column]]:
+    columns = defaultdict(list)
+    for row in rows:
+        columns[row["table_name"]].append(shown_column(row["column_name"], row["data_type"]))
+    return columns
+
+
+def _relation(schema: Name, row: Row) -> Relation:
+    # A view shows 0 for both, which says nothing of its size.
+    rows, size = (
+        None if "VIEW" in row["kind"] or row.get(k) is None else int(row[k]) for k in ("rows", "bytes")
+    )
+    created = row.get("created_on")
+    return Relation(
+        (*schema, row["name"]), row["kind"], rows, size, f"{created.timestamp() if created else ''}"
+    )
+
+
+def _pages(control: Control, show: str) -> dict[str, Row]:
+    found: dict[str, Row] = {}
+    after = ""
+    while True:
+        rows = _rows(control, f"{show} limit {PAGE}{after}") or []
+        found.update((row["name"], row) for row in rows)
+        if len(rows) < PAGE:
+            return found
+        after = f" from {literal(rows[-1]['name'])}"
+
+
+def _rows(control: Control, show: str) -> list[Row] | None:
+    """None if the object is gone, hidden from the role or broken. Any other failure must not look like that."""
+    try:
+        return control.rows(show)
+    except ProgrammingError as error:
+        if str(error.sqlstate).startswith(("02", "42")):
+            return None
+        raise

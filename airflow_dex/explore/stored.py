@@ -1,0 +1,35 @@
+"""The text of a row in the ledger's tables of profiles and baselines."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.explore.relation import Column, Relation
+
+FORMAT = 1
+
+
+def dump(**body: Any) -> str:
+    return json.dumps({"format": FORMAT, **body}, separators=(",", ":"))
+
+
+def load(text: str, what: str) -> dict[str, Any]:
+    body: dict[str, Any] = json.loads(text)
+    if body["format"] > FORMAT:
+        raise DexRefusal(
+            "ledger_too_new",
+            f"{what} has format {body['format']}, and this airflow-dex reads up to {FORMAT}. "
+            "Upgrade airflow-dex on this host.",
+        )
+    return body
+
+
+def packed(relation: Relation) -> list[Any]:
+    return [relation.name, relation.kind, relation.rows, relation.bytes, relation.created, relation.columns]
+
+
+def unpacked(fields: list[Any]) -> Relation:
+    name, kind, rows, size, created, columns = fields
+    return Relation(tuple(name), kind, rows, size, created, columns and tuple(map(Column._make, columns)))

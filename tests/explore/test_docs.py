@@ -1,0 +1,27 @@
+import re
+import shlex
+
+from airflow_dex.explore.changes import KINDS
+from tests.explore.support import TPCH
+from tests.support import ROOT
+
+MANUAL = (ROOT / "docs" / "explore.md").read_text()
+
+
+def example(language):
+    return re.search(f"```{language}\n(.*?)```", MANUAL, re.DOTALL)[1]
+
+
+def test_the_examples_run(cli, dex):
+    cli.policy(databases=[TPCH])
+    for line in example("sh").splitlines():
+        ran = cli(*shlex.split(line)[1:])
+        assert (ran.status, bool(ran.out)) == (0, True), ran
+    tasks = dex.run(example("python"))["tasks"]
+    assert tasks["check"]["return_value"]["passed"]
+    # The terminal and the worker share their profiles.
+    assert [table["reused"] for table in tasks["profile"]["return_value"]["tables"]] == [True, True]
+
+
+def test_every_kind_of_drift_is_described():
+    assert [kind for kind in KINDS if f"`{kind}`" not in MANUAL] == []

@@ -1,0 +1,152 @@
+import pytest
+
+from airflow_dex.explore import stored
+from airflow_dex.explore.changes import changes
+from airflow_dex.explore.relation import Column, Relation
+from tests.explore.support import numbers, write_manifest
+
+
+def findings(result):
+    return [
+        (f["kind"], f["table"].split(".")[-1], f["column"], f["before"], f["after"])
+        for f in result["findings"]
+    ]
+
+
+def test_every_kind_of_drift_is_found_with_the_warehouse_suspended(cli, dex_on_each_ledger):
+    dex = dex_on_each_ledger
+    cli.shop(
+        "create table t (p number(10,2), s number(10,2), l varchar(50), k int, dropped date, n int not null, same int)",
+        "create table gone (id int)",
+        f"create table shrinks as select * from {numbers(1000)}",
+    )
+    assert cli("check").code == "no_baseline"
+    assert cli.json("snapshot")["columns"] == 9
+    assert cli.json("check")["findings"] == []
+    cli.shop(
+        "create or replace table t (same int, p number(12,2), s number(10,4), l varchar(60), k varchar(5), n int, added float)",
+        "drop table gone",
+        "create table new (id int)",
+        "delete from shrinks where n > 400",
+    )
+    result = cli.json("check", status=1)
+    assert findings(result) == [
+        ("table_vanished", "GONE", None, None, None),
+        ("table_added", "NEW", None, None, None),
+        ("volume_swing", "SHRINKS", None, 1000, 400),
+        ("column_retyped", "T", "P", "NUMBER(10,2)", "NUMBER(12,2)"),
+        ("column_retyped", "T", "S", "NUMBER(10,2)", "NUMBER(10,4)"),
+        ("column_retyped", "T", "L", "VARCHAR(50)", "VARCHAR(60)"),
+        ("column_retyped", "T", "K", "NUMBER(38,0)", "VARCHAR(5)"),
+        ("column_dropped", "T", "DROPPED", "DATE", None),
+        ("nullability_changed", "T", "N", "NOT NULL", "NULL"),
+        ("column_added", "T", "ADDED", None, "FLOAT"),
+    ]
+    assert [f["kind"] for f in result["findings"] if not f["fails"]] == ["table_added", "nullability_changed"]
+    assert "NUMBER(12,2)" in cli("check").out
+    assert cli.json("check", "--fail-on", "volume_swing", "--volume-threshold", 0.7)["passed"]
+    assert cli("snapshot").status == cli("check").status == 0
+    assert (dex.state(), dex.sandbox.billed_seconds("TRANSFORMING_XS"), dex.entries()) == ("SUSPENDED", 0, [])
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "swings"),
+    [
+        (1000, 1500, False),
+        (1000, 1501, True),
+        (1000, 499, True),
+        (3, 9, False),
+        (3, 0, True),
+        (0, 0, False),
+        (0, 100, True),
+        (None, 5, False),
+    ],
+)
+def test_what_counts_as_a_swing(before, after, swings):
+    old, new = (Relation(("D", "S", "T"), "TABLE", rows, 1, "", ()) for rows in (before, after))
+    assert bool(list(changes(old, new, 0.5))) == swings
+
+
+def test_columns_that_cannot_be_listed_are_not_called_dropped():
+    old, new = (
+        Relation(("D", "S", "V"), "VIEW", None, None, "", columns)
+        for columns in ((Column("A", "DATE"),), None)
+    )
+    assert [change.kind for change in changes(old, new, 0.5)] == ["columns_unreadable"]
+
+
+def test_a_dropped_database_vanishes_and_does_not_erase_the_baseline(cli, dex):
+    dex.sandbox.add_tables("raw.shop", ["T"])
+    cli.json("snapshot")
+    dex.admin("drop database raw")
+    assert cli("snapshot").code == "bad_argument"
+    for scope in ((), ("--scope", "shop")):
+        assert findings(cli.json("check", *scope, status=1)) == [("table_vanished", "T", None, None, None)]
+
+
+def test_scopes_share_a_baseline_and_named_baselines_are_apart(cli, dex):
+    dex.sandbox.add_tables("raw.shop", ["A"])
+    dex.sandbox.add_tables("raw.other", ["B"])
+    cli.json("snapshot", "--scope", "shop")
+    assert cli("check", "--scope", "other").code == "no_baseline"
+    assert cli.json("check")["not_in_baseline"] == 1
+    cli.shop("alter table a add column x int")
+    cli.json("snapshot", "--scope", "other")
+    cli.json("snapshot", "--baseline", "later")
+    assert findings(cli.json("check", status=1)) == [("column_added", "A", "X", None, "NUMBER(38,0)")]
+    assert cli("check", "--scope", "other").status == cli("check", "--baseline", "later").status == 0
+
+
+def test_a_snapshot_that_another_overtakes_keeps_both(cli, dex, monkeypatch):
+    dex.sandbox.add_tables("raw.shop", ["A"])
+    dex.sandbox.add_tables("raw.other", ["B"])
+    dump = stored.dump
+
+    def overtaken(**body):
+        monkeypatch.setattr(stored, "dump", dump)
+        cli.json("snapshot", "--scope", "other")
+        return dump(**body)
+
+    monkeypatch.setattr(stored, "dump", overtaken)
+    cli.json("snapshot", "--scope", "shop")
+    assert cli.json("check")["compared"] == 2
+
+
+def test_only_a_check_that_passes_moves_the_baseline(cli):
+    cli.shop(f"create table t as select * from {numbers(1000)}")
+    cli.json("snapshot")
+    for added, status in ((400, 0), (400, 0), (1000, 1), (0, 1)):
+        cli.shop(f"insert into t select * from {numbers(added)}")
+        assert cli("check", "--update-baseline").status == status
+
+
+def test_bad_arguments_are_refused(cli):
+    for arguments in (
+        ("--fail-on", "dropped"),
+        ("--volume-threshold", "nan"),
+        ("--volume-threshold=-1",),
+        ("--baseline", "a b"),
+    ):
+        assert cli("check", *arguments).code == "bad_argument"
+
+
+def test_a_drift_check_stops_a_dag_before_it_spends(cli, dex):
+    cli.shop("create table orders (id int, total number(10,2))")
+    children = {"source.p.shop.orders": ["model.p.stg", "test.p.unique"], "model.p.stg": ["model.p.mart"]}
+    manifest = write_manifest(dex.folder, {"source.p.shop.orders": "raw.shop.orders"}, children)
+    cli.json("snapshot")
+    cli.shop("alter table orders alter column total set data type number(12,2)")
+    body = f"""
+        from airflow_dex.operators.drift import DexDriftCheckOperator
+        DexDriftCheckOperator(task_id="check", manifest={str(manifest)!r}) >> Sql(task_id="spend", sql="select * from raw.shop.orders")
+        DexDriftCheckOperator(task_id="warn", fail_on=[])
+    """
+    tasks = dex.run(body, retries=2)["tasks"]
+    check = tasks["check"]
+    assert (check["state"], check["tries"], tasks["spend"]["state"]) == ("failed", 1, "upstream_failed")
+    assert check["dex_ledger"]["code"] == "drift_found"
+    assert "RAW.SHOP.ORDERS.TOTAL went from NUMBER(10,2) to NUMBER(12,2)" in check["dex_summary"]
+    assert "model.p.mart; model.p.stg" in check["dex_summary"]
+    assert check["dex_drift"]["findings"][0]["downstream"] == ["model.p.mart", "model.p.stg"]
+    assert (tasks["warn"]["state"], len(tasks["warn"]["return_value"]["findings"])) == ("success", 1)
+    assert (dex.state(), dex.sandbox.billed_seconds("TRANSFORMING_XS")) == ("SUSPENDED", 0)
