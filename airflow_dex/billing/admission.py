@@ -52,8 +52,14 @@ class Books:
     """The open windows, with the timelines of their warehouses and what each budget has been charged."""
 
     def __init__(
-        self, windows: Sequence[Window], timelines: Mapping[str, Timeline], charged: Mapping[Budget, Spend]
+        self,
+        windows: Sequence[Window],
+        timelines: Mapping[str, Timeline],
+        charged: Mapping[Budget, Spend],
+        added: Mapping[Budget, Spend] | None = None,
     ) -> None:
+        """`added` is what top-ups have raised each budget by."""
+        self._raised = {budget: budget.raised_by(spend) for budget, spend in (added or {}).items()}
         self.windows, self.timelines, self.charged = windows, timelines, charged
         self._totals = {window.id: window.work.totals(window.opened) for window in windows}
 
@@ -67,7 +73,7 @@ class Books:
             terms = reduce(or_, {window.terms for window in there}, timeline.terms)
             ours = [w for w in there if budget.total in self._totals[w.id] and budget.covers(w.work.dag_id)]
             held += hold(ours, terms, timeline)
-        return Standing(budget, self.charged[budget], held)
+        return Standing(self._raised.get(budget, budget), self.charged[budget], held)
 
     def decide(self, ask: Ask) -> Decision:
         asked, now = ask.window, ask.now

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -47,6 +47,28 @@ class Budget:
     total: str
     dags: tuple[str, ...] = ("*",)
     resets: float | None = None
+    topped_up: float = 0.0
+    """The part of the limit that top-ups and approvals added."""
+
+    @property
+    def key(self) -> str:
+        """Names this budget in this period or run."""
+        return f"{self.name}/{self.total}"
+
+    @property
+    def top_ups(self) -> str:
+        """The key of the running total of what was added to it."""
+        return f"added:{self.key}"
+
+    @property
+    def period(self) -> Period | None:
+        return next((period for period in PERIODS if self.total.startswith(f"{period}:")), None)
+
+    def raised_by(self, added: Spend) -> Budget:
+        """With `added` in place of any earlier top-ups."""
+        more = self.limit.measure(added)
+        value = self.limit.value - self.topped_up + more
+        return replace(self, limit=replace(self.limit, value=value), topped_up=more)
 
     def covers(self, dag_id: str) -> bool:
         return matches(dag_id, self.dags)
@@ -86,3 +108,8 @@ def period_of(period: Period, at: float) -> tuple[str, float]:
         start = start.replace(day=1)
         end = (start + timedelta(days=32)).replace(day=1)
     return f"{period}:{start.date()}", end.timestamp()
+
+
+def start_of(period: Period, at: float) -> float:
+    day = period_of(period, at)[0].partition(":")[2]
+    return datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp()

@@ -16,7 +16,7 @@ from airflow_dex.billing.spans import Span
 from airflow_dex.billing.timeline import Corrections, Timeline
 from airflow_dex.billing.warehouse import Sighting
 from airflow_dex.billing.windows import Window
-from airflow_dex.ledger import schema
+from airflow_dex.ledger import rollups, schema
 from airflow_dex.ledger.records import Entry, Kind, Status
 
 _WINDOW, _TIMELINE = TypeAdapter(Window), TypeAdapter(Timeline)
@@ -61,13 +61,23 @@ class Book:
             self._timelines[place] = _TIMELINE.validate_json(body) if body else Timeline()
         return self._timelines[place]
 
-    def charged(self, budgets: Collection[Budget]) -> dict[Budget, Spend]:
-        rows = self.connection.execute(_TOTALS, {"totals": list({b.total for b in budgets})}).all()
-        charged = {}
+    def totals(self, budgets: Collection[Budget]) -> tuple[dict[Budget, Spend], dict[Budget, Spend]]:
+        """What each budget has been charged, and what top-ups have added to those that had any."""
+        keys = {key for budget in budgets for key in (budget.total, budget.top_ups)}
+        rows = self.connection.execute(_TOTALS, {"totals": list(keys)}).all()
+        charged, added = {}, {}
         for budget in budgets:
+            top_ups = budget.top_ups
             ours = [row for row in rows if row[0] == budget.total and budget.covers(row[1])]
             charged[budget] = Spend(sum(row[2] for row in ours), sum(row[3] for row in ours))
-        return charged
+            added.update({budget: Spend(*row[2:]) for row in rows if row[0] == top_ups})
+        return charged, added
+
+    def total(self, key: str) -> Spend:
+        return sum((Spend(*row[2:]) for row in self.connection.execute(_TOTALS, {"totals": [key]})), Spend())
+
+    def add_to_total(self, key: str, spend: Spend) -> None:
+        self.connection.execute(_ADD_TO_TOTAL, {"total": key, "dag_id": "", **vars(spend)})
 
     def entries_of(self, window_id: str) -> list[Any]:
         return list(self.connection.execute(_ENTRIES_OF, {"id": window_id}))
@@ -80,7 +90,8 @@ class Book:
         if self.windows.pop(window.id, None):
             self.connection.execute(_DROP_WINDOW, {"id": window.id})
             more["reserved_seconds"] = window.deadline - window.opened
-        more["detail"] = {**more.get("detail", {}), "sessions": list(window.sessions)}
+        terms = {"rate": window.terms.rate, "tail": window.terms.tail}
+        more["detail"] = {**terms, **more.get("detail", {}), "sessions": list(window.sessions)}
         where = (window.account, window.warehouse, window.id)
         self.append(Entry(kind, status, window.work, window.opened, self.now, *where, spend=spend, **more))
 
@@ -96,6 +107,7 @@ class Book:
             part = {"dag_id": entry.work.dag_id, **vars(entry.spend)}
             totals = entry.work.totals(entry.opened_at)
             self.connection.execute(_ADD_TO_TOTAL, [{"total": total, **part} for total in totals])
+        rollups.add(self.connection, entry)
 
     def observe(self, place: str, sighting: Sighting, own: Iterable[Span] = ()) -> None:
         self.correct(self.timeline(place).observe(sighting, list(own)), "warehouse_changed")
@@ -106,9 +118,9 @@ class Book:
                 row = earlier[0]
                 work = Work(**{field.name: getattr(row, field.name) for field in fields(Work)})
                 where = (row.account, row.warehouse, window_id)
-                self.append(
-                    Entry("correction", "unknown", work, row.opened_at, self.now, *where, reason, spend)
-                )
+                entry = Entry("correction", "unknown", work, row.opened_at, self.now, *where, reason, spend)
+                entry.detail.update({key: row.detail[key] for key in ("models",) if key in row.detail})
+                self.append(entry)
 
     def charge_late_suspends(self, place: str) -> None:
         self.correct(self.timeline(place).charge_late_suspends(self._open_since(place)), "late_suspend")

@@ -130,7 +130,7 @@ class Ledger:
             code=_LATE if late else settlement.code,
             statement_seconds=settlement.statement_seconds,
             estimate=settlement.estimate,
-            detail={**settlement.detail, "busy": usage.busy},
+            detail={**settlement.detail, **_for_reports(settlement)},
         )
         book.charge_late_suspends(window.place)
         history.add(book.connection, window.account, settlement.samples)
@@ -154,12 +154,21 @@ class Ledger:
     def _books(self, book: Book, budgets: Sequence[Budget], *places: str) -> Books:
         windows = list(book.windows.values())
         timelines = {place: book.timeline(place) for place in {*places, *(w.place for w in windows)}}
-        return Books(windows, timelines, book.charged(budgets))
+        return Books(windows, timelines, *book.totals(budgets))
+
+
+def _for_reports(settlement: Settlement) -> dict[str, object]:
+    detail: dict[str, object] = {"busy": settlement.usage.busy}
+    if after := settlement.usage.after:
+        detail["size"] = after.size
+    if models := {sample.statement.node for sample in settlement.samples} - {""}:
+        detail["models"] = sorted(models)
+    return detail
 
 
 def _take_turn(queue: Queue, decision: Decision) -> Decision:
     if decision.outcome == "granted" and (wanted := queue.ahead(decision.window.budgets)):
-        standing = next(s for s in decision.standings if s.budget == wanted)
+        standing = next(s for s in decision.standings if s.budget.key == wanted.key)
         decision = replace(decision, outcome="held", bound=standing)
     if decision.outcome == "held" and decision.bound:
         queue.wait_for(decision.bound.budget)

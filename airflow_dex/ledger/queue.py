@@ -30,17 +30,13 @@ class Queue:
         """One of these budgets for which somebody has waited longer."""
         mine = (self._waiter.since, self._waiter.id)
         wanted = {row.budget for row in self._rows if row.expires > self._now and (row.since, row.id) < mine}
-        return next((budget for budget in budgets if _key(budget) in wanted), None)
+        return next((budget for budget in budgets if budget.key in wanted), None)
 
     def wait_for(self, budget: Budget) -> None:
         self.leave()
-        row = {**vars(self._waiter), "budget": _key(budget), "expires": self._now + LEASE}
+        row = {**vars(self._waiter), "budget": budget.key, "expires": self._now + LEASE}
         self._connection.execute(waiters.insert(), row)
 
     def leave(self) -> None:
         if gone := [row.id for row in self._rows if row.id == self._waiter.id or row.expires <= self._now]:
             self._connection.execute(waiters.delete().where(waiters.c.id.in_(gone)))
-
-
-def _key(budget: Budget) -> str:
-    return f"{budget.name}/{budget.total}"

@@ -11,9 +11,20 @@ from airflow_dex.ledger.database import Database
 from airflow_dex.ledger.schema import entries
 
 
-def find(database: Database, *, last: int | None = None, **equal: object) -> Iterator[dict[str, Any]]:
-    """The entries whose columns have these values, oldest first."""
+def find(
+    database: Database,
+    *,
+    last: int | None = None,
+    since: float | None = None,
+    until: float | None = None,
+    **equal: object,
+) -> Iterator[dict[str, Any]]:
+    """The entries whose columns have these values, and which opened in this span, oldest first."""
     query = select(entries).filter_by(**equal)
+    if since is not None:
+        query = query.where(entries.c.opened_at >= since)
+    if until is not None:
+        query = query.where(entries.c.opened_at < until)
     if last:
         latest = query.order_by(entries.c.id.desc()).limit(last).subquery()
         query = select(latest)

@@ -10,7 +10,7 @@ from airflow_dex.billing.budgets import Work
 from airflow_dex.billing.windows import Usage, Window
 from airflow_dex.estimator.estimate import Estimate, Sample
 
-Kind = Literal["settlement", "expiry", "correction", "refusal"]
+Kind = Literal["settlement", "expiry", "correction", "refusal", "top_up", "approval"]
 Status = Literal["success", "failed", "killed", "stopped", "refused", "unknown"]
 
 

@@ -39,6 +39,8 @@ entries = Table(
     Index("dex_entries_window", "window_id"),
     Index("dex_entries_task", "dag_id", "run_id", "task_id", "map_index"),
     Index("dex_entries_opened", "opened_at"),
+    Index("dex_entries_kind", "kind", "opened_at"),
+    Index("dex_entries_history", "dag_id", "task_id", "opened_at"),
     sqlite_autoincrement=True,
 )
 
@@ -51,6 +53,45 @@ totals = Table(
     Column("credits", Double, nullable=False),
 )
 """Sums of the entries by period or run, and DAG, so that an admission never reads the entries."""
+
+rollups = Table(
+    "dex_rollups",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("period", "dag_id", "task_id", "model", "warehouse")),
+    Column("seconds", Double, nullable=False),
+    Column("credits", Double, nullable=False),
+    Column("statement_seconds", Double, nullable=False),
+    Column("estimated_seconds", Double, nullable=False),
+    Column("estimated_actual", Double, nullable=False),
+    sqlite_with_rowid=False,
+)
+"""By day, DAG and warehouse; and by week, down to the task and model. `estimated_actual` is the statement
+time of the windows that had an estimate."""
+
+trends = Table(
+    "dex_trends",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("dag_id", "task_id", "node")),
+    Column("map_index", Integer, primary_key=True),
+    Column("run_id", Text, nullable=False),
+    Column("try_number", Integer, nullable=False),
+    Column("tries", Integer, nullable=False),
+    *(Column(name, Double, nullable=False) for name in ("at", "seconds", "credits")),
+    *(Column(name, Double, nullable=False) for name in ("usual_seconds", "usual_credits")),
+)
+"""Each task's statement time in its latest try, beside that of its earlier ones."""
+
+limits = Table(
+    "dex_limits",
+    metadata,
+    Column("dag_id", Text, primary_key=True),
+    Column("seen_at", Double, nullable=False),
+    Column("body", Text, nullable=False),
+)
+
+claims = Table(
+    "dex_claims", metadata, Column("key", Text, primary_key=True), Column("at", Double, nullable=False)
+)
 
 windows = Table(
     "dex_windows", metadata, Column("id", Text, primary_key=True), Column("body", Text, nullable=False)

@@ -14,7 +14,16 @@ from ruamel.yaml import YAML, YAMLError
 
 from airflow_dex.billing.budgets import matches
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.policy.model import BudgetSection, NamedBudget, Policy, Selector, SnowflakeSection
+from airflow_dex.policy.model import (
+    Alerts,
+    Approvals,
+    BudgetSection,
+    NamedBudget,
+    Notifier,
+    Policy,
+    Selector,
+    SnowflakeSection,
+)
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +44,8 @@ _KEYS = {
     "snowflake": list(SnowflakeSection.model_fields),
     "budget": list(BudgetSection.model_fields),
     "budgets": list(NamedBudget.model_fields),
+    "approvals": list(Approvals.model_fields),
+    "alerts": [*Alerts.model_fields, *Notifier.model_fields],
 }
 
 Model = TypeVar("Model", bound=BaseModel)

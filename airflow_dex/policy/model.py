@@ -36,6 +36,12 @@ def _duration(written: object) -> float:
     return amount.value
 
 
+def _class_path(text: str) -> str:
+    if not re.fullmatch(r"\w+(\.\w+)+", text):
+        raise ValueError(f"{text!r} is not the import path of a class, such as package.module.SomeNotifier.")
+    return text
+
+
 def _one_of(names: Any) -> AfterValidator:
     def check(name: str) -> str:
         if name not in names:
@@ -117,6 +123,23 @@ class NamedBudget(Section):
     dags: Patterns = ("*",)
 
 
+class Approvals(Section):
+    limit: Limit | None = None
+    """The most that approvals may add to one budget in one period or run. Without it, none is asked for."""
+    timeout: Annotated[float, PlainValidator(_duration)] = 86400.0
+
+
+class Notifier(Section):
+    notifier: Annotated[str, AfterValidator(_class_path)]
+    arguments: dict[str, Any] = {}
+
+
+class Alerts(Section):
+    at: Annotated[tuple[Annotated[int, Field(gt=0, le=100)], ...], Field(min_length=1)] = (80, 100)
+    """Per cent of a shared budget."""
+    notify: tuple[Notifier, ...] = ()
+
+
 class Selector(Section):
     """The part of an override that says whom it is for."""
 
@@ -138,6 +161,10 @@ class Policy(Section):
     snowflake: SnowflakeSection = Field(default_factory=SnowflakeSection)
     budget: BudgetSection = Field(default_factory=BudgetSection)
     budgets: dict[str, NamedBudget | None] = {}
+    approvals: Approvals = Field(default_factory=Approvals)
+    alerts: Alerts = Field(default_factory=Alerts)
+    teams: dict[str, Patterns] = {}
+    """Each team's DAGs, for reports. A DAG belongs to the first team that matches it."""
     auto_profile: bool = True
     source: str = ""
     """The file that it came from, for messages."""
@@ -153,4 +180,5 @@ class Policy(Section):
         """Each limit that is set, by its key."""
         ceilings = {f"budget.{key}": getattr(self.budget, key) for key in BudgetSection.model_fields}
         named = {f"budgets.{name}.limit": budget.limit for name, budget in self.budgets.items() if budget}
-        return {key: limit for key, limit in {**ceilings, **named}.items() if isinstance(limit, Amount)}
+        every = {**ceilings, **named, "approvals.limit": self.approvals.limit}
+        return {key: limit for key, limit in every.items() if isinstance(limit, Amount)}

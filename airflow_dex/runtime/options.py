@@ -11,8 +11,11 @@ from airflow_dex.billing.amounts import Amount
 if TYPE_CHECKING:
     from airflow_dex.guard import Access
 
-OnRefusal = Literal["fail", "skip"]
+OnRefusal = Literal["fail", "skip", "ask"]
 Written = float | str | None
+
+RESUME = "dex_answered"
+"""The method in which a task resumes when its approval has been answered."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.access not in (None, "read", "write"):
             raise ValueError(f'access is {self.access!r}. Use "read" or "write".')
-        if self.on_refusal not in ("fail", "skip"):
-            raise ValueError(f'on_refusal is {self.on_refusal!r}. Use "fail" or "skip".')
+        if self.on_refusal not in ("fail", "skip", "ask"):
+            raise ValueError(f'on_refusal is {self.on_refusal!r}. Use "fail", "skip" or "ask".')
         if self.budget is not None:
             try:
                 Amount.parse(self.budget)

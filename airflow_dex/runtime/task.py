@@ -8,18 +8,24 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from airflow.sdk import get_current_context
 from airflow.sdk.exceptions import AirflowTaskTimeout
 
+from airflow_dex.billing.amounts import Spend
 from airflow_dex.billing.budgets import Work
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import report
-from airflow_dex.runtime import settings
+from airflow_dex.gate.link import Link
+from airflow_dex.gate.session import Rules
+from airflow_dex.runtime import approvals, settings
+from airflow_dex.runtime.errors import SKIPPABLE
 from airflow_dex.runtime.job import Job
 from airflow_dex.runtime.options import Options
+from airflow_dex.runtime.signals import Signals
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +34,7 @@ _latest: TaskJob | None = None
 
 
 class TaskJob(Job):
-    def __init__(self, task: Any, ti: Any) -> None:
+    def __init__(self, task: Any, ti: Any, context: Any = None) -> None:
         work = Work(task.dag_id, task_id=task.task_id)
         if ti:
             index = -1 if ti.map_index is None else ti.map_index
@@ -36,7 +42,23 @@ class TaskJob(Job):
         super().__init__(work, settings.policy_path(_bundle_root(task, ti)), _time_left(task))
         self.ti, self._scopes = ti, 0
         self._timed_out = self._published = False
+        self._signals = Signals(self.gate, context or {})
+        self.approved, self.answered = Spend(), False
+        """What an approval added to its own budget, and whether this try has had its one answer."""
+        self._task = task
+        self._link: Link | None = None
         self._follow(task)
+
+    def rules(self, link: Link, options: Options) -> Rules:
+        self._link, rules = link, super().rules(link, options)
+        if not (rules.budget and self.approved):
+            return rules
+        raised = rules.budget.value + rules.budget.measure(self.approved)
+        return replace(rules, budget=replace(rules.budget, value=raised))
+
+    def for_airflow(self, refusal: DexRefusal, options: Options) -> DexRefusal:
+        # Under an operator, `running` asks once the work has wound down. A bare hook has to ask here.
+        return super().for_airflow(refusal if self._scopes else self._ask(refusal, options), options)
 
     @contextmanager
     def running(self, options: Options) -> Iterator[None]:
@@ -50,6 +72,8 @@ class TaskJob(Job):
             refusal = report.worst_refusal(self.gate.tabs)
             if isinstance(error, DexRefusal) and (refusal is None or refusal.code != error.code):
                 refusal = self.gate.refuse(error, self.gate.tab)
+            if refusal and isinstance(error, Exception) and self._scopes == 1:
+                refusal = self._ask(refusal, options)
             # dbt and pandas report a refusal in errors of their own, which Airflow would retry.
             raised = self.for_airflow(refusal, options) if refusal and isinstance(error, Exception) else error
             if raised is error:
@@ -67,6 +91,31 @@ class TaskJob(Job):
                 ledger["status"] = "stopped"
             publish(self.ti, ledger)
             self._published = True
+            if self.ti:
+                self._signals.send(ledger)
+
+    def _ask(self, refusal: DexRefusal, options: Options) -> DexRefusal:
+        """Parks the task on an approval, if it wants one and can safely start again from the top."""
+        tab = next((tab for tab in self.gate.tabs if tab.refusal and tab.refusal.code == refusal.code), None)
+        if (
+            options.on_refusal != "ask"
+            or refusal.code not in SKIPPABLE
+            or not (self.ti and tab and self._link)
+        ):
+            return refusal
+        if self.answered:
+            why = "this try has had one"
+        elif "Producer" in type(self._task).__name__:
+            why = "the tasks that watch this one have had their results"
+        elif not hasattr(self._task, "profile_config") and any(t.watch.done for t in self.gate.tabs):
+            why = "starting again would repeat the statements that ran"
+        elif threading.current_thread() is not threading.main_thread() and not self._scopes:
+            why = "only the task's main thread can wait for one"
+        else:
+            tab.refusal = approvals.ask(self, refusal, tab, self._link)
+            return tab.refusal
+        tab.refusal = DexRefusal(refusal.code, f"{refusal.message} No approval was asked for: {why}.")
+        return tab.refusal
 
     def _follow(self, task: Any) -> None:
         """A task that only uses our hook has no operator of ours to stop it or to settle after it."""
@@ -98,8 +147,20 @@ def job_of(task: Any, context: Any) -> TaskJob:
     ti = context.get("ti") if context else None
     with _lock:
         if _latest is None or ti is None or _latest.ti is not ti:
-            _latest = TaskJob(task, ti)
+            _latest = TaskJob(task, ti, context)
         return _latest
+
+
+def resume(task: Any, context: Any, event: dict[str, Any], request: str) -> Any:
+    """Runs the task again after its approval has been answered, or fails it."""
+    job = job_of(task, context)
+    job.answered = True
+    try:
+        approvals.act_on(job, event, request)
+    except DexRefusal:
+        with job.running(Options()):
+            raise
+    return task.execute(context)
 
 
 def current_job() -> TaskJob | None:

@@ -1,7 +1,78 @@
-"""The plugin that Airflow finds through our entry point."""
+"""The plugin that Airflow finds through our entry point. Every Airflow process imports it, so it imports little."""
 
+from __future__ import annotations
+
+from typing import Any
+from urllib.parse import quote
+
+from airflow.listeners import hookimpl
 from airflow.plugins_manager import AirflowPlugin
+from airflow.sdk import BaseOperatorLink
+
+from airflow_dex.runtime.options import RESUME
+
+NAME = "Snowflake spend"
+
+_ICON = "data:image/svg+xml," + quote(
+    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke="#7b8aa5" stroke-width="2" '
+    'stroke-linecap="round"><path d="M3.3 19a10 10 0 1 1 17.4 0M12 14l4-4"/></svg>'
+)
+_TABS = {
+    "dag": "dag_id={DAG_ID}",
+    "dag_run": "dag_id={DAG_ID}&run_id={RUN_ID}",
+    "task": "dag_id={DAG_ID}&task_id={TASK_ID}",
+    "task_instance": "dag_id={DAG_ID}&run_id={RUN_ID}&task_id={TASK_ID}&map_index={MAP_INDEX}",
+}
+
+
+class Pages:
+    """An ASGI app that loads the real one at its first request."""
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        from airflow_dex.ui.app import app
+
+        await app(scope, receive, send)
+
+
+class SpendLink(BaseOperatorLink):
+    """On every task that the ledger knows, whichever operator it is."""
+
+    name = NAME
+
+    def get_link(self, operator: Any, *, ti_key: Any) -> Any:
+        from airflow_dex.ui.link import link_to
+
+        return link_to(ti_key)
+
+
+class Approvals:
+    @hookimpl
+    def on_task_instance_running(self, task_instance: Any) -> None:
+        """Any operator can ask for an approval, and none has the method to resume in until it is given here."""
+        if getattr(getattr(task_instance, "_ti_context_from_server", None), "next_method", None) == RESUME:
+            from functools import partial
+
+            from airflow_dex.runtime.task import resume
+
+            setattr(task_instance.task, RESUME, partial(resume, task_instance.task))
 
 
 class DexPlugin(AirflowPlugin):
     name = "dex"
+    fastapi_apps = [{"app": Pages(), "url_prefix": "/dex", "name": NAME}]  # noqa: RUF012
+    global_operator_extra_links = [SpendLink()]  # noqa: RUF012
+    listeners = [Approvals()]  # noqa: RUF012
+    # The addresses are relative to Airflow's <base>, which holds its path prefix.
+    external_views = [  # noqa: RUF012
+        {"name": NAME, "href": "dex/", "url_route": "dex", "icon": _ICON, "nav_top_level": True},
+        *(
+            {
+                "name": NAME,
+                "href": f"dex/?{ids}",
+                "url_route": f"dex-{place}",
+                "destination": place,
+                "icon": _ICON,
+            }
+            for place, ids in _TABS.items()
+        ),
+    ]

@@ -1,22 +1,25 @@
-"""`ledger list`."""
+"""`ledger list`, `show`, `export` and `prune`."""
 
 from __future__ import annotations
 
+import csv
+import json
+import sys
+import time
 from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
 
-from airflow_dex.cli import output
+from airflow_dex.cli import output, spans
 from airflow_dex.cli.command import Command, argument
+from airflow_dex.exceptions import DexRefusal
 
 _TABLE_ROWS = 50
+_KINDS = ("settlement", "expiry", "correction", "refusal", "top_up", "approval")
 
 
 def list_entries(args: Namespace) -> int:
-    from airflow_dex.ledger import reading
-    from airflow_dex.runtime import settings
-
-    wanted = {"dag_id": args.dag, "run_id": args.run, "task_id": args.task}
-    last = args.last or (None if args.json else _TABLE_ROWS)
-    entries = reading.find(settings.ledger().database, last=last, **{k: v for k, v in wanted.items() if v})
+    entries = _find(args, args.last or (None if args.json else _TABLE_ROWS))
     if args.json:
         output.print_json_list(entries)
         return 0
@@ -35,7 +38,7 @@ def list_entries(args: Namespace) -> int:
     rows = (
         (
             *(e["id"], output.utc(e["opened_at"]), e["dag_id"], e["node"] or e["task_id"], e["warehouse"]),
-            *(e["kind"], e["code"] or e["status"], output.figure(e["statement_seconds"])),
+            *(e["kind"], _outcome(e), output.figure(e["statement_seconds"])),
             *(output.figure(e["billed_seconds"]), output.figure(e["credits"], 4)),
         )
         for e in entries
@@ -44,17 +47,107 @@ def list_entries(args: Namespace) -> int:
     return 0
 
 
+def show(args: Namespace) -> int:
+    from airflow_dex.ledger import reading
+    from airflow_dex.runtime import settings
+
+    found = list(reading.find(settings.ledger().database, id=args.id))
+    if not found:
+        raise DexRefusal("bad_argument", f"The ledger has no entry {args.id}. `ledger list` gives the ids.")
+    if args.json:
+        output.print_json(found[0])
+        return 0
+    fields = {**found[0], **found[0]["detail"]}
+    fields |= {key: f"{output.utc(fields[key])} UTC" for key in ("opened_at", "recorded_at")}
+    output.print_table(["Field", "Value"], (item for item in fields.items() if item[0] != "detail"))
+    return 0
+
+
+def export(args: Namespace) -> int:
+    from airflow_dex.ledger.schema import entries as table
+
+    entries = _find(args, args.last)
+    if args.json or args.format == "json":
+        output.print_json_list(entries)
+        return 0
+    writer = csv.writer(sys.stdout)
+    writer.writerow(table.c.keys())
+    for entry in entries:
+        entry["detail"] = json.dumps(entry["detail"])
+        writer.writerow(map(_as_text, entry.values()))
+    return 0
+
+
+def prune(args: Namespace) -> int:
+    from airflow_dex.ledger import pruning
+    from airflow_dex.runtime import settings
+
+    pruned = pruning.prune(settings.ledger().database, args.before, time.time(), really=args.confirm)
+    if args.json:
+        output.print_json({**vars(pruned), "deleted": args.confirm})
+        return 0
+    what = f"{pruned.entries:,} entries and {pruned.samples:,} timings from before {output.utc(pruned.before)} UTC"
+    print(f"Deleted {what}." if args.confirm else f"This would delete {what}. Add --confirm to do it.")
+    return 0
+
+
+def _find(args: Namespace, last: int | None) -> Iterator[dict[str, Any]]:
+    from airflow_dex.ledger import reading
+    from airflow_dex.runtime import settings
+
+    wanted = {"dag_id": args.dag, "run_id": args.run, "task_id": args.task, "kind": args.kind}
+    since, until = spans.span(args)
+    equal = {key: value for key, value in wanted.items() if value}
+    return reading.find(settings.ledger().database, last=last, since=since, until=until, **equal)
+
+
+def _outcome(entry: dict[str, Any]) -> str:
+    if "who" not in (detail := entry["detail"]):
+        return str(entry["code"] or entry["status"])
+    verb = "added to" if entry["status"] == "success" else "denied to"
+    return f"{detail['amount']} {verb} {detail['budget']} by {detail['who']}"
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return (
+        f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+    )
+
+
 _FILTERS = (
     *(
         argument(f"--{name}", metavar="ID", help=f"Only the entries of this {name} id.")
         for name in ("dag", "run", "task")
     ),
+    argument("--kind", choices=_KINDS, help="Only the entries of this kind."),
+    spans.since(),
+    spans.UNTIL,
     argument(
         "--last",
-        type=int,
+        type=spans.count,
         metavar="N",
-        help=f"Only the latest N. A table has {_TABLE_ROWS} by default, JSON all.",
+        help=f"Only the latest N. A table has {_TABLE_ROWS} by default.",
     ),
 )
+_FORMAT = argument("--format", choices=("csv", "json"), default="csv", help="By default, csv.")
+_ID = argument("id", type=spans.count, help="As `ledger list` gives it.")
+_PRUNE = (
+    argument(
+        "--before",
+        type=spans.moment,
+        required=True,
+        metavar="WHEN",
+        help="A UTC date, or an age such as 400d. The present week and month are always kept.",
+    ),
+    argument("--confirm", action="store_true", help="Delete them. Without this, they are only counted."),
+)
 
-COMMANDS = [Command("ledger list", "Print the ledger's entries, oldest first.", list_entries, _FILTERS)]
+COMMANDS = [
+    Command("ledger list", "Print the ledger's entries, oldest first.", list_entries, _FILTERS),
+    Command("ledger show", "Print all of one entry.", show, (_ID,)),
+    Command(
+        "ledger export", "Write entries to standard output, as CSV or JSON.", export, (_FORMAT, *_FILTERS)
+    ),
+    Command("ledger prune", "Delete old entries. No budget's total changes.", prune, _PRUNE),
+]

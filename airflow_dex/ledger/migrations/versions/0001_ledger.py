@@ -15,8 +15,9 @@ def _serial() -> sa.Column:
     return sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True)
 
 
-def _table(name: str, key: str, *columns: sa.Column) -> None:
-    op.create_table(name, *(sa.Column(part, sa.Text, primary_key=True) for part in key.split()), *columns)
+def _table(name: str, key: str, *columns: sa.Column, rowid: bool = True) -> None:
+    parts = (sa.Column(part, sa.Text, primary_key=True) for part in key.split())
+    op.create_table(name, *parts, *columns, sqlite_with_rowid=rowid)
 
 
 def upgrade() -> None:
@@ -36,6 +37,25 @@ def upgrade() -> None:
     op.create_index("dex_entries_window", "dex_entries", ["window_id"])
     op.create_index("dex_entries_task", "dex_entries", ["dag_id", "run_id", "task_id", "map_index"])
     op.create_index("dex_entries_opened", "dex_entries", ["opened_at"])
+    op.create_index("dex_entries_kind", "dex_entries", ["kind", "opened_at"])
+    op.create_index("dex_entries_history", "dex_entries", ["dag_id", "task_id", "opened_at"])
+
+    _table(
+        "dex_rollups",
+        "period dag_id task_id model warehouse",
+        *_required(sa.Double, "seconds credits statement_seconds estimated_seconds estimated_actual"),
+        rowid=False,
+    )
+    _table(
+        "dex_trends",
+        "dag_id task_id node",
+        sa.Column("map_index", sa.Integer, primary_key=True),
+        *_required(sa.Text, "run_id"),
+        *_required(sa.Integer, "try_number tries"),
+        *_required(sa.Double, "at seconds credits usual_seconds usual_credits"),
+    )
+    _table("dex_limits", "dag_id", *_required(sa.Double, "seen_at"), *_required(sa.Text, "body"))
+    _table("dex_claims", "key", *_required(sa.Double, "at"))
 
     _table("dex_totals", "total dag_id", *_required(sa.Double, "seconds credits"))
     _table("dex_windows", "id", *_required(sa.Text, "body"))

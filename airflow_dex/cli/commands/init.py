@@ -1,0 +1,87 @@
+"""`init` and `setup-sql`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentTypeError, Namespace
+from pathlib import Path
+
+from airflow_dex.cli import output, spans
+from airflow_dex.cli.command import CONFIG, Command, argument
+from airflow_dex.exceptions import DexRefusal
+
+
+def init(args: Namespace) -> int:
+    from airflow_dex.insight import suggestions
+    from airflow_dex.runtime import settings
+
+    seen = suggestions.seen(settings.ledger().database, args.since)
+    text, path = suggestions.policy_text(seen, args.warehouse), args.output or settings.policy_path()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise DexRefusal(
+            "bad_argument",
+            f"{path} cannot be created ({error.strerror}), and no policy is ever overwritten. "
+            "Name a new file with --output, and copy from it what you want.",
+        ) from None
+    if args.json:
+        output.print_json({"path": path, "seen": seen and vars(seen), "policy": text})
+    else:
+        print(f"Wrote {path}:\n\n{text}", end="")
+    return 0
+
+
+def setup_sql(args: Namespace) -> int:
+    from airflow_dex.cli.budgets import policy_if_any
+    from airflow_dex.insight.setup_sql import steps
+
+    listed = policy_if_any(args).snowflake
+    warehouse = args.warehouse or listed.warehouse or "TRANSFORMING_XS"
+    found = steps(listed, warehouse, args.role, args.user, args.monthly_credits)
+    if args.json:
+        output.print_json([vars(step) for step in found])
+    else:
+        print("\n\n".join("\n".join([f"-- {s.why}", *(f"{sql};" for sql in s.statements)]) for s in found))
+    return 0
+
+
+def _name(written: str) -> str:
+    from airflow_dex.guard import parse_name
+
+    try:
+        [name] = parse_name(written)
+    except ValueError:
+        raise ArgumentTypeError(
+            f"{written!r} is not one name. Put an unusual one in double quotes."
+        ) from None
+    return name
+
+
+_INIT = (
+    argument("--warehouse", type=_name, help="The one to pin. By default, the busiest that was seen."),
+    argument("--output", type=Path, metavar="FILE", help="By default, where Airflow looks for the policy."),
+    spans.since("30d"),
+)
+_SETUP = (
+    argument("--role", type=_name, default="AIRFLOW_DEX", help="By default, AIRFLOW_DEX."),
+    argument("--user", type=_name, help="The user to grant the role to."),
+    argument("--warehouse", type=_name, help="By default, the policy's, or TRANSFORMING_XS."),
+    argument(
+        "--monthly-credits", type=spans.count, default=100, help="The monitor's quota. By default, 100."
+    ),
+    CONFIG,
+)
+
+COMMANDS = [
+    Command(
+        "init", "Write a policy file, with ceilings suggested from what the ledger has seen.", init, _INIT
+    ),
+    Command(
+        "setup-sql",
+        "Print the SQL for a role, a warehouse and a monitor. It runs nothing.",
+        setup_sql,
+        _SETUP,
+    ),
+]

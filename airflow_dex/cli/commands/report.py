@@ -1,0 +1,95 @@
+"""`report` and `advise`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from airflow_dex.cli import output, spans
+from airflow_dex.cli.command import CONFIG, Command, argument
+from airflow_dex.exceptions import DexRefusal
+
+_COLUMNS = {
+    ">Busy s": ("busy_seconds", 1),
+    ">Idle s": ("idle_seconds", 1),
+    ">Busy credits": ("busy_credits", 4),
+    ">Idle credits": ("idle_credits", 4),
+    ">Credits": ("credits", 4),
+    ">Dollars": ("dollars", 2),
+}
+
+
+def report(args: Namespace) -> int:
+    from airflow_dex.cli.budgets import policy_if_any
+    from airflow_dex.insight import uses
+    from airflow_dex.insight.chargeback import chargeback, grouping
+    from airflow_dex.runtime import settings
+
+    policy = policy_if_any(args)
+    if args.by == "team" and not policy.teams:
+        raise DexRefusal(
+            "bad_argument", 'The policy names no teams. Add them: `teams: {finance: ["finance_*"]}`.'
+        )
+    found = uses.read(settings.ledger().database, *spans.span(args))
+    result = chargeback(found, grouping(args.by, policy.teams), policy.snowflake.credit_price_usd)
+    if args.json:
+        output.print_json({"by": args.by, "since": args.since, "until": args.until, **result})
+        return 0
+    output.print_table(
+        ["DAG" if args.by == "dag" else args.by.title(), *_COLUMNS],
+        (
+            (row["name"], *(output.figure(row[key], places) for key, places in _COLUMNS.values()))
+            for row in (*result["rows"], {"name": "Total", **result["total"]})
+        ),
+    )
+    return 0
+
+
+def advise(args: Namespace) -> int:
+    from airflow_dex.cli.budgets import policy_if_any
+    from airflow_dex.insight import advice, uses
+    from airflow_dex.runtime import settings
+
+    price = policy_if_any(args).snowflake.credit_price_usd
+    found = advice.advise(uses.read(settings.ledger().database, *spans.span(args)))
+    dollars = [None if price is None else a.saving * price for a in found]
+    if args.json:
+        output.print_json(
+            [
+                {**vars(a), "dags": sorted(a.dags), "credits_saved": a.saving, "dollars_saved": saved}
+                for a, saved in zip(found, dollars, strict=True)
+            ]
+        )
+    elif not found:
+        print("No change would have saved 5% or more.")
+    else:
+        output.print_table(
+            ["Warehouse", ">Credits now", ">Then", ">Saves", ">Dollars", "Change"],
+            (
+                (
+                    ", ".join(a.warehouses),
+                    *(output.figure(credits, 4) for credits in (a.credits_now, a.credits_then)),
+                    *(f"{a.saving / a.credits_now:.0%}", output.figure(saved, 2), f"{a.how} {a.catch}"),
+                )
+                for a, saved in zip(found, dollars, strict=True)
+            ),
+        )
+        print("\nThe changes are alternatives: their savings do not add up.")
+    return 0
+
+
+_BY = argument("--by", choices=("dag", "team", "model", "warehouse"), default="dag", help="By default, dag.")
+
+COMMANDS = [
+    Command(
+        "report",
+        "Share the bill out by DAG, team or model, with idle time apart.",
+        report,
+        (_BY, spans.since("30d"), spans.UNTIL, CONFIG),
+    ),
+    Command(
+        "advise",
+        "Replay the ledger to price changes to warehouses and DAGs.",
+        advise,
+        (spans.since("14d"), spans.UNTIL, CONFIG),
+    ),
+]

@@ -1,0 +1,47 @@
+"""The arguments that choose a stretch of the ledger."""
+
+from __future__ import annotations
+
+import re
+import time
+from argparse import ArgumentTypeError, Namespace
+from datetime import UTC, datetime
+
+from airflow_dex.cli.command import Argument, argument
+from airflow_dex.exceptions import DexRefusal
+
+_FORMS = "a UTC date or time (2027-01-31, 2027-01-31T06:00), or an age (12h, 30d)"
+
+
+def moment(written: str) -> float:
+    """
+    >>> moment("1970-01-02")
+    86400.0
+    """
+    if age := re.fullmatch(r"(\d{1,5})([hd])", written):
+        return max(0, time.time() - int(age[1]) * (3600 if age[2] == "h" else 86400))
+    try:
+        at = datetime.fromisoformat(written)
+    except ValueError:
+        raise ArgumentTypeError(f"{written!r} is not {_FORMS}") from None
+    return at.replace(tzinfo=at.tzinfo or UTC).timestamp()
+
+
+def count(written: str) -> int:
+    if not (written.isdecimal() and 0 < int(written) < 2**31):
+        raise ArgumentTypeError(f"{written!r} is not a whole number above 0")
+    return int(written)
+
+
+def since(default: str | None = None) -> Argument:
+    usual = f" By default, {default}." if default else ""
+    return argument("--since", type=moment, default=default, metavar="WHEN", help=f"From {_FORMS}.{usual}")
+
+
+UNTIL = argument("--until", type=moment, metavar="WHEN", help="Up to this time, which is left out.")
+
+
+def span(args: Namespace) -> tuple[float | None, float | None]:
+    if args.since is not None and args.until is not None and args.since >= args.until:
+        raise DexRefusal("bad_argument", "--since is not before --until. Swap them, or move one.")
+    return args.since, args.until

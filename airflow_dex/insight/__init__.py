@@ -1,0 +1,1 @@
+"""What the ledger has to say: spend, chargeback, reconciliation and advice."""

@@ -1,0 +1,84 @@
+"""A first policy file, with ceilings from what the ledger has seen."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import dataclass
+
+from sqlalchemy import func, select
+
+from airflow_dex.guard import display
+from airflow_dex.ledger.database import Database
+from airflow_dex.ledger.schema import entries
+
+HEADROOM = 2
+
+_e = entries.c
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The most that was used by one try of a task, one run and one UTC day."""
+
+    warehouses: tuple[str, ...]
+    """Busiest first."""
+    task_seconds: float
+    run_credits: float
+    day_credits: float
+
+
+def seen(database: Database, since: float) -> Seen | None:
+    recent = (_e.opened_at >= since) & (_e.window_id != "") & (_e.dag_id != "")
+    with database.reading() as connection:
+
+        def most(figure: str, *groups: object) -> float:
+            sums = select(func.sum(_e[figure]).label("sum")).where(recent).group_by(*groups).subquery()  # type: ignore[arg-type]
+            return connection.scalar(select(func.max(sums.c.sum))) or 0.0
+
+        busiest = func.sum(_e.statement_seconds).desc()
+        names = tuple(
+            connection.scalars(select(_e.warehouse).where(recent).group_by(_e.warehouse).order_by(busiest))
+        )
+        if not names:
+            return None
+        by_day: dict[float, float] = {}
+        for opened, credits in connection.execute(select(_e.opened_at, _e.credits).where(recent)):
+            by_day[opened // 86400] = by_day.get(opened // 86400, 0) + credits
+        run = (_e.dag_id, _e.run_id)
+        task = most("statement_seconds", *run, _e.task_id, _e.map_index, _e.try_number, _e.node)
+        return Seen(names, task, most("credits", *run), max(by_day.values()))
+
+
+def policy_text(seen: Seen | None, warehouse: str | None) -> str:
+    """With nothing seen yet, a policy that observes."""
+    used = seen.warehouses if seen else ()
+    pin = warehouse or next(iter(used), None)
+    lines = ["snowflake:", f"  warehouse: {_name(pin)}" if pin else "  # warehouse: TRANSFORMING_XS"]
+    if others := [name for name in used if name != pin]:
+        lines.append(f"  other_warehouses: [{', '.join(map(_name, others))}]")
+    lines += ["  # credit_price_usd: 3.00", "", "budget:"]
+    if seen is None:
+        lines += [
+            "  # Nothing is refused or stopped yet. After a week of runs, `airflow-dex init` suggests ceilings.",
+            "  mode: observe",
+        ]
+    else:
+        lines += [
+            f"  # Each ceiling is {HEADROOM} times the most that was seen, rounded up.",
+            "  mode: enforce",
+            f"  ceiling: {max(1, math.ceil(HEADROOM * seen.task_seconds / 60))}m"
+            f"  # a task's statements took {seen.task_seconds:,.1f} s",
+            f"  run_ceiling: {_credits(seen.run_credits)}  # a run was billed {seen.run_credits:,.4f}",
+            f"  session_ceiling: {_credits(max(seen.day_credits, seen.run_credits))}"
+            f"  # a UTC day was billed {seen.day_credits:,.4f}",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _credits(most: float) -> str:
+    return f"{max(1, math.ceil(HEADROOM * most * 10)) / 10:.1f} credits"
+
+
+def _name(warehouse: str) -> str:
+    return json.dumps(display(warehouse), ensure_ascii=False)

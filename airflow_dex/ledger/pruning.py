@@ -1,0 +1,45 @@
+"""Deletes old entries. The totals that budgets are checked against are never touched."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sqlalchemy import func, select
+
+from airflow_dex.billing.budgets import PERIODS, start_of
+from airflow_dex.ledger.book import Book
+from airflow_dex.ledger.database import Database
+from airflow_dex.ledger.schema import entries, samples, timelines
+
+_BATCH = 5000
+"""Rows a transaction, so that no task waits long for the lock."""
+
+
+@dataclass(frozen=True)
+class Pruned:
+    before: float
+    entries: int
+    samples: int
+
+
+def prune(database: Database, before: float, now: float, *, really: bool) -> Pruned:
+    """Keeps the current week and month whatever `before` is, and any window that may yet be corrected."""
+    before = min(before, *(start_of(period, now) for period in PERIODS))
+    with database.reading() as connection:
+        book = Book(connection, now)
+        cycles = [
+            c for place in connection.scalars(select(timelines.c.place)) for c in book.timeline(place).cycles
+        ]
+    correctable = {payer for cycle in cycles for payer in (*dict(cycle.payers), *cycle.presumed)}
+    counts = []
+    for table, old in (
+        (entries, (entries.c.opened_at < before) & entries.c.window_id.not_in(correctable)),
+        (samples, samples.c.at < before),
+    ):
+        with database.reading() as connection:
+            counts.append(connection.scalar(select(func.count()).select_from(table).where(old)) or 0)
+        for _ in range(0, counts[-1] if really else 0, _BATCH):
+            with database.writing() as connection:
+                batch = select(table.c.id).where(old).limit(_BATCH)
+                connection.execute(table.delete().where(table.c.id.in_(batch)))
+    return Pruned(before, *counts)

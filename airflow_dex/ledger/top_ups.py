@@ -1,0 +1,97 @@
+"""Raises a budget for one period or run, and records who did so, when and why."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from airflow_dex.billing.amounts import Amount, Spend
+from airflow_dex.billing.budgets import Budget, Work
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.ledger.book import Book
+from airflow_dex.ledger.ledger import Ledger
+from airflow_dex.ledger.records import Entry, Kind, Status
+
+MOST_WHY = 500
+
+
+@dataclass(frozen=True)
+class Signature:
+    who: str
+    why: str
+    at: float
+    work: Work = field(default_factory=Work)
+    """The run or the task that it is for, if it is for one."""
+
+
+def top_up(ledger: Ledger, budget: Budget, written: object, price: float | None, by: Signature) -> None:
+    spend = _as_spend(written, budget, price)
+    if not by.why.strip() or len(by.why) > MOST_WHY:
+        raise DexRefusal(
+            "bad_argument", f"A top-up needs a reason, of at most {MOST_WHY} characters. Give one."
+        )
+    with ledger.database.writing() as connection:
+        book = Book(connection, by.at)
+        book.add_to_total(budget.top_ups, spend)
+        _record(book, "top_up", "success", budget, spend, by)
+
+
+def approved(ledger: Ledger, budget: Budget) -> Spend:
+    """What approvals have added to the budget in its period or run."""
+    with ledger.database.reading() as connection:
+        return Book(connection, 0).total(_approvals(budget))
+
+
+def approve(ledger: Ledger, budgets: list[Budget], spend: Spend, most: Amount, by: Signature) -> None:
+    """Adds `spend` to each budget, or to none if that takes any one's approvals past `most`."""
+    with ledger.database.writing() as connection:
+        book = Book(connection, by.at)
+        for budget in budgets:
+            if most.measure(book.total(_approvals(budget)) + spend) > most.value + 1e-9:
+                raise DexRefusal(
+                    "not_allowed",
+                    f"With this one, approvals would add more than approvals.limit ({most}) to {budget.name}. "
+                    "Top it up instead, or raise that limit.",
+                )
+            book.add_to_total(_approvals(budget), spend)
+            book.add_to_total(budget.top_ups, spend)
+            _record(book, "approval", "success", budget, spend, by)
+
+
+def reject(ledger: Ledger, budgets: list[Budget], spend: Spend, by: Signature) -> None:
+    with ledger.database.writing() as connection:
+        for budget in budgets:
+            _record(Book(connection, by.at), "approval", "refused", budget, spend, by)
+
+
+def _approvals(budget: Budget) -> str:
+    return f"approved:{budget.key}"
+
+
+def _record(book: Book, kind: Kind, status: Status, budget: Budget, spend: Spend, by: Signature) -> None:
+    detail = {
+        "budget": budget.name,
+        "total": budget.total,
+        "amount": budget.limit.show(budget.limit.measure(spend)),
+        "who": by.who,
+        "why": by.why.replace("\0", "").strip()[:MOST_WHY],
+    }
+    book.append(Entry(kind, status, by.work, by.at, by.at, detail=detail))
+
+
+def _as_spend(written: object, budget: Budget, price: float | None) -> Spend:
+    try:
+        amount = Amount.parse(written).at_price(budget.limit.price or price)
+    except ValueError as error:
+        raise DexRefusal("bad_argument", str(error)) from None
+    if not 0 < amount.value < 1e12:
+        raise DexRefusal(
+            "bad_argument", f"{amount} is no top-up. Give an amount above 0 and below a trillion."
+        )
+    in_time = budget.limit.unit == "seconds"
+    if (amount.unit == "seconds") != in_time:
+        raise DexRefusal(
+            "bad_argument",
+            f"{budget.name} is {budget.limit}, and what {amount} comes to in that unit depends on the warehouse. "
+            + ('Give a time, such as "15m".' if in_time else 'Give credits ("2 credits") or dollars ("$5").'),
+        )
+    return Spend(amount.value, 0) if in_time else Spend(0, amount.value / (amount.price or 1))

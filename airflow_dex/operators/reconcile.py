@@ -1,0 +1,50 @@
+"""The ledger against Snowflake's own metering."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator
+
+from airflow_dex.runtime.options import Options, Written
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class DexReconcileOperator(BaseOperator):
+    """Returns, by warehouse and hour, what was metered: the ledger's credits, other people's, and our error.
+
+    It fails if the error is more than `tolerance` of the ledger's figure; the result is in its XCom even so.
+    Its two queries are gated like any other.
+    """
+
+    def __init__(
+        self,
+        *,
+        conn_id: str = "snowflake_default",
+        days: float = 7,
+        tolerance: float = 0.02,
+        budget: Written = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.conn_id, self.days, self.tolerance, self.budget = conn_id, days, tolerance, budget
+        Options(budget=budget)  # A mistake fails the DAG's import.
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        from airflow_dex.hooks.snowflake import DexSnowflakeHook
+        from airflow_dex.insight.metering import Reconciliation, failure
+        from airflow_dex.runtime.logins import parameters_of
+        from airflow_dex.runtime.task import job_of
+
+        hook = DexSnowflakeHook(snowflake_conn_id=self.conn_id, access="read", budget=self.budget)
+        hook.job = job = job_of(self, context)
+        with job.running(hook.options):
+            link = job.link(self.conn_id, parameters_of(hook))
+            plan = Reconciliation.plan(job.gate, link, self.days)
+            result = plan.run(hook.get_conn, self.tolerance)
+            if not result["ok"]:
+                context["ti"].xcom_push(key="return_value", value=result)
+                raise failure(result)
+        return result

@@ -1,0 +1,68 @@
+"""Tells Airflow's notifiers when a shared budget passes a threshold, once for each threshold and period."""
+
+from __future__ import annotations
+
+import copy
+import logging
+import pkgutil
+from typing import Any
+
+from airflow.sdk import BaseNotifier
+
+from airflow_dex.billing.budgets import Standing, Work
+from airflow_dex.gate import report
+from airflow_dex.ledger import claims
+from airflow_dex.ledger.database import Database
+from airflow_dex.policy.model import Alerts, Notifier
+
+log = logging.getLogger(__name__)
+
+
+class Alerter:
+    def __init__(self, work: Work, context: Any) -> None:
+        self._work, self._context = work, context
+        self._tried: set[str] = set()
+
+    def check(
+        self, database: Database, alerts: Alerts, standing: Standing, now: float, *, refused: bool
+    ) -> None:
+        """A budget that has refused work counts as full: a hard cap is seldom charged to its last second."""
+        limit = standing.budget.limit
+        used = 100 if refused or not limit.value else 100 * limit.measure(standing.charged) / limit.value
+        for number, notifier in enumerate(alerts.notify):
+            prefix = f"alert:{standing.budget.key}:{number}:{notifier.notifier}"
+            passed = {f"{prefix}:{at}": at for at in alerts.at if used >= at}
+            if not passed.keys() - self._tried:
+                continue
+            self._tried |= passed.keys()
+            ours = claims.claim(database, passed.keys(), now)
+            highest = max(passed, key=passed.__getitem__)
+            if highest in ours and not self._send(notifier, self._alert(standing, passed[highest], refused)):
+                claims.release(database, ours)  # The next task tries again.
+
+    def _alert(self, standing: Standing, threshold: int, refused: bool) -> dict[str, Any]:
+        budget, limit, work = standing.budget, standing.budget.limit, self._work
+        figures = report.describe(standing)
+        what = "has run out" if refused else f"has reached {threshold}%"
+        resets = f" It resets at {figures['resets'][:16].replace('T', ' ')} UTC." if budget.resets else ""
+        message = (
+            f"Snowflake budget {budget.name} {what}: {limit.show(figures['charged'])} of {limit} is charged. "
+            f"{'It stopped' if refused else 'The latest task was'} {work.dag_id}.{work.task_id} "
+            f"in run {work.run_id}.{resets}"
+        )
+        return {**figures, "threshold": threshold, "refused": refused, "message": message}
+
+    def _send(self, configured: Notifier, alert: dict[str, Any]) -> bool:
+        try:
+            kind = pkgutil.resolve_name(configured.notifier)
+            if not (isinstance(kind, type) and issubclass(kind, BaseNotifier)):
+                raise TypeError("it is not a subclass of airflow.sdk.BaseNotifier")
+            notifier = kind(**copy.deepcopy(configured.arguments))
+            context: Any = {**self._context, "dex_alert": alert}
+            notifier.render_template_fields(context)
+            notifier.notify(context)
+        except Exception as error:
+            log.error("%s could not send this alert (%r). Correct alerts.notify. %s",
+                      configured.notifier, error, alert["message"])  # fmt: skip
+            return False
+        return True

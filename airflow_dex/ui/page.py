@@ -1,0 +1,107 @@
+"""Gathers what a page shows."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any, Protocol
+
+from airflow_dex.billing.budgets import Budget
+from airflow_dex.insight import events, spend, timeline, uses
+from airflow_dex.insight.advice import advise
+from airflow_dex.insight.budgets import last_seen, use_of
+from airflow_dex.insight.spend import Scope
+from airflow_dex.ledger import limits
+from airflow_dex.ledger.database import Database
+from airflow_dex.ledger.ledger import Ledger
+from airflow_dex.runtime.blame import budget_behind
+from airflow_dex.ui import charts
+from airflow_dex.ui.place import Place
+
+ROWS, TRIES, LANES = 10, 200, 25
+REPLAYED = 4000
+"""The latest entries that the overview's advice is drawn from. `airflow-dex advise` has no such limit."""
+
+Content = dict[str, Any]
+
+
+class Rights(Protocol):
+    @property
+    def dags(self) -> Collection[str]: ...
+    def may_edit(self, dag_id: str) -> bool: ...
+    def may_top_up(self, budget: Budget, dag_id: str | None) -> bool: ...
+
+
+def content(ledger: Ledger, place: Place, rights: Rights, now: float) -> Content:
+    database, since = ledger.database, spend.since(now)
+    dags = place.dags(rights.dags)
+    scope = Scope(dags, place.task_id or None)
+    budgets, price = last_seen(ledger, dags, now, place.run)
+    in_run = {"run_id": place.run_id, **place.instance} if place.run else {}
+    refusals = events.refusals(database, scope, since, ROWS, **in_run)
+    for refusal in refusals:
+        names = (budget.name for budget in budgets)
+        refusal["budget"] = budget_behind(refusal["code"], refusal["detail"].get("message", ""), names)
+    standing = [refusal for refusal in refusals if refusal["stands"]] if place.run else []
+    # A top-up for a period belongs to no DAG, and is for all who see its budget.
+    raises = events.raises(database, Scope([*dags, ""]), since, 5 * ROWS)
+    keys = {budget.key for budget in budgets}
+    found: Content = {
+        "place": place,
+        "rights": rights,
+        "price": price,
+        "now": now,
+        "since": since,
+        "budgets": use_of(ledger, budgets, now, place.run, rights.dags),
+        "stopped": standing,
+        "refusals": [refusal for refusal in refusals if refusal not in standing],
+        "raises": [row for row in raises if _concerns(row, place, keys)][:ROWS],
+        "charts": {},
+    }
+    if place.run:
+        _add_run(found, database, place)
+    else:
+        _add_weeks(found, database, place, scope, now)
+    if place.task_id:
+        found["history"] = events.of_task(database, place.dag_id, 3 * ROWS, **place.instance)
+        found["charts"]["history"] = charts.history(found["history"])
+    return found
+
+
+def advice(ledger: Ledger, visible: Collection[str], now: float) -> Content:
+    """A warehouse's advice is drawn from all the work on it, so it is for those who may see all of that."""
+    replayed = list(uses.read(ledger.database, now - 14 * 86400, last=REPLAYED))
+    seen = limits.of(ledger.database, visible)
+    return {
+        "advice": [found for found in advise(replayed) if found.dags.issubset(visible)],
+        "since": replayed[0].opened if replayed else now,
+        "price": seen[-1].price if seen else None,
+    }
+
+
+def _concerns(row: Content, place: Place, budget_keys: set[str]) -> bool:
+    name, total = row["detail"]["budget"], row["detail"]["total"]
+    if place.run:
+        return f"{name}/{total}" in budget_keys or row["run_id"] == place.run_id
+    return bool(row["dag_id"]) or any(key.startswith(f"{name}/") for key in budget_keys)
+
+
+def _add_run(found: Content, database: Database, place: Place) -> None:
+    found["tries"], found["total"] = events.of_run(
+        database, place.dag_id, place.run_id, TRIES, **place.instance
+    )
+    if not place.task_id:
+        used = list(uses.read(database, dag_id=place.dag_id, run_id=place.run_id))
+        found["charts"]["timeline"] = charts.timeline(timeline.lanes(used, LANES))
+
+
+def _add_weeks(found: Content, database: Database, place: Place, scope: Scope, now: float) -> None:
+    found["models"] = spend.by_model(database, scope, now, ROWS)
+    found["jumps"] = spend.jumps(database, scope, now, ROWS)
+    if not place.task_id:
+        days = spend.by_day(database, scope, now, "period", "warehouse")
+        found["charts"]["days"] = charts.days(spend.days(now), days)
+        found["charts"]["estimates"] = charts.estimates(found["models"])
+        found["warehouses"] = spend.added_up(days, "warehouse")
+        found["total"] = next(iter(spend.added_up(days)), None)
+    if not place.dag_id:
+        found["dags"] = spend.by_day(database, scope, now, "dag_id")[:ROWS]

@@ -1,0 +1,77 @@
+// Draws the figures from ui/charts.py, and again when the theme changes.
+(() => {
+  const figures = JSON.parse(document.getElementById("charts").textContent);
+  const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+  const short = (text) => (text.length > 32 ? `…${text.slice(-31)}` : text);
+  const noGrid = () => ({ grid: { display: false } });
+  const inSeconds = () => ({ ticks: { callback: (value) => `${value.toLocaleString()} s` } });
+
+  function bars({ labels, series }, colours, options, style = {}) {
+    const datasets = series.map(([label, data], index) => ({
+      label, data, backgroundColor: colour(colours[index]), borderRadius: 2, maxBarThickness: 28, ...style,
+    }));
+    return { type: "bar", data: { labels, datasets }, options };
+  }
+
+  const charts = {
+    days: (figure) => bars(figure, ["c1", "c2", "c3", "c4", "c5", "c6", "grey"], {
+      scales: { x: { stacked: true, ...noGrid(), ticks: { maxRotation: 0, autoSkipPadding: 16 } }, y: { stacked: true } },
+      interaction: { mode: "index" },
+    }),
+    estimates: (figure) => bars(figure, ["grey", "c1"], {
+      indexAxis: "y",
+      scales: { x: inSeconds(), y: { ...noGrid(), ticks: { autoSkip: false, callback: (i) => short(figure.labels[i]) } } },
+    }),
+    history: (figure) => bars(figure, ["grey", "c1"], {
+      scales: { x: { ...noGrid(), ticks: { maxRotation: 0, autoSkipPadding: 16 } }, y: inSeconds() },
+      interaction: { mode: "index" },
+    }),
+    // The rows are numbered, since a task can be on two warehouses.
+    timeline: (figure) => bars(
+      {
+        labels: figure.labels.map((_, row) => `${row}`),
+        series: figure.series.map(([name, spans]) => [name, spans.map(({ x, y }) => ({ x, y: `${y}` }))]),
+      },
+      ["c1", "c2", "grey"],
+      {
+        indexAxis: "y",
+        scales: {
+          x: { min: 0, ...inSeconds() },
+          y: {
+            ...noGrid(),
+            ticks: {
+              autoSkip: false,
+              callback: (row) => short(figure.labels[row]),
+              font: ({ index }) => ({ weight: figure.warehouses.includes(index) ? "bold" : "normal" }),
+            },
+          },
+        },
+        plugins: {
+          tooltip: {
+            callbacks: {
+              title: ([{ raw }]) => figure.labels[raw.y],
+              label: ({ dataset, raw }) => `${dataset.label}: ${(raw.x[1] - raw.x[0]).toFixed(1)} s`,
+            },
+          },
+        },
+      },
+      { grouped: false, borderSkipped: false, borderRadius: 0, minBarLength: 2 },
+    ),
+  };
+
+  function draw() {
+    Object.assign(Chart.defaults, { color: colour("dim"), borderColor: colour("line"), animation: false, maintainAspectRatio: false });
+    Object.assign(Chart.defaults.plugins.legend, { align: "end" });
+    Object.assign(Chart.defaults.plugins.legend.labels, { boxWidth: 10, boxHeight: 10 });
+    Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
+    for (const canvas of document.querySelectorAll("canvas[data-chart]")) {
+      Chart.getChart(canvas)?.destroy();
+      const config = charts[canvas.dataset.chart](figures[canvas.dataset.chart]);
+      for (const scale of Object.values(config.options.scales)) scale.grid = { color: colour("line"), ...scale.grid };
+      new Chart(canvas, config);
+    }
+  }
+
+  draw();
+  addEventListener("theme", draw);
+})();

@@ -1,0 +1,9 @@
+import pytest
+
+from airflow_dex.runtime import settings
+from tests.cli.test_commands import command  # noqa: F401
+
+
+@pytest.fixture
+def ledger(dex):
+    return settings.ledger()

@@ -1,0 +1,130 @@
+"""`ledger show`, `export` and `prune`; `init` and `setup-sql`."""
+
+import csv
+import io
+import json
+import time
+
+import pytest
+
+from airflow_dex.billing.budgets import Work
+from airflow_dex.policy import file
+from airflow_dex.runtime import settings
+from tests.insight import history
+from tests.support.deployment import XL, XS
+
+DAY = 86_400
+
+
+def test_show_and_export_give_every_field_and_no_formula(ledger, command):
+    work = Work("d", "=cmd|' /c calc'!A0", 'a,"b"\n', node="@x")
+    history.run(ledger, [history.Task(DAY, 10, work), history.Task(3 * DAY, 20)])
+    first, second = csv.DictReader(io.StringIO(command("ledger", "export")[1]))
+    assert (first["run_id"], first["task_id"], first["node"]) == (f"'{work.run_id}", work.task_id, "'@x")
+    assert (first["map_index"], float(second["billed_seconds"])) == ("-1", 80)
+
+    [entry] = json.loads(command("ledger", "export", "--format", "json", "--until", "1970-01-03")[1])
+    assert (entry["run_id"], entry.keys(), entry["detail"]) == (
+        work.run_id,
+        first.keys(),
+        json.loads(first["detail"]),
+    )
+    assert command("ledger", "show", entry["id"], "--json") == (0, entry)
+    assert "1970-01-02 00:00:00 UTC" in command("ledger", "show", entry["id"])[1]
+    assert command("ledger", "show", 99, "--json")[1]["code"] == "bad_argument"
+    assert command("ledger", "list", "--since", "1d", "--until", "2d", "--json")[1]["code"] == "bad_argument"
+
+
+def test_prune_changes_no_budget(dex_on_each_ledger, command):
+    dex, now = dex_on_each_ledger, time.time()
+    dex.policy(
+        budget={"run_ceiling": 900}, budgets={per: {"limit": 900, "per": per} for per in ("week", "month")}
+    )
+    starts = (now - 90 * DAY, now - 60 * DAY, now)
+    history.run(settings.ledger(), [history.Task(start, 10, Work("d", "long", "t"), "m") for start in starts])
+    history.run(settings.ledger(), [history.Task(starts[0], 10, Work("d", "other", "t"))], "SELDOM")
+
+    def budgets():
+        return [
+            (b["name"], b["charged"])
+            for b in command("status", "--dag", "d", "--run", "long", "--json")[1]["budgets"]
+        ]
+
+    before = budgets()
+    assert [round(charged) for _, charged in before] == [210, 70, 70, 70]
+    assert "would delete 2 entries" in command("ledger", "prune", "--before", "2999-01-01")[1]
+    assert len(dex.entries()) == 4
+    _, pruned = command("ledger", "prune", "--before", "2999-01-01", "--confirm", "--json")
+    assert (pruned["entries"], pruned["samples"], budgets()) == (2, 2, before)
+    # The next look at SELDOM may still correct its last charge.
+    assert [(e["warehouse"], e["opened_at"]) for e in dex.entries()] == [("W", now), ("SELDOM", starts[0])]
+
+
+def test_init_observes_first_and_then_suggests_ceilings(dex, ledger, command):
+    dex.policy_file.unlink()
+    assert command("init", "--warehouse", "transforming_xs")[0] == 0
+    first = file.read(dex.policy_file).policy()
+    assert (first.enforced, first.snowflake.warehouse) == (False, XS)
+    assert command("init", "--json")[1]["code"] == "bad_argument"
+
+    start = (time.time() // DAY - 2) * DAY
+    history.run(
+        ledger,
+        [history.Task(start + n * 999, 100 + n, Work("d", f"r{n // 2}", f"t{n}")) for n in range(4)],
+        "my wh",
+    )
+    history.run(ledger, [history.Task(start, 30, Work("d", "r0", "big"))], XL, size=16)
+    assert command("init", "--output", dex.folder / "new.yml")[0] == 0
+    policy = file.read(dex.folder / "new.yml").policy()
+    assert (policy.enforced, policy.snowflake.warehouses) == (True, ("my wh", XL))
+    # Twice 103 s; twice (160 + 161 + 16 * 90) / 3600 credits; twice that and (162 + 163) / 3600.
+    assert list(map(str, policy.limits().values())) == ["240 s", "1 credits", "1.2 credits"]
+
+
+def test_setup_sql_runs_nothing_and_what_it_prints_is_enough_to_build(dex, command):
+    dex.policy(
+        snowflake={
+            "warehouse": "NEW_WH",
+            "other_warehouses": [],
+            "dev_database": "analytics",
+            "dev_schema": "dbt",
+        }
+    )
+    _, text = command("setup-sql", "--user", '"a""; b"', "--monthly-credits", 7)
+    assert dex.sandbox.statements() == []
+    assert 'GRANT ROLE "AIRFLOW_DEX" TO USER "a""; b";' in text
+    assert "CREDIT_QUOTA = 7" in text
+
+    statements = [sql for step in command("setup-sql", "--json")[1] for sql in step["statements"]]
+    dex.admin(*(sql for sql in statements if "MONITOR" not in sql))
+    dex.connection(role="AIRFLOW_DEX")
+    dex.hook().run("create table analytics.dbt.t as select 1 as a")
+    [entry] = dex.entries()
+    assert (entry["warehouse"], entry["detail"]["rate"], entry["detail"]["tail"]) == ("NEW_WH", 1, 60)
+    for sql in ("create table analytics.public.t (a int)", "alter warehouse new_wh set auto_suspend = 30"):
+        with pytest.raises(Exception, match=r"00[23]00[13]"):
+            dex.hook().run(sql)
+
+
+def test_setup_sql_grants_reading_on_the_listed_sources_alone(dex, command):
+    dex.policy(
+        snowflake={
+            "databases": ["raw.shop", "crm.public.people", "snowflake.account_usage"],
+            "suspend_when_done": True,
+        }
+    )
+    grants = {
+        sql.partition(" TO ")[0] for step in command("setup-sql", "--json")[1] for sql in step["statements"]
+    }
+    assert {grant for grant in grants if "SELECT" in grant} == {
+        'GRANT SELECT ON TABLE "CRM"."PUBLIC"."PEOPLE"',
+        *(
+            f'GRANT SELECT ON {which} {kind} IN SCHEMA "RAW"."SHOP"'
+            for which in ("ALL", "FUTURE")
+            for kind in ("TABLES", "VIEWS")
+        ),
+    }
+    assert {
+        f'GRANT USAGE, OPERATE ON WAREHOUSE "{XL}"',
+        "GRANT DATABASE ROLE SNOWFLAKE.USAGE_VIEWER",
+    } <= grants

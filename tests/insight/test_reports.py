@@ -1,0 +1,164 @@
+"""`report` and `advise`, and the rollups behind the pages."""
+
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from airflow_dex.billing.budgets import Work
+from airflow_dex.insight import spend, timeline, uses
+from airflow_dex.ledger.ledger import Ledger
+from tests.insight.history import Task, run
+from tests.support.windows import NOON, day, reserve, settle
+
+START = (time.time() // 86_400 - 3) * 86_400
+
+
+def work(dag_id, task_id="t", run_id="r"):
+    return Work(dag_id, run_id, task_id, try_number=1)
+
+
+def seconds(report):
+    return {
+        row["name"]: (round(row["busy_seconds"], 3), round(row["idle_seconds"], 3)) for row in report["rows"]
+    }
+
+
+def test_concurrent_seconds_are_shared_evenly_and_idle_time_pro_rata(dex, ledger, command):
+    dex.policy(snowflake={"credit_price_usd": 3}, teams={"money": ["fin_*"], "rest": "*_b"})
+    run(
+        ledger,
+        [
+            Task(START, 100, work("fin_a"), "model.x"),
+            Task(START + 60, 60, work("fin_b")),
+            Task(START + 9999, 5, work("ops")),
+        ],
+    )
+    _, report = command("report", "--json")
+    assert seconds(report) == {"fin_a": (80, 40), "fin_b": (40, 20), "ops": (5, 60)}
+    assert report["total"]["dollars"] == pytest.approx(245 / 3600 * 3)
+    assert seconds(command("report", "--by", "team", "--json")[1]) == {
+        "money": (120, 60),
+        "(no team)": (5, 60),
+    }
+    assert seconds(command("report", "--by", "model", "--json")[1]).keys() == {"model.x", "fin_b.t", "ops.t"}
+    assert command("report")[1].splitlines()[-1].split()[:3] == ["Total", "125.0", "120.0"]
+
+
+def test_the_report_sums_to_the_sandboxs_meter(dex, command):
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda n: dex.hook().run(f"select system$wait({n})"), (0.5, 1, 1.5)))
+    total = command("report", "--json")[1]["total"]
+    assert total["billed_seconds"] == pytest.approx(dex.sandbox.billed_seconds("TRANSFORMING_XS"), abs=2)
+    assert 1.5 <= total["busy_seconds"] <= total["billed_seconds"] - 50
+
+
+def test_the_report_and_the_rollups_sum_to_the_entries_whatever_happened(dex, ledger, command):
+    rng = random.Random(7)
+    for warehouse, tail, size in (("A", 10, 1), ("B", 300, 4)):
+        tasks = [
+            Task(START + rng.uniform(0, 9000), rng.uniform(1, 200), work(rng.choice("xyz"), f"t{n}"))
+            for n in range(40)
+        ]
+        run(ledger, tasks, warehouse, tail, size)
+    late, _ = (reserve(ledger, day(1e6, START), now=START, warehouse=name).window for name in "CD")
+    reserve(ledger, day(1e6, START), now=START + 99, warehouse="E")
+    settle(ledger, late, 10, START + 100)
+    assert {entry["kind"] for entry in dex.entries()} == {"settlement", "expiry", "correction"}
+
+    bill = pytest.approx(sum(entry["credits"] for entry in dex.entries()))
+    for by in ("dag", "model", "warehouse"):
+        rows = command("report", "--by", by, "--json")[1]["rows"]
+        assert sum(row["busy_credits"] + row["idle_credits"] for row in rows) == bill
+        assert min(min(row["busy_credits"], row["idle_credits"]) for row in rows) >= 0
+    everything = (ledger.database, spend.Scope(), time.time())
+    assert sum(row["credits"] for row in spend.by_day(*everything, "dag_id")) == bill
+    assert sum(row["credits"] for row in spend.by_model(*everything, 999)) == bill
+
+
+def test_a_jump_is_twice_the_usual_in_time_or_in_size(ledger_url):
+    ledger = Ledger(ledger_url)
+    tries = {
+        "slower": [20, 22, 18, 50],
+        "steady": [20, 30, 20, 35],
+        "new": [5, 90],
+        "tiny": [1, 1, 1, 5],
+        "over": [20, 20, 20, 90, 20],
+        "resized": [20] * 3,
+    }
+    for task_id, lengths in tries.items():
+        run(
+            ledger,
+            [Task(NOON + n * 999, s, work("d", task_id, f"r{n}")) for n, s in enumerate(lengths)],
+            task_id,
+        )
+    run(
+        ledger,
+        [Task(NOON + 5000 + n * 99, 10, work("d", "resized", "r3")) for n in range(2)],
+        "LARGE",
+        size=8,
+    )
+    jumps = spend.jumps(ledger.database, spend.Scope(), NOON, 9)
+    assert [(row["task_id"], row["usual_seconds"], row["seconds"]) for row in jumps] == [
+        ("resized", 20, 20),
+        ("slower", 20, 50),
+    ]
+    assert spend.jumps(ledger.database, spend.Scope(["other"]), NOON, 9) == []
+
+
+def test_a_timeline_has_statements_idle_time_and_tails(ledger):
+    run(
+        ledger,
+        [
+            Task(0, 10, work("d", "a")),
+            Task(5, 10, work("d", "b")),
+            Task(40, 5, work("d", "c")),
+            Task(500, 1, work("d", "a")),
+        ],
+    )
+    [lane] = timeline.lanes(list(uses.read(ledger.database)), most_tasks=2)
+    assert (lane.statements, lane.idle, lane.tail) == (
+        [(0, 15), (40, 45), (500, 501)],
+        [(15, 40)],
+        [(45, 105), (501, 561)],
+    )
+    assert [task.name for task in lane.tasks] == ["a", "b"]
+
+
+def advice(command):
+    return {
+        a["change"]: (round(a["credits_now"] * 3600), round(a["credits_then"] * 3600))
+        for a in command("advise", "--json")[1]
+    }
+
+
+def test_40_s_every_15_minutes_costs_18_times_more_on_an_untuned_warehouse_than_serverless(ledger, command):
+    run(ledger, [Task(START + n * 900, 40) for n in range(96)], tail=600)
+    found = advice(command)
+    assert found == {
+        "serverless": (96 * 640, 96 * 36),
+        "suspend_when_done": (96 * 640, 96 * 60),
+        "auto_suspend": (96 * 640, 96 * 100),
+    }
+    assert round(found["serverless"][0] / found["serverless"][1]) == 18
+    assert 'ALTER WAREHOUSE "W" SET AUTO_SUSPEND = 60;' in command("advise")[1]
+
+
+def test_watcher_saves_the_pauses_between_dbt_tasks(ledger, command):
+    run(ledger, [Task(START + n * 30, 10, work("d", f"t{n}"), f"model.{n}") for n in range(10)])
+    # A suspend after each model would cost a minute for each, and dbt does not run serverless.
+    assert advice(command) == {"watcher": (340, 160)}
+
+
+def test_like_warehouses_can_share_their_uptime(ledger, command):
+    for name, size in (("A", 2), ("B", 2), ("C", 4)):
+        run(ledger, [Task(START, 3000, model="m")], name, size=size)
+    assert advice(command) == {"shared_warehouse": (4 * 3060, 2 * 3060)}
+
+
+def test_a_change_that_has_been_made_is_not_advised_again(ledger, command):
+    assert "No change" in command("advise")[1]
+    run(ledger, [Task(START, 40)], tail=600)
+    run(ledger, [Task(START + 9000, 40)], tail=60)
+    assert "auto_suspend" not in advice(command)
