@@ -1,0 +1,80 @@
+"""`plan`: what would this dbt run cost, and does it fit? Nothing is built, and no warehouse wakes."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from airflow_dex.billing.amounts import Amount
+from airflow_dex.cli import dbt_project, output
+from airflow_dex.cli.command import Command, argument
+from airflow_dex.exceptions import DexRefusal
+
+_TABLE_ROWS = 50
+
+
+def plan(args: Namespace) -> int:
+    from airflow_dex.dbt_tools.build import load
+    from airflow_dex.dbt_tools.manifest import Manifest
+    from airflow_dex.dbt_tools.plan import markdown, run
+
+    against = Manifest.read(args.against) if args.against else None
+    with dbt_project.site_of(args) as site:
+        build = load(dbt_project.project_of(args), site)
+        pace = run.Pace(args.threads or int(build.target.fields.get("threads", 4)), args.startup)
+        report = run.plan(build, site, pace, against)
+    if args.markdown:
+        try:
+            args.markdown.write_text(markdown.markdown(report))
+        except OSError as error:
+            raise DexRefusal(
+                "bad_argument", f"{args.markdown} cannot be written: {error.strerror}."
+            ) from None
+    if args.json:
+        output.print_json(report)
+    else:
+        _print_table(report)
+        print("", markdown.summary(report), *(budget["message"] for budget in report["budgets"]), sep="\n")
+    if refusal := run.refusal_of(report, site):
+        print(refusal, file=sys.stderr)
+    return 1 if refusal and site.policy.enforced else 0
+
+
+def _print_table(report: dict[str, Any]) -> None:
+    rows: list[list[Any]] = [
+        [
+            n["name"],
+            n["kind"],
+            n["warehouse"],
+            *(output.figure(n[k], 2) for k in ("estimated_seconds", "low", "high")),
+            n["estimate_quality"],
+        ]
+        for n in report["nodes"][:_TABLE_ROWS]
+    ]
+    if rest := report["nodes"][_TABLE_ROWS:]:
+        seconds = sum(node["estimated_seconds"] or 0 for node in rest)
+        rows.append([f"{len(rest):,} more", None, None, output.figure(seconds, 2), None, None, None])
+    for name, line in report["warehouses"].items():
+        rows.append(["uptime", None, name, output.figure(line["uptime_seconds"], 2), None, None, None])
+    output.print_table(["Node", "Kind", "Warehouse", ">Seconds", ">Low", ">High", "Basis"], rows)
+
+
+def seconds(text: str) -> float:
+    return Amount.parse(float(text)).value
+
+
+_ARGUMENTS = (
+    *dbt_project.PROJECT,
+    *dbt_project.SELECTION,
+    dbt_project.DAG,
+    argument(
+        "--threads", type=dbt_project.count, help="Nodes that run at once. By default the profile's, or 4."
+    ),
+    argument("--startup", type=seconds, default=0.0, help="Seconds that each task takes to start dbt."),
+    argument("--against", type=Path, metavar="FILE", help="Price only what differs from this manifest.json."),
+    argument("--markdown", type=Path, metavar="FILE", help="Also write the plan there, for a pull request."),
+)
+
+COMMANDS = [Command("plan", "Price a dbt run, for free.", plan, _ARGUMENTS)]

@@ -1,0 +1,50 @@
+"""The tables and views that exist, from one SHOW for each schema."""
+
+from __future__ import annotations
+
+from snowflake.connector.errors import ProgrammingError
+
+from airflow_dex.guard import Name, quote
+from airflow_dex.snowflake.control import Control, Row
+from airflow_dex.snowflake.text import literal
+
+PAGE = 10_000
+"""The most rows that SHOW gives."""
+
+NOT_THERE = (2003, 2043, 3001)
+"""Snowflake's errors for what does not exist or is not granted."""
+
+
+class Listing:
+    def __init__(self, control: Control) -> None:
+        self._control = control
+        self._schemas: dict[Name, dict[str, Row] | None] = {}
+
+    def schema(self, name: Name) -> dict[str, Row] | None:
+        """Its objects by name. None if it does not exist, or the role cannot see it."""
+        if name not in self._schemas:
+            try:
+                self._schemas[name] = self._objects(name)
+            except ProgrammingError as error:
+                if error.errno not in NOT_THERE:
+                    raise
+                self._schemas[name] = None
+        return self._schemas[name]
+
+    def row(self, relation: Name | None) -> Row | None:
+        return (self.schema(relation[:2]) or {}).get(relation[2]) if relation else None
+
+    def measure(self, relation: Name | None, column: str) -> int | None:
+        """A table's `rows` or `bytes`. A view has neither, whatever SHOW says."""
+        row = self.row(relation)
+        return None if not row or row["kind"] == "VIEW" or row.get(column) is None else int(row[column])
+
+    def _objects(self, schema: Name) -> dict[str, Row]:
+        found: dict[str, Row] = {}
+        after = ""
+        while True:
+            rows = self._control.rows(f"show objects in schema {quote(*schema)} limit {PAGE}{after}")
+            found |= {row["name"]: row for row in rows}
+            if len(rows) < PAGE:
+                return found
+            after = f" from {literal(rows[-1]['name'])}"

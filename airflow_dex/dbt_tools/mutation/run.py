@@ -1,0 +1,139 @@
+"""One batch of mutants, under one estimate and one budget."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from snowflake.connector.errors import ProgrammingError
+
+from airflow_dex.dbt_tools.manifest import Manifest, Node
+from airflow_dex.dbt_tools.mutation import probes
+from airflow_dex.dbt_tools.mutation.compiling import compile_model
+from airflow_dex.dbt_tools.mutation.mutants import Key, Query
+from airflow_dex.dbt_tools.mutation.suite import Rows, Suite
+from airflow_dex.dbt_tools.project import Project
+from airflow_dex.dbt_tools.site import Confirm, Site
+from airflow_dex.dbt_tools.target import Target, target_of
+from airflow_dex.dbt_tools.workspace import Workspace, workspace
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.runtime.options import Options
+
+STATUSES = ("survived", "not_run", "equivalent", "errored", "killed")
+
+_OUT_OF_BUDGET = ("budget_spent", "budget_too_small", "estimate_over_budget", "killed_at_budget")
+_UNIT_TEST_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Batch:
+    model: str
+    most: int = 50
+    check_equivalence: bool = False
+    options: Options | None = None
+    """Those to compile under. By default that may spend nothing until it is confirmed."""
+
+
+@dataclass
+class Outcome:
+    query: Query
+    figures: dict[str, Any]
+    mutants: dict[Key, dict[str, Any]]
+    stopped: DexRefusal | None = None
+
+    def report(self, *, literals: bool) -> dict[str, Any]:
+        """Without `literals`, the descriptions show each as `?`."""
+        mutants = [
+            {
+                "kind": key[0],
+                "line": self.query.line(key),
+                "description": self.query.describe(key, literals=literals),
+                **found,
+            }
+            for key, found in sorted(self.mutants.items(), key=lambda pair: STATUSES.index(pair[1]["status"]))
+        ]
+        counts = {status: sum(mutant["status"] == status for mutant in mutants) for status in STATUSES}
+        stopped = self.stopped.code if self.stopped else None
+        passed = not (counts["survived"] or stopped)
+        return {"passed": passed, "stopped": stopped, **self.figures, "counts": counts, "mutants": mutants}
+
+
+def mutate(project: Project, site: Site, batch: Batch, confirm: Confirm) -> Outcome:
+    target = target_of(project, site)
+    with workspace(project, site, target) as dbt:
+        manifest, model, query = _compiled(dbt, site, target, batch, confirm)
+        if not (keys := query.chosen(batch.most)):
+            raise DexRefusal(
+                "bad_argument", f"{model.name} has no logic to plant a defect in. Choose another model."
+            )
+        suite, written = Suite(model, query, manifest.tests_of(model)), model.raw["compiled_code"]
+        suite.must_have_tests()
+        # As for dbt itself, what the project builds is readable whatever the policy's sources are.
+        site.job.gate.guard.created.update(manifest.built_relations())
+
+        statements = suite.statements(keys)
+        if batch.check_equivalence:  # Priced as if every mutant survives.
+            statements += [probes.difference(written, sql) for sql in (query.sql, *map(query.mutant, keys))]
+        units = len(suite.unit_nodes) * (len(keys) + 3) * _UNIT_TEST_SECONDS
+        quote = site.quote(statements or [query.sql], target.warehouse, units)
+        options = confirm(quote)
+
+        figures = {"model": model.name, "estimate": quote, "mutants_left_out": len(query.defects) - len(keys)}
+        unrun = {"status": "not_run", "killed_by": [], "equivalence": "not_checked"}
+        outcome = Outcome(query, figures, {key: dict(unrun) for key in keys})
+        try:
+            suite.capture_unit_tests(dbt, replace(options, access="write"))
+            with closing(site.connect(options, target.warehouse)) as connection:
+
+                def rows(sql: str) -> list[Any]:
+                    return list(connection.cursor().execute(sql).fetchall())
+
+                suite.keep_passing(rows)
+                for key in keys:
+                    outcome.mutants[key] |= _tested(suite, key, rows)
+                if batch.check_equivalence:
+                    _compare_survivors(outcome, written, rows)
+        except DexRefusal as refusal:
+            if refusal.code not in _OUT_OF_BUDGET:
+                raise
+            outcome.stopped = refusal
+    figures |= {"tests": [*suite.units, *suite.data], "tests_left_out": suite.left_out}
+    return outcome
+
+
+def _compiled(
+    dbt: Workspace, site: Site, target: Target, batch: Batch, confirm: Confirm
+) -> tuple[Manifest, Node, Query]:
+    try:
+        return compile_model(dbt, batch.model, batch.options or Options(budget=0))
+    except DexRefusal as refusal:
+        if batch.options or refusal.code not in _OUT_OF_BUDGET:
+            raise
+    # A macro queries the warehouse, so the batch cannot be priced without waking it.
+    waking = site.quote(["select count(*) from values (1)"], target.warehouse)
+    return compile_model(dbt, batch.model, confirm(waking))
+
+
+def _tested(suite: Suite, key: Key, rows: Rows) -> dict[str, Any]:
+    try:
+        killers = suite.noticing(key, rows)
+    except ProgrammingError as error:
+        return {"status": "errored", "error": error.errno}
+    return {"status": "killed" if killers else "survived", "killed_by": killers}
+
+
+def _compare_survivors(outcome: Outcome, written: str, rows: Rows) -> None:
+    def changes_rows(sql: str) -> bool | None:
+        try:
+            return bool(rows(probes.difference(written, sql))[0][0])
+        except ProgrammingError:
+            return None
+
+    survivors = {key: found for key, found in outcome.mutants.items() if found["status"] == "survived"}
+    # A model that differs from itself, as with RANDOM(), would differ from every mutant.
+    repeatable = bool(survivors) and changes_rows(outcome.query.sql) is False
+    for key, found in survivors.items():
+        changes = changes_rows(outcome.query.mutant(key)) if repeatable else None
+        found["equivalence"] = {None: "unknown", True: "changes_rows", False: "same_rows"}[changes]
+        found["status"] = "equivalent" if changes is False else "survived"

@@ -1,0 +1,1 @@
+"""Prices a dbt run before it starts."""

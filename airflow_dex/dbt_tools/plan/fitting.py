@@ -1,0 +1,50 @@
+"""Holds a priced run against its budgets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from airflow_dex.billing.amounts import Amount, Spend
+from airflow_dex.billing.budgets import Standing
+from airflow_dex.billing.warehouse import MINIMUM
+from airflow_dex.dbt_tools.plan.pricing import Price
+from airflow_dex.dbt_tools.site import Site
+from airflow_dex.gate import refusals, report
+from airflow_dex.runtime.job import priced
+from airflow_dex.runtime.options import Options
+
+
+def shared(standing: Standing, low: Spend, likely: Spend) -> dict[str, Any]:
+    """Others' holds are left out: tasks wait for those to pass."""
+    limit = standing.budget.limit
+    left = max(0, limit.value - limit.measure(standing.charged))
+    fits = "no" if limit.measure(low) > left else "unlikely" if limit.measure(likely) > left else "yes"
+    return {
+        **report.describe(standing),
+        "fits": fits,
+        "message": f"{standing.budget.name} has {limit.show(left)} left of {limit}. The run needs "
+        f"{limit.show(limit.measure(low))} at the least, and likely {limit.show(limit.measure(likely))}.",
+    }
+
+
+def own(prices: list[Price], site: Site, options: Options, *, covers_tail: bool) -> Iterator[str]:
+    """Says which nodes cannot fit their own budget. It `covers_tail` where no shared one applies."""
+    policy = site.policy
+    default = priced(policy, policy.budget.ceiling if options.budget is None else options.budget, "budget")
+    for price in prices:
+        if price.warehouse is None:
+            continue
+        meta = price.node.meta.get("dex")
+        written = meta.get("budget") if isinstance(meta, dict) else None
+        limit: Amount | None = priced(policy, written, f"{price.node.id}: meta.dex.budget") or default
+        if limit is None:
+            if covers_tail:
+                raise refusals.no_budget(policy)
+            continue
+        sighting, seconds = site.sight(price.warehouse), price.estimate.low
+        if covers_tail and not sighting.up:
+            seconds = max(MINIMUM, seconds + sighting.terms.tail)
+        needs = limit.measure(Spend(seconds, seconds * sighting.terms.rate / 3600))
+        if needs > limit.value:
+            yield f"{price.node.name} needs {limit.show(needs)} at the least, and its own budget is {limit}."

@@ -1,0 +1,47 @@
+"""When each step of a graph runs, and how long that keeps a warehouse up."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Mapping, Sequence
+
+from airflow_dex.billing.spans import Span, union
+from airflow_dex.billing.warehouse import MINIMUM
+
+
+def finish_times(
+    waits_for: Mapping[str, Sequence[str]], seconds: Mapping[str, float], slots: int
+) -> dict[str, float]:
+    """Each step starts once those that it waits for have ended and a slot is free. One with no seconds needs none.
+
+    >>> finish_times({"a": [], "b": [], "c": ["a", "b"]}, {"a": 5, "b": 3, "c": 1}, slots=2)
+    {'a': 5.0, 'b': 3.0, 'c': 6.0}
+    """
+    waiting = {key: len(earlier) for key, earlier in waits_for.items()}
+    followers: dict[str, list[str]] = {key: [] for key in waits_for}
+    for key, earlier in waits_for.items():
+        for other in earlier:
+            followers[other].append(key)
+    ready = sorted((0.0, key) for key, count in waiting.items() if not count)
+    free_at = [0.0] * min(slots, len(waits_for))
+    ends: dict[str, float] = {}
+    while ready:
+        end, key = heapq.heappop(ready)
+        if took := seconds.get(key):
+            end = max(end, free_at[0]) + took
+            heapq.heapreplace(free_at, end)
+        ends[key] = end
+        for follower in followers[key]:
+            waiting[follower] -= 1
+            if not waiting[follower]:
+                heapq.heappush(ready, (max(ends[other] for other in waits_for[follower]), follower))
+    return ends
+
+
+def seconds_up(busy: Iterable[Span], tail: float) -> float:
+    """Each resume lasts until a tail passes with nothing running, and bills the minimum at least.
+
+    >>> seconds_up([(0, 5), (10, 15), (100, 170)], tail=10)
+    140.0
+    """
+    return float(sum(max(MINIMUM, end - start) for start, end in union((a, b + tail) for a, b in busy)))

@@ -1,0 +1,1 @@
+"""Finds, for free, what would stop a dbt build."""

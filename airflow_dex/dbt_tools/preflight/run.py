@@ -1,0 +1,86 @@
+"""Runs every check that what has been found so far allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+from airflow_dex.dbt_tools.build import Build, load
+from airflow_dex.dbt_tools.listing import Listing
+from airflow_dex.dbt_tools.preflight import places, spending, staleness, versions
+from airflow_dex.dbt_tools.preflight.finding import Finding, error
+from airflow_dex.dbt_tools.project import Project
+from airflow_dex.dbt_tools.site import Site
+from airflow_dex.dbt_tools.target import target_of
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.guard import Name
+from airflow_dex.runtime.options import Options
+
+
+class Checklist:
+    def __init__(self) -> None:
+        self.found: dict[str, list[Finding]] = {}
+
+    @contextmanager
+    def step(self, name: str) -> Iterator[list[Finding]]:
+        """A refusal inside becomes one of the step's findings."""
+        findings = self.found.setdefault(name, [])
+        try:
+            yield findings
+        except DexRefusal as refusal:
+            findings.append(error(refusal.message))
+
+    def check(self, name: str, findings: Iterable[Finding]) -> None:
+        with self.step(name) as found:
+            found.extend(findings)
+
+
+def preflight(
+    log_in: Callable[[], AbstractContextManager[Site]], project: Project | None, *, strict: bool = False
+) -> dict[str, Any]:
+    """`strict` fails on warnings too."""
+    checklist, site, build = Checklist(), None, None
+    with ExitStack() as stack:
+        with checklist.step("set-up"):
+            site = stack.enter_context(log_in())
+        if site:
+            build = _check_account(checklist, site, project)
+    parsed_by = build.manifest.metadata.get("dbt_version") if build else None
+    checklist.check("versions", versions.versions(project, parsed_by))
+    checks = [
+        {"check": name, "level": finding.level, "message": finding.message}
+        for name, findings in checklist.found.items()
+        for finding in dict.fromkeys(findings) or [Finding("ok", "")]
+    ]
+    failing = ("error", "warning") if strict else ("error",)
+    return {"passed": not any(check["level"] in failing for check in checks), "checks": checks}
+
+
+def _check_account(checklist: Checklist, site: Site, project: Project | None) -> Build | None:
+    role = site.link.control.rows("select current_role() as role")[0]["role"] or "PUBLIC"
+    listed, listing, build = site.policy.snowflake, Listing(site.link.control), None
+    used: list[str | None] = [*listed.warehouses] or [None]
+    schemas: dict[Name, set[str]] = {}
+    if listed.dev_database and listed.dev_schema:
+        schemas = {(listed.dev_database, listed.dev_schema): {"USAGE", "CREATE TABLE", "CREATE VIEW"}}
+    if project:
+        with checklist.step("profile") as found:
+            found.extend(places.profile(site, target_of(project, site)))
+            with checklist.step("manifest") as found:
+                build = load(project, site)
+                schemas = places.schemas_of(build)
+                used = list(dict.fromkeys(map(build.target.warehouse_of, build.nodes)))
+                if project.manifest and project.folder:
+                    found.extend(staleness.manifest(build))
+
+    checklist.check("warehouse", spending.warehouses(site, used, role))
+    checklist.check("budget", spending.budgets(site, used, project.options if project else Options()))
+    if schemas:
+        checklist.check("database", places.databases(site, schemas, role))
+        checklist.check("grants", places.grants(site, schemas, role))
+    if build:
+        checklist.check("sources", places.sources(site, build, listing, role))
+        known = {node.relation for node in build.manifest.nodes.values() if node.relation}
+        checklist.check("schemas", places.other_objects(schemas, known, listing))
+    return build

@@ -1,0 +1,63 @@
+"""Can anything be spent: is there a usable warehouse, and a budget that covers waking it?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from snowflake.connector.errors import ProgrammingError
+
+from airflow_dex.billing.admission import SHORTEST
+from airflow_dex.billing.amounts import Spend, show_seconds
+from airflow_dex.billing.warehouse import MINIMUM
+from airflow_dex.dbt_tools.preflight.finding import Finding, error, warning
+from airflow_dex.dbt_tools.site import Site
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.gate import refusals
+from airflow_dex.guard import display, quote
+from airflow_dex.runtime.job import priced
+from airflow_dex.runtime.options import Options
+
+
+def warehouses(site: Site, used: list[str | None], role: str) -> Iterator[Finding]:
+    for name in used:
+        try:
+            if not site.sight(name).terms.tail:
+                raise refusals.never_suspends(str(name))
+            site.link.control.rows(f"use warehouse {quote(str(name))}")
+        except DexRefusal as refusal:
+            yield error(refusal.message.replace("<role>", quote(role)))
+        except ProgrammingError:
+            yield error(
+                f"Role {display(role)} can see {display(str(name))} but not use it. "
+                f"Run: GRANT USAGE ON WAREHOUSE {quote(str(name))} TO ROLE {quote(role)};"
+            )
+
+
+def budgets(site: Site, used: list[str | None], options: Options) -> Iterator[Finding]:
+    policy, standings = site.policy, site.standings()
+    if not policy.enforced:
+        yield warning(f"budget.mode is observe, so nothing is capped. Set it to enforce in {policy.source}.")
+    limits = [(s.budget.name, s.budget.limit, s.charged) for s in standings]
+    if not limits:  # Then each task's own budget has to cover the tail.
+        own = priced(policy, policy.budget.ceiling if options.budget is None else options.budget, "budget")
+        if own is None:
+            raise refusals.no_budget(policy)
+        limits = [("budget.ceiling" if options.budget is None else "The task's budget", own, Spend())]
+    for warehouse in used:
+        with suppress(DexRefusal):  # The warehouse check reports it.
+            terms = site.sight(warehouse).terms
+            seconds = max(MINIMUM, terms.tail + SHORTEST) * terms.clusters
+            least = Spend(seconds, seconds * terms.rate / 3600)
+            for name, limit, charged in limits:
+                needs = (
+                    f"one resume of {display(str(warehouse))} needs {limit.show(limit.measure(least))} "
+                    f"(AUTO_SUSPEND is {show_seconds(terms.tail)})"
+                )
+                if limit.measure(least) > limit.value:
+                    shorter = f", or run: ALTER WAREHOUSE {quote(str(warehouse))} SET AUTO_SUSPEND = 60;"
+                    fix = f"Raise it in {policy.source}{shorter if terms.tail > MINIMUM else '.'}"
+                    yield error(f"{name} is {limit}, and {needs}. {fix}")
+                elif limit.measure(charged + least) > limit.value:
+                    left = limit.show(max(0, limit.value - limit.measure(charged)))
+                    yield warning(f"{name} has {left} left, and {needs}. Raise it, or wait until it resets.")

@@ -1,0 +1,111 @@
+"""A dbt project as the tools are told of it: by Cosmos's configs, or by a command's arguments."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from ruamel.yaml import YAML, YAMLError
+
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.runtime.options import Options
+
+Tests = Literal["each", "all", "none"]
+"""When tests run: after each model, after all of them, or not at all."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str | None = None
+    """By default, the one that dbt_project.yml names."""
+    target: str | None = None
+    file: Path | None = None
+    fields: dict[str, Any] = field(default_factory=dict)
+    """Without a file: the fields that are not left to the policy and the connection."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    select: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    selector: str | None = None
+    tests: Tests = "each"
+    freshness: bool = False
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path | None
+    manifest: Any = None
+    """Its path. Without one, dbt parses the folder."""
+    dbt: str = "dbt"
+    profile: Profile = field(default_factory=Profile)
+    selection: Selection = field(default_factory=Selection)
+    env: dict[str, str] = field(default_factory=dict)
+    vars: dict[str, Any] = field(default_factory=dict)
+    options: Options = field(default_factory=Options)
+    """Those that its dbt tasks run with."""
+
+    def executable(self) -> str | None:
+        beside_python = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
+        found = shutil.which(self.dbt, path=beside_python)
+        return found and str(Path(found).absolute())
+
+    def settings(self) -> dict[str, Any]:
+        """dbt_project.yml, unrendered."""
+        if self.folder is None:
+            raise DexRefusal(
+                "bad_argument", "This needs the dbt project's folder, and not only its manifest."
+            )
+        return read_yaml(self.folder / "dbt_project.yml")
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        if isinstance(keys := YAML(typ="safe", pure=True).load(path), dict):
+            return keys
+        cause = "it holds no keys"
+    except OSError as error:
+        cause = str(error.strerror)
+    except YAMLError:  # Its own message quotes the line, which may hold a password.
+        cause = "it is not valid YAML"
+    raise DexRefusal("bad_argument", f"{path} cannot be read: {cause}. Correct the file or its path.")
+
+
+def from_cosmos(project: Any, profile: Any, execution: Any, render: Any) -> Project:
+    from cosmos import ExecutionConfig, RenderConfig
+
+    execution, render, mapping = (
+        execution or ExecutionConfig(),
+        render or RenderConfig(),
+        profile.profile_mapping,
+    )
+    folders = [project.dbt_project_path, render.project_path, execution.project_path]
+    # In the container and virtualenv modes, the worker's own dbt is the one that renders.
+    dbt = shutil.which(execution.dbt_executable_path) or render.dbt_executable_path
+    tests: dict[str, Tests] = {"after_all": "all", "none": "none"}
+    return Project(
+        next((Path(folder) for folder in folders if folder), None),
+        project.manifest_path,
+        str(dbt),
+        Profile(
+            profile.profile_name,
+            profile.target_name,
+            Path(profile.profiles_yml_filepath) if profile.profiles_yml_filepath else None,
+            dict(mapping.profile_args) if mapping else {},
+        ),
+        Selection(
+            tuple(render.select),
+            tuple(render.exclude),
+            render.selector,
+            tests.get(render.test_behavior.value, "each"),
+            render.source_rendering_behavior.value != "none",
+        ),
+        {key: str(value) for key, value in (project.env_vars or {}).items()},
+        project.dbt_vars or {},
+        getattr(mapping, "options", Options()),
+    )

@@ -1,0 +1,145 @@
+"""What each of the dbt operators does when it executes."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
+from airflow.sdk.exceptions import AirflowNotFoundException
+from snowflake.connector.errors import Error
+
+from airflow_dex.dbt_tools.build import load
+from airflow_dex.dbt_tools.manifest import Manifest
+from airflow_dex.dbt_tools.plan.markdown import markdown
+from airflow_dex.dbt_tools.plan.run import Pace, plan, refusal_of
+from airflow_dex.dbt_tools.preflight.run import preflight
+from airflow_dex.dbt_tools.project import Project, from_cosmos
+from airflow_dex.dbt_tools.site import Site
+from airflow_dex.dbt_tools.target import written_in_profile
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.runtime.errors import SkippedRefusal
+from airflow_dex.runtime.logins import parameters_of
+from airflow_dex.runtime.options import Options
+from airflow_dex.runtime.task import job_of
+
+log = logging.getLogger(__name__)
+
+_MOST_NODES = 500
+"""In an XCom, where the dearest or the faulty come first."""
+
+_TASK_STARTUP = 4.0
+"""Seconds from the start of a Cosmos task to dbt's first statement."""
+
+
+class _Task:
+    def __init__(self, operator: Any, context: Any) -> None:
+        self._operator, self._context = operator, context
+        self.job = job_of(operator, context)
+        self.project: Project = from_cosmos(
+            operator.project_config,
+            operator.profile_config,
+            operator.execution_config,
+            operator.render_config,
+        )
+
+    @contextmanager
+    def site(self) -> Iterator[Site]:
+        mapping = self._operator.profile_config.profile_mapping
+        conn_id = self._operator.conn_id or getattr(mapping, "conn_id", "snowflake_default")
+        hook = SnowflakeHook(snowflake_conn_id=conn_id, role=written_in_profile(self.project)[1].get("role"))
+        parameters = parameters_of(hook)
+        try:
+            link = self.job.link(conn_id, parameters)
+            link.control.open()
+        except AirflowNotFoundException:
+            raise DexRefusal(
+                "credentials", f"Airflow has no connection {conn_id!r}. Create it, with the type snowflake."
+            ) from None
+        except (Error, ValueError, TypeError, OSError) as error:
+            log.error("The login failed: %s", error)
+            raise DexRefusal(
+                "credentials", f"The connection {conn_id!r} cannot log in; the log has the cause. Correct it."
+            ) from None
+        yield Site(self.job, conn_id, parameters, link, link.policy, self.job.gate.work)
+
+    def publish(self, key: str, report: dict[str, Any], refusal: DexRefusal | None) -> None:
+        """The report is pushed whether or not the task then fails."""
+        if "nodes" in report:
+            report = {**report, "nodes": report["nodes"][:_MOST_NODES]}
+        self._context["ti"].xcom_push(key=key, value=report)
+        if refusal:
+            raise refusal
+
+
+@contextmanager
+def _running(operator: Any, context: Any) -> Iterator[_Task]:
+    with job_of(operator, context).running(Options()):
+        yield _Task(operator, context)
+
+
+def run_preflight(operator: Any, context: Any) -> None:
+    with _running(operator, context) as task:
+        report = preflight(task.site, task.project, strict=operator.strict)
+        for check in report["checks"]:
+            log.info("%s: %s. %s", check["check"], check["level"], check["message"])
+        failing = [c["message"] for c in report["checks"] if c["level"] == "error" or operator.strict]
+        refusal = DexRefusal("preflight_failed", " ".join(filter(None, failing)))
+        task.publish("dex_preflight", report, None if report["passed"] else refusal)
+
+
+def run_plan(operator: Any, context: Any) -> None:
+    with _running(operator, context) as task, task.site() as site:
+        build = load(task.project, site)
+        against = Manifest.read(Path(operator.against)) if operator.against else None
+        execution = operator.execution_config
+        if execution and execution.execution_mode.value.startswith("watcher"):
+            pace = Pace(operator.threads or int(build.target.fields.get("threads", 4)), 0)
+        else:
+            pace = Pace(operator.threads or operator.dag.max_active_tasks, _TASK_STARTUP)
+        report = plan(build, site, pace, against)
+        text = markdown(report)
+        log.info("%s", text)
+        if operator.markdown_path:
+            Path(operator.markdown_path).write_text(text)
+        refusal = refusal_of(report, site)
+        if refusal and not site.policy.enforced:
+            task.job.gate.object(task.job.gate.tab, refusal, site.policy)
+            refusal = None
+        elif refusal and task.project.options.on_refusal == "skip":
+            refusal = SkippedRefusal(refusal.code, refusal.message)
+        task.publish("dex_plan", report, refusal)
+
+
+def run_verify(operator: Any, context: Any) -> None:
+    from airflow_dex.dbt_tools.verify.run import verify
+
+    with _running(operator, context) as task, task.site() as site:
+        confirm = (lambda _: Options(budget=operator.budget)) if operator.count_views else None
+        report, refusal = verify(load(task.project, site), site, confirm, operator.tolerance)
+        for node in report["nodes"]:
+            log.info("%s: %s. %s", node["name"], node["status"], node["message"])
+        task.publish("dex_verify", report, refusal)
+
+
+def run_mutation_test(operator: Any, context: Any) -> None:
+    from airflow_dex.dbt_tools.mutation.run import Batch, mutate
+
+    with _running(operator, context) as task, task.site() as site:
+        options = Options(budget=operator.budget)
+        batch = Batch(operator.model, operator.max_mutants, operator.check_equivalence, options)
+        outcome = mutate(task.project, site, batch, lambda _: options)
+        for mutant in outcome.report(literals=True)["mutants"]:
+            log.info("%s (line %s): %s", mutant["status"], mutant["line"], mutant["description"])
+        report, refusal = outcome.report(literals=False), outcome.stopped
+        survivors = [mutant["description"] for mutant in report["mutants"] if mutant["status"] == "survived"]
+        if survivors and operator.fail_on_survivors and not refusal:
+            refusal = DexRefusal(
+                "verify_failed",
+                f"No test of {report['model']} noticed {len(survivors)} planted defect(s). "
+                f"{' '.join(survivors[:3])} Add a test that does.",
+            )
+        task.publish("dex_mutation", report, refusal)

@@ -1,0 +1,1 @@
+"""Checks what a dbt build has left in Snowflake."""
