@@ -42,10 +42,12 @@ def gated_container(operator: Any, context: Any) -> Iterator[None]:
 
     def launch(command: list[str], env: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
         rules, parameters = prepare(job, mapping)
-        profile = mapping.profile
+        profile, node = mapping.profile, _own_node(operator)
+        if warehouse := plain(node.get("config", {}).get("snowflake_warehouse")):
+            profile["warehouse"] = warehouse
         login = _encoded(logins.packed(parameters()))
         mask_secret(login)
-        window = _reserve(job, rules, profile, _own_node(operator))
+        window = _reserve(job, rules, plain(profile.get("warehouse")), node)
         ending.callback(lambda: _settle(window, engine.log))
         profiles = {
             config.profile_name: {"target": config.target_name, "outputs": {config.target_name: profile}}
@@ -68,11 +70,9 @@ def _own_node(operator: Any) -> dict[str, Any]:
     return node if operator.base_cmd != ["test"] or node.get("resource_type") == "test" else {}
 
 
-def _reserve(job: Job, rules: Rules, profile: dict[str, Any], node: dict[str, Any]) -> RemoteWindow:
-    """On the node's warehouse and under its budget, where it has its own."""
-    config, name = node.get("config") or {}, node.get("unique_id") or ""
-    budget = node_budget(rules.link.policy, name, (config.get("meta") or {}).get("dex"))
-    warehouse = plain(config.get("snowflake_warehouse")) or plain(profile.get("warehouse"))
+def _reserve(job: Job, rules: Rules, warehouse: str | None, node: dict[str, Any]) -> RemoteWindow:
+    name, meta = node.get("unique_id") or "", node.get("config", {}).get("meta") or {}
+    budget = node_budget(rules.link.policy, name, meta.get("dex"))
     try:
         warehouse = parse_name(warehouse)[-1] if warehouse else None
     except ValueError as error:

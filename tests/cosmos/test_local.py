@@ -1,20 +1,16 @@
 """A stock DbtTaskGroup with our mapping, in LOCAL mode."""
 
 import json
+import os
 import shutil
 
 import pytest
 
-from tests.support.dbt_project import dbt_dag
+from tests.support.dbt_project import STOCK, dbt_dag, dbt_tasks, model
 from tests.support.deployment import TPCH, XL, XS
 
 SUBPROCESS = "invocation_mode=InvocationMode.SUBPROCESS"
 MODES = pytest.mark.parametrize("mode", [SUBPROCESS, "invocation_mode=InvocationMode.DBT_RUNNER"])
-
-
-def model(select=f"select * from {TPCH}.region", **config):
-    settings = ", ".join(f"{key}={value!r}" for key, value in {"materialized": "table", **config}.items())
-    return f"{{{{ config({settings}) }}}} {select}"
 
 
 def outcome(task):
@@ -29,7 +25,7 @@ def test_every_statement_is_timed_tagged_and_charged_where_it_ran(dex, mode):
         "models/tests.yml": "models: [{name: large, columns: [{name: r_name, data_tests: [unique, not_null]}]}]",
     }
     dex.policy({"databases": [TPCH]}, {"ceiling": 40})
-    run = dex.run(dbt_dag(dex, files, mode))
+    run = dex.run(dbt_dag(dex, files, mode, manifest=True))
     assert run["run_state"] == "success"
     ledgers = {name: task["dex_ledger"] for name, task in run["tasks"].items()}
     assert {name: ledger["warehouse"] for name, ledger in ledgers.items()} == {
@@ -57,16 +53,16 @@ def test_nodes_that_break_the_rules_fail_without_retries(dex, mode):
         "models/misspelt.sql": model(meta={"dex": {"budgte": 2}}),
     }
     dex.policy({"other_warehouses": [], "databases": [TPCH]})
-    tasks = dex.run(dbt_dag(dex, files, mode), retries=1)["tasks"]
+    tasks = dex.run(dbt_tasks(dex, files, mode), retries=1)["tasks"]
     assert {name: outcome(task) for name, task in tasks.items()} == {
-        "dbt.runaway_run": ("failed", 1, "killed_at_budget"),
-        "dbt.unlisted_run": ("failed", 1, "warehouse_not_listed"),
-        "dbt.nosy_run": ("failed", 1, "source_not_allowed"),
-        "dbt.misspelt_run": ("failed", 1, "policy_invalid"),
+        "runaway": ("failed", 1, "killed_at_budget"),
+        "unlisted": ("failed", 1, "warehouse_not_listed"),
+        "nosy": ("failed", 1, "source_not_allowed"),
+        "misspelt": ("failed", 1, "policy_invalid"),
     }
     [statement] = dex.sent("system$wait")
     assert (statement.timeout, statement.error_code) == (2, 630)
-    assert tasks["dbt.runaway_run"]["dex_ledger"]["billed_seconds"] == pytest.approx(62, abs=1)
+    assert tasks["runaway"]["dex_ledger"]["billed_seconds"] == pytest.approx(62, abs=1)
     assert dex.state(XL) == "SUSPENDED"
     dex.assert_ledger_equals_meter()
 
@@ -75,16 +71,19 @@ def test_a_dbt_without_our_module_runs_no_sql(dex):
     bare = dex.folder / "dbt"
     bare.write_text(f'#!/bin/sh\nunset PYTHONPATH\nexec {shutil.which("dbt")} "$@"\n')
     bare.chmod(0o755)
-    run = dex.run(dbt_dag(dex, {"models/m.sql": model()}, f"{SUBPROCESS}, dbt_executable_path={str(bare)!r}"))
+    run = dex.run(
+        dbt_tasks(dex, {"models/m.sql": model()}, f"{SUBPROCESS}, dbt_executable_path={str(bare)!r}")
+    )
     assert run["run_state"] == "failed"
     assert (dex.sandbox.logins(), dex.sandbox.statements()) == ([], [])
 
 
 def test_a_stock_mapping_beside_ours_is_left_alone(dex):
-    body = dbt_dag(dex, {"models/m.sql": model()}, mapping="'snowflake_default'").replace(
-        "=DexSnowflakeProfileMapping(",
-        "=__import__('cosmos.profiles').profiles.SnowflakeEncryptedPrivateKeyFilePemProfileMapping(",
-    )
+    """It runs after ours in one process, where Cosmos leaves each dbt's environment behind."""
+    body = dbt_tasks(dex, {"models/m.sql": model()})
+    body += f"tasks[0] >> DbtRunLocalOperator(task_id='stock', **{{**shared, 'profile_config': {STOCK}}})"
+    path = os.environ.get("PYTHONPATH")
     run = dex.run(body)
-    assert (run["run_state"], dex.entries()) == ("success", [])
-    assert "dex_ledger" not in run["tasks"]["dbt.m_run"]
+    assert (run["run_state"], {entry["task_id"] for entry in dex.entries()}) == ("success", {"m"})
+    assert "dex_ledger" not in run["tasks"]["stock"]
+    assert (os.environ.get("AIRFLOW_DEX_GATE"), os.environ.get("PYTHONPATH")) == (None, path)

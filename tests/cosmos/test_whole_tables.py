@@ -2,8 +2,7 @@
 
 import pytest
 
-from tests.cosmos.test_local import model
-from tests.support.dbt_project import dbt_dag
+from tests.support.dbt_project import dbt_tasks, model
 
 STEPWISE = """
 {% macro get_incremental_stepwise_sql(arguments) %}
@@ -44,12 +43,12 @@ def test_a_model_killed_in_its_last_write(dex, strategy, config, budget, deletes
         "models/m.sql": model(select, materialized="incremental", incremental_strategy=strategy, **config),
         "macros/all.sql": STEPWISE + ALWAYS_A_VIEW,
     }
-    task = dex.run(dbt_dag(dex, files, mapping=f"budget={budget}"))["tasks"]["dbt.m_run"]
+    task = dex.run(dbt_tasks(dex, files, mapping=f"budget={budget}"))["tasks"]["m"]
     assert task["dex_ledger"]["code"] == "killed_at_budget"
     assert [statement.error_code for statement in dex.sent("delete from")] == [None] * deletes
     assert rows(dex, "m") == [(1, "old")]
 
-    dex.run(dbt_dag(dex, files, mapping="budget=30"))
+    dex.run(dbt_tasks(dex, files, mapping="budget=30"))
     assert rows(dex, "m").count((1, "old")) == (strategy == "append")
     assert len(rows(dex, "m")) == 1 + (strategy == "append")
 
@@ -57,9 +56,9 @@ def test_a_model_killed_in_its_last_write(dex, strategy, config, budget, deletes
 @pytest.mark.parametrize("full_refresh", [False, True])
 def test_a_seed_that_is_refused_its_load(dex, full_refresh):
     dex.admin("create table s (id int, note varchar)", "insert into s values (1, 'old')")
-    body = dbt_dag(dex, {"seeds/s.csv": "id,note\n2,new\n"}, operator_args={"full_refresh": full_refresh})
+    body = dbt_tasks(dex, {"seeds/s.csv": "id,note\n2,new\n"}, f"full_refresh={full_refresh}")
     dex.policy(budget={"session_ceiling": 0})
-    assert dex.run(body)["tasks"]["dbt.s_seed"]["dex_ledger"]["code"] == "budget_spent"
+    assert dex.run(body)["tasks"]["s"]["dex_ledger"]["code"] == "budget_spent"
     assert rows(dex, "s") == [(1, "old")]
     assert [row[1] for row in dex.admin("show tables in schema analytics.public")] == ["S"]
 
@@ -70,5 +69,5 @@ def test_a_seed_that_is_refused_its_load(dex, full_refresh):
 
 
 def test_an_empty_seed_is_created(dex):
-    assert dex.run(dbt_dag(dex, {"seeds/s.csv": "id,note\n"}))["run_state"] == "success"
+    assert dex.run(dbt_tasks(dex, {"seeds/s.csv": "id,note\n"}))["run_state"] == "success"
     assert rows(dex, "s") == []

@@ -22,7 +22,7 @@ _builds: list[str] = []
 """The relations that the project builds."""
 
 _thread = threading.local()
-"""dbt gives each thread a connection of its own, and one node at a time."""
+"""dbt gives each thread one node at a time."""
 
 
 def install(log_in: Callable[..., Any] = Remote) -> None:
@@ -54,8 +54,17 @@ def _connect(log_in: Any, connect: Any, **arguments: Any) -> Any:
     # Under dbtRunner the task's own connections come by here too.
     if arguments.get("application") != "dbt":
         return connect(**arguments)
-    _thread.remote = log_in(connect, arguments, _builds)
-    return _thread.remote.connection
+    remote = log_in(connect, arguments, _builds)
+    remote.connection._dex_remote = remote
+    return remote.connection
+
+
+def _remote_of(manager: Any) -> Any:
+    """Not the thread's: a new thread inherits the open connection of a dead one with the same id."""
+    connection = manager.get_if_exists()
+    return (
+        getattr(connection.handle, "_dex_remote", None) if connection and connection.state == "open" else None
+    )
 
 
 def _start_task(original: Any, task: Any, *args: Any, **kwargs: Any) -> None:
@@ -73,9 +82,7 @@ def _add_query(add_query: Any, manager: Any, sql: str, *args: Any, **kwargs: Any
         sql = _thread.seed.redirect(sql, _thread.run)
     elif node.get("materialized") == "incremental" and ";" in sql:
         statements = manager._stripped_queries(sql)
-        if needs_transaction(statements) and not (
-            hasattr(_thread, "remote") and _thread.remote.in_transaction
-        ):
+        if needs_transaction(statements) and not ((remote := _remote_of(manager)) and remote.in_transaction):
             add_query(manager, "begin", auto_begin=False)
             result = add_query(manager, sql, *args, **kwargs)
             add_query(manager, "commit", auto_begin=False)
@@ -94,6 +101,6 @@ def _release(release: Any, manager: Any) -> Any:
         with suppress(Exception):  # The next load replaces a copy that is left behind.
             seed.discard(_thread.run)
         _thread.seed = None
-    if remote := getattr(_thread, "remote", None):
+    if remote := _remote_of(manager):
         remote.release()
     return release(manager)

@@ -1,0 +1,194 @@
+"""KUBERNETES and DOCKER: the command and environment that the operator builds, run in an image."""
+
+import json
+import time
+
+import pytest
+
+from airflow_dex.billing.budgets import Work
+from airflow_dex.cosmos import DexSnowflakeProfileMapping
+from airflow_dex.cosmos.terms import prepare
+from airflow_dex.gate import remote
+from airflow_dex.gate.papers import Receipt, Ticket
+from airflow_dex.runtime.job import Job
+from tests.cosmos.test_local import outcome
+from tests.support.dbt_project import IMPORTS, dbt_dag, mapped, model, write_project
+from tests.support.deployment import TPCH, XL, XS
+from tests.support.programs import until
+
+WAITS = "select system$wait(60) as a"
+
+
+def pod(dex, image, files, mapping="", arguments=""):
+    return f"""{IMPORTS}
+from cosmos.operators.kubernetes import DbtRunKubernetesOperator
+DbtRunKubernetesOperator(
+    task_id="pod", image="dbt", project_dir={image.holding(write_project(dex.folder, files))!r},
+    profile_config={mapped(mapping)}, {arguments}
+)
+"""
+
+
+def ticket(env):
+    return Ticket.decoded(env["AIRFLOW_DEX_TICKET"])
+
+
+def test_a_group_keeps_each_nodes_budget_and_warehouse(dex, image, checked_in):
+    files = {
+        "models/runaway.sql": model(WAITS, meta={"dex": {"budget": 2}}),
+        "models/large.sql": model(snowflake_warehouse=XL),
+    }
+    body = dbt_dag(
+        dex,
+        files,
+        "ExecutionMode.DOCKER",
+        operator_args={"image": "dbt"},
+        manifest=True,
+        profile=checked_in(),
+    )
+    image.holding(dex.folder / "project")
+    tasks = dex.run(body, retries=1)["tasks"]
+    assert outcome(tasks["dbt.runaway_run"]) == ("failed", 1, "killed_at_budget")
+    assert [(s.timeout, s.error_code) for s in dex.sent("system$wait")] == [(2, 630)]
+    assert (tasks["dbt.large_run"]["state"], tasks["dbt.large_run"]["dex_ledger"]["warehouse"]) == (
+        "success",
+        XL,
+    )
+    dex.assert_ledger_equals_meter()
+
+
+def test_the_guard_runs_in_the_container_and_the_credential_shows_nowhere(dex, image, capfd, caplog):
+    files = {
+        "models/fine.sql": model(query_tag="mine"),
+        "models/nosy.sql": model("select * from analytics.public.secret"),
+        "models/untimed.sql": model(pre_hook="alter session set statement_timeout_in_seconds = 0"),
+        "models/large.sql": model(snowflake_warehouse=XL),
+        "models/resized.sql": model(pre_hook=f"alter warehouse {XS} set warehouse_size = large"),
+        "models/budgeted.sql": model(meta={"dex": {"budget": 2}}),
+        "models/prying.sql": model("select '{{ env_var('AIRFLOW_DEX_LOGIN', 'unset') }}' as login"),
+    }
+    dex.policy({"databases": [TPCH]})
+    run = dex.run(pod(dex, image, files, arguments="cmds=['dbt']"), retries=1)
+    assert outcome(run["tasks"]["pod"])[:2] == ("failed", 1)
+    [started] = image.runs
+    assert started.command[:4] == ["python", "-m", "airflow_dex.container", "run"]
+    log = b"".join(started.log).decode()
+    assert all(
+        f"[{code}]" in log for code in ("source_not_allowed", "timeout_change", "warehouse_not_listed")
+    )
+    assert "cannot resume or alter" in log and "budgeted has meta.dex" in log
+    assert [row[1] for row in dex.admin("show tables in schema analytics.public")] == ["FINE", "PRYING"]
+    assert dex.peek("select login from prying") == [("unset",)]
+    tag = json.loads(dex.sent("table ANALYTICS.PUBLIC.fine")[0].query_tag)
+    assert (tag["tag"], tag["run_id"]) == ("mine", run["run_id"])
+    shown = (
+        "".join(capfd.readouterr()) + caplog.text + repr(run) + repr(dex.entries()) + repr(started.command)
+    )
+    assert "Running command" in shown and started.env["AIRFLOW_DEX_LOGIN"][-80:] not in shown
+    dex.assert_ledger_equals_meter()
+
+
+def test_a_pod_that_starts_after_its_deadline_spends_nothing(dex, image, monkeypatch):
+    monkeypatch.setattr(remote, "SLACK", 0)
+    image.before_start = lambda env: time.sleep(max(0, ticket(env).window.deadline - time.time()))
+    task = dex.run(pod(dex, image, {"models/m.sql": model()}, "budget=1"))["tasks"]["pod"]
+    assert (task["dex_ledger"]["code"], task["dex_ledger"]["billed_seconds"]) == ("stopped", 0)
+    assert dex.sandbox.billed_seconds(XS) == 0
+
+
+def test_each_resume_is_charged_its_minute_within_the_budget(dex, image):
+    """The models run one after another, and the warehouse suspends while dbt sleeps between them."""
+    dex.admin(f"alter warehouse {XS} set auto_suspend = 1")
+    dex.policy(budget={"session_ceiling": 175})
+    pause = "{% if execute %}{% set t = modules.datetime.datetime %}{% set began = t.now() %}{% for _ in range(99999) %}{% if (t.now() - began).total_seconds() < 2 %}{% do run_query('show warehouses') %}{% endif %}{% endfor %}{% endif %}"
+    files = {f"models/m{n}.sql": pause + model(f"select {n} as n, * from {TPCH}.region") for n in range(3)}
+    task = dex.run(pod(dex, image, files, "profile_args={'threads': 1}"))["tasks"]["pod"]
+    assert task["dex_ledger"]["code"] == "stopped"
+    assert dex.sandbox.billed_seconds(XS) == pytest.approx(120, abs=1)
+    dex.assert_ledger_equals_meter()
+
+
+def test_an_image_without_our_module_fails_and_is_charged_in_full(dex, image):
+    del image.env["PYTHONPATH"]
+    task = dex.run(pod(dex, image, {"models/m.sql": model()}, "budget=10"))["tasks"]["pod"]
+    assert b"No module named 'airflow_dex'" in b"".join(image.runs[0].log)
+    assert not any(login.application == "dbt" for login in dex.sandbox.logins())
+    assert (task["state"], task["dex_ledger"]["incomplete"]) == ("failed", ["left_running"])
+    assert dex.billed() == pytest.approx(10 + remote.SLACK + 60, abs=3)
+
+
+def test_a_pod_that_is_told_to_stop_cancels_its_statement(dex, image):
+    image.meanwhile = lambda process: until(lambda: dex.sent("system$wait"), 200) and process.terminate()
+    task = dex.run(pod(dex, image, {"models/m.sql": model(WAITS)}))["tasks"]["pod"]
+    assert (task["state"], task["dex_ledger"]["code"]) == ("failed", "stopped")
+    assert [statement.error_code for statement in dex.sent("system$wait")] == [604]
+    dex.assert_ledger_equals_meter()
+
+
+def test_a_retry_charges_a_dead_workers_window_in_full_and_takes_no_receipt_of_it(dex):
+    def reserve(try_number):
+        job = Job(Work("dag", "run", "pod", try_number=try_number))
+        return job, remote.RemoteWindow(
+            job.gate, prepare(job, DexSnowflakeProfileMapping(budget=10))[0], None
+        )
+
+    (dead, first), (retry, second) = reserve(1), reserve(2)
+    assert dex.billed() == pytest.approx(10 + remote.SLACK + 60, abs=3)
+    line, ours = Receipt(window_id=first.ticket.window.id).line(), second.ticket.window.id
+    assert Receipt.found([line, Receipt(window_id=ours).line()[:-8]], ours) is None
+    assert Receipt.found([f"2027-01-01T00:00:00Z {line}"], first.ticket.window.id)
+    for job, window in ((dead, first), (retry, second)):
+        window.settle(None)
+        job.close()
+
+
+def test_no_container_starts_when_the_budget_is_spent(dex, image):
+    dex.policy(budget={"session_ceiling": 0})
+    task = dex.run(pod(dex, image, {"models/m.sql": model()}), retries=1)["tasks"]["pod"]
+    assert (outcome(task), image.runs) == (("failed", 1, "budget_spent"), [])
+
+
+def test_a_pod_with_its_own_secret_is_passed_no_credential_and_observe_mode_refuses_nothing(dex, image):
+    connection = json.loads(dex.env["AIRFLOW_CONN_SNOWFLAKE_DEFAULT"])["extra"]
+    login = {key: connection[key] for key in ("account", "host", "port")} | {
+        "user": "POD",
+        "password": "secret",
+    }
+    passed = []
+
+    def mount_secret(env):
+        passed.append(env["AIRFLOW_DEX_LOGIN"])
+        env["AIRFLOW_DEX_LOGIN"] = json.dumps(login)
+
+    image.before_start = mount_secret
+    dex.policy({"databases": ["ELSEWHERE"]}, {"mode": "observe"})
+    secret = "__import__('airflow.providers.cncf.kubernetes.secret', fromlist=['']).Secret"
+    arguments = f"secrets=[{secret}('env', 'AIRFLOW_DEX_LOGIN', 'snowflake', 'login')]"
+    task = dex.run(pod(dex, image, {"models/m.sql": model()}, arguments=arguments))["tasks"]["pod"]
+    assert (task["state"], task["dex_ledger"]["would_refuse"], passed) == (
+        "success",
+        ["source_not_allowed"],
+        [None],
+    )
+    assert {login.user for login in dex.sandbox.logins() if login.application == "dbt"} == {"POD"}
+    dex.assert_ledger_equals_meter()
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "mode"),
+    [
+        ("watcher_kubernetes", "DbtProducerWatcherKubernetesOperator", "WATCHER_KUBERNETES"),
+        ("watcher_kubernetes", "DbtRunWatcherKubernetesOperator", "WATCHER_KUBERNETES"),
+        ("airflow_async", "DbtSeedAirflowAsyncOperator", "AIRFLOW_ASYNC"),
+    ],
+)
+def test_any_other_mode_is_refused_by_name(dex, image, module, name, mode):
+    node = "extra_context={'dbt_node_config': {'unique_id': 'model.small.m'}}"
+    body = f"""{IMPORTS}
+from cosmos.operators.{module} import {name}
+{name}(task_id="other", image="dbt", project_dir="/project", profile_config={mapped()}, {node})
+"""
+    task = dex.run(body, retries=1)["tasks"]["other"]
+    assert outcome(task) == ("failed", 1, "not_gated")
+    assert mode in task["dex_ledger"]["message"]
+    assert (image.runs, dex.sandbox.logins()) == ([], [])

@@ -1,0 +1,71 @@
+"""WATCHER: one dbt build, in which each node is admitted, charged and shown by itself."""
+
+import pytest
+from cosmos.operators._watcher.base import BaseConsumerSensor
+
+from tests.cosmos.test_local import SUBPROCESS, outcome
+from tests.support.dbt_project import dbt_dag, model
+from tests.support.deployment import XL, XS
+
+# dag.test() runs one task at a time, so a consumer that started first would wait for ever.
+PRODUCER_FIRST = """
+producer = dbt.children["dbt.dbt_producer_watcher"]
+for consumer in dbt.iter_tasks():
+    if consumer is not producer and not consumer.upstream_task_ids:
+        consumer.trigger_rule = "all_done"
+        producer >> consumer
+"""
+
+FILES = {
+    "models/runaway.sql": model("select system$wait(60) as a", meta={"dex": {"budget": 2}}),
+    "models/after_runaway.sql": model("select * from {{ ref('runaway') }}"),
+    "models/misspelt.sql": model(meta={"dex": {"budgte": 2}}),
+    "models/small.sql": model(),
+    "models/large.sql": model("select * from {{ ref('small') }}", snowflake_warehouse=XL),
+    "models/tests.yml": "models: [{name: large, columns: [{name: r_name, data_tests: [unique, not_null]}]}]",
+}
+
+
+@pytest.mark.parametrize("deferred", [False, True])
+def test_a_node_over_its_budget_fails_only_its_own_branch(dex, monkeypatch, deferred):
+    resumed, complete = [], BaseConsumerSensor.execute_complete
+    if deferred:  # Each consumer's first look comes too early, so it hands over to its trigger.
+        monkeypatch.setattr(BaseConsumerSensor, "_get_node_status", lambda *_: None)
+        monkeypatch.setattr(BaseConsumerSensor, "_get_producer_task_status", lambda *_: "running")
+    monkeypatch.setattr(
+        BaseConsumerSensor,
+        "execute_complete",
+        lambda task, *a, **k: resumed.append(task) or complete(task, *a, **k),
+    )
+    execution = "ExecutionMode.WATCHER" + ("" if deferred else f", {SUBPROCESS}")
+    body = dbt_dag(dex, FILES, execution, operator_args={"deferrable": deferred}, manifest=True)
+    tasks = dex.run(body + PRODUCER_FIRST + "producer.retries = 0", retries=1)["tasks"]
+    ledgers = {name: task["dex_ledger"] for name, task in tasks.items() if "dex_ledger" in task}
+    assert {name: outcome(tasks[name]) for name in ledgers} == {
+        "dbt.dbt_producer_watcher": ("failed", 1, None),
+        "dbt.runaway_run": ("failed", 1, "killed_at_budget"),
+        "dbt.misspelt_run": ("failed", 1, "policy_invalid"),
+        "dbt.small_run": ("success", 1, None),
+        "dbt.large.run": ("success", 1, None),
+        "dbt.large.test": ("success", 1, None),
+    }
+    assert (tasks["dbt.after_runaway_run"]["state"], len(resumed)) == ("upstream_failed", 5 * deferred)
+    assert (ledgers["dbt.large.run"]["warehouse"], ledgers["dbt.large.test"]["warehouse"]) == (XL, XS)
+    assert ledgers["dbt.runaway_run"]["statement_seconds"] == pytest.approx(2, abs=1)
+    assert {s.query_id for s in dex.sent("dbt_internal_test")} <= set(ledgers["dbt.large.test"]["query_ids"])
+    assert {"model.small.runaway", "model.small.large"} <= {entry["node"] for entry in dex.entries()}
+    assert sum(ledger["billed_seconds"] for ledger in ledgers.values()) == pytest.approx(
+        dex.billed(XS) + dex.billed(XL), abs=0.1
+    )
+    dex.assert_ledger_equals_meter()
+
+
+def test_a_consumers_retry_runs_dbt_through_the_gate(dex):
+    """The model is broken in the producer's build, and runs away when its consumer builds it."""
+    select = "select {{ 'nonsense' if flags.WHICH == 'build' else 'system$wait(60)' }} as a"
+    body = dbt_dag(dex, {"models/m.sql": model(select)}, "ExecutionMode.WATCHER", "budget=2", manifest=True)
+    tasks = dex.run(body + PRODUCER_FIRST, retries=2)["tasks"]
+    assert outcome(tasks["dbt.m_run"]) == ("failed", 2, "killed_at_budget")
+    assert [(s.timeout, s.error_code) for s in dex.sent("system$wait")] == [(2, 630)]
+    assert [entry["try_number"] for entry in dex.entries(task_id="dbt.m_run", kind="settlement")] == [2]
+    dex.assert_ledger_equals_meter()
