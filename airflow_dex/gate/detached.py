@@ -10,13 +10,14 @@ from airflow_dex.billing.warehouse import Sighting, Terms
 from airflow_dex.estimator.estimate import Estimate, Statement
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import refusals
+from airflow_dex.gate.admitting import admit
 from airflow_dex.gate.flight import Flight
 from airflow_dex.gate.gate import Gate
 from airflow_dex.gate.link import Link
 from airflow_dex.gate.open_window import OpenWindow
 from airflow_dex.gate.session import Reply, Rules, Session
 from airflow_dex.gate.tab import Tab
-from airflow_dex.guard import Cost, Verdict
+from airflow_dex.guard import Cost, Verdict, split
 from airflow_dex.policy.model import Policy
 
 
@@ -96,14 +97,20 @@ def reserve(gate: Gate, session: Session, sql: str) -> Flight | None:
             gate.flights[:] = [flight for flight in gate.flights if flight.session is not session]
         return no_session(text, is_clients)
 
+    at_first = session.warehouse, session.wanted_tag
     gate.execute(session, sql, take)
+    session.warehouse, session.wanted_tag = at_first  # The gate has taken the request's own changes as made.
+    if not taken and session.warehouse and (statements := len(split(sql))) > 1:
+        # A batch needs a warehouse whatever is in it, and so may wake one.
+        admit(gate, session, sql, Verdict(Cost.LIGHT, statements), no_session, gate.tab, "")
+        take(sql, True)
     return taken[0] if taken else None
 
 
 def let_go(gate: Gate, flight: Flight) -> None:
     """Leave its windows open in the ledger, for another process to settle."""
     with gate.lock:
-        flight.tab.watch.stop(gate.clock.now())
+        flight.tab.watch.stop(flight.started)  # That process counts all of its time.
         for held in flight.windows:
             flight.tab.windows.pop((held.window.account, held.window.warehouse), None)
 

@@ -32,6 +32,14 @@ class SqlApiHook(SnowflakeSqlApiHook, DexSnowflakeHook):
         self.may_resend: Callable[[], bool] = lambda: False
         """Asked when a request's answer is lost. It may wait before it says."""
 
+    def get(self, path: str, query: dict[str, Any]) -> Any:
+        """Reads a resource of Snowflake's REST API, which shares the SQL API's address and tokens."""
+        url = f"{self.account_identifier}.snowflakecomputing.com/api/v2/{path}"
+        status, body = self._make_api_call_with_retries("GET", url, self.get_headers(), query)
+        if status != 200:
+            raise RuntimeError(f"Snowflake answered {status} for {path}: {body}")
+        return body
+
     def _make_api_call_with_retries(
         self, method: str, url: str, headers: dict, params: dict | None = None, json: dict | None = None
     ) -> tuple[int, Any]:

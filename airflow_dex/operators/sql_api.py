@@ -7,9 +7,9 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from airflow.providers.snowflake.operators.snowflake import SnowflakeSqlApiOperator
-from airflow.sdk.exceptions import TaskDeferralError, TaskDeferralTimeout
 
 from airflow_dex.hooks.sql_api import SqlApiHook
+from airflow_dex.operators import deferring
 from airflow_dex.operators.sql import DexSQLExecuteQueryOperator
 from airflow_dex.runtime.options import OnRefusal, Options, Written
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from airflow_dex.sql_api.errand import Errand
 
 
-class DexSnowflakeSqlApiOperator(SnowflakeSqlApiOperator):
+class DexSnowflakeSqlApiOperator(deferring.Deferring, SnowflakeSqlApiOperator):
     """Takes the stock operator's arguments, and those of `Options`. `budget` and `scope` are templated."""
 
     template_fields: Sequence[str] = (*SnowflakeSqlApiOperator.template_fields, "budget", "scope")
@@ -49,16 +49,6 @@ class DexSnowflakeSqlApiOperator(SnowflakeSqlApiOperator):
     def execute(self, context: Context) -> Any:
         return _run(self.errand(context), self.deferrable)
 
-    def dex_complete(self, context: Context, event: dict[str, str]) -> Any:
-        return self.errand(context).resume(event)
-
-    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
-        try:
-            return super().resume_execution(next_method, next_kwargs, context)
-        except (TaskDeferralError, TaskDeferralTimeout):
-            self.errand(context).give_up()
-            raise
-
     def errand(self, context: Context) -> Errand:
         from airflow_dex.sql_api.statements import Statements
 
@@ -81,7 +71,7 @@ def adopt(operator: Any) -> None:
         return Adopted(operator, context, operator._hook, Options("write"))
 
     def give_up(context: Context) -> None:
-        if isinstance(context.get("exception"), (TaskDeferralError, TaskDeferralTimeout)):
+        if isinstance(context.get("exception"), deferring.DEFERRAL_FAILED):
             errand(context).give_up()
 
     # Airflow has already looked `execute` up by then. Unless it defers, that only calls `execute_resumable`.
@@ -105,10 +95,4 @@ def _hook_of(operator: Any) -> SqlApiHook:
 def _run(errand: Errand, deferrable: bool) -> Any:
     from airflow_dex.triggers.sql_api import DexSqlApiTrigger
 
-    operator = errand.operator
-
-    def defer(ticket: str) -> None:
-        trigger = DexSqlApiTrigger(ticket)
-        operator.defer(trigger=trigger, method_name="dex_complete", timeout=operator.execution_timeout)
-
-    return errand.run(defer if deferrable else None, reconnect=operator.durable and not deferrable)
+    return deferring.run(errand, DexSqlApiTrigger if deferrable else None, durable=errand.operator.durable)

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from pydantic import ValidationError
+
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import detached
 from airflow_dex.gate.detached import Detached
@@ -33,14 +35,19 @@ _LOGIN = ("account", "region", "role", "authenticator")
 class Errand(ABC):
     """The operator needs `poll_interval`, `cancel_on_kill` and `do_xcom_push`, and gets `query_ids`."""
 
+    ticket_type: type[Ticket] = Ticket
+
     def __init__(self, operator: Any, context: Any, hook: SqlApiHook, options: Options) -> None:
         self.operator, self.context, self.hook, self.options = operator, context, hook, options
         self.job = job = hook.job = job_of(operator, context)
-        self.gate = job.gate
+        self.gate, self.resumed = job.gate, False
         self.reported: dict[str, Any] = {}
         """What the XCom has besides the usual figures."""
         usual = job.report
         job.report = lambda *tabs: usual(*tabs) | self.reported  # type: ignore[method-assign]
+
+    def prepare(self) -> None:  # noqa: B027
+        """What the request cannot do without, and so fails the task in observe mode too."""
 
     @abstractmethod
     def admit(self) -> tuple[Session, Flight | None]: ...
@@ -72,9 +79,10 @@ class Errand(ABC):
         return defer(follower.ticket.model_dump_json())
 
     def resume(self, event: dict[str, str]) -> Any:
+        self.resumed = True
         with self.job.running(self.options):
-            follower = self._take_back(self.ticket_from(event["ticket"]))
-            return self._conclude(follower, self.ending_from(event["ending"]))
+            follower = self._take_back(self.ticket_type.model_validate_json(event["ticket"]))
+            return self._conclude(follower, Ending.model_validate_json(event["ending"]))
 
     def give_up(self) -> None:
         """The deferral failed or timed out, so no trigger has seen to the request."""
@@ -86,20 +94,15 @@ class Errand(ABC):
             self.job.close()
             self.job.at_rest()
 
-    def ticket_from(self, text: str) -> Ticket:
-        return Ticket.model_validate_json(text)
+    def follow(self, flight: Flight | None, **fields: Any) -> Follower:
+        return Follower(Ticket(**fields), self.hook, self.gate, flight)
 
-    def ending_from(self, text: str) -> Ending:
-        return Ending.model_validate_json(text)
-
-    def follow(self, ticket: Ticket, flight: Flight | None) -> Follower:
-        return Follower(ticket, self.hook, self.gate, flight)
-
-    def rejoin(self, ticket: Ticket, tab: Tab) -> Follower:
-        return self.follow(ticket, rejoin(self.job, ticket, self.hook, tab))
+    def rejoin(self, ticket: Any, tab: Tab) -> Follower:
+        return rejoin(self.job, self.hook, ticket, tab)
 
     def _start(self) -> Follower:
         hook, tab, session, flight = self.hook, self.gate.tab, None, None
+        self.prepare()
         hook.get_headers()  # Signing the token is slow, and must not come out of the window.
         enforced = self.job.policy(hook.snowflake_conn_id).enforced
         try:
@@ -110,7 +113,8 @@ class Errand(ABC):
             log.warning("Observe mode cannot record this request: %s", error)
             tab.incomplete.add("not_recorded")
         reservation = Detached.of(flight) if flight else None
-        ticket = Ticket(
+        return self.follow(
+            flight,
             conn_id=hook.snowflake_conn_id,
             login={name: value for name in _LOGIN if (value := getattr(hook, name))},
             handles=send(self.gate, hook, session, flight, **self.request()),
@@ -121,19 +125,19 @@ class Errand(ABC):
             objections={code: refusal.message for code, refusal in tab.objections.items()},
             earlier_tries=self.gate.earlier_tries,
         )
-        return self.follow(ticket, flight)
 
     def _earlier(self, reconnect: bool) -> Follower | None:
         """An earlier try's request, if it is to be followed. Otherwise it is ended and settled."""
-        if not (ticket := self._stored()):
+        if self.gate.work.try_number < 2 or not (ticket := self._stored()):
             return None
         earlier = self.rejoin(ticket, Tab(self.gate.work, self.gate.new_id()))
-        ending = earlier.leave()
-        if reconnect and (ending.ok or ending.unsure):
+        ending = earlier.look()
+        if reconnect and (ending is None or ending.ok):
             log.info("Reconnecting to query %s of an earlier try.", ticket.handles[0])
             return self.rejoin(ticket, self.gate.tab)
-        if ending.unsure and ticket.enforced:
-            ending = earlier.cancel().model_copy(update={"cancelled": "stop"})
+        if ending is None:
+            ending = earlier.cancel() if ticket.enforced else earlier.leave()
+            ending = ending.model_copy(update={"cancelled": "stop"})
         self._settle(earlier, ending)
         return None
 
@@ -169,11 +173,15 @@ class Errand(ABC):
 
     def _note(self, ticket: Ticket) -> None:
         self.operator.query_ids = self.hook.query_ids = ticket.handles
-        if (store := self.context.get("task_state_store")) is not None:
-            store.set(_KEY, ticket.model_dump_json())
+        try:
+            self.context["task_state_store"].set(_KEY, ticket.model_dump_json())
+        except Exception as error:
+            log.warning("A retry will not find this request, since its ticket cannot be stored: %s", error)
         if self.operator.do_xcom_push and self.job.ti:
             self.job.ti.xcom_push(key="query_ids", value=ticket.handles)
 
     def _stored(self) -> Ticket | None:
         store = self.context.get("task_state_store")
-        return self.ticket_from(text) if store is not None and (text := store.get(_KEY)) else None
+        with suppress(ValidationError):  # There is none, or another version wrote it.
+            return self.ticket_type.model_validate_json("" if store is None else store.get(_KEY) or "")
+        return None

@@ -8,6 +8,8 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+from requests import HTTPError
+
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import detached, refusals
 from airflow_dex.gate.flight import Flight
@@ -62,7 +64,7 @@ class Follower:
     def look(self) -> Ending | None:
         query_ids = list(self.ticket.handles)
         for handle in self.ticket.handles:
-            status: dict[str, Any] = self.hook.get_sql_api_query_status(handle)
+            status = self._status(handle)
             if status["status"] == "running":
                 return None
             if status["status"] == "error":
@@ -87,13 +89,16 @@ class Follower:
     def cancel(self) -> Ending:
         clock = self.gate.clock
         try:
-            self.hook.cancel_queries(self.ticket.handles)
+            self.interrupt()
         except Exception as error:
             log.warning("Query %s could not be cancelled: %s", self.ticket.handles[0], error)
         patience = clock.now() + _CANCEL_TAKES
         while (ending := self.leave()).unsure and clock.now() < patience:
             clock.sleep(0.2)
         return ending
+
+    def interrupt(self) -> None:
+        self.hook.cancel_queries(self.ticket.handles)
 
     def settle(self, ending: Ending) -> DexRefusal | None:
         """If it was the gate that ended the request, returns why."""
@@ -119,6 +124,14 @@ class Follower:
 
     def account_for(self, flight: Flight, ending: Ending) -> None:
         """Each window is taken as busy from start to end. A follower that knows better corrects that here."""
+
+    def _status(self, handle: str) -> dict[str, Any]:
+        try:
+            return self.hook.get_sql_api_query_status(handle)
+        except HTTPError as error:
+            if error.response.status_code != 404:
+                raise
+            return {"status": "error", "message": f"Snowflake no longer knows query {handle}."}
 
     def _unknown(self, message: str) -> Ending:
         now = self.gate.clock.now()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 
-from airflow_dex.gate.flight import Flight
 from airflow_dex.gate.link import Link
 from airflow_dex.gate.tab import Tab
 from airflow_dex.hooks.sql_api import SqlApiHook
@@ -27,10 +26,9 @@ class TicketJob(Job):
         return self._ticket.reservation.policy if self._ticket.reservation else Policy()
 
 
-def rejoin(job: Job, ticket: Ticket, hook: SqlApiHook, tab: Tab) -> Flight | None:
-    if not ticket.reservation:
-        return None
-    return ticket.reservation.attach(linked(job, hook), tab)
+def rejoin(job: Job, hook: SqlApiHook, ticket: Ticket, tab: Tab) -> Follower:
+    flight = ticket.reservation.attach(linked(job, hook), tab) if ticket.reservation else None
+    return Follower(ticket, hook, job.gate, flight)
 
 
 def linked(job: Job, hook: SqlApiHook) -> Link:
@@ -45,5 +43,5 @@ def linked(job: Job, hook: SqlApiHook) -> Link:
 def follower_of(text: str) -> Follower:
     """For a trigger."""
     ticket = Ticket.model_validate_json(text)
-    job, hook = TicketJob(ticket), SqlApiHook(ticket.conn_id, **ticket.login)
-    return Follower(ticket, hook, job.gate, rejoin(job, ticket, hook, job.gate.tab))
+    job = TicketJob(ticket)
+    return rejoin(job, ticket.hook(), ticket, job.gate.tab)

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import snowflake.connector
+from airflow.providers.snowflake.operators.snowflake import SnowflakeSqlApiOperator
 
+from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import detached
 from airflow_dex.gate.flight import Flight
 from airflow_dex.gate.session import TAG, TIMEOUT, Session
@@ -16,6 +18,12 @@ from airflow_dex.sql_api.ticket import Ending
 
 
 class Statements(Errand):
+    def prepare(self) -> None:
+        if not isinstance(self.operator.sql, str):
+            raise DexRefusal(
+                "bad_argument", "The SQL API takes sql as one string. Join the statements with `;`."
+            )
+
     def admit(self) -> tuple[Session, Flight | None]:
         session = self.session(self.hook.warehouse)
         return session, detached.reserve(self.gate, session, self.operator.sql)
@@ -24,9 +32,11 @@ class Statements(Errand):
         return {key: getattr(self.operator, key) for key in ("sql", "statement_count", "bindings", "timeout")}
 
     def finish(self, ending: Ending) -> None:
-        event = {"status": "success", "statement_query_ids": self.operator.query_ids}
+        event: dict[str, Any] = {"status": "success", "statement_query_ids": self.operator.query_ids}
         event = event if ending.ok else {"status": "error", "message": ending.message}
-        return type(self.operator).execute_complete(self.operator, self.context, event)
+        # A subclass expects its own to be called only after a deferral.
+        kind = type(self.operator) if self.resumed else SnowflakeSqlApiOperator
+        return kind.execute_complete(self.operator, self.context, event)
 
     def session(self, warehouse: str | None) -> Session:
         parameters = parameters_of(self.hook)

@@ -6,8 +6,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from airflow_dex.billing.spans import Span
 from airflow_dex.exceptions import Code
 from airflow_dex.gate.detached import Detached
+from airflow_dex.hooks.sql_api import SqlApiHook
 
 
 class Ticket(BaseModel):
@@ -32,6 +34,9 @@ class Ticket(BaseModel):
     def enforced(self) -> bool:
         return bool(self.reservation and self.reservation.policy.enforced)
 
+    def hook(self) -> SqlApiHook:
+        return SqlApiHook(self.conn_id, **self.login)
+
 
 class Ending(BaseModel):
     """How a request ended."""
@@ -46,3 +51,6 @@ class Ending(BaseModel):
     cancelled: Literal["deadline", "stop"] | None = None
     unsure: bool = False
     """It may still be running."""
+    began: float | None = None
+    busy: dict[str, list[Span]] | None = None
+    """By warehouse, for work that does not keep each of them busy from start to end."""

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any
+import contextvars
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 if TYPE_CHECKING:
     from airflow_dex.sql_api.follower import Follower
+
+T = TypeVar("T")
+
+_THREADS = ThreadPoolExecutor(32, "dex-trigger")
+"""A cancel must not queue behind other triggers' work in the event loop's few threads."""
+
+
+async def _in_thread(call: Callable[[], T]) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_THREADS, contextvars.copy_context().run, call)
 
 
 class DexSqlApiTrigger(BaseTrigger):
@@ -24,21 +35,21 @@ class DexSqlApiTrigger(BaseTrigger):
         return f"{type(self).__module__}.{type(self).__name__}", {"ticket": self.ticket}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        follower = self._follower = await asyncio.to_thread(self.follow)
-        while not (ending := await asyncio.to_thread(follower.poll)):
+        follower = self._follower = await _in_thread(self.follow)
+        while not (ending := await _in_thread(follower.poll)):
             await asyncio.sleep(follower.pause())
-        await asyncio.to_thread(follower.settle, ending)
+        await _in_thread(lambda: follower.settle(ending))
         await self.cleanup()
         yield TriggerEvent({"ticket": self.ticket, "ending": ending.model_dump_json()})
 
     async def on_kill(self) -> None:
-        follower = self._follower = self._follower or await asyncio.to_thread(self.follow)
-        await asyncio.to_thread(lambda: follower.settle(follower.stop()))
+        follower = self._follower = self._follower or await _in_thread(self.follow)
+        await _in_thread(lambda: follower.settle(follower.stop()))
         await self.cleanup()
 
     async def cleanup(self) -> None:
         if self._follower:
-            await asyncio.to_thread(self._follower.gate.close)
+            await _in_thread(self._follower.gate.close)
 
     def follow(self) -> Follower:
         """Runs in a thread: even its imports would hold up the event loop."""

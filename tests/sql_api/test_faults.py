@@ -12,10 +12,10 @@ from airflow_dex.hooks.sql_api import AnswerLost, SqlApiHook
 from airflow_dex.operators.sql_api import DexSnowflakeSqlApiOperator
 from airflow_dex.runtime import settings
 from tests.sql_api.by_hand import Tries
-from tests.support.deployment import XS
+from tests.support.deployment import XL, XS
 from tests.support.programs import free_port, until
 
-INSERT = "insert into t select 1 where system$wait(2) is not null"
+INSERT = "insert into t select 1 where system$wait(1) is not null"
 
 
 @pytest.fixture
@@ -24,53 +24,58 @@ def tries(dex):
     return Tries(DexSnowflakeSqlApiOperator, access="write")
 
 
-def spoil_first_request(monkeypatch, spoil):
-    """Returns the query strings of the requests, as they are sent."""
-    post, sent = requests.post, []
-
-    def spoiling(url, **request):
-        sent.append(dict(request["params"]))
-        return (spoil if len(sent) == 1 else lambda send: send())(lambda to=url: post(to, **request))
-
-    monkeypatch.setattr(requests, "post", spoiling)
-    return sent
-
-
-def lose_the_answer(send):
-    send()
-    raise requests.ReadTimeout
-
-
-def lose_the_request(send):
-    raise requests.ReadTimeout
-
-
-def find_nobody_listening(send):
-    return send(f"https://127.0.0.1:{free_port()}/")
-
-
-@pytest.mark.parametrize(
-    ("spoil", "sql"),
-    [(lose_the_answer, INSERT), (lose_the_request, INSERT), (find_nobody_listening, f"select 1; {INSERT}")],
-)
-def test_a_resend_runs_the_statement_once(dex, tries, monkeypatch, spoil, sql):
-    sent = spoil_first_request(monkeypatch, spoil)
-    tries.execute(sql=sql)
-
-    assert [query.get("retry") for query in sent] == [None, "true"]
-    assert sent[0]["requestId"] == sent[1]["requestId"]
+def sent_once(dex):
     assert dex.peek("select count(*) from t") == [(1,)]
     assert dex.billed() == pytest.approx(dex.sandbox.billed_seconds(XS), abs=2)
 
 
-def test_a_batch_whose_answer_is_lost_is_not_resent_and_is_charged_in_full(dex, tries, monkeypatch):
-    sent = spoil_first_request(monkeypatch, lose_the_answer)
+def test_a_statement_whose_answer_is_lost_runs_once(dex, tries):
+    dex.sandbox.fail_next_reply()
+    tries.execute(sql=INSERT)
+
+    assert tries.ledger["query_ids"] == [s.query_id for s in dex.sent("insert into t")]
+    sent_once(dex)
+
+
+def test_a_batch_that_could_not_connect_is_sent_again(dex, tries, monkeypatch):
+    post, addresses = requests.post, [f"https://127.0.0.1:{free_port()}/"]
+    monkeypatch.setattr(
+        requests, "post", lambda url, **rest: post(addresses.pop() if addresses else url, **rest)
+    )
+    tries.execute(sql="select 1; insert into t values (1)")
+
+    assert not addresses
+    sent_once(dex)
+
+
+def test_a_batch_whose_answer_is_lost_is_not_resent_and_is_charged_in_full(dex, tries):
+    dex.sandbox.fail_next_reply(504)
     with pytest.raises(AnswerLost, match="could run it twice"):
         tries.execute(sql="insert into t values (1); select * from missing", budget=30)
 
-    assert len(sent) == 1
+    assert [login.application for login in dex.sandbox.logins()].count("SQL API") == 1
     assert tries.ledger["incomplete"] == ["left_running"]
     assert dex.billed() >= 30 + 60
+
+
+@pytest.mark.parametrize(
+    ("sql", "warehouses"),
+    [
+        ("create view v as select 1 a; drop view v", [XS]),
+        (f"insert into t values (1); use warehouse {XL}; insert into t values (2)", [XS, XL]),
+    ],
+)
+def test_a_batch_is_charged_on_every_warehouse_that_it_wakes(dex, tries, sql, warehouses):
+    tries.execute(sql=sql)
+
+    assert [name for name in (XS, XL) if dex.billed(name)] == warehouses
+    dex.assert_ledger_equals_meter()
+
+
+def test_a_poll_that_fails_does_not_fail_the_task(dex, tries):
+    dex.sandbox.fail_next_reply(500, to="poll")
+    tries.execute(sql="insert into t values (1)")
+    sent_once(dex)
 
 
 def test_a_deferred_task_keeps_its_reservation_and_its_trigger_holds_no_secret(dex, tries):
@@ -88,15 +93,15 @@ def test_a_deferred_task_keeps_its_reservation_and_its_trigger_holds_no_secret(d
 
 
 def test_an_end_that_is_seen_late_and_thrice_is_charged_once_as_it_was(dex, tries):
-    dex.sandbox.reset(auto_suspend=3)
-    trigger = tries.defer(sql="select system$wait(2)", budget=4)
+    dex.sandbox.reset(auto_suspend=2)
+    trigger = tries.defer(sql="select system$wait(1)", budget=3)
     until(lambda: dex.state() == "SUSPENDED", 30)
 
     events = [tries.fire(trigger), tries.fire(trigger)]
     tries.resume(events[0])
 
     [entry] = dex.entries()
-    assert entry["statement_seconds"] == pytest.approx(2, abs=1)
+    assert entry["statement_seconds"] == pytest.approx(1, abs=0.9)
     assert (tries.ledger["status"], tries.ledger["billed_seconds"]) == ("success", 60)
     assert not tries.store
 

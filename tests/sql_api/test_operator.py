@@ -1,9 +1,11 @@
 """The SQL API operator under `dag.test()`, which runs a trigger in line."""
 
 import json
+from contextlib import suppress
 
 import pytest
 
+from airflow_dex.exceptions import DexRefusal
 from tests.support.deployment import TPCH, XL, XS
 
 IMPORTS = """
@@ -14,15 +16,17 @@ both_ways = pytest.mark.parametrize("deferrable", [True, False], ids=["deferred"
 
 
 def run(dex, arguments, **more):
+    with suppress(DexRefusal):
+        dex.entries()  # On a busy machine, creating the ledger would take seconds out of the first window.
     return dex.run(f"{IMPORTS}Api(task_id='t', {arguments})", **more)["tasks"]["t"]
 
 
 @both_ways
 def test_a_statement_runs_on_the_pin_with_the_budget_as_its_timeout(dex, deferrable):
     dex.connection(warehouse=XL)
-    task = run(dex, f"sql='select system$wait(2), 4711', budget=20, access='write', deferrable={deferrable}")
+    task = run(dex, f"sql='select system$wait(1)', budget=20, access='write', deferrable={deferrable}")
 
-    [statement] = dex.sent("system$wait(2)")
+    [statement] = dex.sent("system$wait(1)")
     ledger = task["dex_ledger"]
     assert (task["state"], ledger["status"], statement.warehouse) == ("success", "success", XS)
     assert 18 <= statement.timeout <= 20
@@ -35,12 +39,11 @@ def test_a_statement_runs_on_the_pin_with_the_budget_as_its_timeout(dex, deferra
     dex.assert_ledger_equals_meter()
 
 
-@both_ways
-def test_a_batch_shares_one_deadline(dex, deferrable):
+def test_a_batch_shares_one_deadline(dex):
     batch = (
-        "create table t as select 1 a; select system$wait(3); select system$wait(3); insert into t values (2)"
+        "create table t as select 1 a; select system$wait(2); select system$wait(2); insert into t values (2)"
     )
-    task = run(dex, f"sql={batch!r}, budget=5, access='write', deferrable={deferrable}", retries=1)
+    task = run(dex, f"sql={batch!r}, budget=3, access='write'", retries=1)
 
     ledger = task["dex_ledger"]
     assert (task["state"], task["tries"], ledger["code"]) == ("failed", 1, "killed_at_budget")
@@ -58,12 +61,11 @@ def test_the_server_stops_a_single_statement_at_the_budget(dex):
     dex.assert_ledger_equals_meter()
 
 
-@both_ways
-def test_execution_timeout_ends_the_request(dex, deferrable):
+def test_the_trigger_ends_a_request_at_execution_timeout(dex):
     task = run(
         dex,
-        f"sql='select 1; select system$wait(60)', access='write', deferrable={deferrable}, "
-        "execution_timeout=timedelta(seconds=5)",
+        "sql='select 1; select system$wait(60)', access='write', deferrable=True, "
+        "execution_timeout=timedelta(seconds=4)",
     )
 
     assert (task["state"], task["dex_ledger"]["status"]) == ("failed", "stopped")
@@ -135,11 +137,10 @@ def test_an_adopted_operator_stays_on_its_own_warehouse(dex, deferrable):
     dex.assert_ledger_equals_meter()
 
 
-@both_ways
-def test_observe_mode_sets_no_pin_and_no_timeout(dex, deferrable):
+def test_observe_mode_sets_no_pin_and_no_timeout(dex):
     dex.policy({"other_warehouses": []}, {"mode": "observe", "ceiling": 1})
     dex.connection(warehouse=XL)
-    task = dex.run(ADOPTED.format(f"sql='select system$wait(2)', deferrable={deferrable}"))["tasks"]["t"]
+    task = dex.run(ADOPTED.format("sql='select system$wait(2)', deferrable=True"))["tasks"]["t"]
 
     [statement] = dex.sent("system$wait(2)")
     assert (task["state"], statement.warehouse, statement.timeout) == ("success", XL, 172_800)

@@ -1,0 +1,1 @@
+"""Work that runs inside Snowflake, where no session's timeout reaches: task graphs, dbt projects and refreshes."""

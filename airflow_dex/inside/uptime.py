@@ -1,0 +1,52 @@
+"""When a warehouse may have been busy, from SHOW WAREHOUSES alone. Pure.
+
+Snowflake's histories would say exactly, but reading them wakes a warehouse or keeps one up.
+"""
+
+from __future__ import annotations
+
+import math
+
+from airflow_dex.billing.spans import Span
+from airflow_dex.billing.warehouse import Sighting
+
+_UNWATCHED = 30.0
+"""After a longer gap between sightings, the warehouse is taken to have had a cycle that nobody saw."""
+
+
+class Uptime:
+    def __init__(self, since: float, first: Sighting) -> None:
+        self._since, self._last = since, first
+        self._cycles: dict[float, float] = {}
+        """When each cycle resumed, and when its last statement can have ended."""
+        self._note(first)
+
+    def see(self, sighting: Sighting) -> bool:
+        """Says whether the warehouse has resumed or suspended since the last sighting."""
+        last, resumed, tail = self._last, sighting.resumed_on, sighting.terms.tail
+        if resumed is not None and resumed != last.resumed_on:
+            if last.up:
+                self._cycles[last.resumed_on or self._since] = resumed - tail
+            elif resumed - last.at > max(tail, _UNWATCHED):
+                self._cycles[max(last.at, self._since)] = resumed - tail
+        self._note(sighting)
+        self._last = sighting
+        return (sighting.up, resumed) != (last.up, last.resumed_on)
+
+    def busy(self, until: float) -> list[Span]:
+        spans = []
+        for resumed, idle in sorted(self._cycles.items()):
+            start = max(resumed, self._since)
+            if start <= until and max(resumed, idle) >= self._since:
+                spans.append((start, max(start, min(idle, until))))
+        return spans
+
+    def _note(self, sighting: Sighting) -> None:
+        if sighting.resumed_on is None:
+            self._cycles[self._since] = math.inf
+        elif sighting.up:
+            self._cycles[sighting.resumed_on] = math.inf
+        else:
+            suspended = min(sighting.updated_on or sighting.at, sighting.at)
+            known = self._cycles.get(sighting.resumed_on, math.inf)
+            self._cycles[sighting.resumed_on] = min(known, suspended - sighting.terms.tail)

@@ -1,0 +1,74 @@
+"""A graph's worst case, and a warehouse's busy time from its sightings."""
+
+import pytest
+
+from airflow_dex.billing.warehouse import Sighting, Terms
+from airflow_dex.inside.graph import Graph, Task
+from airflow_dex.inside.uptime import Uptime
+
+
+def own(seconds, *after, warehouse="W", **more):
+    return Task(after, warehouse, seconds, own_timeout=True, **more)
+
+
+def unset(*after, **more):
+    return Task(after, "W", **more)
+
+
+@pytest.mark.parametrize(
+    ("tasks", "attempts", "bound"),
+    [
+        ({"R": unset(), "A": unset("R")}, 1, 7200),
+        ({"R": own(100), "A": unset("R"), "B": unset("A")}, 1, 100),
+        ({"R": own(100), "A": own(500, "R"), "B": unset("A")}, 1, 600),
+        ({"R": own(10), "A": own(20, "R"), "B": own(50, "R"), "C": own(5, "A", "B")}, 1, 65),
+        ({"R": own(10), "A": own(900, "R", runs=False), "B": own(5, "A")}, 1, 15),
+        ({"R": own(100), "F": unset(finalizer=True)}, 1, 200),
+        ({"R": own(10), "F": own(5, finalizer=True)}, 3, 45),
+    ],
+)
+def test_a_graph_is_bounded_by_its_longest_path(tasks, attempts, bound):
+    assert Graph(("D", "S", "R"), tasks, attempts).plan().bound == bound
+
+
+def test_serverless_tasks_are_as_wide_as_can_overlap_and_as_large_as_the_largest():
+    def serverless(*after, **more):
+        return own(10, *after, warehouse=None, **{"size": 1, **more})
+
+    tasks = {"R": serverless(), "A": serverless("R", size=4), "B": own(10, "R"), "C": serverless("B")}
+    tasks |= {"D": serverless("A", "C"), "F": serverless(finalizer=True)}
+    plan = Graph(("D", "S", "R"), tasks).plan()
+
+    assert (plan.serverless.width, plan.serverless.size, plan.serverless.seconds) == (2, 4, 50)
+    assert plan.warehouses == {"W": 1}
+
+
+def up(at, resumed):
+    return Sighting(at, Terms(1, 10), True, resumed_on=resumed)
+
+
+def down(at, resumed, suspended):
+    return Sighting(at, Terms(1, 10), False, resumed_on=resumed, updated_on=suspended)
+
+
+COLD = down(100, 1, 20)
+
+
+@pytest.mark.parametrize(
+    ("sightings", "busy"),
+    [
+        pytest.param([COLD, down(200, 1, 20)], [], id="never woken"),
+        pytest.param([up(100, 50), down(120, 50, 105)], [], id="somebody else's tail"),
+        pytest.param([COLD, up(105, 103), up(200, 103)], [(103, 200)], id="up at the end"),
+        pytest.param([COLD, down(120, 103, 118)], [(103, 108)], id="woken and suspended between looks"),
+        pytest.param([COLD, up(105, 103), up(130, 125)], [(103, 115), (125, 200)], id="two cycles"),
+        pytest.param([COLD, up(190, 180)], [(100, 170), (180, 200)], id="unwatched for a while"),
+        pytest.param([COLD, up(900, 800)], [(100, 200)], id="seen long after the end"),
+        pytest.param([down(100, None, None), down(200, None, None)], [(100, 200)], id="resumed_on hidden"),
+    ],
+)
+def test_busy_time_is_never_less_than_the_sightings_allow(sightings, busy):
+    uptime = Uptime(100, sightings[0])
+    for sighting in sightings[1:]:
+        uptime.see(sighting)
+    assert uptime.busy(200) == busy

@@ -1,0 +1,86 @@
+"""DexRefreshDynamicTableOperator and DexExecuteDbtProjectOperator."""
+
+import pytest
+
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.operators.inside import DexExecuteDbtProjectOperator, DexRefreshDynamicTableOperator
+from tests.sql_api.by_hand import Tries
+from tests.support.deployment import XL, XS
+
+LAZY = "target_lag = downstream initialize = on_schedule"
+
+
+def limit(dex, seconds):
+    dex.admin(*(f"alter warehouse {name} set statement_timeout_in_seconds = {seconds}" for name in (XS, XL)))
+
+
+@pytest.fixture
+def refresh(dex):
+    dex.admin(
+        f"create dynamic table upstream {LAZY} warehouse = {XL} as select 1 a",
+        "create view between_them as select * from upstream",
+        f"create dynamic table downstream {LAZY} warehouse = {XS} as select * from between_them",
+    )
+    return Tries(DexRefreshDynamicTableOperator, table="downstream")
+
+
+@pytest.fixture
+def project():
+    return Tries(DexExecuteDbtProjectOperator, project="p", profile_warehouse=XL, poll_interval=0.3)
+
+
+def test_a_refresh_is_charged_on_the_warehouses_upstream_too(dex, refresh):
+    limit(dex, 30)
+    refresh.execute()
+
+    assert set(refresh.ledger["warehouses"]) == {XS, XL}
+    assert refresh.ledger["approximate"] is True
+    dex.assert_ledger_equals_meter()
+
+
+def test_a_refresh_leaves_the_pin_asleep(dex, refresh):
+    limit(dex, 30)
+    refresh.execute(table="upstream")
+
+    assert dex.sandbox.billed_seconds(XS) == 0
+    assert dex.billed(XL) >= 60
+
+
+def test_a_refresh_needs_every_tables_timeout_to_fit(dex, refresh):
+    limit(dex, 31)
+    with pytest.raises(
+        DexRefusal, match=r"task_timeouts.*1 upstream, can run for 62 s.*STATEMENT_TIMEOUT_IN_SECONDS"
+    ):
+        refresh.execute()
+    assert not dex.sent("refresh")
+
+
+def test_a_project_is_charged_on_the_callers_warehouse_and_the_profiles(dex, project):
+    limit(dex, 30)
+    dex.sandbox.dbt_project("analytics.public.p", XL, ["select system$wait(0.5)"])
+    project.execute(warehouse=XS, dbt_args="run --vars 'a: \\b'")
+
+    [statement] = dex.sent("execute dbt project")
+    assert statement.sql.endswith(r"args = 'run --vars ''a: \\b'''")
+    assert set(project.ledger["warehouses"]) == {XS, XL}
+    dex.assert_ledger_equals_meter()
+
+
+def test_a_project_is_stopped_early_enough_for_its_last_statement_to_fit(dex, project):
+    limit(dex, 4)
+    dex.sandbox.dbt_project("analytics.public.p", XL, ["select system$wait(3)"] * 5)
+    with pytest.raises(DexRefusal, match="killed_at_budget"):
+        project.execute(budget=6)
+
+    [statement] = dex.sent("system$wait(3)")
+    assert statement.ended
+    assert 2.9 <= project.ledger["statement_seconds"] <= 6
+    assert dex.sandbox.billed_seconds(XS) == 0
+    dex.assert_ledger_equals_meter()
+
+
+def test_a_project_on_a_warehouse_without_a_timeout_is_refused(dex, project):
+    dex.sandbox.dbt_project("analytics.public.p", XL, ["select 1"])
+    with pytest.raises(DexRefusal, match=f'task_timeouts.*ALTER WAREHOUSE "{XL}" SET'):
+        project.execute()
+    assert not dex.sent("execute dbt project")

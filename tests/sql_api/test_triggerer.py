@@ -1,0 +1,88 @@
+"""Under a real scheduler and triggerer, with Airflow and the ledger on Postgres.
+
+One test, so that one Airflow serves all its parts.
+"""
+
+import pytest
+
+from airflow_dex.runtime import settings
+from tests.support.cluster import Cluster
+from tests.support.deployment import XS, dag_source
+from tests.support.programs import until
+
+IMPORTS = """
+from functools import partial
+from airflow_dex.operators.inside import DexExecuteTaskOperator
+from airflow_dex.operators.sql_api import DexSnowflakeSqlApiOperator
+Api = partial(DexSnowflakeSqlApiOperator, access="write", deferrable=True, poll_interval=1)
+"""
+DAGS = {
+    "restarted": """
+Api(task_id="statement", sql="update t set a = a + 1")
+DexExecuteTaskOperator(task_id="graph", root_task="root", deferrable=True, poll_interval=1)
+Api(task_id="killed", sql="select system$wait(801)")
+""",
+    "unwatched": """
+Api(task_id="t", sql="select 1; select system$wait(802)", execution_timeout=timedelta(seconds=6))
+""",
+    "overrun": """
+Api(task_id="t", sql="select system$wait(2); " * 100, budget=5)
+""",
+}
+QUICK = {
+    "AIRFLOW__TRIGGERER__JOB_HEARTBEAT_SEC": "1",
+    "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "5",
+    "AIRFLOW__SCHEDULER__TRIGGER_TIMEOUT_CHECK_INTERVAL": "1",
+}
+
+
+def polled_by_triggers(dex):
+    """A trigger's own session carries no task in its tag."""
+    return sum(login.parameters.get("QUERY_TAG") == '{"app":"dex"}' for login in dex.sandbox.logins())
+
+
+@pytest.mark.timeout(900)
+def test_reservations_outlive_the_worker_and_the_triggerer(dex, postgres):
+    dex.use_ledger(postgres.new_database())
+    dex.policy(budget={"ceiling": 900})
+    dex.admin(
+        "create table t as select 0 a",
+        f"create task root warehouse = {XS} user_task_timeout_ms = 800000 as update t set a = a + 10",
+    )
+    lock = dex.sandbox.connect(autocommit=False)
+    lock.cursor().execute("update t set a = 100")
+    dags = {f"{name}.py": dag_source(name, IMPORTS + body) for name, body in DAGS.items()}
+    components = ("api-server", "scheduler", "triggerer")
+
+    with Cluster(dex.folder, postgres.new_database(), dags, dex.env | QUICK, components) as airflow:
+        run = airflow.trigger("restarted")
+        until(lambda: polled_by_triggers(dex) >= 3, 300)
+        assert {run.task(name)["state"] for name in ("statement", "graph", "killed")} == {"deferred"}
+        assert len(settings.ledger().open_windows()) == 3
+
+        airflow.stop("triggerer")
+        unwatched = airflow.trigger("unwatched")
+        assert unwatched.ended() == "failed"
+        assert unwatched.xcom("t")["status"] == "stopped"
+        assert all(s.ended for s in dex.sent("system$wait(802)"))
+
+        before = polled_by_triggers(dex)
+        airflow.start("triggerer")
+        until(lambda: polled_by_triggers(dex) >= before + 3, 300)
+        overrun = airflow.trigger("overrun")
+        run.mark("killed", "failed")
+        lock.commit()
+
+        assert (run.ended(), overrun.ended()) == ("failed", "failed")
+        assert [run.xcom(name)["status"] for name in ("statement", "graph")] == ["success", "success"]
+        assert overrun.xcom("t")["status"] == "killed"
+        until(lambda: not settings.ledger().open_windows(), 60)
+
+    assert [s.error_code for s in dex.sent("system$wait(801)")] == [604]
+    assert dex.peek("select a from t") == [(111,)]
+    assert len(dex.entries(dag_id="restarted", kind="settlement")) == 3
+    assert dex.entries(task_id="killed", kind="settlement")[0]["status"] == "stopped"
+    # The lock's holder woke the warehouse before any gated task ran.
+    first = min(entry["opened_at"] for entry in dex.entries(kind="settlement"))
+    ours = dex.sandbox.billed_seconds(XS) - (first - dex.sent("create table t")[0].started)
+    assert dex.billed() == pytest.approx(ours, abs=5)
