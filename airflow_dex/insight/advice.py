@@ -78,8 +78,8 @@ class _Warehouse:
             )
         yield self._advice(
             "suspend_when_done",
-            self.price(self._suspended_after_each_task()),
-            "Suspend it when a task is done: set snowflake.suspend_when_done in the policy.",
+            self.price(self._suspended_after_each_run()),
+            "Suspend it when a run is done with it: set snowflake.suspend_when_done in the policy.",
             "It needs OPERATE on the warehouse, and each suspend empties the cache.",
         )
         dbt, sql = [u for u in self.uses if u.is_dbt], [u for u in self.uses if not u.is_dbt]
@@ -101,9 +101,9 @@ class _Warehouse:
                 "No budget here caps those. This assumes the same speed, at 0.9 of the Gen1 rate.",
             )
 
-    def _suspended_after_each_task(self) -> Iterator[Span]:
-        for task in _grouped(self.uses, lambda u: (u.dag_id, u.run_id or u.window_id, u.task_id)).values():
-            busy = _busy(task)
+    def _suspended_after_each_run(self) -> Iterator[Span]:
+        for run in _grouped(self.uses, lambda use: (use.dag_id, use.run_id or use.window_id)).values():
+            busy = _busy(run)
             done = max(end for _, end in busy)
             yield from ((start, min(end, done)) for start, end in with_tail(busy, self.tail))
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from airflow_dex.billing.spans import Span, length, union
-from airflow_dex.insight.stretches import stretches
 from airflow_dex.insight.uses import Use
 
 
@@ -17,26 +16,37 @@ class Lane:
     statements: list[Span] = field(default_factory=list)
     idle: list[Span] = field(default_factory=list)
     tail: list[Span] = field(default_factory=list)
-    """With what the minimum adds to it."""
     tasks: list[Lane] = field(default_factory=list)
 
 
 def lanes(uses: Sequence[Use], most_tasks: int) -> list[Lane]:
-    """One for each warehouse, with its longest tasks in the order in which they started."""
-    warehouses: dict[str, Lane] = {}
-    tasks: dict[str, dict[str, list[Span]]] = {}
-    for stretch in stretches(uses):
-        if not (busy := stretch.busy):
-            continue
-        name = stretch.uses[0].warehouse
-        lane = warehouses.setdefault(name, Lane(name))
-        lane.statements += busy
-        lane.idle += [(before[1], after[0]) for before, after in pairwise(busy)]
-        lane.tail += union([(busy[-1][1], stretch.end)])
-        for use in stretch.uses:
-            tasks.setdefault(name, {}).setdefault(use.model or use.task_id, []).extend(use.busy)
-    for name, lane in warehouses.items():
-        ran = [Lane(task, union(spans)) for task, spans in tasks[name].items() if union(spans)]
+    """The uptime that the run caused, whoever paid for it. Its longest tasks are listed as they started."""
+    found = []
+    for name in dict.fromkeys(use.warehouse for use in uses if use.busy):
+        there, lane = [use for use in uses if use.warehouse == name and use.busy], Lane(name)
+        for busy, until in _uptimes(there):
+            lane.statements += busy
+            lane.idle += [(before[1], after[0]) for before, after in pairwise(busy)]
+            lane.tail += union([(busy[-1][1], until)])
+        tasks: dict[str, list[Span]] = {}
+        for use in there:
+            tasks.setdefault(use.model or use.task_id, []).extend(use.busy)
+        ran = [Lane(task, merged) for task, spans in tasks.items() if (merged := union(spans))]
         longest = sorted(ran, key=lambda task: -length(task.statements))[:most_tasks]
         lane.tasks = sorted(longest, key=lambda task: task.statements[0])
-    return sorted(warehouses.values(), key=lambda lane: lane.statements[0])
+        found.append(lane)
+    return [lane for lane in found if lane.statements]
+
+
+def _uptimes(uses: Sequence[Use]) -> Iterator[tuple[list[Span], float]]:
+    """The statements of each stretch, and its end. What was given back of a tail, a suspend cut off."""
+    groups: list[tuple[list[Span], float]] = []
+    last_busy = given_back = 0.0
+    for use in uses:
+        if not groups or use.opened > groups[-1][1]:
+            groups.append(([], 0.0))
+            given_back = 0.0
+        last_busy, given_back = max(last_busy, use.busy[-1][1]), given_back + use.given_back
+        groups[-1][0].extend(use.busy)
+        groups[-1] = (groups[-1][0], last_busy + max(0.0, use.tail - given_back))
+    return ((busy, until) for spans, until in groups if (busy := union(spans)))

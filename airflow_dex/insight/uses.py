@@ -39,6 +39,8 @@ class Use:
     tail: float = 0.0
     size: float = 1.0
     is_dbt: bool = False
+    given_back: float = 0.0
+    """Seconds that corrections took off."""
 
     @property
     def bill(self) -> Spend:
@@ -84,4 +86,6 @@ def _folded(rows: Iterable[Any]) -> Iterable[Use]:
             use.size = detail.get("size", use.rate)
             use.is_dbt = bool(names[-1] or "models" in detail)
             use.model = model_of(names[-1], detail.get("models"))
+        elif seconds < 0:
+            use.given_back -= seconds
     return uses.values()

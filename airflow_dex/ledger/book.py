@@ -70,7 +70,8 @@ class Book:
             top_ups = budget.top_ups
             ours = [row for row in rows if row[0] == budget.total and budget.covers(row[1])]
             charged[budget] = Spend(sum(row[2] for row in ours), sum(row[3] for row in ours))
-            added.update({budget: Spend(*row[2:]) for row in rows if row[0] == top_ups})
+            if more := next((row for row in rows if row[0] == top_ups), None):
+                added[budget] = Spend(more[2], more[3])
         return charged, added
 
     def total(self, key: str) -> Spend:

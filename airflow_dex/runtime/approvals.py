@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 REJECT = "Reject"
+NOT_ASKED = "No approval was asked for"
 _WHY = {
     "value": None,
     "description": "It goes into the ledger.",
@@ -70,8 +71,11 @@ def ask(job: TaskJob, refusal: DexRefusal, tab: Tab, link: Link) -> DexRefusal:
         kwargs = {"request": _FORMAT.dump_json(request).decode()}
         raise TaskAwaitingInput(method_name=RESUME, kwargs=kwargs, timeout=timeout)
     stale = "Airflow would show this task's earlier request, which was for another amount"
-    why = stale if isinstance(request, Request) else request
-    return DexRefusal(refusal.code, f"{refusal.message} No approval was asked for: {why}.")
+    return not_asked(refusal, stale if isinstance(request, Request) else request)
+
+
+def not_asked(refusal: DexRefusal, why: str) -> DexRefusal:
+    return DexRefusal(refusal.code, f"{refusal.message} {NOT_ASKED}: {why}.")
 
 
 def act_on(job: TaskJob, event: dict[str, Any], written: str) -> None:
@@ -141,6 +145,7 @@ def _show(ti: Any, request: Request) -> bool:
         subject=f"Snowflake budget: {request.terms}",
         body=f"{as_text}\n\nIf you approve, the task starts again from the top.",
         params={"why": _WHY},
+        assigned_users=[],
     )
     shown = SUPERVISOR_COMMS.send(payload)
     return getattr(shown, "options", None) == options

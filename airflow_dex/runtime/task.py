@@ -47,6 +47,7 @@ class TaskJob(Job):
         """What an approval added to its own budget, and whether this try has had its one answer."""
         self._task = task
         self._link: Link | None = None
+        self._wants_to_ask = False
         self._follow(task)
 
     def rules(self, link: Link, options: Options) -> Rules:
@@ -57,6 +58,7 @@ class TaskJob(Job):
         return replace(rules, budget=replace(rules.budget, value=raised))
 
     def for_airflow(self, refusal: DexRefusal, options: Options) -> DexRefusal:
+        self._wants_to_ask |= options.on_refusal == "ask"
         # Under an operator, `running` asks once the work has wound down. A bare hook has to ask here.
         return super().for_airflow(refusal if self._scopes else self._ask(refusal, options), options)
 
@@ -72,7 +74,7 @@ class TaskJob(Job):
             refusal = report.worst_refusal(self.gate.tabs)
             if isinstance(error, DexRefusal) and (refusal is None or refusal.code != error.code):
                 refusal = self.gate.refuse(error, self.gate.tab)
-            if refusal and isinstance(error, Exception) and self._scopes == 1:
+            if refusal and isinstance(error, Exception):
                 refusal = self._ask(refusal, options)
             # dbt and pandas report a refusal in errors of their own, which Airflow would retry.
             raised = self.for_airflow(refusal, options) if refusal and isinstance(error, Exception) else error
@@ -97,11 +99,8 @@ class TaskJob(Job):
     def _ask(self, refusal: DexRefusal, options: Options) -> DexRefusal:
         """Parks the task on an approval, if it wants one and can safely start again from the top."""
         tab = next((tab for tab in self.gate.tabs if tab.refusal and tab.refusal.code == refusal.code), None)
-        if (
-            options.on_refusal != "ask"
-            or refusal.code not in SKIPPABLE
-            or not (self.ti and tab and self._link)
-        ):
+        wanted = (self._wants_to_ask or options.on_refusal == "ask") and refusal.code in SKIPPABLE
+        if not (wanted and self.ti and tab and self._link) or approvals.NOT_ASKED in refusal.message:
             return refusal
         if self.answered:
             why = "this try has had one"
@@ -114,7 +113,7 @@ class TaskJob(Job):
         else:
             tab.refusal = approvals.ask(self, refusal, tab, self._link)
             return tab.refusal
-        tab.refusal = DexRefusal(refusal.code, f"{refusal.message} No approval was asked for: {why}.")
+        tab.refusal = approvals.not_asked(refusal, why)
         return tab.refusal
 
     def _follow(self, task: Any) -> None:

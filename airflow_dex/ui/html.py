@@ -28,6 +28,14 @@ def duration(seconds: float) -> str:
     )
 
 
+def seconds(value: float) -> str:
+    return show_seconds(value if abs(value) < 100 else round(value))
+
+
+def credits(value: float) -> str:
+    return show_credits(value if abs(value) < 1 else round(value, 2))
+
+
 def href(**ids: object) -> str:
     """Relative, so that it holds under any path prefix."""
     return "./?" + urlencode({key: value for key, value in ids.items() if value not in (None, "")})
@@ -40,7 +48,7 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {"when": when, "duration": duration, "seconds": show_seconds, "credits": show_credits}
+_templates.filters |= {"when": when, "duration": duration, "seconds": seconds, "credits": credits}
 _templates.globals |= {"href": href, "version": __version__, "NO_DAG": NO_DAG}
 
 

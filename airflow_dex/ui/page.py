@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, Protocol
 
-from airflow_dex.billing.budgets import Budget
+from airflow_dex.billing.budgets import Budget, period_of
 from airflow_dex.insight import events, spend, timeline, uses
 from airflow_dex.insight.advice import advise
 from airflow_dex.insight.budgets import last_seen, use_of
@@ -38,12 +38,11 @@ def content(ledger: Ledger, place: Place, rights: Rights, now: float) -> Content
     budgets, price = last_seen(ledger, dags, now, place.run)
     in_run = {"run_id": place.run_id, **place.instance} if place.run else {}
     refusals = events.refusals(database, scope, since, ROWS, **in_run)
-    for refusal in refusals:
-        names = (budget.name for budget in budgets)
-        refusal["budget"] = budget_behind(refusal["code"], refusal["detail"].get("message", ""), names)
     standing = [refusal for refusal in refusals if refusal["stands"]] if place.run else []
     # A top-up for a period belongs to no DAG, and is for all who see its budget.
     raises = events.raises(database, Scope([*dags, ""]), since, 5 * ROWS)
+    for refusal in refusals:
+        refusal |= _cause(refusal, budgets, raises)
     keys = {budget.key for budget in budgets}
     found: Content = {
         "place": place,
@@ -76,6 +75,19 @@ def advice(ledger: Ledger, visible: Collection[str], now: float) -> Content:
         "since": replayed[0].opened if replayed else now,
         "price": seen[-1].price if seen else None,
     }
+
+
+def _cause(refusal: Content, budgets: list[Budget], raises: list[Content]) -> Content:
+    """The budget behind a refusal, and what has become of that budget since."""
+    name = budget_behind(refusal["code"], refusal["detail"].get("message", ""), (b.name for b in budgets))
+    budget = next((budget for budget in budgets if budget.name == name), None)
+    later = (row["detail"] for row in raises if row["id"] > refusal["id"] and row["status"] == "success")
+    since_then = None
+    if budget and budget.period and budget.total != period_of(budget.period, refusal["opened_at"])[0]:
+        since_then = "reset"
+    elif budget and any((added["budget"], added["total"]) == (name, budget.total) for added in later):
+        since_then = "been topped up"
+    return {"budget": name, "since_then": since_then}
 
 
 def _concerns(row: Content, place: Place, budget_keys: set[str]) -> bool:

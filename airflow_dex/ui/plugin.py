@@ -64,7 +64,7 @@ class DexPlugin(AirflowPlugin):
     listeners = [Approvals()]  # noqa: RUF012
     # The addresses are relative to Airflow's <base>, which holds its path prefix.
     external_views = [  # noqa: RUF012
-        {"name": NAME, "href": "dex/", "url_route": "dex", "icon": _ICON, "nav_top_level": True},
+        {"name": "Spend", "href": "dex/", "url_route": "dex", "icon": _ICON, "nav_top_level": True},
         *(
             {
                 "name": NAME,

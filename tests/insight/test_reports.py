@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from airflow_dex.billing.budgets import Work
+from airflow_dex.billing.warehouse import Sighting, Terms
 from airflow_dex.insight import spend, timeline, uses
 from airflow_dex.ledger.ledger import Ledger
 from tests.insight.history import Task, run
@@ -126,6 +127,13 @@ def test_a_timeline_has_statements_idle_time_and_tails(ledger):
     assert [task.name for task in lane.tasks] == ["a", "b"]
 
 
+def test_a_suspend_cuts_the_tail_of_a_timeline(ledger):
+    run(ledger, [Task(0, 100)], tail=600)
+    ledger.observe("A/W", Sighting(200, Terms(1, 600), up=False, resumed_on=0, updated_on=110))
+    [lane] = timeline.lanes(list(uses.read(ledger.database)), most_tasks=2)
+    assert lane.tail == [(100, 110)]
+
+
 def advice(command):
     return {
         a["change"]: (round(a["credits_now"] * 3600), round(a["credits_then"] * 3600))
@@ -147,8 +155,7 @@ def test_40_s_every_15_minutes_costs_18_times_more_on_an_untuned_warehouse_than_
 
 def test_watcher_saves_the_pauses_between_dbt_tasks(ledger, command):
     run(ledger, [Task(START + n * 30, 10, work("d", f"t{n}"), f"model.{n}") for n in range(10)])
-    # A suspend after each model would cost a minute for each, and dbt does not run serverless.
-    assert advice(command) == {"watcher": (340, 160)}
+    assert advice(command) == {"watcher": (340, 160), "suspend_when_done": (340, 280)}
 
 
 def test_like_warehouses_can_share_their_uptime(ledger, command):

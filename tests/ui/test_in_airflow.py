@@ -25,9 +25,9 @@ MARKUP = "<img src=x onerror=alert(1)></script>"
 TAB = "Snowflake spend"
 
 FINANCE = f"""
-load = Sql(task_id="load_invoices", sql="select system$wait(3)")
+load = Sql(task_id="load_invoices", sql="select system$wait(3)", hook_params={{"warehouse": "{XL}"}})
 merge = Sql(task_id="merge_ledger", sql="select system$wait(2)")
-close = Sql(task_id="close_books", sql="select system$wait(1)", hook_params={{"warehouse": "{XL}"}})
+close = Sql(task_id="close_books", sql="select system$wait(1)", hook_params={{"warehouse": "REPORTING_XL"}})
 load >> merge >> close >> DexRunReportOperator(task_id="report")
 """
 ASKING = """{imports}
@@ -48,15 +48,19 @@ hook()
 def test_from_a_refusal_to_a_run_that_passes(dex, postgres):
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or lacking("Chromium")
     dex.use_ledger(postgres.new_database())
+    dex.admin(
+        "create warehouse reporting_xl warehouse_size = xlarge generation = '1' auto_suspend = 60 initially_suspended = true"
+    )
     dex.policy(
         snowflake={
             "default_access": "write",
             "credit_price_usd": 3,
+            "other_warehouses": [XL, "REPORTING_XL"],
             "dev_database": "ANALYTICS",
             "dev_schema": "PUBLIC",
         },
-        budget={"run_ceiling": "0.1 credits", "session_ceiling": "4h"},
-        budgets={"finance": {"limit": "$400", "per": "month", "dags": ["finance_*"]}},
+        budget={"run_ceiling": "0.5 credits", "session_ceiling": "4h"},
+        budgets={"finance": {"limit": "$150", "per": "month", "dags": ["finance_*"]}},
         overrides=[{"dags": ["asking"], "budget": {"run_ceiling": 10}, "approvals": {"limit": "5m"}}],
     )
     four_weeks_of_work(settings.ledger())
@@ -76,7 +80,7 @@ def test_from_a_refusal_to_a_run_that_passes(dex, postgres):
         only_those_with_the_right_get_in(dex, airflow, run, sales)
 
         browser = playwright.chromium.launch(executable_path=chromium, args=OFF_THE_NETWORK.split())
-        page = browser.new_page(viewport={"width": 1360, "height": 900}, locale="en-US")
+        page = browser.new_page(viewport={"width": 1400, "height": 900}, locale="en-US")
         page.set_default_timeout(90_000)
         expect.set_options(timeout=90_000)
         asked, problems = [], []
@@ -97,7 +101,7 @@ def test_from_a_refusal_to_a_run_that_passes(dex, postgres):
 def four_weeks_of_work(ledger):
     rng, today = random.Random(1), time.time() // 86400 * 86400
     small, large = [], []
-    for day in range(28, 0, -1):
+    for day in range(34, 0, -1):
         at = today - day * 86400
         for name, seconds in (("stg_invoices", 25), ("fct_revenue", 140), ("dim_accounts", 50)):
             took = seconds * rng.uniform(0.8, 1.25) * (4 if (name, day) == ("dim_accounts", 1) else 1)
@@ -110,6 +114,10 @@ def four_weeks_of_work(ledger):
         if day % 7 > 1:
             work = Work("finance_close", f"day_{day}", "close_books", try_number=1)
             large.append(history.Task(at, rng.uniform(60, 190), work, estimate=150))
+    small += [
+        history.Task(at, 45, Work("sales_hourly", f"at_{at}", "refresh"))
+        for at in range(int(today), int(time.time()) - 999, 7200)
+    ]
     history.run(ledger, small, XS, tail=600)
     history.run(ledger, large, XL, size=16)
 
@@ -158,13 +166,13 @@ def log_in(page, airflow):
     page.fill("#username", "admin")
     page.fill("#password", PASSWORD)
     page.press("#password", "Enter")
-    page.get_by_role("link", name=TAB).wait_for()
+    page.get_by_role("link", name="Spend").wait_for()
 
 
 def top_up_and_clear(dex, page, airflow, run):
     task = f"/dags/finance_close/runs/{quote(run.id, safe='')}/tasks/close_books"
     page.goto(f"{airflow.url}{task}/xcom")
-    expect(page.get_by_text("refused: billed 0 s")).to_contain_text("budget.run_ceiling is 0.1 credits")
+    expect(page.get_by_text("refused: billed 0 s")).to_contain_text("budget.run_ceiling is 0.5 credits")
 
     links = f"/dags/finance_close/dagRuns/{run.id}/taskInstances/%s/links"
     assert airflow.api("GET", links % "close_books")["extra_links"] == {
@@ -184,7 +192,7 @@ def top_up_and_clear(dex, page, airflow, run):
     expect(budget.locator("output")).to_contain_text("Give credits")
     budget.get_by_label("Amount").fill("$3")
     budget.get_by_role("button").click()
-    expect(budget.locator("h2")).to_contain_text("1.1 credits for this run, with 1 credits topped up")
+    expect(budget.locator("h2")).to_contain_text("1.5 credits this run")
     [entry] = dex.entries(kind="top_up", dag_id="finance_close")
     assert (entry["detail"]["who"], entry["detail"]["why"]) == ("admin", "Month end")
 
@@ -208,14 +216,15 @@ def the_other_pages(page, airflow, run):
 
     page.goto(f"{airflow.url}/dags/finance_close/runs/{quote(run.id, safe='')}/plugin/dex-dag_run")
     timeline = drawn("timeline")
-    assert all(timeline[kind] for kind in ("Statements", "Idle", "Tail"))
+    assert (len(timeline["Statements"]), len(timeline["Tail"])) == (6, 3)
+    frame.locator("[data-chart=timeline]").scroll_into_view_if_needed()
     screenshot(page, "run")
     page.goto(f"{airflow.url}/dags/finance_close/tasks/close_books/plugin/dex-task")
-    assert len(drawn("history")["Actual"]) == 21
+    assert len(drawn("history")["Actual"]) == 26
     screenshot(page, "task")
 
     page.goto(f"{airflow.url}/plugin/dex")
-    assert drawn("days").keys() == {XS, XL}
+    assert drawn("days").keys() == {XS, XL, "REPORTING_XL"}
     expect(frame.locator("#advice")).to_contain_text("Shorten AUTO_SUSPEND from 600 s")
     expect(frame.locator("section", has_text="Cost has jumped").locator("a")).to_have_text(
         ["finance_close / dim_accounts_run"]
@@ -277,5 +286,7 @@ def approvals(dex, airflow):
 def screenshot(page, name):
     if folder := os.environ.get("DEX_SCREENSHOTS"):
         page.mouse.move(0, 0)
+        for words in page.frame_locator("iframe").locator(".stop p, .cause").all():
+            words.evaluate(r"e => e.textContent = e.textContent.replace(/\S+dex.yml/, 'dags/dex.yml')")
         page.wait_for_timeout(1500)
         page.screenshot(path=f"{folder}/{name}.png")

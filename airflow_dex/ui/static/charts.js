@@ -4,7 +4,7 @@
   const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
   const short = (text) => (text.length > 32 ? `…${text.slice(-31)}` : text);
   const noGrid = () => ({ grid: { display: false } });
-  const inSeconds = () => ({ ticks: { callback: (value) => `${value.toLocaleString()} s` } });
+  const inSeconds = () => ({ ticks: { maxRotation: 0, autoSkipPadding: 12, callback: (value) => `${value.toLocaleString()} s` } });
 
   function bars({ labels, series }, colours, options, style = {}) {
     const datasets = series.map(([label, data], index) => ({
