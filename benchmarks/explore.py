@@ -1,6 +1,6 @@
 """Times inventory, drift and join inference on large catalogs in the sandbox.
 
-python benchmarks/explore.py [--tables 50000]
+python -m benchmarks.explore [--tables 50000]
 
 The sandbox shares this process, so its own work is in the times. Against Snowflake the round trips decide.
 """
@@ -26,11 +26,11 @@ COLUMNS = (
 
 
 def timed(sandbox: Sandbox, *arguments: str) -> tuple[str, str, dict]:
-    """Seconds, round trips and the result."""
-    printed, sent, began = io.StringIO(), len(sandbox.statements()), time.perf_counter()
+    """CPU seconds, round trips and the result."""
+    printed, sent, began = io.StringIO(), len(sandbox.statements()), time.process_time()
     with redirect_stdout(printed), redirect_stderr(io.StringIO()):
         status = airflow_dex([*arguments, "--json"])
-    seconds = time.perf_counter() - began
+    seconds = time.process_time() - began
     assert status == 0, printed.getvalue()[:500]
     return f"{seconds:.1f}", f"{len(sandbox.statements()) - sent:,}", json.loads(printed.getvalue())
 
@@ -46,10 +46,10 @@ def infer_joins(tables: int) -> str:
     names = [("RAW", f"S{n // 2}", "ORDERS" if n % 2 else "CUSTOMERS") for n in range(tables)]
     relations = [Relation(name, "TABLE", 100, 1, "", columns) for name in names]
     profiles = {relation.name: Profile(relation, 0, None, figures) for relation in relations}
-    began = time.perf_counter()
+    began = time.process_time()
     found = list(joins.infer(relations, {name: keys.keys(p) for name, p in profiles.items()}, profiles))
     assert len(found) == tables
-    return f"{time.perf_counter() - began:.1f}"
+    return f"{time.process_time() - began:.1f}"
 
 
 def main() -> None:
@@ -78,7 +78,7 @@ def main() -> None:
             sandbox.add_tables("raw.s", [f"T{n}" for n in range(count)], COLUMNS)
             measure("one schema", count, "inventory", *arguments)
     rows.append(("inferring joins", f"{tables:,}", "2 to a schema", infer_joins(tables), "0"))
-    print_table(["Work", ">Tables", "Layout", ">Seconds", ">Round trips"], rows)
+    print_table(["Work", ">Tables", "Layout", ">CPU seconds", ">Round trips"], rows)
 
 
 if __name__ == "__main__":

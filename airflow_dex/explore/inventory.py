@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.explore import arguments, show
 from airflow_dex.explore.explorer import Explorer
 from airflow_dex.explore.relation import Relation
-from airflow_dex.guard import display
+from airflow_dex.guard import Name, display
 
 
 def inventory(explorer: Explorer, *, columns: bool = True) -> dict[str, Any]:
@@ -24,11 +25,17 @@ def inventory(explorer: Explorer, *, columns: bool = True) -> dict[str, Any]:
 
 def relations(explorer: Explorer, *, columns: bool = True) -> list[Relation]:
     sources, control, progress = explorer.sources, explorer.link.control, explorer.progress
-    found = []
-    for schema in progress.over("Schemas listed", sources.schemas, len(sources.schemas)):
+
+    def of_schema(schema: Name) -> list[Relation]:
         held = [relation for relation in show.relations(control, schema) if sources.holds(relation.name)]
-        found += show.with_columns(control, held, progress) if columns else held
-    return found
+        return show.with_schemas_columns(control, held) if columns else held
+
+    found = [
+        relation for held in progress.each("Schemas listed", of_schema, sources.schemas) for relation in held
+    ]
+    lacking = [relation for relation in found if columns and relation.columns is None]
+    asked = progress.each("Tables' columns listed", partial(show.with_own_columns, control), lacking)
+    return list({relation.name: relation for relation in (*found, *asked)}.values())
 
 
 def find(explorer: Explorer, text: str) -> Relation:
@@ -38,7 +45,8 @@ def find(explorer: Explorer, text: str) -> Relation:
         sources.must_hold(parts)
     names = [(*schema, parts[-1]) for schema in sources.schemas]
     names = [name for name in names if name[-len(parts) :] == parts and sources.holds(name)]
-    matches = [match for name in names if (match := show.relation(explorer.link.control, name))]
+    look_up = partial(show.relation, explorer.link.control)
+    matches = list(filter(None, explorer.progress.each("Schemas searched", look_up, names)))
     if len(matches) > 1:
         choices = ", ".join(map(str, matches))
         raise DexRefusal("bad_argument", f"{display(*parts)} is ambiguous. Write one of: {choices}.")

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from snowflake.connector.errors import ProgrammingError
 
-from airflow_dex.explore.progress import Progress
 from airflow_dex.explore.relation import Column, Relation, shown_column
-from airflow_dex.guard import Name, display, quote
+from airflow_dex.guard import Name, quote
 from airflow_dex.snowflake.control import Control, Row
 from airflow_dex.snowflake.text import literal
 
 PAGE = 10_000
-_AT_ONCE = 8
 
 
 def databases(control: Control) -> list[str]:
@@ -36,27 +32,19 @@ def relations(control: Control, schema: Name) -> list[Relation]:
 def relation(control: Control, name: Name) -> Relation | None:
     """With its columns."""
     rows = _pages(control, f"show objects in schema {quote(*name[:2])} starts with {literal(name[2])}")
-    return _with_own_columns(control, _relation(name[:2], rows[name[2]])) if name[2] in rows else None
+    return with_own_columns(control, _relation(name[:2], rows[name[2]])) if name[2] in rows else None
 
 
-def with_columns(control: Control, found: Sequence[Relation], progress: Progress) -> list[Relation]:
-    """`found` is of one schema. SHOW COLUMNS has no pages, so a full answer is asked again for each relation."""
-    if not found:
-        return []
-    schema = found[0].name[:2]
-    rows = _rows(control, f"show columns in schema {quote(*schema)}") if 1 < len(found) < PAGE else None
+def with_schemas_columns(control: Control, found: list[Relation]) -> list[Relation]:
+    """`found` is of one schema. SHOW COLUMNS has no pages, so a full answer may be cut short, and is not used."""
+    if not 0 < len(found) < PAGE:
+        return found
+    rows = _rows(control, f"show columns in schema {quote(*found[0].name[:2])}")
     listed = _by_table(rows) if rows and len(rows) < PAGE else {}
-    rest = [relation for relation in found if relation.name[2] not in listed]
-    pool = ThreadPoolExecutor(_AT_ONCE)
-    try:
-        answers = pool.map(lambda relation: _with_own_columns(control, relation), rest)
-        asked = {r.name: r for r in progress.over(f"Columns of {display(*schema)}", answers, len(rest))}
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return [asked.get(r.name) or replace(r, columns=tuple(listed[r.name[2]])) for r in found]
+    return [replace(r, columns=tuple(listed[r.name[2]])) if r.name[2] in listed else r for r in found]
 
 
-def _with_own_columns(control: Control, relation: Relation) -> Relation:
+def with_own_columns(control: Control, relation: Relation) -> Relation:
     kind = "view" if "VIEW" in relation.kind else "table"
     rows = _rows(control, f"show columns in {kind} {quote(*relation.name)}")
     return replace(relation, columns=tuple(_by_table(rows)[relation.name[2]])) if rows else relation

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import json
+from functools import lru_cache
+from itertools import starmap
 from typing import Any
 
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.explore.relation import Column, Relation
 
 FORMAT = 1
+
+_column = lru_cache(maxsize=65_536)(Column)
+"""Tables have many columns in common, and a baseline holds hundreds of thousands."""
 
 
 def dump(**body: Any) -> str:
@@ -32,4 +37,4 @@ def packed(relation: Relation) -> list[Any]:
 
 def unpacked(fields: list[Any]) -> Relation:
     name, kind, rows, size, created, columns = fields
-    return Relation(tuple(name), kind, rows, size, created, columns and tuple(map(Column._make, columns)))
+    return Relation(tuple(name), kind, rows, size, created, columns and tuple(starmap(_column, columns)))

@@ -110,3 +110,9 @@ def test_long_work_shows_progress_and_short_work_does_not(cli, monkeypatch):
     ):
         assert line in ran.err
     assert ran.json["tables"]
+
+
+def test_a_listing_that_fails_is_not_taken_for_an_empty_one(cli, dex, monkeypatch):
+    dex.sandbox.add_tables("raw.shop", ["T"])
+    monkeypatch.setattr(show, "PAGE", 10_001)  # Which Snowflake refuses.
+    assert cli.json("inventory", status=1)["failed"]

@@ -75,8 +75,8 @@ def test_a_large_table_is_block_sampled_and_not_judged(cli, dex, most_bytes):
     ]
 
 
-def test_an_unchanged_table_is_not_profiled_twice(cli, dex_on_each_ledger):
-    dex = dex_on_each_ledger
+def test_an_unchanged_table_is_not_profiled_twice(cli, dex, postgres):
+    dex.use_ledger(postgres.new_database())
     cli.shop(
         "create table a as select 1 as id", "create table b as select 1 as id", "create table empty (id int)"
     )
@@ -177,3 +177,20 @@ def test_a_newer_format_is_refused(cli, dex):
         body = json.loads(connection.scalar(select(profiles.c.body)))
         connection.execute(update(profiles).values(body=json.dumps({**body, "format": body["format"] + 1})))
     assert cli("profile").code == "ledger_too_new"
+
+
+def test_a_role_is_not_shown_the_profile_that_another_made(cli, dex):
+    grants = (
+        "usage on database raw",
+        "usage on schema raw.shop",
+        "usage on warehouse transforming_xs",
+        "insert on table t",
+    )
+    cli.shop(
+        "create table t as select 1 as id",
+        "create role loader",
+        *(f"grant {grant} to role loader" for grant in grants),
+    )
+    assert cli.paid("profile")["tables"][0]["columns"]
+    dex.connection(private_key_file=None, role="loader")
+    assert "error 003001" in cli.paid("profile", status=1)["message"]
