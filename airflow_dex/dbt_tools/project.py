@@ -79,11 +79,10 @@ def read_yaml(path: Path) -> dict[str, Any]:
 def from_cosmos(project: Any, profile: Any, execution: Any, render: Any) -> Project:
     from cosmos import ExecutionConfig, RenderConfig
 
-    execution, render, mapping = (
-        execution or ExecutionConfig(),
-        render or RenderConfig(),
-        profile.profile_mapping,
-    )
+    from airflow_dex.cosmos.profiles import mapping_of
+
+    execution, render = execution or ExecutionConfig(), render or RenderConfig()
+    mapping = profile.profile_mapping
     folders = [project.dbt_project_path, render.project_path, execution.project_path]
     # In the container and virtualenv modes, the worker's own dbt is the one that renders.
     dbt = shutil.which(execution.dbt_executable_path) or render.dbt_executable_path
@@ -107,5 +106,5 @@ def from_cosmos(project: Any, profile: Any, execution: Any, render: Any) -> Proj
         ),
         {key: str(value) for key, value in (project.env_vars or {}).items()},
         project.dbt_vars or {},
-        getattr(mapping, "options", Options()),
+        gated.options if (gated := mapping_of(profile)) else Options(),
     )

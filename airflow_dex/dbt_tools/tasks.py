@@ -48,8 +48,10 @@ class _Task:
 
     @contextmanager
     def site(self) -> Iterator[Site]:
-        mapping = self._operator.profile_config.profile_mapping
-        conn_id = self._operator.conn_id or getattr(mapping, "conn_id", "snowflake_default")
+        profile = self._operator.profile_config
+        conn_id = self._operator.conn_id or getattr(
+            profile.profile_mapping or profile, "conn_id", "snowflake_default"
+        )
         hook = SnowflakeHook(snowflake_conn_id=conn_id, role=written_in_profile(self.project)[1].get("role"))
         parameters = parameters_of(hook)
         try:

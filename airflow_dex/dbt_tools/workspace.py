@@ -54,6 +54,7 @@ class Workspace:
         ]
         paths = {"DBT_TARGET_PATH": str(self.output), "DBT_LOG_PATH": str(folder / "logs")}
         self._env = {**os.environ, **project.env, **paths}
+        self._env.pop(ADDRESS, None)
 
         packages = self._folder / settings.get("packages-install-path", "dbt_packages")
         declared = any((self._folder / name).exists() for name in ("packages.yml", "dependencies.yml"))
@@ -76,14 +77,14 @@ class Workspace:
         return Manifest.read(self.output / "manifest.json")
 
     def _start_gated(self, command: tuple[str, ...], options: Options) -> subprocess.CompletedProcess[str]:
-        from airflow_dex.cosmos.server import GateServer
+        from airflow_dex.dbt_tools.one_budget import OneBudgetServer
 
         job = self._site.job
         path = os.pathsep.join(filter(None, [str(Path(client.__file__).parent), self._env.get("PYTHONPATH")]))
         job.gate.tab.refusal = None
-        with GateServer(job, job.rules(self._site.link, options), self._site.parameters) as server:
+        with OneBudgetServer(job, job.rules(self._site.link, options), self._site.parameters) as server:
             done = self._start(command, {**self._env, "PYTHONPATH": path, ADDRESS: server.address})
-        if refusal := next((tab.refusal for tab in job.gate.tabs if tab.refusal), None):
+        if refusal := job.gate.tab.refusal:
             raise refusal
         return done
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from snowflake.connector.errors import ProgrammingError
@@ -24,6 +25,8 @@ STATUSES = ("survived", "not_run", "equivalent", "errored", "killed")
 
 _OUT_OF_BUDGET = ("budget_spent", "budget_too_small", "estimate_over_budget", "killed_at_budget")
 _UNIT_TEST_SECONDS = 0.5
+_INTERRUPTED = (604, 606, 630, 90064, 90073)
+"""A cancel, a timeout, or a warehouse that will not run: errors that say nothing of the mutant."""
 
 
 @dataclass(frozen=True)
@@ -85,17 +88,14 @@ def mutate(project: Project, site: Site, batch: Batch, confirm: Confirm) -> Outc
         try:
             suite.capture_unit_tests(dbt, replace(options, access="write"))
             with closing(site.connect(options, target.warehouse)) as connection:
-
-                def rows(sql: str) -> list[Any]:
-                    return list(connection.cursor().execute(sql).fetchall())
-
+                rows = partial(_rows, connection)
                 suite.keep_passing(rows)
                 for key in keys:
                     outcome.mutants[key] |= _tested(suite, key, rows)
                 if batch.check_equivalence:
                     _compare_survivors(outcome, written, rows)
         except DexRefusal as refusal:
-            if refusal.code not in _OUT_OF_BUDGET:
+            if refusal.code not in _OUT_OF_BUDGET and not refusal.retryable:
                 raise
             outcome.stopped = refusal
     figures |= {"tests": [*suite.units, *suite.data], "tests_left_out": suite.left_out}
@@ -113,6 +113,16 @@ def _compiled(
     # A macro queries the warehouse, so the batch cannot be priced without waking it.
     waking = site.quote(["select count(*) from values (1)"], target.warehouse)
     return compile_model(dbt, batch.model, confirm(waking))
+
+
+def _rows(connection: Any, sql: str) -> list[Any]:
+    try:
+        return list(connection.cursor().execute(sql).fetchall())
+    except ProgrammingError as error:
+        if error.errno not in _INTERRUPTED:
+            raise
+        cause = f"Snowflake stopped a statement, or would not run it (error {error.errno:06d})."
+        raise DexRefusal("stopped", f"{cause} Check the warehouse and its timeout, then retry.") from None
 
 
 def _tested(suite: Suite, key: Key, rows: Rows) -> dict[str, Any]:

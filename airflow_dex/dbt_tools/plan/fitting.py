@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from airflow_dex.billing.amounts import Amount, Spend
+from airflow_dex.billing.amounts import Spend
 from airflow_dex.billing.budgets import Standing
 from airflow_dex.billing.warehouse import MINIMUM
 from airflow_dex.dbt_tools.plan.pricing import Price
@@ -30,14 +30,14 @@ def shared(standing: Standing, low: Spend, likely: Spend) -> dict[str, Any]:
 
 def own(prices: list[Price], site: Site, options: Options, *, covers_tail: bool) -> Iterator[str]:
     """Says which nodes cannot fit their own budget. It `covers_tail` where no shared one applies."""
+    from airflow_dex.cosmos.terms import node_budget
+
     policy = site.policy
     default = priced(policy, policy.budget.ceiling if options.budget is None else options.budget, "budget")
     for price in prices:
         if price.warehouse is None:
             continue
-        meta = price.node.meta.get("dex")
-        written = meta.get("budget") if isinstance(meta, dict) else None
-        limit: Amount | None = priced(policy, written, f"{price.node.id}: meta.dex.budget") or default
+        limit = node_budget(policy, price.node.id, price.node.meta.get("dex")) or default
         if limit is None:
             if covers_tail:
                 raise refusals.no_budget(policy)
