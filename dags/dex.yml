@@ -14,3 +14,8 @@ budget:
 overrides:
   - dags: [budget_limits]
     budget: {run_ceiling: 0.1 credits}
+  - dags: [orders_daily]
+    snowflake: {suspend_when_done: true}
+
+budgets:
+  orders: {limit: 20m, per: month, dags: [orders_daily]}

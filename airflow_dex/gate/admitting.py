@@ -29,6 +29,7 @@ def admit(
     raises = clearance.dearer_warehouses(session, verdict)
     free = verdict.cost is Cost.FREE and not raises
     gate.end_earlier_tries(link, or_refuse=not free)
+    gate.carry_over(or_refuse=not free)
     if free:
         if verdict.transaction == "end" and session.uncommitted and (session.timeout or math.inf) < 3:
             session.set_up(send, _COMMIT_TAKES, gate.clock)
@@ -60,7 +61,11 @@ def _plan(gate: Gate, session: Session, verdict: Verdict, tab: Tab, raises: dict
     policy = session.rules.link.policy
     named = [name or session.warehouse for name in verdict.warehouses] if verdict.cost else []
     if None in named:
-        raise refusals.no_warehouse(policy)
+        raise (
+            refusals.session_has_no_warehouse()
+            if session.rules.keeps_warehouse
+            else refusals.no_warehouse(policy)
+        )
     warehouses = list(dict.fromkeys([*filter(None, named), *raises]))
     tab.warehouse, tab.limit = warehouses[0], tab.budget or session.rules.budget
     for name in warehouses:

@@ -90,7 +90,7 @@ class Desk:
             after = held.link.sight(window.warehouse)
         except Exception as error:
             log.warning("Settling without a last look at the warehouse: %s", error)
-        settlement = held.settlement(after)
+        settlement = held.settlement(after, tab.id)
         try:
             if held.unsure:
                 tab.incomplete.add("left_running")

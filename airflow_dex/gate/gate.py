@@ -14,7 +14,7 @@ from typing import Any
 from airflow_dex.billing.amounts import Amount
 from airflow_dex.billing.budgets import Work
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.gate import clearance, refusals, retries
+from airflow_dex.gate import clearance, refusals, resuming, retries
 from airflow_dex.gate.admitting import admit
 from airflow_dex.gate.clock import Clock
 from airflow_dex.gate.desk import Desk
@@ -34,6 +34,9 @@ log = logging.getLogger(__name__)
 
 _DEFAULT_TIMEOUT = 172_800
 """Snowflake's own."""
+
+_SPARED = 20
+"""When observe mode fails to record, it does not try again for this many times as long as the failure took."""
 
 
 class Gate:
@@ -61,6 +64,9 @@ class Gate:
         self.flights: list[Flight] = []
         self.earlier_tries: list[dict[str, Any]] = []
         self.stopping = False
+        self.resumed = False
+        """Earlier processes ran part of this try, and what they used is not yet on the tab."""
+        self._blind_until = -math.inf
         self._ends = self.clock.elapsed() + time_limit
         self._cleared_up: set[Link] = set()
 
@@ -81,7 +87,7 @@ class Gate:
         session.autocommit = str(given.get("AUTOCOMMIT", True)).lower() == "true"
         session.tag = session.wanted_tag
         if policy.enforced:
-            session.warehouse = warehouse or policy.snowflake.warehouse
+            session.warehouse = warehouse or (None if rules.keeps_warehouse else policy.snowflake.warehouse)
             limit = rules.budget if rules.budget and rules.budget.unit == "seconds" else None
             left = self.tab.seconds_left(limit, 1, self.clock.now()) + clearance.ROUNDING
             most = min(left, self.time_left() - 2, session.users_timeout or _DEFAULT_TIMEOUT)
@@ -184,6 +190,18 @@ class Gate:
             if or_refuse:
                 raise
 
+    def carry_over(self, *, or_refuse: bool) -> None:
+        if not self.resumed:
+            return
+        try:
+            with self.lock:
+                self.desk.deliver_kept()
+                resuming.carry_over(self.tab, self.desk.ledger())
+                self.resumed = False
+        except DexRefusal:
+            if or_refuse:
+                raise
+
     def time_left(self) -> float:
         return self._ends - self.clock.elapsed()
 
@@ -192,6 +210,9 @@ class Gate:
     ) -> tuple[Verdict, Flight | None]:
         policy = session.rules.link.policy
         verdict = Verdict(Cost.BILLED, runs_code=True)
+        began = self.clock.elapsed()
+        if not policy.enforced and began < self._blind_until:
+            return verdict, None
         try:
             try:
                 verdict = self.guard.check(session, sql)
@@ -203,6 +224,7 @@ class Gate:
                 raise
             log.warning("Observe mode cannot record this statement: %s", error)
             tab.incomplete.add("not_recorded")
+            self._blind_until = began + _SPARED * (self.clock.elapsed() - began)
             return verdict, None
 
     def _fly(self, flight: Flight, sql: str, send: Send) -> Reply:

@@ -12,8 +12,8 @@ from airflow_dex.snowflake.control import Account, Control, Row
 
 
 class Link:
-    def __init__(self, policy: Policy, control: Control, clock: Clock) -> None:
-        self.policy, self.control, self._clock = policy, control, clock
+    def __init__(self, policy: Policy, control: Control, clock: Clock, conn_id: str = "") -> None:
+        self.policy, self.control, self._clock, self.conn_id = policy, control, clock, conn_id
         self._seen: dict[str, tuple[Row, Sighting]] = {}
         self._account: Account | None = None
 
@@ -45,6 +45,10 @@ class Link:
         )
         self._seen[warehouse] = row, sighting
         return sighting
+
+    def resumes_by_itself(self, warehouse: str) -> bool:
+        self.sight(warehouse, fresher_than=1)
+        return str(self._seen[warehouse][0].get("auto_resume")).lower() == "true"
 
     def foresee(self, warehouse: str, changes: list[WarehouseChange]) -> list[Sighting]:
         """The warehouse as it will be after each of these changes in turn."""

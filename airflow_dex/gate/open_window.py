@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from airflow_dex.billing.admission import SHORTEST, Decision
 from airflow_dex.billing.spans import Span, union
@@ -74,8 +75,9 @@ class OpenWindow:
         tail = self.sighting.terms.tail
         return tail > 0 and now > self.busy[-1][1] + max(tail - SHORTEST, tail / 2)
 
-    def settlement(self, after: Sighting | None) -> Settlement:
-        detail = {"query_ids": self.query_ids[:MOST_IDS], "tail": self.sighting.terms.tail}
+    def settlement(self, after: Sighting | None, tab_id: str = "") -> Settlement:
+        detail: dict[str, Any] = {"query_ids": self.query_ids[:MOST_IDS], "tail": self.sighting.terms.tail}
+        detail |= {"rate": self.sighting.terms.rate, "conn_id": self.link.conn_id, "tab": tab_id}
         if self.outside_spend or not self.sighting.terms.tail:
             never_suspends = [] if self.sighting.terms.tail else ["no_auto_suspend"]
             detail["incomplete"] = [*sorted(self.outside_spend), *never_suspends]

@@ -28,6 +28,14 @@ def no_warehouse(policy: Policy) -> DexRefusal:
     )
 
 
+def session_has_no_warehouse() -> DexRefusal:
+    return DexRefusal(
+        "no_warehouse",
+        "The session has no warehouse, and gate_all never chooses one. Name a listed warehouse in the "
+        "connection or the task, and check that the role has USAGE on it.",
+    )
+
+
 def must_be_listed(policy: Policy, warehouse: str | None) -> str:
     if not (warehouse and policy.snowflake.warehouse):
         raise no_warehouse(policy)

@@ -64,6 +64,8 @@ def report(tabs: Sequence[Tab], now: float, *, failed: bool, price: float | None
         "budgets": budgets,
         "incomplete": sorted({reason for tab in tabs for reason in tab.incomplete}),
         "would_refuse": sorted({code for tab in tabs for code in tab.objections}),
+        "suspended": first.suspended,
+        "advice": sorted(first.advice),
     }
 
 
@@ -99,8 +101,11 @@ def summary(ledger: dict[str, Any]) -> str:
         line += f"; estimated {show_seconds(ledger['estimated_seconds'])} ({ledger['estimate_quality']})"
     if ledger["would_refuse"]:
         line += f"; enforce mode would refuse it ({', '.join(ledger['would_refuse'])})"
+    if ledger.get("suspended"):
+        line += f"; suspended {', '.join(ledger['suspended'])}, and the run's unused tail is taken off"
     if ledger["incomplete"]:
         line += f"; incomplete ({', '.join(ledger['incomplete'])})"
+    line = ". ".join([line, *ledger.get("advice", ())])
     return " ".join((f"{line}. [{ledger['code']}] {ledger['message']}" if ledger["code"] else line).split())
 
 

@@ -34,7 +34,7 @@ def end_earlier_tries(work: Work, link: Link, ledger: Ledger, clock: Clock) -> l
         s for e in earlier_entries() if e["account"] == account for s in e["detail"].get("sessions", ())
     }
     sessions |= {session for window in windows for session in window.sessions}
-    ended = {session for session in sorted(sessions) if link.control.abort(session)}
+    ended = {session for session in sorted(sessions) if link.policy.enforced and link.control.abort(session)}
 
     for window in windows:
         sighting = link.sight(window.warehouse)

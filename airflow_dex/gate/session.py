@@ -48,6 +48,8 @@ class Rules:
     sources: tuple[Name, ...] = ()
     """What it may read; empty for everything."""
     ignore_estimate: bool = False
+    keeps_warehouse: bool = False
+    """Its sessions stay on the warehouse that they have, and never go to the pin."""
 
 
 @dataclass
@@ -154,7 +156,7 @@ class Session:
     def _note_warehouse(self, verdict: Verdict, reply: Reply) -> None:
         policy = self.rules.link.policy
         now_on = reply.warehouse or (verdict.leaves_warehouse if reply.ok else None) or self.warehouse
-        if not policy.enforced:
+        if not policy.enforced or self.rules.keeps_warehouse:
             self.warehouse = now_on
             return
         if now_on in policy.snowflake.warehouses:

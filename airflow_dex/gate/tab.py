@@ -39,6 +39,10 @@ class Tab:
     objections: dict[str, DexRefusal] = field(default_factory=dict)
     """What observe mode let through, by code."""
     incomplete: set[str] = field(default_factory=set)
+    suspended: list[str] = field(default_factory=list)
+    """The warehouses that it suspended. What that gave back to its run is taken off `billed`."""
+    advice: set[str] = field(default_factory=set)
+    """What failed nothing, but needs a person."""
 
     def used(self, now: float) -> Spend:
         """Its statement time. Statements that overlap count once, as they do on the bill."""

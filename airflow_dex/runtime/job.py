@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import atexit
+import logging
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +26,13 @@ from airflow_dex.gate.tags import query_tag
 from airflow_dex.guard import display, narrow, parse_name
 from airflow_dex.policy import file
 from airflow_dex.policy.model import Policy
-from airflow_dex.runtime import credentials, settings
+from airflow_dex.runtime import credentials, ending, settings
 from airflow_dex.runtime.errors import for_airflow
 from airflow_dex.runtime.options import Options
 from airflow_dex.snowflake import catalog
 from airflow_dex.snowflake.control import Control
+
+log = logging.getLogger(__name__)
 
 Parameters = Callable[[], dict[str, Any]]
 """Gives the connector's arguments, anew for each login, since tokens expire."""
@@ -39,7 +43,9 @@ class Job:
         self, work: Work | None = None, policy_path: Path | None = None, time_limit: float = math.inf
     ) -> None:
         self.gate = Gate(work or Work(), settings.ledger, settings.outbox(), time_limit=time_limit)
-        self._policy_path = policy_path or settings.policy_path()
+        self.policy_path = policy_path or settings.policy_path()
+        self.ti: Any = None
+        """The task instance, if it is a task's."""
         self._open = 0
         self._price: float | None = None
         self._method: str | None = None
@@ -47,7 +53,7 @@ class Job:
         """Whether the latest statement, or attempt at one, went wrong."""
 
     def policy(self, conn_id: str) -> Policy:
-        return file.read(self._policy_path).policy(self.gate.work.dag_id, conn_id)
+        return file.read(self.policy_path).policy(self.gate.work.dag_id, conn_id)
 
     def link(self, conn_id: str, parameters: Parameters) -> Link:
         given = parameters()
@@ -62,7 +68,9 @@ class Job:
                 arguments = {**parameters(), "warehouse": _as_login(pin), "session_parameters": own}
                 return snowflake.connector.connect(**{"network_timeout": 90, **arguments})
 
-            self.gate.links[key] = Link(policy, Control(connect), self.gate.clock)
+            if self.ti:
+                self._join_try(policy)
+            self.gate.links[key] = Link(policy, Control(connect), self.gate.clock, conn_id)
         return self.gate.links[key]
 
     def rules(self, link: Link, options: Options) -> Rules:
@@ -96,20 +104,37 @@ class Job:
         }
 
     def connect(
-        self, conn_id: str, parameters: Parameters, options: Options, warehouse: str | None = None
+        self,
+        conn_id: str,
+        parameters: Parameters,
+        options: Options,
+        warehouse: str | None = None,
+        *,
+        keep_warehouse: bool = False,
     ) -> Any:
-        """A connection of the connector's own class, whose every request passes the gate."""
+        """A connection of the connector's own class, whose every request passes the gate.
+
+        With `keep_warehouse`, it is on whichever warehouse the login gives it, and not on the pin.
+        """
         with self.refusing(options):
-            rules = self.rules(self.link(conn_id, parameters), options)
-            session, arguments = self.login(rules, parameters(), warehouse)
+            rules = replace(
+                self.rules(self.link(conn_id, parameters), options), keeps_warehouse=keep_warehouse
+            )
+            given = parameters()
+            session, arguments = self.login(
+                rules, {**given, "warehouse": None} if keep_warehouse else given, warehouse
+            )
+        if keep_warehouse:
+            arguments["warehouse"] = given.get("warehouse")
         connection = snowflake.connector.connect(**arguments)
         session.id, session.database, session.schema = (
             connection.session_id,
             connection.database,
             connection.schema,
         )
-        if not rules.link.policy.enforced:
-            session.warehouse = connection.warehouse
+        if keep_warehouse or not rules.link.policy.enforced:
+            session.warehouse = connection.warehouse or None
+            self.gate.tab.warehouse = self.gate.tab.warehouse or session.warehouse
 
         def execute(sql: str, own_parameters: dict[str, Any], send: Send) -> None:
             if rules.link.policy.enforced and (
@@ -165,8 +190,27 @@ class Job:
             self.close()
 
     def close(self) -> None:
-        self.gate.close()
+        with self._settling():
+            self.gate.close()
         atexit.unregister(self.gate.close)
+
+    def _join_try(self, policy: Policy) -> None:
+        if policy.snowflake.suspend_when_done:
+            ending.follow(self.ti)
+        if not self.gate.links and (known := getattr(self.ti, "_ti_context_from_server", None)):
+            self.gate.tab.id = f"{self.ti.id}:{self.ti.try_number}"
+            self.gate.resumed = bool(known.task_reschedule_count or known.next_method)
+
+    @contextmanager
+    def _settling(self) -> Iterator[None]:
+        """In observe mode, a failure to settle is not the task's."""
+        try:
+            yield
+        except Exception as error:
+            if any(link.policy.enforced for link in self.gate.links.values()):
+                raise
+            log.warning("Observe mode cannot settle: %s", error)
+            self.gate.tab.incomplete.add("not_recorded")
 
     def _raised(self, refusal: DexRefusal, options: Options) -> DexRefusal:
         self.failed = True
@@ -177,8 +221,9 @@ class Job:
     def _closed(self) -> None:
         self._open -= 1
         if not self._open:
-            self.gate.watchdog.cancel_overruns()
-            self.gate.rest()
+            with self._settling():
+                self.gate.watchdog.cancel_overruns()
+                self.gate.rest()
             self.at_rest()
 
 

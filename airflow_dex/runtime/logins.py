@@ -8,8 +8,11 @@ from typing import Any
 from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.gate import refusals
+from airflow_dex.gate.link import Link
+from airflow_dex.guard import parse_name
 from airflow_dex.runtime import credentials
-from airflow_dex.runtime.job import Parameters
+from airflow_dex.runtime.job import Job, Parameters
 
 
 def parameters_of(hook: SnowflakeHook) -> Parameters:
@@ -32,3 +35,16 @@ def parameters_of(hook: SnowflakeHook) -> Parameters:
         return given
 
     return parameters
+
+
+def link_of(job: Job, conn_id: str) -> Link:
+    return job.link(conn_id, parameters_of(SnowflakeHook(snowflake_conn_id=conn_id)))
+
+
+def listed_warehouse(link: Link, written: str | None) -> str:
+    """The warehouse that a task names, or else the pin."""
+    try:
+        name = parse_name(written)[-1] if written else link.policy.snowflake.warehouse
+    except ValueError as error:
+        raise DexRefusal("bad_argument", f"warehouse is not a name: {error}") from None
+    return refusals.must_be_listed(link.policy, name)

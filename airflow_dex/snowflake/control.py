@@ -31,6 +31,8 @@ class Control:
 
     def __init__(self, connect: Callable[[], Any]) -> None:
         self._connect = connect
+        self.timeout: int | None = None
+        """Seconds after which the connector cancels a request."""
         self._connection: Any = None
         self._opening = threading.Lock()
         self._explaining = threading.Lock()
@@ -49,7 +51,7 @@ class Control:
 
     def rows(self, sql: str) -> list[Row]:
         with self.open().cursor() as cursor:
-            cursor.execute(sql)
+            cursor.execute(sql, timeout=self.timeout)
             names = [column[0].lower() for column in cursor.description]
             return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 

@@ -1,0 +1,53 @@
+"""`ungated`: which tasks can spend past gate_all?"""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from airflow_dex.cli import output
+from airflow_dex.cli.command import Command, argument
+from airflow_dex.exceptions import DexRefusal
+
+
+def ungated(args: Namespace) -> int:
+    # DAG files and Airflow's loader print, and the output has to stay JSON.
+    with redirect_stdout(sys.stderr):
+        from airflow import settings
+        from airflow.dag_processing.dagbag import DagBag
+
+        from airflow_dex.gate_all import reach, switch
+
+        path = Path(args.dags or settings.DAGS_FOLDER)
+        if not path.exists():
+            raise DexRefusal("bad_argument", f"{path} does not exist. Name a DAG file or a folder of them.")
+        bag = DagBag(path)
+        found = [
+            {"dag_id": dag.dag_id, "task_id": task.task_id, "operator": task.operator_name, "why": why}
+            for dag in bag.dags.values()
+            for task in dag.tasks
+            if (why := reach.why_not(task))
+        ]
+    unread = sorted(map(str, bag.import_errors))
+    if args.json:
+        output.print_json(
+            {"gate_all": switch.is_on(), "dags": len(bag.dags), "tasks": found, "unread": unread}
+        )
+    else:
+        rows = [list(task.values()) for task in found] + [
+            [name, "", "", "it cannot be imported"] for name in unread
+        ]
+        output.print_table(["DAG", "Task", "Operator", "Why gate_all cannot reach it"], rows)
+        print(
+            f"{len(found)} task(s) in {len(bag.dags)} DAG(s). gate_all is {'on' if switch.is_on() else 'off'}."
+        )
+    return 1 if found or unread else 0
+
+
+_DAGS = argument(
+    "dags", nargs="?", type=Path, help="A DAG file or folder. By default, Airflow's DAGs folder."
+)
+
+COMMANDS = [Command("ungated", "Name the tasks that gate_all cannot reach.", ungated, (_DAGS,))]

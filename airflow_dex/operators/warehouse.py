@@ -1,0 +1,90 @@
+"""Operators that change a warehouse: its size around a group of tasks, and its state when they are done."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator
+
+from airflow_dex.billing.rates import size_multiple
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context, TaskGroup
+
+
+class _WarehouseOperator(BaseOperator):
+    template_fields: Sequence[str] = ("warehouse", "conn_id")
+
+    def __init__(
+        self, *, warehouse: str | None = None, conn_id: str = "snowflake_default", **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.warehouse, self.conn_id = warehouse, conn_id
+
+
+class DexSuspendWarehouseOperator(_WarehouseOperator):
+    """Suspends a listed warehouse and credits its unused tail back, unless somebody still needs it.
+
+    With no `warehouse`, it takes the pin and each one that the run has used. It returns what became of each.
+    """
+
+    def execute(self, context: Context) -> dict[str, str]:
+        from airflow_dex.runtime.suspending import suspend_now
+
+        return suspend_now(self, context)
+
+
+class DexResizeWarehouseOperator(_WarehouseOperator):
+    """Makes a listed warehouse (by default the pin) at least this large. `resized` pairs it with its teardown."""
+
+    template_fields: Sequence[str] = (*_WarehouseOperator.template_fields, "size")
+
+    def __init__(self, *, size: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.size = size
+        if isinstance(size, str) and "{" not in size and not size_multiple(size):
+            raise ValueError(f"size is {size!r}. Use a warehouse size, from XSMALL to X6LARGE.")
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        from airflow_dex.runtime.resizing import resize
+
+        return resize(self, context)
+
+
+class DexRestoreWarehouseOperator(_WarehouseOperator):
+    """The teardown of `resize`. The size goes back to what overlapping groups still need, or to what it was."""
+
+    def __init__(self, *, resize: DexResizeWarehouseOperator, **kwargs: Any) -> None:
+        super().__init__(warehouse=resize.warehouse, conn_id=resize.conn_id, **kwargs)
+        self.resize_task_id = resize.task_id
+        self.as_teardown(setups=resize, on_failure_fail_dagrun=True)
+
+    def execute(self, context: Context) -> str:
+        from airflow_dex.runtime.resizing import restore
+
+        return restore(self, context)
+
+
+def resized(
+    group: TaskGroup, size: str, warehouse: str | None = None, conn_id: str = "snowflake_default"
+) -> TaskGroup:
+    """Adds the setup `resize` and the teardown `restore_size` to a group that has all its tasks, and returns it."""
+    tasks, roots = list(group.iter_tasks()), list(group.get_roots())
+    if not tasks:
+        raise ValueError(
+            f"The group {group.group_id!r} is empty. Call resized() after its tasks are defined."
+        )
+    inside = {task.task_id for task in tasks}
+    last = [task for task in tasks if inside.isdisjoint(task.downstream_task_ids)]
+    place: dict[str, Any] = {"task_group": group, "dag": group.dag}
+    resize = DexResizeWarehouseOperator(
+        task_id="resize", size=size, warehouse=warehouse, conn_id=conn_id, **place
+    )
+    resize.set_upstream([before for root in roots for before in root.upstream_list])
+    resize.set_downstream(roots)
+    restore = DexRestoreWarehouseOperator(
+        task_id="restore_size", resize=resize, retries=3, retry_delay=30, **place
+    )
+    restore.set_upstream(last)
+    return group

@@ -1,0 +1,82 @@
+"""The setup and the teardown of a resize."""
+
+from __future__ import annotations
+
+import json
+import logging
+from contextlib import closing
+from typing import Any
+
+from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
+
+from airflow_dex.billing.rates import size_multiple
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.gate.resizing import SIZES, Resizer
+from airflow_dex.runtime.job import Job
+from airflow_dex.runtime.logins import link_of, listed_warehouse, parameters_of
+from airflow_dex.runtime.options import Options
+from airflow_dex.runtime.task import job_of
+
+log = logging.getLogger(__name__)
+
+_WRITE = Options("write")
+
+
+def resize(operator: Any, context: Any) -> dict[str, Any]:
+    job, ti = job_of(operator, context), context["ti"]
+
+    def run(sql: str) -> None:
+        parameters = parameters_of(SnowflakeHook(snowflake_conn_id=operator.conn_id))
+        with closing(job.connect(operator.conn_id, parameters, _WRITE)) as connection:
+            connection.cursor().execute(sql)
+
+    with job.running(_WRITE):
+        if not (size := size_multiple(str(operator.size))):
+            raise DexRefusal(
+                "bad_argument", f"size is {operator.size!r}. Use one of {', '.join(SIZES.values())}."
+            )
+        resizer = _resizer(job, operator)
+        claims = resizer.claim(_holder(job, operator.task_id), size, _ended(resizer, ti), run)
+        if claims.wanted > size:
+            log.info(
+                "%s is %s, and a resize never makes it smaller.", resizer.warehouse, SIZES[claims.wanted]
+            )
+        return {
+            "warehouse": resizer.warehouse,
+            "size": SIZES[claims.wanted],
+            "original": SIZES[claims.original],
+        }
+
+
+def restore(operator: Any, context: Any) -> str:
+    job, ti = job_of(operator, context), context["ti"]
+    with job.running(_WRITE):
+        resizer = _resizer(job, operator)
+        try:
+            return SIZES[resizer.release([_holder(job, operator.resize_task_id), *_ended(resizer, ti)])]
+        except DexRefusal as refusal:
+            # Other groups' claims cannot be read, and a slow group is better than a large idle warehouse.
+            if refusal.code == "ledger_unreachable" and (
+                noted := ti.xcom_pull(task_ids=operator.resize_task_id, map_indexes=ti.map_index)
+            ):
+                resizer.shrink_to(size_multiple(noted["original"]) or resizer.size())
+            raise
+
+
+def _resizer(job: Job, operator: Any) -> Resizer:
+    link = link_of(job, operator.conn_id)
+    return Resizer(job.gate, link, listed_warehouse(link, operator.warehouse))
+
+
+def _holder(job: Job, task_id: str) -> str:
+    work = job.gate.work
+    return json.dumps([work.dag_id, work.run_id, task_id, work.map_index])
+
+
+def _ended(resizer: Resizer, ti: Any) -> list[str]:
+    """The holders whose run is over, although its teardown never ran."""
+
+    def is_running(dag_id: str, run_id: str, *_: object) -> bool:
+        return bool(ti.get_dr_count(dag_id=dag_id, run_ids=[run_id], states=["queued", "running"]))
+
+    return [holder for holder in resizer.holders() if not is_running(*json.loads(holder))]

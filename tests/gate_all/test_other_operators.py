@@ -1,0 +1,168 @@
+"""Stock Cosmos groups, the SQL API operator and the copy operator under gate_all."""
+
+import json
+import sys
+from urllib.parse import urlsplit
+
+import pytest
+from airflow.providers.snowflake.hooks.sql_api import SnowflakeSqlApiHook
+
+from tests.support.dbt_project import write_project
+from tests.support.deployment import TPCH, XL
+from tests.warehouse.examples import states
+
+MISSPELT = {"mode": "observe", "cieling": 1}
+
+
+@pytest.fixture(autouse=True)
+def stock_hook_stays_here(dex, monkeypatch):
+    """It builds a snowflakecomputing.com address, whatever the connection says."""
+    here = urlsplit(dex.sandbox.url).netloc
+    for name in ("_make_api_call_with_retries", "_make_api_call_with_retries_async"):
+
+        def redirected(hook, method, url, *args, call=getattr(SnowflakeSqlApiHook, name), **kwargs):  # noqa: B008
+            return call(hook, method, urlsplit(url)._replace(netloc=here).geturl(), *args, **kwargs)
+
+        monkeypatch.setattr(SnowflakeSqlApiHook, name, redirected)
+
+
+def cosmos(dex, models, warehouse=XL):
+    project = write_project(dex.folder, {f"models/{name}.sql": sql for name, sql in models.items()})
+    address = {"host": "127.0.0.1", "port": dex.sandbox.port, "warehouse": warehouse}
+    return f"""
+from cosmos import DbtTaskGroup, ProfileConfig, ProjectConfig, RenderConfig
+from cosmos.constants import LoadMode
+from cosmos.profiles import SnowflakeEncryptedPrivateKeyFilePemProfileMapping as Mapping
+
+DbtTaskGroup(
+    group_id="dbt",
+    project_config=ProjectConfig({str(project)!r}, install_dbt_deps=False),
+    profile_config=ProfileConfig("small", "prod", profile_mapping=Mapping("snowflake_default", {address})),
+    render_config=RenderConfig(emit_datasets=False, load_method=LoadMode.CUSTOM),
+)
+"""
+
+
+def test_a_cosmos_group_on_a_stock_mapping_is_gated_where_it_builds(dex, stock):
+    dex.policy(budget={"ceiling": 3}, snowflake={"suspend_when_done": True})
+    table = "{{ config(materialized='table') }} "
+    run = stock(
+        cosmos(
+            dex,
+            {
+                "fine": f"{table}select * from {TPCH}.region",
+                "slow": table + "select system$wait(60) as w from {{ ref('fine') }}",
+            },
+        )
+    )
+
+    assert states(run) == {"dbt.fine_run": "success", "dbt.slow_run": "failed"}
+    assert run["tasks"]["dbt.slow_run"]["dex_ledger"]["code"] == "killed_at_budget"
+    assert {s.warehouse for s in dex.sandbox.statements()} == {None, XL}
+    assert dex.state(XL) == "SUSPENDED"
+    dex.assert_ledger_equals_meter()
+
+
+def test_in_observe_mode_dbt_builds_although_the_gate_cannot_start(dex, stock):
+    dex.policy(budget=MISSPELT)
+    run = stock(cosmos(dex, {"fine": f"select * from {TPCH}.region"}))
+
+    assert states(run) == {"dbt.fine_run": "success"}
+    assert run["tasks"]["dbt.fine_run"]["dex_ledger"]["incomplete"] == ["not_recorded"]
+
+
+def test_the_sql_api_operator_is_gated_on_its_own_warehouse(dex, stock):
+    dex.admin("create warehouse stray initially_suspended = true")
+    run = stock(
+        f"""
+        def api(name, **more):
+            SnowflakeSqlApiOperator(task_id=name, sql="select system$wait(1)", poll_interval=0.2, **more)
+
+        api("deferred", warehouse={XL!r}, deferrable=True)
+        api("stray", warehouse="stray")
+        """
+    )
+
+    assert states(run) == {"deferred": "success", "stray": "failed"}
+    assert run["tasks"]["stray"]["dex_ledger"]["code"] == "warehouse_not_listed"
+    [ran] = dex.sent("system$wait")
+    assert (ran.warehouse, ran.timeout <= 60) == (XL, True)
+    dex.assert_ledger_equals_meter()
+
+
+def test_in_observe_mode_the_sql_api_operator_runs_although_the_gate_cannot_start(dex, stock):
+    dex.policy(budget=MISSPELT)
+    run = stock("SnowflakeSqlApiOperator(task_id='api', sql='select system$wait(0.1)', poll_interval=0.2)")
+
+    assert states(run) == {"api": "success"}
+    assert len(dex.sent("system$wait")) == 1
+
+
+def test_the_copy_operator_loads_on_a_budget(dex, stock):
+    dex.admin("create table loaded (n int, word varchar)")
+    dex.sandbox.stage_file("landing", "rows.csv", "1,a\n2,b\n")
+    run = stock(
+        """
+        from airflow.providers.snowflake.transfers.copy_into_snowflake import CopyFromExternalStageToSnowflakeOperator
+
+        CopyFromExternalStageToSnowflakeOperator(task_id="copy", table="loaded", stage="landing", file_format="(type = csv)")
+        """
+    )
+
+    assert run["tasks"]["copy"]["dex_ledger"]["billed_seconds"] >= 60
+    assert dex.sent("copy into")[0].timeout <= 60
+    assert dex.peek("select count(*) from loaded") == [(2,)]
+    dex.assert_ledger_equals_meter()
+
+
+def test_the_tasks_that_it_cannot_reach_are_named(dex, stock, capsys, caplog, monkeypatch):
+    from airflow_dex.cli.main import main
+
+    (dex.folder / "profiles.yml").write_text("small: {outputs: {prod: {type: snowflake}}}")
+    (dex.folder / "mixed.py").write_text(
+        f"""
+from airflow.sdk import DAG, task
+from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator as Sql
+from airflow.providers.standard.operators.bash import BashOperator
+from cosmos import DbtRunLocalOperator, ProfileConfig
+from cosmos.profiles import SnowflakeUserPasswordProfileMapping as Mapping
+
+with DAG("mixed"):
+    @task
+    def raw():
+        import snowflake.connector
+        snowflake.connector.connect()
+
+    @task.virtualenv(requirements=["snowflake-connector-python"])
+    def apart():
+        pass
+
+    raw(), apart()
+    Sql(task_id="gated", conn_id="snowflake_default", sql="select 1")
+    BashOperator(task_id="snowsql", bash_command="snowsql -q 'select 1'")
+    BashOperator(task_id="harmless", bash_command="date")
+    for name, profile in dict(
+        from_file=dict(profiles_yml_filepath={str(dex.folder / "profiles.yml")!r}),
+        mapped=dict(profile_mapping=Mapping("snowflake_default")),
+    ).items():
+        DbtRunLocalOperator(task_id=name, project_dir=".", profile_config=ProfileConfig("small", "prod", **profile))
+"""
+    )
+    monkeypatch.setattr(sys, "argv", ["airflow-dex", "ungated", str(dex.folder / "mixed.py"), "--json"])
+    with pytest.raises(SystemExit, match="1"):
+        sys.exit(main())
+
+    found = json.loads(capsys.readouterr().out)
+    assert (found["unread"], found["gate_all"]) == ([], True)
+    assert {task["task_id"] for task in found["tasks"]} == {"raw", "apart", "snowsql", "from_file"}
+
+    run = stock(
+        """
+        def uri():
+            return SnowflakeHook().get_uri()
+
+        task(task_id="hidden")(lambda: bool(uri()))()
+        """
+    )
+    assert states(run) == {"hidden": "success"}
+    assert ".hidden: it logs in by itself" in caplog.text
