@@ -129,7 +129,7 @@ class Follower:
         try:
             return self.hook.get_sql_api_query_status(handle)
         except HTTPError as error:
-            if error.response.status_code != 404:
+            if error.response is None or error.response.status_code != 404:
                 raise
             return {"status": "error", "message": f"Snowflake no longer knows query {handle}."}
 

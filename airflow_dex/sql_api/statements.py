@@ -31,11 +31,11 @@ class Statements(Errand):
     def request(self) -> dict[str, Any]:
         return {key: getattr(self.operator, key) for key in ("sql", "statement_count", "bindings", "timeout")}
 
-    def finish(self, ending: Ending) -> None:
+    def finish(self, ending: Ending) -> Any:
         event: dict[str, Any] = {"status": "success", "statement_query_ids": self.operator.query_ids}
         event = event if ending.ok else {"status": "error", "message": ending.message}
         # A subclass expects its own to be called only after a deferral.
-        kind = type(self.operator) if self.resumed else SnowflakeSqlApiOperator
+        kind: Any = type(self.operator) if self.resumed else SnowflakeSqlApiOperator
         return kind.execute_complete(self.operator, self.context, event)
 
     def session(self, warehouse: str | None) -> Session:

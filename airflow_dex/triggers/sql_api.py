@@ -43,7 +43,8 @@ class DexSqlApiTrigger(BaseTrigger):
         yield TriggerEvent({"ticket": self.ticket, "ending": ending.model_dump_json()})
 
     async def on_kill(self) -> None:
-        follower = self._follower = self._follower or await _in_thread(self.follow)
+        follower: Follower = self._follower or await _in_thread(self.follow)
+        self._follower = follower
         await _in_thread(lambda: follower.settle(follower.stop()))
         await self.cleanup()
 

@@ -4,16 +4,18 @@ One test, so that one Airflow serves all its parts.
 """
 
 import pytest
+from sqlalchemy import NullPool, create_engine, text
 
 from airflow_dex.runtime import settings
 from tests.support.cluster import Cluster
 from tests.support.deployment import XS, dag_source
+from tests.support.postgres import with_driver
 from tests.support.programs import until
 
 IMPORTS = """
 from functools import partial
 from airflow_dex.operators.inside import DexExecuteTaskOperator
-from airflow_dex.operators.sql_api import DexSnowflakeSqlApiOperator
+from airflow_dex.operators.sql_api import DexSnowflakeSqlApiOperator, SnowflakeSqlApiOperator, adopt
 Api = partial(DexSnowflakeSqlApiOperator, access="write", deferrable=True, poll_interval=1)
 """
 DAGS = {
@@ -21,9 +23,8 @@ DAGS = {
 Api(task_id="statement", sql="update t set a = a + 1")
 DexExecuteTaskOperator(task_id="graph", root_task="root", deferrable=True, poll_interval=1)
 Api(task_id="killed", sql="select system$wait(801)")
-""",
-    "unwatched": """
-Api(task_id="t", sql="select 1; select system$wait(802)", execution_timeout=timedelta(seconds=6))
+SnowflakeSqlApiOperator(task_id="timed_out", sql="select 1; select system$wait(802)", deferrable=True,
+    execution_timeout=timedelta(seconds=800), pre_execute=lambda context: adopt(context["ti"].task))
 """,
     "overrun": """
 Api(task_id="t", sql="select system$wait(2); " * 100, budget=5)
@@ -46,24 +47,31 @@ def test_reservations_outlive_the_worker_and_the_triggerer(dex, postgres):
     dex.use_ledger(postgres.new_database())
     dex.policy(budget={"ceiling": 900})
     dex.admin(
+        "create warehouse peek",
+        "use warehouse peek",
         "create table t as select 0 a",
         f"create task root warehouse = {XS} user_task_timeout_ms = 800000 as update t set a = a + 10",
     )
-    lock = dex.sandbox.connect(autocommit=False)
+    lock = dex.sandbox.connect(autocommit=False, warehouse="peek")
     lock.cursor().execute("update t set a = 100")
     dags = {f"{name}.py": dag_source(name, IMPORTS + body) for name, body in DAGS.items()}
-    components = ("api-server", "scheduler", "triggerer")
+    database, components = postgres.new_database(), ("api-server", "scheduler", "triggerer")
 
-    with Cluster(dex.folder, postgres.new_database(), dags, dex.env | QUICK, components) as airflow:
+    with Cluster(dex.folder, database, dags, dex.env | QUICK, components) as airflow:
         run = airflow.trigger("restarted")
-        until(lambda: polled_by_triggers(dex) >= 3, 300)
-        assert {run.task(name)["state"] for name in ("statement", "graph", "killed")} == {"deferred"}
-        assert len(settings.ledger().open_windows()) == 3
+        until(lambda: polled_by_triggers(dex) >= 4, 300)
+        assert {run.task(name)["state"] for name in ("statement", "graph", "killed", "timed_out")} == {
+            "deferred"
+        }
+        assert len(settings.ledger().open_windows()) == 4
 
         airflow.stop("triggerer")
-        unwatched = airflow.trigger("unwatched")
-        assert unwatched.ended() == "failed"
-        assert unwatched.xcom("t")["status"] == "stopped"
+        with create_engine(with_driver(database), poolclass=NullPool).begin() as metadata:
+            metadata.execute(
+                text("update task_instance set trigger_timeout = now() where task_id = 'timed_out'")
+            )
+        until(lambda: run.task("timed_out")["state"] == "failed", 300, every=0.5)
+        until(lambda: run.xcom("timed_out")["status"] == "stopped", 90, every=0.5)
         assert all(s.ended for s in dex.sent("system$wait(802)"))
 
         before = polled_by_triggers(dex)
@@ -80,9 +88,6 @@ def test_reservations_outlive_the_worker_and_the_triggerer(dex, postgres):
 
     assert [s.error_code for s in dex.sent("system$wait(801)")] == [604]
     assert dex.peek("select a from t") == [(111,)]
-    assert len(dex.entries(dag_id="restarted", kind="settlement")) == 3
+    assert len(dex.entries(dag_id="restarted", kind="settlement")) == 4
     assert dex.entries(task_id="killed", kind="settlement")[0]["status"] == "stopped"
-    # The lock's holder woke the warehouse before any gated task ran.
-    first = min(entry["opened_at"] for entry in dex.entries(kind="settlement"))
-    ours = dex.sandbox.billed_seconds(XS) - (first - dex.sent("create table t")[0].started)
-    assert dex.billed() == pytest.approx(ours, abs=5)
+    dex.assert_ledger_equals_meter()
