@@ -3,6 +3,7 @@
 import pytest
 from cosmos.operators._watcher.base import BaseConsumerSensor
 
+import airflow_dex.cosmos  # noqa: F401  (It wraps the methods that a test goes on to patch.)
 from tests.cosmos.test_local import SUBPROCESS, outcome
 from tests.support.dbt_project import dbt_dag, model
 from tests.support.deployment import XL, XS
