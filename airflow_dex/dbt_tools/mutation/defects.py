@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-_OPPOSITE = {
+_Swaps = dict[type[exp.Expr], type[exp.Expr]]
+
+_OPPOSITE: _Swaps = {
     exp.GT: exp.LT,
     exp.GTE: exp.LTE,
     exp.LT: exp.GT,
@@ -15,8 +17,8 @@ _OPPOSITE = {
     exp.EQ: exp.NEQ,
     exp.NEQ: exp.EQ,
 }
-_OFF_BY_ONE = {exp.GT: exp.GTE, exp.GTE: exp.GT, exp.LT: exp.LTE, exp.LTE: exp.LT}
-_AGGREGATES = {exp.Sum: exp.Max, exp.Avg: exp.Max, exp.Max: exp.Min, exp.Min: exp.Max}
+_OFF_BY_ONE: _Swaps = {exp.GT: exp.GTE, exp.GTE: exp.GT, exp.LT: exp.LTE, exp.LTE: exp.LT}
+_AGGREGATES: _Swaps = {exp.Sum: exp.Max, exp.Avg: exp.Max, exp.Max: exp.Min, exp.Min: exp.Max}
 _FILTERS = (exp.Where, exp.Having, exp.Qualify)
 
 
@@ -25,12 +27,12 @@ class Defect:
     kind: str
     words: str
     """With a place for each of `shown`."""
-    node: exp.Expression
-    replacement: exp.Expression
-    shown: tuple[exp.Expression, ...]
+    node: exp.Expr
+    replacement: exp.Expr
+    shown: tuple[exp.Expr, ...]
 
 
-def defects(query: exp.Expression) -> Iterator[Defect]:
+def defects(query: exp.Expr) -> Iterator[Defect]:
     """In the model's own code: the CTEs that dbt adds hold other models, or fixtures."""
     for node in query.dfs(
         prune=lambda n: isinstance(n, exp.CTE) and n.alias.lower().startswith("__dbt__cte__")
@@ -39,11 +41,11 @@ def defects(query: exp.Expression) -> Iterator[Defect]:
             yield from find(node)
 
 
-def _swap(kind: str, node: exp.Expression, replacement: exp.Expression) -> Defect:
+def _swap(kind: str, node: exp.Expr, replacement: exp.Expr) -> Defect:
     return Defect(kind, "`{}` became `{}`", node, replacement, (node, replacement))
 
 
-def _comparisons(node: exp.Expression) -> Iterator[Defect]:
+def _comparisons(node: exp.Expr) -> Iterator[Defect]:
     if type(node) not in _OPPOSITE:
         return
     clause = node.find_ancestor(exp.Join, exp.Select, *_FILTERS)
@@ -57,11 +59,11 @@ def _comparisons(node: exp.Expression) -> Iterator[Defect]:
         yield _swap("boundary", node, _OFF_BY_ONE[type(node)](**node.copy().args))
 
 
-def _between_columns(node: exp.Expression) -> bool:
+def _between_columns(node: exp.Expr) -> bool:
     return isinstance(node, exp.EQ) and all(side.find(exp.Column) for side in (node.this, node.expression))
 
 
-def _joins_tables(node: exp.Expression) -> bool:
+def _joins_tables(node: exp.Expr) -> bool:
     """An equality in WHERE that does the work of ON."""
     select = node.parent_select
     by_comma = (
@@ -72,7 +74,7 @@ def _joins_tables(node: exp.Expression) -> bool:
     return by_comma and _between_columns(node) and node.find_ancestor(exp.Where, exp.Select) is not select
 
 
-def _is_filter(node: exp.Expression) -> bool:
+def _is_filter(node: exp.Expr) -> bool:
     """Whether it is one of the conditions that a WHERE, HAVING or QUALIFY joins with AND."""
     parent = node.parent
     while isinstance(parent, (exp.And, exp.Paren)):
@@ -80,14 +82,14 @@ def _is_filter(node: exp.Expression) -> bool:
     return isinstance(parent, _FILTERS) and not isinstance(node, (exp.And, exp.Paren))
 
 
-def _filters(node: exp.Expression) -> Iterator[Defect]:
+def _filters(node: exp.Expr) -> Iterator[Defect]:
     if _is_filter(node) and node.find(exp.Column, exp.Func, exp.Select) and not _joins_tables(node):
         yield Defect("filter_dropped", "the filter `{}` was dropped", node, exp.true(), (node,))
         negated = exp.Not(this=exp.Paren(this=node.copy()))
         yield Defect("filter_negated", "the filter `{}` was negated", node, negated, (node,))
 
 
-def _joins(node: exp.Expression) -> Iterator[Defect]:
+def _joins(node: exp.Expr) -> Iterator[Defect]:
     if isinstance(node, exp.Join) and not node.method and (node.args.get("on") or node.args.get("using")):
         side, other = node.side.lower() or "inner", node.copy()
         other.set("side", None if node.side else "LEFT")
@@ -102,17 +104,17 @@ def _joins(node: exp.Expression) -> Iterator[Defect]:
         )
 
 
-def _branches(node: exp.Expression) -> Iterator[Defect]:
+def _branches(node: exp.Expr) -> Iterator[Defect]:
     if isinstance(node, exp.Case):
         for number, branch in enumerate(node.args["ifs"]):
-            rest: exp.Expression = node.copy()
+            rest: exp.Expr = node.copy()
             rest.args["ifs"][number].pop()
             if not rest.args["ifs"]:
                 rest = exp.Paren(this=rest.args.get("default") or exp.null())
             yield Defect("case_branch", "the CASE branch for `{}` was dropped", node, rest, (branch.this,))
 
 
-def _arithmetic(node: exp.Expression) -> Iterator[Defect]:
+def _arithmetic(node: exp.Expr) -> Iterator[Defect]:
     if isinstance(node, exp.Div):
         top, bottom = (
             exp.Paren(this=side.copy()) if isinstance(side, exp.Binary) else side.copy()
@@ -125,7 +127,7 @@ def _arithmetic(node: exp.Expression) -> Iterator[Defect]:
         yield _swap("aggregate", node, exp.Count(this=node.this.expressions[0].copy()))
 
 
-def _frames(node: exp.Expression) -> Iterator[Defect]:
+def _frames(node: exp.Expr) -> Iterator[Defect]:
     if not isinstance(node, exp.WindowSpec) or str(node.args.get("kind")).upper() != "ROWS":
         return
     for bound in ("start", "end"):

@@ -62,7 +62,7 @@ class Query:
         return next((part.meta["line"] for node in near for part in node.dfs() if "line" in part.meta), None)
 
 
-def _sql(tree: exp.Expression) -> str:
+def _sql(tree: exp.Expr) -> str:
     return tree.sql("snowflake", comments=False, unsupported_level=ErrorLevel.IGNORE)
 
 
@@ -73,10 +73,10 @@ def _words(defect: Defect, change: Callable[[Any], Any]) -> str:
     )
 
 
-def _without_tables(node: exp.Expression) -> exp.Expression:
+def _without_tables(node: exp.Expr) -> exp.Expr:
     return exp.table_("t") if isinstance(node, exp.Table) else node
 
 
-def _without_literals(node: exp.Expression) -> exp.Expression:
+def _without_literals(node: exp.Expr) -> exp.Expr:
     kinds = (exp.Literal, exp.RawString, exp.HexString, exp.National, exp.ByteString, exp.UnicodeString)
     return exp.Placeholder() if isinstance(node, kinds) else node

@@ -30,14 +30,16 @@ def shared(standing: Standing, low: Spend, likely: Spend) -> dict[str, Any]:
 
 def own(prices: list[Price], site: Site, options: Options, *, covers_tail: bool) -> Iterator[str]:
     """Says which nodes cannot fit their own budget. It `covers_tail` where no shared one applies."""
-    from airflow_dex.cosmos.terms import node_budget
-
     policy = site.policy
     default = priced(policy, policy.budget.ceiling if options.budget is None else options.budget, "budget")
     for price in prices:
         if price.warehouse is None:
             continue
-        limit = node_budget(policy, price.node.id, price.node.meta.get("dex")) or default
+        limit = default
+        if (meta := price.node.meta.get("dex")) is not None:
+            from airflow_dex.cosmos.terms import node_budget  # Importing Cosmos takes longer than most plans.
+
+            limit = node_budget(policy, price.node.id, meta)
         if limit is None:
             if covers_tail:
                 raise refusals.no_budget(policy)

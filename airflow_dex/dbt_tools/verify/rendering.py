@@ -21,7 +21,7 @@ class _Macro(StrictUndefined):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self
 
-    def __str__(self) -> str:
+    def __str__(self) -> str:  # type: ignore[override]
         return "(1 + 1)"
 
 

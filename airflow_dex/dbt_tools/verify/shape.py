@@ -52,7 +52,7 @@ def shape_of(sql: str) -> Shape | None:
     """
     try:
         scope = build_scope(sqlglot.parse_one(sql, dialect="snowflake"))
-        return scope and _trace(scope)
+        return _trace(scope) if scope else None
     except (SqlglotError, RecursionError):
         return None
 

@@ -1,0 +1,182 @@
+"""`plan` and the plan operator."""
+
+import time
+
+import pytest
+
+from airflow_dex.dbt_tools.plan.history import _runs
+from tests.dbt_tools.support import TARGET, from_manifest, node, remember, source, write_manifest
+from tests.support.dbt_project import write_project
+from tests.support.deployment import XL, XS
+
+DIAMOND = (
+    node("a"),
+    node("b", parents="a"),
+    node("c", parents="a", tags=["hot"]),
+    node("v", parents="bc", materialized="view"),
+    node("d", parents="v"),
+)
+SECONDS = {"a": 100, "b": 200, "c": 300, "d": 40}
+
+
+@pytest.fixture
+def plan(dex, command):
+    def run(*more, nodes=DIAMOND, **keys):
+        done = command("plan", "--json", "--manifest", write_manifest(dex.folder, *nodes, **keys), *more)
+        assert dex.sandbox.billed_seconds(XS) == dex.sandbox.billed_seconds(XL) == 0
+        assert done.code == (not done.json.get("fits"))
+        return done.json
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("flags", "billed", "uptime"),
+    [([], 500, 60), (["--threads", 1], 700, 60), (["--startup", 5], 515, 75), (["--startup", 70], 620, 180)],
+)
+def test_the_bill_follows_the_graph(dex, plan, flags, billed, uptime):
+    remember(dex, time.time(), SECONDS)
+    found = plan(*flags)
+    assert (found["statement_seconds"], found["billed_seconds"], found["uptime_seconds"]) == (
+        640,
+        billed,
+        uptime,
+    )
+    assert [(n["name"], n["estimate_quality"]) for n in found["nodes"][::4]] == [
+        ("c", "history"),
+        ("v", "free"),
+    ]
+
+
+def test_each_warehouse_has_its_own_uptime_and_rate(dex, plan, command):
+    dex.admin(f"alter warehouse {XS} set auto_suspend = 10")
+    remember(dex, time.time(), {"a": 5})
+    remember(dex, time.time(), {"b": 30}, size=16)
+    found = plan(nodes=[node("a"), node("b", parents="a", snowflake_warehouse=XL.lower())])
+    assert {name: line["uptime_seconds"] for name, line in found["warehouses"].items()} == {XS: 55, XL: 60}
+    assert found["credits"] == pytest.approx((60 + 90 * 16) / 3600)
+    table = command("plan", "--manifest", "manifest.json").out
+    assert [line.split()[2:4] for line in table.splitlines() if line.startswith("uptime")] == [
+        [XS, "55.00"],
+        [XL, "60.00"],
+    ]
+
+
+def test_without_history_sizes_are_followed_through_views(plan):
+    nodes = [
+        *map(source, ("lineitem", "region", "gone")),
+        node("v", parents=["source.small.lineitem"], materialized="view"),
+        node("large", parents="v"),
+        node("small", parents=["source.small.region"]),
+        node("lost", parents=["source.small.gone"]),
+    ]
+    found = plan(nodes=nodes)
+    large, small, *_ = found["nodes"]
+    assert (large["name"], large["estimate_quality"], large["low"], found["unknown"]) == (
+        "large",
+        "heuristic",
+        0,
+        1,
+    )
+    assert large["estimated_seconds"] > small["estimated_seconds"] >= 0.5
+
+
+@pytest.mark.parametrize(("limit", "fits"), [(300, "no"), (400, "unlikely"), (600, "yes")])
+def test_only_the_low_end_refuses(dex, plan, limit, fits):
+    remember(dex, time.time(), SECONDS)
+    dex.policy(TARGET, {"ceiling": 600}, overrides=[{"dags": "nightly", "budget": {"run_ceiling": limit}}])
+    found = plan("--dag", "nightly")
+    assert (found["low_seconds"], found["budgets"][0]["fits"], found["fits"]) == (335, fits, fits != "no")
+    assert plan()["fits"]
+
+
+def test_what_is_charged_today_and_each_node_s_own_budget_count(dex, plan, command):
+    remember(dex, time.time(), SECONDS)
+    assert plan(nodes=[node("c", meta={"dex": {"budget": "2m"}})])["reasons"] == [
+        "c needs 187.5 s at the least, and its own budget is 120 s."
+    ]
+    dex.policy(TARGET, {"ceiling": 600, "session_ceiling": 200})
+    assert plan(nodes=[node("a")])["budgets"][0]["fits"] == "yes"
+    dex.hook().run("select system$wait(0.1)")
+    assert command("plan", "--json", "--manifest", "manifest.json").json["budgets"][0]["fits"] == "unlikely"
+
+
+def test_a_model_that_was_killed_is_refused_until_it_is_edited(dex, plan):
+    remember(dex, time.time(), {"a": 600.001}, runs=1, killed=True)
+    assert not plan(nodes=[node("a")])["fits"]
+    assert plan("--project-dir", write_project(dex.folder, {"models/a.sql": "select 2"}), nodes=[node("a")])[
+        "fits"
+    ]
+
+
+def test_a_node_s_statements_are_added_up_by_run():
+    statements = [
+        ("merge", 5, 1000),
+        ("stage", 20, 995),
+        ("merge", 6, 970),
+        ("stage", 30, 964),
+        ("create", 90, 100),
+    ]
+    runs = _runs(("node", exact, 1, seconds, ended, False) for exact, seconds, ended in statements)
+    assert [run.seconds for run in runs] == [25, 36, 90]
+
+
+@pytest.mark.parametrize(
+    ("flags", "names"),
+    [
+        (["-s", "tag:hot+"], "cdtv"),
+        (["-s", "+b", "--exclude", "a"], "b"),
+        (["-s", "d", "--exclude", "t"], "d"),
+    ],
+)
+def test_selection(plan, flags, names):
+    found = plan(*flags, nodes=[*DIAMOND, node("t", parents="d", kind="test")])
+    assert "".join(sorted(n["name"] for n in found["nodes"])) == names
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [["-s", "nothing"], ["--selector", "nothing"], ["--against", "dex.yml"], ["--markdown", "no/where"]],
+)
+def test_bad_arguments(plan, flags):
+    assert plan(*flags)["code"] == "bad_argument"
+
+
+def test_markdown_compares_two_manifests(dex, plan):
+    def macros(body):
+        return {"outer": {"macro_sql": "", "depends_on": {"macros": ["inner"]}}, "inner": {"macro_sql": body}}
+
+    remember(dex, time.time(), SECONDS)
+    calls, odd = node("m", macros=["outer"]), node("x|<b>@you", materialized="view")
+    before = write_manifest(
+        dex.folder, *DIAMOND, calls, node("k"), node("old"), name="main.json", macros=macros("1")
+    )
+    after = [*DIAMOND, node("b", "select 2", parents="a"), calls, node("k", materialized="view"), odd]
+    found = plan("--against", before, "--markdown", "plan.md", nodes=after, macros=macros("2"))
+    assert {key.split(".")[-1]: why for key, why in found["changes"].items()} == {
+        "b": "code", "m": "macro", "k": "config", "old": "removed", odd["name"]: "added"
+    }  # fmt: skip
+    text = (dex.folder / "plan.md").read_text()
+    assert "should bill 300 s" in text and "| a |" not in text and "<b>" not in text and "@you" not in text
+    assert f"| b | table | code | {XS} | 200.0 | history |" in text
+    assert f"| d | table | downstream | {XS} | 40.0 | history |" in text
+    assert {line.count("|") for line in text.splitlines() if line.startswith("|")} == {7}
+    assert plan("--against", "manifest.json")["billed_seconds"] == 0
+
+
+def test_the_operator_stops_a_run_before_its_first_model(dex):
+    remember(dex, time.time(), SECONDS)
+    dex.policy(TARGET, {"ceiling": 600, "run_ceiling": 200})
+    path = write_manifest(dex.folder, *DIAMOND)
+    body = (
+        from_manifest(path)
+        + "DexDbtPlanOperator(task_id='plan', **shared) >> Sql(task_id='first', sql='select 1')\n"
+    )
+    for name, mapping in (("skips", "on_refusal='skip'"), ("dares", "ignore_estimate=True")):
+        body += from_manifest(path, mapping=mapping) + f"DexDbtPlanOperator(task_id={name!r}, **shared)\n"
+    tasks = dex.run(body, retries=1)["tasks"]
+    states = {"plan": "failed", "first": "upstream_failed", "skips": "skipped", "dares": "success"}
+    assert {name: task["state"] for name, task in tasks.items()} == states
+    assert (tasks["plan"]["tries"], tasks["plan"]["dex_ledger"]["code"]) == (1, "plan_over_budget")
+    assert "has 200 s left of 200 s. The run needs 335 s at the least" in tasks["plan"]["dex_summary"]
+    assert (tasks["plan"]["dex_plan"]["fits"], dex.sandbox.billed_seconds(XS)) == (False, 0)

@@ -1,0 +1,205 @@
+"""`doctor` and the preflight operator."""
+
+import os
+import re
+
+import pytest
+
+from airflow_dex.dbt_tools.preflight import versions
+from airflow_dex.dbt_tools.preflight.grants import Grants
+from tests.dbt_tools.support import TARGET, from_manifest, node, source, write_manifest
+from tests.support.dbt_project import write_project
+from tests.support.deployment import TPCH, XL, XS
+
+NODES = (
+    source("region"),
+    node("a", parents=["source.small.region"]),
+    node("b", schema="MARTS", materialized="view"),
+)
+
+
+@pytest.fixture
+def doctor(dex, command):
+    def run(*more, nodes=NODES, **metadata):
+        done = command(
+            "doctor", "--json", "--manifest", write_manifest(dex.folder, *nodes, **metadata), *more
+        )
+        assert done.code == (not done.json["passed"])
+        assert dex.sandbox.billed_seconds(XS) == 0
+        return [(c["check"], c["level"], c["message"]) for c in done.json["checks"] if c["level"] != "ok"]
+
+    return run
+
+
+def test_a_sound_set_up_passes_with_or_without_a_project(doctor, command):
+    assert doctor() == []
+    done = command("doctor")
+    assert (done.code, re.findall(r"(?m)^(\S+) +ok", done.out)) == (
+        0,
+        ["set-up", "warehouse", "budget", "database", "grants", "versions"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("harm", "check"),
+    [
+        ([f"alter warehouse {XS} set auto_suspend = 0"], "warehouse"),
+        ([f"revoke usage on warehouse {XS} from role transformer"], "warehouse"),
+        ([f"revoke all on warehouse {XS} from role transformer"], "warehouse"),
+        (["drop database analytics"], "database"),
+        (["revoke create schema on database analytics from role transformer"], "grants"),
+        (
+            [
+                "create schema analytics.marts",
+                "revoke create view on schema analytics.marts from role transformer",
+            ],
+            "grants",
+        ),
+        ([f"revoke select on table {TPCH}.region from role transformer"], "sources"),
+        ([f"revoke usage on schema {TPCH} from role transformer"], "sources"),
+        ([f"alter warehouse {XS} set auto_suspend = 200000"], "budget"),
+    ],
+)
+def test_the_statement_that_it_names_cures_what_it_found(dex, doctor, harm, check):
+    dex.admin(*harm)
+    [(found, level, message)] = doctor()
+    assert (found, level) == (check, "error")
+    assert doctor() == [(found, level, message)], "it must not run the fix itself"
+    dex.admin(*re.split("[Rr]un: ", message)[1].removesuffix(";").split(";"))
+    assert doctor() == []
+
+
+@pytest.mark.parametrize(
+    ("snowflake", "budget", "check", "words"),
+    [
+        ({"warehouse": None}, {}, "warehouse", "Set snowflake.warehouse"),
+        ({"warehouse": "GONE"}, {}, "warehouse", "GONE does not exist"),
+        (
+            {},
+            {"run_ceiling": 45},
+            "budget",
+            "run_ceiling is 45 s, and one resume of TRANSFORMING_XS needs 62 s",
+        ),
+        ({}, {"session_ceiling": None, "ceiling": 30}, "budget", "budget.ceiling is 30 s"),
+        ({}, {"session_ceiling": None, "ceiling": None}, "budget", "No budget applies"),
+        (
+            {"databases": ["OTHER"]},
+            {},
+            "sources",
+            "Add SNOWFLAKE_SAMPLE_DATA.TPCH_SF1 to snowflake.databases",
+        ),
+        ({"warehuose": XS}, {}, "set-up", "warehuose"),
+    ],
+)
+def test_a_policy_that_cannot_work(dex, doctor, snowflake, budget, check, words):
+    dex.policy(TARGET | snowflake, budget)
+    [(found, level, message)] = doctor()
+    assert (found, level, words in message) == (check, "error", True), message
+
+
+def test_a_model_s_own_warehouse_is_checked_at_its_own_rate(dex, doctor):
+    dex.policy(TARGET, {"run_ceiling": "0.1 credits"})
+    assert doctor() == []
+    found = doctor(nodes=[node("a", snowflake_warehouse=XL), node("b", snowflake_warehouse="other")])
+    assert [check for check, *_ in found] == ["warehouse", "budget"]
+    assert "OTHER is not listed" in found[0][2] and f"{XL} needs 0.2756 credits" in found[1][2]
+
+
+def test_a_profile_that_disagrees_with_the_policy(dex, doctor, monkeypatch):
+    monkeypatch.setenv("SCHEMA", "elsewhere")
+    output = f"{{database: analytics, schema: \"{{{{ env_var('SCHEMA') }}}}\", warehouse: {XL}, password: hunter2}}"
+    (dex.folder / "profiles.yml").write_text(f"small: {{target: dev, outputs: {{dev: {output}}}}}")
+    found = doctor("--profiles-dir", dex.folder)
+    assert [(check, level) for check, level, _ in found] == [("profile", "error"), ("profile", "warning")]
+    assert "schema is ELSEWHERE" in found[0][2] and "hunter2" not in str(found)
+    assert "has no 'prod'" in doctor("--profiles-dir", dex.folder, "--target", "prod")[0][2]
+
+
+def test_other_objects_in_a_custom_schema_are_a_warning(dex, doctor, command):
+    dex.admin(
+        "create schema analytics.marts",
+        *(f"create table analytics.marts.{n} (x int)" for n in ("b", "pay", "b__dbt_tmp")),
+    )
+    [(check, level, message)] = doctor()
+    assert (check, level) == ("schemas", "warning")
+    assert "ANALYTICS.MARTS holds objects that are not this project's: PAY." in message
+    assert [
+        command("doctor", "--manifest", "manifest.json", *strict).code for strict in ([], ["--strict"])
+    ] == [0, 1]
+
+
+def test_a_stale_manifest_is_told_by_contents(dex, doctor):
+    project = write_project(dex.folder, {"models/a.sql": "select 1\n", "models/b.sql": "select 1"})
+
+    def found():
+        return [finding[1:] for finding in doctor("--project-dir", project)]
+
+    assert found() == [
+        (
+            "warning",
+            "The manifest may be older than dbt_project.yml. Run `dbt parse`, and deploy its manifest.json.",
+        )
+    ]
+    os.utime(project / "dbt_project.yml", (0, 0))
+    assert found() == []
+    (project / "models/a.sql").write_text("select 1 + 1")
+    (project / "models/b.sql").rename(project / "models/c.sql")
+    [(level, message)] = found()
+    assert (level, "models/a.sql, models/b.sql, models/c.sql changed" in message) == ("error", True)
+
+
+def test_versions_that_do_not_fit(dex, doctor):
+    project = write_project(dex.folder, {"dbt_project.yml": "require-dbt-version: ['>=0.1', '<1.0']"})
+    found = [f[1:] for f in doctor("--project-dir", project, dbt_version="1.7.0") if f[0] == "versions"]
+    assert [level for level, _ in found] == ["error", "warning"]
+    assert "requires dbt" in found[0][1] and "from dbt 1.7.0" in found[1][1]
+    assert "were not checked" in doctor("--dbt", "/bin/true")[0][2]
+    installed = {
+        "dbt-snowflake": {"version": "1.12.0", "requires": ["dbt_core>=1.10", "dbt-core>9; extra == 'x'"]},
+        "dbt-core": {"version": "1.8.0", "requires": []},
+    }
+    [finding] = versions.unmet(installed)
+    assert finding.message.startswith("dbt-snowflake 1.12.0 needs dbt_core>=1.10, and 1.8.0 is installed")
+
+
+def test_grants_are_inherited_through_roles():
+    """The sandbox has no hierarchy of roles, so these rows are written out."""
+    shown = {
+        'to role "A"': [("USAGE", "ROLE", "B", "A"), ("OWNERSHIP", "ROLE", "OWNED", "A")],
+        'to role "B"': [("USAGE", "DATABASE_ROLE", "D.WRITER", "B")],
+        'to database role "D"."WRITER"': [("OWNERSHIP", "SCHEMA", 'D."s"', "WRITER")],
+        'on DATABASE "D"': [
+            ("USAGE", "DATABASE", "D", "PUBLIC"),
+            ("CREATE SCHEMA", "DATABASE", "D", "OWNED"),
+        ],
+    }
+    columns = ("privilege", "granted_on", "name", "grantee_name")
+    grants = Grants(
+        lambda sql: [dict(zip(columns, r, strict=True)) for r in shown[sql.split(" ", 2)[2]]], "A"
+    )
+    assert grants.holds("CREATE TABLE", ("D", "s")) and grants.holds("USAGE", ("D",))
+    assert not grants.holds("CREATE SCHEMA", ("D",))
+
+
+def test_a_checked_in_profile_brings_its_connection_and_budget(dex):
+    dex.policy(TARGET, {"session_ceiling": None, "ceiling": 600})
+    dex.setenv(
+        AIRFLOW_CONN_OTHER=dex.env["AIRFLOW_CONN_SNOWFLAKE_DEFAULT"],
+        AIRFLOW_CONN_SNOWFLAKE_DEFAULT='{"conn_type": "http"}',
+    )
+    (profiles := dex.folder / "profiles.yml").write_text(
+        "small: {outputs: {dev: {type: snowflake, schema: dbt}}}"
+    )
+    body = f"""{from_manifest(write_manifest(dex.folder, *NODES))}
+from airflow_dex.cosmos import DexProfileConfig
+shared["profile_config"] = DexProfileConfig("small", "dev", {str(profiles)!r}, conn_id="other", budget=20)
+DexDbtPreflightOperator(task_id="t", **shared)
+"""
+    assert dex.run(body)["tasks"]["t"]["dex_ledger"]["message"].startswith("The task's budget is 20 s")
+
+
+def test_the_operator_fails_without_retries_on_a_missing_connection(dex):
+    body = from_manifest(write_manifest(dex.folder, *NODES), mapping="'gone'")
+    task = dex.run(body + "DexDbtPreflightOperator(task_id='t', **shared)", retries=1)["tasks"]["t"]
+    assert (task["state"], task["tries"], task["dex_ledger"]["code"]) == ("failed", 1, "preflight_failed")
+    assert "no connection 'gone'" in task["dex_preflight"]["checks"][0]["message"]
