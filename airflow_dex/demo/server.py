@@ -83,6 +83,7 @@ def _settings(url: str, port: int) -> dict[str, str]:
         "CORE__EXECUTION_API_SERVER_URL": f"{url}/execution/",
         "CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "True",
         "CORE__PARALLELISM": "3",
+        "WORKERS__EXECUTION_API_TIMEOUT": "120",
         "CORE__MAX_ACTIVE_RUNS_PER_DAG": "1",
     }
     return {f"AIRFLOW__{key}": value for key, value in settings.items()}

@@ -29,7 +29,7 @@ class Scope:
     task_id: str | None = None
 
     def within(self, table: Table) -> list[ColumnElement[bool]]:
-        dags = [] if self.dags is None else [table.c.dag_id.in_(self.dags)]
+        dags: list[ColumnElement[bool]] = [] if self.dags is None else [table.c.dag_id.in_(self.dags)]
         return dags if self.task_id is None else [*dags, table.c.task_id == self.task_id]
 
 

@@ -38,6 +38,7 @@ class AirflowWithUsers(Cluster):
             "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
             "AIRFLOW__CORE__AUTH_MANAGER": "airflow.providers.fab.auth_manager.fab_auth_manager.FabAuthManager",
             "AIRFLOW__FAB__AUTH_RATE_LIMITED": "False",
+            "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "120",
         }
 
     def client(self, user=None):
