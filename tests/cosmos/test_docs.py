@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.support import ROOT
 from tests.support.dbt_project import write_project
 from tests.support.deployment import XL
@@ -24,10 +26,6 @@ def test_the_examples_run(dex, checked_in):
         "\n".join([f"PROJECT, PROFILES_YML = {str(project)!r}, {str(profiles)!r}", *examples("python")])
     )
     assert run["run_state"] == "success"
-    ledgers = {name: task["dex_ledger"] for name, task in run["tasks"].items()}
-    assert {
-        name: (ledger["warehouse"], ledger["budgets"][0]["limit"]) for name, ledger in ledgers.items()
-    } == {
-        "mapped.m_run": (XL, 2),
-        "checked_in.m_run": (XL, 2),
-    }
+    assert set(run["tasks"]) == {"mapped.m_run", "checked_in.m_run"}
+    builds = [(s.warehouse, s.timeout) for s in dex.sent("table analytics.public.m")]
+    assert builds == [(XL, pytest.approx(2 / 16 * 3600, abs=10))] * 2
