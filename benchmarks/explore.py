@@ -73,7 +73,7 @@ def main() -> None:
             sandbox.add_tables(f"raw.s{schema}", [f"T{n}" for n in range(1000)], COLUMNS)
         for command in ("inventory", "snapshot", "check"):
             measure("1,000 to a schema", tables, command)
-        for count, arguments in ((tables, ["--no-columns"]), (2_000, [])):
+        for count, arguments in ((tables, ["--no-columns"]), (4 * tables, ["--no-columns"]), (2_000, [])):
             sandbox.reset()
             sandbox.add_tables("raw.s", [f"T{n}" for n in range(count)], COLUMNS)
             measure("one schema", count, "inventory", *arguments)
