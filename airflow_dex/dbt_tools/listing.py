@@ -5,11 +5,8 @@ from __future__ import annotations
 from snowflake.connector.errors import ProgrammingError
 
 from airflow_dex.guard import Name, quote
+from airflow_dex.snowflake import paging
 from airflow_dex.snowflake.control import Control, Row
-from airflow_dex.snowflake.text import literal
-
-PAGE = 10_000
-"""The most rows that SHOW gives."""
 
 NOT_THERE = (2003, 2043, 3001)
 """Snowflake's errors for what does not exist or is not granted."""
@@ -24,7 +21,9 @@ class Listing:
         """Its objects by name. None if it does not exist, or the role cannot see it."""
         if name not in self._schemas:
             try:
-                self._schemas[name] = self._objects(name)
+                self._schemas[name] = paging.by_name(
+                    self._control.rows, f"show objects in schema {quote(*name)}"
+                )
             except ProgrammingError as error:
                 if error.errno not in NOT_THERE:
                     raise
@@ -38,13 +37,3 @@ class Listing:
         """A table's `rows` or `bytes`. A view has neither, whatever SHOW says."""
         row = self.row(relation)
         return None if not row or row["kind"] == "VIEW" or row.get(column) is None else int(row[column])
-
-    def _objects(self, schema: Name) -> dict[str, Row]:
-        found: dict[str, Row] = {}
-        after = ""
-        while True:
-            rows = self._control.rows(f"show objects in schema {quote(*schema)} limit {PAGE}{after}")
-            found |= {row["name"]: row for row in rows}
-            if len(rows) < PAGE:
-                return found
-            after = f" from {literal(rows[-1]['name'])}"

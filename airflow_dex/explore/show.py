@@ -1,18 +1,18 @@
-"""SHOW, complete beyond the 10,000 rows that one answer holds."""
+"""Databases, schemas, relations and columns, from SHOW."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 
 from snowflake.connector.errors import ProgrammingError
 
 from airflow_dex.explore.relation import Column, Relation, shown_column
 from airflow_dex.guard import Name, quote
+from airflow_dex.snowflake import paging
 from airflow_dex.snowflake.control import Control, Row
 from airflow_dex.snowflake.text import literal
-
-PAGE = 10_000
 
 
 def databases(control: Control) -> list[str]:
@@ -37,10 +37,10 @@ def relation(control: Control, name: Name) -> Relation | None:
 
 def with_schemas_columns(control: Control, found: list[Relation]) -> list[Relation]:
     """`found` is of one schema. SHOW COLUMNS has no pages, so a full answer may be cut short, and is not used."""
-    if not 0 < len(found) < PAGE:
+    if not 0 < len(found) < paging.PAGE:
         return found
     rows = _rows(control, f"show columns in schema {quote(*found[0].name[:2])}")
-    listed = _by_table(rows) if rows and len(rows) < PAGE else {}
+    listed = _by_table(rows) if rows and len(rows) < paging.PAGE else {}
     return [replace(r, columns=tuple(listed[r.name[2]])) if r.name[2] in listed else r for r in found]
 
 
@@ -69,14 +69,7 @@ def _relation(schema: Name, row: Row) -> Relation:
 
 
 def _pages(control: Control, show: str) -> dict[str, Row]:
-    found: dict[str, Row] = {}
-    after = ""
-    while True:
-        rows = _rows(control, f"{show} limit {PAGE}{after}") or []
-        found.update((row["name"], row) for row in rows)
-        if len(rows) < PAGE:
-            return found
-        after = f" from {literal(rows[-1]['name'])}"
+    return paging.by_name(partial(_rows, control), show)
 
 
 def _rows(control: Control, show: str) -> list[Row] | None:

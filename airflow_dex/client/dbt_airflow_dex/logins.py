@@ -5,6 +5,8 @@ from __future__ import annotations
 import base64
 from typing import Any
 
+from cryptography.hazmat.primitives.serialization import load_der_private_key
+
 _FROM_DBT = [
     "database",
     "schema",
@@ -35,4 +37,11 @@ def packed(login: dict[str, Any]) -> dict[str, Any]:
 
 def unpacked(login: dict[str, Any]) -> dict[str, Any]:
     key = login.get("private_key")
-    return {**login, "private_key": base64.b64decode(key)} if key else login
+    return with_key_loaded({**login, "private_key": base64.b64decode(key)}) if key else login
+
+
+def with_key_loaded(login: dict[str, Any]) -> dict[str, Any]:
+    """The key was checked when it was first read. Given bytes, the connector checks it at each login, for 50 ms."""
+    if not isinstance(key := login.get("private_key"), bytes):
+        return login
+    return {**login, "private_key": load_der_private_key(key, None, unsafe_skip_rsa_key_validation=True)}
