@@ -51,7 +51,10 @@ class InsideFollower(Follower):
         }
 
     def pause(self) -> float:
-        return 1.0 if self._overran else min(super().pause(), _LOOK_EVERY)
+        """Shorter than any idle tail, so that no cycle can pass unseen."""
+        tails = [held.sighting.terms.tail for held in (self.flight.windows if self.flight else ())]
+        most = min([_LOOK_EVERY, *(tail / 2 for tail in tails if tail)])
+        return min(most, 1.0 if self._overran else super().pause())
 
     def poll(self) -> Ending | None:
         self._watch()

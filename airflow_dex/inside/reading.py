@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
 from snowflake.connector.errors import ProgrammingError
 
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 
 _TIMEOUT, _RETRIES = "USER_TASK_TIMEOUT_MS", "TASK_AUTO_RETRY_ATTEMPTS"
 _SIZES = ("SERVERLESS_TASK_MAX_STATEMENT_SIZE", "USER_TASK_MANAGED_INITIAL_WAREHOUSE_SIZE")
+_AT_ONCE = 8
+"""A graph can have 1,000 tasks, and each one's parameters take a round trip."""
 
 
 def task_graph(control: Control, root: Name) -> Graph:
@@ -42,9 +45,12 @@ def task_graph(control: Control, root: Name) -> Graph:
     for name in names:
         names.extend(child for child in children[name] if child not in names)
 
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        answers = list(
+            pool.map(control.rows, (f"show parameters in task {quote(*root[:2], name)}" for name in names))
+        )
     tasks, retries = {}, 0
-    for name in names:
-        shown = control.rows(f"show parameters in task {quote(*root[:2], name)}")
+    for name, shown in zip(names, answers, strict=True):
         parameters = {row["key"].upper(): row for row in shown}
         tasks[name] = _task(rows[name], parameters, is_root=name == root[2])
         retries = max(retries, int(parameters.get(_RETRIES, {}).get("value") or 0))

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 
 from airflow_dex.billing.spans import Span
+from airflow_dex.billing.timeline import SLOP
 from airflow_dex.billing.warehouse import Sighting
 
 _UNWATCHED = 30.0
@@ -16,7 +17,7 @@ _UNWATCHED = 30.0
 
 class Uptime:
     def __init__(self, since: float, first: Sighting) -> None:
-        self._since, self._last = since, first
+        self._since, self._first, self._last = since, first, first
         self._cycles: dict[float, float] = {}
         """When each cycle resumed, and when its last statement can have ended."""
         self._note(first)
@@ -36,8 +37,10 @@ class Uptime:
     def busy(self, until: float) -> list[Span]:
         spans = []
         for resumed, idle in sorted(self._cycles.items()):
-            start = max(resumed, self._since)
-            if start <= until and max(resumed, idle) >= self._since:
+            # A later cycle is the work's even if our reading of the clock puts it before the start.
+            earlier = resumed == self._first.resumed_on
+            start = self._since if earlier else resumed
+            if start <= until + SLOP and not (earlier and idle < start):
                 spans.append((start, max(start, min(idle, until))))
         return spans
 

@@ -61,6 +61,7 @@ COLD = down(100, 1, 20)
         pytest.param([up(100, 50), down(120, 50, 105)], [], id="somebody else's tail"),
         pytest.param([COLD, up(105, 103), up(200, 103)], [(103, 200)], id="up at the end"),
         pytest.param([COLD, down(120, 103, 118)], [(103, 108)], id="woken and suspended between looks"),
+        pytest.param([COLD, down(111, 99.9, 109.9)], [(99.9, 99.9)], id="our clock is ahead"),
         pytest.param([COLD, up(105, 103), up(130, 125)], [(103, 115), (125, 200)], id="two cycles"),
         pytest.param([COLD, up(190, 180)], [(100, 170), (180, 200)], id="unwatched for a while"),
         pytest.param([COLD, up(900, 800)], [(100, 200)], id="seen long after the end"),

@@ -30,7 +30,7 @@ def test_a_graph_is_followed_through_its_finalizer_and_each_warehouse_is_charged
     graph(
         dex,
         f"root warehouse = {XS} user_task_timeout_ms = 20000 as select 1",
-        f"child warehouse = {XL} after root as select system$wait(2.5)",
+        f"child warehouse = {XL} after root as select system$wait(4)",
         f"last warehouse = {XS} finalize = root as select system$wait(0.5)",
     )
     tries.execute()
