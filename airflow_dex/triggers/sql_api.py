@@ -43,8 +43,7 @@ class DexSqlApiTrigger(BaseTrigger):
         yield TriggerEvent({"ticket": self.ticket, "ending": ending.model_dump_json()})
 
     async def on_kill(self) -> None:
-        follower: Follower = self._follower or await _in_thread(self.follow)
-        self._follower = follower
+        follower = self._follower = await _in_thread(lambda: self._follower or self.follow())
         await _in_thread(lambda: follower.settle(follower.stop()))
         await self.cleanup()
 
