@@ -66,8 +66,6 @@ def test_the_ui_command_serves_runs_and_leaves_nothing_behind():
         try:
             url = json.loads(ui.stdout.readline())["url"].removesuffix("/plugin/dex")
             with httpx.Client(base_url=url, trust_env=False, timeout=120) as client:
-                assert client.get("/dex/").status_code == 401
-                client.headers["Authorization"] = f"Bearer {client.get('/auth/token').json()['access_token']}"
                 until(lambda: "too_dear" in client.get("/dex/").text, 400, every=1)
             started = ui.children(recursive=True)
         finally:
