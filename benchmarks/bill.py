@@ -76,8 +76,9 @@ def main(arguments: list[str] | None = None) -> None:
     for index, setting in enumerate(AUTO_SUSPEND):
         local, watcher = bills["stock LOCAL"][index], bills["stock WATCHER"][index]
         for name, bill in bills.items():
+            seconds = bill[index]
             print(
-                f"{setting:<14}{name:<15}{bill[index]:>6.0f} s{bill[index] / local:>14.0%}{bill[index] / watcher:>16.0%}"
+                f"{setting:<14}{name:<15}{seconds:>6.0f} s{seconds / local:>14.0%}{seconds / watcher:>16.0%}"
             )
 
 

@@ -13,14 +13,15 @@ from airflow_dex.gate_all import reach, running
 
 
 def patch(module: ModuleType) -> None:
-    for name, gated in {
+    methods: dict[str, Callable[..., Any]] = {
         "get_conn": _get_conn,
         "get_sqlalchemy_engine": _get_engine,
         "get_df": _get_df,
         "get_uri": _get_uri,
         "get_snowpark_session": _get_snowpark_session,
         "get_openlineage_database_specific_lineage": _get_lineage,
-    }.items():
+    }
+    for name, gated in methods.items():
         replace(module.SnowflakeHook, name, gated)
 
 
