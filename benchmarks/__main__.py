@@ -14,6 +14,7 @@ ALL = (
     "plan",
     "explore",
     "pages",
+    "deferring",
 )
 
 failed = []

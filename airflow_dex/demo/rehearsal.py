@@ -60,7 +60,7 @@ class Rehearsal:
         log = (self._folder / "airflow.log").read_text()
         raise RuntimeError(f"Airflow stopped. The end of its log:\n{log[-4000:]}")
 
-    def entries(self, **equal: object) -> list[dict[str, Any]]:
+    def entries(self, **equal: Any) -> list[dict[str, Any]]:
         """The ledger's entries, or those whose columns have these values."""
         return list(reading.find(Database(f"sqlite:///{self._folder}/dex/ledger.db"), **equal))
 

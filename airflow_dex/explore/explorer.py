@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 from airflow_dex.explore import sources
 from airflow_dex.explore.progress import Progress
@@ -53,7 +53,7 @@ class Explorer:
         """Billed work under one estimate, of the `planned` statements, and one budget."""
         options = replace(self.options, access="read", scope=None)  # `sources` is narrower than the gate's.
         if self.approve and planned:
-            priced = cast(Sequence[str], self.progress.over("Statements priced", planned, len(planned)))
+            priced = self.progress.over("Statements priced", planned, len(planned))
             quote = quote_script(self.job.gate, self.job.rules(self.link, options), priced)
             options = replace(options, budget=self.approve(quote).budget)
 

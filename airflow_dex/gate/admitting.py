@@ -16,7 +16,7 @@ from airflow_dex.guard import Cost, Verdict
 if TYPE_CHECKING:
     from airflow_dex.gate.gate import Gate
 
-_POLL = 0.5
+POLL = 0.5
 _COMMIT_TAKES = 10
 """A COMMIT gets this long, however little of the budget is left."""
 
@@ -35,7 +35,7 @@ def admit(
             session.set_up(send, _COMMIT_TAKES, gate.clock)
         return None
 
-    flight = _plan(gate, session, verdict, tab, raises)
+    flight = plan(gate, session, verdict, tab, raises)
     if verdict.cost is Cost.BILLED:
         size = link.sight(flight.warehouses[0], fresher_than=math.inf).size
         flight.statement, flight.estimate = gate.estimator.estimate(
@@ -44,20 +44,20 @@ def admit(
     # Waiting and setting up both take time, so after either everything is looked at again.
     while True:
         with gate.lock:
-            covered = gate.desk.cover(flight, min(_allowances(gate, flight).values()))
+            covered = gate.desk.cover(flight, min(allowances(gate, flight).values()))
             timeout = None
             if covered and link.policy.enforced:
-                timeout = clearance.choose_timeout(flight, _allowances(gate, flight), gate.clock.now())
+                timeout = clearance.choose_timeout(flight, allowances(gate, flight), gate.clock.now())
             if covered and not session.settings_for(timeout):
                 gate.take_off(flight)
                 return flight
         if covered:
             session.set_up(send, timeout, gate.clock)
         else:
-            gate.clock.sleep(_POLL)
+            gate.clock.sleep(POLL)
 
 
-def _plan(gate: Gate, session: Session, verdict: Verdict, tab: Tab, raises: dict[str, Terms]) -> Flight:
+def plan(gate: Gate, session: Session, verdict: Verdict, tab: Tab, raises: dict[str, Terms]) -> Flight:
     policy = session.rules.link.policy
     named = [name or session.warehouse for name in verdict.warehouses] if verdict.cost else []
     if None in named:
@@ -76,7 +76,7 @@ def _plan(gate: Gate, session: Session, verdict: Verdict, tab: Tab, raises: dict
     return Flight(session, tab, verdict, warehouses, tab.limit, raises)
 
 
-def _allowances(gate: Gate, flight: Flight) -> dict[str, float]:
+def allowances(gate: Gate, flight: Flight) -> dict[str, float]:
     rules, now = flight.session.rules, gate.clock.now()
     allowed = clearance.allowances(flight, now, gate.time_left())
     refusal = None

@@ -212,6 +212,10 @@ class Desk:
                 self.object(tab, refusal, enforced=policy.enforced)
         held = tab.windows[key] = OpenWindow(link, decision, sighting, now, active_at=now)
         flight.granted.add(window.id)
+        late = self._clock.now() - now
+        if policy.enforced and decision.bound is None and late > MARGIN - 2 * LAG:
+            # The ledger was slow to answer, which must not come out of the task's time.
+            self.extend(tab, held, replace(held.window, deadline=held.window.deadline + 2 * late), sighting)
         tab.reserved = max(tab.reserved, held.window.deadline - now)
         if tab.uptime is None and flight.statement:
             tab.uptime = uptime(sighting, flight.estimate.seconds or 0)

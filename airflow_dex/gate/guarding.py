@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate.session import Session
-from airflow_dex.guard import Name, Sources, Verdict, check, display
+from airflow_dex.guard import Cost, Name, Sources, Verdict, check, display
 from airflow_dex.snowflake import catalog
 
 
@@ -31,4 +33,8 @@ class Guard:
                     "allowed. Correct the name, or add that schema to snowflake.databases.",
                 )
             self._unambiguous.add(name)
+        if verdict.statements > 1 and session.warehouse:
+            # A batch needs the session's warehouse whatever is in it, and may keep that up throughout.
+            within = verdict.warehouses if verdict.cost else ()
+            return replace(verdict, cost=Cost.BILLED, warehouses=tuple(dict.fromkeys([*within, None])))
         return verdict

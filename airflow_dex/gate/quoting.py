@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from airflow_dex.estimator.estimate import Estimate
@@ -17,7 +17,7 @@ from airflow_dex.guard.lexer import tokenize
 
 
 def quote_script(
-    gate: Gate, rules: Rules, statements: Sequence[str], warehouse: str | None = None
+    gate: Gate, rules: Rules, statements: Iterable[str], warehouse: str | None = None
 ) -> dict[str, Any]:
     """Each statement's estimate, and as lines of their own, what each warehouse's minimum and tail add."""
     link, policy = rules.link, rules.link.policy

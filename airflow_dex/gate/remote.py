@@ -28,17 +28,17 @@ class RemoteWindow:
         self._gate, policy = gate, rules.link.policy
         self._charge_earlier_tries(rules)
         session = gate.login(rules, warehouse, {})
-        self._flight = flight = admitting._plan(gate, session, Verdict(Cost.BILLED), gate.tab, {})
+        self._flight = flight = admitting.plan(gate, session, Verdict(Cost.BILLED), gate.tab, {})
         flight.statement = Statement("", "", 1)  # With none, it would settle for the shortest of windows.
         while True:
             with gate.lock:
-                allowed = admitting._allowances(gate, flight)
+                allowed = admitting.allowances(gate, flight)
                 if gate.desk.cover(flight, min({**allowed, "own": allowed["own"] + SLACK}.values())):
                     [self._held] = flight.windows
                     self._held.watch.start(gate.clock.now())  # Or it would be settled as idle.
                     gate.watchdog.start()
                     break
-            gate.clock.sleep(admitting._POLL)
+            gate.clock.sleep(admitting.POLL)
         self.ticket = Ticket(
             window=replace(self._held.window, budgets=()),
             size=self._held.sighting.size,

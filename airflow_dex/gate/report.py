@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from airflow_dex.billing.amounts import Spend, show_credits, show_seconds
-from airflow_dex.billing.budgets import Standing
+from airflow_dex.billing.amounts import Amount, Spend, show_credits, show_seconds
+from airflow_dex.billing.budgets import Budget, Standing
 from airflow_dex.estimator.estimate import Estimate
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate.open_window import MOST_IDS
 from airflow_dex.gate.refusals import OWN
 from airflow_dex.gate.tab import Tab
 
+_MOST_OWN = 20
 _STATUS_OF = {"killed_at_budget": "killed", "killed_by_holds": "killed", "stopped": "stopped"}
 
 
@@ -35,12 +36,9 @@ def report(tabs: Sequence[Tab], now: float, *, failed: bool, price: float | None
     standings = {name: standing for tab in tabs for name, standing in tab.standings.items()}
     first = tabs[0]
     budgets = [describe(standing) for standing in standings.values()]
-    if first.limit and OWN not in standings:
-        used = first.limit.measure(first.used(now))
-        own = {"name": OWN, "unit": first.limit.unit, "limit": first.limit.value, "charged": round(used, 6)}
-        budgets.insert(
-            0, {**own, "held": 0, "left": round(max(0, first.limit.value - used), 6), "resets": None}
-        )
+    budgets[:0] = [_own(tab, tab.limit, now) for tab in tabs if tab.limit and OWN not in tab.standings][
+        :_MOST_OWN
+    ]
     return {
         "status": _STATUS_OF.get(refusal.code, "refused") if refusal else "failed" if failed else "success",
         "code": refusal.code if refusal else None,
@@ -67,6 +65,10 @@ def report(tabs: Sequence[Tab], now: float, *, failed: bool, price: float | None
         "suspended": first.suspended,
         "advice": sorted(first.advice),
     }
+
+
+def _own(tab: Tab, limit: Amount, now: float) -> dict[str, Any]:
+    return describe(Standing(Budget(tab.work.node if tab.budget else OWN, limit, ""), tab.used(now), Spend()))
 
 
 def describe(standing: Standing) -> dict[str, Any]:

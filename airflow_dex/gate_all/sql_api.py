@@ -15,13 +15,13 @@ def gate(context: Any) -> None:
     from airflow_dex.gate_all.connecting import can_follow
     from airflow_dex.operators.sql_api import adopt
     from airflow_dex.runtime.task import job_of
+    from airflow_dex.sql_api.errand import is_under_way
 
     ti = context["ti"]
     # A deferral has to end in the hands that began it.
     resumes_in = getattr(ti._ti_context_from_server, "next_method", None)
-    if resumes_in == "dex_complete" or (
-        not resumes_in and can_follow(job_of(ti.task, context), ti.task.snowflake_conn_id)
-    ):
+    ours = resumes_in == "dex_complete" or (resumes_in == "__fail__" and is_under_way(context))
+    if ours or (not resumes_in and can_follow(job_of(ti.task, context), ti.task.snowflake_conn_id)):
         adopt(ti.task)
 
 

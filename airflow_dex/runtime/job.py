@@ -15,6 +15,7 @@ import snowflake.connector
 
 from airflow_dex.billing.amounts import Amount
 from airflow_dex.billing.budgets import Work
+from airflow_dex.client.dbt_airflow_dex.logins import with_key_loaded
 from airflow_dex.client.dbt_airflow_dex.routing import Send, route
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import report
@@ -66,7 +67,7 @@ class Job:
             def connect() -> Any:
                 pin = policy.snowflake.warehouse
                 arguments = {**parameters(), "warehouse": _as_login(pin), "session_parameters": own}
-                return snowflake.connector.connect(**{"network_timeout": 90, **arguments})
+                return snowflake.connector.connect(**with_key_loaded({"network_timeout": 90, **arguments}))
 
             if self.ti:
                 self._join_try(policy)
@@ -126,7 +127,7 @@ class Job:
             )
         if keep_warehouse:
             arguments["warehouse"] = given.get("warehouse")
-        connection = snowflake.connector.connect(**arguments)
+        connection = snowflake.connector.connect(**with_key_loaded(arguments))
         session.id, session.database, session.schema = (
             connection.session_id,
             connection.database,

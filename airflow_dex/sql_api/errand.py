@@ -29,6 +29,11 @@ log = logging.getLogger(__name__)
 _KEY = "dex_ticket"
 """In the task's state store, which outlasts a try, for as long as the request is unsettled."""
 
+
+def is_under_way(context: Any) -> bool:
+    return bool(context["task_state_store"].get(_KEY))
+
+
 _LOGIN = ("account", "region", "role", "authenticator")
 
 

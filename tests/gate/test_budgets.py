@@ -7,6 +7,7 @@ import pytest
 from snowflake.connector.errors import ProgrammingError
 
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.ledger.ledger import Ledger
 from tests.support.deployment import TPCH, XL, XS
 from tests.support.programs import until
 
@@ -145,6 +146,21 @@ def test_a_batch_that_changes_warehouse_is_charged_on_both(dex):
     dex.hook().run(f"{QUERY}; use warehouse {XL}; {QUERY}", split_statements=False)
     assert dex.billed(XL) >= 60
     dex.assert_ledger_equals_meter()
+
+
+def test_a_batch_of_free_statements_is_charged_if_it_wakes_the_warehouse(dex):
+    dex.hook().run("show tables; show views", split_statements=False)
+    assert dex.state() == "STARTED"
+    dex.assert_ledger_equals_meter()
+
+
+def test_a_slow_ledger_does_not_shorten_the_tasks_time(dex, monkeypatch):
+    reserve = Ledger.reserve
+    monkeypatch.setattr(
+        Ledger, "reserve", lambda *args, **kwargs: time.sleep(2.5) or reserve(*args, **kwargs)
+    )
+    assert refusal(dex.hook(budget=3).run, wait(60)).code == "killed_at_budget"
+    assert dex.sent("system$wait")[0].timeout == 3
 
 
 def test_the_users_lower_timeout_stands_and_is_no_refusal(dex):
