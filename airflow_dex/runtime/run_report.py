@@ -39,6 +39,7 @@ def report_run(task: Any, context: Any) -> dict[str, Any]:
     )
     log.info("dex: %s", summary)
     context["ti"].xcom_push(key="dex_summary", value=summary)
+    job.published = True  # The run's summary must not be replaced by that of this task, which spent nothing.
     return totals
 
 

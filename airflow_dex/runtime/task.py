@@ -41,7 +41,7 @@ class TaskJob(Job):
             work = Work(ti.dag_id, ti.run_id, ti.task_id, index, ti.try_number)
         super().__init__(work, settings.policy_path(_bundle_root(task, ti)), _time_left(task))
         self.ti, self._scopes = ti, 0
-        self._timed_out = self._published = False
+        self._timed_out = self.published = False
         self._signals = Signals(self.gate, context or {})
         self.approved, self.answered = Spend(), False
         """What an approval added to its own budget, and whether this try has had its one answer."""
@@ -92,7 +92,7 @@ class TaskJob(Job):
             if self.failed and (self._timed_out or self.gate.stopping):
                 ledger["status"] = "stopped"
             publish(self.ti, ledger)
-            self._published = True
+            self.published = True
             if self.ti:
                 self._signals.send(ledger)
 
@@ -128,7 +128,7 @@ class TaskJob(Job):
             unreported = self.failed != failed or self.gate.flights or self._open
             self.failed = failed
             self.close()
-            if unreported or not self._published:
+            if unreported or not self.published:
                 self.at_rest()
 
         def succeeded(context: Any, result: Any = None) -> None:
