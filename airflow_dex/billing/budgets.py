@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Literal
 
 from airflow_dex.billing.amounts import Amount, Spend
@@ -98,7 +99,12 @@ def period_of(period: Period, at: float) -> tuple[str, float]:
     >>> period_of("week", 0)
     ('week:1969-12-29', 345600.0)
     """
-    start = datetime.fromtimestamp(at // 86400 * 86400, UTC)
+    return _period_of_day(period, int(at // 86400))
+
+
+@lru_cache(maxsize=256)
+def _period_of_day(period: Period, day: int) -> tuple[str, float]:
+    start = datetime.fromtimestamp(day * 86400, UTC)
     if period == "day":
         end = start + timedelta(days=1)
     elif period == "week":

@@ -112,6 +112,8 @@ class Timeline:
 
     def surely_up(self, sighting: Sighting, until: float) -> bool:
         """Whether a statement sent by `until` finds the warehouse still up."""
+        if self.latest and self.latest.at > sighting.at and not self.latest.up:
+            return False
         if not sighting.up or not sighting.terms.tail:
             return sighting.up
         if sighting.busy:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import fields
+from functools import lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -20,6 +21,8 @@ from airflow_dex.ledger import rollups, schema
 from airflow_dex.ledger.records import Entry, Kind, Status
 
 _WINDOW, _TIMELINE = TypeAdapter(Window), TypeAdapter(Timeline)
+_read_window = lru_cache(maxsize=512)(_WINDOW.validate_json)
+"""Every transaction reads all open windows, and few of them have changed since the last."""
 
 # SQLite and Postgres spell an upsert alike; SQLAlchemy has a construct for each.
 _PUT_WINDOW = text(
@@ -51,7 +54,7 @@ class Book:
         self._timelines: dict[str, Timeline] = {}
         for kind, key, body in connection.execute(_OPEN):
             if kind == "window":
-                self.windows[key] = _WINDOW.validate_json(body)
+                self.windows[key] = _read_window(body)
             else:
                 self._stored[key] = body
 
