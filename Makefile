@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Without cached bytecode, each of the many processes that the tests start takes seconds longer.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo ui test lint bench
 
