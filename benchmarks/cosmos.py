@@ -60,26 +60,36 @@ def write_dags(folder: Path, models: int, mode: str) -> dict[str, Path]:
     return paths
 
 
-def run(path: Path) -> None:
-    from airflow.dag_processing.dagbag import DagBag
+RUN = """
+import sys, time
+import dbt.cli.main
+from airflow.dag_processing.dagbag import DagBag
+dag = DagBag(sys.argv[1]).dags[sys.argv[2]]
+began = time.perf_counter()
+assert dag.test().state == "success"
+print(time.perf_counter() - began)
+"""
 
-    if (state := DagBag(path).dags[path.stem].test().state) != "success":
-        raise RuntimeError(f"{path.stem} ended as {state}.")
+
+def run(path: Path) -> float:
+    """In a new process: dbt's heap grows with each task, which would slow whichever DAG went second."""
+    output = subprocess.check_output([sys.executable, "-W", "ignore", "-c", RUN, path, path.stem], text=True)
+    return float(output.split()[-1])
 
 
-def parse(path: Path) -> None:
+def parse(path: Path) -> float:
     """In a new process, so that the imports count."""
+    began = time.perf_counter()
     subprocess.run([sys.executable, path], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - began
 
 
-def compare(case: str, action: Callable[[Path], None], paths: dict[str, Path], rounds: int) -> str:
+def compare(case: str, action: Callable[[Path], float], paths: dict[str, Path], rounds: int) -> str:
     """The best of each. They take turns, so that a busy spell on the machine falls on both."""
     seconds: dict[str, list[float]] = {kind: [] for kind in paths}
     for _ in range(rounds):
         for kind, path in paths.items():
-            began = time.perf_counter()
-            action(path)
-            seconds[kind].append(time.perf_counter() - began)
+            seconds[kind].append(action(path))
     for path in paths.values():
         path.unlink()  # dag.test() parses every file in the folder.
     stock, gated = min(seconds["stock"]), min(seconds["gated"])
@@ -100,7 +110,6 @@ def main(arguments: list[str] | None = None) -> None:
         from airflow.utils.db import initdb
 
         initdb()
-        compare("to warm up", run, write_dags(home, 1, "WATCHER"), 1)
         rows = [
             compare(
                 f"{mode}, {options.models} models",
