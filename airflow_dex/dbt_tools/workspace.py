@@ -36,7 +36,7 @@ class Workspace:
             raise DexRefusal(
                 "bad_argument", f"There is no dbt at {project.dbt!r}. Install it, or give its path."
             )
-        self._project, self._site, self._executable = project, site, executable
+        self._site, self._executable = site, executable
         self._folder, self.output = folder / "project", folder / "target"
         _mirror(project.folder.absolute(), self._folder)
 
