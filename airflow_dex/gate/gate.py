@@ -135,6 +135,8 @@ class Gate:
             if flight not in self.flights:
                 return None
             self.flights.remove(flight)
+            if self.stopping:  # dbt's own cancel can come before the watchdog's.
+                flight.cancelled = flight.cancelled or refusals.stopped()
             stop = flight.land(now, query_id, ok=ok)
             if not flight.session.rules.link.policy.enforced:
                 if flight.limit and flight.tab.seconds_left(flight.limit, 1, now) < 0:
