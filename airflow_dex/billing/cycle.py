@@ -42,6 +42,8 @@ class Cycle:
     """The windows that paid for the latest seconds, each with the time that it paid until."""
     tail_paid: bool = False
     """The last payer left the warehouse idle."""
+    overrun: float = 0.0
+    """The seconds after that payer's tail that it has been charged too, as a late suspend."""
 
     @property
     def spans(self) -> list[Span]:
@@ -104,7 +106,7 @@ class Cycle:
     def _note_payer(self, window_id: str, until: float, with_tail: bool) -> None:
         if until < self.paid_until or (self.payers and until <= self.payers[-1][1]):
             return
-        self.tail_paid = with_tail
+        self.tail_paid, self.overrun = with_tail, 0.0
         self.payers.append((window_id, until))
         if len(self.payers) > _MOST_PAYERS:
             least = min(range(1, _MOST_PAYERS), key=lambda i: self.payers[i][1] - self.payers[i - 1][1])

@@ -89,11 +89,13 @@ class Timeline:
         corrections: Corrections = {}
         for cycle in self.cycles:
             up_until, paid_until = cycle.ended or cycle.seen or 0.0, cycle.paid_until
+            overrun = cycle.overrun + up_until - paid_until
             # Past the check's reach, it was somebody else who kept the warehouse up.
-            overran = SLOP < up_until - paid_until <= SUSPEND_CHECK + 2 * SLOP
+            overran = up_until - paid_until > SLOP and overrun <= SUSPEND_CHECK + 2 * SLOP
             if overran and cycle.tail_paid and cycle.payers and up_until <= open_since:
                 before, payer = cycle.bill(self.levels), cycle.payers[-1][0]
                 cycle.pay(payer, (paid_until, up_until), with_tail=True)
+                cycle.overrun = overrun
                 corrections[payer] = cycle.bill(self.levels) - before
         return corrections
 
