@@ -25,7 +25,7 @@ from benchmarks import peer
 from tests.support.postgres import Postgres, with_driver
 from tests.support.windows import NOON, TERMS, day
 
-DAGS = 100
+DAGS, RACERS, REQUESTS = 100, 32, 100
 
 
 def task(ledger: Ledger, limit: float, now: float) -> bool:
@@ -71,31 +71,39 @@ def reserve_and_settle(ledger: Ledger, start: float) -> float:
     return statistics.median(times)
 
 
-def racer(url: str, limit: float, start: Any, results: Any) -> None:
+def racer(url: str, limit: float, asked: Any, start: Any, results: Any) -> None:
+    """Each request, whoever makes it, comes a second after the one before, and so adds a second to the bill."""
     ledger, granted = Ledger(url), 0
     ledger.open_windows()
     start.wait()
     began = time.perf_counter()
-    for _ in range(60):
-        granted += task(ledger, limit, NOON + time.perf_counter() - began)
+    for _ in range(REQUESTS):
+        with asked.get_lock():
+            asked.value = now = asked.value + 1
+        if not task(ledger, limit, NOON + now):
+            break
+        granted += 1
     results.put((granted, began, time.perf_counter()))
 
 
-def race(url: str, limit: float = 2000) -> str:
+def race(url: str, limit: float) -> str:
     context = multiprocessing.get_context("fork")
-    start, results = context.Barrier(32), context.Queue()
-    for _ in range(32):
-        context.Process(target=racer, args=(url, limit, start, results), daemon=True).start()
-    granted, began, ended = zip(*(results.get(timeout=300) for _ in range(32)), strict=True)
+    asked, start, results = context.Value("i"), context.Barrier(RACERS), context.Queue()
+    for _ in range(RACERS):
+        context.Process(target=racer, args=(url, limit, asked, start, results), daemon=True).start()
+    granted, began, ended = zip(*(results.get(timeout=300) for _ in range(RACERS)), strict=True)
     charged = Ledger(url).standings([day(limit)], NOON)[0].charged.seconds
+    if charged > limit:
+        raise RuntimeError(f"{charged} s were charged to a budget of {limit} s.")
     rate = sum(granted) / (max(ended) - min(began))
-    return f"{rate:.0f} admissions a second, each also settled; charged {charged:.0f} s of {limit} s"
+    return f"{rate:.0f} admissions a second, each also settled; charged {charged:,.1f} s of {limit:,} s"
 
 
 def main() -> None:
     sizes = [int(size) for size in sys.argv[1:]] or [100, 10_000, 1_000_000]
-    with tempfile.TemporaryDirectory() as folder, Postgres(durable=True) as postgres:
-        print("32 processes on Postgres:", race(with_driver(postgres.new_database())))
+    with tempfile.TemporaryDirectory() as folder, Postgres("-c fsync=on") as postgres:
+        for limit in (100_000, 2_500):  # The second runs out.
+            print(f"{RACERS} processes on Postgres:", race(with_driver(postgres.new_database()), limit))
         ledgers = [Ledger(f"sqlite:///{folder}/ledger.db"), Ledger(with_driver(postgres.new_database()))]
         print(f"{'entries':>10}{'SQLite ms':>11}{'Postgres ms':>13}{'dex ms':>10}")
         for step, (before, size) in enumerate(zip([0, *sizes], sizes, strict=False)):

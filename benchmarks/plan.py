@@ -90,8 +90,9 @@ def measure(size: int, folder: Path) -> list[str]:
             for node in build.nodes
             for day in range(RUNS)
         ]
-        with site.job.gate.desk.ledger().database.writing() as connection:
-            history.add(connection, site.link.account.name, samples)
+        with site.job.gate.desk.ledger().database.transaction() as batch:
+            for sample in samples:
+                history.add(batch, site.link.account.name, [sample])
         del samples
         with timed(row):
             plan(build, site, pace)

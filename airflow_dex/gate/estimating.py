@@ -11,6 +11,7 @@ from airflow_dex.gate.link import Link
 from airflow_dex.gate.session import Session
 from airflow_dex.guard import Verdict, exact_hash, fingerprint
 from airflow_dex.ledger import history
+from airflow_dex.ledger.batch import Batch
 from airflow_dex.ledger.ledger import Ledger
 from airflow_dex.snowflake import catalog
 
@@ -46,7 +47,7 @@ class Estimator:
         if key not in self._history:
             try:
                 with self._ledger().database.reading() as connection:
-                    self._history[key] = history.of(connection, link.account.name, statement)
+                    self._history[key] = history.of(Batch(connection), link.account.name, statement)
             except Exception as error:
                 log.debug("No history for the estimate: %s", error)
                 return []

@@ -97,7 +97,7 @@ class Resizer:
         """They are stored for as long as somebody holds one."""
         key = {"account": self.link.account.name, "name": f"resize/{self.warehouse}"}
         with tending(self.gate, self.link, self.warehouse) as locked:
-            connection = locked.book.connection
+            connection = locked.book.batch.connection
             body = connection.scalar(select(baselines.c.body).filter_by(**key))
             claims = Claims(**json.loads(body)) if body else Claims(self.size())
             claims.sizes = {

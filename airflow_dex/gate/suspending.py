@@ -11,7 +11,7 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate.gate import Gate
 from airflow_dex.gate.link import Link
 from airflow_dex.gate.tending import Tending, alter, tending
-from airflow_dex.ledger.queue import Queue, Waiter
+from airflow_dex.ledger.queue import Waiter
 from airflow_dex.policy.shared import shared_budgets
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def suspend(gate: Gate, link: Link, warehouse: str) -> Outcome:
 def _why_not(locked: Tending) -> Outcome | None:
     book, gate = locked.book, locked.gate
     budgets = tuple(shared_budgets(locked.link.policy, gate.work, book.now))
-    waiting = Queue(book.connection, Waiter(gate.new_id(), book.now), book.now).ahead(budgets)
+    waiting = book.queue.ahead(Waiter(gate.new_id(), book.now), budgets)
     if waiting or any(window.place == locked.place for window in book.windows.values()):
         return "held"
     sighting = locked.look("warehouse_changed")

@@ -50,10 +50,8 @@ def tending(gate: Gate, link: Link, warehouse: str) -> Iterator[Tending]:
     link.sight(warehouse, fresher_than=1)  # The login must not hold up the ledger.
     link.control.timeout = _PATIENCE
     try:
-        with gate.desk.ledger().database.writing() as connection:
-            book = Book(connection, gate.clock.now())
+        with gate.desk.ledger().book(gate.clock.now()) as book:
             yield Tending(gate, link, warehouse, book)
-            book.save()
     finally:
         link.control.timeout = None
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import fields
-from functools import lru_cache
 from typing import Any
 
-from pydantic import TypeAdapter
-from sqlalchemy import Connection, bindparam, select, text
+from msgspec.json import Decoder
+from sqlalchemy import bindparam, select
 
 from airflow_dex.billing.amounts import Spend
 from airflow_dex.billing.budgets import Budget, Work
@@ -17,82 +17,55 @@ from airflow_dex.billing.spans import Span
 from airflow_dex.billing.timeline import Corrections, Timeline
 from airflow_dex.billing.warehouse import Sighting
 from airflow_dex.billing.windows import Window
-from airflow_dex.ledger import rollups, schema
-from airflow_dex.ledger.records import Entry, Kind, Status
+from airflow_dex.ledger import rollups, schema, totals
+from airflow_dex.ledger.batch import Batch, replacing
+from airflow_dex.ledger.queue import Place, Queue
+from airflow_dex.ledger.records import Entry, Kind, Status, as_json
 
-_WINDOW, _TIMELINE = TypeAdapter(Window), TypeAdapter(Timeline)
-_read_window = lru_cache(maxsize=512)(_WINDOW.validate_json)
-"""Every transaction reads all open windows, and few of them have changed since the last."""
+_WINDOW, _TIMELINE = Decoder(Window, strict=False), Decoder(Timeline, strict=False)
 
-# SQLite and Postgres spell an upsert alike; SQLAlchemy has a construct for each.
-_PUT_WINDOW = text(
-    "INSERT INTO dex_windows (id, body) VALUES (:id, :body) ON CONFLICT (id) DO UPDATE SET body = excluded.body"
+_STATE = (
+    "SELECT 'waiter', id, budget, since, expires FROM dex_waiters "
+    "UNION ALL SELECT 'window', id, body, 0, 0 FROM dex_windows "
+    "UNION ALL SELECT 'timeline', place, body, 0, 0 FROM dex_timelines"
 )
-_PUT_TIMELINE = text(
-    "INSERT INTO dex_timelines (place, body) VALUES (:place, :body) "
-    "ON CONFLICT (place) DO UPDATE SET body = excluded.body"
-)
-_ADD_TO_TOTAL = text(
-    "INSERT INTO dex_totals (total, dag_id, seconds, credits) VALUES (:total, :dag_id, :seconds, :credits) "
-    "ON CONFLICT (total, dag_id) DO UPDATE "
-    "SET seconds = dex_totals.seconds + excluded.seconds, credits = dex_totals.credits + excluded.credits"
-)
-_OPEN = text(
-    "SELECT 'window', id, body FROM dex_windows UNION ALL SELECT 'timeline', place, body FROM dex_timelines"
-)
-_DROP_WINDOW = text("DELETE FROM dex_windows WHERE id = :id")
-_TOTALS = select(schema.totals).where(schema.totals.c.total.in_(bindparam("totals", expanding=True)))
 _ENTRIES_OF = select(schema.entries).where(schema.entries.c.window_id == bindparam("id"))
-_APPEND = schema.entries.insert()
+_PUT_WINDOW, _PUT_TIMELINE = replacing("id", "body"), replacing("place", "body")
 
 
 class Book:
-    def __init__(self, connection: Connection, now: float) -> None:
-        self.connection, self.now = connection, now
-        self.windows: dict[str, Window] = {}
-        self._stored: dict[str, str] = {}
+    """It reads all that it is likely to need at once. `budgets` are those that it will be asked about."""
+
+    def __init__(self, batch: Batch, now: float, budgets: Collection[Budget] = ()) -> None:
+        self.batch, self.now = batch, now
+        sums, values = totals.query(budgets) if budgets else ("", [])
+        rows = self.batch.read(f"{_STATE} UNION ALL {sums}" if sums else _STATE, *values)
+        self.windows: dict[str, Window] = {
+            row[1]: _WINDOW.decode(row[2]) for row in rows if row[0] == "window"
+        }
+        self.queue = Queue(self.batch, [Place(*row[1:]) for row in rows if row[0] == "waiter"], now)
+        self.totals = totals.Totals(self.batch)
+        self.totals.note(budgets, [row for row in rows if row[0] == "total"])
+        self._stored: dict[str, str] = {row[1]: row[2] for row in rows if row[0] == "timeline"}
         self._timelines: dict[str, Timeline] = {}
-        for kind, key, body in connection.execute(_OPEN):
-            if kind == "window":
-                self.windows[key] = _read_window(body)
-            else:
-                self._stored[key] = body
 
     def timeline(self, place: str) -> Timeline:
         if place not in self._timelines:
             body = self._stored.get(place)
-            self._timelines[place] = _TIMELINE.validate_json(body) if body else Timeline()
+            self._timelines[place] = _TIMELINE.decode(body) if body else Timeline()
         return self._timelines[place]
 
-    def totals(self, budgets: Collection[Budget]) -> tuple[dict[Budget, Spend], dict[Budget, Spend]]:
-        """What each budget has been charged, and what top-ups have added to those that had any."""
-        keys = {key for budget in budgets for key in (budget.total, budget.top_ups)}
-        rows = self.connection.execute(_TOTALS, {"totals": list(keys)}).all()
-        charged, added = {}, {}
-        for budget in budgets:
-            top_ups = budget.top_ups
-            ours = [row for row in rows if row[0] == budget.total and budget.covers(row[1])]
-            charged[budget] = Spend(sum(row[2] for row in ours), sum(row[3] for row in ours))
-            if more := next((row for row in rows if row[0] == top_ups), None):
-                added[budget] = Spend(more[2], more[3])
-        return charged, added
-
-    def total(self, key: str) -> Spend:
-        return sum((Spend(*row[2:]) for row in self.connection.execute(_TOTALS, {"totals": [key]})), Spend())
-
-    def add_to_total(self, key: str, spend: Spend) -> None:
-        self.connection.execute(_ADD_TO_TOTAL, {"total": key, "dag_id": "", **vars(spend)})
-
     def entries_of(self, window_id: str) -> list[Any]:
-        return list(self.connection.execute(_ENTRIES_OF, {"id": window_id}))
+        return list(self.batch.connection.execute(_ENTRIES_OF, {"id": window_id}))
 
     def open(self, window: Window) -> None:
         self.windows[window.id] = window
-        self.connection.execute(_PUT_WINDOW, {"id": window.id, "body": _WINDOW.dump_json(window).decode()})
+        row = {"id": window.id, "body": as_json(window)}
+        self.batch.insert("dex_windows", row, on_conflict=_PUT_WINDOW)
 
     def close(self, window: Window, kind: Kind, status: Status, spend: Spend, **more: Any) -> None:
         if self.windows.pop(window.id, None):
-            self.connection.execute(_DROP_WINDOW, {"id": window.id})
+            self.batch.write("DELETE FROM dex_windows WHERE id = ?", window.id)
             more["reserved_seconds"] = window.deadline - window.opened
         terms = {"rate": window.terms.rate, "tail": window.terms.tail}
         more["detail"] = {**terms, **more.get("detail", {}), "sessions": list(window.sessions)}
@@ -106,12 +79,10 @@ class Book:
         return spend
 
     def append(self, entry: Entry) -> None:
-        self.connection.execute(_APPEND, entry.row())
+        self.batch.insert("dex_entries", {**entry.row(), "detail": json.dumps(entry.detail)})
         if entry.spend:
-            part = {"dag_id": entry.work.dag_id, **vars(entry.spend)}
-            totals = entry.work.totals(entry.opened_at)
-            self.connection.execute(_ADD_TO_TOTAL, [{"total": total, **part} for total in totals])
-        rollups.add(self.connection, entry)
+            self.totals.add(entry.work.totals(entry.opened_at), entry.work.dag_id, entry.spend)
+        rollups.add(self.batch, entry)
 
     def observe(self, place: str, sighting: Sighting, own: Iterable[Span] = ()) -> None:
         self.correct(self.timeline(place).observe(sighting, list(own)), "warehouse_changed")
@@ -132,8 +103,8 @@ class Book:
     def save(self) -> None:
         for place, timeline in self._timelines.items():
             timeline.forget(self.now, self._open_since(place))
-            if (body := _TIMELINE.dump_json(timeline).decode()) != self._stored.get(place):
-                self.connection.execute(_PUT_TIMELINE, {"place": place, "body": body})
+            if (body := as_json(timeline)) != self._stored.get(place):
+                self.batch.insert("dex_timelines", {"place": place, "body": body}, on_conflict=_PUT_TIMELINE)
 
     def _open_since(self, place: str) -> float:
         return min((w.opened for w in self.windows.values() if w.place == place), default=math.inf)

@@ -5,38 +5,33 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import fields
 
-from sqlalchemy import Connection, bindparam, select
-
 from airflow_dex.estimator.estimate import Sample, Statement
-from airflow_dex.ledger.schema import samples
+from airflow_dex.ledger.batch import Batch
 
-_LATEST = {
-    column: select(samples)
-    .where(samples.c.account == bindparam("account"), samples.c[column] == bindparam("key"))
-    .order_by(samples.c.at.desc())
-    .limit(20)
-    for column in ("fingerprint", "node")
-}
+_LATEST = (
+    f"SELECT seconds, at, killed, {', '.join(field.name for field in fields(Statement))} FROM dex_samples "
+    "WHERE account = ? AND {} = ? ORDER BY at DESC LIMIT 20"
+)
 
 
-def add(connection: Connection, account: str, new: Sequence[Sample]) -> None:
-    rows = [
+def add(batch: Batch, account: str, new: Sequence[Sample]) -> None:
+    rows = (
         {"account": account, **vars(s.statement), "seconds": s.seconds, "at": s.at, "killed": s.killed}
         for s in new
-    ]
-    if rows:
-        connection.execute(samples.insert(), rows)
+    )
+    batch.insert("dex_samples", *rows)
 
 
-def of(connection: Connection, account: str, statement: Statement) -> list[Sample]:
+def of(batch: Batch, account: str, statement: Statement) -> list[Sample]:
     """The latest runs of this statement with any literals; failing that, of its node's like statements."""
-    rows = connection.execute(
-        _LATEST["fingerprint"], {"account": account, "key": statement.fingerprint}
-    ).all()
-    if not rows and statement.node:
-        rows = connection.execute(_LATEST["node"], {"account": account, "key": statement.node}).all()
-        rows = [row for row in rows if row.writes == statement.writes]
+    found = _latest(batch, account, "fingerprint", statement.fingerprint)
+    if found or not statement.node:
+        return found
     return [
-        Sample(Statement(*(getattr(row, f.name) for f in fields(Statement))), row.seconds, row.at, row.killed)
-        for row in rows
+        s for s in _latest(batch, account, "node", statement.node) if s.statement.writes == statement.writes
     ]
+
+
+def _latest(batch: Batch, account: str, column: str, key: str) -> list[Sample]:
+    rows = batch.read(_LATEST.format(column), account, key)
+    return [Sample(Statement(*known), seconds, at, bool(killed)) for seconds, at, killed, *known in rows]

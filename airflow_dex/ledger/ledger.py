@@ -14,6 +14,7 @@ from airflow_dex.billing.budgets import Budget, Standing
 from airflow_dex.billing.warehouse import Sighting
 from airflow_dex.billing.windows import Window
 from airflow_dex.ledger import history
+from airflow_dex.ledger.batch import Batch
 from airflow_dex.ledger.book import Book
 from airflow_dex.ledger.database import Database
 from airflow_dex.ledger.queue import Queue, Waiter
@@ -34,7 +35,7 @@ class Ledger:
         A `waiter` takes its turn behind those who have waited longer. With a `lease`, nothing is
         enforced: the window opens for that long whatever the decision.
         """
-        with self._book(ask.now) as book:
+        with self.book(ask.now, ask.window.budgets) as book:
             window = ask.window
             self._catch_up(book, window.place, sighting)
             up = book.timeline(window.place).surely_up(sighting, ask.now + 2 * SHORTEST)
@@ -43,14 +44,14 @@ class Ledger:
             if lease:
                 decision = replace(decision, window=replace(window, deadline=ask.now + lease))
             elif waiter:
-                decision = _take_turn(Queue(book.connection, waiter, ask.now), decision)
+                decision = _take_turn(book.queue, waiter, decision)
             if lease or decision.outcome == "granted":
                 book.open(decision.window)
             return decision
 
     def extend(self, ask: Ask, sighting: Sighting, *, enforce: bool = True) -> Decision | None:
         """Move an open window's deadline on, as far as the budgets cover. None if it is no longer open."""
-        with self._book(ask.now) as book:
+        with self.book(ask.now, ask.window.budgets) as book:
             if (stored := book.windows.get(ask.window.id)) is None:
                 return None
             book.observe(stored.place, sighting)
@@ -66,7 +67,7 @@ class Ledger:
     def settle(self, settlement: Settlement, now: float) -> tuple[Spend, list[Standing]]:
         """Charge a window. Returns all that it has been charged, and where its budgets now stand."""
         window, usage = settlement.window, settlement.usage
-        with self._book(now) as book:
+        with self.book(now, window.budgets) as book:
             is_open = window.id in book.windows
             earlier = [] if is_open else book.entries_of(window.id)
             spend = sum((Spend(row.billed_seconds, row.credits) for row in earlier), Spend())
@@ -75,34 +76,36 @@ class Ledger:
                 spend += self._charge(book, settlement, late=not is_open)
             elif usage.after and not earlier:
                 book.observe(window.place, usage.after)
-            return spend, self._standings(book, window.budgets)
+        # The book has read these budgets already, so the lock need not be held for this.
+        return spend, self._standings(book, window.budgets)
 
     def abandon(self, windows: Sequence[Window], until: float, now: float, reason: str) -> Spend:
         """Charge windows in full, up to `until` at the latest, without waiting for them to expire."""
-        with self._book(now) as book:
+        with self.book(now) as book:
             still_open = [book.windows[w.id] for w in windows if w.id in book.windows]
             return sum((book.expire(w, min(w.deadline, until), reason) for w in still_open), Spend())
 
     def observe(self, place: str, sighting: Sighting) -> None:
-        with self._book(sighting.at) as book:
+        with self.book(sighting.at) as book:
             self._catch_up(book, place, sighting)
 
     def record(self, entry: Entry) -> None:
-        with self._book(entry.recorded_at) as book:
+        with self.book(entry.recorded_at) as book:
             book.append(entry)
 
     def standings(self, budgets: Sequence[Budget], now: float) -> list[Standing]:
         with self.database.reading() as connection:
-            return self._standings(Book(connection, now), budgets)
+            return self._standings(Book(Batch(connection), now, budgets), budgets)
 
     def open_windows(self) -> list[Window]:
         with self.database.reading() as connection:
-            return list(Book(connection, 0).windows.values())
+            return list(Book(Batch(connection), 0).windows.values())
 
     @contextmanager
-    def _book(self, now: float) -> Iterator[Book]:
-        with self.database.writing() as connection:
-            book = Book(connection, now)
+    def book(self, now: float, budgets: Sequence[Budget] = ()) -> Iterator[Book]:
+        """One transaction, which no other overlaps."""
+        with self.database.transaction() as batch:
+            book = Book(batch, now, budgets)
             yield book
             book.save()
 
@@ -133,7 +136,7 @@ class Ledger:
             detail={**settlement.detail, **_for_reports(settlement)},
         )
         book.charge_late_suspends(window.place)
-        history.add(book.connection, window.account, settlement.samples)
+        history.add(book.batch, window.account, settlement.samples)
         return spend
 
     def _decide(self, book: Book, ask: Ask) -> Decision:
@@ -154,7 +157,7 @@ class Ledger:
     def _books(self, book: Book, budgets: Sequence[Budget], *places: str) -> Books:
         windows = list(book.windows.values())
         timelines = {place: book.timeline(place) for place in {*places, *(w.place for w in windows)}}
-        return Books(windows, timelines, *book.totals(budgets))
+        return Books(windows, timelines, *book.totals.of(budgets))
 
 
 def _for_reports(settlement: Settlement) -> dict[str, object]:
@@ -166,12 +169,12 @@ def _for_reports(settlement: Settlement) -> dict[str, object]:
     return detail
 
 
-def _take_turn(queue: Queue, decision: Decision) -> Decision:
-    if decision.outcome == "granted" and (wanted := queue.ahead(decision.window.budgets)):
+def _take_turn(queue: Queue, waiter: Waiter, decision: Decision) -> Decision:
+    if decision.outcome == "granted" and (wanted := queue.ahead(waiter, decision.window.budgets)):
         standing = next(s for s in decision.standings if s.budget.key == wanted.key)
         decision = replace(decision, outcome="held", bound=standing)
     if decision.outcome == "held" and decision.bound:
-        queue.wait_for(decision.bound.budget)
+        queue.wait_for(waiter, decision.bound.budget)
     else:
-        queue.leave()
+        queue.leave(waiter)
     return decision

@@ -5,17 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from pydantic import TypeAdapter
-from sqlalchemy import select, text
+from msgspec import json
+from sqlalchemy import select
 
 from airflow_dex.billing.budgets import Budget
+from airflow_dex.ledger.batch import replacing
 from airflow_dex.ledger.database import Database
+from airflow_dex.ledger.records import as_json
 from airflow_dex.ledger.schema import limits
-
-_PUT = text(
-    "INSERT INTO dex_limits (dag_id, seen_at, body) VALUES (:dag_id, :seen_at, :body) "
-    "ON CONFLICT (dag_id) DO UPDATE SET seen_at = excluded.seen_at, body = excluded.body"
-)
 
 
 @dataclass(frozen=True)
@@ -24,12 +21,10 @@ class Limits:
     price: float | None
 
 
-_FORMAT = TypeAdapter(Limits)
-
-
 def note(database: Database, dag_id: str, seen: Limits, now: float) -> None:
-    with database.writing() as connection:
-        connection.execute(_PUT, {"dag_id": dag_id, "seen_at": now, "body": _FORMAT.dump_json(seen).decode()})
+    row = {"dag_id": dag_id, "seen_at": now, "body": as_json(seen)}
+    with database.transaction() as batch:
+        batch.insert("dex_limits", row, on_conflict=replacing("dag_id", "seen_at", "body"))
 
 
 def of(database: Database, dags: Collection[str] | None, since: float = 0) -> list[Limits]:
@@ -38,7 +33,7 @@ def of(database: Database, dags: Collection[str] | None, since: float = 0) -> li
     if dags is not None:
         query = query.where(limits.c.dag_id.in_(dags))
     with database.reading() as connection:
-        return [_FORMAT.validate_json(body) for body in connection.scalars(query)]
+        return [json.decode(body, type=Limits) for body in connection.scalars(query)]
 
 
 def dags(database: Database) -> list[str]:

@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 import logging
-from functools import cache
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
+from msgspec import DecodeError, json
 
 from airflow_dex.ledger.ledger import Ledger
 from airflow_dex.ledger.records import Settlement
 
 log = logging.getLogger(__name__)
-
-
-@cache
-def _format() -> TypeAdapter[Settlement]:
-    return TypeAdapter(Settlement)
 
 
 class Outbox:
@@ -29,7 +23,7 @@ class Outbox:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             partial = self._folder / f"{settlement.window.id}.partial"
-            partial.write_bytes(_format().dump_json(settlement))
+            partial.write_bytes(json.encode(settlement))
             partial.replace(partial.with_suffix(".json"))
         except OSError as error:
             log.warning("The settlement cannot be kept (%s), so its window will be charged in full.", error)
@@ -37,9 +31,9 @@ class Outbox:
     def deliver(self, ledger: Ledger, now: float) -> None:
         for path in sorted(self._folder.glob("*.json")):
             try:
-                ledger.settle(_format().validate_json(path.read_bytes()), now)
+                ledger.settle(json.decode(path.read_bytes(), type=Settlement, strict=False), now)
                 path.unlink()
             except FileNotFoundError:
                 pass  # Another task on this host delivered it.
-            except (OSError, ValidationError):
+            except (OSError, DecodeError):
                 log.warning("%s is unreadable, so its window is charged in full. Delete the file.", path)

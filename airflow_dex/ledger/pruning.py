@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 
 from airflow_dex.billing.budgets import PERIODS, start_of
+from airflow_dex.ledger.batch import Batch
 from airflow_dex.ledger.book import Book
 from airflow_dex.ledger.database import Database
 from airflow_dex.ledger.schema import entries, samples, timelines
@@ -26,7 +27,7 @@ def prune(database: Database, before: float, now: float, *, really: bool) -> Pru
     """Keeps the current week and month whatever `before` is, and any window that may yet be corrected."""
     before = min(before, *(start_of(period, now) for period in PERIODS))
     with database.reading() as connection:
-        book = Book(connection, now)
+        book = Book(Batch(connection), now)
         cycles = [
             c for place in connection.scalars(select(timelines.c.place)) for c in book.timeline(place).cycles
         ]

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-
-from sqlalchemy import Connection, select
+from typing import NamedTuple
 
 from airflow_dex.billing.budgets import Budget
-from airflow_dex.ledger.schema import waiters
+from airflow_dex.ledger.batch import Batch, marks
 
 LEASE = 4.0
 """A waiter that has not asked again for this long is taken for dead, and loses its place."""
-
-_ALL = select(waiters)
 
 
 @dataclass(frozen=True)
@@ -21,22 +19,29 @@ class Waiter:
     since: float
 
 
-class Queue:
-    def __init__(self, connection: Connection, waiter: Waiter, now: float) -> None:
-        self._connection, self._waiter, self._now = connection, waiter, now
-        self._rows = connection.execute(_ALL).all()
+class Place(NamedTuple):
+    id: str
+    budget: str
+    since: float
+    expires: float
 
-    def ahead(self, budgets: tuple[Budget, ...]) -> Budget | None:
+
+class Queue:
+    def __init__(self, batch: Batch, places: list[Place], now: float) -> None:
+        self._batch, self._places, self._now = batch, places, now
+
+    def ahead(self, waiter: Waiter, budgets: Iterable[Budget]) -> Budget | None:
         """One of these budgets for which somebody has waited longer."""
-        mine = (self._waiter.since, self._waiter.id)
-        wanted = {row.budget for row in self._rows if row.expires > self._now and (row.since, row.id) < mine}
+        mine = (waiter.since, waiter.id)
+        wanted = {p.budget for p in self._places if p.expires > self._now and (p.since, p.id) < mine}
         return next((budget for budget in budgets if budget.key in wanted), None)
 
-    def wait_for(self, budget: Budget) -> None:
-        self.leave()
-        row = {**vars(self._waiter), "budget": budget.key, "expires": self._now + LEASE}
-        self._connection.execute(waiters.insert(), row)
+    def wait_for(self, waiter: Waiter, budget: Budget) -> None:
+        self.leave(waiter)
+        self._batch.insert(
+            "dex_waiters", Place(waiter.id, budget.key, waiter.since, self._now + LEASE)._asdict()
+        )
 
-    def leave(self) -> None:
-        if gone := [row.id for row in self._rows if row.id == self._waiter.id or row.expires <= self._now]:
-            self._connection.execute(waiters.delete().where(waiters.c.id.in_(gone)))
+    def leave(self, waiter: Waiter) -> None:
+        if gone := [p.id for p in self._places if p.id == waiter.id or p.expires <= self._now]:
+            self._batch.write(f"DELETE FROM dex_waiters WHERE id IN {marks(gone)}", *gone)

@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-from sqlalchemy import Connection, text
-
 from airflow_dex.billing.budgets import period_of
+from airflow_dex.ledger.batch import Batch, adding
 from airflow_dex.ledger.records import Entry
 
-_KEY = ("period", "dag_id", "task_id", "model", "warehouse")
-_SUMS = ("seconds", "credits", "statement_seconds", "estimated_seconds", "estimated_actual")
-_ADD = text(
-    f"INSERT INTO dex_rollups ({', '.join(_KEY + _SUMS)}) VALUES (:{', :'.join(_KEY + _SUMS)}) "
-    f"ON CONFLICT ({', '.join(_KEY)}) DO UPDATE SET "
-    + ", ".join(f"{name} = dex_rollups.{name} + excluded.{name}" for name in _SUMS)
+_ADD = adding(
+    "dex_rollups",
+    "period, dag_id, task_id, model, warehouse",
+    *("seconds", "credits", "statement_seconds", "estimated_seconds", "estimated_actual"),
 )
-
 _SAME_TRY = "t.run_id = excluded.run_id AND t.try_number = excluded.try_number"
 # "Usual" is the mean of the earlier tries, which from the fifth on leans to the recent ones.
-_FOLLOW = text(
-    "INSERT INTO dex_trends AS t (dag_id, task_id, node, map_index, run_id, try_number, at, tries, "
-    "seconds, credits, usual_seconds, usual_credits) "
-    "VALUES (:dag_id, :task_id, :node, :map_index, :run_id, :try_number, :at, 1, :seconds, :credits, 0, 0) "
+_FOLLOW = (
     "ON CONFLICT (dag_id, task_id, node, map_index) DO UPDATE SET "
     "run_id = excluded.run_id, try_number = excluded.try_number, at = excluded.at, "
     f"tries = t.tries + CASE WHEN {_SAME_TRY} THEN 0 ELSE 1 END, "
@@ -33,12 +26,11 @@ _FOLLOW = text(
 )
 
 
-def add(connection: Connection, *entries: Entry) -> None:
-    sums = [row for entry in entries if entry.spend or entry.statement_seconds for row in _sums(entry)]
-    if sums:
-        connection.execute(_ADD, sums)
-    if tries := [_try(entry) for entry in entries if _is_telling(entry)]:
-        connection.execute(_FOLLOW, tries)
+def add(batch: Batch, entry: Entry) -> None:
+    if entry.spend or entry.statement_seconds:
+        batch.insert("dex_rollups", *_sums(entry), on_conflict=_ADD)
+    if _is_telling(entry):
+        batch.insert("dex_trends AS t", _first_try(entry), on_conflict=_FOLLOW)
 
 
 def model_of(node: str, models: list[str] | None) -> str:
@@ -68,7 +60,15 @@ def _is_telling(entry: Entry) -> bool:
     return bool(entry.work.run_id and entry.statement_seconds) and entry.status in ("success", "killed")
 
 
-def _try(entry: Entry) -> dict[str, object]:
+def _first_try(entry: Entry) -> dict[str, object]:
     seconds = entry.statement_seconds
-    credits = seconds * entry.detail.get("rate", 1) / 3600
-    return {**vars(entry.work), "at": entry.opened_at, "seconds": seconds, "credits": credits}
+    names = ("dag_id", "task_id", "node", "map_index", "run_id", "try_number")
+    return {
+        **{name: getattr(entry.work, name) for name in names},
+        "at": entry.opened_at,
+        "tries": 1,
+        "seconds": seconds,
+        "credits": seconds * entry.detail.get("rate", 1) / 3600,
+        "usual_seconds": 0,
+        "usual_credits": 0,
+    }

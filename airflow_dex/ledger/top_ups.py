@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from airflow_dex.billing.amounts import Amount, Spend
 from airflow_dex.billing.budgets import Budget, Work
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.ledger.batch import Batch
 from airflow_dex.ledger.book import Book
 from airflow_dex.ledger.ledger import Ledger
 from airflow_dex.ledger.records import Entry, Kind, Status
+from airflow_dex.ledger.totals import Totals
 
 MOST_WHY = 500
 
@@ -29,38 +31,35 @@ def top_up(ledger: Ledger, budget: Budget, written: object, price: float | None,
         raise DexRefusal(
             "bad_argument", f"A top-up needs a reason, of at most {MOST_WHY} characters. Give one."
         )
-    with ledger.database.writing() as connection:
-        book = Book(connection, by.at)
-        book.add_to_total(budget.top_ups, spend)
+    with ledger.book(by.at) as book:
+        book.totals.add([budget.top_ups], "", spend)
         _record(book, "top_up", "success", budget, spend, by)
 
 
 def approved(ledger: Ledger, budget: Budget) -> Spend:
     """What approvals have added to the budget in its period or run."""
     with ledger.database.reading() as connection:
-        return Book(connection, 0).total(_approvals(budget))
+        return Totals(Batch(connection)).sum(_approvals(budget))
 
 
 def approve(ledger: Ledger, budgets: list[Budget], spend: Spend, most: Amount, by: Signature) -> None:
     """Adds `spend` to each budget, or to none if that takes any one's approvals past `most`."""
-    with ledger.database.writing() as connection:
-        book = Book(connection, by.at)
+    with ledger.book(by.at) as book:
         for budget in budgets:
-            if most.measure(book.total(_approvals(budget)) + spend) > most.value + 1e-9:
+            if most.measure(book.totals.sum(_approvals(budget)) + spend) > most.value + 1e-9:
                 raise DexRefusal(
                     "not_allowed",
                     f"With this one, approvals would add more than approvals.limit ({most}) to {budget.name}. "
                     "Top it up instead, or raise that limit.",
                 )
-            book.add_to_total(_approvals(budget), spend)
-            book.add_to_total(budget.top_ups, spend)
+            book.totals.add([_approvals(budget), budget.top_ups], "", spend)
             _record(book, "approval", "success", budget, spend, by)
 
 
 def reject(ledger: Ledger, budgets: list[Budget], spend: Spend, by: Signature) -> None:
-    with ledger.database.writing() as connection:
+    with ledger.book(by.at) as book:
         for budget in budgets:
-            _record(Book(connection, by.at), "approval", "refused", budget, spend, by)
+            _record(book, "approval", "refused", budget, spend, by)
 
 
 def _approvals(budget: Budget) -> str:

@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk.exceptions import TaskAwaitingInput
-from pydantic import TypeAdapter
+from msgspec import json
 
 from airflow_dex.billing.amounts import Amount, Spend
 from airflow_dex.billing.budgets import Budget
@@ -60,15 +60,12 @@ class Request:
         return f"Approve {self.terms}"
 
 
-_FORMAT = TypeAdapter(Request)
-
-
 def ask(job: TaskJob, refusal: DexRefusal, tab: Tab, link: Link) -> DexRefusal:
     """Raises TaskAwaitingInput; or returns the refusal, with the reason why nobody can be asked."""
     request = _request(job, refusal, tab, link)
     if isinstance(request, Request) and _show(job.ti, request):
         timeout = timedelta(seconds=link.policy.approvals.timeout)
-        kwargs = {"request": _FORMAT.dump_json(request).decode()}
+        kwargs = {"request": json.encode(request).decode()}
         raise TaskAwaitingInput(method_name=RESUME, kwargs=kwargs, timeout=timeout)
     stale = "Airflow would show this task's earlier request, which was for another amount"
     return not_asked(refusal, stale if isinstance(request, Request) else request)
@@ -80,7 +77,7 @@ def not_asked(refusal: DexRefusal, why: str) -> DexRefusal:
 
 def act_on(job: TaskJob, event: dict[str, Any], written: str) -> None:
     """Records the answer, and raises the budgets or a refusal."""
-    request, gate = _FORMAT.validate_json(written), job.gate
+    request, gate = json.decode(written, type=Request), job.gate
     who = (event.get("responded_by_user") or {}).get("name")
     why = str((event.get("params_input") or {}).get("why") or "no reason given")
     by = top_ups.Signature(

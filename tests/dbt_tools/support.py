@@ -61,8 +61,8 @@ def remember(dex, now, seconds_by_model, runs=3, size=1, killed=False):
         for name, seconds in seconds_by_model.items()
         for ago in range(1, runs + 1)
     ]
-    with settings.ledger().database.writing() as connection:
-        history.add(connection, f"{region}.{account}", samples)
+    with settings.ledger().database.transaction() as batch:
+        history.add(batch, f"{region}.{account}", samples)
 
 
 def configs(project, mapping="", render=""):

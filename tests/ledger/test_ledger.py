@@ -1,6 +1,7 @@
-"""Each test runs on SQLite and on Postgres."""
+"""Each test runs on SQLite, and on Postgres with each driver."""
 
 import multiprocessing
+from dataclasses import replace
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -9,6 +10,7 @@ from alembic.script import ScriptDirectory
 
 from airflow_dex.billing.amounts import Amount
 from airflow_dex.billing.budgets import Budget, period_of
+from airflow_dex.billing.warehouse import Sighting
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.ledger import reading, schema
 from airflow_dex.ledger.ledger import Ledger
@@ -16,7 +18,8 @@ from airflow_dex.ledger.outbox import Outbox
 from airflow_dex.ledger.queue import LEASE, Waiter
 from airflow_dex.ledger.records import Settlement
 from tests.support import ROOT
-from tests.support.windows import NOON, day, reserve, settle, settlement
+from tests.support.postgres import Postgres, with_driver
+from tests.support.windows import NOON, TERMS, day, reserve, settle, settlement
 
 
 @pytest.fixture
@@ -62,6 +65,56 @@ def test_an_expired_window_is_charged_in_full_until_the_truth_arrives(ledger):
     assert charges(ledger) == [("expiry", 100)]
     assert settle(ledger, window, 10, NOON + 50) == settle(ledger, window, 10, NOON + 51) == pytest.approx(70)
     assert charges(ledger) == [("expiry", 100), ("correction", -30)]
+
+
+@pytest.mark.parametrize(("every", "charged"), [(10, 100), (25, 95), (40, 70)])
+def test_uptime_that_others_cause_after_a_tail_is_charged_for_one_suspend_check_at_most(
+    ledger, every, charged
+):
+    window = reserve(ledger, day(500)).window
+    settle(ledger, window, 10)
+    for at in range(70 + every, 1000, every):
+        ledger.observe(window.place, Sighting(NOON + at, TERMS, up=True, resumed_on=NOON + 0.01))
+    assert ledger.standings([day(500)], NOON)[0].charged.seconds == pytest.approx(charged, abs=0.1)
+
+
+def test_a_settlement_gives_the_standings_that_a_new_look_does(ledger):
+    month = period_of("month", NOON)[0]
+    budgets = (day(500), *(Budget(name, Amount(500), month, (name,)) for name in ("*", "sales", "other")))
+    settle(ledger, reserve(ledger, day(500), now=NOON - 3600, dag_id="other").window, 5)
+    window = replace(reserve(ledger, day(500), dag_id="sales").window, budgets=budgets)
+    _, standings = ledger.settle(settlement(window, 10), NOON + 11)
+    assert [round(standing.charged.seconds) for standing in standings] == [135, 135, 70, 65]
+    assert standings == ledger.standings(budgets, NOON + 11)
+
+
+def test_names_stay_text(ledger):
+    name = "it's; %s ? %(x)s \\ \\' :a $1 \u00e9--"
+    settle(ledger, reserve(ledger, day(500), dag_id=name, warehouse=name).window, 10)
+    assert [(entry["dag_id"], entry["warehouse"]) for entry in reading.find(ledger.database)] == [
+        (name, name)
+    ]
+
+
+def test_a_transaction_that_fails_leaves_nothing_and_frees_the_lock(ledger, ledger_url):
+    window = reserve(ledger, day(500)).window
+    with pytest.raises(KeyboardInterrupt), ledger.book(NOON) as book:
+        book.expire(window, window.deadline, "test")
+        assert len(book.entries_of(window.id)) == 1
+        raise KeyboardInterrupt
+    assert settle(Ledger(ledger_url), window, 10) == pytest.approx(70)
+    assert charges(ledger) == [("settlement", 70)]
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+def test_a_window_that_was_granted_survives_a_crash_of_postgres(postgres, driver):
+    with Postgres("-c wal_writer_delay=10s -c bgwriter_delay=10s") as server:
+        ledger = Ledger(with_driver(server.new_database(), driver))
+        window = reserve(ledger, day(500)).window
+        server.stop("immediate")
+        server.start()
+        assert ledger.open_windows() == [window]
+        assert settle(ledger, window, 10) == pytest.approx(70)
 
 
 def test_a_window_counts_in_the_period_in_which_it_opened(ledger):

@@ -14,11 +14,11 @@ def postgres():
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", "psycopg", "psycopg2"])
 def ledger_url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/ledger.db"
-    return pg.with_driver(request.getfixturevalue("postgres").new_database())
+    return pg.with_driver(request.getfixturevalue("postgres").new_database(), request.param)
 
 
 @pytest.fixture(scope="session")

@@ -18,8 +18,8 @@ def binaries():
 
 
 class Postgres:
-    def __init__(self, durable=False):
-        self._fsync = "on" if durable else "off"
+    def __init__(self, settings="-c fsync=off"):
+        self._settings = settings
 
     def __enter__(self):
         self._folder = Path(tempfile.mkdtemp(prefix="dex-postgres-"))
@@ -37,11 +37,11 @@ class Postgres:
         shutil.rmtree(self._folder)
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self.port} -k {self._folder} -c fsync={self._fsync}"
+        options = f"-h 127.0.0.1 -p {self.port} -k {self._folder} {self._settings}"
         self._run("pg_ctl", "start", "--wait", "--log", self._folder / "log", "-o", options)
 
-    def stop(self):
-        self._run("pg_ctl", "stop", "--mode=fast")
+    def stop(self, mode="fast"):
+        self._run("pg_ctl", "stop", f"--mode={mode}")
 
     def new_database(self):
         """Its address, as an Airflow connection's URI."""
@@ -57,5 +57,5 @@ class Postgres:
         subprocess.run(command, check=True, user=self._user, cwd=self._folder, stdout=subprocess.DEVNULL)
 
 
-def with_driver(uri):
-    return uri.replace("postgresql:", "postgresql+psycopg:")
+def with_driver(uri, driver="psycopg"):
+    return uri.replace("postgresql:", f"postgresql+{driver}:")
