@@ -9,7 +9,7 @@ ALL = (
     "statements",
     "footprint",
     "estimates",
-    "cosmos",
+    "runs",
     "bill",
     "plan",
     "explore",

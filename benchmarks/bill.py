@@ -1,23 +1,20 @@
 """What a dbt project is billed: stock Cosmos beside gated Cosmos with suspend_when_done, on one warehouse.
 
-Each DAG runs once, at AUTO_SUSPEND = 600. The figure for 60 is the same statements, at the same times, played
-through the sandbox's meter. Run it as `python -m benchmarks.bill`.
+Each DAG runs once under a real scheduler, at AUTO_SUSPEND = 600. The figure for 60 is the same statements, at the
+same times, played through the sandbox's meter.
 """
 
 from __future__ import annotations
 
 import argparse
 import math
-import os
-import sys
-from contextlib import redirect_stdout
-from pathlib import Path
 
 from airflow_dex.sandbox import Sandbox
 from airflow_dex.sandbox.warehouses.settings import Settings, Timing
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
-from benchmarks.cosmos import run, write_dags
+from benchmarks import dags
 from benchmarks.stage import POLICY, stage
+from tests.support.cluster import Cluster
 
 WAREHOUSE = "TRANSFORMING_XS"
 AUTO_SUSPEND = (600, 60)
@@ -42,35 +39,27 @@ def replayed(sandbox: Sandbox, auto_suspend: int) -> float:
     return warehouse.billed_seconds(at)
 
 
-def metered(sandbox: Sandbox, path: Path) -> list[float]:
+def metered(sandbox: Sandbox, cluster: Cluster, dag_id: str) -> list[float]:
     """The seconds billed at each AUTO_SUSPEND."""
     sandbox.reset(auto_suspend=AUTO_SUSPEND[0])
-    run(path)
-    path.unlink()  # dag.test() parses every file in the folder.
+    dags.run(cluster, dag_id)
     seconds = sandbox.billed_seconds(WAREHOUSE)
     if not math.isclose(seconds, replay := replayed(sandbox, AUTO_SUSPEND[0]), abs_tol=2):
         raise RuntimeError(f"The meter read {seconds:.1f} s, but its replay {replay:.1f} s.")
     return [seconds, *(replayed(sandbox, setting) for setting in AUTO_SUSPEND[1:])]
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=int, default=60)
-    models = parser.parse_args(arguments or []).models
-    with stage() as sandbox, Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
-        home = Path(os.environ["AIRFLOW_HOME"])
-        (home / "dex.yml").write_text(POLICY.replace(WAREHOUSE, f"{WAREHOUSE}, suspend_when_done: true"))
-        os.environ.update(
-            AIRFLOW__COSMOS__CACHE_DIR=str(home / "cosmos"), AIRFLOW__CORE__LOAD_EXAMPLES="False"
+    models = parser.parse_args().models
+    with stage() as sandbox:
+        (dags.home() / "dex.yml").write_text(
+            POLICY.replace(WAREHOUSE, f"{WAREHOUSE}, suspend_when_done: true")
         )
-        from airflow.utils.db import initdb
-
-        initdb()
-        bills = {
-            f"{kind} {mode}": metered(sandbox, path)
-            for mode in ("LOCAL", "WATCHER")
-            for kind, path in write_dags(home, models, mode).items()
-        }
+        sources = dags.dbt(models, "LOCAL") | dags.dbt(models, "WATCHER")
+        with dags.airflow(sources) as cluster:
+            bills = {dag_id.replace("_", " "): metered(sandbox, cluster, dag_id) for dag_id in sources}
     print(f"{models} models; seconds billed, and their share of each stock bill")
     print(f"{'AUTO_SUSPEND':<14}{'':<15}{'billed':>8}{'stock LOCAL':>14}{'stock WATCHER':>16}")
     for index, setting in enumerate(AUTO_SUSPEND):
@@ -83,4 +72,4 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

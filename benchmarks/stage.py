@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,8 +21,11 @@ def stage(**options: Any) -> Iterator[Sandbox]:
         (policy := Path(home) / "dex.yml").write_text(POLICY)
         os.environ.update(
             sandbox.env,
+            PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
             AIRFLOW_HOME=home,
             AIRFLOW__DEX__CONFIG_FILE=str(policy),
+            AIRFLOW__CORE__LOAD_EXAMPLES="False",
+            AIRFLOW__COSMOS__CACHE_DIR=f"{home}/cosmos",
             AIRFLOW__LOGGING__LOGGING_LEVEL="ERROR",
         )
         yield sandbox

@@ -70,7 +70,8 @@ def _postgres(conn_id: str) -> URL:
             f"The connection {conn_id!r} of [dex] ledger_conn_id cannot be read ({type(error).__name__}). "
             "Create it as a Postgres connection, then retry.",
         ) from None
-    driver = next((name for name in ("psycopg", "psycopg2") if find_spec(name)), None)
+    # Each task imports the driver anew, and psycopg takes 0.1 s longer.
+    driver = next((name for name in ("psycopg2", "psycopg") if find_spec(name)), None)
     if not (connection.conn_type or "").startswith("postgres") or not driver:
         raise DexRefusal(
             "ledger_not_shared",

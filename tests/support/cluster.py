@@ -108,10 +108,10 @@ class Run:
     def __init__(self, cluster, dag_id, run_id):
         self._api, self.id, self._path = cluster.api, run_id, f"/dags/{dag_id}/dagRuns/{run_id}"
 
-    def ended(self, seconds=180):
+    def ended(self, seconds=180, every=0.5):
         """Waits for its state."""
         return until(
-            lambda: {"success", "failed"} & {self._api("GET", self._path)["state"]}, seconds, every=0.5
+            lambda: {"success", "failed"} & {self._api("GET", self._path)["state"]}, seconds, every
         ).pop()
 
     def task(self, task_id):

@@ -57,5 +57,5 @@ class Postgres:
         subprocess.run(command, check=True, user=self._user, cwd=self._folder, stdout=subprocess.DEVNULL)
 
 
-def with_driver(uri, driver="psycopg"):
+def with_driver(uri, driver="psycopg2"):
     return uri.replace("postgresql:", f"postgresql+{driver}:")

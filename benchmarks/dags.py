@@ -1,0 +1,95 @@
+"""Stock and gated DAGs that do the same work, and a real Airflow to run them in."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from datetime import datetime
+from pathlib import Path
+
+from tests.support.cluster import Cluster
+from tests.support.postgres import Postgres
+
+KINDS = ("stock", "gated")
+_MAPPINGS = {
+    "stock": "from cosmos.profiles import SnowflakeEncryptedPrivateKeyFilePemProfileMapping as Mapping",
+    "gated": "from airflow_dex.cosmos import DexSnowflakeProfileMapping as Mapping",
+}
+_DBT = """\
+from airflow.sdk import DAG
+from cosmos import DbtTaskGroup, ExecutionConfig, ProfileConfig, ProjectConfig, RenderConfig
+from cosmos.constants import ExecutionMode
+{mapping}
+
+with DAG("{name}"):
+    DbtTaskGroup(
+        group_id="dbt",
+        project_config=ProjectConfig("{project}", manifest_path="{manifest}", install_dbt_deps=False),
+        profile_config=ProfileConfig(
+            "small", "prod", profile_mapping=Mapping("snowflake_default", {{"warehouse": "TRANSFORMING_XS"}})
+        ),
+        execution_config=ExecutionConfig(ExecutionMode.{mode}),
+        render_config=RenderConfig(emit_datasets=False),
+    )
+"""
+_OPERATORS = {
+    "stock": "from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator as Operator",
+    "gated": "from airflow_dex.operators.sql import DexSQLExecuteQueryOperator as Operator",
+}
+_SQL = """\
+from airflow.sdk import DAG
+{operator}
+
+with DAG("{name}"):
+    for n in range({tasks}):
+        sql = f"select count(*) from snowflake_sample_data.tpch_sf1.orders where o_custkey > {{n}}"
+        Operator(task_id=f"t{{n}}", conn_id="snowflake_default", sql=sql)
+"""
+
+
+def home() -> Path:
+    return Path(os.environ["AIRFLOW_HOME"])
+
+
+def dbt(models: int, mode: str) -> dict[str, str]:
+    """Sources by DAG id, over one project in which each model has up to three children."""
+    from tests.support.dbt_project import model, write_manifest, write_project
+
+    files = {
+        f"models/m{n}.sql": model(f"select * from {{{{ ref('m{(n - 1) // 3}') }}}}") for n in range(models)
+    }
+    project = write_project(home() / f"{mode}_{models}", files | {"models/m0.sql": model()})
+    with redirect_stdout(None):
+        where = {"project": project, "manifest": write_manifest(project, project.parent), "mode": mode}
+    return {f"{k}_{mode}": _DBT.format(mapping=_MAPPINGS[k], name=f"{k}_{mode}", **where) for k in KINDS}
+
+
+def sql(tasks: int) -> dict[str, str]:
+    return {f"{k}_SQL": _SQL.format(operator=_OPERATORS[k], name=f"{k}_SQL", tasks=tasks) for k in KINDS}
+
+
+@contextmanager
+def airflow(dags: dict[str, str]) -> Iterator[Cluster]:
+    """A scheduler with LocalExecutor, an API server and a triggerer, with their database and the ledger on Postgres."""
+    with Postgres("-c fsync=on") as postgres:
+        env = {
+            "AIRFLOW_CONN_LEDGER": postgres.new_database(),
+            "AIRFLOW__DEX__LEDGER_CONN_ID": "ledger",
+            "AIRFLOW__LOGGING__LOGGING_LEVEL": "INFO",
+            "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "5",
+        }
+        files = {f"{dag_id}.py": source for dag_id, source in dags.items()}
+        components = ("api-server", "scheduler", "triggerer")
+        with Cluster(home(), postgres.new_database(), files, env, components) as cluster:
+            yield cluster
+
+
+def run(cluster: Cluster, dag_id: str) -> float:
+    """Seconds from the run's start to its end, as Airflow records them."""
+    started = cluster.trigger(dag_id)
+    if started.ended(3600, every=3) != "success":
+        raise RuntimeError(f"{dag_id} failed.")
+    record = cluster.api("GET", f"/dags/{dag_id}/dagRuns/{started.id}")
+    start, end = (datetime.fromisoformat(record[key]) for key in ("start_date", "end_date"))
+    return (end - start).total_seconds()
