@@ -56,10 +56,16 @@ _RETRYABLE = frozenset({"budget_held", "killed_by_holds", "ledger_unreachable", 
 class DexRefusal(Exception):
     """Work was refused or stopped. The message gives the cause, the figures and the fix."""
 
-    def __init__(self, code: Code, message: str) -> None:
-        super().__init__(code, message)
+    def __init__(self, code: Code, message: str, budget: str | None = None) -> None:
+        super().__init__(code, message, budget)
         self.code = code
         self.message = message
+        self.budget = budget
+        """The one that was too small, by its key in the policy or as "task". None if more would not have helped."""
+
+    def adding(self, words: str) -> DexRefusal:
+        """The same, with more to say."""
+        return DexRefusal(self.code, f"{self.message} {words}", self.budget)
 
     def __str__(self) -> str:
         return f"[{self.code}] {self.message}"

@@ -12,6 +12,11 @@ from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres
 
 KINDS = ("stock", "gated")
+EXECUTIONS = {
+    "LOCAL": "ExecutionMode.LOCAL",
+    "SUBPROCESS": "ExecutionMode.LOCAL, invocation_mode=InvocationMode.SUBPROCESS",
+    "WATCHER": "ExecutionMode.WATCHER",
+}
 _MAPPINGS = {
     "stock": "from cosmos.profiles import SnowflakeEncryptedPrivateKeyFilePemProfileMapping as Mapping",
     "gated": "from airflow_dex.cosmos import DexSnowflakeProfileMapping as Mapping",
@@ -19,7 +24,7 @@ _MAPPINGS = {
 _DBT = """\
 from airflow.sdk import DAG
 from cosmos import DbtTaskGroup, ExecutionConfig, ProfileConfig, ProjectConfig, RenderConfig
-from cosmos.constants import ExecutionMode
+from cosmos.constants import ExecutionMode, InvocationMode
 {mapping}
 
 with DAG("{name}"):
@@ -29,7 +34,7 @@ with DAG("{name}"):
         profile_config=ProfileConfig(
             "small", "prod", profile_mapping=Mapping("snowflake_default", {{"warehouse": "TRANSFORMING_XS"}})
         ),
-        execution_config=ExecutionConfig(ExecutionMode.{mode}),
+        execution_config=ExecutionConfig({execution}),
         render_config=RenderConfig(emit_datasets=False),
     )
 """
@@ -61,7 +66,11 @@ def dbt(models: int, mode: str) -> dict[str, str]:
     }
     project = write_project(home() / f"{mode}_{models}", files | {"models/m0.sql": model()})
     with redirect_stdout(None):
-        where = {"project": project, "manifest": write_manifest(project, project.parent), "mode": mode}
+        where = {
+            "project": project,
+            "manifest": write_manifest(project, project.parent),
+            "execution": EXECUTIONS[mode],
+        }
     return {f"{k}_{mode}": _DBT.format(mapping=_MAPPINGS[k], name=f"{k}_{mode}", **where) for k in KINDS}
 
 

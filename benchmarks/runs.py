@@ -16,7 +16,7 @@ from functools import partial
 from benchmarks import dags
 from benchmarks.stage import stage
 
-MODES = ("SQL", "LOCAL", "WATCHER")
+MODES = ("SQL", *dags.EXECUTIONS)
 
 
 def parse(sources: dict[str, str], dag_id: str) -> float:
@@ -49,7 +49,9 @@ def main() -> None:
         print(f"{'':<24}{'stock':>11}{'gated':>11}{'added':>9}  each run")
         large = partial(parse, dags.dbt(args.parsed, "LOCAL"))
         compare(f"parsing {args.parsed:,} models", large, "LOCAL", 3 * args.rounds)
-        sources = dags.sql(args.tasks) | dags.dbt(args.tasks, "LOCAL") | dags.dbt(args.tasks, "WATCHER")
+        sources = dags.sql(args.tasks)
+        for mode in dags.EXECUTIONS:
+            sources |= dags.dbt(args.tasks, mode)
         with dags.airflow(sources) as cluster:
             dags.run(cluster, "gated_SQL")  # Starts the workers, and creates the ledger.
             for mode in args.modes:

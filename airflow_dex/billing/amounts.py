@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 Unit = Literal["seconds", "credits", "dollars"]
 
@@ -26,6 +27,11 @@ class Spend:
 
     seconds: float = 0.0
     credits: float = 0.0
+
+    @classmethod
+    def of(cls, seconds: float, rate: float) -> Spend:
+        """`rate` is in credits an hour."""
+        return cls(seconds, seconds * rate / 3600)
 
     def __add__(self, other: Spend) -> Spend:
         return Spend(self.seconds + other.seconds, self.credits + other.credits)
@@ -96,3 +102,12 @@ def show_seconds(seconds: float) -> str:
 
 def show_credits(credits: float) -> str:
     return f"{credits:,.4f}".rstrip("0").rstrip(".") + " credits"
+
+
+def show_cost(figures: Mapping[str, Any]) -> str:
+    """
+    >>> show_cost({"billed_seconds": 62.0, "credits": 0.0172, "dollars": 0.05})
+    '62 s (0.0172 credits, $0.05)'
+    """
+    dollars = "" if figures["dollars"] is None else f", ${figures['dollars']:,.2f}"
+    return f"{show_seconds(figures['billed_seconds'])} ({show_credits(figures['credits'])}{dollars})"

@@ -23,7 +23,7 @@ class Level(NamedTuple):
 
     @property
     def per_second(self) -> Spend:
-        return Spend(self.clusters, self.clusters * self.rate / 3600)
+        return Spend.of(self.clusters, self.rate)
 
 
 @dataclass

@@ -43,3 +43,7 @@ class Sighting:
     updated_on: float | None = None
     size: int = 1
     """As a multiple of X-Small."""
+
+    def uptime(self, statement_seconds: float) -> float:
+        """What the tail and the minimum can add to this much statement time."""
+        return max(self.terms.tail, 0 if self.up else MINIMUM - statement_seconds)

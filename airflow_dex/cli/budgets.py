@@ -1,22 +1,16 @@
-"""The policy and its shared budgets, for the commands that need no Snowflake."""
+"""The shared budgets that a command's arguments choose."""
 
 from __future__ import annotations
 
 from argparse import Namespace
 
 from airflow_dex.billing.budgets import Budget, Work
-from airflow_dex.cli.terminal import policy_path
+from airflow_dex.cli.policy import policy_path
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.ledger import limits, reading
 from airflow_dex.ledger.ledger import Ledger
 from airflow_dex.policy import file
-from airflow_dex.policy.model import Policy
 from airflow_dex.policy.shared import periodic_budgets, shared_budgets
-
-
-def policy_if_any(args: Namespace) -> Policy:
-    path = policy_path(args.config)
-    return file.read(path).policy() if args.config or path.exists() else Policy()
 
 
 def chosen(args: Namespace, ledger: Ledger, now: float) -> tuple[list[Budget], Work, float | None]:

@@ -6,7 +6,7 @@ import sys
 from argparse import ArgumentTypeError, Namespace
 from typing import TYPE_CHECKING, Any
 
-from airflow_dex.billing.amounts import Amount, Spend
+from airflow_dex.billing.amounts import Amount, Spend, show_cost
 from airflow_dex.cli.command import argument
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.runtime.options import Options
@@ -31,13 +31,12 @@ BUDGET = argument(
 
 def confirmed(args: Namespace, session: Terminal, quote: dict[str, Any]) -> Options:
     """Options with the agreed budget. `quote` is as from `gate.quoting.quote_script`."""
-    from airflow_dex.gate import report
     from airflow_dex.runtime.job import priced
 
     policy = session.link.policy
     ceiling = priced(policy, policy.budget.ceiling, "budget.ceiling")
     budget = priced(policy, args.budget, "--budget") or ceiling
-    estimate = report.cost(quote["billed_seconds"], quote["credits"], quote["dollars"])
+    estimate = show_cost(quote)
     if budget and ceiling:
         second = Spend(1, quote["credits"] / quote["billed_seconds"] if quote["billed_seconds"] else 1 / 3600)
         if budget.value / budget.measure(second) > ceiling.value / ceiling.measure(second):

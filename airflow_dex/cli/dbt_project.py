@@ -42,12 +42,6 @@ SELECTION = (
 DAG = argument("--dag", default="", metavar="ID", help="Use this DAG's overrides and named budgets.")
 
 
-def count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise ArgumentTypeError(f"{text!r} is not a whole number from 1.")
-    return int(text)
-
-
 def folder_of(args: Namespace) -> Path | None:
     return args.project_dir or (Path() if Path("dbt_project.yml").exists() else None)
 
@@ -69,7 +63,8 @@ def project_of(args: Namespace) -> Project:
 @contextmanager
 def site_of(args: Namespace) -> Iterator[Site]:
     from airflow_dex.billing.budgets import Work
-    from airflow_dex.cli.terminal import policy_path, terminal
+    from airflow_dex.cli.policy import policy_path
+    from airflow_dex.cli.terminal import terminal
     from airflow_dex.dbt_tools.site import Site
     from airflow_dex.policy import file
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from jinja2 import TemplateError
-from jinja2.sandbox import SandboxedEnvironment
 from ruamel.yaml import YAML, YAMLError
 from snowflake.connector.config_manager import CONFIG_MANAGER
 
+from airflow_dex.dbt_tools.profile_values import MissingVariable, rendered
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.runtime import credentials
 
@@ -63,17 +64,7 @@ def _candidates(connection_name: str | None) -> Iterator[tuple[str, Login]]:
 
 def _dbt_target(path: Path) -> Login:
     """The default target of the profile that the project here uses, or else of the first Snowflake one."""
-    jinja = SandboxedEnvironment()
-    jinja.filters.update(as_number=int, as_text=str, as_bool=bool, as_native=str)
-
-    def env_var(name: str, default: str | None = None) -> str:
-        if (value := os.environ.get(name, default)) is None:
-            raise DexRefusal("credentials", f"{path} needs the environment variable {name}. Set it.")
-        return value
-
-    def render(value: Any) -> Any:
-        return jinja.from_string(value).render(env_var=env_var) if isinstance(value, str) else value
-
+    render = partial(rendered, env=os.environ, variables={})
     try:
         yaml, project = YAML(typ="safe", pure=True), Path("dbt_project.yml")
         profiles = yaml.load(path) or {}
@@ -82,6 +73,8 @@ def _dbt_target(path: Path) -> Login:
             target = profile.get("outputs", {}).get(render(profile.get("target", "default")), {})
             if target.get("type") == "snowflake" and wanted in (None, name):
                 return {key: render(target[key]) for key in (*_KEYS.split(), *_ALIASES) if key in target}
+    except MissingVariable as name:
+        raise DexRefusal("credentials", f"{path} needs the environment variable {name}. Set it.") from None
     except (YAMLError, TemplateError, AttributeError) as error:
         # The parser's own message quotes the line, which may hold a password.
         raise DexRefusal(

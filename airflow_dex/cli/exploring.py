@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from airflow_dex.billing.amounts import show_cost
 from airflow_dex.cli import output
 from airflow_dex.cli.command import CONFIG, CONNECTION, argument
 from airflow_dex.cli.confirm import confirmed
@@ -43,7 +44,6 @@ def run(args: Namespace, work: Callable[[Explorer], Result], show: Callable[[Res
     from airflow_dex.cli.terminal import terminal
     from airflow_dex.explore.explorer import Explorer
     from airflow_dex.explore.progress import Progress
-    from airflow_dex.gate import report
 
     quotes: list[Result] = []
     with terminal(args) as session:
@@ -72,5 +72,5 @@ def run(args: Namespace, work: Callable[[Explorer], Result], show: Callable[[Res
     if result.get("stopped_by"):
         note("[{code}] {message}".format(**result["stopped_by"]))
     if spend := result.get("spend"):
-        note(f"Billed {report.cost(spend['billed_seconds'], spend['credits'], spend['dollars'])}.")
+        note(f"Billed {show_cost(spend)}.")
     return PARTIAL if result.get("partial") else int(not result.get("passed", True))

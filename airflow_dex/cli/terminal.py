@@ -6,16 +6,15 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 from airflow.sdk.exceptions import AirflowNotFoundException
 from snowflake.connector.errors import Error
 
 from airflow_dex.cli import discovery
+from airflow_dex.cli.policy import policy_path
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate.link import Link
-from airflow_dex.runtime import settings
 from airflow_dex.runtime.job import Job, Parameters
 from airflow_dex.runtime.logins import parameters_of
 
@@ -47,12 +46,6 @@ def terminal(args: Namespace) -> Iterator[Terminal]:
         yield Terminal(job, args.conn_id, parameters, link, source)
     finally:
         job.close()
-
-
-def policy_path(given: Path | None) -> Path:
-    """--config; else Airflow's policy file; else one in the current folder."""
-    places = [given] if given else [settings.policy_path(), Path("dex.yml"), Path(".dex/config.yml")]
-    return next((path for path in places if path.exists()), places[0])
 
 
 def _login(conn_id: str, connection_name: str | None) -> tuple[str, Parameters]:

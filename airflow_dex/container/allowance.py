@@ -51,7 +51,7 @@ class Allowance:
         if self.stopping:
             raise refusals.stopped()
         if own < 1 and ticket.limit:
-            raise refusals.own_budget_spent(ticket.limit, Spend(used, used * window.terms.rate / 3600))
+            raise refusals.own_budget_spent(ticket.limit, Spend.of(used, window.terms.rate))
         if left < 1:
             raise ticket.expired()
         return (int(own), "own") if own <= left else (int(left), "window")

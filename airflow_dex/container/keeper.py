@@ -29,7 +29,6 @@ from airflow_dex.policy.model import Policy
 from airflow_dex.snowflake.control import Control
 
 _FREE_TIMEOUT = 60
-_COMMIT_TAKES = 10
 
 
 @dataclass
@@ -108,8 +107,7 @@ class Keeper:
             if verdict.cost:
                 reply = self._spend(session, sql, verdict, send)
             else:
-                if verdict.transaction == "end" and session.uncommitted and (session.timeout or 3) < 3:
-                    session.set_up(send, _COMMIT_TAKES, self._clock)
+                session.spare_commit(verdict, send, self._clock)
                 reply = send(session.as_meant(sql, verdict), True)
             session.note(sql, verdict, reply)
             self._guard.created.update(verdict.creates if reply.ok else ())
@@ -206,8 +204,8 @@ class Keeper:
 
     def _object(self, refusal: DexRefusal, *, always: bool = False) -> None:
         """Refuse; or in observe mode, note what would have been refused."""
-        if all(code != refusal.code for code, _ in self._receipt.refusals):
-            self._receipt.refusals.append((refusal.code, refusal.message))
+        if all(code != refusal.code for code, *_ in self._receipt.refusals):
+            self._receipt.refusals.append((refusal.code, refusal.message, refusal.budget))
         if self._ticket.enforced or always:
             raise ProgrammingError(str(refusal)) from None
 

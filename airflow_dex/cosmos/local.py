@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from cosmos.constants import InvocationMode
 
 from airflow_dex import client
 from airflow_dex.client.dbt_airflow_dex import ADDRESS
-from airflow_dex.cosmos import watcher
+from airflow_dex.cosmos import producer
 from airflow_dex.cosmos.profiles import mapping_of
 from airflow_dex.cosmos.server import GateServer
 from airflow_dex.cosmos.terms import prepare
@@ -24,7 +26,7 @@ def gated_dbt(operator: Any, env: dict[str, Any], context: Any) -> Iterator[dict
     """Yields the environment to run dbt in."""
     mapping, job = mapping_of(operator.profile_config), job_of(operator, context)
     assert mapping
-    with job.running(mapping.options), watcher.nodes_of(operator, job) as node_ended:
+    with job.running(mapping.options), producer.nodes_of(operator, job) as node_ended:
         rules, parameters = prepare(job, mapping)
         if not operator.invocation_mode:
             operator._discover_invocation_mode()
@@ -35,6 +37,8 @@ def gated_dbt(operator: Any, env: dict[str, Any], context: Any) -> Iterator[dict
         else:
             path = [str(Path(client.__file__).parent), *filter(None, [env.get("PYTHONPATH")])]
             env = {**env, "PYTHONPATH": os.pathsep.join(map(str, path))}
+            # The gate needs the connector at dbt's first statement, and can load it while dbt starts.
+            threading.Thread(target=import_module, args=["snowflake.connector"], daemon=True).start()
 
         with GateServer(job, rules, parameters, node_ended) as server, _restoring(ADDRESS, "PYTHONPATH"):
             yield {**env, ADDRESS: server.address}

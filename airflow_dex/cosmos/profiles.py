@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml  # type: ignore[import-untyped]
+import yaml
 from cosmos.config import ProfileConfig
 
 from airflow_dex.cosmos.mapping import CREDENTIAL_FIELDS, DexSnowflakeProfileMapping, without_credential

@@ -25,11 +25,20 @@ class GateServer:
     """Only this user can reach the socket, which is in a private folder."""
 
     def __init__(
-        self, job: Job, rules: Rules, parameters: Parameters, node_ended: Callable[[Tab], None] | None = None
+        self,
+        job: Job,
+        rules: Rules,
+        parameters: Parameters,
+        node_ended: Callable[[Tab], None] | None = None,
+        *,
+        builds: bool = True,
     ) -> None:
-        """With `node_ended`, every node is admitted and charged by itself, and reported as it ends."""
+        """With `node_ended`, every node is admitted and charged by itself, and reported as it ends.
+
+        For a dbt that `builds` nothing, a node's own budget adds nothing, and its history stays as it is.
+        """
         self._job, self._gate, self._rules, self._parameters = job, job.gate, rules, parameters
-        self._node_ended = node_ended
+        self._node_ended, self._builds = node_ended, builds
         self._tabs: dict[str, Tab] = {}
         self._sockets: list[socket.socket] = []
 
@@ -76,12 +85,12 @@ class GateServer:
                     tab = self._gate.tab
                     line.say()
                     continue
-                refused = None
+                refused, node = None, message["node"] if self._builds else ""
                 try:
-                    tab = self._tab_of(message["node"], message["meta"])
+                    tab = self._tab_of(node, message["meta"])
                     if tab.refusal and tab.refusal.code == "policy_invalid":
                         raise tab.refusal
-                    self._execute(line, session, message["sql"], tab, message["node"])
+                    self._execute(line, session, message["sql"], tab, node)
                 except ConnectionError:
                     raise
                 except Exception as error:

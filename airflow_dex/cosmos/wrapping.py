@@ -6,13 +6,14 @@ DAG files import this module, and parsing them must not pay for the gate, so eac
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial
 from typing import Any
 
 from cosmos.operators._watcher.base import BaseConsumerSensor
 from cosmos.operators.base import AbstractDbtBase
 from cosmos.operators.local import AbstractDbtLocalBase
 
+from airflow_dex.client.dbt_airflow_dex.wrap import wrap
 from airflow_dex.cosmos.modes import IN_CONTAINER, ON_WORKER, mode_of, not_gated
 from airflow_dex.cosmos.profiles import is_gated
 
@@ -27,32 +28,24 @@ def install() -> None:
 
 
 def _wrap(owner: type, name: str, gated: Callable[..., Any]) -> None:
-    stock = getattr(owner, name)
-
-    @wraps(stock)
-    def method(operator: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_gated(getattr(operator, "profile_config", None)):
-            return gated(partial(stock, operator), operator, *args, **kwargs)
-        return stock(operator, *args, **kwargs)
-
-    setattr(owner, name, method)
+    wrap(owner, name, gated, lambda operator, *_: is_gated(getattr(operator, "profile_config", None)))
 
 
 def _execute(execute: Any, operator: Any, context: Any, **kwargs: Any) -> Any:
     mode = mode_of(type(operator))
     if mode in ON_WORKER:
-        return execute(context, **kwargs)
+        return execute(operator, context, **kwargs)
     if mode not in IN_CONTAINER:
         return _refuse(operator, context)
     from airflow_dex.cosmos.containers import gated_container
 
     with gated_container(operator, context):
-        return execute(context, **kwargs)
+        return execute(operator, context, **kwargs)
 
 
 def _build_cmd(build_cmd: Any, operator: Any, context: Any, *args: Any, **kwargs: Any) -> Any:
     """Every mode builds its command here, whatever its `execute` does, so no mode gets past ungated."""
-    command, env = build_cmd(context, *args, **kwargs)
+    command, env = build_cmd(operator, context, *args, **kwargs)
     if mode_of(type(operator)) in ON_WORKER:
         return command, env
     if launch := getattr(operator, "_dex_launch", None):
@@ -66,15 +59,15 @@ def _run_command(
     from airflow_dex.cosmos.local import gated_dbt
 
     with gated_dbt(operator, env, context) as gated_env:
-        return run_command(cmd, gated_env, context, *args, **kwargs)
+        return run_command(operator, cmd, gated_env, context, *args, **kwargs)
 
 
 def _consume(look: Any, operator: Any, context: Any, *args: Any, **kwargs: Any) -> Any:
     if mode_of(type(operator)) not in ON_WORKER:
         return _refuse(operator, context)
-    from airflow_dex.cosmos.watcher import consume
+    from airflow_dex.cosmos.consumer import consume
 
-    return consume(operator, context, partial(look, context, *args, **kwargs))
+    return consume(operator, context, partial(look, operator, context, *args, **kwargs))
 
 
 def _refuse(operator: Any, context: Any) -> None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import TemplateError
-from jinja2.sandbox import SandboxedEnvironment
 
 from airflow_dex.dbt_tools.manifest import Node
+from airflow_dex.dbt_tools.profile_values import MissingVariable, rendered
 from airflow_dex.dbt_tools.project import Project, read_yaml
 from airflow_dex.dbt_tools.site import Site
 from airflow_dex.exceptions import DexRefusal
@@ -82,11 +82,9 @@ def stored(name: object, what: str) -> str:
 
 
 def _rendered(value: Any, project: Project) -> Any:
-    def env_var(name: str, default: str | None = None) -> str:
-        if (found := {**os.environ, **project.env}.get(name, default)) is None:
-            raise DexRefusal("bad_argument", f"{project.profile.file} needs the variable {name}. Set it.")
-        return found
-
-    jinja = SandboxedEnvironment()
-    jinja.filters.update(dict.fromkeys(("as_number", "as_text", "as_native"), str))
-    return jinja.from_string(str(value)).render(env_var=env_var, var=project.vars.get)
+    try:
+        return str(rendered(value, {**os.environ, **project.env}, project.vars))
+    except MissingVariable as name:
+        raise DexRefusal(
+            "bad_argument", f"{project.profile.file} needs the variable {name}. Set it."
+        ) from None

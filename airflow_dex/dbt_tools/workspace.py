@@ -77,12 +77,12 @@ class Workspace:
         return Manifest.read(self.output / "manifest.json")
 
     def _start_gated(self, command: tuple[str, ...], options: Options) -> subprocess.CompletedProcess[str]:
-        from airflow_dex.dbt_tools.one_budget import OneBudgetServer
+        from airflow_dex.cosmos.server import GateServer
 
         job = self._site.job
         path = os.pathsep.join(filter(None, [str(Path(client.__file__).parent), self._env.get("PYTHONPATH")]))
-        job.gate.tab.refusal = None
-        with OneBudgetServer(job, job.rules(self._site.link, options), self._site.parameters) as server:
+        job.gate.tab.refusal, rules = None, job.rules(self._site.link, options)
+        with GateServer(job, rules, self._site.parameters, builds=False) as server:
             done = self._start(command, {**self._env, "PYTHONPATH": path, ADDRESS: server.address})
         if refusal := job.gate.tab.refusal:
             raise refusal

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from airflow_dex.billing.warehouse import Terms
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import clearance, refusals
+from airflow_dex.gate.covering import cover
 from airflow_dex.gate.flight import Flight
 from airflow_dex.gate.session import Send, Session
 from airflow_dex.gate.tab import Tab
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
     from airflow_dex.gate.gate import Gate
 
 POLL = 0.5
-_COMMIT_TAKES = 10
-"""A COMMIT gets this long, however little of the budget is left."""
 
 
 def admit(
@@ -31,8 +30,7 @@ def admit(
     gate.end_earlier_tries(link, or_refuse=not free)
     gate.carry_over(or_refuse=not free)
     if free:
-        if verdict.transaction == "end" and session.uncommitted and (session.timeout or math.inf) < 3:
-            session.set_up(send, _COMMIT_TAKES, gate.clock)
+        session.spare_commit(verdict, send, gate.clock)
         return None
 
     flight = plan(gate, session, verdict, tab, raises)
@@ -44,7 +42,7 @@ def admit(
     # Waiting and setting up both take time, so after either everything is looked at again.
     while True:
         with gate.lock:
-            covered = gate.desk.cover(flight, min(allowances(gate, flight).values()))
+            covered = cover(gate.desk, flight, min(allowances(gate, flight).values()))
             timeout = None
             if covered and link.policy.enforced:
                 timeout = clearance.choose_timeout(flight, allowances(gate, flight), gate.clock.now())

@@ -8,8 +8,8 @@ from operator import or_
 
 from airflow_dex.billing.warehouse import Terms
 from airflow_dex.gate import refusals
-from airflow_dex.gate.desk import LAG
 from airflow_dex.gate.flight import Flight
+from airflow_dex.gate.margins import LAG
 from airflow_dex.gate.session import Session
 from airflow_dex.guard import Verdict, WarehouseChange
 

@@ -9,6 +9,7 @@ from airflow_dex.billing.warehouse import Terms
 from airflow_dex.estimator.estimate import Estimate, Sample, Statement
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import refusals
+from airflow_dex.gate.margins import SERVER_FIRST
 from airflow_dex.gate.open_window import OpenWindow
 from airflow_dex.gate.session import Session
 from airflow_dex.gate.tab import Tab
@@ -40,6 +41,16 @@ class Flight:
     """Set while it runs asynchronously."""
     polled: float = 0.0
     cancelled: DexRefusal | None = None
+
+    @property
+    def least(self) -> float:
+        """The seconds without which it is not worth sending."""
+        return 0 if self.session.rules.ignore_estimate else self.estimate.low
+
+    @property
+    def cancel_at(self) -> float:
+        """A batch gets no grace: each of its statements starts the server's clock anew."""
+        return self.started + self.timeout + (0 if self.verdict.statements > 1 else SERVER_FIRST)
 
     def take_off(self, now: float) -> None:
         self.started = now

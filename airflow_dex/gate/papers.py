@@ -71,7 +71,7 @@ class Receipt(Paper):
     window_id: str
     ran: list[Ran] = []
     sightings: list[Sighting] = []
-    refusals: list[tuple[Code, str]] = []
+    refusals: list[tuple[Code, str, str | None]] = []
     unrecorded: bool = False
     """In observe mode, some requests ran on another warehouse."""
 

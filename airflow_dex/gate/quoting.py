@@ -8,7 +8,6 @@ from typing import Any
 
 from airflow_dex.estimator.estimate import Estimate
 from airflow_dex.gate import refusals
-from airflow_dex.gate.desk import uptime
 from airflow_dex.gate.estimating import Estimator
 from airflow_dex.gate.gate import Gate
 from airflow_dex.gate.session import Reply, Rules
@@ -55,7 +54,7 @@ def quote_script(
         gate.guard.created.update(verdict.creates)
 
     sightings = {name: link.sight(name, fresher_than=math.inf) for name in busy}
-    uptimes = {name: uptime(sightings[name], seconds) for name, seconds in busy.items()}
+    uptimes = {name: sightings[name].uptime(seconds) for name, seconds in busy.items()}
     billed = {name: (busy[name] + uptimes[name]) * sightings[name].clusters for name in busy}
     credits = sum(seconds * sightings[name].terms.rate / 3600 for name, seconds in billed.items())
     price = policy.snowflake.credit_price_usd

@@ -68,6 +68,7 @@ def own_budget_spent(limit: Amount, used: Spend) -> DexRefusal:
         "budget_spent" if used else "budget_too_small",
         f"The task has used {limit.show(limit.measure(used))} of its budget of {limit}, "
         f"and a statement needs one second at least. {_RAISE_OWN}.",
+        OWN,
     )
 
 
@@ -86,6 +87,7 @@ def over_estimate(estimate: Estimate, room: float, standing: Standing | None, po
         "estimate_over_budget",
         f"{cause}. {budget} leaves it {show_seconds(room)}. {fix}, "
         "or pass ignore_estimate=True to run it up to the budget.",
+        standing.budget.name if standing else OWN,
     )
 
 
@@ -107,8 +109,9 @@ def denied(decision: Decision, estimate: Estimate, policy: Policy, waited: float
     return DexRefusal(
         "budget_spent" if standing.charged or not limit.value else "budget_too_small",
         f"{_figures(standing)}. That does not cover a statement on {display(decision.window.warehouse)}, where "
-        f"one resume costs {limit.show(limit.measure(Spend(least, least * terms.rate / 3600)))} or more "
+        f"one resume costs {limit.show(limit.measure(Spend.of(least, terms.rate)))} or more "
         f"(AUTO_SUSPEND is {show_seconds(terms.tail)}). {_fix(standing, policy)}.",
+        standing.budget.name,
     )
 
 
@@ -117,6 +120,7 @@ def killed_at_own_budget(limit: Amount, seconds: float) -> DexRefusal:
         "killed_at_budget",
         f"The statement was stopped after {show_seconds(seconds)}, at the task's budget of {limit}. "
         f"{_RAISE_OWN}, or make the statement cheaper.",
+        OWN,
     )
 
 
@@ -128,10 +132,13 @@ def killed_at_deadline(decision: Decision, seconds: float, policy: Policy) -> De
             "killed_by_holds",
             f"{stopped}, because other tasks' holds had cut its window short. Retry when they have ended.",
         )
+    name = standing.budget.name
+    what = "the task's budget" if name == OWN else name
     return DexRefusal(
         "killed_at_budget",
-        f"{stopped}, all that {standing.budget.name} ({standing.budget.limit}) could still cover with the "
+        f"{stopped}, all that {what} ({standing.budget.limit}) could still cover with the "
         f"warehouse's idle tail. {_fix(standing, policy)}.",
+        name,
     )
 
 
@@ -146,15 +153,14 @@ def stopped() -> DexRefusal:
 def with_progress(refusal: DexRefusal, session: Session) -> DexRefusal:
     """Adds which of the session's statements ran, since a script stops midway."""
     done, undone = session.ran[: session.committed], len(session.ran) - session.committed
-    message = refusal.message
     if done:
         which = (
             "Statement 1 ran and stands" if len(done) == 1 else f"Statements 1 to {len(done)} ran and stand"
         )
-        message += f" {which} (query ids: {'..., ' * (len(done) > 5)}{', '.join(done[-5:])})."
+        refusal = refusal.adding(f"{which} (query ids: {'..., ' * (len(done) > 5)}{', '.join(done[-5:])}).")
     if undone:
-        message += f" The open transaction was rolled back, with its {undone} statement(s)."
-    return DexRefusal(refusal.code, message)
+        refusal = refusal.adding(f"The open transaction was rolled back, with its {undone} statement(s).")
+    return refusal
 
 
 def _figures(standing: Standing) -> str:

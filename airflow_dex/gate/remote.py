@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from airflow_dex.estimator.estimate import Statement
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import admitting, refusals
+from airflow_dex.gate.covering import cover
 from airflow_dex.gate.flight import Flight
 from airflow_dex.gate.open_window import Stopwatch
 from airflow_dex.gate.papers import Ran, Receipt, Ticket
@@ -33,7 +34,7 @@ class RemoteWindow:
         while True:
             with gate.lock:
                 allowed = admitting.allowances(gate, flight)
-                if gate.desk.cover(flight, min({**allowed, "own": allowed["own"] + SLACK}.values())):
+                if cover(gate.desk, flight, min({**allowed, "own": allowed["own"] + SLACK}.values())):
                     [self._held] = flight.windows
                     self._held.watch.start(gate.clock.now())  # Or it would be settled as idle.
                     gate.watchdog.start()

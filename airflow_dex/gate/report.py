@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from airflow_dex.billing.amounts import Amount, Spend, show_credits, show_seconds
+from airflow_dex.billing.amounts import Amount, Spend
 from airflow_dex.billing.budgets import Budget, Standing
 from airflow_dex.estimator.estimate import Estimate
 from airflow_dex.exceptions import DexRefusal
@@ -82,33 +82,6 @@ def describe(standing: Standing) -> dict[str, Any]:
         "left": round(max(0, standing.left), 6),
         "resets": datetime.fromtimestamp(budget.resets, UTC).isoformat() if budget.resets else None,
     }
-
-
-def cost(seconds: float, credits: float, dollars: float | None) -> str:
-    """
-    >>> cost(62.0, 0.0172, 0.05)
-    '62 s (0.0172 credits, $0.05)'
-    """
-    return (
-        f"{show_seconds(seconds)} ({show_credits(credits)}{'' if dollars is None else f', ${dollars:,.2f}'})"
-    )
-
-
-def summary(ledger: dict[str, Any]) -> str:
-    line = (
-        f"{ledger['status']}: billed {cost(ledger['billed_seconds'], ledger['credits'], ledger['dollars'])} "
-        f"for {show_seconds(ledger['statement_seconds'])} of statements on {ledger['warehouse'] or 'no warehouse'}"
-    )
-    if ledger["estimated_seconds"] is not None:
-        line += f"; estimated {show_seconds(ledger['estimated_seconds'])} ({ledger['estimate_quality']})"
-    if ledger["would_refuse"]:
-        line += f"; enforce mode would refuse it ({', '.join(ledger['would_refuse'])})"
-    if ledger.get("suspended"):
-        line += f"; suspended {', '.join(ledger['suspended'])}, and the run's unused tail is taken off"
-    if ledger["incomplete"]:
-        line += f"; incomplete ({', '.join(ledger['incomplete'])})"
-    line = ". ".join([line, *ledger.get("advice", ())])
-    return " ".join((f"{line}. [{ledger['code']}] {ledger['message']}" if ledger["code"] else line).split())
 
 
 def _rounded(seconds: float | None) -> float | None:

@@ -7,27 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from sqlalchemy import select
-
 from airflow_dex.gate.gate import Gate
 from airflow_dex.gate.link import Link
 from airflow_dex.gate.tending import Tending, alter, needing, tending
 from airflow_dex.guard import quote
-from airflow_dex.ledger.schema import baselines
 
-_NAMES = (
-    "XSMALL",
-    "SMALL",
-    "MEDIUM",
-    "LARGE",
-    "XLARGE",
-    "XXLARGE",
-    "XXXLARGE",
-    "X4LARGE",
-    "X5LARGE",
-    "X6LARGE",
-)
-SIZES = {2**step: name for step, name in enumerate(_NAMES)}
+_NAMES = "XSMALL SMALL MEDIUM LARGE XLARGE XXLARGE XXXLARGE X4LARGE X5LARGE X6LARGE"
+SIZES = {2**step: name for step, name in enumerate(_NAMES.split())}
 """By multiple of X-Small, which is how sizes are given here."""
 
 
@@ -95,19 +81,17 @@ class Resizer:
     @contextmanager
     def _claims(self, without: list[str] | None = None) -> Iterator[tuple[Tending, Claims]]:
         """They are stored for as long as somebody holds one."""
-        key = {"account": self.link.account.name, "name": f"resize/{self.warehouse}"}
         with tending(self.gate, self.link, self.warehouse) as locked:
-            connection = locked.book.batch.connection
-            body = connection.scalar(select(baselines.c.body).filter_by(**key))
-            claims = Claims(**json.loads(body)) if body else Claims(self.size())
+            batch, place = locked.book.batch, locked.place
+            stored = batch.read("SELECT body FROM dex_resizes WHERE place = ?", place)
+            claims = Claims(**json.loads(stored[0][0])) if stored else Claims(self.size())
             claims.sizes = {
                 holder: size for holder, size in claims.sizes.items() if holder not in (without or ())
             }
             yield locked, claims
-            connection.execute(baselines.delete().filter_by(**key))
+            batch.write("DELETE FROM dex_resizes WHERE place = ?", place)
             if claims.sizes:
-                row = {**key, "taken_at": locked.book.now, "body": json.dumps(vars(claims))}
-                connection.execute(baselines.insert(), row)
+                batch.insert("dex_resizes", {"place": place, "body": json.dumps(vars(claims))})
 
 
 def _set(size: int) -> str:

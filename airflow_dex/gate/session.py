@@ -17,6 +17,7 @@ from airflow_dex.snowflake.text import literal
 
 TIMEOUT, TAG = "STATEMENT_TIMEOUT_IN_SECONDS", "QUERY_TAG"
 
+_COMMIT_TAKES = 10
 _PLUMBING = {"COMMIT", "ROLLBACK", "ALTER SESSION SET autocommit=True", "ALTER SESSION SET autocommit=False"}
 """What the connector sends for `commit()`, `rollback()` and `autocommit()`."""
 
@@ -116,6 +117,11 @@ class Session:
         self.timeout, self.tag, self.warehouse_known = timeout, self.wanted_tag, True
         self.set_up_at = clock.now()
         self.set_up_took = self.set_up_at - began
+
+    def spare_commit(self, verdict: Verdict, send: Send, clock: Clock) -> None:
+        """Before a free request. A COMMIT gets the time that it needs, however little of the budget is left."""
+        if verdict.transaction == "end" and self.uncommitted and self.timeout and self.timeout < 3:
+            self.set_up(send, _COMMIT_TAKES, clock)
 
     def as_meant(self, sql: str, verdict: Verdict) -> str:
         """The SQL as written, unless a statement of ours has come between a LAST_QUERY_ID and its query."""

@@ -53,7 +53,7 @@ class Tab:
         """How long its statements may still run, at this many credits an hour."""
         if limit is None:
             return math.inf
-        return (limit.value - limit.measure(self.used(now))) / limit.measure(Spend(1, rate / 3600))
+        return (limit.value - limit.measure(self.used(now))) / limit.measure(Spend.of(1, rate))
 
     def note(self, standings: tuple[Standing, ...] | list[Standing]) -> None:
         self.standings.update({standing.budget.name: standing for standing in standings})

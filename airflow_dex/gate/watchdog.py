@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from airflow_dex.gate import refusals
-from airflow_dex.gate.desk import LEASE
 from airflow_dex.gate.flight import Flight
+from airflow_dex.gate.margins import LEASE, SERVER_FIRST
 from airflow_dex.gate.open_window import OpenWindow
 from airflow_dex.gate.tab import Tab
 
@@ -19,10 +19,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _TICK = 0.1
-_SERVER_FIRST = 1.0
-"""How long after its timeout a single statement is left for the server to end. A batch gets none:
-each of its statements starts the server's clock anew."""
-
 _IDLE = 30.0
 _LOOK_EVERY, _LOOK_EVERY_CLUSTERED = 15.0, 2.0
 
@@ -82,12 +78,11 @@ class Watchdog:
             return None
         if self._gate.stopping:
             return refusals.stopped()
-        grace = 0 if flight.verdict.statements > 1 else _SERVER_FIRST
-        if now > flight.started + flight.timeout + grace:
+        if now > flight.cancel_at:
             return flight.overrun(now)
         # Credits can run out early: on two warehouses at once, or on one that somebody has resized.
         rate = sum(held.sighting.terms.rate for held in flight.windows)
-        if flight.limit and flight.tab.seconds_left(flight.limit, rate, now) < -2 * _SERVER_FIRST:
+        if flight.limit and flight.tab.seconds_left(flight.limit, rate, now) < -2 * SERVER_FIRST:
             return refusals.killed_at_own_budget(flight.limit, now - flight.started)
         return None
 

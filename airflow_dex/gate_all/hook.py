@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import partial, wraps
 from types import ModuleType
 from typing import Any
 
+from airflow_dex.client.dbt_airflow_dex.wrap import wrap
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate_all import reach, running
 
@@ -26,56 +26,48 @@ def patch(module: ModuleType) -> None:
 
 
 def replace(kind: type, name: str, gated: Callable[..., Any]) -> None:
-    """Within a task and with gate_all on, `gated` is called instead: with the instance, then the stock method."""
-    stock = getattr(kind, name)
-
-    @wraps(stock)
-    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if running.context() is None:
-            return stock(self, *args, **kwargs)
-        return gated(self, partial(stock, self), *args, **kwargs)
-
-    setattr(kind, name, method)
+    """Within a task and with gate_all on, `gated` is called instead."""
+    wrap(kind, name, gated, lambda *_: running.context() is not None)
 
 
-def _get_conn(hook: Any, stock: Callable[[], Any]) -> Any:
+def _get_conn(stock: Callable[..., Any], hook: Any) -> Any:
     from airflow_dex.gate_all.connecting import connect
 
-    return connect(hook) or stock()
+    return connect(hook) or stock(hook)
 
 
-def _get_engine(hook: Any, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _get_engine(stock: Callable[..., Any], hook: Any, *args: Any, **kwargs: Any) -> Any:
     """The stock engine with its URL, pool and arguments. Only the login is ours."""
     from sqlalchemy import event
 
     from airflow_dex.gate_all.connecting import connect
 
-    engine = stock(*args, **kwargs)
+    engine = stock(hook, *args, **kwargs)
     event.listen(engine, "do_connect", lambda _dialect, _record, _args, arguments: connect(hook, arguments))
     return engine
 
 
-def _get_df(hook: Any, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _get_df(stock: Callable[..., Any], hook: Any, *args: Any, **kwargs: Any) -> Any:
     try:
-        return stock(*args, **kwargs)
+        return stock(hook, *args, **kwargs)
     except Exception as error:
         # Wrapped in pandas's own error, a final refusal would be retried.
         raise error.__cause__ if isinstance(error.__cause__, DexRefusal) else error  # noqa: B904
 
 
-def _get_uri(hook: Any, stock: Callable[[], str]) -> str:
+def _get_uri(stock: Callable[..., str], hook: Any) -> str:
     # Airflow's own callers want only the dialect or the host.
     if not sys._getframe(2).f_globals["__name__"].startswith(("airflow.providers.", "airflow_dex.")):
         running.say_ungated(reach.OWN_LOGIN)
-    return stock()
+    return stock(hook)
 
 
-def _get_snowpark_session(hook: Any, stock: Callable[[], Any]) -> Any:
+def _get_snowpark_session(stock: Callable[..., Any], hook: Any) -> Any:
     running.say_ungated(reach.SNOWPARK)
-    return stock()
+    return stock(hook)
 
 
-def _get_lineage(hook: Any, stock: Callable[..., Any], task_instance: Any) -> None:
+def _get_lineage(stock: Callable[..., Any], hook: Any, task_instance: Any) -> None:
     """The stock method reads the query history, which would wake the warehouse after the task."""
     from airflow_dex.hooks.snowflake import DexSnowflakeHook
 

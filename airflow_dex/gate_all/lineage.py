@@ -14,8 +14,8 @@ def patch(module: ModuleType) -> None:
     replace(module.SQLParser, "generate_openlineage_metadata_from_sql", _from_the_sql_alone)
 
 
-def _from_the_sql_alone(parser: Any, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    arguments = signature(stock).bind(*args, **kwargs).arguments
+def _from_the_sql_alone(stock: Callable[..., Any], parser: Any, *args: Any, **kwargs: Any) -> Any:
+    arguments = signature(stock).bind(parser, *args, **kwargs).arguments
     if arguments["database_info"].scheme == "snowflake":
         arguments["use_connection"] = False
     return stock(**arguments)

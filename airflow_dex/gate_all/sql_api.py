@@ -29,7 +29,7 @@ def patch(module: ModuleType) -> None:
     replace(module.SnowflakeSqlApiHook, "execute_query", _execute_query)
 
 
-def _execute_query(hook: Any, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _execute_query(stock: Callable[..., Any], hook: Any, *args: Any, **kwargs: Any) -> Any:
     if "airflow_dex" not in kinds.lineage(hook):
         running.say_ungated(reach.SQL_API_HOOK)
-    return stock(*args, **kwargs)
+    return stock(hook, *args, **kwargs)

@@ -9,9 +9,10 @@ from airflow_dex.billing.warehouse import MINIMUM, Terms
 from airflow_dex.estimator.estimate import Estimate
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import refusals
-from airflow_dex.gate.desk import LAG, MARGIN
+from airflow_dex.gate.covering import cover
 from airflow_dex.gate.flight import Flight
 from airflow_dex.gate.gate import Gate
+from airflow_dex.gate.margins import LAG, MARGIN
 from airflow_dex.gate.session import Session
 from airflow_dex.guard import Cost, Verdict
 from airflow_dex.inside.plan import LONGEST, Plan
@@ -49,7 +50,7 @@ def admit(gate: Gate, session: Session, plan: Plan) -> Flight:
         if gate.stopping or gate.time_left() < _LEAST_WAIT:
             gate.object(tab, refusals.stopped() if gate.stopping else refusals.out_of_time(), link.policy)
         with gate.lock:
-            if gate.desk.cover(flight, seconds):
+            if cover(gate.desk, flight, seconds):
                 _set_timeout(gate, flight, seconds - plan.bound * plan.open_ended)
                 flight.take_off(gate.clock.now())
                 return flight
@@ -67,7 +68,7 @@ def _rooms(gate: Gate, session: Session, terms: dict[str, Terms], slack: float) 
     limit, now = session.rules.budget, gate.clock.now()
     second = idle = Spend()
     for each in terms.values():
-        one = Spend(each.clusters, each.clusters * each.rate / 3600)
+        one = Spend.of(each.clusters, each.rate)
         second += one
         idle += one * (slack + MARGIN + (max(each.tail, MINIMUM) if each.tail else 0))
     standings = gate.desk.ledger().standings(shared_budgets(session.rules.link.policy, gate.work, now), now)

@@ -35,7 +35,7 @@ class InsideErrand(Errand):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.reported["approximate"] = True
+        self.job.reported["approximate"] = True
         self.gate.tab.incomplete.add("approximate")
 
     @abstractmethod

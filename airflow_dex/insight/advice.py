@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from airflow_dex.billing.amounts import show_seconds
+from airflow_dex.billing.replay import back_to_back, billed_seconds, with_tail
 from airflow_dex.billing.spans import Span
 from airflow_dex.guard import quote
-from airflow_dex.insight.replay import back_to_back, billed_seconds, with_tail
 from airflow_dex.insight.uses import Use
 
 SHORT_TAIL = 60

@@ -118,15 +118,15 @@ class Database:
                     "Upgrade airflow-dex on this host.",
                 )
             if found != REVISION:
-                _upgrade(connection)
+                upgrade(connection)
         self._migrated = True
 
 
-def _upgrade(connection: Connection) -> None:
+def upgrade(connection: Connection, to: str = REVISION) -> None:
     # Alembic takes long to import, and few tasks meet an old schema.
     from alembic import command
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "airflow_dex.ledger:migrations")
-    command.upgrade(config, "head")
+    command.upgrade(config, to)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "dex_schema_version"
 
 metadata = MetaData()
@@ -100,6 +100,11 @@ windows = Table(
 timelines = Table(
     "dex_timelines", metadata, Column("place", Text, primary_key=True), Column("body", Text, nullable=False)
 )
+
+resizes = Table(
+    "dex_resizes", metadata, Column("place", Text, primary_key=True), Column("body", Text, nullable=False)
+)
+"""The sizes that groups of tasks have claimed of a warehouse, and the one to go back to."""
 
 waiters = Table(
     "dex_waiters",

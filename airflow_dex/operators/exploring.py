@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
 
-from airflow_dex.runtime.options import OnRefusal, Options, Written
+from airflow_dex.runtime.options import OnRefusal, Options, Written, check_early
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -60,10 +60,7 @@ class SpendingOperator(ExploringOperator):
     ) -> None:
         super().__init__(**kwargs)
         self.budget, self.on_refusal, self.ignore_estimate = budget, on_refusal, ignore_estimate
-        templated = not isinstance(budget, (int, float, str)) or "{" in str(budget)
-        Options(
-            budget=None if templated else budget, on_refusal=on_refusal
-        )  # A mistake fails the DAG's import.
+        check_early(budget, on_refusal=on_refusal)
 
     def options(self) -> Options:
         return Options("read", self.budget, self.scope, self.on_refusal, self.ignore_estimate)

@@ -9,7 +9,7 @@ from airflow.sdk import BaseOperator
 from airflow.sdk.configuration import conf
 
 from airflow_dex.operators import deferring
-from airflow_dex.runtime.options import OnRefusal, Options, Written
+from airflow_dex.runtime.options import OnRefusal, Options, Written, check_early
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -34,15 +34,10 @@ class _InsideOperator(deferring.Deferring, BaseOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.snowflake_conn_id, self.role, self.budget, self.on_refusal = (
-            snowflake_conn_id,
-            role,
-            budget,
-            on_refusal,
-        )
+        self.snowflake_conn_id, self.role = snowflake_conn_id, role
+        self.budget, self.on_refusal = budget, on_refusal
         self.deferrable, self.poll_interval, self.cancel_on_kill = deferrable, poll_interval, cancel_on_kill
-        written = isinstance(budget, (int, float, str)) and "{" not in str(budget)
-        Options(budget=budget if written else None, on_refusal=on_refusal)
+        check_early(budget, on_refusal=on_refusal)
 
     def execute(self, context: Context) -> Any:
         from airflow_dex.triggers.inside import DexInsideTrigger

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator
 
-from airflow_dex.runtime.options import OnRefusal, Options, Written
+from airflow_dex.runtime.options import OnRefusal, Options, Written, check_early
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -35,10 +35,7 @@ class DexSQLExecuteQueryOperator(SQLExecuteQueryOperator):
         super().__init__(conn_id=conn_id, **kwargs)
         self.access, self.budget, self.scope = access, budget, scope
         self.on_refusal, self.ignore_estimate = on_refusal, ignore_estimate
-        written = isinstance(budget, (int, float, str)) and "{" not in str(budget)
-        Options(
-            access, budget if written else None, on_refusal=on_refusal
-        )  # A mistake fails the DAG's import.
+        check_early(budget, access=access, on_refusal=on_refusal)
 
     def get_hook(self, conn_id: str, hook_params: dict[str, Any] | None = None) -> DexSnowflakeHook:  # type: ignore[override]
         from airflow_dex.hooks.snowflake import DexSnowflakeHook

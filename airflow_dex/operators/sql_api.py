@@ -11,7 +11,7 @@ from airflow.providers.snowflake.operators.snowflake import SnowflakeSqlApiOpera
 from airflow_dex.hooks.sql_api import SqlApiHook
 from airflow_dex.operators import deferring
 from airflow_dex.operators.sql import DexSQLExecuteQueryOperator
-from airflow_dex.runtime.options import OnRefusal, Options, Written
+from airflow_dex.runtime.options import OnRefusal, Options, Written, check_early
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -39,8 +39,7 @@ class DexSnowflakeSqlApiOperator(deferring.Deferring, SnowflakeSqlApiOperator):
         super().__init__(**kwargs)
         self.access, self.budget, self.scope = access, budget, scope
         self.on_refusal, self.ignore_estimate = on_refusal, ignore_estimate
-        written = isinstance(budget, (int, float, str)) and "{" not in str(budget)
-        Options(access, budget if written else None, on_refusal=on_refusal)
+        check_early(budget, access=access, on_refusal=on_refusal)
 
     @cached_property
     def _hook(self) -> SqlApiHook:

@@ -16,12 +16,11 @@ from airflow_dex.billing.amounts import Amount, Spend
 from airflow_dex.billing.budgets import Budget
 from airflow_dex.billing.warehouse import MINIMUM
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.gate.desk import MARGIN
 from airflow_dex.gate.link import Link
+from airflow_dex.gate.margins import MARGIN
 from airflow_dex.gate.refusals import OWN
 from airflow_dex.gate.tab import Tab
 from airflow_dex.ledger import top_ups
-from airflow_dex.runtime.blame import budget_behind
 from airflow_dex.runtime.options import RESUME
 
 if TYPE_CHECKING:
@@ -72,7 +71,7 @@ def ask(job: TaskJob, refusal: DexRefusal, tab: Tab, link: Link) -> DexRefusal:
 
 
 def not_asked(refusal: DexRefusal, why: str) -> DexRefusal:
-    return DexRefusal(refusal.code, f"{refusal.message} {NOT_ASKED}: {why}.")
+    return refusal.adding(f"{NOT_ASKED}: {why}.")
 
 
 def act_on(job: TaskJob, event: dict[str, Any], written: str) -> None:
@@ -98,7 +97,7 @@ def _request(job: TaskJob, refusal: DexRefusal, tab: Tab, link: Link) -> Request
     if not policy.approvals.limit:
         return f"the policy allows none. Set approvals.limit in {policy.source}"
     shared = {name: standing for name, standing in tab.standings.items() if name != OWN}
-    cause = budget_behind(refusal.code, refusal.message, shared)
+    cause = refusal.budget
     if not (cause and tab.warehouse) or (cause == OWN and (tab.budget or not tab.limit)):
         return "an approval cannot raise this limit"
 
@@ -106,7 +105,7 @@ def _request(job: TaskJob, refusal: DexRefusal, tab: Tab, link: Link) -> Request
         link.sight(tab.warehouse, fresher_than=math.inf).terms,
         policy.priced(policy.approvals.limit),
     )
-    second = Spend(1, terms.rate / 3600)
+    second = Spend.of(1, terms.rate)
     resume = (max(MINIMUM, terms.tail) + 2 * MARGIN) * terms.clusters
     budgets = [
         s.budget

@@ -6,6 +6,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from airflow_dex.runtime.paths import policy_path
+
 log = logging.getLogger(__name__)
 
 _FOLLOWED = "_dex_ending"
@@ -13,11 +15,9 @@ _FOLLOWED = "_dex_ending"
 
 def may_be_wanted(ti: Any) -> bool:
     """A look at the policy file that costs next to nothing. What it says for this DAG is found out later."""
-    from airflow_dex.runtime import settings
-
     bundle = getattr(ti, "bundle_instance", None)
     try:
-        return b"suspend_when_done" in settings.policy_path(bundle and Path(bundle.path)).read_bytes()
+        return b"suspend_when_done" in policy_path(bundle and Path(bundle.path)).read_bytes()
     except OSError:
         return False
 

@@ -21,4 +21,4 @@ def for_airflow(refusal: DexRefusal, *, may_skip: bool = False) -> DexRefusal:
     if refusal.retryable or isinstance(refusal, (FinalRefusal, SkippedRefusal)):
         return refusal
     kind = SkippedRefusal if may_skip and refusal.code in SKIPPABLE else FinalRefusal
-    return kind(refusal.code, refusal.message)
+    return kind(*refusal.args)

@@ -11,8 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import snowflake.connector
-
 from airflow_dex.billing.amounts import Amount
 from airflow_dex.billing.budgets import Work
 from airflow_dex.client.dbt_airflow_dex.logins import with_key_loaded
@@ -27,7 +25,7 @@ from airflow_dex.gate.tags import query_tag
 from airflow_dex.guard import display, narrow, parse_name
 from airflow_dex.policy import file
 from airflow_dex.policy.model import Policy
-from airflow_dex.runtime import credentials, ending, settings
+from airflow_dex.runtime import credentials, ending, paths, settings
 from airflow_dex.runtime.errors import for_airflow
 from airflow_dex.runtime.options import Options
 from airflow_dex.snowflake import catalog
@@ -44,9 +42,11 @@ class Job:
         self, work: Work | None = None, policy_path: Path | None = None, time_limit: float = math.inf
     ) -> None:
         self.gate = Gate(work or Work(), settings.ledger, settings.outbox(), time_limit=time_limit)
-        self.policy_path = policy_path or settings.policy_path()
+        self.policy_path = policy_path or paths.policy_path()
         self.ti: Any = None
         """The task instance, if it is a task's."""
+        self.reported: dict[str, Any] = {}
+        """What its report has besides, or in place of, the usual figures."""
         self._open = 0
         self._price: float | None = None
         self._method: str | None = None
@@ -67,7 +67,7 @@ class Job:
             def connect() -> Any:
                 pin = policy.snowflake.warehouse
                 arguments = {**parameters(), "warehouse": _as_login(pin), "session_parameters": own}
-                return snowflake.connector.connect(**with_key_loaded({"network_timeout": 90, **arguments}))
+                return _connect({"network_timeout": 90, **arguments})
 
             if self.ti:
                 self._join_try(policy)
@@ -80,7 +80,7 @@ class Job:
         if options.scope:
             scope = [options.scope] if isinstance(options.scope, str) else options.scope
             sources = narrow(sources, scope, catalog.schemas(link.control, (name[0] for name in sources)))
-        budget = priced(policy, policy.budget.ceiling if options.budget is None else options.budget, "budget")
+        budget = own_budget(policy, options)
         return Rules(
             link, options.access or listed.default_access, budget, tuple(sources), options.ignore_estimate
         )
@@ -127,7 +127,7 @@ class Job:
             )
         if keep_warehouse:
             arguments["warehouse"] = given.get("warehouse")
-        connection = snowflake.connector.connect(**with_key_loaded(arguments))
+        connection = _connect(arguments)
         session.id, session.database, session.schema = (
             connection.session_id,
             connection.database,
@@ -183,7 +183,12 @@ class Job:
         figures = report.report(
             tabs or self.gate.tabs, self.gate.clock.now(), failed=failed, price=self._price
         )
-        return {**figures, "earlier_tries": self.gate.earlier_tries, "auth_method": self._method}
+        return {
+            **figures,
+            "earlier_tries": self.gate.earlier_tries,
+            "auth_method": self._method,
+            **self.reported,
+        }
 
     def at_rest(self) -> None:
         """No connection is open, or something was just refused."""
@@ -228,11 +233,21 @@ class Job:
             self.at_rest()
 
 
+def own_budget(policy: Policy, options: Options) -> Amount | None:
+    return priced(policy, policy.budget.ceiling if options.budget is None else options.budget, "budget")
+
+
 def priced(policy: Policy, written: object, key: str) -> Amount | None:
     try:
         return None if written is None else policy.priced(Amount.parse(written))
     except ValueError as error:
         raise DexRefusal("policy_invalid", f"{key}: {error}") from None
+
+
+def _connect(arguments: dict[str, Any]) -> Any:
+    import snowflake.connector  # It takes half a second, and some tasks never log in.
+
+    return snowflake.connector.connect(**with_key_loaded(arguments))
 
 
 def _as_login(warehouse: str | None) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from airflow_dex.billing.amounts import Amount
 
@@ -40,3 +40,9 @@ class Options:
                 Amount.parse(self.budget)
             except ValueError as error:
                 raise ValueError(f"budget: {error}") from None
+
+
+def check_early(budget: object = None, **others: Any) -> None:
+    """So that a mistake fails the DAG's import. A budget that is still to be rendered is checked when it has been."""
+    written = budget if isinstance(budget, (int, float, str)) and "{" not in str(budget) else None
+    Options(budget=written, **others)

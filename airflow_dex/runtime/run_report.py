@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterable
 from typing import Any
 
-from airflow_dex.gate import report
+from airflow_dex.billing.amounts import show_cost
 from airflow_dex.ledger import reading
 from airflow_dex.runtime.task import job_of
 
@@ -34,7 +34,7 @@ def report_run(task: Any, context: Any) -> dict[str, Any]:
         window.work.run_total == gate.work.run_total for window in ledger.open_windows()
     )
     summary = (
-        f"run billed {report.cost(totals['billed_seconds'], totals['credits'], totals['dollars'])} "
+        f"run billed {show_cost(totals)} "
         f"over {len(totals['tasks'])} tasks, with {len(totals['refusals'])} refused or stopped"
     )
     log.info("dex: %s", summary)

@@ -1,4 +1,4 @@
-"""Finds the policy file and the ledger, from Airflow's [dex] section."""
+"""Finds the ledger, from Airflow's [dex] section."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import os
 import re
 from functools import lru_cache
 from importlib.util import find_spec
-from pathlib import Path
 
 from airflow.sdk import BaseHook
 from airflow.sdk.configuration import conf
@@ -15,20 +14,9 @@ from sqlalchemy import URL
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.ledger.ledger import Ledger
 from airflow_dex.ledger.outbox import Outbox
+from airflow_dex.runtime.paths import home
 
 _LIBPQ_EXTRAS = ("sslmode", "sslcert", "sslkey", "sslrootcert", "sslcrl", "options", "connect_timeout")
-
-
-def policy_path(bundle: Path | None = None) -> Path:
-    """A relative `config_file` starts at the bundle's root; outside a task, that is the DAGs folder."""
-    root = bundle or Path(conf.get("core", "dags_folder") or "")
-    return root.expanduser() / Path(conf.get("dex", "config_file", fallback="") or "dex.yml").expanduser()
-
-
-def home() -> Path:
-    return (
-        Path(os.path.expandvars(os.environ.get("AIRFLOW_HOME", "~/airflow"))).expanduser().absolute() / "dex"
-    )
 
 
 def outbox() -> Outbox:

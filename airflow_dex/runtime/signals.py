@@ -10,7 +10,6 @@ from airflow_dex.gate.refusals import OWN
 from airflow_dex.ledger import limits
 from airflow_dex.policy.shared import shared_budgets
 from airflow_dex.runtime.alerts import Alerter
-from airflow_dex.runtime.blame import budget_behind
 from airflow_dex.runtime.metrics import Metrics
 
 log = logging.getLogger(__name__)
@@ -55,7 +54,7 @@ class Signals:
             return
         # An estimate that is too large for what is left does not mean that the budget is used up.
         refusals = [t.refusal for t in gate.tabs if t.refusal and t.refusal.code != "estimate_over_budget"]
-        refusing = {budget_behind(refusal.code, refusal.message, names) for refusal in refusals}
+        refusing = {refusal.budget for refusal in refusals}
         ledger, now = gate.desk.ledger(), gate.clock.now()
         for standing in ledger.standings([s.budget for s in names.values()], now):
             for alerts in configured:

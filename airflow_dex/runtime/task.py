@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import signal
 import threading
@@ -21,13 +20,12 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import report
 from airflow_dex.gate.link import Link
 from airflow_dex.gate.session import Rules
-from airflow_dex.runtime import approvals, settings
+from airflow_dex.runtime import approvals, paths
 from airflow_dex.runtime.errors import SKIPPABLE
 from airflow_dex.runtime.job import Job
 from airflow_dex.runtime.options import Options
+from airflow_dex.runtime.publishing import publish
 from airflow_dex.runtime.signals import Signals
-
-log = logging.getLogger(__name__)
 
 _lock = threading.Lock()
 _latest: TaskJob | None = None
@@ -39,7 +37,7 @@ class TaskJob(Job):
         if ti:
             index = -1 if ti.map_index is None else ti.map_index
             work = Work(ti.dag_id, ti.run_id, ti.task_id, index, ti.try_number)
-        super().__init__(work, settings.policy_path(_bundle_root(task, ti)), _time_left(task))
+        super().__init__(work, paths.policy_path(_bundle_root(task, ti)), _time_left(task))
         self.ti, self._scopes = ti, 0
         self._timed_out = self.published = False
         self._signals = Signals(self.gate, context or {})
@@ -169,17 +167,6 @@ def current_job() -> TaskJob | None:
     except RuntimeError:
         return None
     return job_of(context["ti"].task, context)
-
-
-def publish(ti: Any, ledger: dict[str, Any]) -> None:
-    summary = report.summary(ledger)
-    log.info("dex: %s", summary)
-    if ti:
-        try:
-            ti.xcom_push(key="dex_ledger", value=ledger)
-            ti.xcom_push(key="dex_summary", value=summary)
-        except Exception as error:  # The ledger has the figures, and the task's outcome must stand.
-            log.warning("The dex XComs could not be pushed: %s", error)
 
 
 def _bundle_root(task: Any, ti: Any) -> Path | None:

@@ -52,5 +52,5 @@ def unmet_need(sensor: Any, context: Any) -> Need | None:
 
 def _cost(statements: Amount, terms: Terms) -> Spend:
     """What a shared budget holds for this much statement time on a warehouse that has to be woken."""
-    seconds = statements.value / statements.measure(Spend(1, terms.rate / 3600))
+    seconds = statements.value / statements.measure(Spend.of(1, terms.rate))
     return Level(0, terms.rate, terms.clusters).per_second * max(MINIMUM, seconds + terms.tail)

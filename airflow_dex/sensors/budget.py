@@ -11,7 +11,7 @@ from airflow.sdk import BaseSensorOperator
 from airflow.sdk.configuration import conf
 from airflow.sdk.exceptions import AirflowSensorTimeout
 
-from airflow_dex.runtime.options import Options, Written
+from airflow_dex.runtime.options import Written, check_early
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -38,8 +38,7 @@ class DexBudgetSensor(BaseSensorOperator):
         super().__init__(**kwargs)
         self.headroom, self.budget, self.warehouse = headroom, budget, warehouse
         self.conn_id, self.deferrable = conn_id, deferrable
-        if isinstance(headroom, (int, float, str)) and "{" not in str(headroom):
-            Options(budget=headroom)  # A mistake fails the DAG's import.
+        check_early(headroom)
 
     def poke(self, context: Context) -> bool:
         from airflow_dex.runtime.waiting import unmet_need

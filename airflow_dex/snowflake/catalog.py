@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from snowflake.connector.errors import ProgrammingError
-
 from airflow_dex.guard import Name, quote, relations
 from airflow_dex.snowflake.control import Control, Row
 from airflow_dex.snowflake.text import like
@@ -31,6 +29,8 @@ def describe(control: Control, kind: str, relation: Name) -> Row | None:
 
 
 def exists(control: Control, relation: Name) -> bool:
+    from snowflake.connector.errors import ProgrammingError
+
     try:
         return describe(control, "objects", relation) is not None
     except ProgrammingError:  # Its schema does not exist either.

@@ -26,15 +26,13 @@ from airflow_dex.sql_api.ticket import Ending, Ticket
 
 log = logging.getLogger(__name__)
 
+_LOGIN = ("account", "region", "role", "authenticator")
 _KEY = "dex_ticket"
 """In the task's state store, which outlasts a try, for as long as the request is unsettled."""
 
 
 def is_under_way(context: Any) -> bool:
     return bool(context["task_state_store"].get(_KEY))
-
-
-_LOGIN = ("account", "region", "role", "authenticator")
 
 
 class Errand(ABC):
@@ -46,10 +44,6 @@ class Errand(ABC):
         self.operator, self.context, self.hook, self.options = operator, context, hook, options
         self.job = job = hook.job = job_of(operator, context)
         self.gate, self.resumed = job.gate, False
-        self.reported: dict[str, Any] = {}
-        """What the XCom has besides the usual figures."""
-        usual = job.report
-        job.report = lambda *tabs: usual(*tabs) | self.reported  # type: ignore[method-assign]
 
     def prepare(self) -> None:  # noqa: B027
         """What the request cannot do without, and so fails the task in observe mode too."""
@@ -79,7 +73,7 @@ class Errand(ABC):
                 return self._conclude(follower, ending)
             if follower.flight:
                 detached.let_go(self.gate, follower.flight)
-            self.reported["status"] = "deferred"
+            self.job.reported["status"] = "deferred"
         assert defer
         return defer(follower.ticket.model_dump_json())
 

@@ -19,9 +19,6 @@ from airflow_dex.sql_api.ticket import Ending, Ticket
 
 log = logging.getLogger(__name__)
 
-_SERVER_FIRST = 1.0
-"""A single statement is left this long for the server to end. A batch has no timeout there but each statement's."""
-
 _CANCEL_TAKES = 3.0
 """Airflow kills a task five seconds after it asked it to stop."""
 
@@ -34,10 +31,7 @@ class Follower:
 
     @property
     def deadline(self) -> float:
-        if not self.flight:
-            return math.inf
-        grace = 0 if self.flight.verdict.statements > 1 else _SERVER_FIRST
-        return self.flight.started + self.flight.timeout + grace
+        return self.flight.cancel_at if self.flight else math.inf
 
     def pause(self) -> float:
         """Seconds until the next poll. Short statements are not kept waiting for a whole interval."""
@@ -119,7 +113,7 @@ class Follower:
             self.gate.rest(flight.tab)
         if stop and flight.verdict.statements > 1:
             note = f"The batch's earlier statements stand, unless in a transaction (query {self.ticket.handles[0]})."
-            return DexRefusal(stop.code, f"{stop.message} {note}")
+            return stop.adding(note)
         return stop
 
     def account_for(self, flight: Flight, ending: Ending) -> None:

@@ -13,7 +13,6 @@ from airflow_dex.insight.spend import Scope
 from airflow_dex.ledger import limits
 from airflow_dex.ledger.database import Database
 from airflow_dex.ledger.ledger import Ledger
-from airflow_dex.runtime.blame import budget_behind
 from airflow_dex.ui import charts
 from airflow_dex.ui.place import Place
 
@@ -79,7 +78,7 @@ def advice(ledger: Ledger, visible: Collection[str], now: float) -> Content:
 
 def _cause(refusal: Content, budgets: list[Budget], raises: list[Content]) -> Content:
     """The budget behind a refusal, and what has become of that budget since."""
-    name = budget_behind(refusal["code"], refusal["detail"].get("message", ""), (b.name for b in budgets))
+    name = refusal["detail"].get("budget")
     budget = next((budget for budget in budgets if budget.name == name), None)
     later = (row["detail"] for row in raises if row["id"] > refusal["id"] and row["status"] == "success")
     since_then = None

@@ -7,12 +7,14 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from sqlalchemy import NullPool, create_engine
 
 from airflow_dex.billing.amounts import Amount
 from airflow_dex.billing.budgets import Budget, period_of
 from airflow_dex.billing.warehouse import Sighting
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.ledger import reading, schema
+from airflow_dex.ledger.database import upgrade
 from airflow_dex.ledger.ledger import Ledger
 from airflow_dex.ledger.outbox import Outbox
 from airflow_dex.ledger.queue import LEASE, Waiter
@@ -38,6 +40,27 @@ def test_the_migrations_build_the_schema(ledger):
     with ledger.database.reading() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
         assert compare_metadata(context, schema.metadata) == []
+
+
+def test_a_ledger_of_the_first_format_opens_whole(ledger_url):
+    window = (
+        '{"id":"w","work":{"dag_id":"dag","run_id":"run","task_id":"t","map_index":-1,"try_number":1,"node":"","own_total":""},'
+        '"account":"A","warehouse":"W","opened":1800014400.0,"deadline":1800014440.0,"terms":{"rate":1.0,"tail":60.0,"clusters":1},'
+        '"budgets":[],"may_wake":true,"joined":null,"sessions":[7]}'
+    )
+    with create_engine(ledger_url, poolclass=NullPool).begin() as connection:
+        upgrade(connection, "0001")
+        connection.execute(schema.windows.insert().values(id="w", body=window))
+        for name in ("resize/W", "default"):
+            connection.execute(
+                schema.baselines.insert().values(account="A", name=name, taken_at=1, body=name)
+            )
+    ledger = Ledger(ledger_url)
+    [window] = ledger.open_windows()
+    assert settle(ledger, window, 10) == pytest.approx(70)
+    with ledger.database.reading() as connection:
+        assert connection.execute(schema.resizes.select()).all() == [("A/W", "resize/W")]
+        assert connection.execute(schema.baselines.select()).all() == [("A", "default", 1, "default")]
 
 
 def test_a_newer_ledger_is_refused(ledger, ledger_url):

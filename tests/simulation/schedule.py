@@ -124,7 +124,7 @@ class Schedule:
 
         clock = WorldClock(world, skew=rnd.uniform(-300, 300))
         gate = Gate(work, lambda: UnreliableLedger(self, step), self.outbox, clock=clock)
-        gate.new_id = gate.desk._new_id = lambda: str(next(self.ids))
+        gate.new_id = gate.desk.new_id = lambda: str(next(self.ids))
         gate.watchdog.start = lambda: None  # Its threads live in real time; its work is done below.
         control = WorldControl(world, self.warehouses, step, rnd.choice([None, 10 ** rnd.randint(3, 11)]))
         budget = rnd.choice([3, 20, 90, 900])

@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import select
 
 from airflow_dex.gate.resizing import Resizer
-from airflow_dex.ledger.schema import baselines
+from airflow_dex.ledger.schema import resizes
 from airflow_dex.operators.warehouse import DexResizeWarehouseOperator
 from airflow_dex.runtime import settings
 from airflow_dex.runtime.job import Job
@@ -29,7 +29,7 @@ def size(dex):
 
 def stored_claims():
     with settings.ledger().database.reading() as connection:
-        return connection.execute(select(baselines)).all()
+        return connection.execute(select(resizes)).all()
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 
+from airflow_dex.billing.amounts import show_cost
 from airflow_dex.cli import output, sql_file
 from airflow_dex.cli.command import CONFIG, CONNECTION, Command, argument
 from airflow_dex.guard import parse_name
@@ -15,7 +16,6 @@ def warehouse(name: str) -> str:
 
 def estimate(args: Namespace) -> int:
     from airflow_dex.cli.terminal import terminal
-    from airflow_dex.gate import report
     from airflow_dex.gate.quoting import quote_script
     from airflow_dex.runtime.options import Options
 
@@ -42,7 +42,7 @@ def estimate(args: Namespace) -> int:
     ]
     output.print_table(["Statement", "Warehouse", ">Seconds", ">Low", ">High", "Basis", ">Bytes"], rows)
     unknown = f", and {quote['unknown']} statement(s) of unknown cost" if quote["unknown"] else ""
-    print(f"\nIn all: {report.cost(quote['billed_seconds'], quote['credits'], quote['dollars'])}{unknown}")
+    print(f"\nIn all: {show_cost(quote)}{unknown}")
     return 0
 
 

@@ -12,10 +12,10 @@ from airflow_dex.exceptions import DexRefusal
 
 def init(args: Namespace) -> int:
     from airflow_dex.insight import suggestions
-    from airflow_dex.runtime import settings
+    from airflow_dex.runtime import paths, settings
 
     seen = suggestions.seen(settings.ledger().database, args.since)
-    text, path = suggestions.policy_text(seen, args.warehouse), args.output or settings.policy_path()
+    text, path = suggestions.policy_text(seen, args.warehouse), args.output or paths.policy_path()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
@@ -34,10 +34,10 @@ def init(args: Namespace) -> int:
 
 
 def setup_sql(args: Namespace) -> int:
-    from airflow_dex.cli.budgets import policy_if_any
+    from airflow_dex.cli.policy import policy_if_any
     from airflow_dex.insight.setup_sql import steps
 
-    listed = policy_if_any(args).snowflake
+    listed = policy_if_any(args.config).snowflake
     warehouse = args.warehouse or listed.warehouse or "TRANSFORMING_XS"
     found = steps(listed, warehouse, args.role, args.user, args.monthly_credits)
     if args.json:

@@ -6,7 +6,8 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from airflow_dex.cli import dbt_project, output
+from airflow_dex.billing.amounts import show_cost
+from airflow_dex.cli import dbt_project, output, spans
 from airflow_dex.cli.command import Command, argument
 from airflow_dex.cli.confirm import BUDGET, CONFIRM
 
@@ -19,7 +20,6 @@ _NOTES = {
 
 def mutate(args: Namespace) -> int:
     from airflow_dex.dbt_tools.mutation import run
-    from airflow_dex.gate.report import cost
 
     batch = run.Batch(args.model, args.max_mutants, args.check_equivalence)
     with dbt_project.site_of(args) as site:
@@ -29,7 +29,7 @@ def mutate(args: Namespace) -> int:
         output.print_json({**report, "spent": spent})
     else:
         _print_table(report)
-        print(f"Billed: {cost(spent['billed_seconds'], spent['credits'], spent['dollars'])}")
+        print(f"Billed: {show_cost(spent)}")
     if outcome.stopped:
         print(outcome.stopped, file=sys.stderr)
     return 0 if report["passed"] else 1
@@ -51,7 +51,7 @@ def _print_table(report: dict[str, Any]) -> None:
 _ARGUMENTS = (
     argument("model", help="The model's name."),
     *dbt_project.PROJECT,
-    argument("--max-mutants", type=dbt_project.count, default=50, metavar="N", help="The most to run (50)."),
+    argument("--max-mutants", type=spans.count, default=50, metavar="N", help="The most to run (50)."),
     argument("--check-equivalence", action="store_true", help="See whether each survivor changes any row."),
     CONFIRM,
     BUDGET,

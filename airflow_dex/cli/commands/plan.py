@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_dex.billing.amounts import Amount
-from airflow_dex.cli import dbt_project, output
+from airflow_dex.cli import dbt_project, output, spans
 from airflow_dex.cli.command import Command, argument
 from airflow_dex.exceptions import DexRefusal
 
@@ -69,9 +69,7 @@ _ARGUMENTS = (
     *dbt_project.PROJECT,
     *dbt_project.SELECTION,
     dbt_project.DAG,
-    argument(
-        "--threads", type=dbt_project.count, help="Nodes that run at once. By default the profile's, or 4."
-    ),
+    argument("--threads", type=spans.count, help="Nodes that run at once. By default the profile's, or 4."),
     argument("--startup", type=seconds, default=0.0, help="Seconds that each task takes to start dbt."),
     argument("--against", type=Path, metavar="FILE", help="Price only what differs from this manifest.json."),
     argument("--markdown", type=Path, metavar="FILE", help="Also write the plan there, for a pull request."),

@@ -19,12 +19,12 @@ _COLUMNS = {
 
 
 def report(args: Namespace) -> int:
-    from airflow_dex.cli.budgets import policy_if_any
+    from airflow_dex.cli.policy import policy_if_any
     from airflow_dex.insight import uses
     from airflow_dex.insight.chargeback import chargeback, grouping
     from airflow_dex.runtime import settings
 
-    policy = policy_if_any(args)
+    policy = policy_if_any(args.config)
     if args.by == "team" and not policy.teams:
         raise DexRefusal(
             "bad_argument", 'The policy names no teams. Add them: `teams: {finance: ["finance_*"]}`.'
@@ -45,11 +45,11 @@ def report(args: Namespace) -> int:
 
 
 def advise(args: Namespace) -> int:
-    from airflow_dex.cli.budgets import policy_if_any
+    from airflow_dex.cli.policy import policy_if_any
     from airflow_dex.insight import advice, uses
     from airflow_dex.runtime import settings
 
-    price = policy_if_any(args).snowflake.credit_price_usd
+    price = policy_if_any(args.config).snowflake.credit_price_usd
     found = advice.advise(uses.read(settings.ledger().database, *spans.span(args)))
     dollars = [None if price is None else a.saving * price for a in found]
     if args.json:

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial, wraps
+from functools import partial
 from typing import Any
 
 import snowflake.connector
@@ -17,6 +17,7 @@ from dbt_common.events.contextvars import get_node_info
 from . import ADDRESS
 from .remote import Remote
 from .whole_tables import SeedLoad, needs_transaction
+from .wrap import wrap
 
 _builds: list[str] = []
 """The relations that the project builds."""
@@ -37,13 +38,7 @@ def install(log_in: Callable[..., Any] = Remote) -> None:
 
 
 def _patch(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
-    original = getattr(owner, name)
-
-    @wraps(original)
-    def patched(*args: Any, **kwargs: Any) -> Any:
-        return (partial(replacement, original) if ADDRESS in os.environ else original)(*args, **kwargs)
-
-    setattr(owner, name, patched)
+    wrap(owner, name, replacement, lambda *_: ADDRESS in os.environ)
 
 
 def _auth_args(original: Any, credentials: Any) -> dict[str, Any]:

@@ -23,7 +23,6 @@ from airflow_dex.runtime.options import Options
 
 STATUSES = ("survived", "not_run", "equivalent", "errored", "killed")
 
-_OUT_OF_BUDGET = ("budget_spent", "budget_too_small", "estimate_over_budget", "killed_at_budget")
 _UNIT_TEST_SECONDS = 0.5
 _INTERRUPTED = (604, 606, 630, 90064, 90073)
 """A cancel, a timeout, or a warehouse that will not run: errors that say nothing of the mutant."""
@@ -95,7 +94,7 @@ def mutate(project: Project, site: Site, batch: Batch, confirm: Confirm) -> Outc
                 if batch.check_equivalence:
                     _compare_survivors(outcome, written, rows)
         except DexRefusal as refusal:
-            if refusal.code not in _OUT_OF_BUDGET and not refusal.retryable:
+            if not (refusal.budget or refusal.retryable):
                 raise
             outcome.stopped = refusal
     figures |= {"tests": [*suite.units, *suite.data], "tests_left_out": suite.left_out}
@@ -108,7 +107,7 @@ def _compiled(
     try:
         return compile_model(dbt, batch.model, batch.options or Options(budget=0))
     except DexRefusal as refusal:
-        if batch.options or refusal.code not in _OUT_OF_BUDGET:
+        if batch.options or not refusal.budget:
             raise
     # A macro queries the warehouse, so the batch cannot be priced without waking it.
     waking = site.quote(["select count(*) from values (1)"], target.warehouse)

@@ -11,7 +11,7 @@ from airflow_dex.billing.warehouse import MINIMUM
 from airflow_dex.dbt_tools.plan.pricing import Price
 from airflow_dex.dbt_tools.site import Site
 from airflow_dex.gate import refusals, report
-from airflow_dex.runtime.job import priced
+from airflow_dex.runtime.job import own_budget
 from airflow_dex.runtime.options import Options
 
 
@@ -31,7 +31,7 @@ def shared(standing: Standing, low: Spend, likely: Spend) -> dict[str, Any]:
 def own(prices: list[Price], site: Site, options: Options, *, covers_tail: bool) -> Iterator[str]:
     """Says which nodes cannot fit their own budget. It `covers_tail` where no shared one applies."""
     policy = site.policy
-    default = priced(policy, policy.budget.ceiling if options.budget is None else options.budget, "budget")
+    default = own_budget(policy, options)
     for price in prices:
         if price.warehouse is None:
             continue
@@ -47,6 +47,6 @@ def own(prices: list[Price], site: Site, options: Options, *, covers_tail: bool)
         sighting, seconds = site.sight(price.warehouse), price.estimate.low
         if covers_tail and not sighting.up:
             seconds = max(MINIMUM, seconds + sighting.terms.tail)
-        needs = limit.measure(Spend(seconds, seconds * sighting.terms.rate / 3600))
+        needs = limit.measure(Spend.of(seconds, sighting.terms.rate))
         if needs > limit.value:
             yield f"{price.node.name} needs {limit.show(needs)} at the least, and its own budget is {limit}."

@@ -6,8 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from airflow_dex.billing.amounts import show_seconds
-from airflow_dex.gate.report import cost
+from airflow_dex.billing.amounts import show_cost, show_seconds
 
 _MOST_ROWS = 100
 """GitHub takes 65,536 characters in a comment."""
@@ -57,7 +56,7 @@ def markdown(plan: dict[str, Any]) -> str:
 def summary(plan: dict[str, Any]) -> str:
     unknown = f" It leaves out {plan['unknown']:,} node(s) of unknown cost." if plan["unknown"] else ""
     return (
-        f"The run should bill {cost(plan['billed_seconds'], plan['credits'], plan['dollars'])}, of which "
+        f"The run should bill {show_cost(plan)}, of which "
         f"{show_seconds(plan['uptime_seconds'])} is idle uptime. Its {plan['node_count']:,} node(s) have "
         f"{show_seconds(plan['statement_seconds'])} of statements, up to {plan['threads']} at a time.{unknown}"
     )

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from airflow_dex.billing.amounts import Spend
+from airflow_dex.billing.replay import billed_seconds, with_tail
 from airflow_dex.billing.spans import Span, length, union
 from airflow_dex.dbt_tools.build import Build
 from airflow_dex.dbt_tools.manifest import Manifest
 from airflow_dex.dbt_tools.plan import fitting, graph
 from airflow_dex.dbt_tools.plan.changes import changes
 from airflow_dex.dbt_tools.plan.pricing import Price, prices
-from airflow_dex.dbt_tools.plan.schedule import finish_times, seconds_up
+from airflow_dex.dbt_tools.plan.schedule import finish_times
 from airflow_dex.dbt_tools.site import Site
 from airflow_dex.estimator.estimate import Estimate
 from airflow_dex.exceptions import DexRefusal
@@ -98,7 +99,7 @@ def _likely(site: Site, warehouse: str, busy: list[Span]) -> dict[str, float]:
     if not sighting.terms.tail:
         raise refusals.never_suspends(warehouse)
     running = length(union(busy)) * sighting.clusters
-    billed = seconds_up(busy, sighting.terms.tail) * sighting.clusters
+    billed = billed_seconds(with_tail(busy, sighting.terms.tail)) * sighting.clusters
     return {
         "busy_seconds": round(running, 3),
         "uptime_seconds": round(billed - running, 3),
@@ -111,8 +112,8 @@ def _least(site: Site, warehouse: str, busy: list[Span]) -> Spend:
     """With no pauses. On a warehouse that is up, somebody else may pay for the minimum and the tail."""
     sighting, seconds = site.sight(warehouse), length(union(busy))
     if not sighting.up:
-        seconds = seconds_up([(0, seconds)], sighting.terms.tail)
-    return Spend(seconds, seconds * sighting.terms.rate / 3600) * sighting.clusters
+        seconds = billed_seconds([(0, seconds + sighting.terms.tail)])
+    return Spend.of(seconds, sighting.terms.rate) * sighting.clusters
 
 
 def _line(price: Price) -> dict[str, Any]:

@@ -1,12 +1,9 @@
-"""When each step of a graph runs, and how long that keeps a warehouse up."""
+"""When each step of a graph runs."""
 
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Mapping, Sequence
-
-from airflow_dex.billing.spans import Span, union
-from airflow_dex.billing.warehouse import MINIMUM
+from collections.abc import Mapping, Sequence
 
 
 def finish_times(
@@ -36,12 +33,3 @@ def finish_times(
             if not waiting[follower]:
                 heapq.heappush(ready, (max(ends[other] for other in waits_for[follower]), follower))
     return ends
-
-
-def seconds_up(busy: Iterable[Span], tail: float) -> float:
-    """Each resume lasts until a tail passes with nothing running, and bills the minimum at least.
-
-    >>> seconds_up([(0, 5), (10, 15), (100, 170)], tail=10)
-    140.0
-    """
-    return float(sum(max(MINIMUM, end - start) for start, end in union((a, b + tail) for a, b in busy)))

@@ -15,7 +15,7 @@ from airflow_dex.dbt_tools.site import Site
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import refusals
 from airflow_dex.guard import display, quote
-from airflow_dex.runtime.job import priced
+from airflow_dex.runtime.job import own_budget
 from airflow_dex.runtime.options import Options
 
 
@@ -40,7 +40,7 @@ def budgets(site: Site, used: list[str | None], options: Options) -> Iterator[Fi
         yield warning(f"budget.mode is observe, so nothing is capped. Set it to enforce in {policy.source}.")
     limits = [(s.budget.name, s.budget.limit, s.charged) for s in standings]
     if not limits:  # Then each task's own budget has to cover the tail.
-        own = priced(policy, policy.budget.ceiling if options.budget is None else options.budget, "budget")
+        own = own_budget(policy, options)
         if own is None:
             raise refusals.no_budget(policy)
         limits = [("budget.ceiling" if options.budget is None else "The task's budget", own, Spend())]
@@ -48,7 +48,7 @@ def budgets(site: Site, used: list[str | None], options: Options) -> Iterator[Fi
         with suppress(DexRefusal):  # The warehouse check reports it.
             terms = site.sight(warehouse).terms
             seconds = max(MINIMUM, terms.tail + SHORTEST) * terms.clusters
-            least = Spend(seconds, seconds * terms.rate / 3600)
+            least = Spend.of(seconds, terms.rate)
             for name, limit, charged in limits:
                 needs = (
                     f"one resume of {display(str(warehouse))} needs {limit.show(limit.measure(least))} "

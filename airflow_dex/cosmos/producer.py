@@ -9,16 +9,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from airflow.sdk.exceptions import AirflowSkipException
 from cosmos.operators._watcher.state import safe_xcom_push
 from cosmos.operators.watcher import DbtProducerWatcherOperator
 
-from airflow_dex.cosmos.profiles import mapping_of
-from airflow_dex.exceptions import DexRefusal
+from airflow_dex.cosmos.consumer import xcom_key
 from airflow_dex.gate.tab import Tab
-from airflow_dex.runtime.errors import for_airflow
-from airflow_dex.runtime.job import Job
-from airflow_dex.runtime.task import TaskJob, publish
+from airflow_dex.runtime.task import TaskJob
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +34,7 @@ def nodes_of(operator: Any, job: TaskJob) -> Iterator[Callable[[Tab], None] | No
         if consumer := consumers.get(tab.work.node):
             with lock:
                 try:
-                    safe_xcom_push(job.ti, _key(consumer), job.report([*{**handed[consumer], tab: None}]))
+                    safe_xcom_push(job.ti, xcom_key(consumer), job.report([*{**handed[consumer], tab: None}]))
                     handed[consumer][tab] = None
                 except Exception as error:
                     log.warning("%s's figures stay with the producer: %s", tab.work.node, error)
@@ -52,34 +48,6 @@ def nodes_of(operator: Any, job: TaskJob) -> Iterator[Callable[[Tab], None] | No
             job.gate.tabs = [tab for tab in job.gate.tabs if tab not in tabs]
 
 
-def consume(operator: Any, context: Any, look: Callable[[], Any]) -> Any:
-    """`look` is the consumer's look at its node: False if the node has yet to end."""
-    try:
-        outcome = look()
-    except Exception as error:
-        skipped = isinstance(error, AirflowSkipException)
-        ledger = _show(operator, context["ti"], failed=not skipped)
-        if not ledger.get("code"):
-            raise
-        mapping = mapping_of(operator.profile_config)
-        may_skip = bool(mapping and mapping.options.on_refusal == "skip" and not ledger["statement_seconds"])
-        raise for_airflow(DexRefusal(ledger["code"], ledger["message"]), may_skip=may_skip) from None
-    if outcome is not False:
-        _show(operator, context["ti"], failed=False)
-    return outcome
-
-
-def _show(operator: Any, ti: Any, *, failed: bool) -> dict[str, Any]:
-    if getattr(operator, "_dex_ran_in", None) is ti:
-        return {}  # It ran dbt itself, as on a retry, and has its own figures.
-    handed = ti.xcom_pull(task_ids=operator.producer_task_id, key=_key(operator.task_id))
-    ledger: dict[str, Any] = handed or Job().report()
-    if failed and not ledger["code"]:
-        ledger["status"] = "failed"
-    publish(ti, ledger)
-    return ledger
-
-
 def _consumers(producer: Any) -> dict[str, str]:
     """The task that shows each node. A test of two models goes to one of them."""
     consumers = {}
@@ -89,7 +57,3 @@ def _consumers(producer: Any) -> dict[str, str]:
             for shown in producer.tests_per_model.get(node, ()) if task.is_test_sensor else [node]:
                 consumers[shown] = task.task_id
     return consumers
-
-
-def _key(consumer: str) -> str:
-    return f"dex_ledger_for_{consumer}"
