@@ -36,6 +36,7 @@ with DAG("{name}"):
         ),
         execution_config=ExecutionConfig({execution}),
         render_config=RenderConfig(emit_datasets=False),
+        operator_args={operator_args},
     )
 """
 _OPERATORS = {
@@ -71,6 +72,8 @@ def dbt(models: int, mode: str) -> dict[str, str]:
             "manifest": write_manifest(project, project.parent),
             "execution": EXECUTIONS[mode],
         }
+    # At the default of 10 s, a run's length depends on where the looks happen to fall.
+    where["operator_args"] = {"poke_interval": 1} if mode == "WATCHER" else {}
     return {f"{k}_{mode}": _DBT.format(mapping=_MAPPINGS[k], name=f"{k}_{mode}", **where) for k in KINDS}
 
 

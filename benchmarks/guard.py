@@ -44,6 +44,7 @@ def main() -> None:
         "constants": insert("({0}, 'customer {0}', 12.5, '2024-01-01', null)"),
         "conversions": insert("({0}, 'customer {0}', 12.5, to_date('2024-01-01'), null)"),
         "expressions": insert("({0}, upper('customer {0}'), 12.5 * 2, '2024-01-01', null)"),
+        "users' functions": insert("({0}, my_function('customer {0}'), 12.5, '2024-01-01', null)"),
     }.items():
         parse = best(partial(sqlglot.parse, dialect="snowflake"), texts, 2)
         report(

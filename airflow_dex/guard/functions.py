@@ -98,7 +98,8 @@ def _call(step: Step, start: int, end: int, parts: list[str]) -> Call | None:
 
 def query_cost(step: Step) -> Cost:
     """A lone cancel is free. A query of constants and the session's context probably is."""
-    if not step.words.isdisjoint(("FROM", "TABLE")):
+    may_have_skipped_a_call = ")" in step.words and len(step.text.sql) >= lexer.BULKY
+    if may_have_skipped_a_call or not step.words.isdisjoint(("FROM", "TABLE")):
         return Cost.BILLED
     called = {lexer.stored(step[i - 1]).upper() for i, token in enumerate(step.tokens) if token == "("}
     if len(called) == 1 and called <= _CANCELS and step[2] == "(" and step.tokens.count("SELECT") == 1:

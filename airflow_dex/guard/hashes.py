@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from hashlib import blake2b
 
-from airflow_dex.guard import lexer, limits
+from airflow_dex.guard import lexer, limits, plain
 
-_VALUE = rf"(?:\?|{lexer.CONVERSION} \( \?(?: , \?)* \))(?: :: \w+)?"
+_VALUE = rf"(?:\?|{plain.CONVERSION} \( \?(?: , \?)* \))(?: :: \w+)?"
 # Applied in order, to tokens joined by spaces.
 _FOLDS = (
     (r"(?<!\bIS)(?<!\bNOT) (?:NULL|TRUE|FALSE)(?= |$)", " ?"),
@@ -38,7 +38,7 @@ def exact_hash(sql: str) -> str:
     >>> exact_hash("select 1 -- one") == exact_hash("select  1") != exact_hash("select 2")
     True
     """
-    return _digest(" ".join(lexer.pattern(every_row=True).findall(sql)).rstrip("; "))
+    return _digest(" ".join(lexer.every_token(sql)).rstrip("; "))
 
 
 def _shape(sql: str, depth: int) -> str:

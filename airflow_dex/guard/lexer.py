@@ -8,6 +8,8 @@ from __future__ import annotations
 import re
 from functools import cache
 
+from airflow_dex.guard import plain
+
 _STRING_BODY = r"'[^'\\]*(?:(?:\\.|'')[^'\\]*)*"
 _QUOTED_BODY = r'"[^"]*(?:""[^"]*)*'
 _NUMBER = r"[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?"
@@ -29,10 +31,19 @@ _TOKEN = "|".join(
         rf"->>|::|:=|=>|{_BIND}|\.[0-9]+(?:[eE][-+]?[0-9]+)?|.|\Z",
     ]
 )
-CONVERSION = r"TO_(?:DATE|TIME|TIMESTAMP(?:_[LN]?TZ)?|NUMBER|DECIMAL|BINARY)"
-_LITERAL = rf"(?:{_STRING_BODY}'|-?{_NUMBER}|(?i:null|true|false)|{_BIND})"
-_CONSTANT = rf"(?:{_LITERAL}|(?i:{CONVERSION})\({_LITERAL}(?:,\s*{_LITERAL})*\))(?:::\w+)?\s*"
-_MORE_ROWS = rf"(?:(?<=\))(?:\s*,\s*\(\s*{_CONSTANT}(?:,\s*{_CONSTANT})*\))+)?"
+_IN_A_ROW = "|".join(
+    [
+        r"[\s,+*|]++",
+        rf"{_STRING_BODY}'|{_NUMBER}(?![\w$])|{_BIND}|-(?![->])|/(?![/*])",
+        rf"(?i:null|true|false|(?:::|as\s)\s*(?:{plain.TYPE}))(?![\w$])",
+    ]
+)
+_ROW = rf"\((?:{_IN_A_ROW})*+\)"
+for _ in range(3):
+    _ROW = rf"\((?:{_IN_A_ROW}|(?i:{plain.FUNCTION})?{_ROW})*+\)"
+_MORE_ROWS = rf"(?:(?<=\))(?:\s*,\s*{_ROW})++)?"
+BULKY = 20_000
+"""The characters from which a text's rows are skipped. For less, the pattern takes longer to compile than it saves."""
 _CLOSED = rf"""{_STRING_BODY}'|{_QUOTED_BODY}"|\$\$.*\$\$"""
 
 _OPENERS = {
@@ -47,14 +58,22 @@ _ESCAPE = re.compile(r"''|\\(?:([0-3][0-7]{2})|x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4
 _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "0": "\0"}
 
 
-@cache
-def pattern(*, every_row: bool = False) -> re.Pattern[str]:
+def pattern(sql: str) -> re.Pattern[str]:
     """Matches what is skipped and then one token, as group 1. The token is empty at the end of the text.
 
-    Rows of constants after a first row are skipped too, unless asked for: they are the bulk of a large
+    In a bulky text, rows of plain values after a first row are skipped too: they are the bulk of a large
     INSERT, and cannot change what it is.
     """
-    rows = "" if every_row else _MORE_ROWS
+    return _pattern(_MORE_ROWS if len(sql) >= BULKY else "")
+
+
+def every_token(sql: str) -> list[str]:
+    """As they are written, with no row left out."""
+    return _pattern("").findall(sql)
+
+
+@cache
+def _pattern(rows: str) -> re.Pattern[str]:
     return re.compile(rf"{rows}{_SPACE}(?:(?:{_COMMENT}){_SPACE})*({_TOKEN})", re.DOTALL)
 
 
@@ -64,12 +83,12 @@ def tokenize(sql: str) -> list[str]:
     >>> tokenize('''select "a", 'b' // c''')
     ['SELECT', '"a"', ',', "'b'"]
     """
-    return [token if token[0] in "'\"$@" else token.upper() for token in pattern().findall(sql) if token]
+    return [token if token[0] in "'\"$@" else token.upper() for token in pattern(sql).findall(sql) if token]
 
 
 def end_of_rows(sql: str, offset: int) -> int:
     """Where the rows end that were skipped after the token that ends at ``offset``."""
-    rows = re.compile(_MORE_ROWS, re.DOTALL).match(sql, offset)
+    rows = len(sql) >= BULKY and re.compile(_MORE_ROWS, re.DOTALL).match(sql, offset)
     return rows.end() if rows else offset
 
 

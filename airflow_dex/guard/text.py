@@ -37,13 +37,13 @@ class Text:
 
     def spans(self, stop: int | None = None) -> list[tuple[int, int]]:
         """The offsets of the tokens before ``stop``. Few callers need them, so they are found on demand."""
-        return [match.span(1) for match in islice(lexer.pattern().finditer(self.sql), stop)]
+        return [match.span(1) for match in islice(lexer.pattern(self.sql).finditer(self.sql), stop)]
 
     def line(self, index: int) -> int:
         first = self.origin[0].line(self.origin[1]) if self.origin else 1
         if self.origin and not self.origin[0].tokens[self.origin[1]].count("\n"):
             return first
-        match = next(islice(lexer.pattern().finditer(self.sql), index, None))
+        match = next(islice(lexer.pattern(self.sql).finditer(self.sql), index, None))
         return first + self.sql.count("\n", 0, match.start(1))
 
     def refusal(self, code: Code, index: int, message: str) -> DexRefusal:

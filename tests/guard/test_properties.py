@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.guard import Sources, Verdict, check, exact_hash, fingerprint, relations
+from airflow_dex.guard import Cost, Sources, Verdict, check, exact_hash, fingerprint, lexer, relations, split
 
 # Tokens are separated by spaces, and a name that may be quoted starts with ~.
 STATEMENTS = [
@@ -73,3 +74,49 @@ def test_any_text_gets_a_verdict_or_a_refusal(sql):
     assert isinstance(outcome(sql, "write"), Verdict | str)
     assert isinstance(relations(sql, "D", "S"), tuple)
     assert len(fingerprint(sql)) == len(exact_hash(sql)) == 16
+
+
+IN_ROWS = """1 2.5e3 'a' 'it''s' null ? %s - + * / || , ( ) :: as date int upper( cast( to_date( t . $ ; ' -- /* */ ->>
+select from table( identifier( to_query( system$wait( ai_complete( s.nextval no.s.t last_query_id() update"""
+AROUND_ROWS = [
+    "insert into t values (0) {}",
+    "select (0) {} from t",
+    "select * from values (0) {} ; drop table t",
+]
+
+
+@settings(SEEDED, max_examples=1500)
+@given(
+    st.sampled_from(AROUND_ROWS),
+    st.lists(st.lists(st.sampled_from(IN_ROWS.split()), max_size=5), min_size=1, max_size=3),
+    st.sampled_from(["", " "]),
+)
+def test_skipping_the_rows_of_a_bulky_text_never_changes_a_verdict(around, rows, gap):
+    rows = [gap.join(["0,", *row]) for row in rows]
+    sql = around.format("".join(f", ({row}{')' * row.count('(')})" for row in rows))
+    for access in ("read", "write"):
+        small, bulky = (outcome(" " * padding + sql, access) for padding in (0, lexer.BULKY))
+        assert bulky == small or bulky == replace(small, cost=Cost.BILLED)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "(-1, 'a''b', null, %s, 2.5e3::number(9, 2))",
+        "(upper(trim(' a ')) || 'b', 12.5 * (2 - 1) / 3)",
+        "(cast('2024-01-01' as date), current_timestamp(), TRY_TO_DATE('x', 'y'))",
+    ],
+)
+def test_a_bulky_insert_is_read_as_its_first_row(row):
+    one = f"insert into t values {row}"
+    many = one + f",\n{row}" * 1000
+    assert lexer.tokenize(many) == lexer.tokenize(one)
+    assert fingerprint(many) == fingerprint(one)
+    assert exact_hash(many) != exact_hash(f"{many}, {row}")
+    assert split(f"{many}; select 1") == [many, "select 1"]
+
+
+@pytest.mark.parametrize("hidden", ["date", "upper", "no.s.t", "table('no.s.t')", "select 1 from no.s.t"])
+def test_a_relation_after_skipped_rows_is_still_read(hidden):
+    sql = " " * lexer.BULKY + f"select * from (d.s.t), (upper(1)), ({hidden})"
+    assert len(relations(sql, "X", "Y")) == 2
