@@ -5,19 +5,18 @@ from __future__ import annotations
 import random
 import statistics
 import tempfile
-import time
+import timeit
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import islice
+
+from sqlalchemy import Connection, Integer, Table, Text, case, cast, column, select, true, values
 
 from airflow_dex.billing.amounts import Amount, Spend
 from airflow_dex.billing.budgets import Budget, Work, period_of
 from airflow_dex.estimator.estimate import Estimate
 from airflow_dex.insight import advice, chargeback, suggestions, uses
-from airflow_dex.ledger import limits, rollups, schema
-from airflow_dex.ledger.book import Book
+from airflow_dex.ledger import limits, schema
 from airflow_dex.ledger.ledger import Ledger
 from airflow_dex.ledger.records import Entry
 from airflow_dex.ui import html, page
@@ -25,13 +24,14 @@ from airflow_dex.ui.place import Place
 from tests.support.postgres import Postgres, with_driver
 from tests.support.windows import NOON
 
-DAGS, TASKS, DAYS, WAREHOUSES = 100, 20, 100, 5
-RUN = DAGS * TASKS
+SEED, SEED_DAGS, TASKS, DAYS, WAREHOUSES = 100_000, 10, 20, 100, 5
+"""So many entries are booked one by one. The rest are copies of them, under the names of other DAGs."""
+RUN = SEED_DAGS * TASKS
 
 
 @dataclass
 class Admin:
-    dags = frozenset({"", *(f"dag_{n}" for n in range(DAGS))})
+    dags: frozenset[str]
 
     def may_edit(self, dag_id: str) -> bool:
         return True
@@ -45,7 +45,7 @@ def entries(count: int) -> Iterator[Entry]:
     rng = random.Random(0)
     for n in range(count):
         at, ran = NOON - DAYS * 86400 * (1 - n / count), rng.uniform(1, 30)
-        work = Work(f"dag_{n // TASKS % DAGS}", f"run_{n // RUN}", f"task_{n % TASKS}", try_number=1)
+        work = Work(f"dag_{n // TASKS % SEED_DAGS}", f"run_{n // RUN}", f"task_{n % TASKS}", try_number=1)
         if n % 200 == 199:
             yield Entry(
                 "refusal", "refused", work, at, at, code="budget_spent", detail={"message": "x" * 200}
@@ -62,39 +62,53 @@ def entries(count: int) -> Iterator[Entry]:
         )
 
 
-def fill(ledger: Ledger, count: int) -> None:
-    made, day, month = entries(count), period_of("day", NOON), period_of("month", NOON)
-    while batch := list(islice(made, 20_000)):
-        with ledger.database.writing() as connection:
-            connection.execute(schema.entries.insert(), [entry.row() for entry in batch])
-            rollups.add(connection, *batch)
+def multiply(connection: Connection, table: Table, copies: int) -> None:
+    """Replaces each row by copies of it. Each ten copies of a DAG share a warehouse."""
+    n = values(column("n", Integer), name="copies").data([(n,) for n in range(copies)]).cte().c.n
+    suffixes = {"dag_id": n, "window_id": n, "warehouse": n // 10}
+    columns = {
+        c.name: case((c == "", c), else_=c + "." + cast(suffixes[c.name], Text)) if c.name in suffixes else c
+        for c in table.c
+        if c.name != "id"
+    }
+    rows = select(*columns.values()).join_from(table, n.table, true()).order_by(*table.primary_key)
+    connection.execute(table.insert().from_select(list(columns), rows))
+    connection.execute(table.delete().where(table.c.dag_id.not_like("%.%")))
+
+
+def fill(ledger: Ledger, copies: int) -> Admin:
+    with ledger.book(NOON) as book:
+        for entry in entries(SEED):
+            book.append(entry)
+            book.batch.flush()
+        for table in (schema.entries, schema.totals, schema.rollups, schema.trends):
+            multiply(book.batch.connection, table, copies)
+    day, month = period_of("day", NOON), period_of("month", NOON)
     budgets = (
         Budget("budget.run_ceiling", Amount(2, "credits"), "run:"),
         Budget("budget.session_ceiling", Amount(1e6), day[0], resets=day[1]),
         Budget("budgets.some", Amount(1e5, "credits"), month[0], ("dag_1*",), month[1]),
     )
-    for dag_id in Admin.dags - {""}:
+    dags = [f"dag_{n}.{copy}" for n in range(SEED_DAGS) for copy in range(copies)]
+    for dag_id in dags:
         limits.note(ledger.database, dag_id, limits.Limits(budgets, 3), NOON)
-        with ledger.database.writing() as connection:
-            Book(connection, NOON).append(
-                Entry("correction", "unknown", Work(dag_id), NOON, NOON, spend=Spend(1, 1))
-            )
+    return Admin(frozenset(["", *dags]))
 
 
-def jobs(ledger: Ledger, count: int) -> dict[str, tuple[Callable[[], object], int]]:
+def jobs(ledger: Ledger, admin: Admin) -> dict[str, tuple[Callable[[], object], int]]:
     def show(**ids: str) -> tuple[Callable[[], object], int]:
-        return lambda: html.render("page.html", page.content(ledger, Place(**ids), Admin(), NOON)), 7
+        return lambda: html.render("page.html", page.content(ledger, Place(**ids), admin, NOON)), 7
 
     def report(days: int) -> tuple[Callable[[], object], int]:
         by_dag = chargeback.grouping("dag", {})
         return lambda: chargeback.chargeback(uses.read(ledger.database, NOON - days * 86400), by_dag, 3), 1
 
-    run = {"dag_id": "dag_1", "run_id": f"run_{max(0, count // RUN - 1)}"}
+    run = {"dag_id": "dag_1.0", "run_id": f"run_{SEED // RUN - 1}"}
     return {
         "overview page": show(),
-        "its advice": (lambda: html.render("advice.html", page.advice(ledger, Admin.dags, NOON)), 7),
-        "DAG page": show(dag_id="dag_1"),
-        "task page": show(dag_id="dag_1", task_id="task_1"),
+        "its advice": (lambda: html.render("advice.html", page.advice(ledger, admin.dags, NOON)), 7),
+        "DAG page": show(dag_id="dag_1.0"),
+        "task page": show(dag_id="dag_1.0", task_id="task_1"),
         "run page": show(**run),
         "task instance page": show(**run, task_id="task_1"),
         "report, 30 days": report(30),
@@ -104,34 +118,31 @@ def jobs(ledger: Ledger, count: int) -> dict[str, tuple[Callable[[], object], in
     }
 
 
+def measure(url: str, count: int) -> None:
+    ledger = Ledger(url)
+    admin = fill(ledger, count // SEED)
+    with ledger.database.writing() as connection:
+        if connection.dialect.name == "postgresql":  # As autovacuum would have by then.
+            connection.exec_driver_sql("ANALYZE")
+    print(f"{connection.dialect.name}: {count:,} entries of {len(admin.dags) - 1} DAGs over {DAYS} days")
+    for name, (job, repeats) in jobs(ledger, admin).items():
+        print(
+            f"  {name:<20}{1000 * statistics.median(timeit.repeat(job, number=1, repeat=repeats)):>9,.0f} ms",
+            flush=True,
+        )
+
+
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--entries", type=int, default=1_000_000)
-    parser.add_argument("--postgres", action="store_true", help="In place of SQLite.")
+    parser.add_argument("--sqlite", type=int, nargs="*", default=[1_000_000, 10_000_000], metavar="ENTRIES")
+    parser.add_argument("--postgres", type=int, nargs="*", default=[1_000_000], metavar="ENTRIES")
     args = parser.parse_args()
-    with ExitStack() as stack:
-        if args.postgres:
-            ledger = Ledger(with_driver(stack.enter_context(Postgres()).new_database()))
-        else:
-            ledger = Ledger(f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/ledger.db")
-        fill(ledger, args.entries)
-        if args.postgres:  # As autovacuum would have by then.
-            with ledger.database.writing() as connection:
-                connection.exec_driver_sql("ANALYZE")
-        print(
-            f"{args.entries:,} entries over {DAYS} days: {DAGS} DAGs of {TASKS} tasks. Median milliseconds."
-        )
-        print(f"{'':<20}{'elapsed':>9}{'our CPU':>9}")
-        for name, (job, repeats) in jobs(ledger, args.entries).items():
-            times = []
-            for _ in range(repeats):
-                wall, cpu = time.perf_counter(), time.process_time()
-                job()
-                times.append((time.perf_counter() - wall, time.process_time() - cpu))
-            print(
-                f"{name:<20}"
-                + "".join(f"{1000 * statistics.median(t):>9,.0f}" for t in zip(*times, strict=True))
-            )
+    for count in args.sqlite:
+        with tempfile.TemporaryDirectory() as folder:
+            measure(f"sqlite:///{folder}/ledger.db", count)
+    for count in args.postgres:
+        with Postgres() as postgres:
+            measure(with_driver(postgres.new_database()), count)
 
 
 if __name__ == "__main__":

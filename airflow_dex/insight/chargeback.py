@@ -32,9 +32,9 @@ def grouping(by: str, teams: Mapping[str, Sequence[str]]) -> Callable[[Use], str
 def chargeback(uses: Iterable[Use], group_of: Callable[[Use], str], price: float | None) -> dict[str, Any]:
     """The rows, dearest first, and their total, which is the sum of the entries."""
     groups: dict[str, Share] = defaultdict(Share)
-    for stretch in stretches(uses):
-        for use, share in zip(stretch.uses, stretch.shares(), strict=True):
-            groups[group_of(use)].add(share)
+    for stretch in stretches(uses, group_of):
+        for name, share in stretch.shares().items():
+            groups[name].add(share)
     total = Share()
     for share in groups.values():
         total.add(share)

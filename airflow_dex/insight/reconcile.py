@@ -58,7 +58,7 @@ def _by_hour(stretches: Iterable[Stretch]) -> dict[int, _Hour]:
     hours: dict[int, _Hour] = defaultdict(_Hour)
     for stretch in stretches:
         start, end = stretch.start, max(stretch.end, stretch.start + 0.001)
-        rate = max(use.rate for use in stretch.uses) / HOUR
+        rate = stretch.rate / HOUR
         for hour, seconds in _in_hours(start, end):
             hours[hour].credits += stretch.credits * seconds / (end - start)
         for hour, seconds in _in_hours(end, end + SUSPEND_CHECK):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from math import inf
 
-from airflow_dex.billing.spans import Span, union
 from airflow_dex.billing.timeline import SLOP
 from airflow_dex.billing.warehouse import SUSPEND_CHECK
 from airflow_dex.insight.uses import Use
@@ -29,54 +30,63 @@ class Share:
 
 @dataclass(slots=True)
 class Stretch:
+    """It keeps sums and not its windows, since a busy warehouse can stay up for months."""
+
     start: float
     last_busy: float
     tail: float = 0.0
+    rate: float = 0.0
+    """The highest."""
     seconds: float = 0.0
     credits: float = 0.0
-    uses: list[Use] = field(default_factory=list)
+    _groups: dict[str, list[float]] = field(default_factory=dict)
+    """Each one's busy seconds, their credits, and how many windows it has."""
+    _edges: list[tuple[float, int, str, float]] = field(default_factory=list)
+    """A heap of the starts and ends still to be passed: the time, 1 or -1, the group and the rate."""
+    _passed: float = -inf
+    _running: int = 0
+    _each: float = 0.0
+    """What somebody who had been running all along would owe by now."""
 
     @property
     def end(self) -> float:
         """As far as its bill reaches, within what the tail can explain."""
         return max(self.last_busy, min(self.start + self.seconds, self.last_busy + self.tail + SUSPEND_CHECK))
 
-    @property
-    def busy(self) -> list[Span]:
-        return union(span for use in self.uses for span in use.busy)
-
-    def add(self, use: Use) -> None:
-        self.uses.append(use)
+    def add(self, use: Use, group: str) -> None:
+        self._pass(use.opened - SLOP)
+        self._groups.setdefault(group, [0.0, 0.0, 0])[2] += 1
         self.seconds += use.seconds
         self.credits += use.credits
-        self.tail = use.tail
-        if use.busy:
-            self.last_busy = max(self.last_busy, use.busy[-1][1])
+        self.tail, self.rate = use.tail, max(self.rate, use.rate)
+        for start, end in use.busy:
+            heappush(self._edges, (start, 1, group, use.rate))
+            heappush(self._edges, (end, -1, group, use.rate))
+            self.start, self.last_busy = min(self.start, start), max(self.last_busy, end)
 
-    def shares(self) -> list[Share]:
-        """One for each use. A busy second is split evenly among those running in it, and idle time pro rata."""
-        seconds = self._fair_seconds()
-        credits = [part * use.rate / 3600 for part, use in zip(seconds, self.uses, strict=True)]
-        split = zip(_split(self.seconds, seconds), _split(self.credits, credits), strict=True)
-        return [Share(busy_s, busy_c, idle_s, idle_c) for (busy_s, idle_s), (busy_c, idle_c) in split]
+    def shares(self) -> dict[str, Share]:
+        """By group. A busy second is split evenly among those running in it, and idle time pro rata."""
+        self._pass(inf)
+        seconds, credits, windows = zip(*self._groups.values(), strict=True)
+        split = zip(
+            _split(self.seconds, seconds, windows), _split(self.credits, credits, windows), strict=True
+        )
+        shares = (Share(busy_s, busy_c, idle_s, idle_c) for (busy_s, idle_s), (busy_c, idle_c) in split)
+        return dict(zip(self._groups, shares, strict=True))
 
-    def _fair_seconds(self) -> list[float]:
-        edges = []
-        for index, use in enumerate(self.uses):
-            for start, end in use.busy:
-                edges += [(start, 1, index), (end, -1, index)]
-        edges.sort()
-        # `each` is what somebody who had been running all along would owe by now.
-        seconds, each, running, before = [0.0] * len(self.uses), 0.0, 0, 0.0
-        for at, step, index in edges:
-            if running > 0:
-                each += (at - before) / running
-            seconds[index] -= step * each
-            running, before = running + step, at
-        return seconds
+    def _pass(self, until: float) -> None:
+        while self._edges and self._edges[0][0] < until:
+            at, step, group, rate = heappop(self._edges)
+            if at > self._passed:
+                self._each += (at - self._passed) / self._running if self._running > 0 else 0
+                self._passed = at
+            self._running += step
+            sums = self._groups[group]
+            sums[0] -= step * self._each
+            sums[1] -= step * self._each * rate / 3600
 
 
-def stretches(uses: Iterable[Use]) -> Iterator[Stretch]:
+def stretches(uses: Iterable[Use], group_of: Callable[[Use], str] = lambda use: "") -> Iterator[Stretch]:
     """`uses` come in the order in which they opened. Each warehouse's stretches come out in order."""
     current: dict[tuple[str, str], Stretch] = {}
     for use in uses:
@@ -86,16 +96,13 @@ def stretches(uses: Iterable[Use]) -> Iterator[Stretch]:
                 yield stretch
             start = use.busy[0][0] if use.busy else use.opened
             stretch = current[place] = Stretch(start, start)
-        elif use.busy:
-            stretch.start = min(stretch.start, use.busy[0][0])
-        stretch.add(use)
+        stretch.add(use, group_of(use))
     yield from current.values()
 
 
-def _split(bill: float, parts: list[float]) -> list[tuple[float, float]]:
+def _split(bill: float, parts: tuple[float, ...], windows: tuple[float, ...]) -> list[tuple[float, float]]:
     """(busy, idle) for each part. Together they come to `bill`."""
-    whole = sum(parts)
-    if whole <= 0:
-        return [(0.0, bill / len(parts))] * len(parts)
+    if (whole := sum(parts)) <= 0:
+        return [(0.0, bill * count / sum(windows)) for count in windows]
     busy = max(0.0, min(whole, bill))
     return [(busy * part / whole, (bill - busy) * part / whole) for part in parts]

@@ -43,7 +43,8 @@ def seen(database: Database, since: float) -> Seen | None:
         if not names:
             return None
         by_day: dict[float, float] = {}
-        for opened, credits in connection.execute(select(_e.opened_at, _e.credits).where(recent)):
+        charges = select(_e.opened_at, _e.credits).where(recent).execution_options(yield_per=5000)
+        for opened, credits in connection.execute(charges):
             by_day[opened // 86400] = by_day.get(opened // 86400, 0) + credits
         run = (_e.dag_id, _e.run_id)
         task = most("statement_seconds", *run, _e.task_id, _e.map_index, _e.try_number, _e.node)

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
+from msgspec import Struct, json
 from sqlalchemy import Text, cast, select
 
-from airflow_dex.billing.amounts import Spend
 from airflow_dex.billing.spans import Span
 from airflow_dex.ledger.database import Database
 from airflow_dex.ledger.rollups import model_of
@@ -42,9 +39,18 @@ class Use:
     given_back: float = 0.0
     """Seconds that corrections took off."""
 
-    @property
-    def bill(self) -> Spend:
-        return Spend(self.seconds, self.credits)
+
+class _Detail(Struct, gc=False):
+    """As much of an entry's detail as is needed here."""
+
+    busy: list[Span] | None = None
+    rate: float = 1.0
+    tail: float = 0.0
+    size: float | None = None
+    models: list[str] | None = None
+
+
+_DETAIL = json.Decoder(_Detail)
 
 
 def read(
@@ -68,24 +74,25 @@ def read(
         if until is not None:
             query = query.where(entries.c.opened_at < until)
         query = query.order_by(entries.c.opened_at, entries.c.id).execution_options(yield_per=5000)
-        # A correction has its window's opening time.
-        for _, rows in groupby(connection.execute(query), itemgetter(0)):
-            yield from _folded(rows)
+        yield from _folded(connection.execute(query))
 
 
-def _folded(rows: Iterable[Any]) -> Iterable[Use]:
+def _folded(rows: Iterable[Any]) -> Iterator[Use]:
+    """A correction has its window's opening time, so it comes before any window that opened later."""
     uses: dict[str, Use] = {}
-    for *names, kind, seconds, credits, reserved, written in rows:
-        use = uses.get(names[1]) or uses.setdefault(names[1], Use(*names))
+    latest = None
+    for opened, window_id, *names, kind, seconds, credits, reserved, written in rows:
+        if opened != latest:
+            yield from uses.values()
+            uses, latest = {}, opened
+        use = uses.get(window_id) or uses.setdefault(window_id, Use(opened, window_id, *names))
         use.seconds += seconds
         use.credits += credits
-        detail = json.loads(written)
-        if "busy" in detail or kind == "expiry":
-            use.busy = [(a, b) for a, b in detail.get("busy", [(use.opened, use.opened + reserved)])]
-            use.rate, use.tail = detail.get("rate", 1.0), detail.get("tail", 0.0)
-            use.size = detail.get("size", use.rate)
-            use.is_dbt = bool(names[-1] or "models" in detail)
-            use.model = model_of(names[-1], detail.get("models"))
+        detail, node = _DETAIL.decode(written), names[-1]
+        if detail.busy is not None or kind == "expiry":
+            use.busy = [(opened, opened + reserved)] if detail.busy is None else detail.busy
+            use.rate, use.tail, use.size = detail.rate, detail.tail, detail.size or detail.rate
+            use.is_dbt, use.model = bool(node or detail.models), model_of(node, detail.models)
         elif seconds < 0:
             use.given_back -= seconds
-    return uses.values()
+    yield from uses.values()

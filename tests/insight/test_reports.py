@@ -2,6 +2,7 @@
 
 import random
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from airflow_dex.billing.budgets import Work
 from airflow_dex.billing.warehouse import Sighting, Terms
 from airflow_dex.insight import spend, timeline, uses
+from airflow_dex.insight.chargeback import chargeback, grouping
 from airflow_dex.ledger.ledger import Ledger
 from tests.insight.history import Task, run
 from tests.support.windows import NOON, day, reserve, settle
@@ -45,6 +47,21 @@ def test_concurrent_seconds_are_shared_evenly_and_idle_time_pro_rata(dex, ledger
     }
     assert seconds(command("report", "--by", "model", "--json")[1]).keys() == {"model.x", "fin_b.t", "ops.t"}
     assert command("report")[1].splitlines()[-1].split()[:3] == ["Total", "125.0", "120.0"]
+
+
+def test_a_warehouse_that_never_rests_is_reported_without_keeping_its_windows():
+    made = (
+        uses.Use(n, str(n), "A", "W", f"dag_{n % 2}", "r", "t", "", 1, 1 / 3600, [(n, n + 2)], tail=60)
+        for n in range(20_000)
+    )
+    tracemalloc.start()
+    try:
+        report = chargeback(made, grouping("dag", {}), None)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert seconds(report) == {"dag_0": (10_000, 0), "dag_1": (10_000, 0)}
+    assert peak < 500_000
 
 
 def test_the_report_sums_to_the_sandboxs_meter(dex, command):
