@@ -1,6 +1,6 @@
 """Times inventory, drift and join inference on large catalogs in the sandbox.
 
-python -m benchmarks.explore [--tables 50000]
+python -m benchmarks.explore [--tables 50000 500000]
 
 The sandbox shares this process, so its own work is in the times. Against Snowflake the round trips decide.
 """
@@ -54,8 +54,8 @@ def infer_joins(tables: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", type=int, default=50_000)
-    tables = parser.parse_args().tables // 1000 * 1000
+    parser.add_argument("--tables", type=int, nargs="+", default=[50_000, 500_000], help="multiples of 1,000")
+    sizes = parser.parse_args().tables
     rows = []
     with tempfile.TemporaryDirectory() as home, Sandbox() as sandbox:
         policy = Path(home, "dex.yml")
@@ -69,15 +69,19 @@ def main() -> None:
             assert (found if isinstance(found, int) else len(found)) == count
             rows.append((" ".join(arguments), f"{count:,}", layout, seconds, trips))
 
-        for schema in range(tables // 1000):
-            sandbox.add_tables(f"raw.s{schema}", [f"T{n}" for n in range(1000)], COLUMNS)
-        for command in ("inventory", "snapshot", "check"):
-            measure("1,000 to a schema", tables, command)
-        for count, arguments in ((tables, ["--no-columns"]), (4 * tables, ["--no-columns"]), (2_000, [])):
+        for count, arguments in ((sizes[0], ["--no-columns"]), (2_000, [])):
             sandbox.reset()
             sandbox.add_tables("raw.s", [f"T{n}" for n in range(count)], COLUMNS)
             measure("one schema", count, "inventory", *arguments)
-    rows.append(("inferring joins", f"{tables:,}", "2 to a schema", infer_joins(tables), "0"))
+        for tables in sizes:
+            sandbox.reset()
+            for schema in range(tables // 1000):
+                sandbox.add_tables(f"raw.s{schema}", [f"T{n}" for n in range(1000)], COLUMNS)
+            for command in ("inventory", "snapshot", "check"):
+                measure("1,000 to a schema", tables, command)
+    rows += [
+        ("inferring joins", f"{tables:,}", "2 to a schema", infer_joins(tables), "0") for tables in sizes
+    ]
     print_table(["Work", ">Tables", "Layout", ">CPU seconds", ">Round trips"], rows)
 
 

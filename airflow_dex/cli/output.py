@@ -13,7 +13,8 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2, default=str))
+    """Indented only for a person: that takes ten times as long."""
+    print(json.dumps(value, indent=2 if sys.stdout.isatty() else None, default=str))
 
 
 def print_json_list(values: Iterable[Any]) -> None:

@@ -131,10 +131,17 @@ def test_parsing_touches_neither_snowflake_nor_the_ledger(dex, manifest):
     assert (dex.sandbox.logins(), list(dex.folder.rglob("*ledger*"))) == ([], [])
 
 
-def test_importing_the_mapping_does_not_import_the_gate():
-    loaded = "import sys, airflow_dex.cosmos; print(*sys.modules)"
-    modules = subprocess.run(
-        [sys.executable, "-c", loaded], capture_output=True, text=True, check=True
-    ).stdout.split()
-    assert "airflow_dex.cosmos.mapping" in modules
-    assert not {"airflow_dex.gate", "airflow_dex.ledger", "snowflake.connector"} & set(modules)
+@pytest.mark.parametrize("module", ["cosmos.mapping", "cosmos.consumer", "gate_all.tasks"])
+def test_what_every_task_imports_does_not_import_the_gate(module):
+    assert not {"airflow_dex.gate", "airflow_dex.ledger", "snowflake.connector"} & loaded_with(module)
+
+
+def test_a_task_that_runs_dbt_in_a_subprocess_can_start_it_before_the_connector_is_loaded():
+    assert "snowflake.connector" not in loaded_with("cosmos.local")
+
+
+def loaded_with(module):
+    script = f"import sys, airflow_dex.{module}; print(*sys.modules)"
+    modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert f"airflow_dex.{module}" in modules
+    return modules

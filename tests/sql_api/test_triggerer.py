@@ -1,4 +1,4 @@
-"""Under a real scheduler and triggerer, with Airflow and the ledger on Postgres.
+"""Under a real scheduler and triggerer, with Airflow and the ledger on Postgres, and gate_all on.
 
 One test, so that one Airflow serves all its parts.
 """
@@ -8,14 +8,15 @@ from sqlalchemy import NullPool, create_engine, text
 
 from airflow_dex.runtime import settings
 from tests.support.cluster import Cluster
-from tests.support.deployment import XS, dag_source
+from tests.support.dbt_project import dbt_dag, model
+from tests.support.deployment import XL, XS, dag_source
 from tests.support.postgres import with_driver
 from tests.support.programs import until
 
 IMPORTS = """
 from functools import partial
 from airflow_dex.operators.inside import DexExecuteTaskOperator
-from airflow_dex.operators.sql_api import DexSnowflakeSqlApiOperator, SnowflakeSqlApiOperator, adopt
+from airflow_dex.operators.sql_api import DexSnowflakeSqlApiOperator, SnowflakeSqlApiOperator
 Api = partial(DexSnowflakeSqlApiOperator, access="write", deferrable=True, poll_interval=1)
 """
 DAGS = {
@@ -24,13 +25,26 @@ Api(task_id="statement", sql="update t set a = a + 1")
 DexExecuteTaskOperator(task_id="graph", root_task="root", deferrable=True, poll_interval=1)
 Api(task_id="killed", sql="select system$wait(801)")
 SnowflakeSqlApiOperator(task_id="timed_out", sql="select 1; select system$wait(802)", deferrable=True,
-    execution_timeout=timedelta(seconds=800), pre_execute=lambda context: adopt(context["ti"].task))
+    execution_timeout=timedelta(seconds=800))
 """,
     "overrun": """
 Api(task_id="t", sql="select system$wait(2); " * 100, budget=5)
 """,
+    "stock": """
+from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator
+SQLExecuteQueryOperator(task_id="t", conn_id="snowflake_default", sql="select system$wait(0.2)",
+    hook_params={"warehouse": "transforming_xl"}) >> task(lambda: None, task_id="last")()
+""",
+    "unanswered": """
+Sql(task_id="t", sql="select system$wait(803)", access="write", on_refusal="ask")
+""",
 }
-QUICK = {
+OVERRIDES = [
+    {"dags": "stock", "snowflake": {"suspend_when_done": True}},
+    {"dags": "unanswered", "budget": {"run_ceiling": 0}, "approvals": {"limit": "5m", "timeout": 2}},
+]
+SETTINGS = {
+    "AIRFLOW__DEX__GATE_ALL": "True",
     "AIRFLOW__TRIGGERER__JOB_HEARTBEAT_SEC": "1",
     "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "5",
     "AIRFLOW__SCHEDULER__TRIGGER_TIMEOUT_CHECK_INTERVAL": "1",
@@ -45,7 +59,7 @@ def polled_by_triggers(dex):
 @pytest.mark.timeout(900)
 def test_reservations_outlive_the_worker_and_the_triggerer(dex, postgres):
     dex.use_ledger(postgres.new_database())
-    dex.policy(budget={"ceiling": 900})
+    dex.policy(budget={"ceiling": 900}, overrides=OVERRIDES)
     dex.admin(
         "create warehouse peek",
         "use warehouse peek",
@@ -55,9 +69,17 @@ def test_reservations_outlive_the_worker_and_the_triggerer(dex, postgres):
     lock = dex.sandbox.connect(autocommit=False, warehouse="peek")
     lock.cursor().execute("update t set a = 100")
     dags = {f"{name}.py": dag_source(name, IMPORTS + body) for name, body in DAGS.items()}
+    watched = dbt_dag(
+        dex,
+        {"models/m.sql": model()},
+        "ExecutionMode.WATCHER",
+        operator_args={"poke_interval": 1},
+        manifest=True,
+    )
+    dags["watched.py"] = dag_source("watched", watched)
     database, components = postgres.new_database(), ("api-server", "scheduler", "triggerer")
 
-    with Cluster(dex.folder, database, dags, dex.env | QUICK, components) as airflow:
+    with Cluster(dex.folder, database, dags, dex.env | SETTINGS, components) as airflow:
         run = airflow.trigger("restarted")
         until(lambda: polled_by_triggers(dex) >= 4, 300)
         assert {run.task(name)["state"] for name in ("statement", "graph", "killed", "timed_out")} == {
@@ -85,6 +107,16 @@ def test_reservations_outlive_the_worker_and_the_triggerer(dex, postgres):
         assert [run.xcom(name)["status"] for name in ("statement", "graph")] == ["success", "success"]
         assert overrun.xcom("t")["status"] == "killed"
         until(lambda: not settings.ledger().open_windows(), 60)
+
+        stock, unanswered, watched = map(airflow.trigger, ("stock", "unanswered", "watched"))
+        assert (stock.ended(), unanswered.ended(), watched.ended()) == ("success", "failed", "success")
+        assert (stock.xcom("t")["warehouse"], dex.state(XL)) == (XL, "SUSPENDED")
+        assert "nobody answered" in unanswered.xcom("t")["message"]
+        assert not dex.sent("system$wait(803)")
+        [entry] = dex.entries(dag_id="watched", node="model.small.m")
+        assert watched.xcom("dbt.m_run")["billed_seconds"] == pytest.approx(
+            entry["billed_seconds"], abs=0.001
+        )
 
     assert [s.error_code for s in dex.sent("system$wait(801)")] == [604]
     assert dex.peek("select a from t") == [(111,)]
