@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
 from sqlalchemy import Connection
 
 
@@ -69,3 +70,7 @@ def replacing(key: str, *columns: str) -> str:
 def adding(table: str, key: str, *columns: str) -> str:
     sums = (f"{name} = {table}.{name} + excluded.{name}" for name in columns)
     return f"ON CONFLICT ({key}) DO UPDATE SET {', '.join(sums)}"
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -18,9 +18,9 @@ from airflow_dex.billing.timeline import Corrections, Timeline
 from airflow_dex.billing.warehouse import Sighting
 from airflow_dex.billing.windows import Window
 from airflow_dex.ledger import rollups, schema, totals
-from airflow_dex.ledger.batch import Batch, replacing
+from airflow_dex.ledger.batch import Batch, as_json, replacing
 from airflow_dex.ledger.queue import Place, Queue
-from airflow_dex.ledger.records import Entry, Kind, Status, as_json
+from airflow_dex.ledger.records import Entry, Kind, Status
 
 _WINDOW, _TIMELINE = Decoder(Window, strict=False), Decoder(Timeline, strict=False)
 

@@ -100,7 +100,6 @@ class Database:
             if name == "postgresql":
                 connection.invalidate()  # Closing it rolls back, in whatever state it was left.
             raise
-        connection.commit()  # Only so that SQLAlchemy knows.
 
     def _use_wal(self, connection: Any, _: object) -> None:
         # SQLite does not wait its turn to change the journal mode; it fails.
@@ -108,18 +107,26 @@ class Database:
             connection.execute("PRAGMA journal_mode=WAL")
 
     def _migrate(self, connection: Connection) -> None:
-        with self._migrating, self._locked(connection) as batch:
-            exists = inspect(batch.connection).has_table(VERSION_TABLE)
-            found = connection.exec_driver_sql(f"SELECT * FROM {VERSION_TABLE}").scalar() if exists else ""
-            if found and found > REVISION:
-                raise DexRefusal(
-                    "ledger_too_new",
-                    f"The ledger has format {found}, and this airflow-dex reads up to {REVISION}. "
-                    "Upgrade airflow-dex on this host.",
-                )
-            if found != REVISION:
-                upgrade(connection)
+        with self._migrating:
+            if _revision(connection) != REVISION:
+                with self._locked(connection) as batch:
+                    if _revision(batch.connection) != REVISION:
+                        upgrade(connection)
+            connection.commit()  # Only so that SQLAlchemy knows that nothing is under way.
         self._migrated = True
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return None
+    found: str | None = connection.exec_driver_sql(f"SELECT * FROM {VERSION_TABLE}").scalar()
+    if found and found > REVISION:
+        raise DexRefusal(
+            "ledger_too_new",
+            f"The ledger has format {found}, and this airflow-dex reads up to {REVISION}. "
+            "Upgrade airflow-dex on this host.",
+        )
+    return found
 
 
 def upgrade(connection: Connection, to: str = REVISION) -> None:

@@ -9,9 +9,8 @@ from msgspec import json
 from sqlalchemy import select
 
 from airflow_dex.billing.budgets import Budget
-from airflow_dex.ledger.batch import replacing
+from airflow_dex.ledger.batch import as_json, replacing
 from airflow_dex.ledger.database import Database
-from airflow_dex.ledger.records import as_json
 from airflow_dex.ledger.schema import limits
 
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import msgspec
-
 from airflow_dex.billing.amounts import Spend
 from airflow_dex.billing.budgets import Work
 from airflow_dex.billing.windows import Usage, Window
@@ -56,7 +54,3 @@ class Entry:
         row["estimate_quality"] = self.estimate.quality
         del row["work"], row["spend"], row["estimate"]
         return row
-
-
-def as_json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
