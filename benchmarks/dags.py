@@ -72,8 +72,9 @@ def dbt(models: int, mode: str) -> dict[str, str]:
             "manifest": write_manifest(project, project.parent),
             "execution": EXECUTIONS[mode],
         }
-    # At the default of 10 s, a run's length depends on where the looks happen to fall.
-    where["operator_args"] = {"poke_interval": 1} if mode == "WATCHER" else {}
+    # At the default of 10 s, a run's length depends on where the looks happen to fall. And on a busy machine,
+    # Airflow 3.3.2 can fail a task whose trigger fires before the scheduler has seen it defer.
+    where["operator_args"] = {"poke_interval": 1, "deferrable": False} if mode == "WATCHER" else {}
     return {f"{k}_{mode}": _DBT.format(mapping=_MAPPINGS[k], name=f"{k}_{mode}", **where) for k in KINDS}
 
 
@@ -83,7 +84,7 @@ def sql(tasks: int) -> dict[str, str]:
 
 @contextmanager
 def airflow(dags: dict[str, str]) -> Iterator[Cluster]:
-    """A scheduler with LocalExecutor, an API server and a triggerer, with their database and the ledger on Postgres."""
+    """A scheduler with LocalExecutor and an API server, with their database and the ledger on Postgres."""
     with Postgres("-c fsync=on") as postgres:
         env = {
             "AIRFLOW_CONN_LEDGER": postgres.new_database(),
@@ -92,8 +93,7 @@ def airflow(dags: dict[str, str]) -> Iterator[Cluster]:
             "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "5",
         }
         files = {f"{dag_id}.py": source for dag_id, source in dags.items()}
-        components = ("api-server", "scheduler", "triggerer")
-        with Cluster(home(), postgres.new_database(), files, env, components) as cluster:
+        with Cluster(home(), postgres.new_database(), files, env) as cluster:
             yield cluster
 
 

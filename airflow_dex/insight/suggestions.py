@@ -29,7 +29,8 @@ class Seen:
 
 
 def seen(database: Database, since: float) -> Seen | None:
-    recent = (_e.opened_at >= since) & (_e.window_id != "") & (_e.dag_id != "")
+    dag_id = _e.dag_id + ""  # Or SQLite would read every entry, however old, by an index of the DAGs.
+    recent = (_e.opened_at >= since) & (_e.window_id != "") & (dag_id != "")
     with database.reading() as connection:
 
         def most(figure: str, *groups: object) -> float:
@@ -46,7 +47,7 @@ def seen(database: Database, since: float) -> Seen | None:
         charges = select(_e.opened_at, _e.credits).where(recent).execution_options(yield_per=5000)
         for opened, credits in connection.execute(charges):
             by_day[opened // 86400] = by_day.get(opened // 86400, 0) + credits
-        run = (_e.dag_id, _e.run_id)
+        run = (dag_id, _e.run_id)
         task = most("statement_seconds", *run, _e.task_id, _e.map_index, _e.try_number, _e.node)
         return Seen(names, task, most("credits", *run), max(by_day.values()))
 
