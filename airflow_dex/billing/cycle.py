@@ -5,25 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from airflow_dex.billing.amounts import Spend
+from airflow_dex.billing.levels import Level
 from airflow_dex.billing.spans import Span, clip, length, union
 from airflow_dex.billing.warehouse import MINIMUM
 
 _MOST_PAYERS = 64
-
-
-class Level(NamedTuple):
-    """How much compute is up, from `since` until the next level."""
-
-    since: float
-    rate: float
-    clusters: int
-
-    @property
-    def per_second(self) -> Spend:
-        return Spend.of(self.clusters, self.rate)
 
 
 @dataclass
@@ -32,7 +20,7 @@ class Cycle:
     seen: float | None = None
     """When SHOW last named this cycle. None while `resumed` is only inferred."""
     ended: float | None = None
-    """It had suspended by then."""
+    """When it was first seen suspended. No idle time is charged after that."""
     woken: bool = False
     """Gated work resumed it, and so owes the minimum."""
     paid: list[Span] = field(default_factory=list)
@@ -43,7 +31,15 @@ class Cycle:
     tail_paid: bool = False
     """The last payer left the warehouse idle."""
     overrun: float = 0.0
-    """The seconds after that payer's tail that it has been charged too, as a late suspend."""
+    """Extra seconds charged to the last payer because Snowflake suspended late."""
+    up_at: float = 0.0
+    """When it was last seen up."""
+    busy_until: float = 0.0
+    """The end of the last statement that was charged. No suspend takes a statement's own time back."""
+    used_until: float = 0.0
+    """The same, of the statements that surely ran on the warehouse."""
+    resuming_at: float | None = None
+    """When it was last seen resuming, until SHOW names it."""
 
     @property
     def spans(self) -> list[Span]:
@@ -55,7 +51,7 @@ class Cycle:
 
     def pay(self, window_id: str, span: Span, *, with_tail: bool) -> None:
         self._note_payer(window_id, span[1], with_tail)
-        self.paid = clip(union([*self.paid, span]), self.resumed, self.ended or math.inf)
+        self._keep([*self.paid, span])
 
     def presume(self, window_id: str, span: Span, *, woke: bool) -> None:
         self._note_payer(window_id, span[1], True)
@@ -69,15 +65,29 @@ class Cycle:
         return True
 
     def absorb(self, other: Cycle) -> None:
-        self.paid = clip(union([*self.paid, *other.paid]), self.resumed, self.ended or math.inf)
-        self.presumed |= {
-            window_id: (start, end, False) for window_id, (start, end, _) in other.presumed.items()
-        }
+        if self.ended is None or other.resumed < self.ended:
+            self.busy_until = max(self.busy_until, other.busy_until)
+        self._keep([*self.paid, *other.paid])
+        for window_id, (start, end, _) in other.presumed.items():
+            earlier_start, _, woke = self.presumed.get(window_id, (start, end, False))
+            self.presumed[window_id] = (earlier_start, end, woke)
         self.payers = sorted([*self.payers, *other.payers], key=lambda payer: payer[1])
 
-    def end(self, by: float) -> None:
-        self.ended = min(by, self.ended or math.inf)
-        self.paid = clip(self.paid, self.resumed, self.ended)
+    def name(self, resumed: float, at: float) -> None:
+        """SHOW has dated its resume. A tail cannot begin before that."""
+        if self.seen is None and self.paid and 0 < self.busy_until < resumed:
+            self.paid = [(resumed, resumed + self.paid[-1][1] - max(self.busy_until, self.resumed))]
+        self.resumed, self.seen, self.resuming_at = resumed, max(at, self.seen or 0), None
+
+    def see_up(self, at: float) -> None:
+        self.up_at = max(self.up_at, at)
+        if self.ended is not None and self.ended < at:
+            self.ended = None  # It was resumed again before its last statement had ended.
+
+    def see_suspended(self, at: float) -> None:
+        if at >= self.up_at:
+            self.ended = min(at, self.ended or math.inf)
+            self._keep(self.paid)
 
     def bill(self, levels: Sequence[Level]) -> Spend:
         spans = self.spans
@@ -102,6 +112,9 @@ class Cycle:
         return {payer: part / total for payer, part in seconds.items()} or {
             payer: 1.0 for payer, _ in self.payers[-1:]
         }
+
+    def _keep(self, paid: list[Span]) -> None:
+        self.paid = clip(union(paid), self.resumed, max(self.ended or math.inf, self.busy_until))
 
     def _note_payer(self, window_id: str, until: float, with_tail: bool) -> None:
         if until < self.paid_until or (self.payers and until <= self.payers[-1][1]):

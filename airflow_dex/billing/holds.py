@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from airflow_dex.billing.amounts import Spend
-from airflow_dex.billing.cycle import Level
+from airflow_dex.billing.levels import Level
 from airflow_dex.billing.spans import clip, length, union
 from airflow_dex.billing.timeline import Timeline
 from airflow_dex.billing.warehouse import MINIMUM, Terms
@@ -30,7 +30,7 @@ def hold(windows: Sequence[Window], terms: Terms, timeline: Timeline) -> Spend:
         unpaid += resumes * shortfall
 
     most = Level(0, terms.rate, terms.clusters).per_second
-    added = most - timeline.levels[-1].per_second
+    added = most - timeline.expected_levels[-1].per_second
     if added.credits <= 0:
         return most * unpaid
     # More clusters or a larger size re-price the paid seconds, and have a minimum of their own.

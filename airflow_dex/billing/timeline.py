@@ -1,22 +1,32 @@
-"""What has been charged of one warehouse's recent uptime, so that no second is charged twice."""
+"""What has been charged of one warehouse's recent uptime, so that no second is charged twice.
+
+A refund needs proof. Gated statements, their minimum and their tail are charged. SHOW WAREHOUSES may add to
+that, and takes idle time back only from the moment that the warehouse was seen suspended, or resumed again.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
+from airflow_dex.billing import levels as compute
 from airflow_dex.billing.amounts import Spend
-from airflow_dex.billing.cycle import Cycle, Level
-from airflow_dex.billing.spans import Span
-from airflow_dex.billing.warehouse import SUSPEND_CHECK, Sighting, Terms
+from airflow_dex.billing.cycle import Cycle
+from airflow_dex.billing.levels import Level
+from airflow_dex.billing.spans import Span, clip
+from airflow_dex.billing.warehouse import COUNT_LAG, SUSPEND_CHECK, Sighting, Terms
 from airflow_dex.billing.windows import Usage, Window
 
 SLOP = 0.5
-"""How far a worker's reading of Snowflake's clock may be out."""
+"""How far a worker's reading of Snowflake's clock may be out, on a network that answers promptly."""
 
 _WAKES_WITHIN = 5.0
-"""A window that resumes the warehouse does so this soon after it opens."""
+"""A window that resumes the warehouse asks for that this soon after it opens."""
+
+_SLOWEST_RESUME = 60.0
+"""`resumed_on` may be stamped this long after a statement asked for the resume."""
 
 _CORRECTABLE = 86400.0
 """For this long, a true settlement can replace what was presumed of an expired window."""
@@ -32,71 +42,85 @@ class Timeline:
     latest: Sighting | None = None
     levels: list[Level] = field(default_factory=list)
     cycles: list[Cycle] = field(default_factory=list)
+    scales_in: float = 0.0
+    """When the extra clusters of the latest sighting are expected to stop. 0 if it has none."""
 
     def observe(self, sighting: Sighting, own: Sequence[Span] = ()) -> Corrections:
-        """Learn of a resume, a suspend or a resize. `own` is when the observer's statements ran."""
-        before = [(cycle, cycle.bill(self.levels)) for cycle in self.cycles]
-        self._note_cycle(sighting)
-        if self.latest is None or sighting.at >= self.latest.at:
-            self._note_level(sighting, own)
-            self.latest = sighting
-        corrections: Corrections = {}
+        """Learn of a resume, a suspend, a resize or a scale-out. `own` is when the observer's statements ran."""
+        before = [(cycle, cycle.bill(self.expected_levels)) for cycle in self.cycles]
+        corrections = self._note_cycle(sighting)
+        self._note_level(sighting, own)
         for cycle, bill in before:
-            if change := cycle.bill(self.levels) - bill:
-                for payer, share in cycle.shares(cycle.ended or self.levels[-1].since).items():
-                    corrections[payer] = corrections.get(payer, Spend()) + change * share
-        for payer, change in self._absorb_disproved().items():
-            corrections[payer] = corrections.get(payer, Spend()) + change
+            if change := cycle.bill(self.expected_levels) - bill:
+                _share_out(corrections, change, cycle.shares(cycle.ended or self.levels[-1].since))
+        self._absorb_disproved(corrections)
         return corrections
 
-    def settle(self, window: Window, usage: Usage) -> Spend:
-        """Add a window's uptime, in place of anything presumed of it. Observe `usage.after` first."""
+    def settle(self, window: Window, usage: Usage, *, alone: bool = True) -> Spend:
+        """Add a window's uptime, in place of anything presumed of it. Observe `usage.after` first.
+
+        It is not `alone` if another window is open on the warehouse.
+        """
         before = self._bill()
         for cycle in self.cycles:
             cycle.withdraw(window.id)
-        busy = sorted([*usage.busy, *(span for span in usage.light if self._resumed_in(span))])
-        after = usage.after
-        tail = after.terms.tail if after else window.terms.tail
-        # Whoever still runs there pays from here on.
-        relieved = after.at if after and after.busy else math.inf
+        busy = sorted([*usage.busy, *(span for span in usage.light if self._resumed_in(span, usage))])
+        self.levels = compute.drained(self.levels, busy)
+        tail = usage.after.terms.tail if usage.after else window.terms.tail
+        relieved = self._others_pay_from(usage) if alone else math.inf
         for start, end in busy:
-            if found := self._cycle_of((start, end), window):
-                cycle, woke = found
+            # Auto-suspend waits for the extra clusters to stop.
+            idle_until = max(end + tail, self.scales_in if tail and end == busy[-1][1] else 0)
+            until = min(idle_until, max(end, relieved))
+            used = max((stop for _, stop in clip(usage.used, start, end)), default=0.0)
+            for cycle, woke in list(self._cycles_of((start, end), window, usage)):
+                over = min(
+                    (c.resumed for c in self.cycles if c.seen and c.resumed > cycle.resumed), default=math.inf
+                )
                 cycle.woken |= woke
-                until = min(end + tail, max(end, relieved))
-                span = (cycle.resumed if woke else start, until)
-                cycle.pay(window.id, span, with_tail=tail > 0 and until == end + tail)
+                cycle.busy_until = max(cycle.busy_until, min(end, over))
+                cycle.used_until = max(cycle.used_until, used)
+                # A statement that was stopped while it waited for the resume still leaves a tail after that.
+                stop = max(until, cycle.resumed + tail) if woke and end < cycle.resumed else until
+                span = (cycle.resumed if woke else start, min(stop, over))
+                cycle.pay(window.id, span, with_tail=tail > 0 and span[1] >= idle_until)
         return self._bill() - before
 
     def presume(self, window: Window, until: float) -> Spend:
         """Charge a window that nobody settled as if it was busy from its opening until `until`."""
-        before = self._bill()
+        before, tail = self._bill(), window.terms.tail
         opening = (window.opened, window.opened + (_WAKES_WITHIN if window.may_wake else 0))
-        cycle, woke = self._cycle_of(opening, window) or (self._add(window.opened), True)
-        if cycle.ended is not None and cycle.ended < window.opened:
+        if resumed := self._resumed_in(opening, Usage()):
+            cycle, woke = resumed[-1], resumed[-1].resumed != window.joined
+        elif under_way := self._under_way(opening, window):
+            cycle, woke = under_way, False
+        else:
             cycle, woke = self._add(window.opened), True
         following = [c for c in self.cycles if c.resumed > cycle.resumed]
-        if following and not cycle.seen and following[0].resumed < window.opened + window.terms.tail:
+        if following and not cycle.seen and following[0].resumed < window.opened + tail:
             # A cycle of its own would still have been up then, so it had none.
             self.cycles = [c for c in self.cycles if c is not cycle or c.spans]
-            cycle, woke = following.pop(0), False
-        end = min(until + window.terms.tail, following[0].resumed if following else math.inf)
-        cycle.presume(window.id, (max(window.opened, cycle.resumed), end), woke=woke and window.may_wake)
+            cycle = following.pop(0)
+        cycle.presume(
+            window.id, (max(window.opened, cycle.resumed), until + tail), woke=woke and window.may_wake
+        )
+        for earlier, later in pairwise([cycle, *following]):
+            _hand_over(earlier, later)
         return self._bill() - before
 
     def charge_late_suspends(self, open_since: float) -> Corrections:
-        """Charge what the suspend check added to a tail. An open window may yet explain those seconds."""
+        """Charge what the suspend check was seen to add to a tail. An open window may yet explain those seconds."""
         corrections: Corrections = {}
         for cycle in self.cycles:
-            up_until, paid_until = cycle.ended or cycle.seen or 0.0, cycle.paid_until
+            up_until, paid_until = cycle.up_at, cycle.paid_until
             overrun = cycle.overrun + up_until - paid_until
             # Past the check's reach, it was somebody else who kept the warehouse up.
             overran = up_until - paid_until > SLOP and overrun <= SUSPEND_CHECK + 2 * SLOP
             if overran and cycle.tail_paid and cycle.payers and up_until <= open_since:
-                before, payer = cycle.bill(self.levels), cycle.payers[-1][0]
+                before, payer = cycle.bill(self.expected_levels), cycle.payers[-1][0]
                 cycle.pay(payer, (paid_until, up_until), with_tail=True)
                 cycle.overrun = overrun
-                corrections[payer] = cycle.bill(self.levels) - before
+                corrections[payer] = cycle.bill(self.expected_levels) - before
         return corrections
 
     def forget(self, now: float, open_since: float) -> None:
@@ -118,99 +142,184 @@ class Timeline:
             return False
         if not sighting.up or not sighting.terms.tail:
             return sighting.up
-        if sighting.busy:
-            return sighting.at + sighting.terms.tail > until
-        return any(start <= sighting.at and end > until for start, end in self.firmly_paid())
+        # A paid tail is no evidence: its statement may have come from the cache.
+        used = [sighting.resumed_on or 0.0, *(cycle.used_until for cycle in self.cycles)]
+        return max(*used, sighting.at - COUNT_LAG if sighting.busy else 0) + sighting.terms.tail > until
 
     def firmly_paid(self) -> list[Span]:
         """Charged seconds, less the presumed ones, which a late settlement can take back."""
         return [span for cycle in self.cycles for span in cycle.paid]
 
     @property
+    def busy_until(self) -> float:
+        """When the last gated statement that has been settled ended."""
+        return max((cycle.busy_until for cycle in self.cycles), default=0.0)
+
+    @property
     def terms(self) -> Terms:
         assert self.latest, "a timeline starts with a sighting"
         return self.latest.terms
 
+    @property
+    def expected_levels(self) -> list[Level]:
+        """The levels so far, and the scale-in that is to come."""
+        if not (self.latest and self.scales_in):
+            return self.levels
+        last = self.levels[-1]
+        fewest = last.clusters - self.latest.extra_clusters
+        return [*self.levels, Level(max(self.scales_in, last.since), last.rate, fewest)]
+
     def _bill(self) -> Spend:
-        return sum((cycle.bill(self.levels) for cycle in self.cycles), Spend())
+        levels = self.expected_levels
+        return sum((cycle.bill(levels) for cycle in self.cycles), Spend())
 
     def _add(self, resumed: float) -> Cycle:
         cycle = Cycle(resumed)
         self.cycles = sorted([*self.cycles, cycle], key=lambda c: c.resumed)
         return cycle
 
-    def _resumed_in(self, span: Span) -> Cycle | None:
-        start, end = span
+    def _others_pay_from(self, usage: Usage) -> float:
+        """When a statement was seen there that cannot have been a gated one, however SHOW's count lags."""
+        after = usage.after
+        if not after or usage.counted is None or (after.statements or 0) <= usage.counted:
+            return math.inf
+        gated = [end for cycle in self.cycles for _, end, _ in cycle.presumed.values()]
+        gated += [cycle.busy_until for cycle in self.cycles[-1:] if cycle.tail_paid]
+        return math.inf if max(gated, default=0) + COUNT_LAG > after.at else after.at
+
+    def _resumed_in(self, span: Span, usage: Usage) -> list[Cycle]:
+        (start, end), error = span, SLOP + usage.clock_error
         near = [
-            c for c in self.cycles if start - SLOP <= c.resumed <= end + SLOP and (c.ended or end) >= start
+            cycle
+            for cycle in self.cycles
+            if start - error <= (cycle.resuming_at or cycle.resumed)
+            and cycle.resumed <= end + error
+            and (cycle.ended or end) >= start
         ]
-        return max(
-            (c for c in near if c.resumed <= end), key=lambda c: c.resumed, default=near[0] if near else None
-        )
+        return [cycle for cycle in near if cycle.resumed <= end or cycle.resuming_at] or near[:1]
 
-    def _cycle_of(self, span: Span, window: Window) -> tuple[Cycle, bool] | None:
-        """The cycle that a statement ran in, and whether it began it. None if it woke nothing."""
-        if cycle := self._resumed_in(span):
-            return cycle, cycle.resumed != window.joined
-        if earlier := [c for c in self.cycles if c.resumed < span[0]]:
-            cycle = next((c for c in earlier if (c.seen or 0) >= span[1] and not c.ended), earlier[-1])
-            still_named = (cycle.seen or 0) >= span[0] or (
-                cycle.resumed == window.joined and not window.may_wake
-            )
-            if still_named or cycle.paid_until >= span[0]:
-                return cycle, False
-        latest = self.latest
-        if latest and not latest.up and span[1] <= latest.at < span[1] + latest.terms.tail - SLOP:
+    def _under_way(self, span: Span, window: Window) -> Cycle | None:
+        """The cycle that is known to have been up when the span started."""
+        if not (earlier := [c for c in self.cycles if c.resumed < span[0]]):
             return None
-        return self._add(span[0]), window.may_wake
+        cycle = next((c for c in earlier if (c.seen or 0) >= span[1] and not c.ended), earlier[-1])
+        if cycle.ended is not None and cycle.ended <= span[0]:
+            return None
+        joined = cycle.resumed == window.joined and not window.may_wake
+        return cycle if joined or max(cycle.seen or 0, cycle.paid_until) >= span[0] else None
 
-    def _note_cycle(self, sighting: Sighting) -> None:
-        resumed = sighting.resumed_on
-        if resumed is None:
+    def _cycles_of(self, span: Span, window: Window, usage: Usage) -> Iterator[tuple[Cycle, bool]]:
+        """The cycles that a stretch of statements ran in, and whether it began each. None if it woke nothing."""
+        start, end = span
+        if resumed := self._resumed_in(span, usage):
+            waited = resumed[0].resumed - start
+            if waited > SLOP + usage.clock_error and (cycle := self._under_way((start, start), window)):
+                yield cycle, False
+            elif waited > _SLOWEST_RESUME:
+                yield self._add(start), window.may_wake
+            yield from ((cycle, cycle.resumed != window.joined) for cycle in resumed)
+        elif cycle := self._under_way(span, window):
+            yield cycle, False
+        else:
+            yield from self._unwitnessed(span, window, usage)
+
+    def _unwitnessed(self, span: Span, window: Window, usage: Usage) -> Iterator[tuple[Cycle, bool]]:
+        """For a span in no known cycle. It began one of its own, unless SHOW proves otherwise."""
+        (start, end), after, used = span, usage.after, clip(usage.used, *span)
+        up_until = end + (after.terms.tail - SLOP if after else 0)
+        later = [c for c in self.cycles if end < c.resumed]
+        following = next((c for c in later if c.resuming_at or (c.seen and c.resumed < up_until)), None)
+        if after and after.resumed_on is not None and after.resumed_on < start:
+            yield from ((c, False) for c in self.cycles if used and c.resumed == after.resumed_on)
+        elif (
+            following
+        ):  # A cycle of its own would still have been up. If it ran at all, it waited for this one.
+            yield from [(following, True)] if used or following.resuming_at else ()
+        elif used or not after or after.up or after.at >= up_until:
+            yield self._add(start), window.may_wake
+
+    def _note_cycle(self, sighting: Sighting) -> Corrections:
+        corrections: Corrections = {}
+        if sighting.resuming:
+            self._note_resuming(sighting.at)
+        if (resumed := sighting.resumed_on) is None:
             cycle = next((c for c in reversed(self.cycles) if c.resumed < sighting.at), None)
         else:
             cycle = next((c for c in self.cycles if c.seen and c.resumed == resumed), None)
-            inferred = (
-                c for c in self.cycles if not c.seen and -SLOP <= resumed - c.resumed <= _WAKES_WITHIN
-            )
-            cycle = cycle or next(inferred, None) or self._add(resumed)
-            cycle.resumed, cycle.seen = resumed, max(sighting.at, cycle.seen or 0)
+            cycle = cycle or self._inferred_as(resumed, sighting.terms.tail)
+            is_new = cycle is None
+            cycle = cycle or self._add(resumed)
+            cycle.name(resumed, sighting.at)
             for earlier in (c for c in self.cycles if c.resumed < resumed):
-                earlier.paid = [(a, min(b, resumed)) for a, b in earlier.paid if a < resumed]
-                earlier.presumed = {k: (a, min(b, resumed), w) for k, (a, b, w) in earlier.presumed.items()}
+                _hand_over(earlier, cycle)
+            if is_new and cycle.presumed:
+                _share_out(corrections, cycle.bill(self.expected_levels), cycle.shares(resumed))
+            if sighting.up:
+                cycle.see_up(sighting.at)
         if cycle and not sighting.up:
-            ended = min(sighting.updated_on or sighting.at, sighting.at)
             # A difference that the clocks alone can explain is not worth an entry.
-            cycle.end(cycle.paid_until if 0 < cycle.paid_until - ended < SLOP / 2 else ended)
+            at = sighting.at
+            cycle.see_suspended(cycle.paid_until if 0 < cycle.paid_until - at < SLOP / 2 else at)
+        return corrections
 
-    def _absorb_disproved(self) -> Corrections:
-        """An inferred resume never happened if the cycle before it is seen to have lasted past it."""
-        corrections: Corrections = {}
+    def _note_resuming(self, at: float) -> None:
+        if any(cycle.up_at > at for cycle in self.cycles):
+            return  # It has been seen up since.
+        last = self.cycles[-1] if self.cycles else None
+        if not last or last.seen or at - (last.resuming_at or last.resumed) > _SLOWEST_RESUME:
+            last = self._add(at)
+        last.resuming_at = max(at, last.resuming_at or 0)
+
+    def _inferred_as(self, resumed: float, tail: float) -> Cycle | None:
+        """The inferred cycle that this resume is: one that began just before, or could not have ended by then."""
+        for cycle in (cycle for cycle in self.cycles if not cycle.seen):
+            early, late = (
+                SLOP,
+                max(_WAKES_WITHIN, min(tail, _SLOWEST_RESUME), cycle.busy_until - cycle.resumed),
+            )
+            if cycle.resuming_at:
+                named_before = any(c.seen and resumed <= c.resumed < cycle.resumed for c in self.cycles)
+                early = SLOP if named_before else _SLOWEST_RESUME
+                late = max(late, cycle.resuming_at - cycle.resumed + _SLOWEST_RESUME)
+            if -early <= resumed - cycle.resumed <= late:
+                return cycle
+        return None
+
+    def _absorb_disproved(self, corrections: Corrections) -> None:
+        """An inferred resume never happened if SHOW still names the cycle before it afterwards."""
         for cycle in [c for c in self.cycles if c.seen is None]:
             named = next((c for c in reversed(self.cycles) if c.seen and c.resumed < cycle.resumed), None)
-            if named and (named.ended or named.seen or 0) > cycle.resumed + _WAKES_WITHIN:
+            if named and (named.seen or 0) > (cycle.resuming_at or cycle.resumed) + _WAKES_WITHIN:
                 before = self._bill()
                 self.cycles = [c for c in self.cycles if c is not cycle]
                 named.absorb(cycle)
-                change = self._bill() - before
-                corrections |= {payer: change * share for payer, share in cycle.shares(cycle.resumed).items()}
-        return corrections
+                _share_out(corrections, self._bill() - before, cycle.shares(cycle.resumed))
 
     def _note_level(self, sighting: Sighting, own: Sequence[Span]) -> None:
-        level = Level(sighting.at, sighting.terms.rate, sighting.clusters)
-        if not self.levels or self.latest is None:
-            self.levels = [level]
+        latest = self.latest or sighting
+        if sighting.at < latest.at:
             return
-        last = self.levels[-1]
-        if last[1:] == level[1:]:
-            return
-        grew = level.per_second.credits > last.per_second.credits
-        changed = sighting.updated_on or 0
-        # Where SHOW does not date the change, take the dearer end of the stretch that it lies in.
-        since = changed if changed > self.latest.at - SLOP else self.latest.at if grew else sighting.at
-        if level.rate < last.rate and changed != sighting.resumed_on:
-            # Compute that is being removed bills until its statements end.
-            if sighting.busy:
-                return
-            since = max([since, *(end for start, end in own if start < since < end)])
-        self.levels.append(level._replace(since=max(since, last.since)))
+        levels = self.levels or [Level(sighting.at, sighting.terms.rate, sighting.clusters)]
+        self.levels = compute.with_sighting(levels, latest, sighting, own, self.scales_in)
+        self.scales_in = sighting.extra_clusters and compute.scale_in_time(
+            self.scales_in, latest, sighting, own
+        )
+        self.latest = sighting
+
+
+def _hand_over(cycle: Cycle, following: Cycle) -> None:
+    """A resume ends the cycle before it. A window that nobody settled may have been waiting for that very resume."""
+    for window_id, (start, end, _) in cycle.presumed.items():
+        if following.resumed < min(end, start + _SLOWEST_RESUME) and window_id not in following.presumed:
+            following.presume(window_id, (following.resumed, end), woke=False)
+    _cut_off(cycle, following.resumed)
+
+
+def _cut_off(cycle: Cycle, at: float) -> None:
+    cycle.paid = clip(cycle.paid, -math.inf, at)
+    cycle.presumed = {key: (start, min(end, at), woke) for key, (start, end, woke) in cycle.presumed.items()}
+
+
+def _share_out(corrections: Corrections, change: Spend, shares: dict[str, float]) -> None:
+    for payer, share in shares.items():
+        corrections[payer] = corrections.get(payer, Spend()) + change * share

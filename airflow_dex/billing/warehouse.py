@@ -10,6 +10,18 @@ MINIMUM = 60.0
 SUSPEND_CHECK = 30.0
 """Snowflake looks for idle warehouses about this often, so a tail can be this much longer."""
 
+COUNT_LAG = 10.0
+"""SHOW may still count a statement as running for this long after its end."""
+
+CACHED_WITHIN = 5.0
+"""A statement that took longer was not answered from metadata or from the result cache."""
+
+SERVERLESS = "SERVERLESS:"
+"""Starts the name under which a task graph's serverless compute is charged, as if it was a warehouse."""
+
+SCALE_IN = {"STANDARD": 120.0, "ECONOMY": 300.0}
+"""By scaling policy, how long an extra cluster is taken to stay up once it is not needed."""
+
 
 @dataclass(frozen=True)
 class Terms:
@@ -33,16 +45,32 @@ class Sighting:
     """One row of SHOW WAREHOUSES. Times are on Snowflake's clock, like every time in the ledger."""
 
     at: float
+    """When it was asked for, if the warehouse is up; otherwise when the answer came. So neither claims too much."""
     terms: Terms
     up: bool
+    """False does not mean idle: a warehouse that was told to suspend lets its statements finish."""
     busy: bool = False
     """Statements are running or queued on it."""
     clusters: int = 1
     """Those that are started, or that a resume would start."""
     resumed_on: float | None = None
     updated_on: float | None = None
+    """It dates a resize. A suspend need not move it."""
     size: int = 1
     """As a multiple of X-Small."""
+    statements: int | None = None
+    """How many are running or queued. None where SHOW hides that."""
+    extra_clusters: int = 0
+    """How many of `clusters` are above the minimum."""
+    scale_in: float = SCALE_IN["STANDARD"]
+    accelerated: bool = False
+    resuming: bool = False
+    """Then `resumed_on` is left out, since it may still name the cycle before."""
+
+    def proves_idle(self, before: Sighting) -> bool:
+        """Whether nothing that was sent since `before` still runs. After a suspend, SHOW may count nothing."""
+        stayed_down = not before.up and self.resumed_on == before.resumed_on
+        return self.statements == 0 and (self.up or stayed_down)
 
     def uptime(self, statement_seconds: float) -> float:
         """What the tail and the minimum can add to this much statement time."""

@@ -43,3 +43,9 @@ class Usage:
     after: Sighting | None = None
     altered: bool = False
     """It changed the warehouse, and so answers for what that does to seconds already charged."""
+    used: tuple[Span, ...] = ()
+    """The part of `busy` that surely ran on the warehouse. The rest may have come from the result cache."""
+    counted: int | None = None
+    """How many of its own statements `after` may still count as running. None if that cannot be told."""
+    clock_error: float = 0.0
+    """How far its times may be from Snowflake's."""

@@ -9,8 +9,8 @@ from airflow_dex.billing.amounts import Spend
 from airflow_dex.billing.warehouse import MINIMUM, Sighting
 from airflow_dex.gate import refusals
 from airflow_dex.gate.link import Link
-from airflow_dex.gate.open_window import Stopwatch
 from airflow_dex.gate.papers import Ticket
+from airflow_dex.gate.stopwatch import Stopwatch
 
 Cause = Literal["own", "window"]
 

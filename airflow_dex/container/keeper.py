@@ -13,6 +13,7 @@ import snowflake.connector
 from dbt_common.events.contextvars import get_node_info
 from snowflake.connector.errors import ProgrammingError
 
+from airflow_dex.billing.warehouse import CACHED_WITHIN
 from airflow_dex.client.dbt_airflow_dex import logins
 from airflow_dex.client.dbt_airflow_dex.routing import route
 from airflow_dex.container.allowance import Allowance
@@ -22,7 +23,7 @@ from airflow_dex.gate.clock import Clock
 from airflow_dex.gate.guarding import Guard
 from airflow_dex.gate.link import Link
 from airflow_dex.gate.papers import Ran, Receipt, Ticket
-from airflow_dex.gate.session import TAG, TIMEOUT, Reply, Rules, Send, Session
+from airflow_dex.gate.session import TAG, Reply, Rules, Send, Session, users_timeout
 from airflow_dex.gate.tags import query_tag
 from airflow_dex.guard import Cost, Verdict, display, exact_hash, fingerprint, parse_name, quote
 from airflow_dex.policy.model import Policy
@@ -50,9 +51,9 @@ class Keeper:
     def __init__(self, ticket: Ticket, login: dict[str, Any]) -> None:
         self._ticket, self._login = ticket, login
         self._clock, self._guard, self._lock = Clock(), Guard(), threading.Lock()
-        own = {TAG: query_tag(ticket.window.work), TIMEOUT: _FREE_TIMEOUT}
+        own = {TAG: query_tag(ticket.window.work)}
         arguments = {**login, "warehouse": display(ticket.window.warehouse), "session_parameters": own}
-        control = Control(partial(snowflake.connector.connect, **arguments))
+        control = Control(partial(snowflake.connector.connect, **{"network_timeout": 90, **arguments}))
         self._link = Link(_policy(ticket), control, self._clock)
         self.allowance = Allowance(ticket, self._link)
         self._receipt = Receipt(window_id=ticket.window.id)
@@ -70,8 +71,10 @@ class Keeper:
         session = Session(ticket.window.work, Rules(self._link, "write", ticket.limit, sources), warehouse)
         given = {key.upper(): value for key, value in login["session_parameters"].items()}
         session.want_tag(str(given.get(TAG) or ""))
-        session.tag, session.users_timeout = session.wanted_tag, int(given.get(TIMEOUT) or 0) or None
-        session.timeout = _FREE_TIMEOUT if ticket.enforced else None
+        session.tag, session.users_timeout = session.wanted_tag, users_timeout(self._link, given)
+        session.timeout = (
+            min(_FREE_TIMEOUT, session.users_timeout or _FREE_TIMEOUT) if ticket.enforced else None
+        )
         parameters = {**given, **session.login_parameters()}
         connection = connect(**{**login, "warehouse": display(warehouse), "session_parameters": parameters})
         session.id, session.database, session.schema = (
@@ -99,6 +102,7 @@ class Keeper:
 
         verdict, reply = Verdict(Cost.BILLED, runs_code=True), Reply(ok=False)
         try:
+            session.finish_rollback(send)
             try:
                 verdict = self._guard.check(session, sql)
                 self._must_fit(session, verdict)
@@ -160,10 +164,11 @@ class Keeper:
             watchdog.cancel()
             # With no reply the statement may be running still, and then no receipt is printed.
             if reply or self._link.control.cancel(session.id):
-                reply, end = reply or Reply(ok=False), self._clock.now()
+                reply, sent = reply or Reply(ok=False), start
+                start, end = self._link.true_span(reply.query_id, (sent, self._clock.now()))
                 timed_out = timeout and timeout != session.users_timeout and end - start > timeout - 0.1
                 stopped_by = "signal" if self.allowance.stopping else cause if timed_out else None
-                self._land(session, sql, verdict, reply, start=start, end=end, stopped_by=stopped_by)
+                self._land(session, sql, verdict, reply, sent, start=start, end=end, stopped_by=stopped_by)
 
     def _take_off(self, session: Session, send: Send) -> tuple[float, str | None]:
         allowance = self.allowance
@@ -184,7 +189,9 @@ class Keeper:
                     return now, cause
             session.set_up(send, timeout, self._clock)
 
-    def _land(self, session: Session, sql: str, verdict: Verdict, reply: Reply, **how: Any) -> None:
+    def _land(
+        self, session: Session, sql: str, verdict: Verdict, reply: Reply, sent: float, **how: Any
+    ) -> None:
         node, writes = get_node_info().get("unique_id") or "", verdict.writes_rows or bool(verdict.creates)
         statement = Statement(fingerprint(sql), exact_hash(sql), self._ticket.size, None, writes, node)
         billed = verdict.cost is Cost.BILLED
@@ -197,8 +204,9 @@ class Keeper:
             **how,
         )
         with self._lock:
-            self.allowance.watch.stop(ran.end)
-            self.allowance.busy_until = ran.end if billed else self.allowance.busy_until
+            self.allowance.watch.stop(sent, (ran.start, ran.end))
+            if billed and (writes or ran.end - ran.start > CACHED_WITHIN):
+                self.allowance.busy_until = ran.end
             self._receipt.ran.append(ran)
             self._running.discard(session.id)
 

@@ -77,6 +77,10 @@ class GateServer:
                 session = self._log_in(line)
             except DexRefusal as refusal:
                 return line.say(refused=str(self._gate.refuse(refusal, self._gate.tab)))
+            except ConnectionError:
+                raise
+            except Exception as error:  # The gate's own login has failed, as dbt's would.
+                return line.say(refused=str(error))
             tab = self._gate.tab
             while True:
                 message = line.hear()

@@ -20,9 +20,14 @@ from airflow_dex.sandbox import Sandbox
 class Rehearsal:
     """Airflow runs in a process apart, since this one may have loaded the user's own."""
 
-    def __init__(self, folder: Path, progress: Callable[[str], None] = lambda line: None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        progress: Callable[[str], None] = lambda line: None,
+        sandbox: Sandbox | None = None,
+    ) -> None:
         self._folder, self._progress = folder, progress
-        self.sandbox = Sandbox(auto_suspend=60, suspend_check=0)
+        self.sandbox = sandbox or Sandbox(auto_suspend=60, suspend_check=0)
         self.env: dict[str, str] = {}
         """More variables for Airflow, such as other connections. Set them before the first run."""
         self._drivers: dict[Path, tuple[subprocess.Popen[str], Iterator[str]]] = {}

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from airflow_dex.billing.warehouse import SUSPEND_CHECK
 from airflow_dex.demo import home
 from airflow_dex.demo.rehearsal import Rehearsal
 from airflow_dex.sandbox import Sandbox
@@ -20,7 +21,7 @@ def tour(progress: Callable[[str], None]) -> dict[str, Any]:
     progress("Starting the sandbox and Airflow ...")
     with (
         tempfile.TemporaryDirectory(prefix="dex-demo-") as folder,
-        Rehearsal(Path(folder), progress) as rehearsal,
+        Rehearsal(Path(folder), progress, Sandbox()) as rehearsal,
     ):
         home.prepare(Path(folder))
         sandbox, dags = rehearsal.sandbox, Path(folder) / "dags"
@@ -39,7 +40,8 @@ def tour(progress: Callable[[str], None]) -> dict[str, Any]:
     )
     runaway["server"] = f"The server ended {killed} statement with its timeout error, 000{_TIMED_OUT}."
     refused["server"] = f"{_LARGE} {'was woken' if woken else 'stayed suspended'}."
-    agree = all(abs(ledger[w] - metered[w]) <= max(2, metered[w] / 100) for w in _WAREHOUSES)
+    # The ledger may lack a suspend check that nobody saw.
+    agree = all(-SUSPEND_CHECK <= ledger[w] - metered[w] <= max(2, metered[w] / 100) for w in _WAREHOUSES)
     return {
         "run_state": pipeline["run_state"],
         "tasks": [

@@ -10,10 +10,8 @@ from airflow_dex.billing.warehouse import Terms
 from airflow_dex.gate import refusals
 from airflow_dex.gate.flight import Flight
 from airflow_dex.gate.margins import LAG
-from airflow_dex.gate.session import Session
+from airflow_dex.gate.session import MOST_TIMEOUT, Session
 from airflow_dex.guard import Verdict, WarehouseChange
-
-MOST_TIMEOUT = 604_800
 
 ROUNDING = 0.25
 """Timeouts are whole seconds. A budget that is this close to the next one is rounded up to it."""
@@ -48,15 +46,17 @@ def allowances(flight: Flight, now: float, time_left: float) -> dict[str, float]
     for name in flight.warehouses:
         terms = link.sight(name, fresher_than=math.inf).terms
         rate += flight.raises.get(name, terms).rate
+    # The user's timeout may apply to each step, so it does not bound a request that has several.
+    users = None if flight.has_steps else flight.session.users_timeout
     return {
         "own": flight.tab.seconds_left(flight.limit, rate, now) + ROUNDING,
         "execution_timeout": time_left - LAG,
-        "user": flight.session.users_timeout or (MOST_TIMEOUT if flight.verdict.cost else _ALTER_TAKES),
+        "user": min(users or MOST_TIMEOUT, MOST_TIMEOUT if flight.verdict.cost else _ALTER_TAKES),
     }
 
 
 def choose_timeout(flight: Flight, allowed: dict[str, float], now: float) -> int:
-    """Sets the flight's timeout and its cause. The session's present one is kept where it can be."""
+    """Sets the flight's timeout and its cause, and returns the session's. Its present one is kept where it can be."""
     session = flight.session
     limits = {**allowed, "window": min(held.window.deadline for held in flight.windows) - now - LAG}
     flight.cause = min(limits, key=lambda cause: math.floor(min(limits[cause], MOST_TIMEOUT + 1)))
@@ -70,4 +70,4 @@ def choose_timeout(flight: Flight, allowed: dict[str, float], now: float) -> int
         timeout = int(most - (2 * session.set_up_took + 0.05 if ticking else 0))
         timeout -= slack if now - session.set_up_at < 2 else 0
     flight.timeout = timeout = max(1, timeout)
-    return timeout
+    return min(timeout, session.users_timeout or timeout)

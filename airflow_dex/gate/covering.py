@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.gate import acceleration, refusals
 from airflow_dex.gate.desk import Desk
 from airflow_dex.gate.flight import Flight
 from airflow_dex.gate.margins import LAG, LEASE, MARGIN
 from airflow_dex.gate.open_window import OpenWindow
 from airflow_dex.gate.reserving import reserve
+from airflow_dex.guard import Cost
 
 _ASK_AGAIN = 5.0
 
@@ -20,12 +23,30 @@ def cover(desk: Desk, flight: Flight, seconds: float) -> bool:
     keys = [(account, warehouse) for warehouse in flight.warehouses]
     desk.settle_idle(flight.tab, keep=keys)
     flight.windows = []
+    marked = accelerated(desk, flight)
     for key in keys:
         if (held := _window(desk, flight, key, seconds)) is None:
             desk.settle_idle(flight.tab)  # Nobody waits while holding an idle window.
             return False
         flight.windows.append(held)
+    for held in (held for held in flight.windows if held.window.warehouse in marked):
+        held.outside_spend.add(acceleration.ACCELERATION)
+        flight.tab.incomplete.add(acceleration.ACCELERATION)
     return True
+
+
+def accelerated(desk: Desk, flight: Flight) -> list[str]:
+    """The warehouses that may accelerate the request. Refuses it if that could pass a budget."""
+    link, verdict, names = flight.session.rules.link, flight.verdict, []
+    for name in flight.warehouses if verdict.cost is Cost.BILLED else ():
+        is_open = (link.account.name, name) in flight.tab.windows
+        if link.sight(name, fresher_than=math.inf if is_open else 1).accelerated or acceleration.turns_on(
+            verdict
+        ):
+            names.append(name)
+    if names and acceleration.is_refused(link.policy, flight.tab.work, [flight.limit]):
+        desk.object(flight.tab, refusals.accelerated(names[0], link.policy), enforced=link.policy.enforced)
+    return names
 
 
 def _window(desk: Desk, flight: Flight, key: tuple[str, str], seconds: float) -> OpenWindow | None:

@@ -14,8 +14,10 @@ from airflow_dex.billing.warehouse import Sighting
 from airflow_dex.billing.windows import Window
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate.clock import Clock
+from airflow_dex.gate.link import Link
 from airflow_dex.gate.open_window import OpenWindow
 from airflow_dex.gate.tab import Tab
+from airflow_dex.ledger.book import Book
 from airflow_dex.ledger.ledger import Ledger
 from airflow_dex.ledger.outbox import Outbox
 from airflow_dex.ledger.records import Entry, Settlement, Status
@@ -32,6 +34,7 @@ class Desk:
         self.ledger, self.outbox, self.clock, self.new_id = ledger, outbox, clock, new_id
         self.own_bill = False
         """Whether the task's own budget covers its bill even where a shared one applies."""
+        self.before_reserving: Callable[[Link, str], None] = lambda link, warehouse: None
 
     def extend(self, tab: Tab, held: OpenWindow, wanted: Window, sighting: Sighting) -> bool:
         """False if somebody else has settled the window meanwhile."""
@@ -58,7 +61,7 @@ class Desk:
             after = held.link.sight(window.warehouse)
         except Exception as error:
             log.warning("Settling without a last look at the warehouse: %s", error)
-        settlement = held.settlement(after, tab.id)
+        settlement = held.settlement(after, tab.id, self.clock.error)
         try:
             if held.unsure:
                 tab.incomplete.add("left_running")
@@ -72,10 +75,17 @@ class Desk:
             tab.incomplete.add("not_yet_in_ledger")
             if not held.unsure:
                 self.outbox.keep(settlement)
+        self.outbox.release(window.id)
         del tab.windows[key]
         tab.billed[window.warehouse] += spend
         tab.ran_on[window.warehouse] += held.watch.done
         tab.settled_credits += held.watch.done * held.sighting.terms.rate / 3600
+
+    def observe(self, tab: Tab, link: Link, warehouse: str) -> None:
+        """Tell the ledger how the warehouse looks now."""
+        sighting = link.sight(warehouse)
+        with self.ledger().book(self.clock.now()) as book:
+            observe(book, tab, link, warehouse, sighting, "warehouse_changed" if sighting.up else "suspended")
 
     def deliver_kept(self) -> None:
         self.outbox.deliver(self.ledger(), self.clock.now())
@@ -96,6 +106,17 @@ class Desk:
             log.warning("In enforce mode this would have been refused: %s", refusal)
             tab.objections[refusal.code] = refusal
             self.record(tab, refusal, "success")
+
+
+def observe(book: Book, tab: Tab, link: Link, warehouse: str, sighting: Sighting, reason: str) -> None:
+    """Correct the charges. This run's refunds are credited to this task, so that task totals equal the run total."""
+    corrections = book.timeline(f"{link.account.name}/{warehouse}").observe(sighting)
+    book.correct(corrections, reason)
+    for window_id, change in corrections.items():
+        for payer in book.entries_of(window_id)[:1]:
+            if (payer.dag_id, payer.run_id) == (tab.work.dag_id, tab.work.run_id):
+                tab.billed[warehouse] += change
+    tab.warehouse = tab.warehouse or warehouse
 
 
 def _at_most(settlement: Settlement, before: Sighting) -> Spend:

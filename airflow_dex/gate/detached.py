@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from airflow_dex.billing.admission import Decision
@@ -10,6 +12,7 @@ from airflow_dex.billing.warehouse import Sighting, Terms
 from airflow_dex.estimator.estimate import Estimate, Statement
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import refusals
+from airflow_dex.gate.acceleration import ACCELERATION
 from airflow_dex.gate.admitting import admit
 from airflow_dex.gate.flight import Flight
 from airflow_dex.gate.gate import Gate
@@ -17,7 +20,7 @@ from airflow_dex.gate.link import Link
 from airflow_dex.gate.open_window import OpenWindow
 from airflow_dex.gate.session import Reply, Rules, Session
 from airflow_dex.gate.tab import Tab
-from airflow_dex.guard import Cost, Verdict, split
+from airflow_dex.guard import Cost, Verdict
 from airflow_dex.policy.model import Policy
 
 
@@ -39,6 +42,8 @@ class Detached:
     uptime: float | None
     rates: dict[str, float]
     source: str
+    runs_code: bool = False
+    accelerated: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, flight: Flight) -> Detached:
@@ -58,6 +63,8 @@ class Detached:
             flight.tab.uptime,
             policy.snowflake.rates,
             policy.source,
+            verdict.runs_code,
+            tuple(held.window.warehouse for held in flight.windows if ACCELERATION in held.outside_spend),
         )
 
     @property
@@ -71,13 +78,17 @@ class Detached:
         """The flight again, in this process and on this tab."""
         windows = [OpenWindow(link, decision, sighting, self.started) for decision, sighting in self.windows]
         names = [held.window.warehouse for held in windows]
-        verdict = Verdict(self.cost, self.statements, outside_spend=self.outside_spend)
+        verdict = Verdict(
+            self.cost, self.statements, runs_code=self.runs_code, outside_spend=self.outside_spend
+        )
         session = Session(tab.work, Rules(link), names[0])
         flight = Flight(session, tab, verdict, names, self.limit, self.raises, self.statement, self.estimate)
         flight.windows, flight.cause, flight.timeout = windows, self.cause, self.timeout or flight.timeout
         tab.windows |= {(held.window.account, held.window.warehouse): held for held in windows}
         tab.warehouse, tab.limit, tab.uptime = names[0], self.limit, self.uptime
         tab.reserved = max(held.window.deadline - held.window.opened for held in windows)
+        for held in windows:
+            held.outside_spend |= {ACCELERATION} if held.window.warehouse in self.accelerated else set()
         flight.take_off(self.started)
         return flight
 
@@ -100,18 +111,28 @@ def reserve(gate: Gate, session: Session, sql: str) -> Flight | None:
     at_first = session.warehouse, session.wanted_tag
     gate.execute(session, sql, take)
     session.warehouse, session.wanted_tag = at_first  # The gate has taken the request's own changes as made.
-    if not taken and session.warehouse and (statements := len(split(sql))) > 1:
-        # A batch needs a warehouse whatever is in it, and so may wake one.
-        admit(gate, session, sql, Verdict(Cost.LIGHT, statements), no_session, gate.tab, "")
-        take(sql, True)
     return taken[0] if taken else None
+
+
+@contextmanager
+def spending(gate: Gate, session: Session) -> Iterator[float]:
+    """Around calls of our own that use the session's warehouse. Gives the seconds that they may take."""
+    flight = admit(gate, session, "", Verdict(Cost.BILLED, runs_code=True), no_session, gate.tab, "")
+    assert flight, "a billed request has one"
+    flight.statement, ok = None, False
+    try:
+        yield flight.timeout
+        ok = True
+    finally:
+        gate.land(flight, "", ok=ok)
 
 
 def let_go(gate: Gate, flight: Flight) -> None:
     """Leave its windows open in the ledger, for another process to settle."""
     with gate.lock:
-        flight.tab.watch.stop(flight.started)  # That process counts all of its time.
+        flight.tab.watch.stop(flight.started, (0, 0))  # That process counts all of its time.
         for held in flight.windows:
+            gate.desk.outbox.release(held.window.id)
             flight.tab.windows.pop((held.window.account, held.window.warehouse), None)
 
 
@@ -119,7 +140,7 @@ def land(gate: Gate, flight: Flight, at: float, query_id: str, *, ok: bool) -> D
     """Record a flight that ended at this time. If it was the gate that ended it, returns why."""
     tab = flight.tab
     with gate.lock:
-        stop = flight.land(at, query_id, ok=ok)
+        stop = flight.land((flight.started, at), query_id, ok=ok)
         for held in flight.windows:
             held.decision = replace(held.decision, window=replace(held.window, sessions=()))
         if flight.session.rules.link.policy.enforced:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 from airflow_dex.billing.amounts import Amount
-from airflow_dex.billing.warehouse import Terms
+from airflow_dex.billing.spans import Span
+from airflow_dex.billing.timeline import SLOP
+from airflow_dex.billing.warehouse import CACHED_WITHIN, Terms
 from airflow_dex.estimator.estimate import Estimate, Sample, Statement
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import refusals
@@ -41,6 +44,13 @@ class Flight:
     """Set while it runs asynchronously."""
     polled: float = 0.0
     cancelled: DexRefusal | None = None
+    cancelled_at: float = -math.inf
+    """If the request had ended before this, the cancel is not why it failed."""
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether each statement in it may start the server's timeout anew."""
+        return self.verdict.statements > 1 or self.verdict.runs_code
 
     @property
     def least(self) -> float:
@@ -64,29 +74,33 @@ class Flight:
         if self.windows:
             self.windows[0].estimate += self.estimate
 
-    def land(self, now: float, query_id: str, *, ok: bool) -> DexRefusal | None:
-        """Record its time. If it was the gate that ended it, returns why."""
-        seconds = now - self.started
-        stop = None if ok else self.cancelled or (self.overrun(now) if seconds > self.timeout - 0.1 else None)
+    def land(self, ran: Span, query_id: str, *, ok: bool) -> DexRefusal | None:
+        """Record when it ran. If it was the gate that ended it, returns why."""
+        end, seconds, verdict = ran[1], ran[1] - ran[0], self.verdict
+        cancelled = self.cancelled if end > self.cancelled_at - SLOP else None
+        stop = None if ok else cancelled or (self.overrun(seconds) if seconds > self.timeout - 0.1 else None)
         status: Status = "failed" if not stop else "stopped" if stop.code == "stopped" else "killed"
-        # A statement that waits on nothing and still takes this long was not answered from metadata.
-        light = self.verdict.cost < Cost.BILLED and not self.raises and seconds < 5
-        self.tab.watch.stop(now)
+        quick = seconds < CACHED_WITHIN and not self.raises
+        # Of a request with steps on several warehouses, any one may have been skipped.
+        used = len(self.windows) == 1 and (stop or not quick or (ok and verdict.writes_rows))
+        self.tab.watch.stop(self.started, ran)
         for window in self.windows:
-            window.watch.stop(now)
-            window.active_at = now
-            (window.light if light else window.busy).append((self.started, now))
+            window.watch.stop(self.started, ran)
+            window.active_at = end
+            (window.light if quick and verdict.cost < Cost.BILLED else window.busy).append(ran)
+            window.used += [ran] if used else []
+            window.ended.append((end, math.inf if self.has_steps else 1))
             window.query_ids += [query_id] if query_id else []
             if not ok:
                 window.status, window.code = status, stop.code if stop else ""
         if self.statement and self.windows and (ok or status == "killed"):
-            took = seconds if ok else max(seconds, self.timeout + 0.001) if not self.cancelled else seconds
-            self.windows[0].samples.append(Sample(self.statement, took, now, killed=not ok))
+            took = seconds if ok or cancelled else max(seconds, self.timeout + 0.001)
+            self.windows[0].samples.append(Sample(self.statement, took, end, killed=not ok))
         return stop
 
-    def overrun(self, now: float) -> DexRefusal | None:
+    def overrun(self, seconds: float) -> DexRefusal | None:
         """Why it had to end at its timeout. None if that was the user's own setting."""
-        seconds, policy = now - self.started, self.session.rules.link.policy
+        policy = self.session.rules.link.policy
         if self.cause == "execution_timeout":
             return refusals.out_of_time()
         if self.cause == "window":

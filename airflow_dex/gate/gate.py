@@ -13,6 +13,7 @@ from typing import Any
 
 from airflow_dex.billing.amounts import Amount
 from airflow_dex.billing.budgets import Work
+from airflow_dex.billing.spans import Span
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import clearance, refusals, resuming, retries
 from airflow_dex.gate.admitting import admit
@@ -22,7 +23,7 @@ from airflow_dex.gate.estimating import Estimator
 from airflow_dex.gate.flight import Flight
 from airflow_dex.gate.guarding import Guard
 from airflow_dex.gate.link import Link
-from airflow_dex.gate.session import TAG, TIMEOUT, Reply, Rules, Send, Session
+from airflow_dex.gate.session import TAG, Reply, Rules, Send, Session, users_timeout
 from airflow_dex.gate.tab import Tab
 from airflow_dex.gate.watchdog import Watchdog
 from airflow_dex.guard import Cost, Verdict
@@ -82,7 +83,7 @@ class Gate:
         """A session to be. The client logs in with its warehouse and `login_parameters()`, then sets its id."""
         policy = rules.link.policy
         given = {key.upper(): value for key, value in parameters.items()}
-        session = Session(self.work, rules, warehouse, int(given.get(TIMEOUT) or 0) or None)
+        session = Session(self.work, rules, warehouse, users_timeout(rules.link, given))
         session.want_tag(str(given.get(TAG) or ""))
         session.autocommit = str(given.get("AUTOCOMMIT", True)).lower() == "true"
         session.tag = session.wanted_tag
@@ -102,17 +103,21 @@ class Gate:
         """
         tab = tab or self.tab
         try:
+            self.watchdog.catch_up(session)
+            session.finish_rollback(send)
             verdict, flight = self._admit(session, sql, send, tab, node)
             if flight:
-                reply = self._fly(flight, session.as_meant(sql, verdict), send)
+                reply, ran = self._fly(flight, session.as_meant(sql, verdict), send)
             else:
-                reply = send(session.as_meant(sql, verdict), True)
+                reply, ran = send(session.as_meant(sql, verdict), True), None
             if session.note(sql, verdict, reply) and reply.query_id:
                 tab.query_ids.append(reply.query_id)
             if reply.ok:
                 self.guard.created.update(verdict.creates)
-            if flight and not flight.query_id and (stop := self.land(flight, reply.query_id, ok=reply.ok)):
+            if flight and ran and (stop := self.land(flight, reply.query_id, ok=reply.ok, ran=ran)):
                 raise stop
+            if reply.ok:
+                self.credit_savings(session, verdict)
         except DexRefusal as refusal:
             raise self.refuse(refusal, tab, session, send) from None
 
@@ -129,23 +134,36 @@ class Gate:
             tab.refusal = refusal
         return refusal
 
-    def land(self, flight: Flight, query_id: str, *, ok: bool) -> DexRefusal | None:
+    def land(self, flight: Flight, query_id: str, *, ok: bool, ran: Span | None = None) -> DexRefusal | None:
+        """Record a request that has ended. By default, it `ran` until now."""
         now = self.clock.now()
-        with self.lock:
+        with self.lock, flight.session.cancelling:
             if flight not in self.flights:
                 return None
             self.flights.remove(flight)
             if self.stopping:  # dbt's own cancel can come before the watchdog's.
                 flight.cancelled = flight.cancelled or refusals.stopped()
-            stop = flight.land(now, query_id, ok=ok)
+            stop = flight.land(ran or (flight.started, now), query_id, ok=ok)
             if not flight.session.rules.link.policy.enforced:
                 if flight.limit and flight.tab.seconds_left(flight.limit, 1, now) < 0:
                     overrun = refusals.own_budget_spent(flight.limit, flight.tab.used(now))
                     self.desk.object(flight.tab, overrun, enforced=False)
                 return None
+            flight.session.owes_rollback |= stop is not None
             if flight.raises:
                 self.desk.settle_idle(flight.tab)
             return stop
+
+    def credit_savings(self, session: Session, verdict: Verdict) -> None:
+        """After a request that may have suspended or shrunk a warehouse. No later look could prove when that was."""
+        for name in filter(
+            None, {change.warehouse or session.warehouse for change in verdict.warehouse_changes}
+        ):
+            try:
+                with self.lock:
+                    self.desk.observe(self.tab, session.rules.link, name)
+            except Exception as error:
+                log.warning("The ledger was not told that %s has changed: %s", name, error)
 
     def stop(self) -> None:
         """Cancel what runs and admit nothing more. It takes no lock, so a signal handler can call it."""
@@ -160,10 +178,9 @@ class Gate:
     def close(self) -> None:
         """Settle everything. An asynchronous query is left to run to its timeout, and charged for that."""
         for flight in list(self.flights):
-            finished = flight.query_id and self.watchdog.has_finished(flight)
-            if not finished:
+            if not (flight.query_id and self.watchdog.land_if_finished(flight)):
                 self._give_up(flight, cancel=self.stopping or not flight.query_id)
-            self.land(flight, flight.query_id, ok=bool(flight.query_id))
+                self.land(flight, flight.query_id, ok=bool(flight.query_id))
         self.rest()
         for link in self.links.values():
             link.control.close()
@@ -229,17 +246,21 @@ class Gate:
             self._blind_until = began + _SPARED * (self.clock.elapsed() - began)
             return verdict, None
 
-    def _fly(self, flight: Flight, sql: str, send: Send) -> Reply:
+    def _fly(self, flight: Flight, sql: str, send: Send) -> tuple[Reply, Span | None]:
+        """The answer, and when the request ran. That is None while it runs on."""
         try:
             reply = send(sql, True)
+            if reply.ok and reply.running:
+                flight.query_id = reply.query_id
+                return reply, None
+            return reply, flight.session.rules.link.true_span(
+                reply.query_id, (flight.started, self.clock.now())
+            )
         except BaseException:
             # The client is gone, or was interrupted; the server knows of neither.
             self._give_up(flight, cancel=True)
             self.land(flight, "", ok=False)
             raise
-        if reply.ok and reply.running:
-            flight.query_id = reply.query_id
-        return reply
 
     def _give_up(self, flight: Flight, *, cancel: bool) -> None:
         flight.cancelled = flight.cancelled or refusals.stopped()

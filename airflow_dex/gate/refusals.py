@@ -63,6 +63,19 @@ def never_suspends(warehouse: str) -> DexRefusal:
     )
 
 
+def accelerated(warehouse: str, policy: Policy) -> DexRefusal:
+    return DexRefusal(
+        "outside_spend",
+        f"{display(warehouse)} has query acceleration on, which is billed on top of the warehouse, so a budget in "
+        f"credits or dollars could be passed many times over. Run: {acceleration_off(warehouse)} Or add "
+        f"query_acceleration to snowflake.allow_outside_spend in {policy.source}.",
+    )
+
+
+def acceleration_off(warehouse: str) -> str:
+    return f"ALTER WAREHOUSE {quote(warehouse)} SET ENABLE_QUERY_ACCELERATION = FALSE;"
+
+
 def own_budget_spent(limit: Amount, used: Spend) -> DexRefusal:
     return DexRefusal(
         "budget_spent" if used else "budget_too_small",
@@ -160,6 +173,8 @@ def with_progress(refusal: DexRefusal, session: Session) -> DexRefusal:
         refusal = refusal.adding(f"{which} (query ids: {'..., ' * (len(done) > 5)}{', '.join(done[-5:])}).")
     if undone:
         refusal = refusal.adding(f"The open transaction was rolled back, with its {undone} statement(s).")
+    elif session.may_be_open:
+        refusal = refusal.adding("Any transaction that a batch or a procedure had left open was rolled back.")
     return refusal
 
 

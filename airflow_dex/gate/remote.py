@@ -11,9 +11,9 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import admitting, refusals
 from airflow_dex.gate.covering import cover
 from airflow_dex.gate.flight import Flight
-from airflow_dex.gate.open_window import Stopwatch
 from airflow_dex.gate.papers import Ran, Receipt, Ticket
 from airflow_dex.gate.session import Rules
+from airflow_dex.gate.stopwatch import Stopwatch
 from airflow_dex.guard import Cost, Verdict
 
 if TYPE_CHECKING:
@@ -29,7 +29,9 @@ class RemoteWindow:
         self._gate, policy = gate, rules.link.policy
         self._charge_earlier_tries(rules)
         session = gate.login(rules, warehouse, {})
-        self._flight = flight = admitting.plan(gate, session, Verdict(Cost.BILLED), gate.tab, {})
+        self._flight = flight = admitting.plan(
+            gate, session, Verdict(Cost.BILLED, runs_code=True), gate.tab, {}
+        )
         flight.statement = Statement("", "", 1)  # With none, it would settle for the shortest of windows.
         while True:
             with gate.lock:
@@ -74,7 +76,7 @@ class RemoteWindow:
             ran = receipt.ran[number]
             if not landing:
                 flights[number].take_off(at)
-            elif stop := flights[number].land(at, ran.query_id, ok=ran.ok):
+            elif stop := flights[number].land((ran.start, at), ran.query_id, ok=ran.ok):
                 objections.insert(0, stop)
         tab.query_ids += [ran.query_id for ran in receipt.ran if ran.query_id]
         if receipt.unrecorded:

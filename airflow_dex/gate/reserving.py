@@ -27,6 +27,7 @@ def reserve(desk: Desk, flight: Flight, key: tuple[str, str], seconds: float) ->
     """`key` is the account and the warehouse. None means that the flight waits for others' holds."""
     tab, link = flight.tab, flight.session.rules.link
     desk.deliver_kept()
+    desk.before_reserving(link, key[1])
     sighting = link.sight(key[1], fresher_than=1.0)
     if not sighting.up and not sighting.terms.tail and flight.verdict.cost:
         desk.object(tab, refusals.never_suspends(key[1]), enforced=link.policy.enforced)
@@ -72,14 +73,18 @@ def _ask(desk: Desk, flight: Flight, window: Window, sighting: Sighting, seconds
     least = flight.least + 1 + session.set_up_took
     likely = min(seconds, flight.estimate.high or _LIKELY_IF_UNKNOWN) if flight.statement and waiter else 0
     lease = None if session.rules.link.policy.enforced else LEASE
+    desk.outbox.make_room(window.id)
     try:
-        return desk.ledger().reserve(
+        decision = desk.ledger().reserve(
             Ask(window, window.opened, least, likely), sighting, waiter=waiter, lease=lease
         )
     except BaseException:
         # The window may have been booked all the same. Left alone, it would be charged in full.
         desk.outbox.keep(Settlement(window, Usage(), "refused", "ledger_unreachable"))
         raise
+    if not lease and decision.outcome != "granted":
+        desk.outbox.release(window.id)
+    return decision
 
 
 def _waits(desk: Desk, flight: Flight, decision: Decision, waited: float) -> bool:

@@ -11,6 +11,7 @@ from airflow_dex.gate.gate import Gate
 from airflow_dex.gate.link import Link
 from airflow_dex.gate.tending import Tending, alter, needing, tending
 from airflow_dex.guard import quote
+from airflow_dex.ledger.batch import Batch
 
 _NAMES = "XSMALL SMALL MEDIUM LARGE XLARGE XXLARGE XXXLARGE X4LARGE X5LARGE X6LARGE"
 SIZES = {2**step: name for step, name in enumerate(_NAMES.split())}
@@ -36,8 +37,9 @@ class Resizer:
     warehouse: str
 
     def holders(self) -> list[str]:
-        with self._claims() as (_, claims):
-            return list(claims.sizes)
+        with self.gate.desk.ledger().database.reading() as connection:
+            claims = _stored(Batch(connection), f"{self.link.account.name}/{self.warehouse}")
+        return list(claims.sizes) if claims else []
 
     def claim(self, holder: str, size: int, ended: list[str], run: Callable[[str], None]) -> Claims:
         """`run` sends SQL through the gate, since a larger size is an admission. `ended` holders are dropped."""
@@ -83,8 +85,7 @@ class Resizer:
         """They are stored for as long as somebody holds one."""
         with tending(self.gate, self.link, self.warehouse) as locked:
             batch, place = locked.book.batch, locked.place
-            stored = batch.read("SELECT body FROM dex_resizes WHERE place = ?", place)
-            claims = Claims(**json.loads(stored[0][0])) if stored else Claims(self.size())
+            claims = _stored(batch, place) or Claims(self.size())
             claims.sizes = {
                 holder: size for holder, size in claims.sizes.items() if holder not in (without or ())
             }
@@ -92,6 +93,11 @@ class Resizer:
             batch.write("DELETE FROM dex_resizes WHERE place = ?", place)
             if claims.sizes:
                 batch.insert("dex_resizes", {"place": place, "body": json.dumps(vars(claims))})
+
+
+def _stored(batch: Batch, place: str) -> Claims | None:
+    rows = batch.read("SELECT body FROM dex_resizes WHERE place = ?", place)
+    return Claims(**json.loads(rows[0][0])) if rows else None
 
 
 def _set(size: int) -> str:

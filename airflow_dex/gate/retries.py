@@ -34,12 +34,12 @@ def end_earlier_tries(work: Work, link: Link, ledger: Ledger, clock: Clock) -> l
         s for e in earlier_entries() if e["account"] == account for s in e["detail"].get("sessions", ())
     }
     sessions |= {session for window in windows for session in window.sessions}
-    ended = {session for session in sorted(sessions) if link.policy.enforced and link.control.abort(session)}
+    ended = {session for session in sorted(sessions) if link.policy.enforced and _end(link, session)}
 
     for window in windows:
         sighting = link.sight(window.warehouse)
         ledger.observe(window.place, sighting)
-        over = ended.issuperset(window.sessions) or not sighting.busy
+        over = ended.issuperset(window.sessions) or (sighting.up and sighting.statements == 0)
         ledger.abandon([window], clock.now() + 1 if over else window.deadline, clock.now(), "retried")
 
     tries: dict[int, dict[str, Any]] = {}
@@ -51,3 +51,8 @@ def end_earlier_tries(work: Work, link: Link, ledger: Ledger, clock: Clock) -> l
         if entry["kind"] != "correction":
             summary["status"] = entry["status"]
     return [tries[number] for number in sorted(tries)]
+
+
+def _end(link: Link, session: int) -> bool:
+    """Where a session may not be aborted, its statements are cancelled at least."""
+    return link.control.abort(session) or link.control.cancel(session)

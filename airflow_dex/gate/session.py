@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from airflow_dex.billing.amounts import Amount
 from airflow_dex.billing.budgets import Work
@@ -16,6 +18,7 @@ from airflow_dex.guard import Access, Name, Verdict, quote
 from airflow_dex.snowflake.text import literal
 
 TIMEOUT, TAG = "STATEMENT_TIMEOUT_IN_SECONDS", "QUERY_TAG"
+MOST_TIMEOUT = 604_800
 
 _COMMIT_TAKES = 10
 _PLUMBING = {"COMMIT", "ROLLBACK", "ALTER SESSION SET autocommit=True", "ALTER SESSION SET autocommit=False"}
@@ -53,12 +56,20 @@ class Rules:
     """Its sessions stay on the warehouse that they have, and never go to the pin."""
 
 
+def users_timeout(link: Link, parameters: Mapping[str, Any]) -> int | None:
+    """The timeout that a login with these upper-case parameters would have had without the gate."""
+    if parameters.get(TIMEOUT) is not None:
+        return int(parameters[TIMEOUT]) or MOST_TIMEOUT
+    return link.inherited_timeout if link.policy.enforced else None
+
+
 @dataclass
 class Session:
     work: Work
     rules: Rules
     warehouse: str | None
     users_timeout: int | None = None
+    """Set by the task, the user or the account. The gate never sets a higher one."""
     timeout: int | None = None
     """The one in force; None when that is unknown. Likewise the tag."""
     tag: str | None = None
@@ -71,6 +82,12 @@ class Session:
     begun: bool = False
     uncommitted: bool = False
     """It has written in its open transaction, and so holds locks."""
+    may_be_open: bool = False
+    """A batch or a procedure has run, and the gate cannot tell whether it left a transaction open."""
+    owes_rollback: bool = False
+    """Its work was stopped. Whatever it sent before a ROLLBACK could commit the half that was done."""
+    cancelling: threading.Lock = field(default_factory=threading.Lock)
+    """Held while a cancel is on its way, which would end the session's next statement too."""
     ran: list[str] = field(default_factory=list)
     """The query ids of the user's statements that succeeded."""
     committed: int = 0
@@ -84,11 +101,26 @@ class Session:
         return {TAG: self.tag, TIMEOUT: self.timeout} if self.timeout else {TAG: self.tag}
 
     def roll_back(self, send: Send) -> None:
-        if self.begun or self.uncommitted:
-            with suppress(Exception):  # A session that cannot be reached rolls back when it ends.
-                self.history.append((send("rollback", False).query_id, False))
+        """If the ROLLBACK fails, it stays owed."""
+        if self.begun or self.uncommitted or self.may_be_open or self.owes_rollback:
+            self.owes_rollback = True
+            with suppress(Exception):
+                reply = send("rollback", False)
+                self.history.append((reply.query_id, False))
+                self.owes_rollback = not reply.ok
             del self.ran[self.committed :]
-            self.begun = self.uncommitted = False
+            self.begun = self.uncommitted = self.may_be_open = False
+
+    def finish_rollback(self, send: Send) -> None:
+        """Before each request. Raises while a ROLLBACK is still owed."""
+        if self.owes_rollback:
+            self.roll_back(send)
+        if self.owes_rollback:
+            raise DexRefusal(
+                "stopped",
+                "This connection's work was stopped and could not be rolled back, so it sends nothing more. "
+                "Closing it rolls back. Retry on a new connection.",
+            )
 
     def want_tag(self, users: str) -> None:
         self.wanted_tag = query_tag(self.work, users)
@@ -121,7 +153,7 @@ class Session:
     def spare_commit(self, verdict: Verdict, send: Send, clock: Clock) -> None:
         """Before a free request. A COMMIT gets the time that it needs, however little of the budget is left."""
         if verdict.transaction == "end" and self.uncommitted and self.timeout and self.timeout < 3:
-            self.set_up(send, _COMMIT_TAKES, clock)
+            self.set_up(send, min(_COMMIT_TAKES, self.users_timeout or _COMMIT_TAKES), clock)
 
     def as_meant(self, sql: str, verdict: Verdict) -> str:
         """The SQL as written, unless a statement of ours has come between a LAST_QUERY_ID and its query."""
@@ -155,6 +187,10 @@ class Session:
             self.begun = self.uncommitted = False
         elif (verdict.writes_rows or verdict.runs_code) and (self.begun or not self.autocommit):
             self.uncommitted = True
+        if verdict.statements > 1 or verdict.runs_code:
+            self.may_be_open = True
+        elif verdict.transaction == "end" and reply.ok:
+            self.may_be_open = False
         if not self.uncommitted:
             self.committed = len(self.ran)
         return users

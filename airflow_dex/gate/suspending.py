@@ -7,6 +7,7 @@ from typing import Literal
 
 from snowflake.connector.errors import ProgrammingError
 
+from airflow_dex.billing.warehouse import COUNT_LAG
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate.gate import Gate
 from airflow_dex.gate.link import Link
@@ -19,14 +20,20 @@ log = logging.getLogger(__name__)
 Outcome = Literal["suspended", "already_suspended", "work_to_come", "held", "busy", "not_allowed"]
 
 _NOT_RUNNING = 90064
-_LOOKS, _POLL = 5, 0.5
+_POLL = 1.0
 
 
 def suspend(gate: Gate, link: Link, warehouse: str) -> Outcome:
     gate.desk.deliver_kept()
     gate.desk.ledger().observe(f"{link.account.name}/{warehouse}", link.sight(warehouse, fresher_than=1))
-    with tending(gate, link, warehouse) as locked:
-        outcome = _why_not(locked) or _suspend(locked)
+    while True:
+        with tending(gate, link, warehouse) as locked:
+            outcome = _why_not(locked) or _suspend(locked)
+            counted_until = locked.book.timeline(locked.place).busy_until + COUNT_LAG
+        # SHOW may still be counting a gated statement that has ended.
+        if outcome != "busy" or gate.clock.now() > counted_until or gate.stopping:
+            break
+        gate.clock.sleep(_POLL)
     log.info("dex: %s: %s", warehouse, outcome.replace("_", " "))
     if outcome == "suspended":
         gate.tab.suspended.append(warehouse)
@@ -53,9 +60,5 @@ def _suspend(locked: Tending) -> Outcome:
     except ProgrammingError as error:
         if error.errno != _NOT_RUNNING:
             raise
-    # If it is still SUSPENDING after these looks, the next task to see it makes the correction.
-    for _ in range(_LOOKS):
-        if not locked.look("suspended").up:
-            break
-        locked.gate.clock.sleep(_POLL)
+    locked.look("suspended")
     return "suspended"

@@ -10,7 +10,8 @@ from airflow_dex.billing.amounts import Amount, Spend
 from airflow_dex.billing.budgets import Standing, Work
 from airflow_dex.estimator.estimate import Estimate
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.gate.open_window import OpenWindow, Stopwatch
+from airflow_dex.gate.open_window import OpenWindow
+from airflow_dex.gate.stopwatch import Stopwatch
 
 
 @dataclass(eq=False)

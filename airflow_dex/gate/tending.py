@@ -10,6 +10,7 @@ from snowflake.connector.errors import ProgrammingError
 
 from airflow_dex.billing.warehouse import Sighting
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.gate import desk
 from airflow_dex.gate.gate import Gate
 from airflow_dex.gate.link import Link
 from airflow_dex.guard import display, quote
@@ -33,15 +34,8 @@ class Tending:
         return f"{self.link.account.name}/{self.warehouse}"
 
     def look(self, reason: str) -> Sighting:
-        """Corrects the charges. What that gives back to this run goes on this task's tab, so its tasks sum to it."""
-        sighting, tab = self.link.sight(self.warehouse), self.gate.tab
-        corrections = self.book.timeline(self.place).observe(sighting)
-        self.book.correct(corrections, reason)
-        for window_id, change in corrections.items():
-            for payer in self.book.entries_of(window_id)[:1]:
-                if (payer.dag_id, payer.run_id) == (tab.work.dag_id, tab.work.run_id):
-                    tab.billed[self.warehouse] += change
-        tab.warehouse = tab.warehouse or self.warehouse
+        sighting = self.link.sight(self.warehouse)
+        desk.observe(self.book, self.gate.tab, self.link, self.warehouse, sighting, reason)
         return sighting
 
 

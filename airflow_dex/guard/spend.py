@@ -22,6 +22,7 @@ OUTSIDE_SPEND: Mapping[str, str] = MappingProxyType(
         "dynamic_tables": "dynamic and interactive tables, which refresh on a warehouse of their own",
         "materialized_views": "materialized views, maintained by serverless compute",
         "pipes": "pipes and automatic refreshes from a stage, billed as serverless compute",
+        "query_acceleration": "a warehouse's query acceleration, billed as serverless compute",
         "replication": "replication, billed as serverless compute and data transfer",
         "search_optimization": "search optimization, maintained by serverless compute",
         "tasks": "Snowflake tasks, which run on compute of their own",

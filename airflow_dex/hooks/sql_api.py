@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,9 +14,11 @@ from airflow.sdk.exceptions import AirflowFailException
 from tenacity import Retrying, retry_if_exception
 from urllib3.exceptions import ConnectTimeoutError, ProxyError
 
+from airflow_dex.guard import quote
 from airflow_dex.hooks.snowflake import DexSnowflakeHook
 
 _HTTP_TIMEOUTS = (10, 60)
+_RESULT_COMES_WITHIN = 120
 
 
 class AnswerLost(AirflowFailException):
@@ -31,14 +35,39 @@ class SqlApiHook(SnowflakeSqlApiHook, DexSnowflakeHook):
         """Gives the fields that replace the stock ones in a request, each time that it is sent."""
         self.may_resend: Callable[[], bool] = lambda: False
         """Asked when a request's answer is lost. It may wait before it says."""
+        self.statuses: deque[int] = deque(maxlen=20)
+        """The HTTP statuses of the latest answers to a GET."""
 
-    def get(self, path: str, query: dict[str, Any]) -> Any:
-        """Reads a resource of Snowflake's REST API, which shares the SQL API's address and tokens."""
-        url = f"{self.account_identifier}.snowflakecomputing.com/api/v2/{path}"
-        status, body = self._make_api_call_with_retries("GET", url, self.get_headers(), query)
-        if status != 200:
-            raise RuntimeError(f"Snowflake answered {status} for {path}: {body}")
-        return body
+    def get(self, path: str, query: dict[str, Any], *, role: str | None, warehouse: str) -> Any:
+        """Reads a resource of Snowflake's REST API, which shares the SQL API's address and tokens.
+
+        Unless the call names a role and a warehouse, it takes the user's defaults, and spends there.
+        """
+        base = self._address(f"{self.account_identifier}.snowflakecomputing.com")
+        context = {"X-Snowflake-Role": role, "X-Snowflake-Warehouse": warehouse}
+        named = {key: quote(name).encode() for key, name in context.items() if name}
+
+        def fetch(url: str, params: dict[str, Any]) -> requests.Response:
+            response = requests.get(
+                url, headers=self.get_headers() | named, params=params, **self.http_request_kwargs
+            )
+            self.statuses.append(response.status_code)
+            if response.status_code >= 400:
+                message = f"Snowflake answered {response.status_code} for {path}: {response.text[:500]}"
+                raise requests.HTTPError(message, response=response)
+            return response
+
+        retrying = Retrying(**self.retry_config)  # type: ignore[arg-type]
+        response, pause, waited = retrying(fetch, f"{base}/api/v2/{path}", query), 0.0, 0.0
+        while response.status_code == 202:
+            if (waited := waited + pause) > _RESULT_COMES_WITHIN:
+                raise TimeoutError(f"Snowflake has not answered {path} in {_RESULT_COMES_WITHIN} s.")
+            time.sleep(pause)
+            # Only the path is taken from the answer, so the token goes to no other host.
+            location = urlsplit(response.headers.get("Location", "")).path
+            result = location or f"/api/v2/results/{response.json()['resultHandler']}"
+            response, pause = retrying(fetch, f"{base}/{result.lstrip('/')}", {}), min(2, pause + 0.25)
+        return response.json()
 
     def _make_api_call_with_retries(
         self, method: str, url: str, headers: dict, params: dict | None = None, json: dict | None = None
@@ -47,6 +76,7 @@ class SqlApiHook(SnowflakeSqlApiHook, DexSnowflakeHook):
             answer: tuple[int, Any] = super()._make_api_call_with_retries(
                 method, self._address(url), headers, params
             )
+            self.statuses.append(answer[0])
             return answer
         return self._submit(self._address(url), headers, dict(params or {}), json)
 

@@ -9,7 +9,7 @@ from airflow_dex.billing.warehouse import MINIMUM, Terms
 from airflow_dex.estimator.estimate import Estimate
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import refusals
-from airflow_dex.gate.covering import cover
+from airflow_dex.gate.covering import accelerated, cover
 from airflow_dex.gate.flight import Flight
 from airflow_dex.gate.gate import Gate
 from airflow_dex.gate.margins import LAG, MARGIN
@@ -25,10 +25,10 @@ _LEAST_WAIT = 2.0
 _POLL = 1.0
 
 
-def admit(gate: Gate, session: Session, plan: Plan) -> Flight:
-    tab, link, limit = gate.tab, session.rules.link, session.rules.budget
-    names = [*plan.warehouses, *([plan.serverless.name] if plan.serverless else [])]
-    tab.warehouse, tab.limit = names[0], limit
+def check(gate: Gate, session: Session, plan: Plan) -> float:
+    """Refuses a plan that cannot fit, before anything is spent. Returns the seconds to reserve."""
+    tab, link = gate.tab, session.rules.link
+    tab.warehouse, tab.limit = plan.places[0], session.rules.budget
     for name in plan.warehouses:
         try:
             refusals.must_be_listed(link.policy, name)
@@ -36,25 +36,34 @@ def admit(gate: Gate, session: Session, plan: Plan) -> Flight:
             gate.object(tab, refusal, link.policy)
     gate.end_earlier_tries(link, or_refuse=True)
 
-    terms = {name: link.sight(name).terms for name in names}
+    terms = {name: link.sight(name).terms for name in plan.places}
+    with gate.lock:
+        accelerated(gate.desk, _flight(gate, session, plan))
     slack = _HANDOVER * plan.handovers + _more_minimums(plan, terms)
     least = plan.bound + _LEAST_WAIT * plan.open_ended
     budget, room = min(_rooms(gate, session, terms, slack).items(), key=lambda each: each[1])
     if room < least:
         gate.object(tab, _does_not_fit(plan, budget, room), link.policy)
-    seconds = slack + (max(least, min(room, plan.bound + LONGEST)) if plan.open_ended else plan.bound)
+    return slack + (max(least, min(room, plan.bound + LONGEST)) if plan.open_ended else plan.bound)
 
-    flight = Flight(session, tab, Verdict(Cost.BILLED, runs_code=True), names, limit)
+
+def admit(gate: Gate, session: Session, plan: Plan, seconds: float) -> Flight:
+    flight = _flight(gate, session, plan)
     flight.estimate = Estimate(low=seconds)  # Nothing could stop it in a shorter window.
     while True:
         if gate.stopping or gate.time_left() < _LEAST_WAIT:
-            gate.object(tab, refusals.stopped() if gate.stopping else refusals.out_of_time(), link.policy)
+            refusal = refusals.stopped() if gate.stopping else refusals.out_of_time()
+            gate.object(gate.tab, refusal, session.rules.link.policy)
         with gate.lock:
             if cover(gate.desk, flight, seconds):
                 _set_timeout(gate, flight, seconds - plan.bound * plan.open_ended)
                 flight.take_off(gate.clock.now())
                 return flight
         gate.clock.sleep(_POLL)
+
+
+def _flight(gate: Gate, session: Session, plan: Plan) -> Flight:
+    return Flight(session, gate.tab, Verdict(Cost.BILLED, runs_code=True), plan.places, session.rules.budget)
 
 
 def _more_minimums(plan: Plan, terms: dict[str, Terms]) -> float:

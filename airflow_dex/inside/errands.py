@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
+
+from snowflake.connector.errors import ProgrammingError
 
 from airflow_dex.billing.amounts import show_seconds
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.gate import refusals
+from airflow_dex.gate import detached, refusals
 from airflow_dex.gate.flight import Flight
 from airflow_dex.gate.link import Link
 from airflow_dex.gate.session import Session
 from airflow_dex.gate.tab import Tab
 from airflow_dex.guard import Name, display, parse_name, quote
 from airflow_dex.inside import reading, rejoining
-from airflow_dex.inside.admitting import admit
-from airflow_dex.inside.graph_runs import runs
+from airflow_dex.inside.admitting import admit, check
+from airflow_dex.inside.graph_runs import GraphRuns
 from airflow_dex.inside.plan import Plan, full_name, lower_timeout, warehouse_timeout
 from airflow_dex.inside.ticket import GraphStart, InsideTicket
 from airflow_dex.runtime.logins import parameters_of
@@ -52,7 +57,12 @@ class InsideErrand(Errand):
     def admit(self) -> tuple[Session, Flight | None]:
         session = self.gate.login(self.job.rules(self.link, self.options), None, {})
         session.warehouse = self.caller
-        return session, admit(self.gate, session, self.plan)
+        seconds = check(self.gate, session, self.plan)
+        self.before_start(session)
+        return session, admit(self.gate, session, self.plan, seconds)
+
+    def before_start(self, session: Session) -> None:
+        """Once the plan is known to fit."""
 
     def request(self) -> dict[str, Any]:
         return {"sql": self.sql, "statement_count": 1}
@@ -77,34 +87,67 @@ class ExecuteTask(InsideErrand):
     def read(self, link: Link) -> Plan:
         root = self.name("root_task")
         graph = reading.task_graph(link.control, root)
-        self._await_turn(link, root)
-        earlier = frozenset(run.run_id for run in runs(self.hook, root, "complete"))
-        self.sql, self.graph = f"execute task {quote(*root)}", GraphStart(root, graph.attempts, earlier)
-        return graph.plan()
+        self.sql = f"execute task {quote(*root)}"
+        self.graph = GraphStart(root, graph.attempts, frozenset(), link.control.open().role)
+        plan = graph.plan()
+        polled_on = self._polling_warehouse(link, plan)
+        steps = {**plan.warehouses, polled_on: plan.warehouses.get(polled_on, 1)}
+        return replace(plan, warehouses=steps, polled_on=polled_on)
 
-    def _await_turn(self, link: Link, root: Name) -> None:
-        """Behind another run, ours would start at a time that no reservation could foresee."""
-        clock, policy = self.gate.clock, link.policy
-        since = clock.elapsed()
-        while any(run.scheduled <= clock.now() + 1 for run in runs(self.hook, root, "current")):
-            waited = clock.elapsed() - since
-            if self.gate.stopping:
-                raise refusals.stopped()
-            if waited >= policy.budget.max_wait or not policy.enforced:
+    def before_start(self, session: Session) -> None:
+        """Waits for a run that is under way. Behind it, ours would start at a time that nothing could foresee."""
+        assert self.graph and self.plan.polled_on
+        gate, policy, warehouse = self.gate, self.link.policy, self.plan.polled_on
+        listing = GraphRuns(self.hook, self.graph.root, self.graph.role, warehouse)
+        polling, since = replace(session, warehouse=warehouse), gate.clock.elapsed()
+        # The warehouse must not suspend between two looks, since each resume costs a minimum.
+        pause = min(
+            2, self.operator.poll_interval, (self.link.sight(warehouse, fresher_than=5).terms.tail or 4) / 3
+        )
+        while True:
+            with detached.spending(gate, polling):
+                runs = listing.read()
+            self.graph = replace(self.graph, earlier_runs=frozenset(run.run_id for run in runs))
+            if not any(run.first_scheduled <= gate.clock.now() + 1 for run in runs if not run.completed):
+                break
+            if (waited := gate.clock.elapsed() - since) >= policy.budget.max_wait or not policy.enforced:
                 message = (
-                    f"Another run of {display(*root)} is under way, and this one waited {show_seconds(waited)} "
-                    "for it. Retry when it has ended, or raise budget.max_wait."
+                    f"Another run of {display(*self.graph.root)} is under way, and this one waited "
+                    f"{show_seconds(waited)} for it. Retry when it has ended, or raise budget.max_wait."
                 )
-                return self.gate.object(self.gate.tab, DexRefusal("budget_held", message), policy)
-            clock.sleep(min(2, self.operator.poll_interval))
-        return None
+                gate.object(gate.tab, DexRefusal("budget_held", message), policy)
+                break
+            gate.clock.sleep(pause)
+        gate.rest()
+
+    def _polling_warehouse(self, link: Link, plan: Plan) -> str:
+        """The graph's own, if it has only one. Otherwise the cheapest of its own and the pin."""
+        names = list(plan.warehouses)
+        pin = link.policy.snowflake.warehouse or link.control.open().warehouse
+        only_one = len(plan.places) == len(names) == 1
+        names = list(dict.fromkeys([*names, *filter(None, [pin])]))
+        if not names:
+            raise refusals.no_warehouse(link.policy)
+        if not only_one:
+            names.sort(key=lambda name: link.sight(name, fresher_than=math.inf).terms.rate)
+        for name in names:
+            with suppress(ProgrammingError):
+                link.control.rows(f"use warehouse {quote(name)}")
+                return name
+        raise DexRefusal(
+            "not_allowed",
+            "Following a task graph needs a warehouse, and this role may use neither the graph's nor the pin. "
+            f"Run: GRANT USAGE ON WAREHOUSE {quote(names[0])} TO ROLE <role>;",
+        )
 
 
 class RefreshDynamicTable(InsideErrand):
     def read(self, link: Link) -> Plan:
         table = self.name("table")
         self.sql = f"alter dynamic table {quote(*table)} refresh"
-        return reading.refresh(link.control, table)
+        return reading.refresh(
+            link, table, lambda refusal: self.gate.object(self.gate.tab, refusal, link.policy)
+        )
 
 
 class ExecuteDbtProject(InsideErrand):
@@ -118,7 +161,7 @@ class ExecuteDbtProject(InsideErrand):
         return Plan(
             f"The dbt project {display(*project)}",
             {profiles: 1, self.caller: 1},
-            warehouse_timeout(link.control, profiles),
+            warehouse_timeout(link, profiles),
             f"Run: {lower_timeout(profiles)}",
             open_ended=True,
         )

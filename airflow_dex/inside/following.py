@@ -29,8 +29,9 @@ _CUT_OFF = re.compile(r"Code: 000(604|630)\b")
 class _ApproximateWindow(OpenWindow):
     def settlement(self, *args: Any) -> Settlement:
         settlement = super().settlement(*args)
+        incomplete = ["approximate", *sorted(self.outside_spend)]
         return replace(
-            settlement, detail={**settlement.detail, "approximate": True, "incomplete": ["approximate"]}
+            settlement, detail={**settlement.detail, "approximate": True, "incomplete": incomplete}
         )
 
 
@@ -74,7 +75,9 @@ class InsideFollower(Follower):
         if not (ending and _CUT_OFF.search(ending.message)):
             return ending
         runs_until = ending.at + self.ticket.plan.bound
-        if now < runs_until and any(self.link.sight(name).busy for name in self._uptimes):
+        if now < runs_until and not all(
+            self.link.sight(name).proves_idle(u.first) for name, u in self._uptimes.items()
+        ):
             return None
         return ending.model_copy(update={"at": min(now, runs_until)})
 
@@ -84,7 +87,7 @@ class InsideFollower(Follower):
             ending.cancelled == "deadline" or ending.at > flight.started + flight.timeout - 0.1
         )
         if flight and cut_off and not ending.ok:
-            flight.cancelled = flight.overrun(ending.at) or DexRefusal(
+            flight.cancelled = flight.overrun(ending.at - flight.started) or DexRefusal(
                 "killed_at_budget",
                 f"{self.ticket.plan.what} was stopped after {show_seconds(flight.timeout)}, all that was reserved "
                 f"for it but for a last step. Raise the budget, or lower the timeouts. {self.ticket.plan.fix};",
@@ -97,7 +100,7 @@ class InsideFollower(Follower):
             held = flight.windows[index] = _ApproximateWindow(**vars(held))
             flight.tab.windows[held.window.account, held.window.warehouse] = held
             held.busy = busy.get(held.window.warehouse, held.busy)
-            held.watch.done = length(held.busy)
+            held.used, held.watch.done = [], length(held.busy)
 
     def _watch(self) -> bool:
         """False if a warehouse could not be seen."""
@@ -113,9 +116,11 @@ class InsideFollower(Follower):
 
     def _busy(self, ending: Ending) -> dict[str, list[Span]]:
         """A warehouse that is left out counts as busy throughout."""
-        busy = (
-            {name: uptime.busy(ending.at) for name, uptime in self._uptimes.items()} if self._watch() else {}
-        )
+        polled_on, now = self.ticket.plan.polled_on, self.gate.clock.now()
+        busy = {
+            name: uptime.busy(now if name == polled_on else ending.at)
+            for name, uptime in (self._uptimes.items() if self._watch() else ())
+        }
         if (serverless := self.ticket.plan.serverless) and self.flight:
             start = max(self.flight.started, ending.began or 0)
             seconds = min(math.ceil(ending.at - start), serverless.seconds / serverless.width)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
 from airflow_dex.billing.amounts import show_seconds
+from airflow_dex.billing.warehouse import SERVERLESS
 from airflow_dex.guard import Name, display, quote
-from airflow_dex.inside.plan import SERVERLESS, Plan, Serverless
+from airflow_dex.inside.plan import Plan, Serverless
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from airflow_dex.guard import display
 from airflow_dex.inside.following import InsideFollower
-from airflow_dex.inside.graph_runs import Run, runs
+from airflow_dex.inside.graph_runs import GraphRuns, Run
 from airflow_dex.inside.ticket import GraphStart
 from airflow_dex.snowflake.text import literal
 from airflow_dex.sql_api.follower import Follower
@@ -30,6 +30,11 @@ class GraphFollower(InsideFollower):
         assert self.ticket.graph
         return self.ticket.graph
 
+    @property
+    def polled_on(self) -> str:
+        plan = self.ticket.plan
+        return plan.polled_on or next(iter(plan.warehouses), "")
+
     def look(self) -> Ending | None:
         accepted = self._accepted = self._accepted or Follower.look(self)
         if not (accepted and accepted.ok):
@@ -37,7 +42,7 @@ class GraphFollower(InsideFollower):
         ours, now = self._our_runs(), self.gate.clock.now()
         if not ours and now > self.ticket.planned_at + _KEPT_FOR:
             return self._unknown("The graph's run is no longer listed. Look it up in TASK_HISTORY.")
-        ends = [run.completed_time.timestamp() for run in ours if run.completed_time]
+        ends = [min(run.completed, now) for run in ours if run.completed]
         if not ours or len(ends) < len(ours):
             return None
         last = {run.run_id: run for run in sorted(ours, key=lambda run: run.scheduled)}.values()
@@ -45,7 +50,7 @@ class GraphFollower(InsideFollower):
         may_retry = failed and failed.state == "FAILED" and len(ours) < self.graph.attempts
         if may_retry and now < max(ends) + _RETRY_SHOWS_WITHIN:
             return None
-        began = min((run.query_start_time or run.scheduled_time).timestamp() for run in ours)
+        began = min(run.started or run.scheduled for run in ours)
         at = max(max(ends), self.flight.started if self.flight else 0)
         return Ending(ok=not failed, at=at, began=began, message=_why(failed), query_ids=accepted.query_ids)
 
@@ -63,23 +68,16 @@ class GraphFollower(InsideFollower):
 
     def _our_runs(self) -> list[Run]:
         graph, since = self.graph, self.flight.started if self.flight else self.ticket.planned_at
-        # Current ones first: a run that ends in between is then seen twice, and not missed.
-        current = [
-            run.model_copy(update={"completed_time": None}) for run in runs(self.hook, graph.root, "current")
-        ]
+        listed = GraphRuns(self.hook, graph.root, graph.role, self.polled_on).read()
         new = [
             run
-            for run in (*current, *runs(self.hook, graph.root, "complete"))
+            for run in listed
             if run.run_id not in graph.earlier_runs
-            and since - _CLOCKS <= run.scheduled <= self.gate.clock.now() + _CLOCKS
+            and since - _CLOCKS <= run.first_scheduled <= self.gate.clock.now() + _CLOCKS
         ]
-        first = min((run.scheduled for run in new), default=0)
-        ids = {run.run_id for run in new if run.scheduled <= first + _CLOCKS}
-        return [run for run in new if run.run_id in ids]
+        first = min((run.first_scheduled for run in new), default=0)
+        return [run for run in new if run.first_scheduled <= first + _CLOCKS]
 
 
 def _why(failed: Run | None) -> str:
-    if not failed:
-        return ""
-    where = f" in task {failed.first_error_task_name}: {failed.first_error_message}"
-    return f"Run {failed.run_id} ended as {failed.state}{where if failed.first_error_task_name else ''}"
+    return f"Run {failed.run_id} ended as {failed.state}{failed.error}" if failed else ""

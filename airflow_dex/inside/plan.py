@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.gate.link import Link
 from airflow_dex.guard import Name, parse_name, quote
-from airflow_dex.snowflake.control import Control
 
 LONGEST = 604_800.0
 """What a timeout of 0 means."""
-
-SERVERLESS = "SERVERLESS:"
-"""Starts the ledger's name for a graph's serverless compute."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,13 @@ class Plan:
     open_ended: bool = False
     """It takes step after step for as long as somebody waits, and `bound` is one step's."""
     serverless: Serverless | None = None
+    polled_on: str | None = None
+    """The warehouse that asking for its progress keeps up. It is among `warehouses`."""
+
+    @property
+    def places(self) -> list[str]:
+        """Where it is charged."""
+        return [*self.warehouses, *([self.serverless.name] if self.serverless else [])]
 
 
 def full_name(written: object, key: str, database: str | None, schema: str | None) -> Name:
@@ -58,9 +63,10 @@ def full_name(written: object, key: str, database: str | None, schema: str | Non
     return name
 
 
-def warehouse_timeout(control: Control, warehouse: str) -> float:
+def warehouse_timeout(link: Link, warehouse: str) -> float:
     """The one limit on statements that Snowflake runs there in sessions of its own."""
-    [row] = control.rows(
+    link.sight(warehouse, fresher_than=math.inf)  # Refuses one that the role cannot see.
+    [row] = link.control.rows(
         f"show parameters like 'STATEMENT_TIMEOUT_IN_SECONDS' in warehouse {quote(warehouse)}"
     )
     return float(row["value"]) or LONGEST

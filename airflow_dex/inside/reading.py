@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 import logging
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from snowflake.connector.errors import ProgrammingError
 
 from airflow_dex.billing import rates
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.gate.link import Link
 from airflow_dex.guard import Name, display, parse_name, quote, relations
 from airflow_dex.inside.graph import Graph, Task
 from airflow_dex.inside.plan import LONGEST, Plan, lower_timeout, warehouse_timeout
@@ -44,6 +46,8 @@ def task_graph(control: Control, root: Name) -> Graph:
     names = [root[2]]
     for name in names:
         names.extend(child for child in children[name] if child not in names)
+    for parent in (parent for name in names for parent in _parents(rows[name])[0] if parent not in names):
+        raise _missing("Task", (*root[:2], parent), "MONITOR ON TASK")
 
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         answers = list(
@@ -59,13 +63,22 @@ def task_graph(control: Control, root: Name) -> Graph:
     return Graph(root, tasks, retries + 1)
 
 
-def refresh(control: Control, table: Name) -> Plan:
-    """A refresh takes in the dynamic tables upstream, through views too, unless the scheduler is off."""
+def refresh(link: Link, table: Name, refuse: Callable[[DexRefusal], None]) -> Plan:
+    """A refresh takes in the dynamic tables upstream, through views too, unless the scheduler is off.
+
+    `refuse` is told of an upstream one whose warehouse is hidden. If it returns, that table is left out.
+    """
+    control = link.control
     if not (first := _shown(control, "dynamic tables", table)):
         raise _missing("Dynamic table", table, "OPERATE ON DYNAMIC TABLE")
+    if not first.get("warehouse"):
+        raise _hidden(table, "OPERATE")
     pending, places = [table], []
     for name in pending:
-        if row := _shown(control, "dynamic tables", name):
+        row = _shown(control, "dynamic tables", name)
+        if row and not row.get("warehouse"):
+            refuse(_hidden(name, "MONITOR"))
+        elif row:
             places.append({row[key] for key in ("warehouse", "initialization_warehouse") if row.get(key)})
         text = (row or _shown(control, "views", name) or {}).get("text")
         if text and str(first.get("scheduler")).upper() != "DISABLE":
@@ -73,7 +86,7 @@ def refresh(control: Control, table: Name) -> Plan:
                 read for read in relations(text, *name[:2]) if len(read) == 3 and read not in pending
             )
     steps = Counter(warehouse for place in places for warehouse in sorted(place))
-    timeouts = {warehouse: warehouse_timeout(control, warehouse) for warehouse in steps}
+    timeouts = {warehouse: warehouse_timeout(link, warehouse) for warehouse in steps}
     upstream = f", with {len(places) - 1} upstream," if places[1:] else ""
     return Plan(
         f"The refresh of {display(*table)}{upstream}",
@@ -114,6 +127,14 @@ def _shown(control: Control, kind: str, name: Name) -> Row | None:
         return catalog.describe(control, kind, name)
     except ProgrammingError:  # The role cannot see its schema.
         return None
+
+
+def _hidden(name: Name, privilege: str) -> DexRefusal:
+    return DexRefusal(
+        "not_allowed",
+        f"The refresh runs the dynamic table {display(*name)}, and this role cannot see on which warehouse, so "
+        f"nothing can be reserved for it. Run: GRANT {privilege} ON DYNAMIC TABLE {quote(*name)} TO ROLE <role>;",
+    )
 
 
 def _missing(kind: str, name: Name, privilege: str) -> DexRefusal:

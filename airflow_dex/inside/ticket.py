@@ -16,6 +16,7 @@ class GraphStart:
     root: Name
     attempts: int
     earlier_runs: frozenset[int]
+    role: str | None = None
 
 
 class InsideTicket(Ticket):

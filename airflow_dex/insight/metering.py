@@ -1,8 +1,9 @@
-"""Reads WAREHOUSE_METERING_HISTORY through the gate, and reconciles the ledger with it."""
+"""Reads Snowflake's metering through the gate, compares the ledger with it, and books the difference."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,18 +14,24 @@ from sqlalchemy import func, select
 
 from airflow_dex.billing.amounts import show_credits
 from airflow_dex.billing.spans import union
+from airflow_dex.billing.warehouse import SERVERLESS
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.gate.clock import Clock
 from airflow_dex.gate.gate import Gate
 from airflow_dex.gate.link import Link
 from airflow_dex.insight import uses
-from airflow_dex.insight.reconcile import HOUR, compare
-from airflow_dex.insight.stretches import stretches
-from airflow_dex.ledger.database import Database
+from airflow_dex.insight.reconcile import HOUR, Hour, compare
+from airflow_dex.ledger import reconciled
+from airflow_dex.ledger.ledger import Ledger
+from airflow_dex.ledger.pruning import pruned_before
+from airflow_dex.ledger.reconciled import Correction
 from airflow_dex.ledger.schema import entries
 from airflow_dex.snowflake.text import literal
 
 COMPLETE_AFTER = 3 * HOUR
 """The metering view's documented delay."""
+
+FIGURES = ("metered", "ledger", "others", "error", "acceleration")
 
 _OUR_TAG = '{"app":"dex"%'
 _LONGEST_WINDOW = 7 * 86400
@@ -33,7 +40,8 @@ _NOT_AUTHORIZED = (2003, 3001)
 
 @dataclass(frozen=True)
 class Reconciliation:
-    database: Database
+    ledger: Ledger
+    clock: Clock
     account: str
     warehouses: tuple[str, ...]
     since: int
@@ -44,19 +52,23 @@ class Reconciliation:
         """The complete hours of the last `days`, from the ledger's first entry on."""
         if not 0 < days <= 365:
             raise DexRefusal("bad_argument", f"days is {days}. Snowflake keeps a year: use 1 to 365.")
-        account, database, now = link.account.name, gate.desk.ledger().database, gate.clock.now()
+        account, ledger, now = link.account.name, gate.desk.ledger(), gate.clock.now()
         until = int((now - COMPLETE_AFTER) // HOUR * HOUR)
+        # A window that was pruned can have run on into the next day.
+        whole_from = pruned + 86400 if (pruned := pruned_before(ledger.database)) else 0
         ours = (entries.c.account == account) & (entries.c.window_id != "")
-        with database.reading() as connection:
+        with ledger.database.reading() as connection:
             first = connection.scalar(select(func.min(entries.c.opened_at)).where(ours)) or now
-            since = min(until, int(max(first, until - days * 86400) // HOUR * HOUR))
+            since = min(until, int(max(first, whole_from, until - days * 86400) // HOUR * HOUR))
             used = select(entries.c.warehouse).where(ours, entries.c.opened_at >= since).distinct()
             warehouses = sorted({*connection.scalars(used), *link.policy.snowflake.warehouses})
-        return cls(database, account, tuple(warehouses), since, until)
+        # Serverless tasks are in no warehouse's metering.
+        metered = tuple(name for name in warehouses if not name.startswith(SERVERLESS))
+        return cls(ledger, gate.clock, account, metered, since, until)
 
     @property
     def queries(self) -> list[str]:
-        """What was metered, and when others' queries ran. None at all if no hour is complete yet."""
+        """What was metered, when others' queries ran, and our acceleration. None at all if no hour is complete."""
         if self.since >= self.until or not self.warehouses:
             return []
         before, since, until = (
@@ -64,29 +76,36 @@ class Reconciliation:
             for at in (self.since - 86400, self.since, self.until)
         )
         there = f"start_time < {until} and warehouse_name in ({', '.join(map(literal, self.warehouses))})"
+        by_minute = "group by warehouse_name, date_trunc('minute', start_time)"
         return [
             "select warehouse_name, start_time, sum(credits_used_compute) "
             f"from snowflake.account_usage.warehouse_metering_history where start_time >= {since} and {there} "
             "group by 1, 2",
             "select warehouse_name, min(start_time), max(end_time) "
             f"from snowflake.account_usage.query_history where start_time >= {before} and {there} "
-            f"and coalesce(query_tag, '') not like {literal(_OUR_TAG)} "
-            "group by warehouse_name, date_trunc('minute', start_time)",
+            f"and coalesce(query_tag, '') not like {literal(_OUR_TAG)} {by_minute}",
+            "select warehouse_name, min(start_time), sum(credits_used_query_acceleration) "
+            f"from snowflake.account_usage.query_attribution_history where start_time >= {since} and {there} "
+            f"and query_tag like {literal(_OUR_TAG)} and credits_used_query_acceleration > 0 {by_minute}",
         ]
 
-    def run(self, connect: Callable[[], Any], tolerance: float) -> dict[str, Any]:
-        """`connect` gives a gated connection. Figures are credits of compute."""
+    def run(self, connect: Callable[[], Any], tolerance: float, *, apply: bool = False) -> dict[str, Any]:
+        """`connect` gives a gated connection. Figures are credits. With `apply`, they are those after booking."""
         if not 0 <= tolerance <= 1:
             raise DexRefusal("bad_argument", f"tolerance is {tolerance}. Use a share, such as 0.02 for 2%.")
         results, visits = {}, None
         if self.queries:
             with closing(connect()) as connection:
-                metered, visits = (_rows(connection, sql) for sql in self.queries)
+                metered, visits, accelerated = (_rows(connection, sql) for sql in self.queries)
             if metered is None:
                 raise DexRefusal(
                     "not_allowed", f"The role cannot read WAREHOUSE_METERING_HISTORY. {_grant('USAGE')}"
                 )
-            results = {name: self._compare(name, metered, visits, tolerance) for name in self.warehouses}
+            for name in self.warehouses:
+                hours = self._hours(name, metered, visits)
+                results[name] = self._figures(
+                    name, hours, _by_hour(accelerated or (), name), tolerance, apply
+                )
         return {
             "since": _utc(self.since).isoformat(),
             "until": _utc(self.until).isoformat(),
@@ -95,32 +114,75 @@ class Reconciliation:
             "ok": all(result["ok"] for result in results.values()),
         }
 
-    def _compare(
-        self, name: str, metered: list[Any], visits: list[Any] | None, tolerance: float
-    ) -> dict[str, Any]:
+    def _hours(self, name: str, metered: list[Any], visits: list[Any] | None) -> dict[int, Hour]:
         ours = uses.read(
-            self.database, self.since - _LONGEST_WINDOW, self.until, account=self.account, warehouse=name
+            self.ledger.database,
+            self.since - _LONGEST_WINDOW,
+            self.until + HOUR,
+            account=self.account,
+            warehouse=name,
         )
         theirs = (
             (start.timestamp(), end.timestamp() + 0.001)
             for there, start, end in visits or ()
             if there == name
         )
-        result = compare(
-            stretches(ours),
-            {
-                int(start.timestamp()): float(credits or 0)
-                for there, start, credits in metered
-                if there == name
-            },
-            None if visits is None else union(theirs),
-            (self.since, self.until),
-            tolerance,
+        return compare(
+            ours, _by_hour(metered, name), None if visits is None else union(theirs), (self.since, self.until)
         )
+
+    def _figures(
+        self, name: str, hours: dict[int, Hour], accelerated: dict[int, float], tolerance: float, apply: bool
+    ) -> dict[str, Any]:
+        booked_now = (
+            sum(self._book(each) for each in self._corrections(name, hours, accelerated)) if apply else 0.0
+        )
+        booked = reconciled.booked(self.ledger.database, "reconciled", self.account, name)
+        rows: list[dict[str, Any]] = [
+            {
+                "hour": _utc(start).isoformat(),
+                "metered": hour.metered,
+                "ledger": hour.charged + booked.get(start, 0),
+                "others": hour.others,
+                "error": hour.error - booked.get(start, 0),
+                "acceleration": accelerated.get(start, 0.0),
+            }
+            for start, hour in hours.items()
+        ]
+        total = {key: sum(row[key] for row in rows) for key in FIGURES}
+        margin, slack = tolerance * total["ledger"] + 1e-6, sum(hour.slack for hour in hours.values())
         return {
-            **result,
-            "hours": [{**row, "hour": _utc(row["hour"]).isoformat()} for row in result["hours"]],
+            **total,
+            "booked": booked_now,
+            "ok": -margin <= total["error"] <= margin + slack,
+            "hours": rows,
         }
+
+    def _corrections(
+        self, name: str, hours: dict[int, Hour], accelerated: dict[int, float]
+    ) -> Iterator[Correction]:
+        """Those that differ from what has been booked, so that the ledger is locked for no others."""
+        usual_rate = max((hour.rate for hour in hours.values()), default=0) or 1
+        for reason in reconciled.REASONS:
+            booked = reconciled.booked(self.ledger.database, reason, self.account, name)
+            for start, hour in hours.items():
+                is_time = reason == "reconciled"
+                credits = hour.proven_error if is_time else accelerated.get(start, booked.get(start, 0))
+                if credits != booked.get(start, 0):
+                    rate = (hour.rate or usual_rate) if is_time else 0
+                    yield Correction(reason, self.account, name, start, credits, rate, hour.shares())
+
+    def _book(self, correction: Correction) -> float:
+        return reconciled.book(self.ledger, correction, self.clock.now())
+
+
+def _by_hour(rows: Iterable[Any], warehouse: str) -> dict[int, float]:
+    """Sums rows of a warehouse, a time and credits."""
+    sums: dict[int, float] = defaultdict(float)
+    for name, start, credits in rows:
+        if name == warehouse:
+            sums[int(start.timestamp() // HOUR * HOUR)] += float(credits or 0)
+    return dict(sums)
 
 
 def failure(result: dict[str, Any]) -> DexRefusal:
@@ -134,8 +196,8 @@ def failure(result: dict[str, Any]) -> DexRefusal:
     return DexRefusal(
         "verify_failed",
         f"The ledger is off for {wrong}. Check snowflake.rates against your contract, and look for windows "
-        "that were charged in full: airflow-dex ledger list --kind expiry."
-        + ("" if result["saw_other_queries"] else blind),
+        "that were charged in full: airflow-dex ledger list --kind expiry. "
+        "`reconcile --apply` books what is surely ours." + ("" if result["saw_other_queries"] else blind),
     )
 
 

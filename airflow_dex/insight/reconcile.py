@@ -1,70 +1,117 @@
-"""Compares the ledger with Snowflake's own metering, hour by hour."""
+"""Compares the ledger with Snowflake's own metering, hour by hour. Pure."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from heapq import nlargest
+from math import inf
 
 from airflow_dex.billing.spans import Span, clip, length, union
 from airflow_dex.billing.warehouse import MINIMUM, SUSPEND_CHECK
-from airflow_dex.insight.stretches import Stretch
+from airflow_dex.insight.uses import Use
 
 HOUR = 3600
 
+_WINDOWS_PER_DAG = 10
+
 
 @dataclass
-class _Hour:
-    credits: float = 0.0
+class Hour:
+    """One warehouse's hour, in credits: metered = charged + others + error."""
+
+    metered: float = 0.0
+    charged: float = 0.0
+    """By the gate. What `reconcile` has booked is not in it."""
+    others: float = 0.0
+    shared: bool = False
+    """Other people used the warehouse too, or may have."""
     slack: float = 0.0
-    """What the suspend check may have added, unseen, to the stretches that end in it."""
+    """What the suspend check may have added, unseen, to the tails that end in it."""
     rate: float = 0.0
-    """Credits a second; 0 if no gated work had the warehouse up."""
+    """Credits an hour for one cluster; 0 if no gated work had the warehouse up."""
     tail: float = 0.0
+    _by_dag: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    _largest: dict[str, list[tuple[float, str]]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def error(self) -> float:
+        return self.metered - self.charged - self.others
+
+    @property
+    def proven_error(self) -> float:
+        """The part that is surely ours. In a shared hour, the rest may be other people's clusters or resizes."""
+        return min(self.error, self.slack) if self.shared else self.error
+
+    def add(self, use: Use, credits: float) -> None:
+        self.charged += credits
+        weight = max(credits, 1e-9)
+        self._by_dag[use.dag_id] += weight
+        self._largest[use.dag_id] = nlargest(
+            _WINDOWS_PER_DAG, [*self._largest[use.dag_id], (weight, use.window_id)]
+        )
+
+    def shares(self) -> dict[str, float]:
+        """By window, its share of a correction: each DAG's in proportion, on that DAG's largest windows."""
+        whole, shares = sum(self._by_dag.values()), defaultdict[str, float](float)
+        for dag_id, windows in self._largest.items():
+            listed = sum(weight for weight, _ in windows)
+            for weight, window_id in windows:
+                shares[window_id] += self._by_dag[dag_id] / whole * weight / listed
+        return dict(shares)
 
 
 def compare(
-    stretches: Iterable[Stretch],
-    metered: Mapping[int, float],
-    visits: Sequence[Span] | None,
-    span: Span,
-    tolerance: float,
-) -> dict[str, Any]:
-    """One warehouse, in credits: metered = ledger + others + error.
+    uses: Iterable[Use], metered: Mapping[int, float], visits: Sequence[Span] | None, span: Span
+) -> dict[int, Hour]:
+    """One warehouse's hours within `span`, by their start.
 
-    `metered` is by the start of the hour, and `visits` are when other people's queries ran, if that is known.
+    `uses` come in the order in which they opened, and `visits` are when other people's queries ran, if that is known.
     Where gated work was there too, they get no more than those queries and their tails can explain.
     """
-    ours, hours, slack = _by_hour(stretches), [], 0.0
-    for start in sorted(start for start in {*ours, *metered} if span[0] <= start < span[1]):
-        hour, meter = ours[start], metered.get(start, 0.0)
+    hours = _by_hour(uses)
+    starts = sorted(start for start in {*hours, *metered} if span[0] <= start < span[1])
+    for start in starts:
+        hour = hours[start]
+        hour.metered = metered.get(start, 0.0)
         reach = max(MINIMUM, hour.tail + SUSPEND_CHECK) if hour.rate else HOUR
         near = ((a, b + reach) for a, b in visits or () if a < start + HOUR and b + reach > start)
         theirs = length(clip(union(near), start, start + HOUR))
+        hour.shared = visits is None or theirs > 0
         if hour.rate:
-            others = max(0.0, min(meter - hour.credits, theirs * hour.rate))
-        else:
-            others = meter if theirs or visits is None else 0.0
-        figures = {"metered": meter, "ledger": hour.credits, "others": others}
-        hours.append({"hour": start, **figures, "error": meter - hour.credits - others})
-        slack += hour.slack
-    total = {key: sum(row[key] for row in hours) for key in ("metered", "ledger", "others", "error")}
-    margin = tolerance * total["ledger"] + 1e-6
-    return {**total, "ok": -margin <= total["error"] <= margin + slack, "hours": hours}
+            hour.others = max(0.0, min(hour.metered - hour.charged, theirs * hour.rate / HOUR))
+        elif hour.shared:
+            hour.others = hour.metered
+    return {start: hours[start] for start in starts}
 
 
-def _by_hour(stretches: Iterable[Stretch]) -> dict[int, _Hour]:
-    hours: dict[int, _Hour] = defaultdict(_Hour)
-    for stretch in stretches:
-        start, end = stretch.start, max(stretch.end, stretch.start + 0.001)
-        rate = stretch.rate / HOUR
+def _by_hour(uses: Iterable[Use]) -> dict[int, Hour]:
+    """A window pays for the uptime after the windows before it, so that is where its charge is put."""
+    hours: dict[int, Hour] = defaultdict(Hour)
+    paid_until, rate = -inf, 0.0
+
+    def allow_for_the_check() -> None:
+        for hour, seconds in _in_hours(paid_until, paid_until + SUSPEND_CHECK) if rate else ():
+            hours[hour].slack += seconds * rate / HOUR
+
+    for use in uses:
+        first, last = (use.busy[0][0], use.busy[-1][1]) if use.busy else (use.opened, use.opened)
+        if not (use.busy or use.gate_credits):
+            continue
+        last = min(last, first + use.gate_seconds) if use.presumed else last
+        if first > paid_until:
+            allow_for_the_check()
+        start = max(first, paid_until) if paid_until < last + use.tail else first
+        reach = max(first + MINIMUM, last + use.tail + SUSPEND_CHECK)
+        end = max(last, start + 0.001, min(start + use.gate_seconds, reach))
         for hour, seconds in _in_hours(start, end):
-            hours[hour].credits += stretch.credits * seconds / (end - start)
-        for hour, seconds in _in_hours(end, end + SUSPEND_CHECK):
-            hours[hour].slack += seconds * rate
-        for hour, _ in _in_hours(start, end + SUSPEND_CHECK):
-            hours[hour].rate, hours[hour].tail = max(rate, hours[hour].rate), stretch.tail
+            hours[hour].add(use, use.gate_credits * seconds / (end - start))
+        for hour, _ in _in_hours(first, end + SUSPEND_CHECK):
+            hours[hour].add(use, 0)  # An hour that has only its suspend check is still this window's.
+            hours[hour].rate, hours[hour].tail = max(use.rate, hours[hour].rate), use.tail
+        paid_until, rate = max(paid_until, end), use.rate
+    allow_for_the_check()
     return hours
 
 

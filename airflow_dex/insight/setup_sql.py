@@ -41,7 +41,7 @@ def steps(listed: SnowflakeSection, warehouse: str, role: str, user: str | None,
             ],
         ),
         Step(
-            "Reading snowflake.databases.",
+            "Reading snowflake.databases. MONITOR shows a dynamic table's warehouse; refreshing one takes OPERATE.",
             list(dict.fromkeys(sql for source in listed.databases for sql in _reading(source, to))),
         ),
         Step("Building in snowflake.dev_database.", _building(listed, to)),
@@ -69,8 +69,12 @@ def _reading(source: tuple[str, ...], to: str) -> list[str]:
     if len(source) == 3:
         return [*grants, f"GRANT SELECT ON TABLE {quote(*source)} {to}"]
     within = f"{'DATABASE' if len(source) == 1 else 'SCHEMA'} {quote(*source)}"
-    kinds = ("ALL TABLES", "FUTURE TABLES", "ALL VIEWS", "FUTURE VIEWS")
-    return [*grants, *(f"GRANT SELECT ON {kind} IN {within} {to}" for kind in kinds)]
+    kinds = {"TABLES": "SELECT", "VIEWS": "SELECT", "DYNAMIC TABLES": "SELECT, MONITOR"}
+    return grants + [
+        f"GRANT {privileges} ON {which} {kind} IN {within} {to}"
+        for kind, privileges in kinds.items()
+        for which in ("ALL", "FUTURE")
+    ]
 
 
 def _building(listed: SnowflakeSection, to: str) -> list[str]:
@@ -82,5 +86,5 @@ def _building(listed: SnowflakeSection, to: str) -> list[str]:
     return [
         f"GRANT USAGE ON DATABASE {quote(listed.dev_database)} {to}",
         f"CREATE SCHEMA IF NOT EXISTS {schema}",
-        f"GRANT USAGE, CREATE TABLE, CREATE VIEW ON SCHEMA {schema} {to}",
+        f"GRANT USAGE, CREATE TABLE, CREATE VIEW, CREATE DYNAMIC TABLE ON SCHEMA {schema} {to}",
     ]

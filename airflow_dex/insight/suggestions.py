@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from sqlalchemy import func, select
 
+from airflow_dex.gate.acceleration import ACCELERATION
+from airflow_dex.gate.refusals import acceleration_off
 from airflow_dex.guard import display
 from airflow_dex.ledger.database import Database
 from airflow_dex.ledger.schema import entries
@@ -26,6 +28,8 @@ class Seen:
     task_seconds: float
     run_credits: float
     day_credits: float
+    accelerated: tuple[str, ...] = ()
+    """The warehouses that had query acceleration on when they were last used."""
 
 
 def seen(database: Database, since: float) -> Seen | None:
@@ -49,7 +53,16 @@ def seen(database: Database, since: float) -> Seen | None:
             by_day[opened // 86400] = by_day.get(opened // 86400, 0) + credits
         run = (dag_id, _e.run_id)
         task = most("statement_seconds", *run, _e.task_id, _e.map_index, _e.try_number, _e.node)
-        return Seen(names, task, most("credits", *run), max(by_day.values()))
+        latest = (
+            select(_e.detail).where(recent, _e.kind == "settlement").order_by(_e.opened_at.desc()).limit(1)
+        )
+        accelerated = tuple(
+            name
+            for name in names
+            if ACCELERATION
+            in (connection.scalar(latest.where(_e.warehouse == name)) or {}).get("incomplete", ())
+        )
+        return Seen(names, task, most("credits", *run), max(by_day.values()), accelerated)
 
 
 def policy_text(seen: Seen | None, warehouse: str | None) -> str:
@@ -59,7 +72,18 @@ def policy_text(seen: Seen | None, warehouse: str | None) -> str:
     lines = ["snowflake:", f"  warehouse: {_name(pin)}" if pin else "  # warehouse: TRANSFORMING_XS"]
     if others := [name for name in used if name != pin]:
         lines.append(f"  other_warehouses: [{', '.join(map(_name, others))}]")
-    lines += ["  # credit_price_usd: 3.00", "", "budget:"]
+    lines += [
+        "  # credit_price_usd: 3.00",
+        "  # New warehouses have query acceleration on, which no budget caps. Under a budget in credits or dollars,",
+        "  # their tasks are refused until it is off, or allowed here:",
+        f"  # allow_outside_spend: [{ACCELERATION}]",
+        *(
+            f"  # It was on. Run: {' '.join(acceleration_off(name).split())}"
+            for name in (seen.accelerated if seen else ())
+        ),
+        "",
+        "budget:",
+    ]
     if seen is None:
         lines += [
             "  # Nothing is refused or stopped yet. After a week of runs, `airflow-dex init` suggests ceilings.",

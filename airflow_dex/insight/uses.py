@@ -11,11 +11,12 @@ from sqlalchemy import Text, cast, select
 
 from airflow_dex.billing.spans import Span
 from airflow_dex.ledger.database import Database
+from airflow_dex.ledger.reconciled import REASONS
 from airflow_dex.ledger.rollups import model_of
 from airflow_dex.ledger.schema import entries
 
 _NAMES = ("opened_at", "window_id", "account", "warehouse", "dag_id", "run_id", "task_id", "node")
-_FIGURES = ("kind", "billed_seconds", "credits", "reserved_seconds")
+_FIGURES = ("kind", "code", "billed_seconds", "credits", "reserved_seconds")
 
 
 @dataclass(slots=True)
@@ -38,6 +39,11 @@ class Use:
     is_dbt: bool = False
     given_back: float = 0.0
     """Seconds that corrections took off."""
+    presumed: bool = False
+    """Nobody settled it."""
+    gate_seconds: float = 0.0
+    gate_credits: float = 0.0
+    """As `seconds` and `credits`, without what `reconcile` has booked."""
 
 
 class _Detail(Struct, gc=False):
@@ -81,16 +87,21 @@ def _folded(rows: Iterable[Any]) -> Iterator[Use]:
     """A correction has its window's opening time, so it comes before any window that opened later."""
     uses: dict[str, Use] = {}
     latest = None
-    for opened, window_id, *names, kind, seconds, credits, reserved, written in rows:
+    for opened, window_id, *names, kind, code, seconds, credits, reserved, written in rows:
         if opened != latest:
             yield from uses.values()
             uses, latest = {}, opened
         use = uses.get(window_id) or uses.setdefault(window_id, Use(opened, window_id, *names))
         use.seconds += seconds
         use.credits += credits
+        if code in REASONS:
+            continue
+        use.gate_seconds += seconds
+        use.gate_credits += credits
         detail, node = _DETAIL.decode(written), names[-1]
         if detail.busy is not None or kind == "expiry":
             use.busy = [(opened, opened + reserved)] if detail.busy is None else detail.busy
+            use.presumed = detail.busy is None
             use.rate, use.tail, use.size = detail.rate, detail.tail, detail.size or detail.rate
             use.is_dbt, use.model = bool(node or detail.models), model_of(node, detail.models)
         elif seconds < 0:

@@ -124,7 +124,8 @@ class Ledger:
                 dearer = {payer: change for payer, change in corrections.items() if change.credits > 0}
                 spend = sum((corrections.pop(payer) for payer in dearer), spend)
             book.correct(corrections, "warehouse_changed")
-        spend += timeline.settle(window, usage)
+        others = [w for w in book.windows.values() if w.place == window.place and w.id != window.id]
+        spend += timeline.settle(window, usage, alone=not others)
         book.close(
             window,
             "correction" if late else "settlement",

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 
 from airflow_dex.billing.budgets import PERIODS, start_of
-from airflow_dex.ledger.batch import Batch
+from airflow_dex.ledger.batch import Batch, replacing
 from airflow_dex.ledger.book import Book
 from airflow_dex.ledger.database import Database
-from airflow_dex.ledger.schema import entries, samples, timelines
+from airflow_dex.ledger.schema import claims, entries, samples, timelines
 
 _BATCH = 5000
 """Rows a transaction, so that no task waits long for the lock."""
+
+_PRUNED = "pruned_before"
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,12 @@ class Pruned:
     before: float
     entries: int
     samples: int
+
+
+def pruned_before(database: Database) -> float:
+    """Entries that opened before this may be gone."""
+    with database.reading() as connection:
+        return connection.scalar(select(claims.c.at).where(claims.c.key == _PRUNED)) or 0.0
 
 
 def prune(database: Database, before: float, now: float, *, really: bool) -> Pruned:
@@ -33,6 +41,10 @@ def prune(database: Database, before: float, now: float, *, really: bool) -> Pru
         ]
     correctable = {payer for cycle in cycles for payer in (*dict(cycle.payers), *cycle.presumed)}
     counts = []
+    if really:
+        mark = {"key": _PRUNED, "at": max(before, pruned_before(database))}
+        with database.transaction() as marking:
+            marking.insert("dex_claims", mark, on_conflict=replacing("key", "at"))
     for table, old in (
         (entries, (entries.c.opened_at < before) & entries.c.window_id.not_in(correctable)),
         (samples, samples.c.at < before),

@@ -16,7 +16,13 @@ class DexReconcileOperator(BaseOperator):
     """Returns, by warehouse and hour, what was metered: the ledger's credits, other people's, and our error.
 
     It fails if the error is more than `tolerance` of the ledger's figure; the result is in its XCom even so.
-    Its two queries are gated like any other.
+    Its three queries are gated like any other.
+
+    :param conn_id: The Snowflake connection.
+    :param days: How far back to compare.
+    :param tolerance: The share by which the ledger may be off.
+    :param apply: Book our error and our query acceleration as corrections. Nothing is booked twice.
+    :param budget: The task's own, in place of ``budget.ceiling``.
     """
 
     def __init__(
@@ -25,11 +31,13 @@ class DexReconcileOperator(BaseOperator):
         conn_id: str = "snowflake_default",
         days: float = 7,
         tolerance: float = 0.02,
+        apply: bool = False,
         budget: Written = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.conn_id, self.days, self.tolerance, self.budget = conn_id, days, tolerance, budget
+        self.apply = apply
         Options(budget=budget)  # A mistake fails the DAG's import.
 
     def execute(self, context: Context) -> dict[str, Any]:
@@ -43,7 +51,7 @@ class DexReconcileOperator(BaseOperator):
         with job.running(hook.options):
             link = job.link(self.conn_id, parameters_of(hook))
             plan = Reconciliation.plan(job.gate, link, self.days)
-            result = plan.run(hook.get_conn, self.tolerance)
+            result = plan.run(hook.get_conn, self.tolerance, apply=self.apply)
             if not result["ok"]:
                 context["ti"].xcom_push(key="return_value", value=result)
                 raise failure(result)

@@ -59,11 +59,20 @@ class DexRestoreWarehouseOperator(_WarehouseOperator):
         super().__init__(warehouse=resize.warehouse, conn_id=resize.conn_id, **kwargs)
         self.resize_task_id = resize.task_id
         self.as_teardown(setups=resize, on_failure_fail_dagrun=True)
+        if dag := self.get_dag():
+            callbacks = dag.on_failure_callback or []
+            callbacks = list(callbacks) if isinstance(callbacks, Sequence) else [callbacks]
+            dag.on_failure_callback, dag.has_on_failure_callback = [*callbacks, self._after_failed_run], True
 
     def execute(self, context: Context) -> str:
         from airflow_dex.runtime.resizing import restore
 
         return restore(self, context)
+
+    def _after_failed_run(self, context: Context) -> None:
+        from airflow_dex.runtime.resizing import restore_after_run
+
+        restore_after_run(self, context)
 
 
 def resized(

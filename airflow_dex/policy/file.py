@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
 
 from airflow_dex.billing.budgets import matches
 from airflow_dex.exceptions import DexRefusal
@@ -89,8 +91,9 @@ def _parse(content: bytes, path: Path) -> PolicyFile:
     except RecursionError:
         raise _invalid(path, f"it nests deeper than {MOST_DEPTH} levels. Flatten it.") from None
     except (YAMLError, ValueError, TypeError) as error:
-        cause = " ".join(str(error).partition("To suppress")[0].replace('in "<byte string>",', "at").split())
-        raise _invalid(path, f"it is not YAML: {cause}. Save it as UTF-8, indented with spaces.") from None
+        raise _invalid(
+            path, f"it is not YAML: {_cause(error)}. Save it as UTF-8, indented with spaces."
+        ) from None
     _check_size(keys, path)
     if not isinstance(keys := {} if keys is None else keys, dict):
         raise _invalid(path, "it must be keys with values, such as `budget: {ceiling: 15m}`.")
@@ -108,6 +111,17 @@ def _parse(content: bytes, path: Path) -> PolicyFile:
         _policy(_merged(keys, changes), path, f"overrides[{index}].")
         overrides.append((selector, changes))
     return PolicyFile(path, keys, tuple(overrides))
+
+
+def _cause(error: Exception) -> str:
+    """What is wrong and where. The parser's own message quotes the file, which may hold a notifier's token."""
+    if not isinstance(error, MarkedYAMLError):
+        return "a character, a date or a number in it cannot be read"
+    # A problem quotes any text of the file's from its first quotation mark on, and punctuation is no secret.
+    words = re.match(r"""(?:[^'"]|'(?:[^\w']|\\t|<[a-z ]+>)')*""", error.problem or error.context or "")
+    mark = error.problem_mark or error.context_mark
+    where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+    return f"{words[0].strip() if words else 'an error'}{where}"
 
 
 def _check_size(keys: Any, path: Path) -> None:
@@ -166,8 +180,21 @@ def _validated(model: type[Model], keys: Any, path: Path, prefix: str) -> Model:
                 "model_type": "must hold keys with values, indented below it.",
                 "tuple_type": "must be a list, such as [first, second].",
             }.get(error["type"], error["msg"].removeprefix("Value error, ").rstrip(".") + ".")
+            if error["type"] in ("extra_forbidden", "invalid_key"):
+                where[-1] = _as_far_as_a_key(where[-1])
             problems.append(f"{prefix}{'.'.join(where)}".rstrip(".") + f": {fix}")
         raise _invalid(path, " ".join(problems)) from None
+
+
+def _as_far_as_a_key(text: str) -> str:
+    """Without a space after its colon, a key takes in its value, which may be a secret.
+
+    >>> _as_far_as_a_key("token:xoxb-1"), _as_far_as_a_key("xoxb-12-Ab"), _as_far_as_a_key("run-ceiling")
+    ('token:...', 'xoxb-...', 'run-ceiling')
+    """
+    if re.fullmatch(r"[A-Za-z_ .-]{1,30}", text):
+        return text
+    return re.split(r"(?<=[^a-z_])|(?<=.{16})", text, maxsplit=1)[0] + "..."
 
 
 def _unknown(where: list[str]) -> str:

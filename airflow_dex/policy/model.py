@@ -38,7 +38,7 @@ def _duration(written: object) -> float:
 
 def _class_path(text: str) -> str:
     if not re.fullmatch(r"\w+(\.\w+)+", text):
-        raise ValueError(f"{text!r} is not the import path of a class, such as package.module.SomeNotifier.")
+        raise ValueError("is not the import path of a class, such as package.module.SomeNotifier.")
     return text
 
 

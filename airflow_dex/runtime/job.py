@@ -62,12 +62,12 @@ class Job:
         if key not in self.gate.links:
             policy = self.policy(conn_id)
             self._price, self._method = policy.snowflake.credit_price_usd, credentials.method(given)
-            own = {TAG: query_tag(self.gate.work), TIMEOUT: 60}
+            own = {TAG: query_tag(self.gate.work)}
 
             def connect() -> Any:
                 pin = policy.snowflake.warehouse
                 arguments = {**parameters(), "warehouse": _as_login(pin), "session_parameters": own}
-                return _connect({"network_timeout": 90, **arguments})
+                return log_in({"network_timeout": 90, **arguments})
 
             if self.ti:
                 self._join_try(policy)
@@ -127,7 +127,7 @@ class Job:
             )
         if keep_warehouse:
             arguments["warehouse"] = given.get("warehouse")
-        connection = _connect(arguments)
+        connection = log_in(arguments)
         session.id, session.database, session.schema = (
             connection.session_id,
             connection.database,
@@ -244,7 +244,7 @@ def priced(policy: Policy, written: object, key: str) -> Amount | None:
         raise DexRefusal("policy_invalid", f"{key}: {error}") from None
 
 
-def _connect(arguments: dict[str, Any]) -> Any:
+def log_in(arguments: dict[str, Any]) -> Any:
     import snowflake.connector  # It takes half a second, and some tasks never log in.
 
     return snowflake.connector.connect(**with_key_loaded(arguments))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from contextlib import closing
 from typing import Any
@@ -15,7 +14,8 @@ from airflow_dex.gate.resizing import SIZES, Resizer
 from airflow_dex.runtime.job import Job
 from airflow_dex.runtime.logins import link_of, listed_warehouse, parameters_of
 from airflow_dex.runtime.options import Options
-from airflow_dex.runtime.task import job_of
+from airflow_dex.runtime.resize_claims import ended, holder, run_of
+from airflow_dex.runtime.task import TaskJob, job_of
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def resize(operator: Any, context: Any) -> dict[str, Any]:
                 "bad_argument", f"size is {operator.size!r}. Use one of {', '.join(SIZES.values())}."
             )
         resizer = _resizer(job, operator)
-        claims = resizer.claim(_holder(job, operator.task_id), size, _ended(resizer, ti), run)
+        claims = resizer.claim(holder(job.gate.work, operator.task_id), size, _ended(resizer, ti), run)
         if claims.wanted > size:
             log.info(
                 "%s is %s, and a resize never makes it smaller.", resizer.warehouse, SIZES[claims.wanted]
@@ -53,7 +53,9 @@ def restore(operator: Any, context: Any) -> str:
     with job.running(_WRITE):
         resizer = _resizer(job, operator)
         try:
-            return SIZES[resizer.release([_holder(job, operator.resize_task_id), *_ended(resizer, ti)])]
+            return SIZES[
+                resizer.release([holder(job.gate.work, operator.resize_task_id), *_ended(resizer, ti)])
+            ]
         except DexRefusal as refusal:
             # Other groups' claims cannot be read, and a slow group is better than a large idle warehouse.
             if refusal.code == "ledger_unreachable" and (
@@ -63,20 +65,23 @@ def restore(operator: Any, context: Any) -> str:
             raise
 
 
+def restore_after_run(operator: Any, context: Any) -> None:
+    """The DAG's failure callback. At a `dagrun_timeout`, Airflow skips the teardown."""
+    job, run = TaskJob(operator, None), (operator.dag_id, context["run_id"])
+    try:
+        link = link_of(job, operator.conn_id)
+        for warehouse in link.policy.snowflake.warehouses:
+            resizer = Resizer(job.gate, link, warehouse)
+            if left := [each for each in resizer.holders() if run_of(each) == run]:
+                log.info("%s is back at %s.", warehouse, SIZES[resizer.release(left)])
+    finally:
+        job.close()
+
+
 def _resizer(job: Job, operator: Any) -> Resizer:
     link = link_of(job, operator.conn_id)
     return Resizer(job.gate, link, listed_warehouse(link, operator.warehouse))
 
 
-def _holder(job: Job, task_id: str) -> str:
-    work = job.gate.work
-    return json.dumps([work.dag_id, work.run_id, task_id, work.map_index])
-
-
 def _ended(resizer: Resizer, ti: Any) -> list[str]:
-    """The holders whose run is over, although its teardown never ran."""
-
-    def is_running(dag_id: str, run_id: str, *_: object) -> bool:
-        return bool(ti.get_dr_count(dag_id=dag_id, run_ids=[run_id], states=["queued", "running"]))
-
-    return [holder for holder in resizer.holders() if not is_running(*json.loads(holder))]
+    return ended(resizer.holders(), ti, or_unknown=True)

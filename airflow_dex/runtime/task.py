@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from airflow_dex.runtime.errors import SKIPPABLE
 from airflow_dex.runtime.job import Job
 from airflow_dex.runtime.options import Options
 from airflow_dex.runtime.publishing import publish
+from airflow_dex.runtime.resize_claims import restore_if_abandoned
 from airflow_dex.runtime.signals import Signals
 
 _lock = threading.Lock()
@@ -47,6 +49,8 @@ class TaskJob(Job):
         self._link: Link | None = None
         self._wants_to_ask = False
         self._follow(task)
+        if ti:
+            self.gate.desk.before_reserving = cache(partial(restore_if_abandoned, self.gate, ti=ti))
 
     def rules(self, link: Link, options: Options) -> Rules:
         self._link, rules = link, super().rules(link, options)

@@ -6,7 +6,6 @@ import logging
 from typing import Any
 
 from airflow_dex.billing.amounts import Amount, Spend
-from airflow_dex.billing.cycle import Level
 from airflow_dex.billing.warehouse import MINIMUM, Terms
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.runtime.errors import for_airflow
@@ -53,4 +52,4 @@ def unmet_need(sensor: Any, context: Any) -> Need | None:
 def _cost(statements: Amount, terms: Terms) -> Spend:
     """What a shared budget holds for this much statement time on a warehouse that has to be woken."""
     seconds = statements.value / statements.measure(Spend.of(1, terms.rate))
-    return Level(0, terms.rate, terms.clusters).per_second * max(MINIMUM, seconds + terms.tail)
+    return Spend.of(terms.clusters * max(MINIMUM, seconds + terms.tail), terms.rate)

@@ -6,9 +6,10 @@ import itertools
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from concurrent import futures
 from dataclasses import replace
+from typing import Any
 
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.catalog import Catalog, Name
@@ -27,11 +28,27 @@ _SESSION_IDS = itertools.count(time.time_ns() // 1000)
 
 
 class Account:
-    def __init__(self, name: str, catalog: Catalog, timing: Timing, hidden_columns: Collection[str]) -> None:
+    def __init__(
+        self,
+        name: str,
+        catalog: Catalog,
+        timing: Timing,
+        hidden_columns: Collection[str],
+        readings: Mapping[str, str],
+    ) -> None:
         self.name = name
         self.catalog = catalog
         self.timing = timing
         self.hidden_columns = hidden_columns
+        #: By assumption, the reading of Snowflake's behaviour that this account follows.
+        self.readings = readings
+        #: What ALTER ACCOUNT has set, and by user what ALTER USER has.
+        self.parameters: dict[str, Any] = {}
+        self.users: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        #: The queries that the result cache can answer, each with the state of its tables.
+        self.cached: set[tuple[object, ...]] = set()
+        #: By handle, the results of the REST calls that were answered with 202.
+        self.rest_results: dict[str, Any] = {}
         #: Guards all of this state, and is notified when anything that a statement may wait for changes.
         self.changed = threading.Condition()
         self.warehouses: dict[str, Warehouse] = {}
@@ -57,8 +74,10 @@ class Account:
         self.metered.append(warehouse)
         return warehouse
 
-    def add_session(self, user: str, role: str) -> Session:
+    def add_session(self, user: str, role: str | None) -> Session:
+        role = role or self.users[user].get("DEFAULT_ROLE") or "PUBLIC"
         session = Session(next(_SESSION_IDS), user, role)
+        session.inherited = {"USER": self.users[user], "ACCOUNT": self.parameters}
         self.sessions[session.id] = session
         self.roles.setdefault(role, Role())
         return session
@@ -71,6 +90,7 @@ class Account:
     ) -> None:
         """Give a new session its context. A name that it cannot use leaves it without one, and is no error."""
         catalog = self.catalog_for(session)
+        warehouse = warehouse or self.users[session.user].get("DEFAULT_WAREHOUSE")
         usable = warehouse in self.warehouses and catalog.access.may("USAGE", "WAREHOUSE", warehouse or "")
         session.warehouse = warehouse if usable else None
         session.database = database if catalog.has(database) else None

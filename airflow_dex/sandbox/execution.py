@@ -12,7 +12,7 @@ import duckdb
 
 from airflow_dex.sandbox import errors, parameters
 from airflow_dex.sandbox.account import Account
-from airflow_dex.sandbox.data.catalog import Name, Table, View, kind_of
+from airflow_dex.sandbox.data.catalog import Name, Table, View, securable
 from airflow_dex.sandbox.data.transaction import Transaction
 from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
@@ -64,6 +64,10 @@ class Execution:
                 query.check()
                 started = warehouse.start(query.id, time.time())
                 self._held, query.warehouse, query.status = warehouse, warehouse.name, "QUEUED"
+                while warehouse.ready_at is not None:
+                    query.status = "RESUMING_WAREHOUSE"
+                    query.wait(lambda: False, max(0.0, warehouse.ready_at - time.time()))
+                    warehouse.state(time.time())
                 patience = self.limit(parameters.QUEUED_TIMEOUT)
                 if not (
                     started or query.wait(lambda: warehouse.start(query.id, time.time()), patience or None)
@@ -85,7 +89,7 @@ class Execution:
         if relation := self.session.temporary.get(name):
             return relation
         relation = self.catalog.schema(name).relations.get(name.name)
-        if relation and self.access.sees(kind_of(relation), *name):
+        if relation and self.access.sees(securable(relation), *name):
             return relation
         raise errors.missing("Object", str(name))
 

@@ -41,7 +41,7 @@ def dbt_project(account: Account, name: str, warehouse: str, statements: Iterabl
 
 def add_history(
     account: Account, warehouse: Warehouse, start: float, seconds: float, tag: str, sql: str
-) -> None:
+) -> Query:
     if seconds < 0 or start + seconds > time.time():
         raise ValueError("A statement of the past cannot end before it starts, or in the future")
     query = Query(sql, Session(0, ADMIN, "TRANSFORMER"), account.changed)
@@ -50,6 +50,7 @@ def add_history(
     with account.changed:
         account.past_queries.append(query)
         account.past_work.setdefault(warehouse, []).append(Work(start, start + seconds, warehouse.settings))
+    return query
 
 
 def stage_file(account: Account, stage: str, path: str, content: bytes) -> None:

@@ -70,6 +70,14 @@ def _queries(account: Account, until: float) -> Rows:
     return [_query(query) | {"execution_status": "FAIL" if query.error else "SUCCESS"} for query in ended]
 
 
+def _attribution(account: Account, until: float) -> Rows:
+    return [
+        _query(query) | {"credits_used_query_acceleration": query.acceleration}
+        for query in (*account.past_queries, *account.queries.values())
+        if query.warehouse and (query.ended or math.inf) <= until
+    ]
+
+
 def _warehouses(account: Account) -> Iterator[tuple[int, Warehouse]]:
     """Each warehouse with its id: once as it was in the added past, and once as it is."""
     for number, warehouse in enumerate(account.metered, 1):
@@ -120,6 +128,12 @@ def _events(account: Account, until: float) -> Rows:
 #: The header, the rows up to a time, and the documented delay.
 _VIEWS: dict[str, tuple[str, Callable[[Account, float], Rows], float]] = {
     "QUERY_HISTORY": (QUERIES, _queries, 0.75 * HOUR),
+    "QUERY_ATTRIBUTION_HISTORY": (
+        "query_id, warehouse_name, query_tag, user_name, start_time:time, end_time:time, "
+        "credits_used_query_acceleration:credits",
+        _attribution,
+        8 * HOUR,
+    ),
     "WAREHOUSE_METERING_HISTORY": (
         "start_time:time, end_time:time, warehouse_id:int, warehouse_name, credits_used:credits, "
         "credits_used_compute:credits, credits_used_cloud_services:credits",

@@ -27,6 +27,8 @@ class Query:
         self.tag: str = session.parameter("QUERY_TAG")
         self.timeout: int | None = None
         self.warehouse: str | None = None
+        #: The credits of query acceleration, which only a statement added to the past can have used.
+        self.acceleration: float | None = None
         self.status = "RUNNING"
         self.started = time.time()
         self.ended: float | None = None
@@ -55,8 +57,8 @@ class Query:
         threading.Thread(target=self._keep_interrupting, daemon=True).start()
         return True
 
-    def kill_after(self, seconds: float, error: SqlError) -> None:
-        timer = threading.Timer(seconds, self.kill, [error])
+    def kill_after(self, seconds: float, error: SqlError, unless: Callable[[], object] = bool) -> None:
+        timer = threading.Timer(seconds, lambda: unless() or self.kill(error))
         timer.daemon = True
         timer.start()
         self.done.add_done_callback(lambda _: timer.cancel())

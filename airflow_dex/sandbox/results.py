@@ -41,7 +41,7 @@ class Result:
             if kind == "time":
                 values = [None if value is None else int(value * 1000) * 1000 for value in values]
             elif kind == "credits":
-                values = [Decimal(f"{value:.9f}") for value in values]
+                values = [None if value is None else Decimal(f"{value:.9f}") for value in values]
             columns.append(Column(name, _TYPES[kind][0]))
             arrays.append(pa.array(values, _TYPES[kind][1]))
         return cls(columns, pa.table(arrays, [column.name for column in columns]), type_id)

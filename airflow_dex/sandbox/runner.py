@@ -23,6 +23,7 @@ from airflow_dex.sandbox.statements.registry import dispatch
 
 log = logging.getLogger(__name__)
 _MAX_NESTING = 16
+_LATE_BY = 3.0
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,12 @@ def _request(run: Execution, request: Request) -> Result:
 
 
 def _batch(run: Execution, statements: list[str]) -> Result:
-    run.query.timeout = None
-    run.use_warehouse()
+    if run.account.readings["batch_timeout"] == "whole":
+        _start_timer(run)
+    else:
+        run.query.timeout = None
+    if run.account.readings["free_batch"] == "wakes" or run.warehouse is None:
+        run.use_warehouse()
     children = []
     for number, sql in enumerate(statements, 1):
         try:
@@ -105,10 +110,15 @@ def _batch(run: Execution, statements: list[str]) -> Result:
 
 
 def _timed(run: Execution, sql: str, work: Callable[[Execution, str], Result] = dispatch) -> Result:
+    _start_timer(run, unless=lambda: run.query.child and run.account.readings["block_timeout"] == "each")
+    return work(run, binds.substitute(sql, "variable", run.session.variables) if "$" in sql else sql)
+
+
+def _start_timer(run: Execution, unless: Callable[[], object] = bool) -> None:
     query = run.query
     seconds = query.timeout or parameters.MAX_TIMEOUT
-    query.kill_after(query.started + seconds - time.time(), errors.timed_out(seconds))
-    return work(run, binds.substitute(sql, "variable", run.session.variables) if "$" in sql else sql)
+    late = _LATE_BY if run.account.readings["timeout"] == "late" else 0
+    query.kill_after(query.started + seconds + late - time.time(), errors.timed_out(seconds), unless)
 
 
 def _begin(account: Account, query: Query) -> Execution:
@@ -142,7 +152,8 @@ def _complete(run: Execution, work: Callable[[], Result]) -> None:
         if query.child:  # LAST_QUERY_ID names a CALL, not the last statement inside it
             query.session.history.remove(query.id)
             query.session.history.append(query.id)
-        if query.session.closed:
+        aborts = query.killed and run.account.readings["stopped_transaction"] == "rolled_back"
+        if query.session.closed or aborts:
             query.session.rollback()
         run.account.changed.notify_all()
     try:

@@ -6,7 +6,7 @@ import itertools
 import json
 import tempfile
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
@@ -24,6 +24,7 @@ from airflow_dex.sandbox.warehouses.settings import Settings, Timing
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
 from airflow_dex.sandbox.wire.app import create_app
 from airflow_dex.sandbox.wire.server import Server
+from airflow_dex.snowflake import assumptions
 
 LOOPBACK = "127.0.0.1"
 _WAREHOUSES = {"TRANSFORMING_XS": "X-Small", "TRANSFORMING_XL": "X-Large"}
@@ -36,6 +37,7 @@ _OFFLINE = {
     "DBT_SEND_ANONYMOUS_USAGE_STATS": "False",
 }
 _NUMBERS = itertools.count(1)
+_SLOW_RESUME, _COUNT_LAG = 2.0, 2.0
 
 
 class Sandbox:
@@ -52,6 +54,7 @@ class Sandbox:
     :param passphrase: What the private key is encrypted with.
     :param hidden_columns: Columns that SHOW leaves out, as on other editions.
     :param scale_in: Seconds for which an extra cluster stays up once it is not needed.
+    :param readings: By assumption, the reading of Snowflake's behaviour to follow in place of the first.
     """
 
     def __init__(
@@ -68,6 +71,7 @@ class Sandbox:
         passphrase: str = "sandbox-key-passphrase",
         hidden_columns: Collection[str] = (),
         scale_in: float = 120,
+        readings: Mapping[str, str] | None = None,
     ) -> None:
         self.host = host
         self.port = port
@@ -82,6 +86,7 @@ class Sandbox:
             "suspend_check": suspend_check,
             "hidden_columns": hidden_columns,
             "scale_in": scale_in,
+            "readings": assumptions.readings(readings),
         }
 
     def __enter__(self) -> Sandbox:
@@ -174,11 +179,24 @@ class Sandbox:
         fixtures.add_tables(self._state, schema, names, columns)
 
     def add_history(
-        self, warehouse: str, start: datetime | float, seconds: float, *, query_tag: str = "", sql: str = ""
+        self,
+        warehouse: str,
+        start: datetime | float,
+        seconds: float,
+        *,
+        query_tag: str = "",
+        sql: str = "",
+        acceleration: float | None = None,
     ) -> None:
-        """Add a statement to the past, for ACCOUNT_USAGE. It ran on the warehouse as that is set up now."""
+        """Add a statement to the past, for ACCOUNT_USAGE. It ran on the warehouse as that is set up now.
+
+        ``acceleration`` is the credits that query acceleration cost it.
+        """
         began = start.timestamp() if isinstance(start, datetime) else start
-        fixtures.add_history(self._state, self._metered(warehouse)[-1], began, seconds, query_tag, sql)
+        query = fixtures.add_history(
+            self._state, self._metered(warehouse)[-1], began, seconds, query_tag, sql
+        )
+        query.acceleration = acceleration
 
     def dbt_project(self, name: str, warehouse: str, statements: Sequence[str]) -> None:
         """Say what EXECUTE DBT PROJECT runs, and on which warehouse. Creates the project if needed."""
@@ -203,9 +221,13 @@ class Sandbox:
         *,
         hidden_columns: Collection[str] | None = None,
         scale_in: float | None = None,
+        readings: Mapping[str, str] | None = None,
     ) -> None:
         """End every session and start afresh. What is not given goes back to the constructor's value."""
-        given = zip(self._options, (auto_suspend, suspend_check, hidden_columns, scale_in), strict=True)
+        chosen = assumptions.readings({**self._options["readings"], **(readings or {})})
+        given = zip(
+            self._options, (auto_suspend, suspend_check, hidden_columns, scale_in, chosen), strict=True
+        )
         options = self._options | {name: value for name, value in given if value is not None}
         old, self._state = self._state, self._new_account(**options)
         self._close(old)
@@ -216,10 +238,24 @@ class Sandbox:
             self._connections.pop().close(retry=False)
 
     def _new_account(
-        self, auto_suspend: int, suspend_check: float, hidden_columns: Collection[str], scale_in: float
+        self,
+        auto_suspend: int,
+        suspend_check: float,
+        hidden_columns: Collection[str],
+        scale_in: float,
+        readings: Mapping[str, str],
     ) -> Account:
         catalog = Catalog(self._engine, {"ANALYTICS": Database(), "SNOWFLAKE_SAMPLE_DATA": self._sample_data})
-        account = Account(self.account, catalog, Timing(time.time(), suspend_check, scale_in), hidden_columns)
+        timing = Timing(
+            time.time(),
+            suspend_check,
+            scale_in,
+            resume=0 if readings["resume"] == "instant" else _SLOW_RESUME,
+            stamps_first=readings["resume"] == "slow_stamped_first",
+            count_lag=_COUNT_LAG if readings["running"] == "lags" else 0,
+            suspend_stamps=readings["updated_on"],
+        )
+        account = Account(self.account, catalog, timing, hidden_columns, readings)
         for name, size in _WAREHOUSES.items():
             account.add_warehouse(name, Settings(size=size, generation="1", auto_suspend=auto_suspend))
         return account

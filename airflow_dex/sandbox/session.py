@@ -20,6 +20,8 @@ class Session:
     database: str | None = None
     schema: str | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
+    #: By level, nearest first, the parameters that apply where the session sets none.
+    inherited: dict[str, dict[str, Any]] = field(default_factory=dict)
     variables: dict[str, Any] = field(default_factory=dict)
     temporary: dict[Name, Table | View] = field(default_factory=dict)
     #: Query ids, oldest first, for LAST_QUERY_ID.
@@ -32,7 +34,14 @@ class Session:
     closed: bool = False
 
     def parameter(self, name: str) -> Any:
-        return self.parameters.get(name, parameters.DEFAULTS[name])
+        return self.setting(name)[0]
+
+    def setting(self, name: str) -> tuple[Any, str]:
+        """A parameter's value, and the level that sets it."""
+        for level, values in {"SESSION": self.parameters, **self.inherited}.items():
+            if name in values:
+                return values[name], level
+        return parameters.DEFAULTS[name], ""
 
     def qualify(self, path: tuple[str, ...], scope: tuple[str, str] | None = None) -> Name:
         """An object's full name, completed from ``scope`` or else the current database and schema."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from airflow_dex.billing import rates
-from airflow_dex.billing.warehouse import Sighting, Terms
+from airflow_dex.billing.warehouse import SCALE_IN, Sighting, Terms
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import WarehouseChange, display
 from airflow_dex.snowflake.control import Row
@@ -28,7 +28,10 @@ _UNSUPPORTED = {
 }
 
 
-def sighting(row: Row, at: float, region: str, overrides: Mapping[str, float]) -> Sighting:
+def sighting(
+    row: Row, asked: float, answered: float, region: str, overrides: Mapping[str, float]
+) -> Sighting:
+    """The row was true at some time between `asked` and `answered`."""
     name = display(row["name"])
     kind = "INTERACTIVE" if _text(row, "is_interactive").upper() in ("Y", "TRUE") else _text(row, "type")
     if _text(row, "state").upper() in ("ENABLED", "DISABLED"):
@@ -47,18 +50,27 @@ def sighting(row: Row, at: float, region: str, overrides: Mapping[str, float]) -
             f"No rate is known for {name} ({_text(row, 'size')}, {compute}). "
             "Use another warehouse, or upgrade airflow-dex."
         )
-    clusters = max(1, _number(row, "started_clusters"), _number(row, "min_cluster_count"))
+    state, fewest = _text(row, "state").upper(), max(1, _number(row, "min_cluster_count"))
+    up = state not in ("SUSPENDED", "SUSPENDING")
+    clusters = max(fewest, _number(row, "started_clusters"))
+    statements = _number(row, "running") + _number(row, "queued")
+    resumed_on = None if state == "RESUMING" else _time(row, "resumed_on")
     return Sighting(
-        at=at,
+        at=min(max(asked, resumed_on or asked), answered) if up else answered,
         terms=Terms(
             size * factor, _number(row, "auto_suspend"), max(clusters, _number(row, "max_cluster_count"))
         ),
-        up=_text(row, "state").upper() != "SUSPENDED",
-        busy=_number(row, "running") + _number(row, "queued") > 0,
+        up=up,
+        busy=statements > 0,
         clusters=clusters,
-        resumed_on=_time(row, "resumed_on"),
+        resumed_on=resumed_on,
         updated_on=_time(row, "updated_on"),
         size=size,
+        statements=statements if "running" in row else None,
+        extra_clusters=clusters - fewest,
+        scale_in=SCALE_IN.get(_text(row, "scaling_policy").upper(), SCALE_IN["STANDARD"]),
+        accelerated=_text(row, "enable_query_acceleration").lower() == "true",
+        resuming=state == "RESUMING",
     )
 
 

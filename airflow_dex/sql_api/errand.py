@@ -123,6 +123,7 @@ class Errand(ABC):
             incomplete=tab.incomplete,
             objections={code: refusal.message for code, refusal in tab.objections.items()},
             earlier_tries=self.gate.earlier_tries,
+            billed=dict(tab.billed),
         )
 
     def _earlier(self, reconnect: bool) -> Follower | None:
@@ -143,6 +144,7 @@ class Errand(ABC):
     def _take_back(self, ticket: Ticket) -> Follower:
         tab = self.gate.tab
         tab.incomplete |= ticket.incomplete
+        tab.billed |= ticket.billed
         tab.objections |= {code: DexRefusal(code, message) for code, message in ticket.objections.items()}
         self.gate.earlier_tries = ticket.earlier_tries
         self.operator.query_ids = self.hook.query_ids = ticket.handles

@@ -136,8 +136,7 @@ class Follower:
         now, flight = self.gate.clock.now(), self.flight
         if not flight:
             return now
-        with suppress(Exception):
-            _, answer = flight.session.rules.link.control.open()._get_query_status(handle)
-            if (ended := float(answer["data"]["queries"][0]["endTime"]) / 1000) > 0:
-                return max(flight.started, min(ended, now))
+        state = flight.session.rules.link.control.query(handle)
+        if state and state.span:
+            return max(flight.started, min(state.span[1], now))
         return now if flight.verdict.statements > 1 else min(now, self.deadline)

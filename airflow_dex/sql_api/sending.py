@@ -42,7 +42,7 @@ def _timeout(gate: Gate, session: Session, flight: Flight | None) -> int | None:
     left = math.ceil(flight.started + flight.timeout - gate.clock.now())
     if left < 1 or gate.stopping:
         raise refusals.stopped()
-    return left
+    return min(left, session.users_timeout or left)
 
 
 def _cannot_run_twice(gate: Gate, flight: Flight) -> bool:
@@ -51,7 +51,7 @@ def _cannot_run_twice(gate: Gate, flight: Flight) -> bool:
     Snowflake promises to recognise a resend only of what has succeeded. A single statement that failed left
     nothing behind, but a batch or a procedure may have done half its work.
     """
-    if flight.verdict.statements > 1 or flight.verdict.runs_code:
+    if flight.has_steps:
         return False
     link, idle = flight.session.rules.link, 0
     while idle < _IDLE_LOOKS:
@@ -59,7 +59,10 @@ def _cannot_run_twice(gate: Gate, flight: Flight) -> bool:
         if gate.stopping or gate.clock.now() > flight.started + flight.timeout - 2:
             return False
         try:
-            idle = 0 if any(link.sight(name).busy for name in flight.warehouses) else idle + 1
+            quiet = all(
+                link.sight(held.window.warehouse).proves_idle(held.sighting) for held in flight.windows
+            )
+            idle = idle + 1 if quiet else 0
         except Exception:
             idle = 0
     return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import snowflake.connector
@@ -32,6 +33,10 @@ class Statements(Errand):
         return {key: getattr(self.operator, key) for key in ("sql", "statement_count", "bindings", "timeout")}
 
     def finish(self, ending: Ending) -> Any:
+        if ending.ok and "warehouse" in self.operator.sql.lower():
+            with suppress(Exception):  # Observe mode sends what the guard cannot read.
+                session = self.session(self.hook.warehouse)
+                self.gate.credit_savings(session, self.gate.guard.check(session, self.operator.sql))
         event: dict[str, Any] = {"status": "success", "statement_query_ids": self.operator.query_ids}
         event = event if ending.ok else {"status": "error", "message": ending.message}
         # A subclass expects its own to be called only after a deferral.

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from airflow_dex.billing.amounts import Spend
 from airflow_dex.billing.spans import Span
 from airflow_dex.exceptions import Code
 from airflow_dex.gate.detached import Detached
@@ -28,7 +29,8 @@ class Ticket(BaseModel):
     incomplete: set[str]
     objections: dict[Code, str]
     earlier_tries: list[dict[str, Any]]
-    """These three are for the XCom, which is written again when the task resumes."""
+    billed: dict[str, Spend] = {}
+    """What the try had settled before. These four are for the XCom, which is written again when the task resumes."""
 
     @property
     def enforced(self) -> bool:

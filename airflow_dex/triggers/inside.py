@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class DexInsideTrigger(DexSqlApiTrigger):
-    """Polls only what needs no warehouse."""
+    """Only a task graph's polls use a warehouse, and that one is reserved."""
 
     def follow(self) -> Follower:
         from airflow_dex.inside.rejoining import follower_of

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -21,7 +22,7 @@ def command(capsys, monkeypatch):
         capsys.readouterr()
         status = main([str(argument) for argument in arguments])
         output = capsys.readouterr().out
-        return status, json.loads(output) if "--json" in arguments else output
+        return status, json.loads(re.sub(r"(?m)^\d{4}-.*", "", output)) if "--json" in arguments else output
 
     return run
 

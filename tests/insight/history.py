@@ -41,9 +41,8 @@ def run(ledger, tasks, warehouse="W", tail=60, size=1, account="A"):
                 Settlement(windows[number], usage, "success", "", task.seconds, estimate, samples), at
             )
         else:
-            changed = resumed if up else resumed and idle_since + tail
             sighting = Sighting(
-                at, terms, up, bool(running), resumed_on=resumed, updated_on=changed, size=size
+                at, terms, up, bool(running), resumed_on=resumed, updated_on=resumed, size=size
             )
             window = Window(uuid.uuid4().hex, task.work, account, warehouse, at, at + task.seconds + 5, terms)
             windows[number] = ledger.reserve(Ask(window, at), sighting).window

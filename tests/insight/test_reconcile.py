@@ -1,16 +1,26 @@
 """The ledger against the sandbox's metering of old hours."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from airflow_dex.billing.admission import Ask
 from airflow_dex.billing.budgets import Work
+from airflow_dex.billing.warehouse import Sighting, Terms
+from airflow_dex.billing.windows import Window
 from airflow_dex.gate.tags import query_tag
+from airflow_dex.hooks.snowflake import DexSnowflakeHook
+from airflow_dex.insight.metering import Reconciliation
 from airflow_dex.insight.reconcile import compare
-from airflow_dex.insight.stretches import stretches
 from airflow_dex.insight.uses import Use
+from airflow_dex.ledger.pruning import prune
+from airflow_dex.runtime import settings
+from airflow_dex.runtime.job import Job
+from airflow_dex.runtime.logins import link_of
 from tests.insight import history
-from tests.support.deployment import XS
+from tests.support.deployment import XL, XS
+from tests.support.windows import day
 
 HOUR = 3600
 OLD = (time.time() // HOUR - 12) * HOUR
@@ -18,17 +28,38 @@ PAID = ("reconcile", "--confirm", "--budget", 300)
 
 
 @pytest.fixture
-def past(dex, ledger):
-    dex.policy(budget={"ceiling": 300})
+def past(dex):
+    dex.policy(budget={"ceiling": 900})
     [(region, name)] = dex.admin("select current_region(), current_account()")
 
-    def add(start, seconds, *, tagged=True, charged=None):
+    def add(start, seconds, *, tagged=True, charged=None, tail=60, warehouse=XS, acceleration=None):
         """`charged` is how long the ledger takes it to have run; 0 leaves it out."""
-        dex.sandbox.add_history(XS, start, seconds, query_tag=query_tag(Work("d")) if tagged else "")
+        tag = query_tag(Work("d")) if tagged else ""
+        dex.sandbox.add_history(warehouse, start, seconds, query_tag=tag, acceleration=acceleration)
         if tagged and charged != 0:
-            history.run(ledger, [history.Task(start, charged or seconds)], XS, account=f"{region}.{name}")
+            size = 16 if warehouse == XL else 1
+            history.run(
+                settings.ledger(),
+                [history.Task(start, charged or seconds)],
+                warehouse,
+                tail,
+                size,
+                add.account,
+            )
 
+    add.account = f"{region}.{name}"
     return add
+
+
+def reconcile(**options):
+    job = Job()
+    hook = DexSnowflakeHook(access="read")
+    try:
+        return Reconciliation.plan(job.gate, link_of(job, "snowflake_default"), 7).run(
+            hook.get_conn, 0.02, **options
+        )
+    finally:
+        job.close()
 
 
 def seconds(result):
@@ -65,10 +96,102 @@ def test_gated_work_that_the_ledger_lost_is_our_error(past, command):
     assert (status, seconds(result)) == (1, [660, 100, 0, 560])
 
 
-def test_a_visitor_gets_no_more_than_its_queries_explain():
-    use = Use(0, "w", "A", "W", "d", "r", "t", "", seconds=100, credits=100 / HOUR, busy=[(0, 40)], tail=60)
-    result = compare(stretches([use]), {0: 1000 / HOUR}, [(2000, 2010)], (0, HOUR), 0.02)
-    assert (round(result["others"] * HOUR), round(result["error"] * HOUR), result["ok"]) == (100, 800, False)
+def test_a_visitor_gets_no_more_than_its_queries_explain_and_the_rest_is_not_proved_ours():
+    use = Use(
+        0,
+        "w",
+        "A",
+        "W",
+        "d",
+        "r",
+        "t",
+        "",
+        busy=[(0, 40)],
+        tail=60,
+        gate_seconds=100,
+        gate_credits=100 / HOUR,
+    )
+    [hour] = compare([use], {0: 1000 / HOUR}, [(2000, 2010)], (0, HOUR)).values()
+    assert [round(credits * HOUR) for credits in (hour.others, hour.error, hour.proven_error)] == [
+        100,
+        800,
+        30,
+    ]
+
+
+def booked(dex, code="reconciled"):
+    return dex.entries(kind="correction", code=code)
+
+
+@pytest.mark.parametrize("charged", [100, 900])
+def test_apply_books_our_error_once(dex_on_each_ledger, past, command, charged):
+    dex = dex_on_each_ledger
+    past(OLD + 3300, 500, charged=charged)  # Across an hour's end.
+    past(OLD + 3 * HOUR, 200, tagged=False)
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(lambda _: reconcile(apply=True), range(3)))
+    assert sum(result["warehouses"][XS]["booked"] for result in results) * HOUR == pytest.approx(
+        500 - charged, abs=0.1
+    )
+    once = booked(dex)
+
+    status, result = command(*PAID, "--apply", "--json")
+    assert (status, seconds(result), result["warehouses"][XS]["booked"]) == (0, [820, 560, 260, 0], 0)
+    assert booked(dex) == once
+    assert {entry["dag_id"] for entry in once} == {"dag"}
+    assert sum(entry["billed_seconds"] for entry in dex.entries(dag_id="dag")) == pytest.approx(560, abs=0.1)
+    [standing] = settings.ledger().standings([day(1e6, OLD + 3300)], time.time())
+    same_day = [e for e in dex.entries() if e["opened_at"] // 86400 == (OLD + 3300) // 86400]
+    assert standing.charged.seconds == pytest.approx(sum(entry["billed_seconds"] for entry in same_day))
+    assert seconds(command(*PAID, "--json")[1]) == [820, 560, 260, 0]
+
+
+def test_the_ledger_converges_on_the_suspend_checks_that_nobody_saw(dex, past, command):
+    dex.sandbox.reset(auto_suspend=600, suspend_check=30)
+    for run in range(24):
+        past(OLD + run * 907, 2, tail=600)
+    before = command(*PAID[:-1], 900, "--json")[1]["warehouses"][XS]
+    assert before["error"] * HOUR > 24 * 5
+    after = command(*PAID[:-1], 900, "--apply", "--json")[1]["warehouses"][XS]
+    assert [hour["error"] for hour in after["hours"]] == pytest.approx([0] * len(after["hours"]), abs=2e-6)
+    assert sum(entry["credits"] for entry in dex.entries(dag_id="dag")) == pytest.approx(
+        after["metered"], abs=1e-4
+    )
+
+
+def test_lost_work_is_booked_to_no_dag_and_reports_still_sum_to_the_ledger(dex, past, command):
+    past(OLD, 40)
+    past(OLD + 2 * HOUR, 500, charged=0)
+    assert command(*PAID, "--apply")[0] == 0
+    assert [(entry["dag_id"], round(entry["billed_seconds"])) for entry in booked(dex)] == [("", 560)]
+    assert seconds(command(*PAID, "--apply", "--json")[1]) == [660, 660, 0, 0]
+    rows = command("report", "--json")[1]["rows"]
+    assert sum(row["credits"] for row in rows) == pytest.approx(sum(e["credits"] for e in dex.entries()))
+
+
+def test_an_hour_with_an_open_window_or_pruned_entries_is_not_booked(dex, past, command, ledger):
+    long_ago = OLD - 70 * 86400
+    for start in (long_ago, long_ago + 86400, OLD):
+        past(start, 500, warehouse=XL if start == long_ago else XS)
+    prune(ledger.database, OLD - 60 * 86400, time.time(), really=True)
+    past(OLD + HOUR, 500, charged=0)
+    window = Window("open", Work("dag"), past.account, XS, OLD + HOUR, time.time() + HOUR, Terms(1, 60))
+    ledger.reserve(Ask(window, window.opened), Sighting(window.opened, window.terms, up=False))
+    command(*PAID, "--apply", "--days", 90)
+    assert booked(dex) == []
+
+
+def test_our_query_acceleration_is_booked_once_as_credits(dex, past, command):
+    past(OLD, 40, acceleration=1.5)
+    past(OLD + 2 * HOUR, 40, acceleration=9, tagged=False)
+    assert command(*PAID, "--json")[1]["warehouses"][XS]["acceleration"] == 1.5
+    assert booked(dex, "query_acceleration") == []
+    for _ in range(2):
+        status, result = command(*PAID, "--apply", "--json")
+    assert (status, seconds(result)) == (0, [200, 100, 100, 0])
+    assert [(e["dag_id"], e["billed_seconds"], e["credits"]) for e in booked(dex, "query_acceleration")] == [
+        ("dag", 0, 1.5)
+    ]
 
 
 def test_with_no_complete_hour_nothing_is_spent(dex, command):
@@ -80,13 +203,14 @@ def test_the_operator_fails_on_an_error_and_keeps_its_figures(dex, past):
     past(OLD, 500, charged=400)
     tasks = dex.run("""
         from airflow_dex.operators.reconcile import DexReconcileOperator
-        DexReconcileOperator(task_id="strict")
-        DexReconcileOperator(task_id="lax", tolerance=0.5)
+        before = [DexReconcileOperator(task_id="strict"), DexReconcileOperator(task_id="lax", tolerance=0.5)]
+        before >> DexReconcileOperator(task_id="mend", apply=True, trigger_rule="all_done")
         DexReconcileOperator(task_id="poor", budget=0)
     """)["tasks"]
     assert {name: (task["state"], task["dex_ledger"]["code"]) for name, task in tasks.items()} == {
         "strict": ("failed", "verify_failed"),
         "lax": ("success", None),
+        "mend": ("success", None),
         "poor": ("failed", "budget_too_small"),
     }
     assert (
@@ -94,3 +218,4 @@ def test_the_operator_fails_on_an_error_and_keeps_its_figures(dex, past):
         == seconds(tasks["lax"]["return_value"])
         == [560, 460, 0, 100]
     )
+    assert seconds(tasks["mend"]["return_value"]) == [560, 560, 0, 0]

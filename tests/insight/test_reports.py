@@ -146,7 +146,7 @@ def test_a_timeline_has_statements_idle_time_and_tails(ledger):
 
 def test_a_suspend_cuts_the_tail_of_a_timeline(ledger):
     run(ledger, [Task(0, 100)], tail=600)
-    ledger.observe("A/W", Sighting(200, Terms(1, 600), up=False, resumed_on=0, updated_on=110))
+    ledger.observe("A/W", Sighting(110, Terms(1, 600), up=False, resumed_on=0, updated_on=0))
     [lane] = timeline.lanes(list(uses.read(ledger.database)), most_tasks=2)
     assert lane.tail == [(100, 110)]
 

@@ -47,7 +47,7 @@ def test_a_tail_still_to_come_counts_as_auto_suspend():
     assert warehouse.billed_seconds(4) == 104
     warehouse.finish("q", 5)
     assert [warehouse.billed_seconds(now) for now in (6, 110, 500)] == [105, 110, 120]
-    assert (warehouse.resumed_on, warehouse.updated_on) == (0, 120)
+    assert (warehouse.resumed_on, warehouse.updated_on) == (0, 0)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,14 @@ from tests.sandbox.support import XL, XS, fails, rows, until
 ROOT = "databases/analytics/schemas/public/tasks/root"
 
 
+@pytest.fixture(autouse=True)
+def a_warehouse_for_the_rest_calls(other):
+    other(
+        "create warehouse polling initially_suspended = true",
+        "alter user sandbox set default_warehouse = polling",
+    )
+
+
 def create(sql, **tasks):
     """Creates tasks, and resumes all but the root."""
     sql(

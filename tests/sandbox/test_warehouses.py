@@ -74,7 +74,7 @@ def test_a_cycle_as_show_warehouses_reports_it(sandbox):
     until(lambda: warehouse(connection, XL)["state"] == "SUSPENDED")  # polling does not keep it up
     after = warehouse(connection, XL)
     assert statement.started - 0.002 <= after["resumed_on"].timestamp() <= statement.ended
-    assert after["updated_on"].timestamp() == pytest.approx(statement.ended + 1, abs=0.002)
+    assert after["updated_on"] == after["resumed_on"]
     assert (sandbox.billed_seconds(XL), sandbox.credits(XL)) == (60, pytest.approx(16 / 60))
 
 

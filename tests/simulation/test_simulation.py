@@ -1,4 +1,4 @@
-"""Random schedules through the real gate and ledger, against a meter of the simulation's own."""
+"""Random schedules through the real gate and ledger, against a meter that shares no code with them."""
 
 import dataclasses
 import random
@@ -9,21 +9,41 @@ from airflow_dex.billing import admission
 from airflow_dex.billing.amounts import Spend
 from airflow_dex.billing.budgets import Work
 from airflow_dex.billing.timeline import Timeline
+from airflow_dex.gate.link import Link
+from airflow_dex.gate.session import Session
 from airflow_dex.ledger import reading
 from airflow_dex.ledger.ledger import Ledger
 from airflow_dex.policy.model import Policy
+from airflow_dex.snowflake.assumptions import ASSUMPTIONS, readings
 from tests.simulation.schedule import Schedule, simulate
 
-ONCE_FAILED = [236, 1245, 1610, 2485, 2499]
+ONCE_FAILED = [302, 1156, 1335, 1381, 1480, 2180, 4577, 6049, 6052, 8973, 9803]
 
 
-def test_no_budget_is_overspent_no_charge_lost_or_doubled_and_no_hold_left():
-    problems, seen = simulate([*range(300), *ONCE_FAILED])
+def test_the_invariants_hold_under_every_reading():
+    problems, seen = simulate([*range(400), *ONCE_FAILED])
     assert problems == {}
-    happenings = (
-        "success crash expired corrected ledger_unreachable budget_held killed_by_holds killed_at_budget"
-    )
-    assert all(seen[happening] >= 5 for happening in happenings.split()), seen
+    happenings = [
+        *("success", "crash", "expired", "corrected", "ledger_unreachable", "budget_held", "killed_by_holds"),
+        *("killed_at_budget", "logged in again", "visitors", "suspends", "clusters"),
+        *(f"{name}={reading}" for name, each in ASSUMPTIONS.items() for reading in each.readings),
+    ]
+    assert [happening for happening in happenings if seen[happening] < 5] == []
+
+
+def end_a_cycle_at_updated_on(monkeypatch):
+    note = Timeline._note_cycle
+
+    def believing(timeline, sighting):
+        corrections = note(timeline, sighting)
+        for cycle in timeline.cycles:
+            if not sighting.up and cycle.resumed == sighting.resumed_on:
+                cycle.paid = [
+                    (a, min(b, sighting.updated_on)) for a, b in cycle.paid if a < sighting.updated_on
+                ]
+        return corrections
+
+    monkeypatch.setattr(Timeline, "_note_cycle", believing)
 
 
 def ignore_others_holds(monkeypatch):
@@ -40,8 +60,10 @@ def forget_the_minimum(monkeypatch):
 def charge_what_is_already_paid(monkeypatch):
     settle = Timeline.settle
 
-    def twice(timeline, window, usage):
-        return settle(timeline, window, usage) + Spend(sum(end - start for start, end in usage.busy))
+    def twice(timeline, window, usage, **options):
+        return settle(timeline, window, usage, **options) + Spend(
+            sum(end - start for start, end in usage.busy)
+        )
 
     monkeypatch.setattr(Timeline, "settle", twice)
 
@@ -50,40 +72,98 @@ def never_expire(monkeypatch):
     monkeypatch.setattr(Ledger, "_catch_up", lambda _, book, place, sighting: book.observe(place, sighting))
 
 
+def believe_the_running_count(monkeypatch):
+    monkeypatch.setattr(
+        Timeline,
+        "_others_pay_from",
+        lambda _, usage: usage.after.at if usage.after and usage.after.busy else 1e18,
+    )
+
+
+def never_roll_back(monkeypatch):
+    monkeypatch.setattr(Session, "roll_back", lambda session, send: setattr(session, "owes_rollback", False))
+
+
+def charge_a_freeze(monkeypatch):
+    monkeypatch.setattr(Link, "true_span", lambda link, query_id, seen: seen)
+
+
+def overrule_the_accounts_timeout(monkeypatch):
+    monkeypatch.setattr(Link, "inherited_timeout", None)
+
+
 @pytest.mark.parametrize(
     ("plant", "symptom"),
     [
+        (end_a_cycle_at_updated_on, "lost"),
         (ignore_others_holds, "overspent"),
         (forget_the_minimum, "lost"),
         (charge_what_is_already_paid, "doubled"),
         (never_expire, "left behind"),
+        (believe_the_running_count, "lost"),
+        (never_roll_back, "damaged"),
+        (charge_a_freeze, "wrongly stopped"),
+        (overrule_the_accounts_timeout, "overruled"),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, symptom):
     plant(monkeypatch)
-    problems, _ = simulate(range(40))
-    assert any(problem.startswith(symptom) for found in problems.values() for problem in found)
+    found = (problem for seed in range(400) for each in simulate([seed])[0].values() for problem in each)
+    assert any(problem.startswith(symptom) for problem in found)
+
+
+def quiet(tmp_path, auto_suspend, clusters=1, day=1e6, chosen=None):
+    """A schedule with no faults, on the sandbox's default readings and its 30 s suspend check."""
+    schedule = Schedule(0, tmp_path, readings(chosen))
+    schedule.faults, schedule.slow, schedule.outage = False, False, (0, 0)
+    schedule.policy = Policy.model_validate(
+        {"snowflake": {"warehouse": "XS"}, "budget": {"session_ceiling": day}}
+    )
+    account = schedule.account
+    account.inherited_timeout = account.planned_bytes = None
+    account.timing = dataclasses.replace(account.timing, suspend_check=30, scale_in=120)
+    account.add_warehouse("XS", "X-Small", auto_suspend, clusters)
+    return schedule
+
+
+def play(schedule, *tasks):
+    """Each task is its start and its statement's seconds. Gives the ledger's seconds and the meter's."""
+    for number, (start, seconds) in enumerate(tasks):
+        script = [f"insert into u select a from t{number} where b = {seconds:.3f}"]
+        schedule.start(Work("dag", f"run_{number}", "task", -1, 1), start, script, budget=1000)
+    schedule.world.run()
+    billed = sum(entry["billed_seconds"] for entry in reading.find(schedule.ledger.database))
+    return billed, schedule.account.warehouses["XS"].billed_seconds(schedule.world.now + 3600)
 
 
 @pytest.mark.parametrize("auto_suspend", [10, 60, 600])
-def test_the_suspend_check_over_96_cold_runs(tmp_path, auto_suspend):
-    schedule, jitter = Schedule(0, tmp_path), random.Random(auto_suspend)
-    schedule.faults, schedule.outage = False, (0, 0)
-    schedule.policy = Policy.model_validate(
-        {"snowflake": {"warehouse": "XS"}, "budget": {"session_ceiling": 1e6}}
-    )
-    warehouse = schedule.warehouses["XS"] = dataclasses.replace(
-        schedule.warehouses["XS"], auto_suspend=auto_suspend, check=30
-    )
-    for run in range(96):
-        script = [f"select a from t where b = {jitter.uniform(0.5, 2.5):.3f}"]
-        work = Work("dag", f"run_{run}", "task", -1, 1)
-        schedule.world.spawn(lambda w=work, s=script: schedule.task(w, s), run * 900 + jitter.uniform(0, 30))
-    schedule.world.run()
+def test_96_cold_runs_lack_one_suspend_check_each_at_most(tmp_path, auto_suspend):
+    schedule, jitter = quiet(tmp_path, auto_suspend), random.Random(auto_suspend)
+    play(schedule, *((run * 900 + jitter.uniform(0, 30), jitter.uniform(0.5, 2.5)) for run in range(96)))
 
     entries = list(reading.find(schedule.ledger.database))
-    settled = [entry["billed_seconds"] for entry in entries if entry["kind"] == "settlement"]
-    metered = [max(60, suspends - resumed) for resumed, suspends in warehouse.cycles()]
-    assert len(metered) > 80
-    assert all(-0.25 < meter - ledger <= 30 for ledger, meter in zip(settled, metered, strict=True))
-    assert sum(entry["billed_seconds"] for entry in entries) == pytest.approx(sum(metered), rel=0.02)
+    metered = [end - start for start, end, _ in schedule.account.warehouses["XS"].billed_spans(1e12)]
+    assert {entry["kind"] for entry in entries} == {"settlement"}
+    assert all(
+        -0.25 < meter - entry["billed_seconds"] <= 30 for entry, meter in zip(entries, metered, strict=True)
+    )
+
+
+@pytest.mark.parametrize("stamps", ASSUMPTIONS["updated_on"].readings)
+def test_a_statement_of_900_s_is_never_refunded(tmp_path, stamps):
+    billed, _ = play(quiet(tmp_path, 60, chosen={"updated_on": stamps}), (0, 900), (2000, 1))
+    assert billed == pytest.approx(960 + 61, abs=0.5)
+
+
+@pytest.mark.parametrize("shown", ASSUMPTIONS["suspend_under_load"].readings)
+def test_a_suspend_10_s_into_a_statement_of_900_s_takes_back_only_the_tail(tmp_path, shown):
+    schedule = quiet(tmp_path, 600, chosen={"suspend_under_load": shown})
+    schedule.world.spawn(lambda: schedule.account.suspend("XS"), 10)
+    assert play(schedule, (0, 900)) == (pytest.approx(900, abs=0.5), pytest.approx(900))
+
+
+@pytest.mark.parametrize(("auto_suspend", "long_one"), [(600, 10), (60, 10), (600, 900)])
+def test_extra_clusters_are_charged_until_they_scale_in(tmp_path, auto_suspend, long_one):
+    billed, metered = play(quiet(tmp_path, auto_suspend, clusters=4), (0, long_one), *[(0, 10)] * 3)
+    assert metered > 3 * 130 + max(auto_suspend, 120)
+    assert metered - 30 <= billed <= metered + 3 * 15

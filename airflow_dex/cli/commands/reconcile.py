@@ -11,13 +11,11 @@ from airflow_dex.cli.command import CONFIG, CONNECTION, Command, argument
 from airflow_dex.cli.confirm import BUDGET, CONFIRM, confirmed
 from airflow_dex.runtime.options import Options
 
-_FIGURES = ("metered", "ledger", "others", "error")
-
 
 def reconcile(args: Namespace) -> int:
     from airflow_dex.cli.terminal import terminal
     from airflow_dex.gate.quoting import quote_script
-    from airflow_dex.insight.metering import Reconciliation, failure
+    from airflow_dex.insight.metering import FIGURES, Reconciliation, failure
 
     with terminal(args) as session:
         job, options = session.job, Options("read")
@@ -25,7 +23,11 @@ def reconcile(args: Namespace) -> int:
         if plan.queries:
             quote = quote_script(job.gate, job.rules(session.link, options), plan.queries)
             options = replace(confirmed(args, session, quote), access="read")
-        result = plan.run(lambda: job.connect(session.conn_id, session.parameters, options), args.tolerance)
+        result = plan.run(
+            lambda: job.connect(session.conn_id, session.parameters, options),
+            args.tolerance,
+            apply=args.apply,
+        )
     if args.json:
         output.print_json(result)
     elif not plan.queries:
@@ -33,9 +35,22 @@ def reconcile(args: Namespace) -> int:
     else:
         print(f"Credits from {output.utc(plan.since)} to {output.utc(plan.until)} UTC\n")
         output.print_table(
-            ["Warehouse", ">Metered", ">Ledger", ">Other people", ">Our error", "Within tolerance"],
+            [
+                "Warehouse",
+                ">Metered",
+                ">Ledger",
+                ">Other people",
+                ">Our error",
+                ">Acceleration",
+                ">Booked now",
+                "Within tolerance",
+            ],
             (
-                (name, *(output.figure(w[key], 4) for key in _FIGURES), "yes" if w["ok"] else "no")
+                (
+                    name,
+                    *(output.figure(w[key], 4) for key in (*FIGURES, "booked")),
+                    "yes" if w["ok"] else "no",
+                )
                 for name, w in result["warehouses"].items()
             ),
         )
@@ -47,6 +62,9 @@ def reconcile(args: Namespace) -> int:
 _ARGUMENTS = (
     argument("--days", type=float, default=7, help="How far back to compare. By default, 7."),
     argument("--tolerance", type=float, default=0.02, help="The share by which the ledger may be off: 0.02."),
+    argument(
+        "--apply", action="store_true", help="Book our error and our query acceleration as corrections."
+    ),
     *(CONFIRM, BUDGET, CONFIG, CONNECTION),
 )
 

@@ -7,7 +7,7 @@ import shlex
 import signal
 import sys
 import threading
-from argparse import Namespace
+from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
 from airflow_dex.cli.command import Command, argument
@@ -24,7 +24,10 @@ def serve(args: Namespace) -> int:
     if args.directory:  # Its presence says that the sandbox is ready.
         (args.directory / "env.sh").unlink(missing_ok=True)
     where = {"host": args.host, "port": args.port, "directory": args.directory, "names": args.name or ()}
-    with Sandbox(args.auto_suspend, args.suspend_check, scale=args.scale, **where) as sandbox:
+    readings = dict(args.reading or ())
+    with Sandbox(
+        args.auto_suspend, args.suspend_check, scale=args.scale, readings=readings, **where
+    ) as sandbox:
         exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in sandbox.env.items())
         if args.directory:
             (args.directory / "env.partial").write_text(exports)
@@ -35,9 +38,27 @@ def serve(args: Namespace) -> int:
     return 0
 
 
+def _reading(written: str) -> tuple[str, str]:
+    from airflow_dex.snowflake.assumptions import readings
+
+    name, _, reading = written.partition("=")
+    try:
+        readings({name: reading})
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+    return name, reading
+
+
 _ARGUMENTS = (
     argument("--auto-suspend", type=int, default=60, help="AUTO_SUSPEND of its warehouses (default 60)."),
     argument("--suspend-check", type=float, default=30, help="Seconds between suspend checks (default 30)."),
+    argument(
+        "--reading",
+        type=_reading,
+        action="append",
+        metavar="ASSUMPTION=READING",
+        help="Another reading of Snowflake to follow.",
+    ),
     argument("--scale", type=float, default=0.01, help="The TPC-H scale factor (default 0.01)."),
     argument("--host", default="127.0.0.1", help="Any credential logs in, so keep this address private."),
     argument("--port", type=int, default=0, help="By default, one that the OS assigns."),

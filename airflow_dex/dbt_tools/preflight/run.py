@@ -74,8 +74,10 @@ def _check_account(checklist: Checklist, site: Site, project: Project | None) ->
                 if project.manifest and project.folder:
                     found.extend(staleness.manifest(build))
 
+    options = project.options if project else Options()
     checklist.check("warehouse", spending.warehouses(site, used, role))
-    checklist.check("budget", spending.budgets(site, used, project.options if project else Options()))
+    checklist.check("warehouse", spending.acceleration(site, used, options))
+    checklist.check("budget", spending.budgets(site, used, options))
     if schemas:
         checklist.check("database", places.databases(site, schemas, role))
         checklist.check("grants", places.grants(site, schemas, role))

@@ -14,6 +14,7 @@ from airflow_dex.dbt_tools.preflight.finding import Finding, error, warning
 from airflow_dex.dbt_tools.site import Site
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import refusals
+from airflow_dex.gate.acceleration import ACCELERATION, is_refused
 from airflow_dex.guard import display, quote
 from airflow_dex.runtime.job import own_budget
 from airflow_dex.runtime.options import Options
@@ -32,6 +33,21 @@ def warehouses(site: Site, used: list[str | None], role: str) -> Iterator[Findin
                 f"Role {display(role)} can see {display(str(name))} but not use it. "
                 f"Run: GRANT USAGE ON WAREHOUSE {quote(str(name))} TO ROLE {quote(role)};"
             )
+
+
+def acceleration(site: Site, used: list[str | None], options: Options) -> Iterator[Finding]:
+    policy = site.policy
+    for name in used if ACCELERATION not in policy.snowflake.allow_outside_spend else ():
+        with suppress(DexRefusal):  # The warehouse check reports it.
+            if not site.sight(name).accelerated:
+                continue
+            if is_refused(policy, site.work, [own_budget(policy, options)]) and policy.enforced:
+                yield error(refusals.accelerated(str(name), policy).message)
+            else:
+                yield warning(
+                    f"{display(str(name))} has query acceleration on, which no budget caps. Where one in credits or "
+                    f"dollars is enforced, its tasks are refused. Run: {refusals.acceleration_off(str(name))}"
+                )
 
 
 def budgets(site: Site, used: list[str | None], options: Options) -> Iterator[Finding]:

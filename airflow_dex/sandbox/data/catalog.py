@@ -187,8 +187,13 @@ class Catalog:
             Name(*path, name): relation
             for path, schema in self.schemas(scope).items()
             for name in scope[2:] or list(schema.relations)
-            if (relation := schema.relations.get(name)) and self.access.sees(kind_of(relation), *path, name)
+            if (relation := schema.relations.get(name)) and self.access.sees(securable(relation), *path, name)
         }
+
+
+def securable(relation: Table | View) -> str:
+    """The kind of object that grants name it as."""
+    return "DYNAMIC TABLE" if isinstance(relation, Table) and relation.dynamic else kind_of(relation)
 
 
 def kind_of(relation: Table | View) -> str:

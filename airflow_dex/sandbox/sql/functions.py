@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from airflow_dex.sandbox import errors
+from airflow_dex.sandbox.privileges import ADMIN
 from airflow_dex.sandbox.sql.reader import parse_path
 from airflow_dex.sandbox.tasks.task import graph_of
 
@@ -58,6 +59,8 @@ def _cancel_all_queries(run: Execution, session_id: Any) -> str:
 
 
 def _abort_session(run: Execution, session_id: Any) -> str:
+    if run.account.readings["abort_session"] == "denied" and run.session.user != ADMIN:
+        raise errors.SqlError(3001, "42501", "SQL access control error:\nInsufficient privileges")
     session = run.account.sessions.get(int(session_id))
     if session is None or session.closed:
         return f"session [{session_id}] not found."

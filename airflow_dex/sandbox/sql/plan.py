@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from airflow_dex.sandbox import errors, history
 from airflow_dex.sandbox.data import information_schema
-from airflow_dex.sandbox.data.catalog import Name, Table, View, kind_of
+from airflow_dex.sandbox.data.catalog import Name, Table, View, securable
 from airflow_dex.sandbox.data.engine import Storage
 from airflow_dex.sandbox.sql import functions, table_functions, trees
 from airflow_dex.sandbox.sql.translate import parse, to_duckdb
@@ -132,7 +132,7 @@ class Plan:
         owners = self._run.account.catalog.relations(name) if depth else {}
         relation = self._run.session.temporary.get(name) or owners.get(name) or self._run.relation(name)
         if not depth:
-            self._run.access.require("SELECT", kind_of(relation), *name)
+            self._run.access.require("SELECT", securable(relation), *name)
         if isinstance(relation, View):
             trees.inline(node, self._expand(relation, name, depth), name.name)
         else:

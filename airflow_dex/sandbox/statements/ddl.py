@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from airflow_dex.sandbox import errors
-from airflow_dex.sandbox.data.catalog import Name, Schema, Table, View, kind_of
+from airflow_dex.sandbox.data.catalog import Name, Schema, Table, View, kind_of, securable
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader
@@ -64,7 +64,7 @@ class Creation:
             if kept := self.keeps_relation(run, name):
                 return kept
             put(run, name, relation, temporary=self.temporary)
-            run.access.own(kind_of(relation), *name)
+            run.access.own(securable(relation), *name)
         return Result.status(f"{self.kind.title()} {name.name} successfully created.")
 
 

@@ -40,6 +40,7 @@ def create(run: Execution, reader: Reader) -> Result:
     creation, name = ddl.Creation.read(reader, "TABLE"), run.qualify(reader.path())
     if kept := creation.keeps_relation(run, name):
         return kept
+    run.access.require("CREATE DYNAMIC TABLE", "SCHEMA", *name[:2])
     declared = read_columns(run, reader.group()) if reader.at("(") else []
     options = _options(run, reader)
     if absent := {"TARGET_LAG", "WAREHOUSE"} - options.keys():
@@ -63,6 +64,7 @@ def alter_or_drop(run: Execution, reader: Reader) -> Result:
     action = "DROP" if dropping else reader.expect("REFRESH", "SUSPEND", "RESUME", "SET")
     options = _options(run, reader) if action == "SET" else {}
     reader.end()
+    run.access.require("OPERATE", "DYNAMIC TABLE", *name)
     table.dynamic.options |= options
     if action == "DROP":
         ddl.remove(run, name)
@@ -136,6 +138,7 @@ def _options(run: Execution, reader: Reader) -> dict[str, str]:
 
 def _row(run: Execution, name: Name, table: Table, dynamic: Dynamic) -> dict[str, Any]:
     size = partitions.size(run.engine, table)
+    monitors = any(run.access.may(privilege, "DYNAMIC TABLE", *name) for privilege in ("MONITOR", "OPERATE"))
     return {
         **dict.fromkeys(("cluster_by", "comment"), ""),
         **dict.fromkeys(("is_clone", "is_replica", "is_iceberg"), "false"),
@@ -151,4 +154,5 @@ def _row(run: Execution, name: Name, table: Table, dynamic: Dynamic) -> dict[str
         "scheduling_state": "SUSPENDED" if dynamic.suspended else "ACTIVE",
         "data_timestamp": dynamic.refreshed,
         "owner_role_type": "ROLE",
+        **dict.fromkeys(() if monitors else ("text", "warehouse", "scheduling_state")),
     }

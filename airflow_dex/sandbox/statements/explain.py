@@ -44,6 +44,9 @@ _OPERATIONS = {
 def explain(run: Execution, reader: Reader) -> Result:
     if not reader.accept("EXPLAIN USING JSON"):
         raise errors.not_modelled("EXPLAIN other than EXPLAIN USING JSON")
+    is_write = any(map(reader.at, ("CREATE", "MERGE", "UPDATE", "DELETE")))
+    if is_write and run.account.readings["write_plans"] == "unplanned":
+        raise errors.SqlError(2, "0A000", "Unsupported feature 'EXPLAIN of this statement'.")
     target, plan = _plan(run, reader)
     if plan.reads_information_schema:
         raise errors.SqlError(2, "0A000", "Unsupported feature 'EXPLAIN on INFORMATION_SCHEMA'.")

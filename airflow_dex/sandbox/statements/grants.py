@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from airflow_dex.sandbox import errors
-from airflow_dex.sandbox.data.catalog import kind_of
+from airflow_dex.sandbox.data.catalog import securable
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.privileges import PRIVILEGES, Role
 from airflow_dex.sandbox.results import OWNER, Result
@@ -98,7 +98,7 @@ def _securable(run: Execution, reader: Reader) -> Securable:
         run.catalog.schema(name := run.qualify((*reader.path(), "")))
         return kind, name[:2]
     name = run.qualify(reader.path())
-    return kind_of(run.relation(name)), name
+    return securable(run.relation(name)), name
 
 
 def _everything(run: Execution) -> list[Securable]:
@@ -110,4 +110,4 @@ def _everything(run: Execution) -> list[Securable]:
         found += [
             ("SCHEMA", (name, each)) for each in sorted(database.schemas) if each != "INFORMATION_SCHEMA"
         ]
-    return found + [(kind_of(relation), name) for name, relation in catalog.relations().items()]
+    return found + [(securable(relation), name) for name, relation in catalog.relations().items()]

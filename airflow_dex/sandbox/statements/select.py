@@ -19,12 +19,24 @@ def select(run: Execution, reader: Reader) -> Result:
     sql = f"SELECT {reader.rest()}" if reader.accept("CALL") else reader.sql
     plan = Plan(run, parse_query(sql), dry=run.describe_only)
     columns = describe(run, plan)
-    if not run.describe_only:
+    if not (run.describe_only or _is_cached(run, plan)):
         run.start(plan)
     casts = ", ".join(f"#{n}::{column.type} AS {quote(column.name)}" for n, column in enumerate(columns, 1))
     rows = f"SELECT {casts} FROM ({plan.sql()}){' LIMIT 0' if run.describe_only else ''}"
     with run.query.interruptible(run.cursor.interrupt):
         return Result(columns, run.cursor.sql(rows).to_arrow_table())
+
+
+def _is_cached(run: Execution, plan: Plan) -> bool:
+    """Only the warehouse is spared. The rows are worked out again, from tables that have not changed."""
+    session = run.session
+    if run.account.readings["result_cache"] != "hit" or plan.wait or not plan.tables or session.transaction:
+        return False
+    versions = ((table.storage.name, table.last_altered) for table in plan.tables.values())
+    key = (run.query.sql, session.role, *versions)
+    known = key in run.account.cached
+    run.account.cached.add(key)
+    return known and bool(session.parameter("USE_CACHED_RESULT"))
 
 
 def parse_query(sql: str) -> exp.Expr:

@@ -30,12 +30,18 @@ def show_parameters(run: Execution, reader: Reader) -> Result:
     elif level == "TASK":
         defaults, values = task.DEFAULTS, run.catalog.task(run.qualify(reader.path())).properties
     reader.end()
+
+    def setting(name: str) -> tuple[Any, str]:
+        if level == "SESSION":
+            return run.session.setting(name)
+        return (values[name], level) if name in values else (defaults[name], "")
+
     rows = [
         {
             "key": name,
-            "value": _shown(values.get(name, default)),
+            "value": _shown(setting(name)[0]),
             "default": _shown(default),
-            "level": level if name in values else "",
+            "level": setting(name)[1],
             "description": "",
             "type": _TYPES[type(default)],
         }

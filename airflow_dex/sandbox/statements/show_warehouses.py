@@ -20,6 +20,10 @@ _HEADER = (
     "actives:int, pendings:int, failed:int, suspended:int, uuid, scaling_policy, owner_role_type, "
     "resource_constraint, generation"
 )
+_NOT_EVERYWHERE = (
+    "min_cluster_count max_cluster_count started_clusters scaling_policy enable_query_acceleration "
+    "query_acceleration_max_scale_factor generation"
+)
 
 
 @handles("SHOW WAREHOUSES")
@@ -34,16 +38,20 @@ def show_warehouses(run: Execution, reader: Reader) -> Result:
             for name, warehouse in warehouses
             if pattern.fullmatch(name) and run.access.sees("WAREHOUSE", name)
         ]
-    return Result.of(_HEADER, rows).without(run.account.hidden_columns)
+    absent = _NOT_EVERYWHERE.split() if run.account.readings["columns"] == "fewer" else ()
+    return Result.of(_HEADER, rows).without([*run.account.hidden_columns, *absent])
 
 
 def _row(run: Execution, warehouse: Warehouse, now: float) -> dict[str, Any]:
     state, settings = warehouse.state(now), warehouse.settings
+    running, under_load = warehouse.counted(now), run.account.readings["suspend_under_load"]
+    if state == "SUSPENDING" and under_load != "suspending":
+        state, running = "SUSPENDED", running if under_load == "suspended" else 0
     row = {
         "name": warehouse.name,
         "state": state,
         "type": settings.type,
-        "running": len(warehouse.running),
+        "running": running,
         "queued": len(warehouse.queued),
         "is_default": "N",
         "is_current": "Y" if warehouse is run.warehouse else "N",

@@ -28,7 +28,7 @@ def create(run: Execution, reader: Reader) -> Result:
     if str(given.get("WAREHOUSE_TYPE")).upper() == "SNOWPARK-OPTIMIZED":
         defaults["WAREHOUSE_SIZE"] = "MEDIUM"
     plain = with_properties(Settings(), defaults | given)
-    accelerated = plain.max_cluster_count > 1 or (plain.type, plain.generation) == ("STANDARD", "2")
+    accelerated = plain.max_cluster_count > 1 or plain.type == "STANDARD"
     settings = with_properties(plain, {"ENABLE_QUERY_ACCELERATION": accelerated} | given)
     with run.account.changed:
         run.access.require("CREATE WAREHOUSE", "ACCOUNT")
@@ -88,7 +88,7 @@ def _apply(run: Execution, reader: Reader, warehouse: Warehouse, action: str) ->
         warehouse.suspend(now)
     elif action == "ABORT ALL QUERIES":
         _abort_all(run, warehouse)
-    elif not (if_suspended and warehouse.state(now) == "STARTED"):
+    elif not (if_suspended and warehouse.state(now) in ("STARTED", "RESUMING")):
         warehouse.resume(now)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from airflow_dex.sandbox.warehouses.settings import Settings, Timing
@@ -18,7 +19,7 @@ class Work(NamedTuple):
 def replay(name: str, work: Sequence[Work], timing: Timing) -> Warehouse:
     starts = [(each.start, False, number) for number, each in enumerate(work)]
     moments = sorted(starts + [(each.end, True, number) for number, each in enumerate(work)])
-    warehouse = Warehouse(name, work[moments[0][2]].settings, timing, moments[0][0])
+    warehouse = Warehouse(name, work[moments[0][2]].settings, replace(timing, resume=0), moments[0][0])
     for now, ending, number in moments:
         if ending:
             warehouse.finish(str(number), now)

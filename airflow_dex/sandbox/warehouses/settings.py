@@ -63,8 +63,16 @@ class Settings:
 
 @dataclass(frozen=True)
 class Timing:
-    """The account's background jobs: the suspend check ticks from ``origin`` on."""
+    """When things happen to the account's warehouses. The suspend check ticks from ``origin`` on."""
 
     origin: float = 0.0
     suspend_check: float = 30.0
     scale_in: float = 120.0
+    #: Seconds that a resume takes. They are not billed.
+    resume: float = 0.0
+    #: Whether ``resumed_on`` is stamped when a resume starts, and not when it ends.
+    stamps_first: bool = False
+    #: Seconds for which SHOW still counts a statement that has ended.
+    count_lag: float = 0.0
+    #: Which suspends move ``updated_on``: never, manual or any.
+    suspend_stamps: str = "never"

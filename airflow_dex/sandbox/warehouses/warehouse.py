@@ -7,12 +7,13 @@ Nothing here has a clock or a thread. Each method first plays the background job
 True
 >>> warehouse.finish("q1", now=15)
 >>> warehouse.state(now=500), warehouse.billed_seconds(now=500)
-('SUSPENDED', 105)
+('SUSPENDED', 105.0)
 """
 
 from __future__ import annotations
 
 import math
+from collections import deque
 
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.warehouses.meter import Cluster
@@ -31,8 +32,11 @@ class Warehouse:
         self._timing = timing
         self._metered: list[Cluster] = []
         self._events: list[tuple[float, str, str | None]] = []
-        self._idle_since = now
+        self._idle_since = self._changed = now
         self._suspending = False
+        self._ends: deque[float] = deque(maxlen=1000)
+        #: While it resumes, when it will be ready.
+        self.ready_at: float | None = None
 
     def state(self, now: float) -> str:
         self._advance(now)
@@ -40,7 +44,13 @@ class Warehouse:
             return "ENABLED"
         if self._suspending:
             return "SUSPENDING"
+        if self.ready_at is not None:
+            return "RESUMING"
         return "STARTED" if self.clusters else "SUSPENDED"
+
+    def counted(self, now: float) -> int:
+        """The running statements, as SHOW counts them."""
+        return len(self.running) + sum(end > now - self._timing.count_lag for end in self._ends)
 
     def start(self, statement: str, now: float) -> bool:
         """Run a statement, or queue it and return False: the caller then asks again later."""
@@ -51,7 +61,7 @@ class Warehouse:
         if statement not in self.queued:
             self.queued.append(statement)
         slots = self.settings.max_cluster_count * self.settings.max_concurrency_level
-        if self.queued.index(statement) >= slots - len(self.running):
+        if self.ready_at is not None or self.queued.index(statement) >= slots - len(self.running):
             return False
         self.queued.remove(statement)
         self.running.add(statement)
@@ -62,6 +72,8 @@ class Warehouse:
         self._advance(now)
         if statement in self.queued:
             self.queued.remove(statement)
+        if statement in self.running and self._timing.count_lag:
+            self._ends.append(now)
         self.running.discard(statement)
         self._idle_since = now
         for cluster in self.clusters:
@@ -74,19 +86,22 @@ class Warehouse:
     def resume(self, now: float, reason: str | None = None) -> None:
         if self.state(now) not in ("SUSPENDED", "SUSPENDING"):
             raise errors.invalid_state(self.name, "resumed")
-        if not self._suspending:
-            self.resumed_on = now
-            self._events.append((now, "RESUME_WAREHOUSE", reason))
-        self._suspending = False
-        self.updated_on = self._idle_since = now
-        self._scale(now)
+        if self._suspending:
+            self._suspending, self._idle_since = False, now
+            return
+        self._events.append((now, "RESUME_WAREHOUSE", reason))
+        self.ready_at = now + self._timing.resume
+        if self._timing.stamps_first:
+            self.resumed_on = self.updated_on = now
+        self._advance(now)
 
     def suspend(self, now: float) -> None:
         """Suspend once the running statements have ended."""
         if self.state(now) != "STARTED":
             raise errors.invalid_state(self.name, "suspended")
         self._suspending = True
-        self.updated_on = now
+        if self._timing.suspend_stamps != "never":
+            self.updated_on = now
         if not self.running:
             self._stop(now)
 
@@ -97,7 +112,7 @@ class Warehouse:
                 cluster.resize(0, self.running, now)
             cluster.resize(settings.rate, self.running, now)
         self.settings = settings
-        self.updated_on = now
+        self.updated_on = self._changed = now
         if settings.adaptive and not self.running:
             self._stop(now)
         elif self.clusters:
@@ -143,13 +158,18 @@ class Warehouse:
                 cluster.unneeded_since = now
 
     def _advance(self, now: float) -> None:
+        if (ready := self.ready_at) is not None and ready <= now:
+            self.ready_at, self._idle_since = None, ready
+            if not self._timing.stamps_first:
+                self.resumed_on = self.updated_on = ready
+            self._scale(ready)
         while self.clusters and (since := self.clusters[-1].unneeded_since) is not None:
             if since + self._timing.scale_in > now:
                 return  # auto-suspend waits until the cluster count is back at its minimum
             self.clusters.pop().stopped = stopped = since + self._timing.scale_in
-            self.updated_on = max(self.updated_on, stopped)
+            self._changed = max(self._changed, stopped)
         if self.clusters and not self.running and not self.queued and self.settings.auto_suspend:
-            due = max(self._idle_since + self.settings.auto_suspend, self.updated_on)
+            due = max(self._idle_since + self.settings.auto_suspend, self._changed)
             if period := self._timing.suspend_check:
                 due += (self._timing.origin - due) % period
             if due <= now:
@@ -161,4 +181,5 @@ class Warehouse:
         while self.clusters:
             self.clusters.pop().stopped = now
         self._suspending = False
-        self.updated_on = now
+        if self._timing.suspend_stamps == "any":
+            self.updated_on = now

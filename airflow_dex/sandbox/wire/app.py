@@ -22,6 +22,17 @@ from airflow_dex.sandbox.wire.login import log_in
 
 Reply = dict[str, Any]
 
+_ENDED = {
+    "gone": (390111, "Session no longer exists.  New login required to access the service."),
+    "expired": (390114, "Authentication token has expired.  The user must authenticate again."),
+    "renewal_fails": (390112, "Your session has expired. Please login again."),
+}
+
+
+def _ended(reading: str) -> errors.SqlError:
+    code, message = _ENDED[reading]
+    return errors.SqlError(code, "08001", message)
+
 
 class Call:
     """One HTTP request."""
@@ -36,8 +47,7 @@ class Call:
     def session(self) -> Session:
         session = self.account.tokens.get(self.token)
         if session is None or session.closed:
-            message = "Session no longer exists.  New login required to access the service."
-            raise errors.SqlError(390111, "08001", message)
+            raise _ended(self.account.readings["ended_session"])
         return session
 
     def query(self) -> Query:
@@ -55,6 +65,11 @@ async def _session(call: Call) -> Reply:
     elif session := call.account.tokens.get(call.token):
         call.account.end_session(session)
     return replies.success(None)
+
+
+async def _renew(call: Call) -> Reply:
+    """A session's token lasts as long as the session, so whoever asks for a new one has neither."""
+    return replies.failure(_ended("expired"), errorMessage="")
 
 
 async def _submit(call: Call) -> Reply:
@@ -91,9 +106,11 @@ async def _abort_query(call: Call) -> Reply:
 
 
 async def _monitor(call: Call) -> Reply:
-    call.session()
+    session = call.session()
     with call.account.changed:
         query = call.account.queries.get(call.request.path_params["id"])
+        if query and query.session is not session and call.account.readings["query_status"] == "empty":
+            query = None
         return replies.success({"queries": [replies.status(query)] if query else []})
 
 
@@ -105,6 +122,7 @@ _ROUTES: dict[str, Callable[[Call], Awaitable[Reply]]] = {
     "/session/v1/login-request": _login,
     "/session": _session,
     "/session/heartbeat": _session,
+    "/session/token-request": _renew,
     "/queries/v1/query-request": _submit,
     "/queries/v1/abort-request": _abort_request,
     "/queries/{id}/result": _result,

@@ -39,7 +39,7 @@ def log_in(account: Account, data: Mapping[str, Any], wanted: Mapping[str, str])
         _name(wanted.get(key)) for key in ("warehouse", "databaseName", "schemaName", "roleName")
     )
     with account.changed:
-        session = account.add_session(str(data.get("LOGIN_NAME") or "SANDBOX").upper(), role or "PUBLIC")
+        session = account.add_session(str(data.get("LOGIN_NAME") or "SANDBOX").upper(), role)
         session.parameters = known
         account.enter(session, warehouse, database, schema)
         account.tokens[token := secrets.token_urlsafe()] = session

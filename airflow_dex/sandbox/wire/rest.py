@@ -22,6 +22,7 @@ _METHODS = {
     "PROGRAMMATIC_ACCESS_TOKEN": "programmatic_access_token",
 }
 Reply = tuple[int, Any]
+RESULTS = "/api/v2/results"
 
 
 class HttpError(Exception):
@@ -60,7 +61,8 @@ def route(account: Callable[[], Account], verb: str, path: str, action: str, han
         except ClientDisconnect:
             return Response(status_code=400)
         if not state.spoiled_replies[action]:
-            return JSONResponse(body, status)
+            handle = body.get("resultHandler") if status == 202 else None
+            return JSONResponse(body, status, {"Location": f"{RESULTS}/{handle}"} if handle else None)
         if (instead := state.spoiled_replies[action].pop(0)) is None:
             request.scope["hang_up"]()
         return JSONResponse({"message": "The sandbox was told to fail this reply."}, instead or 500)

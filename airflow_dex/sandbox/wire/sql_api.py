@@ -47,7 +47,8 @@ async def poll(call: RestCall) -> Reply:
     partition = call.request.query_params.get("partition", "0")
     if not partition.isdecimal():
         raise bad_payload()
-    return _outcome(_query(call), int(partition))
+    status, body = _outcome(_query(call), int(partition))
+    return int(call.account.readings["api_timeout"]) if body.get("code") == "000630" else status, body
 
 
 async def cancel(call: RestCall) -> Reply:
@@ -65,7 +66,7 @@ def _start(call: RestCall) -> Query:
         raise bad_payload()
     _require_supported(sql)
     with account.changed:
-        session = account.add_session(call.user, body.get("role") or "PUBLIC")
+        session = account.add_session(call.user, body.get("role"))
         session.parameters = given
         account.enter(session, body.get("warehouse"), body.get("database"), body.get("schema"))
         account.logins.append(

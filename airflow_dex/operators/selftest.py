@@ -1,0 +1,70 @@
+"""The self-test, for hosts with no shell."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator
+
+from airflow_dex.runtime.options import Options, Written, check_early
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class DexSelfTestOperator(BaseOperator):
+    """Finds which reading of each assumption about Snowflake is true, runs a small gated job, and returns the report.
+
+    It fails if the account did something that no reading foresees; the report is in its XCom even so.
+
+    :param confirm: Until this is true, the task fails with the price, and spends nothing.
+    :param budget: The most to spend, idle tail included, in place of ``budget.ceiling``.
+    :param warehouse: A listed one that nobody else uses meanwhile. By default, the pin.
+    :param root_task: A Snowflake task whose runs may be listed. It is not run.
+    :param conn_id: The Snowflake connection.
+    """
+
+    template_fields: Sequence[str] = ("budget", "warehouse", "root_task", "conn_id")
+
+    def __init__(
+        self,
+        *,
+        confirm: bool = False,
+        budget: Written = None,
+        warehouse: str | None = None,
+        root_task: str | None = None,
+        conn_id: str = "snowflake_default",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.confirm, self.budget, self.warehouse = confirm, budget, warehouse
+        self.root_task, self.conn_id = root_task, conn_id
+        check_early(budget)
+        if not isinstance(confirm, bool):
+            raise ValueError(f"confirm is {confirm!r}. Use True or False.")
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
+
+        from airflow_dex.billing.amounts import show_cost
+        from airflow_dex.exceptions import DexRefusal
+        from airflow_dex.runtime.logins import parameters_of
+        from airflow_dex.runtime.task import job_of
+        from airflow_dex.selftest.run import SelfTest, failure
+
+        job, options = job_of(self, context), Options(budget=self.budget)
+        with job.running(options):
+            parameters = parameters_of(SnowflakeHook(snowflake_conn_id=self.conn_id))
+            test = SelfTest(job, self.conn_id, parameters, self.warehouse, self.root_task)
+            if not self.confirm:
+                raise DexRefusal(
+                    "confirmation_needed",
+                    f"The self-test costs up to {show_cost(test.quote)}, and nothing was spent. "
+                    "To go ahead, pass confirm=True.",
+                )
+            report = test.run(options)
+            if not report["passed"]:
+                context["ti"].xcom_push(key="return_value", value=report)
+                raise failure(report)
+        return report

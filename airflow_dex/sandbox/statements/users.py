@@ -1,0 +1,28 @@
+"""ALTER USER and ALTER ACCOUNT: the defaults that a session inherits."""
+
+from __future__ import annotations
+
+from airflow_dex.sandbox import parameters
+from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.results import Result
+from airflow_dex.sandbox.sql.reader import Reader
+from airflow_dex.sandbox.statements.registry import handles
+
+_OF_A_USER = ("DEFAULT_ROLE", "DEFAULT_WAREHOUSE")
+
+
+@handles("ALTER (USER|ACCOUNT)", ddl=True)
+def alter(run: Execution, reader: Reader) -> Result:
+    is_user = reader.expect("ALTER USER", "ALTER ACCOUNT") == "ALTER USER"
+    values = run.account.users[reader.name()] if is_user else run.account.parameters
+    setting = reader.expect("SET", "UNSET") == "SET"
+    given, unset = (reader.assignments(), []) if setting else ({}, reader.names())
+    reader.end()
+    run.access.require("MANAGE GRANTS", "ACCOUNT")
+    values |= {
+        name: str(value) if is_user and name in _OF_A_USER else parameters.checked(name, value)
+        for name, value in given.items()
+    }
+    for name in unset:
+        values.pop(name, None)
+    return Result.status()

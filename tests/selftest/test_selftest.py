@@ -1,0 +1,106 @@
+"""The self-test, against a sandbox that plays each reading."""
+
+import json
+
+import pytest
+
+from airflow_dex.sandbox.sql import functions
+from airflow_dex.snowflake.assumptions import ASSUMPTIONS, readings
+from tests.cli.test_commands import command  # noqa: F401
+from tests.support.deployment import XL, XS
+from tests.support.programs import until
+
+PAID = ("selftest", "--confirm", "--budget", 300)
+TESTED = [name for name, each in ASSUMPTIONS.items() if each.checked_by == "selftest"]
+
+
+def nth(pick):
+    return {name: list(each.readings)[pick(name) % len(each.readings)] for name, each in ASSUMPTIONS.items()}
+
+
+# Together they have every reading, and the last two mix them differently.
+ACCOUNTS = [
+    nth(lambda name: 0),
+    nth(lambda name: 1),
+    nth(lambda name: 2 + len(name) % 2 * (len(ASSUMPTIONS[name].readings) < 3)),
+]
+
+
+def set_up(dex, chosen=None):
+    dex.sandbox.reset(auto_suspend=4, suspend_check=3, readings=chosen)
+    dex.policy(budget={"ceiling": 300})
+
+
+def test_the_accounts_below_have_every_reading():
+    played = {(name, reading) for account in ACCOUNTS for name, reading in account.items()}
+    assert played == {(name, reading) for name, each in ASSUMPTIONS.items() for reading in each.readings}
+
+
+@pytest.mark.parametrize("chosen", ACCOUNTS, ids=["first", "second", "mixed"])
+def test_it_names_the_reading_that_the_sandbox_plays(dex, command, chosen):  # noqa: F811
+    set_up(dex, chosen)
+    dex.admin("create task nightly as select 1", "execute task nightly")
+    status, report = command(*PAID, "--task", "nightly", "--json")
+
+    assert {name: report["assumptions"][name]["reading"] for name in TESTED} == {
+        name: chosen[name] for name in TESTED
+    }, report
+    assert (status, report["passed"], report["job"]["stopped_by"]) == (0, True, "killed_at_budget"), report
+    assert dex.sandbox.billed_seconds(XS) <= 90 + 60 + 64
+    dex.assert_ledger_equals_meter()
+    for private in (dex.sandbox.account, XS, "ANALYTICS", "TRANSFORMER", "NIGHTLY", "127.0.0.1"):
+        assert private.lower() not in json.dumps(report).lower()
+
+
+def test_what_no_reading_foresees_fails_the_task_and_keeps_the_report(dex, monkeypatch):
+    set_up(dex)
+    dex.policy(budget={"mode": "observe", "ceiling": None, "session_ceiling": None})
+    monkeypatch.setitem(functions.CONTROL, "SYSTEM$CANCEL_ALL_QUERIES", lambda run, session: "0 cancelled.")
+    tasks = dex.run("""
+        from airflow_dex.operators.selftest import DexSelfTestOperator
+        price = DexSelfTestOperator(task_id="price", budget="5m")
+        price >> DexSelfTestOperator(task_id="test", budget="5m", confirm=True, trigger_rule="all_done")
+    """)["tasks"]
+
+    assert tasks["price"]["dex_ledger"]["code"] == "confirmation_needed"
+    assert "up to 154 s" in tasks["price"]["dex_summary"]
+    report, ledger = tasks["test"]["return_value"], tasks["test"]["dex_ledger"]
+    assert (tasks["test"]["state"], ledger["code"], report["job"]["passed"]) == (
+        "failed",
+        "verify_failed",
+        True,
+    )
+    assert [name for name, each in report["assumptions"].items() if each["result"] == "unexpected"] == [
+        "cancel"
+    ]
+    assert report["assumptions"]["graph_calls"]["result"] == "untested"
+    assert ledger["billed_seconds"] == pytest.approx(dex.sandbox.billed_seconds(XS), abs=2)
+    assert report["assumptions"]["updated_on"]["reading"] == readings()["updated_on"]
+
+
+@pytest.mark.parametrize(
+    ("before", "arguments", "code", "words"),
+    [
+        ([], ("selftest",), "confirmation_needed", "154 s"),
+        ([], (*PAID[:-1], 100), "budget_too_small", "154 s"),
+        ([], (*PAID, "--warehouse", "other"), "warehouse_not_listed", "OTHER"),
+        ([], (*PAID, "--task", "a.b.c.d"), "bad_argument", "DATABASE.SCHEMA.NAME"),
+        ([f"revoke operate on warehouse {XS} from role transformer"], PAID, "not_allowed", "GRANT OPERATE"),
+        ([f"alter warehouse {XS} set auto_suspend = 0"], PAID, "no_auto_suspend", "AUTO_SUSPEND"),
+        (["drop schema public"], PAID, "bad_argument", "schema"),
+    ],
+)
+def test_a_refusal_spends_nothing(dex, command, before, arguments, code, words):  # noqa: F811
+    set_up(dex)
+    dex.admin("select 1", *before)
+    status, refusal = command(*arguments, "--json")
+    assert (status, refusal["code"], words in refusal["message"]) == (1, code, True), refusal
+    assert (dex.sandbox.billed_seconds(XS), dex.sandbox.billed_seconds(XL)) == (0, 0)
+
+
+def test_a_warehouse_that_is_in_use_is_left_alone(dex, command):  # noqa: F811
+    dex.policy(budget={"ceiling": 300})
+    dex.admin(f"alter warehouse {XS} resume")
+    until(lambda: dex.state() == "STARTED")
+    assert "is up" in command(*PAID, "--json")[1]["message"]
+    assert dex.state() == "STARTED"
