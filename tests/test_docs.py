@@ -8,6 +8,7 @@ import pytest
 from airflow_dex.exceptions import Code
 from airflow_dex.policy import file, model
 from airflow_dex.provider import get_provider_info
+from airflow_dex.snowflake.assumptions import as_markdown
 from tests.support import ROOT
 from tests.support.deployment import TPCH
 
@@ -70,7 +71,11 @@ def test_the_readmes_example_runs(dex):
 
     project = write_project(dex.folder, {"models/m.sql": f"select * from {TPCH}.region"})
     dex.policy_file.write_text(examples("README.md", "yaml")[0])
-    dex.admin("create table log (line varchar)")
+    dex.admin("create table log (line varchar)", *examples("README.md", "sql")[0].splitlines())
     run = dex.run_file(examples("README.md", "python")[0].replace("dbt/tpch", str(project)), "sales")
     assert {task["dex_ledger"]["status"] for task in run["tasks"].values()} == {"success"}
     assert len(run["tasks"]) == 2
+
+
+def test_the_list_of_assumptions_is_the_one_in_the_code():
+    assert text("docs/assumptions.md").endswith(as_markdown() + "\n")

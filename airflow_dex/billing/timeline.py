@@ -44,6 +44,8 @@ class Timeline:
     cycles: list[Cycle] = field(default_factory=list)
     scales_in: float = 0.0
     """When the extra clusters of the latest sighting are expected to stop. 0 if it has none."""
+    ended: list[tuple[float, int | None]] = field(default_factory=list)
+    """When the latest windows' statements ended, and as how many SHOW may still count them. None is any number."""
 
     def observe(self, sighting: Sighting, own: Sequence[Span] = ()) -> Corrections:
         """Learn of a resume, a suspend, a resize or a scale-out. `own` is when the observer's statements ran."""
@@ -67,7 +69,10 @@ class Timeline:
         busy = sorted([*usage.busy, *(span for span in usage.light if self._resumed_in(span, usage))])
         self.levels = compute.drained(self.levels, busy)
         tail = usage.after.terms.tail if usage.after else window.terms.tail
-        relieved = self._others_pay_from(usage) if alone else math.inf
+        relieved = self._others_pay_from(window, usage) if alone else math.inf
+        if busy:
+            self.ended = [each for each in self.ended if each[0] + COUNT_LAG > busy[-1][1]]
+            self.ended.append((busy[-1][1], usage.counted))
         for start, end in busy:
             # Auto-suspend waits for the extra clusters to stop.
             idle_until = max(end + tail, self.scales_in if tail and end == busy[-1][1] else 0)
@@ -146,6 +151,12 @@ class Timeline:
         used = [sighting.resumed_on or 0.0, *(cycle.used_until for cycle in self.cycles)]
         return max(*used, sighting.at - COUNT_LAG if sighting.busy else 0) + sighting.terms.tail > until
 
+    def shows_others(self, sighting: Sighting, own: int | None = 0) -> bool:
+        """Whether it counts more statements than settled work and `own` can explain, however the count lags."""
+        presumed = [(end, None) for cycle in self.cycles for _, end, _ in cycle.presumed.values()]
+        gated = [own, *(count for end, count in (*self.ended, *presumed) if end + COUNT_LAG > sighting.at)]
+        return None not in gated and (sighting.statements or 0) > sum(filter(None, gated))
+
     def firmly_paid(self) -> list[Span]:
         """Charged seconds, less the presumed ones, which a late settlement can take back."""
         return [span for cycle in self.cycles for span in cycle.paid]
@@ -178,14 +189,13 @@ class Timeline:
         self.cycles = sorted([*self.cycles, cycle], key=lambda c: c.resumed)
         return cycle
 
-    def _others_pay_from(self, usage: Usage) -> float:
-        """When a statement was seen there that cannot have been a gated one, however SHOW's count lags."""
+    def _others_pay_from(self, window: Window, usage: Usage) -> float:
+        """From when the uptime is somebody else's. Our own statement, still counted by SHOW, is not theirs."""
         after = usage.after
-        if not after or usage.counted is None or (after.statements or 0) <= usage.counted:
+        if not (after and after.busy):
             return math.inf
-        gated = [end for cycle in self.cycles for _, end, _ in cycle.presumed.values()]
-        gated += [cycle.busy_until for cycle in self.cycles[-1:] if cycle.tail_paid]
-        return math.inf if max(gated, default=0) + COUNT_LAG > after.at else after.at
+        joined = window.joined_others and after.resumed_on == window.joined
+        return after.at if joined or self.shows_others(after, usage.counted) else math.inf
 
     def _resumed_in(self, span: Span, usage: Usage) -> list[Cycle]:
         (start, end), error = span, SLOP + usage.clock_error
@@ -210,7 +220,7 @@ class Timeline:
 
     def _cycles_of(self, span: Span, window: Window, usage: Usage) -> Iterator[tuple[Cycle, bool]]:
         """The cycles that a stretch of statements ran in, and whether it began each. None if it woke nothing."""
-        start, end = span
+        start = span[0]
         if resumed := self._resumed_in(span, usage):
             waited = resumed[0].resumed - start
             if waited > SLOP + usage.clock_error and (cycle := self._under_way((start, start), window)):

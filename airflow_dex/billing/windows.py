@@ -27,6 +27,8 @@ class Window:
     """The `resumed_on` of the cycle that was under way when it opened."""
     sessions: tuple[int, ...] = ()
     """The Snowflake sessions that use it, for a retry to end."""
+    joined_others: bool = False
+    """Somebody else's statement was running when it opened, so the warehouse had a tail to come without it."""
 
     @property
     def place(self) -> str:

@@ -69,7 +69,7 @@ class OpenWindow:
         if self.outside_spend or not self.sighting.terms.tail:
             never_suspends = [] if self.sighting.terms.tail else ["no_auto_suspend"]
             detail["incomplete"] = [*sorted(self.outside_spend), *never_suspends]
-        counted = sum(count for end, count in self.ended if after and end + COUNT_LAG > after.at)
+        counted = sum(count for end, count in self.ended if not after or end + COUNT_LAG > after.at)
         usage = Usage(
             _joined(self.busy),
             _joined(self.light),

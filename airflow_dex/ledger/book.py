@@ -55,6 +55,12 @@ class Book:
             self._timelines[place] = _TIMELINE.decode(body) if body else Timeline()
         return self._timelines[place]
 
+    def is_alone(self, window: Window) -> bool:
+        """Whether no other window is open on its warehouse."""
+        return not any(
+            other.place == window.place and other.id != window.id for other in self.windows.values()
+        )
+
     def entries_of(self, window_id: str) -> list[Any]:
         return list(self.batch.connection.execute(_ENTRIES_OF, {"id": window_id}))
 

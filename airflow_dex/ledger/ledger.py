@@ -38,8 +38,13 @@ class Ledger:
         with self.book(ask.now, ask.window.budgets) as book:
             window = ask.window
             self._catch_up(book, window.place, sighting)
-            up = book.timeline(window.place).surely_up(sighting, ask.now + 2 * SHORTEST)
-            window = replace(window, may_wake=not up, joined=sighting.resumed_on if sighting.up else None)
+            timeline = book.timeline(window.place)
+            window = replace(
+                window,
+                may_wake=not timeline.surely_up(sighting, ask.now + 2 * SHORTEST),
+                joined=sighting.resumed_on if sighting.up else None,
+                joined_others=sighting.up and book.is_alone(window) and timeline.shows_others(sighting),
+            )
             decision = self._decide(book, replace(ask, window=window))
             if lease:
                 decision = replace(decision, window=replace(window, deadline=ask.now + lease))
@@ -124,8 +129,7 @@ class Ledger:
                 dearer = {payer: change for payer, change in corrections.items() if change.credits > 0}
                 spend = sum((corrections.pop(payer) for payer in dearer), spend)
             book.correct(corrections, "warehouse_changed")
-        others = [w for w in book.windows.values() if w.place == window.place and w.id != window.id]
-        spend += timeline.settle(window, usage, alone=not others)
+        spend += timeline.settle(window, usage, alone=book.is_alone(window))
         book.close(
             window,
             "correction" if late else "settlement",

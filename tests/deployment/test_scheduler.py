@@ -25,6 +25,14 @@ from cosmos.operators.local import DbtRunLocalOperator
 DbtRunLocalOperator(task_id="t", project_dir={project!r}, invocation_mode=InvocationMode.{mode}, emit_datasets=False,
     install_deps=False, profile_config=ProfileConfig("small", "prod", profile_mapping=DexSnowflakeProfileMapping(budget={budget})))
 """
+RESIZED = """
+import time
+from airflow.sdk import TaskGroup
+from airflow_dex.operators.warehouse import resized
+with TaskGroup("g") as group:
+    task(task_id="slow")(lambda: time.sleep(300))()
+resized(group, "LARGE")
+"""
 MODEL = """{{ config(materialized='table', post_hook='create table after_the_end (a int)') }}
 select system$wait(500) as a, '{{ invocation_id }}' as b"""
 
@@ -40,6 +48,9 @@ def test_budgets_hold_across_workers_stops_and_retries(dex, postgres):
         ("orphan", "SUBPROCESS", 5),
     ):
         dags[name] = dag_source(name, DBT.format(imports=IMPORTS, project=project, mode=mode, budget=budget))
+    dags["resized"] = dag_source("resized", RESIZED).replace(
+        "DAG(", "DAG(dagrun_timeout=timedelta(seconds=20), dag_id="
+    )
     with Cluster(
         dex.folder, postgres.new_database(), {f"{name}.py": text for name, text in dags.items()}, dex.env
     ) as airflow:
@@ -53,6 +64,7 @@ def test_budgets_hold_across_workers_stops_and_retries(dex, postgres):
         ):
             a_stop_cancels_and_settles_once(dex, airflow, dag_id, how)
         an_orphaned_dbt_sends_nothing_more(dex, airflow)
+        a_dagrun_timeout_restores_the_size(dex, airflow)
 
 
 def running(dex, run):
@@ -142,3 +154,14 @@ def an_orphaned_dbt_sends_nothing_more(dex, airflow):
     )
     assert orphans
     assert [s.sql for s in dex.sandbox.statements() if s.started > killed] == []
+
+
+def a_dagrun_timeout_restores_the_size(dex, airflow):
+    def size():
+        return next(row[3] for row in dex.admin("show warehouses") if row[0] == XS)
+
+    run = airflow.trigger("resized")
+    until(lambda: size() == "Large", every=0.5)
+    assert (run.ended(), run.task("g.restore_size")["state"]) == ("failed", "skipped")
+    airflow.start("dag-processor")  # It runs the DAG's callbacks.
+    until(lambda: size() == "X-Small", 120, every=0.5)

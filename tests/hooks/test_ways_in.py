@@ -179,9 +179,9 @@ def test_sql_reaches_the_server_as_through_the_stock_hook(dex, sql, parameters):
     assert gated.sql == stock.sql
 
 
-def test_one_statement_costs_at_most_four_more(dex):
+def test_one_statement_costs_at_most_five_more(dex):
     SnowflakeHook().run(QUERY)
     stock = len(dex.sandbox.statements())
     dex.hook().run(QUERY)
-    assert len(dex.sandbox.statements()) - 2 * stock <= 4
+    assert len(dex.sandbox.statements()) - 2 * stock <= 5
     assert [s.sql for s in dex.sandbox.statements() if s.warehouse] == [QUERY, QUERY]

@@ -1,5 +1,7 @@
 """A graph's worst case, and a warehouse's busy time from its sightings."""
 
+from dataclasses import replace
+
 import pytest
 
 from airflow_dex.billing.warehouse import Sighting, Terms
@@ -43,29 +45,41 @@ def test_serverless_tasks_are_as_wide_as_can_overlap_and_as_large_as_the_largest
     assert plan.warehouses == {"W": 1}
 
 
-def up(at, resumed):
-    return Sighting(at, Terms(1, 10), True, resumed_on=resumed)
+def up(at, resumed, tail=10, **more):
+    return Sighting(at, Terms(1, tail), True, resumed_on=resumed, **more)
 
 
-def down(at, resumed, suspended):
-    return Sighting(at, Terms(1, 10), False, resumed_on=resumed, updated_on=suspended)
+def down(at, resumed):
+    return Sighting(at, Terms(1, 10), False, resumed_on=resumed, updated_on=resumed)
 
 
-COLD = down(100, 1, 20)
+COLD = down(100, 1)
 
 
 @pytest.mark.parametrize(
     ("sightings", "busy"),
     [
-        pytest.param([COLD, down(200, 1, 20)], [], id="never woken"),
-        pytest.param([up(100, 50), down(120, 50, 105)], [], id="somebody else's tail"),
+        pytest.param([COLD, down(200, 1)], [], id="never woken"),
+        pytest.param([up(100, 50), down(108, 50)], [], id="somebody else's tail"),
         pytest.param([COLD, up(105, 103), up(200, 103)], [(103, 200)], id="up at the end"),
-        pytest.param([COLD, down(120, 103, 118)], [(103, 108)], id="woken and suspended between looks"),
-        pytest.param([COLD, down(111, 99.9, 109.9)], [(99.9, 99.9)], id="our clock is ahead"),
+        pytest.param([COLD, down(120, 103)], [(103, 110)], id="woken and suspended between looks"),
+        pytest.param([COLD, down(111, 99.9)], [(99.9, 101)], id="our clock is ahead"),
         pytest.param([COLD, up(105, 103), up(130, 125)], [(103, 115), (125, 200)], id="two cycles"),
         pytest.param([COLD, up(190, 180)], [(100, 170), (180, 200)], id="unwatched for a while"),
         pytest.param([COLD, up(900, 800)], [(100, 200)], id="seen long after the end"),
-        pytest.param([down(100, None, None), down(200, None, None)], [(100, 200)], id="resumed_on hidden"),
+        pytest.param([down(100, None), down(200, None)], [(100, 200)], id="resumed_on hidden"),
+        pytest.param(
+            [COLD, up(102, None, resuming=True), up(110, 108), down(125, 108)], [(108, 115)], id="slow resume"
+        ),
+        pytest.param(
+            [
+                COLD,
+                up(105, 103, 60, busy=True),
+                *(replace(down(at, 103), terms=Terms(1, 60)) for at in (110, 190)),
+            ],
+            [(103, 200)],
+            id="suspended under a statement",
+        ),
     ],
 )
 def test_busy_time_is_never_less_than_the_sightings_allow(sightings, busy):

@@ -84,3 +84,36 @@ def test_a_project_on_a_warehouse_without_a_timeout_is_refused(dex, project):
     with pytest.raises(DexRefusal, match=f'task_timeouts.*ALTER WAREHOUSE "{XL}" SET'):
         project.execute()
     assert not dex.sent("execute dbt project")
+
+
+@pytest.mark.parametrize(
+    ("revoked", "code", "grant"),
+    [
+        (
+            "monitor, operate on dynamic table upstream",
+            "not_allowed",
+            'MONITOR ON DYNAMIC TABLE "ANALYTICS"."PUBLIC"."UPSTREAM"',
+        ),
+        ("monitor, operate on dynamic table downstream", "not_allowed", "OPERATE ON DYNAMIC TABLE"),
+        (f"all on warehouse {XL}", "warehouse_not_found", f'USAGE ON WAREHOUSE "{XL}"'),
+    ],
+)
+def test_a_refresh_whose_warehouse_is_hidden_is_refused_with_the_grant(dex, refresh, revoked, code, grant):
+    limit(dex, 30)
+    dex.admin(f"revoke {revoked} from role transformer")
+    with pytest.raises(DexRefusal, match=f"{code}.*GRANT {grant}"):
+        refresh.execute()
+    assert not dex.sent("refresh")
+
+
+@pytest.mark.parametrize("status", ["422", "408"])
+def test_a_refresh_that_the_admins_timeout_cuts_off_is_charged_until_it_ends(dex, status):
+    dex.sandbox.reset(auto_suspend=600, readings={"api_timeout": status})
+    limit(dex, 30)
+    dex.admin(
+        f"create dynamic table slow {LAZY} warehouse = {XL} as select system$wait(5) a",
+        "alter user airflow set statement_timeout_in_seconds = 2",
+    )
+    with pytest.raises(RuntimeError, match="timeout of 2 second"):
+        Tries(DexRefreshDynamicTableOperator, table="slow", poll_interval=0.3).execute()
+    assert dex.billed(XL) == pytest.approx(605, abs=1.5)

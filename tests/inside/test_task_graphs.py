@@ -12,6 +12,12 @@ from tests.support.deployment import XL, XS
 from tests.support.programs import until
 
 SERVERLESS = "SERVERLESS:ANALYTICS.PUBLIC.ROOT"
+OPERATOR = (
+    "usage on database analytics",
+    "usage on schema public",
+    "execute task on account",
+    f"monitor on warehouse {XL}",
+)
 
 
 @pytest.fixture
@@ -37,12 +43,12 @@ def test_a_graph_is_followed_through_its_finalizer_and_each_warehouse_is_charged
 
     [finalizer] = dex.sent("select system$wait(0.5)")[-1:]
     assert finalizer.ended
-    # The X-Small suspended while the child ran: waiting did not keep it up, and it owes two minimums.
-    assert tries.ledger["warehouses"] == {XS: 120, XL: 60}
+    # The polls kept the cheaper warehouse up, so it owes one minimum.
+    assert tries.ledger["warehouses"] == {XS: 60, XL: 60}
     dex.assert_ledger_equals_meter()
     assert tries.ledger["approximate"] is True
     assert "approximate" in tries.xcoms["dex_summary"]
-    assert [entry["detail"]["approximate"] for entry in dex.entries(kind="settlement")] == [True, True]
+    assert [entry["detail"]["approximate"] for entry in dex.entries(kind="settlement")[-2:]] == [True, True]
 
 
 def test_a_serverless_task_is_charged_its_seconds_with_no_minimum_and_no_tail(dex, tries):
@@ -51,13 +57,11 @@ def test_a_serverless_task_is_charged_its_seconds_with_no_minimum_and_no_tail(de
     tries.resume(tries.fire(tries.defer()))
     tries.execute()
 
-    assert [(e["warehouse"], e["billed_seconds"]) for e in dex.entries()] == [
-        (SERVERLESS, pytest.approx(2, abs=1))
-    ] * 2
-    credits = sum(entry["credits"] for entry in dex.entries())
+    assert [e["billed_seconds"] for e in dex.entries(warehouse=SERVERLESS)] == [pytest.approx(2, abs=1)] * 2
+    credits = sum(entry["credits"] for entry in dex.entries(warehouse=SERVERLESS))
     assert credits == pytest.approx(dex.billed(SERVERLESS) * 2 / 3600)
     assert credits >= dex.sandbox.serverless_credits() > 0
-    assert dex.sandbox.billed_seconds(XS) == 0
+    dex.assert_ledger_equals_meter()
 
 
 @pytest.mark.parametrize(
@@ -81,7 +85,7 @@ def test_a_serverless_task_is_charged_its_seconds_with_no_minimum_and_no_tail(de
             "task_timeouts",
             "run_ceiling",
         ),
-        ("user_task_timeout_ms = 50000", {"ceiling": "0.1 credits"}, "task_timeouts", "room for 11"),
+        ("user_task_timeout_ms = 50000", {"ceiling": "0.1 credits"}, "task_timeouts", "room for 10.9"),
         ("warehouse = other user_task_timeout_ms = 1000", {}, "warehouse_not_listed", "OTHER"),
     ],
 )
@@ -93,6 +97,7 @@ def test_a_graph_that_may_not_fit_is_not_started(dex, tries, task, budget, code,
 
     assert words in refusal.value.message
     assert not dex.sent("execute task")
+    assert dex.sandbox.billed_seconds(XS) == 0
     assert settings.ledger().open_windows() == []
 
 
@@ -142,7 +147,7 @@ def test_a_kill_cancels_the_graph(dex, tries):
     asyncio.run(trigger.on_kill())
 
     assert dex.sent("system$wait(60)")[-1].error_code == 604
-    assert [entry["status"] for entry in dex.entries()] == ["stopped"]
+    assert [entry["status"] for entry in dex.entries()] == ["success", "stopped"]
     dex.assert_ledger_equals_meter()
 
 
@@ -152,4 +157,66 @@ def test_observe_mode_starts_what_it_would_refuse(dex, tries):
     tries.execute()
 
     assert (tries.ledger["status"], tries.ledger["would_refuse"]) == ("success", ["task_timeouts"])
+    dex.assert_ledger_equals_meter()
+
+
+@pytest.mark.parametrize(
+    "readings",
+    [
+        {},
+        {"graph_calls": "free", "graph_times": "utc"},
+        {"graph_reply": "accepted_first", "graph_times": "offset"},
+        {"updated_on": "any", "running": "lags", "resume": "slow_stamped_last"},
+    ],
+    ids=str,
+)
+def test_its_polls_name_the_role_and_a_reserved_warehouse(dex, tries, readings):
+    dex.sandbox.reset(auto_suspend=600, suspend_check=30, readings=readings)
+    dex.admin(
+        "create warehouse usual initially_suspended = true",
+        "create role nobody",
+        "alter user airflow set default_warehouse = usual default_role = nobody",
+    )
+    graph(
+        dex,
+        "root serverless_task_max_statement_size = 'XSMALL' user_task_timeout_ms = 20000 as select system$wait(2)",
+    )
+    tries.resume(tries.fire(tries.defer()))
+
+    assert tries.ledger["status"] == "success"
+    assert dex.sandbox.billed_seconds("USUAL") == 0
+    assert (dex.billed(XS) > 600) == (readings.get("graph_calls") != "free")
+    assert dex.billed(SERVERLESS) == pytest.approx(3, abs=1.01)
+    assert tries.ledger["billed_seconds"] == pytest.approx(dex.billed(XS) + dex.billed(SERVERLESS), abs=0.01)
+    dex.assert_ledger_equals_meter()
+
+
+def test_a_graph_on_one_warehouse_is_polled_there_and_leaves_the_pin_asleep(dex, tries):
+    graph(dex, f"root warehouse = {XL} user_task_timeout_ms = 20000 as select system$wait(1)")
+    tries.execute()
+    assert dex.sandbox.billed_seconds(XS) == 0
+    dex.assert_ledger_equals_meter()
+
+
+def test_where_the_role_may_not_use_the_graphs_warehouse_it_polls_on_the_pin(dex, tries):
+    graph(dex, f"root warehouse = {XL} user_task_timeout_ms = 20000 as select system$wait(1)")
+    dex.admin("create role operator", *(f"grant {each} to role operator" for each in OPERATOR))
+    with pytest.raises(DexRefusal, match=f'not_allowed.*GRANT USAGE ON WAREHOUSE "{XL}"'):
+        tries.execute(role="operator")
+    dex.admin(f"grant usage on warehouse {XS} to role operator")
+    tries.execute(role="operator")
+    assert set(tries.ledger["warehouses"]) == {XS, XL}
+    dex.assert_ledger_equals_meter()
+
+
+def test_the_wait_for_another_run_is_charged_even_if_it_ends_in_a_refusal(dex, tries):
+    dex.policy(budget={"max_wait": 1})
+    graph(
+        dex,
+        "root serverless_task_max_statement_size = 'XSMALL' user_task_timeout_ms = 20000 as select system$wait(9)",
+    )
+    dex.admin("execute task root")
+    with pytest.raises(DexRefusal, match="budget_held"):
+        tries.execute()
+    assert dex.billed() > 60
     dex.assert_ledger_equals_meter()

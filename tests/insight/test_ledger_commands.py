@@ -117,6 +117,10 @@ def test_setup_sql_grants_reading_on_the_listed_sources_alone(dex, command):
         sql.partition(" TO ")[0] for step in command("setup-sql", "--json")[1] for sql in step["statements"]
     }
     assert {grant for grant in grants if "SELECT" in grant} == {
+        *(
+            f'GRANT SELECT, MONITOR ON {which} DYNAMIC TABLES IN SCHEMA "RAW"."SHOP"'
+            for which in ("ALL", "FUTURE")
+        ),
         'GRANT SELECT ON TABLE "CRM"."PUBLIC"."PEOPLE"',
         *(
             f'GRANT SELECT ON {which} {kind} IN SCHEMA "RAW"."SHOP"'

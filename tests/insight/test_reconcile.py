@@ -126,7 +126,7 @@ def booked(dex, code="reconciled"):
 @pytest.mark.parametrize("charged", [100, 900])
 def test_apply_books_our_error_once(dex_on_each_ledger, past, command, charged):
     dex = dex_on_each_ledger
-    past(OLD + 3300, 500, charged=charged)  # Across an hour's end.
+    past(OLD + 3520, 500, charged=charged)  # Across an hour's end.
     past(OLD + 3 * HOUR, 200, tagged=False)
     with ThreadPoolExecutor() as pool:
         results = list(pool.map(lambda _: reconcile(apply=True), range(3)))
@@ -140,8 +140,8 @@ def test_apply_books_our_error_once(dex_on_each_ledger, past, command, charged):
     assert booked(dex) == once
     assert {entry["dag_id"] for entry in once} == {"dag"}
     assert sum(entry["billed_seconds"] for entry in dex.entries(dag_id="dag")) == pytest.approx(560, abs=0.1)
-    [standing] = settings.ledger().standings([day(1e6, OLD + 3300)], time.time())
-    same_day = [e for e in dex.entries() if e["opened_at"] // 86400 == (OLD + 3300) // 86400]
+    [standing] = settings.ledger().standings([day(1e6, OLD)], time.time())
+    same_day = [e for e in dex.entries() if e["opened_at"] // 86400 == OLD // 86400]
     assert standing.charged.seconds == pytest.approx(sum(entry["billed_seconds"] for entry in same_day))
     assert seconds(command(*PAID, "--json")[1]) == [820, 560, 260, 0]
 

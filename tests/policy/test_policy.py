@@ -119,3 +119,30 @@ def test_an_error_names_the_key_and_the_fix(read, content, words):
         read(content)
     assert refused.value.code == "policy_invalid"
     assert words in refused.value.message
+
+
+SECRET = "xoxb-9911-Tok3n"
+ALERT = "alerts:\n  notify:\n    - notifier: a.B\n      arguments:\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (f"{ALERT}        token: {SECRET}: x\n", "line 5"),
+        (f'{ALERT}        token: "{SECRET}\n', "line 6"),
+        (f"{ALERT}        token: {SECRET}\n        token: {SECRET}2\n", "duplicate key at line 6"),
+        (f"{ALERT}        token: *{SECRET}\n", "undefined alias at line 5"),
+        (f"{ALERT}        token: !{SECRET} a\n", "tag at line 5"),
+        (f"{ALERT}        token: !!int {SECRET}\n", "cannot be read"),
+        (f"{ALERT}\ttoken: {SECRET}\n", "line 5"),
+        (f"{ALERT}        token: {SECRET}\x07\n", "cannot be read"),
+        (f"alerts:\n  notify:\n    - {{notifier: a.B, token:{SECRET}}}\n", "token:..."),
+        (f"alerts:\n  notify:\n    - notifier: https://hooks.example/{SECRET}\n", "import path"),
+    ],
+)
+def test_an_error_never_quotes_a_secret(tmp_path, text, words):
+    (tmp_path / "dex.yml").write_text(text)
+    with pytest.raises(DexRefusal) as refused:
+        file.read(tmp_path / "dex.yml")
+    assert words in refused.value.message
+    assert "9911" not in refused.value.message.replace(str(tmp_path), "")

@@ -9,6 +9,7 @@ from airflow_dex.snowflake.assumptions import ASSUMPTIONS, readings
 from tests.cli.test_commands import command  # noqa: F401
 from tests.support.deployment import XL, XS
 from tests.support.programs import until
+from tests.test_docs import examples
 
 PAID = ("selftest", "--confirm", "--budget", 300)
 TESTED = [name for name, each in ASSUMPTIONS.items() if each.checked_by == "selftest"]
@@ -56,11 +57,11 @@ def test_what_no_reading_foresees_fails_the_task_and_keeps_the_report(dex, monke
     set_up(dex)
     dex.policy(budget={"mode": "observe", "ceiling": None, "session_ceiling": None})
     monkeypatch.setitem(functions.CONTROL, "SYSTEM$CANCEL_ALL_QUERIES", lambda run, session: "0 cancelled.")
-    tasks = dex.run("""
-        from airflow_dex.operators.selftest import DexSelfTestOperator
-        price = DexSelfTestOperator(task_id="price", budget="5m")
-        price >> DexSelfTestOperator(task_id="test", budget="5m", confirm=True, trigger_rule="all_done")
-    """)["tasks"]
+    [example] = examples("docs/assumptions.md", "python")
+    tasks = {
+        name: dex.run_file(source, "selftest")["tasks"]["selftest"]
+        for name, source in {"price": example.replace(", confirm=True", ""), "test": example}.items()
+    }
 
     assert tasks["price"]["dex_ledger"]["code"] == "confirmation_needed"
     assert "up to 154 s" in tasks["price"]["dex_summary"]

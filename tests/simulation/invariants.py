@@ -41,7 +41,9 @@ def allowance(schedule, name, entries):
     schedule.seen.update(expired=len(presumed), corrected=len(corrected))
     in_full = sum(max(60, e["reserved_seconds"] + tail) + max(0, 60 - tail) for e in presumed)
 
-    check = (timing.suspend_check + timing.resume) * cycles
+    check = (timing.suspend_check + timing.resume) * cycles + timing.count_lag * len(entries) * bool(
+        schedule.visitors
+    )
     lingering = min(scale_outs, clusters) * timing.scale_in
     # A cycle that ends early gives its tail back to one budget, and the next may be charged to another.
     minimums = max(60, tail) * (suspends + hits)

@@ -76,7 +76,7 @@ def believe_the_running_count(monkeypatch):
     monkeypatch.setattr(
         Timeline,
         "_others_pay_from",
-        lambda _, usage: usage.after.at if usage.after and usage.after.busy else 1e18,
+        lambda _, window, usage: usage.after.at if usage.after and usage.after.busy else 1e18,
     )
 
 

@@ -1,5 +1,6 @@
 """A resize around a task group."""
 
+import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -101,6 +102,17 @@ def test_the_claim_of_a_run_that_ended_without_its_teardown_is_dropped(dex):
         "original": "XSMALL",
     }
     assert (size(dex), stored_claims()) == ("X-Small", [])
+
+
+def test_the_next_gated_task_restores_the_size_that_an_ended_run_left(dex):
+    ended = dex.run("Sql(task_id='t', sql='show tables')", dag_id="timed_out")["run_id"]
+    with resizer() as lost:
+        lost.claim(json.dumps(["timed_out", ended, "g.resize", -1]), 16, [], dex.hook().run)
+        lost.claim('["in_another_airflow", "run", "g.resize", -1]', 2, [], dex.hook().run)
+    run = dex.run(f"Sql(task_id='work', sql='select count(*) from {TPCH}.nation')")
+
+    assert (run["run_state"], size(dex), len(stored_claims())) == ("success", "Small", 1)
+    assert dex.entries(task_id="work")[0]["detail"]["rate"] == 2
 
 
 def test_the_size_is_restored_while_the_ledger_is_down(dex):
