@@ -182,7 +182,7 @@ def _validated(model: type[Model], keys: Any, path: Path, prefix: str) -> Model:
             }.get(error["type"], error["msg"].removeprefix("Value error, ").rstrip(".") + ".")
             if error["type"] in ("extra_forbidden", "invalid_key"):
                 where[-1] = _as_far_as_a_key(where[-1])
-            problems.append(f"{prefix}{'.'.join(where)}".rstrip(".") + f": {fix}")
+            problems.append(f"{prefix + '.'.join(where) if where else prefix.rstrip('.')}: {fix}")
         raise _invalid(path, " ".join(problems)) from None
 
 

@@ -58,7 +58,7 @@ def test_wherever_it_runs_the_entry_is_marked(dex, snowflake, budget, would_refu
     dex.policy(NEW | snowflake, budget)
     dex.connection(warehouse="NEW")
     dex.hook().run(QUERY)
-    tries = Tries(DexSnowflakeSqlApiOperator, sql="select system$wait(1)", poll_interval=0.2)
+    tries = Tries(DexSnowflakeSqlApiOperator, sql="select system$wait(1)", access="write", poll_interval=0.2)
     tries.resume(tries.fire(tries.defer()))
     assert marks(dex) == [["query_acceleration"]] * 2
     assert (tries.ledger["incomplete"], tries.ledger["would_refuse"]) == (

@@ -14,6 +14,10 @@ def ours(dex):
     return [statement for statement in dex.sandbox.statements() if '"app":"dex"' in statement.query_tag]
 
 
+def ran(dex):
+    return sum(entry["statement_seconds"] for entry in dex.entries())
+
+
 @pytest.mark.parametrize("level", ["user airflow", "account"])
 def test_it_stands_for_every_statement_and_is_no_refusal(dex, level):
     dex.admin(f"alter {level} set statement_timeout_in_seconds = 2", "create table t (a int)")
@@ -50,9 +54,7 @@ def test_a_batch_under_it_is_still_held_to_the_budget(dex, readings):
     else:
         with pytest.raises(ProgrammingError):
             dex.hook(budget=4).run(batch, split_statements=False)
-    assert dex.entries()[0]["statement_seconds"] == pytest.approx(
-        4 if readings["batch_timeout"] == "each" else 2, abs=0.6
-    )
+    assert ran(dex) == pytest.approx(4 if readings["batch_timeout"] == "each" else 2, abs=0.6)
 
 
 @each("block_timeout")
@@ -60,4 +62,4 @@ def test_so_is_a_block(dex, readings):
     dex.sandbox.reset(readings=readings)
     block = f"execute immediate $$ begin {'call system$wait(1); ' * 12}end $$"
     assert refusal(dex.hook(budget=2).run, block).code == "killed_at_budget"
-    assert dex.entries()[0]["statement_seconds"] < 3.6
+    assert 2 <= ran(dex) < 3.6
