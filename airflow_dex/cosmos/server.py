@@ -122,6 +122,7 @@ class GateServer:
             failed |= not reply.ok
             return reply
 
+        session.lost_transaction = None  # dbt ends a node at its first error.
         self._gate.execute(session, sql, send, tab, node)
         if failed:  # dbt would go on to its next node in the same transaction.
             session.roll_back(send)

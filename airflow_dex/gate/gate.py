@@ -104,7 +104,7 @@ class Gate:
         tab = tab or self.tab
         try:
             self.watchdog.catch_up(session)
-            session.finish_rollback(send)
+            session.finish_rollback(send, tab.refusal or refusals.stopped())
             verdict, flight = self._admit(session, sql, send, tab, node)
             if flight:
                 reply, ran = self._fly(flight, session.as_meant(sql, verdict), send)
@@ -126,8 +126,8 @@ class Gate:
     ) -> DexRefusal:
         """Roll back, and put the refusal on record."""
         if session and send:
-            refusal = refusals.with_progress(refusal, session)
-            session.roll_back(send)
+            cause, refusal = refusal, refusals.with_progress(refusal, session)
+            session.roll_back(send, cause)
         with self.lock:
             if tab.refusal is None or tab.refusal.code != refusal.code:
                 self.desk.record(tab, refusal)
@@ -237,6 +237,7 @@ class Gate:
                 verdict = self.guard.check(session, sql)
             except DexRefusal as refusal:
                 self.object(tab, refusal, policy)
+            session.refuse_rest_of_transaction(sql, verdict)
             return verdict, admit(self, session, sql, verdict, send, tab, node)
         except Exception as error:
             if policy.enforced:

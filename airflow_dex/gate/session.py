@@ -15,6 +15,7 @@ from airflow_dex.gate.clock import Clock
 from airflow_dex.gate.link import Link
 from airflow_dex.gate.tags import query_tag
 from airflow_dex.guard import Access, Name, Verdict, quote
+from airflow_dex.guard.lexer import tokenize
 from airflow_dex.snowflake.text import literal
 
 TIMEOUT, TAG = "STATEMENT_TIMEOUT_IN_SECONDS", "QUERY_TAG"
@@ -86,6 +87,8 @@ class Session:
     """A batch or a procedure has run, and the gate cannot tell whether it left a transaction open."""
     owes_rollback: bool = False
     """Its work was stopped. Whatever it sent before a ROLLBACK could commit the half that was done."""
+    lost_transaction: DexRefusal | None = None
+    """Why the gate rolled back a transaction that the client has not ended yet, and may believe to be open."""
     cancelling: threading.Lock = field(default_factory=threading.Lock)
     """Held while a cancel is on its way, which would end the session's next statement too."""
     ran: list[str] = field(default_factory=list)
@@ -100,8 +103,10 @@ class Session:
     def login_parameters(self) -> dict[str, object]:
         return {TAG: self.tag, TIMEOUT: self.timeout} if self.timeout else {TAG: self.tag}
 
-    def roll_back(self, send: Send) -> None:
-        """If the ROLLBACK fails, it stays owed."""
+    def roll_back(self, send: Send, cause: DexRefusal | None = None) -> None:
+        """If the ROLLBACK fails, it stays owed. `cause` is the refusal or the stop that it follows."""
+        if self.begun or self.uncommitted:
+            self.lost_transaction = cause
         if self.begun or self.uncommitted or self.may_be_open or self.owes_rollback:
             self.owes_rollback = True
             with suppress(Exception):
@@ -111,15 +116,33 @@ class Session:
             del self.ran[self.committed :]
             self.begun = self.uncommitted = self.may_be_open = False
 
-    def finish_rollback(self, send: Send) -> None:
+    def finish_rollback(self, send: Send, cause: DexRefusal | None = None) -> None:
         """Before each request. Raises while a ROLLBACK is still owed."""
         if self.owes_rollback:
-            self.roll_back(send)
+            self.roll_back(send, cause)
         if self.owes_rollback:
             raise DexRefusal(
                 "stopped",
                 "This connection's work was stopped and could not be rolled back, so it sends nothing more. "
                 "Closing it rolls back. Retry on a new connection.",
+            )
+
+    def refuse_rest_of_transaction(self, sql: str, verdict: Verdict) -> None:
+        """A client that caught the refusal must not go on to commit the other half. It may read and tidy up."""
+        if not (cause := self.lost_transaction):
+            return
+        verb, then, *_ = *tokenize(sql)[:2], ";", ";"
+        begins = verb in ("BEGIN", "START") and then in (";", "TRANSACTION", "WORK", "NAME")
+        if begins or verb in ("ROLLBACK", "COMMIT"):
+            self.lost_transaction = None
+        changes = verdict.writes_rows or verdict.runs_code or verdict.transaction == "end"
+        tidies = verdict.statements == 1 and (verb == "DROP" or verdict.autocommit is not None)
+        if changes and not (begins or tidies or verb == "ROLLBACK"):
+            raise DexRefusal(
+                cause.code,
+                "This statement belongs to a transaction that was rolled back, so it was not sent. Send "
+                f"ROLLBACK or BEGIN first. The cause was: {cause.message}",
+                cause.budget,
             )
 
     def want_tag(self, users: str) -> None:
@@ -191,7 +214,7 @@ class Session:
             self.may_be_open = True
         elif verdict.transaction == "end" and reply.ok:
             self.may_be_open = False
-        if not self.uncommitted:
+        if not (self.uncommitted or self.begun):
             self.committed = len(self.ran)
         return users
 

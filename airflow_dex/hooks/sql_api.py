@@ -90,6 +90,10 @@ class SqlApiHook(SnowflakeSqlApiHook, DexSnowflakeHook):
         """408 is a statement's timeout, and so an answer like any other."""
         return status >= 400 and status not in (408, 422)
 
+    def _process_response(self, status_code: int, resp: Any) -> Any:
+        """The stock method gives an error's code only with a 422."""
+        return super()._process_response(422 if status_code == 408 else status_code, resp)
+
     def _address(self, url: str) -> str:
         given, parts = self._get_static_conn_params, urlsplit(url)
         host, port = given.get("host") or parts.netloc, given.get("port")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import func, select
 
+from airflow_dex.billing.warehouse import SERVERLESS
 from airflow_dex.gate.acceleration import ACCELERATION
 from airflow_dex.gate.refusals import acceleration_off
 from airflow_dex.guard import display
@@ -42,8 +43,9 @@ def seen(database: Database, since: float) -> Seen | None:
             return connection.scalar(select(func.max(sums.c.sum))) or 0.0
 
         busiest = func.sum(_e.statement_seconds).desc()
+        real = recent & ~_e.warehouse.startswith(SERVERLESS)
         names = tuple(
-            connection.scalars(select(_e.warehouse).where(recent).group_by(_e.warehouse).order_by(busiest))
+            connection.scalars(select(_e.warehouse).where(real).group_by(_e.warehouse).order_by(busiest))
         )
         if not names:
             return None
@@ -92,6 +94,7 @@ def policy_text(seen: Seen | None, warehouse: str | None) -> str:
     else:
         lines += [
             f"  # Each ceiling is {HEADROOM} times the most that was seen, rounded up.",
+            "  # A task graph, a refresh or a dbt project object needs room for its own timeouts: give it a budget=.",
             "  mode: enforce",
             f"  ceiling: {max(1, math.ceil(HEADROOM * seen.task_seconds / 60))}m"
             f"  # a task's statements took {seen.task_seconds:,.1f} s",

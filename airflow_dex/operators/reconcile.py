@@ -39,6 +39,11 @@ class DexReconcileOperator(BaseOperator):
         self.conn_id, self.days, self.tolerance, self.budget = conn_id, days, tolerance, budget
         self.apply = apply
         Options(budget=budget)  # A mistake fails the DAG's import.
+        if not isinstance(apply, bool):
+            raise ValueError(f"apply is {apply!r}. Use True or False.")
+        for name, value in (("days", days), ("tolerance", tolerance)):
+            if not isinstance(value, (int, float)):
+                raise ValueError(f"{name} is {value!r}. Give a number.")
 
     def execute(self, context: Context) -> dict[str, Any]:
         from airflow_dex.hooks.snowflake import DexSnowflakeHook

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError
 
 from airflow_dex.billing.budgets import matches
@@ -90,7 +90,7 @@ def _parse(content: bytes, path: Path) -> PolicyFile:
         keys = YAML(typ="safe", pure=True).load(content)
     except RecursionError:
         raise _invalid(path, f"it nests deeper than {MOST_DEPTH} levels. Flatten it.") from None
-    except (YAMLError, ValueError, TypeError) as error:
+    except Exception as error:  # A tag's constructor can raise anything, and would quote the value.
         raise _invalid(
             path, f"it is not YAML: {_cause(error)}. Save it as UTF-8, indented with spaces."
         ) from None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 import pkgutil
+from functools import reduce
 from typing import Any
 
 from airflow.sdk import BaseNotifier
@@ -62,7 +63,20 @@ class Alerter:
             notifier.render_template_fields(context)
             notifier.notify(context)
         except Exception as error:
-            log.error("%s could not send this alert (%r). Correct alerts.notify. %s",
-                      configured.notifier, error, alert["message"])  # fmt: skip
+            log.error("%s could not send this alert (%s). Correct alerts.notify. %s",
+                      configured.notifier, _masked(repr(error), configured.arguments), alert["message"])  # fmt: skip
             return False
         return True
+
+
+def _masked(text: str, argument: Any) -> str:
+    """Any argument may be a token, and so may a key that lacks the space after its colon.
+
+    >>> _masked("no argument 'token:abc123', and no host h.example", {"token:abc123": None, "host": "h.example"})
+    "no argument '***', and no host ***"
+    """
+    if isinstance(argument, dict):
+        argument = [*(key for key in argument if not str(key).isidentifier()), *argument.values()]
+    if isinstance(argument, list):
+        return reduce(_masked, argument, text)
+    return text.replace(argument, "***") if isinstance(argument, str) and len(argument) > 3 else text

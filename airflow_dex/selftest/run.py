@@ -16,11 +16,13 @@ from airflow_dex.billing.warehouse import MINIMUM, SUSPEND_CHECK
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.gate import detached, refusals
 from airflow_dex.gate.link import Link
+from airflow_dex.gate.session import TIMEOUT
 from airflow_dex.gate.tags import query_tag
 from airflow_dex.gate.tending import needing
 from airflow_dex.guard import display
 from airflow_dex.hooks.sql_api import SqlApiHook
 from airflow_dex.inside.plan import full_name
+from airflow_dex.inside.reading import task_graph
 from airflow_dex.runtime.job import Job, Parameters
 from airflow_dex.runtime.logins import listed_warehouse
 from airflow_dex.runtime.options import Options
@@ -77,6 +79,8 @@ class SelfTest:
                 "Give the connection a database and a schema.",
             )
         root = full_name(task, "task", control.database, control.schema) if task else None
+        if root:
+            task_graph(self._link.control, root)  # Refuses a wrong name before anything is spent.
         self._lab = Lab(self._link, parameters, name, query_tag(job.gate.work), _api(conn_id), root)
         self._sighting = self._link.sight(name)
         if not self._sighting.terms.tail:
@@ -189,10 +193,14 @@ class SelfTest:
         options = Options(
             "write", gate.tab.used(gate.clock.now()).seconds + _JOB_BUDGET, ignore_estimate=True
         )
-        answered, code, began = False, None, gate.clock.now()
-        with closing(
-            job.connect(self._conn_id, lab.parameters, options, display(lab.warehouse))
-        ) as connection:
+        answered, began = False, gate.clock.now()
+        code: str | None = None
+
+        def parameters() -> dict[str, Any]:
+            """With a timeout of its own, so that a lower one on the user does not come before the budget."""
+            return {**lab.parameters(), "session_parameters": {TIMEOUT: LONGEST_STATEMENT}}
+
+        with closing(job.connect(self._conn_id, parameters, options, display(lab.warehouse))) as connection:
             cursor = connection.cursor()
             try:
                 cursor.execute(f"create temporary table {TABLE} as select 1 as n")
@@ -200,6 +208,9 @@ class SelfTest:
                 cursor.execute(busy_for(LONGEST_STATEMENT))
             except DexRefusal as refusal:
                 code = refusal.code
+            except ProgrammingError as error:  # Its text may name the account's objects.
+                log.warning("The gated job failed: %s", error)
+                code = f"Snowflake's error {error.errno}"
         seconds = gate.clock.now() - began
         gate.tab.refusal, job.failed = None, False  # That stop was meant.
         return {"answered": answered, "stopped_by": code, "seconds": round(seconds, 1)}

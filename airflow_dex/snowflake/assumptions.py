@@ -94,7 +94,7 @@ ASSUMPTIONS: Mapping[str, Assumption] = {
         "What becomes of a transaction whose statement is stopped?",
         f"{_docs('sql-reference/transactions')}: that depends on TRANSACTION_ABORT_ON_ERROR",
         {"stays_open": "It stays open, and the next DDL commits it", "rolled_back": "It is rolled back"},
-        "After a stop, the session sends nothing more until a ROLLBACK has succeeded",
+        "After the gate stops it, the session sends nothing more until a ROLLBACK has succeeded",
     ),
     "free_batch": Assumption(
         "Does a multi-statement request of free statements wake the warehouse?",
@@ -183,13 +183,13 @@ ASSUMPTIONS: Mapping[str, Assumption] = {
     "suspend_check": Assumption(
         "How long after AUTO_SUSPEND does an idle warehouse suspend?",
         _docs("sql-reference/sql/alter-warehouse"),
-        {"within_30_s": "Up to 30 s. The sandbox's `suspend_check` sets it"},
+        {"within_30_s": "Up to 30 s"},
         "Those seconds are charged as far as the warehouse is seen up, and `reconcile --apply` books the rest",
     ),
     "scale_in": Assumption(
         "How long does an extra cluster stay up once it is not needed?",
         f"{_docs('user-guide/warehouses-multicluster')}: after a sustained period of low load",
-        {"minutes": "A few minutes. The sandbox's `scale_in` sets it"},
+        {"minutes": "A few minutes"},
         "It is charged 2 minutes, or 5 under the economy policy, and then as far as it is seen up or down",
         "reconcile",
     ),

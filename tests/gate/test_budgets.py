@@ -125,7 +125,7 @@ def test_a_stopped_transaction_leaves_its_table_as_it_was(dex):
     connection = dex.cursor(budget=2).connection
     connection.cursor().execute("begin").execute("delete from t")
     assert "rolled back" in refusal(connection.cursor().execute, wait(60)).message
-    connection.commit()
+    assert refusal(connection.commit).code == "killed_at_budget"
     assert dex.peek("select * from t") == [(1,)]
 
 

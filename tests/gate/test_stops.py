@@ -44,6 +44,30 @@ def test_nothing_after_a_stop_commits_half_a_transaction(dex, cursor, requests):
     assert tidy_up_and_look(dex, cursor) == [("kept",)]
 
 
+@pytest.mark.parametrize("opening", ["begin", "alter session set autocommit = false"])
+@pytest.mark.parametrize(
+    "rest",
+    ["delete from t", "alter table t swap with archive", "delete from t; commit", "begin delete from t; end"],
+)
+def test_a_client_that_catches_the_refusal_cannot_commit_the_other_half(dex, cursor, opening, rest):
+    dex.admin("create table archive (a varchar)")
+    cursor.execute(opening).execute("insert into archive select * from t")
+    refusal(cursor.execute, "use warehouse peek")
+    for sql in (rest, "commit"):
+        refused = refusal(cursor.execute, sql, num_statements=0)
+        assert (refused.code, "was rolled back" in refused.message) == ("warehouse_not_listed", True)
+    assert tidy_up_and_look(dex, cursor) == [("kept",)]
+
+
+@pytest.mark.parametrize("anew", ["rollback", "begin"])
+def test_it_can_read_and_then_start_anew(dex, cursor, anew):
+    cursor.execute("begin")
+    assert "stand" not in refusal(cursor.execute, "use warehouse peek").message
+    assert cursor.execute("select * from t").fetchall() == [("kept",)]
+    cursor.execute(anew).execute("delete from t").execute("commit")
+    assert dex.peek("select * from t") == []
+
+
 @pytest.mark.parametrize("status", ["readable", "empty"])
 def test_nor_after_an_async_query_is_stopped(dex, status):
     dex.sandbox.reset(readings={"query_status": status})

@@ -38,6 +38,17 @@ def test_a_refresh_is_charged_on_the_warehouses_upstream_too(dex, refresh):
     dex.assert_ledger_equals_meter()
 
 
+def test_a_refresh_needs_only_the_grants_that_the_manual_names(dex, refresh):
+    limit(dex, 30)
+    grants = [
+        *(f"usage on {each}" for each in ("database analytics", "schema public", f"warehouse {XS}", f"warehouse {XL}")),
+        *("operate on dynamic table downstream", "monitor on dynamic table upstream", "select on view between_them"),
+    ]  # fmt: skip
+    dex.admin("create role refresher", *(f"grant {each} to role refresher" for each in grants))
+    refresh.execute(role="refresher")
+    assert set(refresh.ledger["warehouses"]) == {XS, XL}
+
+
 def test_a_refresh_leaves_the_pin_asleep(dex, refresh):
     limit(dex, 30)
     refresh.execute(table="upstream")

@@ -186,7 +186,7 @@ def test_its_polls_name_the_role_and_a_reserved_warehouse(dex, tries, readings):
     assert tries.ledger["status"] == "success"
     assert dex.sandbox.billed_seconds("USUAL") == 0
     assert (dex.billed(XS) > 600) == (readings.get("graph_calls") != "free")
-    assert dex.billed(SERVERLESS) == pytest.approx(3, abs=1.01)
+    assert 2 <= dex.billed(SERVERLESS) <= (6 if "resume" in readings else 4)
     assert tries.ledger["billed_seconds"] == pytest.approx(dex.billed(XS) + dex.billed(SERVERLESS), abs=0.01)
     dex.assert_ledger_equals_meter()
 

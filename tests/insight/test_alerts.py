@@ -142,3 +142,11 @@ def test_the_docs_policies_load_and_their_commands_parse(tmp_path, page):
         file.read(tmp_path / "dex.yml")
     for line in commands:
         parser().parse_args(shlex.split(line.partition(">")[0], comments=True))
+
+
+def test_a_notifiers_error_shows_none_of_its_arguments(dex, capfd, caplog):
+    notify = [{"notifier": f"{__name__}.Diary", "arguments": {"path": "p", "text": "t", "token:Tok3n": None}}]
+    dex.policy(WRITE, budget={"session_ceiling": 200}, alerts={"at": [10], "notify": notify})
+    dex.run('Sql(task_id="t", sql="select system$wait(0.1)")')
+    shown = "".join(capfd.readouterr()) + caplog.text
+    assert "could not send this alert" in shown and "Tok3n" not in shown

@@ -74,6 +74,7 @@ def test_init_observes_first_and_then_suggests_ceilings(dex, ledger, command):
         "my wh",
     )
     history.run(ledger, [history.Task(start, 30, Work("d", "r0", "big"))], XL, size=16)
+    history.run(ledger, [history.Task(start - DAY, 1, Work("d", "r9", "graph"))], "SERVERLESS:A.B.ROOT")
     assert command("init", "--output", dex.folder / "new.yml")[0] == 0
     policy = file.read(dex.folder / "new.yml").policy()
     assert (policy.enforced, policy.snowflake.warehouses) == (True, ("my wh", XL))

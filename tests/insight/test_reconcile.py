@@ -219,3 +219,11 @@ def test_the_operator_fails_on_an_error_and_keeps_its_figures(dex, past):
         == [560, 460, 0, 100]
     )
     assert seconds(tasks["mend"]["return_value"]) == [560, 560, 0, 0]
+
+
+@pytest.mark.parametrize("argument", [{"apply": "false"}, {"days": "7"}, {"tolerance": None}])
+def test_an_argument_of_the_wrong_type_fails_the_dags_import(argument):
+    from airflow_dex.operators.reconcile import DexReconcileOperator
+
+    with pytest.raises(ValueError, match=f"{next(iter(argument))} is "):
+        DexReconcileOperator(task_id="t", **argument)

@@ -134,6 +134,8 @@ ALERT = "alerts:\n  notify:\n    - notifier: a.B\n      arguments:\n"
         (f"{ALERT}        token: *{SECRET}\n", "undefined alias at line 5"),
         (f"{ALERT}        token: !{SECRET} a\n", "tag at line 5"),
         (f"{ALERT}        token: !!int {SECRET}\n", "cannot be read"),
+        (f"{ALERT}        token: !!bool {SECRET}\n", "cannot be read"),
+        (f"{ALERT}        token: !!timestamp {SECRET}\n", "line 5"),
         (f"{ALERT}\ttoken: {SECRET}\n", "line 5"),
         (f"{ALERT}        token: {SECRET}\x07\n", "cannot be read"),
         (f"alerts:\n  notify:\n    - {{notifier: a.B, token:{SECRET}}}\n", "token:..."),

@@ -9,6 +9,7 @@ from airflow_dex.sandbox.data import pruning
 from airflow_dex.sandbox.sql import lexer
 from airflow_dex.sandbox.warehouses import warehouse as model
 from airflow_dex.sandbox.warehouses.settings import Settings, Timing
+from airflow_dex.sandbox.warehouses.warehouse import Warehouse
 
 LATER = 1_000_000
 
@@ -113,3 +114,12 @@ def test_clusters_scale_out_then_queue_and_suspend_only_after_scaling_in():
 def test_docstring_examples(module):
     outcome = doctest.testmod(module)
     assert outcome.attempted and not outcome.failed
+
+
+def test_the_bill_to_come_has_extra_clusters_only_until_they_scale_in():
+    settings = Settings(auto_suspend=600, max_cluster_count=3, max_concurrency_level=1)
+    warehouse = Warehouse("W", settings, Timing(suspend_check=0, scale_in=120), now=0)
+    for step, at in ((warehouse.start, 1), (warehouse.finish, 3)):
+        for statement in "abc":
+            step(statement, at)
+    assert warehouse.billed_seconds(3) == warehouse.billed_seconds(9999) == 602 + 2 * 122

@@ -86,6 +86,7 @@ def test_what_no_reading_foresees_fails_the_task_and_keeps_the_report(dex, monke
         ([], (*PAID[:-1], 100), "budget_too_small", "154 s"),
         ([], (*PAID, "--warehouse", "other"), "warehouse_not_listed", "OTHER"),
         ([], (*PAID, "--task", "a.b.c.d"), "bad_argument", "DATABASE.SCHEMA.NAME"),
+        ([], (*PAID, "--task", "nope"), "bad_argument", "does not exist"),
         ([f"revoke operate on warehouse {XS} from role transformer"], PAID, "not_allowed", "GRANT OPERATE"),
         ([f"alter warehouse {XS} set auto_suspend = 0"], PAID, "no_auto_suspend", "AUTO_SUSPEND"),
         (["drop schema public"], PAID, "bad_argument", "schema"),
@@ -97,6 +98,13 @@ def test_a_refusal_spends_nothing(dex, command, before, arguments, code, words):
     status, refusal = command(*arguments, "--json")
     assert (status, refusal["code"], words in refusal["message"]) == (1, code, True), refusal
     assert (dex.sandbox.billed_seconds(XS), dex.sandbox.billed_seconds(XL)) == (0, 0)
+
+
+def test_a_short_timeout_on_the_user_does_not_fail_it(dex, command):  # noqa: F811
+    set_up(dex)
+    dex.admin("alter user airflow set statement_timeout_in_seconds = 1")
+    status, report = command(*PAID, "--json")
+    assert (status, report["job"]["stopped_by"]) == (0, "killed_at_budget"), report
 
 
 def test_a_warehouse_that_is_in_use_is_left_alone(dex, command):  # noqa: F811

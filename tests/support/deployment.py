@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import textwrap
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -46,7 +47,7 @@ class Deployment:
     def __init__(self, sandbox, folder, monkeypatch):
         self.sandbox, self.folder, self._monkeypatch = sandbox, folder, monkeypatch
         self.policy_file = folder / "dex.yml"
-        self.env, self.cursors = {}, []
+        self.env, self.closing = {}, ExitStack()
         self.setenv(**sandbox.env, AIRFLOW_HOME=str(folder), AIRFLOW__DEX__CONFIG_FILE=str(self.policy_file))
         self.policy()
 
@@ -77,8 +78,11 @@ class Deployment:
 
     def cursor(self, **options):
         """On a connection that stays open until the test has ended."""
-        self.cursors.append(self.hook(**options).get_cursor())
-        return self.cursors[-1]
+        hook = self.hook(**options)
+        cursor = hook.get_cursor()
+        self.closing.callback(hook._own_job.close)
+        self.closing.callback(cursor.connection.close)
+        return cursor
 
     def admin(self, *statements):
         """Runs statements past the gate, as somebody else would, and returns the last one's rows."""

@@ -36,9 +36,8 @@ def dex(shared_sandbox, tmp_path, monkeypatch):
 
     shared_sandbox.reset()
     deployment = Deployment(shared_sandbox, tmp_path, monkeypatch)
-    yield deployment
-    for cursor in deployment.cursors:
-        cursor.connection.close()
+    with deployment.closing:
+        yield deployment
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

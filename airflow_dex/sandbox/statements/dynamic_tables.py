@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import re
 import time
@@ -107,7 +108,7 @@ def _refresh(run: Execution, name: Name, table: Table, dynamic: Dynamic, refresh
 
     refreshed.add(table)
     names = {relation: each for each, relation in run.account.catalog.relations().items()}
-    for source in _dry_plan(run, name, dynamic).tables.values():
+    for source in _dry_plan(_as_owner(run, dynamic), name, dynamic).tables.values():
         if source.dynamic and source not in refreshed:
             _refresh(run, names[source], source, source.dynamic, refreshed)
     first = None if dynamic.refreshed else dynamic.options.get("INITIALIZATION_WAREHOUSE")
@@ -116,6 +117,14 @@ def _refresh(run: Execution, name: Name, table: Table, dynamic: Dynamic, refresh
         run.account, dynamic.owner, name, first or dynamic.options["WAREHOUSE"], sql, work=fill
     )
     return str(background.await_result(run, query).table[0][0])
+
+
+def _as_owner(run: Execution, dynamic: Dynamic) -> Execution:
+    """A refresh reads its sources under the owner's role, whoever asks for it."""
+    query = copy.copy(run.query)
+    query.session = copy.copy(run.session)
+    query.session.role = dynamic.owner
+    return Execution(run.account, query)
 
 
 def _dry_plan(run: Execution, name: Name, dynamic: Dynamic) -> Plan:

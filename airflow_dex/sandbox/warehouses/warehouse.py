@@ -119,14 +119,12 @@ class Warehouse:
             self._scale(now)
 
     def billed_seconds(self, now: float) -> float:
-        until = self._expected_end(now)
-        return sum(cluster.seconds(until) for cluster in self._metered)
+        return sum(cluster.seconds(until) for cluster, until in self._expected_ends(now))
 
     def credits(self, now: float) -> float:
         if self.settings.adaptive:
             raise ValueError(f"{self.name} is adaptive: Snowflake bills it per query, at no published rate")
-        until = self._expected_end(now)
-        return sum(cluster.credits(until) for cluster in self._metered)
+        return sum(cluster.credits(until) for cluster, until in self._expected_ends(now))
 
     def billed_spans(self, now: float) -> list[tuple[float, float, float]]:
         self._advance(now)
@@ -137,10 +135,17 @@ class Warehouse:
         self._advance(now)
         return list(self._events)
 
-    def _expected_end(self, now: float) -> float:
+    def _expected_ends(self, now: float) -> list[tuple[Cluster, float]]:
+        """When each cluster that is up would stop, if the running statements ended now."""
         self._advance(now)
         tail = 0 if self._suspending or self.settings.adaptive else self.settings.auto_suspend or 0
-        return max(now, (now if self.running else self._idle_since) + tail)
+        extra = {
+            cluster: (cluster.unneeded_since or now) + self._timing.scale_in
+            for cluster in self.clusters[self.settings.min_cluster_count :]
+            if tail
+        }
+        last = max(now, (now if self.running else self._idle_since) + tail, *extra.values())
+        return [(cluster, extra.get(cluster, last)) for cluster in self._metered]
 
     def _scale(self, now: float) -> None:
         settings = self.settings
