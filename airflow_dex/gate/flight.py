@@ -82,7 +82,8 @@ class Flight:
         status: Status = "failed" if not stop else "stopped" if stop.code == "stopped" else "killed"
         quick = seconds < CACHED_WITHIN and not self.raises
         # Of a request with steps on several warehouses, any one may have been skipped.
-        used = len(self.windows) == 1 and (stop or not quick or (ok and verdict.writes_rows))
+        surely_ran = stop or seconds >= CACHED_WITHIN or (ok and verdict.writes_rows)
+        used = len(self.windows) == 1 and verdict.cost and surely_ran
         self.tab.watch.stop(self.started, ran)
         for window in self.windows:
             window.watch.stop(self.started, ran)

@@ -50,6 +50,7 @@ def test_from_a_refusal_to_a_run_that_passes(dex, postgres):
     dex.use_ledger(postgres.new_database())
     dex.admin(
         "create warehouse reporting_xl warehouse_size = xlarge generation = '1' auto_suspend = 60 initially_suspended = true"
+        " enable_query_acceleration = false"
     )
     dex.policy(
         snowflake={
