@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cache
 
 from airflow_dex.billing.spans import Span, within
 from airflow_dex.billing.warehouse import Sighting
@@ -24,6 +24,8 @@ class Link:
         self.policy, self.control, self._clock, self.conn_id = policy, control, clock, conn_id
         self._seen: dict[str, tuple[Row, Sighting]] = {}
         self._account: Account | None = None
+        # Before Python 3.12, a cached_property has one lock for all instances, which a request must not hold.
+        self._inherited_timeout = cache(control.inherited_timeout)
 
     @property
     def account(self) -> Account:
@@ -39,9 +41,9 @@ class Link:
             self._account = answers[-1]
         return self._account
 
-    @cached_property
+    @property
     def inherited_timeout(self) -> int | None:
-        return self.control.inherited_timeout()
+        return self._inherited_timeout()
 
     def sight(self, warehouse: str, *, fresher_than: float = 0.0) -> Sighting:
         """The warehouse now, or as it was seen within the last `fresher_than` seconds."""

@@ -81,7 +81,7 @@ def believe_the_running_count(monkeypatch):
 
 
 def never_roll_back(monkeypatch):
-    monkeypatch.setattr(Session, "roll_back", lambda session, send: setattr(session, "owes_rollback", False))
+    monkeypatch.setattr(Session, "roll_back", lambda session, *_: setattr(session, "owes_rollback", False))
 
 
 def charge_a_freeze(monkeypatch):
