@@ -26,7 +26,6 @@ Code = Literal[
     "credentials",
     "not_gated",
     "ledger_not_shared",
-    "ledger_too_new",
     # The budget
     "budget_spent",
     "budget_too_small",
@@ -47,10 +46,11 @@ Code = Literal[
     "budget_held",
     "killed_by_holds",
     "ledger_unreachable",
+    "ledger_too_new",
     "stopped",
 ]
 
-_RETRYABLE = frozenset({"budget_held", "killed_by_holds", "ledger_unreachable", "stopped"})
+_RETRYABLE = frozenset({"budget_held", "killed_by_holds", "ledger_unreachable", "ledger_too_new", "stopped"})
 
 
 class DexRefusal(Exception):

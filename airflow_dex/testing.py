@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from airflow_dex.demo.rehearsal import Rehearsal
+    from airflow_dex.tools.demo.rehearsal import Rehearsal
 
 
 @pytest.fixture
 def dex_sandbox(tmp_path: Path) -> Iterator[Rehearsal]:
     """A sandbox with an Airflow and a ledger of its own. It needs the `sandbox` extra."""
-    from airflow_dex.demo.rehearsal import Rehearsal
+    from airflow_dex.tools.demo.rehearsal import Rehearsal
 
     with Rehearsal(tmp_path / "airflow") as rehearsal:
         yield rehearsal

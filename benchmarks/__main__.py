@@ -6,6 +6,7 @@ import sys
 ALL = (
     "guard",
     "ledger",
+    "restless",
     "statements",
     "footprint",
     "estimates",

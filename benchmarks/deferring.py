@@ -16,17 +16,17 @@ TASKS, TRIGGERS, DEADLINE = 1000, 50, 60
 
 
 def graph(sandbox: Sandbox) -> None:
-    from airflow_dex.inside import reading
-    from airflow_dex.snowflake.control import Control
+    from airflow_dex.core.snowflake.metadata import MetadataSession
+    from airflow_dex.executions.inside import reading
 
-    control = Control(sandbox.connect)
-    control.rows("create task t0 user_task_timeout_ms = 60000 as select 1")
+    metadata = MetadataSession(sandbox.connect)
+    metadata.rows("create task t0 user_task_timeout_ms = 60000 as select 1")
     for n in range(1, TASKS):
-        control.rows(f"create task t{n} after t{(n - 1) // 10} as select 1")
+        metadata.rows(f"create task t{n} after t{(n - 1) // 10} as select 1")
     for n in range(1, TASKS):
-        control.rows(f"alter task t{n} resume")
+        metadata.rows(f"alter task t{n} resume")
     began = time.perf_counter()
-    found = reading.task_graph(control, ("ANALYTICS", "PUBLIC", "T0"))
+    found = reading.task_graph(metadata, ("ANALYTICS", "PUBLIC", "T0"))
     read = time.perf_counter()
     found.plan()
     print(f"{f'Read a graph of {len(found.tasks):,} tasks':<44}{read - began:8.2f} s")

@@ -30,7 +30,7 @@ def main() -> None:
                 for sql in queries:
                     hook = DexSnowflakeHook(database="SNOWFLAKE_SAMPLE_DATA", schema="TPCH_SF1")
                     hook.run(sql)
-                    reports.append(hook._own_job.report())
+                    reports.append(hook._own_gate_context.report())
             truths = [report["statement_seconds"] for report in reports]
             inside = sum(
                 r["estimate_range"][0] <= r["statement_seconds"] <= r["estimate_range"][1] for r in reports

@@ -37,9 +37,9 @@ def timed(sandbox: Sandbox, *arguments: str) -> tuple[str, str, dict]:
 
 def infer_joins(tables: int) -> str:
     """Every table has a key of the same name, which is the worst case."""
-    from airflow_dex.explore import joins, keys
-    from airflow_dex.explore.relation import Column, Relation
-    from airflow_dex.explore.statistics import Profile, Statistics
+    from airflow_dex.tools.explore import joins, keys
+    from airflow_dex.tools.explore.relation import Column, Relation
+    from airflow_dex.tools.explore.statistics import Profile, Statistics
 
     columns = (Column("ID", "NUMBER(38,0)"), Column("CUSTOMER_ID", "NUMBER(38,0)"))
     figures = {"ID": Statistics(100, 100, 100, 1, 100), "CUSTOMER_ID": Statistics(100, 100, 10, 1, 10)}

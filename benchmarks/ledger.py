@@ -11,19 +11,18 @@ import uuid
 from dataclasses import replace
 from typing import Any
 
-from airflow_dex.billing.admission import Ask
-from airflow_dex.billing.amounts import Spend
-from airflow_dex.billing.budgets import Work
-from airflow_dex.billing.warehouse import Sighting
-from airflow_dex.billing.windows import Usage, Window
-from airflow_dex.estimator.estimate import Sample, Statement
-from airflow_dex.ledger import schema
-from airflow_dex.ledger.ledger import Ledger
-from airflow_dex.ledger.queue import Waiter
-from airflow_dex.ledger.records import Entry, Settlement
+from airflow_dex.core.billing.admission import WindowRequest
+from airflow_dex.core.billing.amounts import Spend
+from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.billing.warehouse import WarehouseSnapshot
+from airflow_dex.core.billing.windows import Window, WindowUsage
+from airflow_dex.core.estimator import Sample, Statement
+from airflow_dex.core.ledger import schema
+from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.core.ledger.records import Entry, Settlement
 from benchmarks import peer
 from tests.support.postgres import Postgres, with_driver
-from tests.support.windows import NOON, TERMS, day
+from tests.support.windows import NOON, PRICING, day
 
 DAGS, RACERS, REQUESTS = 100, 32, 100
 
@@ -31,22 +30,37 @@ DAGS, RACERS, REQUESTS = 100, 32, 100
 def task(ledger: Ledger, limit: float, now: float) -> bool:
     """A short task on a warehouse that gated work keeps up. Says whether it was admitted."""
     window = Window(
-        uuid.uuid4().hex, Work("dag", "run", "task"), "A", "W", now, now + 900, TERMS, (day(limit),)
+        uuid.uuid4().hex,
+        TaskKey("dag", "run", "task"),
+        "A",
+        "W",
+        now,
+        now + 900,
+        PRICING,
+        (day(limit),),
+        lease_until=now,
     )
-    sighting = Sighting(now, TERMS, up=True, resumed_on=NOON - 1)
-    decision = ledger.reserve(Ask(window, now), sighting, waiter=Waiter(window.id, now))
-    if decision.outcome == "granted":
-        usage = Usage(busy=((now, now + 0.01),), after=replace(sighting, at=now + 0.01))
+    snapshot = WarehouseSnapshot(now, PRICING, up=True, resumed_on=NOON - 1)
+    decision = ledger.reserve(WindowRequest(window, now), snapshot)
+    if decision.answer == "granted":
+        usage = WindowUsage(busy=((now, now + 0.01),), after=replace(snapshot, at=now + 0.01))
         sample = Sample(Statement("fingerprint", "exact", 1), 0.01, now)
         ledger.settle(Settlement(decision.window, usage, samples=(sample,)), now + 0.01)
-    return decision.outcome == "granted"
+    return decision.answer == "granted"
 
 
 def grow(ledger: Ledger, by: int) -> None:
     """Entries of today, over a hundred DAGs."""
     entries = [
         Entry(
-            "settlement", "success", Work(f"dag_{n}", "run", "task"), NOON, NOON, "A", "W", spend=Spend(1, 1)
+            "settlement",
+            "success",
+            TaskKey(f"dag_{n}", "run", "task"),
+            NOON,
+            NOON,
+            "A",
+            "W",
+            spend=Spend(1, 1),
         )
         for n in range(DAGS)
     ]
@@ -92,7 +106,7 @@ def race(url: str, limit: float) -> str:
     for _ in range(RACERS):
         context.Process(target=racer, args=(url, limit, asked, start, results), daemon=True).start()
     granted, began, ended = zip(*(results.get(timeout=300) for _ in range(RACERS)), strict=True)
-    charged = Ledger(url).standings([day(limit)], NOON)[0].charged.seconds
+    charged = Ledger(url).statuses([day(limit)], NOON)[0].charged.seconds
     if charged > limit:
         raise RuntimeError(f"{charged} s were charged to a budget of {limit} s.")
     rate = sum(granted) / (max(ended) - min(began))
@@ -110,7 +124,9 @@ def main() -> None:
             for ledger in ledgers:
                 grow(ledger, size - before)
             small, shared = (1000 * reserve_and_settle(ledger, NOON + step * 5000) for ledger in ledgers)
-            dex = 1000 * peer.ask("reserve_and_settle", entries=size, rounds=max(1, min(20, 200_000 // size)))
+            dex = 1000 * peer.request(
+                "reserve_and_settle", entries=size, rounds=max(1, min(20, 200_000 // size))
+            )
             print(f"{size:>10,}{small:>11.1f}{shared:>13.1f}{dex:>10,.1f}", flush=True)
 
 

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, Integer, Table, Text, case, cast, column, select, true, values
 
-from airflow_dex.billing.amounts import Amount, Spend
-from airflow_dex.billing.budgets import Budget, Work, period_of
-from airflow_dex.estimator.estimate import Estimate
-from airflow_dex.insight import advice, chargeback, suggestions, uses
-from airflow_dex.ledger import limits, schema
-from airflow_dex.ledger.ledger import Ledger
-from airflow_dex.ledger.records import Entry
+from airflow_dex.core.billing.amounts import Amount, Spend
+from airflow_dex.core.billing.budgets import Budget, TaskKey, period_of
+from airflow_dex.core.estimator import Estimate
+from airflow_dex.core.ledger import limits, schema
+from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.core.ledger.records import Entry
+from airflow_dex.tools.reports import advice, chargeback, suggestions, uses
 from airflow_dex.ui import html, page
 from airflow_dex.ui.place import Place
 from tests.support.postgres import Postgres, with_driver
@@ -45,20 +45,31 @@ def entries(count: int) -> Iterator[Entry]:
     rng = random.Random(0)
     for n in range(count):
         at, ran = NOON - DAYS * 86400 * (1 - n / count), rng.uniform(1, 30)
-        work = Work(f"dag_{n // TASKS % SEED_DAGS}", f"run_{n // RUN}", f"task_{n % TASKS}", try_number=1)
+        task_key = TaskKey(
+            f"dag_{n // TASKS % SEED_DAGS}", f"run_{n // RUN}", f"task_{n % TASKS}", try_number=1
+        )
         if n % 200 == 199:
             yield Entry(
-                "refusal", "refused", work, at, at, code="budget_spent", detail={"message": "x" * 200}
+                "refusal", "refused", task_key, at, at, code="budget_spent", detail={"message": "x" * 200}
             )
             continue
         billed = ran + 60 * (n % TASKS == 0)
         detail = {"rate": 1, "tail": 60, "size": 1, "busy": [(at, at + ran)], "query_ids": ["q" * 36] * 3}
         yield Entry(
-            *("settlement", "success", work, at, at + ran, "A", f"W{n // TASKS % WAREHOUSES}", f"{n:032}"),
+            *(
+                "settlement",
+                "success",
+                task_key,
+                at,
+                at + ran,
+                "A",
+                f"W{n // TASKS % WAREHOUSES}",
+                f"{n:032}",
+            ),
             spend=Spend(billed, billed / 3600),
             statement_seconds=ran,
             estimate=Estimate(15, quality="history"),
-            detail={**detail, "models": [f"model.{work.dag_id}.{work.task_id}"]},
+            detail={**detail, "models": [f"model.{task_key.dag_id}.{task_key.task_id}"]},
         )
 
 
@@ -77,12 +88,12 @@ def multiply(connection: Connection, table: Table, copies: int) -> None:
 
 
 def fill(ledger: Ledger, copies: int) -> Admin:
-    with ledger.book(NOON) as book:
+    with ledger.transaction(NOON) as transaction:
         for entry in entries(SEED):
-            book.append(entry)
-            book.batch.flush()
+            transaction.append(entry)
+            transaction.batch.flush()
         for table in (schema.entries, schema.totals, schema.rollups, schema.trends):
-            multiply(book.batch.connection, table, copies)
+            multiply(transaction.batch.connection, table, copies)
     day, month = period_of("day", NOON), period_of("month", NOON)
     budgets = (
         Budget("budget.run_ceiling", Amount(2, "credits"), "run:"),
@@ -125,9 +136,9 @@ def measure(url: str, count: int) -> None:
         if connection.dialect.name == "postgresql":  # As autovacuum would have by then.
             connection.exec_driver_sql("ANALYZE")
     print(f"{connection.dialect.name}: {count:,} entries of {len(admin.dags) - 1} DAGs over {DAYS} days")
-    for name, (job, repeats) in jobs(ledger, admin).items():
+    for name, (gate_context, repeats) in jobs(ledger, admin).items():
         print(
-            f"  {name:<20}{1000 * statistics.median(timeit.repeat(job, number=1, repeat=repeats)):>9,.0f} ms",
+            f"  {name:<20}{1000 * statistics.median(timeit.repeat(gate_context, number=1, repeat=repeats)):>9,.0f} ms",
             flush=True,
         )
 

@@ -67,12 +67,12 @@ def timed(row: list[str]) -> Iterator[None]:
 def measure(size: int, folder: Path) -> list[str]:
     from airflow_dex.cli import dbt_project
     from airflow_dex.cli.main import parser
-    from airflow_dex.dbt_tools.build import load
-    from airflow_dex.dbt_tools.manifest import Manifest
-    from airflow_dex.dbt_tools.plan.markdown import markdown
-    from airflow_dex.dbt_tools.plan.run import Pace, plan
-    from airflow_dex.estimator.estimate import Sample, Statement
-    from airflow_dex.ledger import history
+    from airflow_dex.core.estimator import Sample, Statement
+    from airflow_dex.core.ledger import history
+    from airflow_dex.tools.dbt.build import load
+    from airflow_dex.tools.dbt.manifest import Manifest
+    from airflow_dex.tools.dbt.plan.markdown import markdown
+    from airflow_dex.tools.dbt.plan.run import Pace, plan
 
     os.environ["AIRFLOW_HOME"] = str(folder)
     (policy := folder / "dex.yml").write_text(POLICY)
@@ -80,24 +80,24 @@ def measure(size: int, folder: Path) -> list[str]:
     (older := folder / "older.json").write_text(json.dumps(manifest(size, edited=10)))
     args = parser().parse_args(["plan", "--config", str(policy), "--manifest", str(path)])
     row, pace = [f"{size:,}", f"{path.stat().st_size / 1e6:.0f}"], Pace(16, 4)
-    with dbt_project.site_of(args) as site:
+    with dbt_project.context_of(args) as context:
         with timed(row):
-            build = load(dbt_project.project_of(args), site)
+            build = load(dbt_project.project_of(args), context)
         with timed(row):
-            plan(build, site, pace)
+            plan(build, context, pace)
         samples = [
             Sample(Statement(node.id, node.id, 1, node=node.id), 1 + day, time.time() - day * 86400)
             for node in build.nodes
             for day in range(RUNS)
         ]
-        with site.job.gate.desk.ledger().database.transaction() as batch:
+        with context.database.transaction() as batch:
             for sample in samples:
-                history.add(batch, site.link.account.name, [sample])
+                history.add(batch, context.account.name, [sample])
         del samples
         with timed(row):
-            plan(build, site, pace)
+            plan(build, context, pace)
         with timed(row):
-            markdown(plan(build, site, pace, Manifest.read(older)))
+            markdown(plan(build, context, pace, Manifest.read(older)))
     return row
 
 

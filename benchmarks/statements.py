@@ -15,9 +15,9 @@ QUERY = "select count(*) from snowflake_sample_data.tpch_sf1.nation where n_nati
 
 def against_the_bill(auto_suspend: int) -> None:
     with stage(auto_suspend=auto_suspend) as sandbox:
+        from airflow_dex.core.ledger import reading
         from airflow_dex.hooks.snowflake import DexSnowflakeHook
-        from airflow_dex.ledger import reading
-        from airflow_dex.runtime import settings
+        from airflow_dex.integration.task import settings
 
         for n in range(60):
             DexSnowflakeHook().run(QUERY.format(n))

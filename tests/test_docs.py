@@ -5,10 +5,10 @@ import typing
 
 import pytest
 
+from airflow_dex.core.policy import file, model
+from airflow_dex.core.snowflake.assumptions import as_markdown
 from airflow_dex.exceptions import Code
-from airflow_dex.policy import file, model
 from airflow_dex.provider import get_provider_info
-from airflow_dex.snowflake.assumptions import as_markdown
 from tests.support import ROOT
 from tests.support.deployment import TPCH
 
@@ -26,10 +26,10 @@ def examples(page, language):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        linked = page.parent / target if target else page
-        assert linked.exists(), target
+        account_of_hook = page.parent / target if target else page
+        assert account_of_hook.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", account_of_hook.read_text(), re.MULTILINE)
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]

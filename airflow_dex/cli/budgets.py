@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from airflow_dex.billing.budgets import Budget, Work
 from airflow_dex.cli.policy import policy_path
+from airflow_dex.core.billing.budgets import Budget, TaskKey
+from airflow_dex.core.ledger import limits, reading
+from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.core.policy import file
+from airflow_dex.core.policy.shared import periodic_budgets, shared_budgets
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.ledger import limits, reading
-from airflow_dex.ledger.ledger import Ledger
-from airflow_dex.policy import file
-from airflow_dex.policy.shared import periodic_budgets, shared_budgets
 
 
-def chosen(args: Namespace, ledger: Ledger, now: float) -> tuple[list[Budget], Work, float | None]:
-    """The budgets of --dag and --run, or else every periodic one; with that run, and the price of a credit."""
-    work, policies = Work(args.dag or "", args.run or ""), file.read(policy_path(args.config))
+def chosen(args: Namespace, ledger: Ledger, now: float) -> tuple[list[Budget], TaskKey, float | None]:
+    """Returns the budgets of --dag and --run (or else every periodic one), that run, and a credit's price."""
+    task_key, policies = TaskKey(args.dag or "", args.run or ""), file.read(policy_path(args.config))
     if args.run and not args.dag:
         raise DexRefusal("bad_argument", "--run needs --dag, since DAGs share run ids. Add it.")
     if args.run and not list(reading.find(ledger.database, last=1, dag_id=args.dag, run_id=args.run)):
@@ -23,11 +23,11 @@ def chosen(args: Namespace, ledger: Ledger, now: float) -> tuple[list[Budget], W
             "bad_argument",
             f"The ledger has no run {args.run!r} of {args.dag!r}. `airflow-dex ledger list --json` has the ids.",
         )
-    policy = policies.policy(work.dag_id, args.conn_id)
+    policy = policies.policy(task_key.dag_id, args.conn_id)
     if args.dag:
-        budgets = shared_budgets(policy, work, now)
+        budgets = shared_budgets(policy, task_key, now)
     else:
         budgets = periodic_budgets(policy, now)
         for dag_id in limits.dags(ledger.database):  # Overrides can give them budgets of their own.
-            budgets += shared_budgets(policies.policy(dag_id, args.conn_id), Work(dag_id), now)
-    return list(dict.fromkeys(budgets)), work, policy.snowflake.credit_price_usd
+            budgets += shared_budgets(policies.policy(dag_id, args.conn_id), TaskKey(dag_id), now)
+    return list(dict.fromkeys(budgets)), task_key, policy.snowflake.credit_price_usd

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
 import json
-import pkgutil
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -12,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from airflow_dex.cli import commands
 from airflow_dex.exceptions import DexRefusal
 
 Argument = tuple[tuple[str, ...], dict[str, Any]]
@@ -45,16 +42,3 @@ class Command:
                 print(json.dumps({"refused": True, "code": refusal.code, "message": refusal.message}))
             print(refusal, file=sys.stderr)
             return 1
-
-
-def by_group() -> dict[str, list[Command]]:
-    """Every command, under its first word."""
-    groups: dict[str, list[Command]] = {}
-    for module in pkgutil.iter_modules(commands.__path__):
-        for command in importlib.import_module(f"{commands.__name__}.{module.name}").COMMANDS:
-            groups.setdefault(command.name.split()[0], []).append(command)
-    return dict(sorted(groups.items()))
-
-
-def group_help(group: list[Command]) -> str:
-    return "Subcommands: " + ", ".join(command.name.split()[-1] for command in group) + "."

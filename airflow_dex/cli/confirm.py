@@ -6,13 +6,13 @@ import sys
 from argparse import ArgumentTypeError, Namespace
 from typing import TYPE_CHECKING, Any
 
-from airflow_dex.billing.amounts import Amount, Spend, show_cost
 from airflow_dex.cli.command import argument
+from airflow_dex.core.billing.amounts import Amount, Spend, show_cost
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.runtime.options import Options
+from airflow_dex.integration.task.options import Options
 
 if TYPE_CHECKING:
-    from airflow_dex.cli.terminal import Terminal
+    from airflow_dex.core.policy.model import Policy
 
 
 def _amount(written: str) -> str:
@@ -29,11 +29,10 @@ BUDGET = argument(
 )
 
 
-def confirmed(args: Namespace, session: Terminal, quote: dict[str, Any]) -> Options:
-    """Options with the agreed budget. `quote` is as from `gate.quoting.quote_script`."""
-    from airflow_dex.runtime.job import priced
+def confirmed(args: Namespace, policy: Policy, quote: dict[str, Any]) -> Options:
+    """Options with the agreed budget. `quote` has `billed_seconds`, `credits` and `dollars`."""
+    from airflow_dex.integration.task.gate_context import priced
 
-    policy = session.link.policy
     ceiling = priced(policy, policy.budget.ceiling, "budget.ceiling")
     budget = priced(policy, args.budget, "--budget") or ceiling
     estimate = show_cost(quote)

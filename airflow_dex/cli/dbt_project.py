@@ -1,4 +1,4 @@
-"""The arguments that tell a command of a dbt project."""
+"""The arguments that describe a dbt project to a command."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from airflow_dex.cli.command import CONFIG, CONNECTION, argument
 from airflow_dex.cli.extras import needs
 
 if TYPE_CHECKING:
-    from airflow_dex.dbt_tools.project import Project
-    from airflow_dex.dbt_tools.site import Confirm, Site
+    from airflow_dex.tools.context import ToolContext
+    from airflow_dex.tools.dbt.project import Project
 
 PROJECT = (
     argument(
@@ -47,7 +47,7 @@ def folder_of(args: Namespace) -> Path | None:
 
 
 def project_of(args: Namespace) -> Project:
-    from airflow_dex.dbt_tools.project import Profile, Project, Selection
+    from airflow_dex.tools.dbt.project import Profile, Project, Selection
 
     given = vars(args)
     return Project(
@@ -61,26 +61,18 @@ def project_of(args: Namespace) -> Project:
 
 
 @contextmanager
-def site_of(args: Namespace) -> Iterator[Site]:
-    from airflow_dex.billing.budgets import Work
-    from airflow_dex.cli.policy import policy_path
-    from airflow_dex.cli.terminal import terminal
-    from airflow_dex.dbt_tools.site import Site
-    from airflow_dex.policy import file
+def context_of(args: Namespace) -> Iterator[ToolContext]:
+    """Logs in, and takes the policy and the budgets of a new run of --dag."""
+    from airflow_dex.cli.login import logged_in
+    from airflow_dex.core.billing.budgets import TaskKey
+    from airflow_dex.core.policy import file
 
-    with needs("cosmos"), terminal(args) as session:
+    with needs("cosmos"), logged_in(args) as context:
+        gate_context, dag_id = context.gate_context, vars(args).get("dag", "")
         # A run that has not started has its whole run_ceiling.
-        work = Work(vars(args).get("dag", ""), run_id=session.job.gate.new_id())
-        policy = file.read(policy_path(args.config)).policy(work.dag_id, args.conn_id)
-        yield Site(session.job, session.conn_id, session.parameters, session.link, policy, work)
-
-
-def confirmation(args: Namespace, site: Site) -> Confirm:
-    from airflow_dex.cli.confirm import confirmed
-    from airflow_dex.cli.terminal import Terminal
-
-    session = Terminal(site.job, site.conn_id, site.parameters, site.link, "")
-    return lambda quote: confirmed(args, session, quote)
+        context.task_key = TaskKey(dag_id, run_id=gate_context.gate.clock.new_id())
+        context.policy = file.read(gate_context.policy_path).policy(dag_id, args.conn_id)
+        yield context
 
 
 def _mapping(text: str) -> dict[str, object]:

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jinja2 import TemplateError
-from ruamel.yaml import YAML, YAMLError
 from snowflake.connector.config_manager import CONFIG_MANAGER
 
-from airflow_dex.dbt_tools.profile_values import MissingVariable, rendered
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.runtime import credentials
+from airflow_dex.integration.dbt_files import ProfilesFile, read_yaml
+from airflow_dex.integration.task import credentials
 
 Login = dict[str, Any]
 
@@ -64,22 +61,12 @@ def _candidates(connection_name: str | None) -> Iterator[tuple[str, Login]]:
 
 def _dbt_target(path: Path) -> Login:
     """The default target of the profile that the project here uses, or else of the first Snowflake one."""
-    render = partial(rendered, env=os.environ, variables={})
-    try:
-        yaml, project = YAML(typ="safe", pure=True), Path("dbt_project.yml")
-        profiles = yaml.load(path) or {}
-        wanted = yaml.load(project).get("profile") if project.is_file() else None
-        for name, profile in profiles.items():
-            target = profile.get("outputs", {}).get(render(profile.get("target", "default")), {})
-            if target.get("type") == "snowflake" and wanted in (None, name):
-                return {key: render(target[key]) for key in (*_KEYS.split(), *_ALIASES) if key in target}
-    except MissingVariable as name:
-        raise DexRefusal("credentials", f"{path} needs the environment variable {name}. Set it.") from None
-    except (YAMLError, TemplateError, AttributeError) as error:
-        # The parser's own message quotes the line, which may hold a password.
-        raise DexRefusal(
-            "credentials", f"{path} cannot be read ({type(error).__name__}). Check it with `dbt debug`."
-        ) from None
+    profiles, project = ProfilesFile(path, os.environ, {}, "credentials"), Path("dbt_project.yml")
+    wanted = read_yaml(project, "credentials").get("profile") if project.is_file() else None
+    for name in profiles.names if wanted is None else [str(wanted)]:
+        _, target = profiles.target(name)
+        if target and target.get("type") == "snowflake":
+            return {key: profiles.render(target[key]) for key in (*_KEYS.split(), *_ALIASES) if key in target}
     return {}
 
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from airflow_dex.billing.amounts import show_cost
 from airflow_dex.cli import output
 from airflow_dex.cli.command import CONFIG, CONNECTION, argument
-from airflow_dex.cli.confirm import confirmed
-from airflow_dex.runtime.options import Options
+from airflow_dex.core.billing.amounts import show_cost
+from airflow_dex.integration.task.options import Options
 
 if TYPE_CHECKING:
-    from airflow_dex.explore.explorer import Explorer
+    from airflow_dex.tools.context import ToolContext
 
 Result = dict[str, Any]
 
@@ -38,26 +38,24 @@ def note(line: str) -> None:
     print(printable(line), file=sys.stderr, flush=True)
 
 
-def run(args: Namespace, work: Callable[[Explorer], Result], show: Callable[[Result], None]) -> int:
+def run(args: Namespace, work: Callable[[ToolContext], Result], show: Callable[[Result], None]) -> int:
     from snowflake.connector.errors import Error
 
-    from airflow_dex.cli.terminal import terminal
-    from airflow_dex.explore.explorer import Explorer
-    from airflow_dex.explore.progress import Progress
+    from airflow_dex.cli.login import logged_in
+    from airflow_dex.tools.progress import Progress
 
     quotes: list[Result] = []
-    with terminal(args) as session:
+    with logged_in(args) as context:
 
-        def approve(quote: Result) -> Options:
+        def ask(quote: Result) -> Options:
             quotes.append(quote)
             if quote["unknown"]:
                 note(f"The estimate leaves out {quote['unknown']} statement(s) of unknown cost.")
-            return confirmed(args, session, quote)
+            return context.confirm(quote)
 
-        options = Options(scope=args.scope)
         try:
             result = work(
-                Explorer(session.job, session.conn_id, session.parameters, options, Progress(note), approve)
+                replace(context, options=Options(scope=args.scope), ask=ask, progress=Progress(note))
             )
         except Error as error:
             if args.json:
@@ -65,7 +63,7 @@ def run(args: Namespace, work: Callable[[Explorer], Result], show: Callable[[Res
             note(f"Snowflake answered: {error.msg}")
             return 1
     if quotes:
-        result |= {"estimate": quotes[0], "spend": session.job.report()}
+        result |= {"estimate": quotes[0], "spend": context.gate_context.report()}
     (output.print_json if args.json else show)(result)
     for subject, cause in result.get("left_undone", {}).items():
         note(f"Partial: {subject}: {cause}.")

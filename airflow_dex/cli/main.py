@@ -8,7 +8,8 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 
 from airflow_dex import __version__
-from airflow_dex.cli.command import JSON, by_group, group_help
+from airflow_dex.cli.command import JSON
+from airflow_dex.cli.groups import by_group, group_help
 
 
 def parser() -> ArgumentParser:

@@ -6,7 +6,8 @@ import sys
 
 from airflow.cli.cli_config import ActionCommand, Arg, GroupCommand
 
-from airflow_dex.cli.command import JSON, Command, by_group, group_help
+from airflow_dex.cli.command import JSON, Command
+from airflow_dex.cli.groups import by_group, group_help
 
 
 def get_commands() -> list[GroupCommand]:

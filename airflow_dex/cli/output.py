@@ -13,7 +13,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def print_json(value: Any) -> None:
-    """Indented only for a person: that takes ten times as long."""
+    """Indents only on a terminal, because indenting takes ten times as long."""
     print(json.dumps(value, indent=2 if sys.stdout.isatty() else None, default=str))
 
 
@@ -27,7 +27,7 @@ def print_json_list(values: Iterable[Any]) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """A heading that starts with `>` is that of a column of figures, set to the right. No cell is cut short."""
+    """A heading that starts with `>` aligns its column to the right. No cell is cut short."""
     cells = [[heading.lstrip(">") for heading in headings]]
     cells += [[_CONTROL.sub(" ", "-" if cell in (None, "") else str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

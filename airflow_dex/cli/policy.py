@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from airflow_dex.policy import file
-from airflow_dex.policy.model import Policy
-from airflow_dex.runtime import paths
+from airflow_dex.core.policy import file
+from airflow_dex.core.policy.model import Policy
+from airflow_dex.integration.task import paths
 
 
 def policy_path(given: Path | None) -> Path:

@@ -1,4 +1,4 @@
-"""Runs dbt in the window that its task holds, and prints the receipt that the task settles from."""
+"""Runs dbt in the window that its task holds, and prints the outcome that the task settles from."""
 
 from __future__ import annotations
 
@@ -13,25 +13,31 @@ from typing import Any
 
 from dbt.cli.main import cli
 
-from airflow_dex.client.dbt_airflow_dex import ADDRESS, logins, patches
-from airflow_dex.container import LOGIN, PROFILES, TICKET
-from airflow_dex.container.keeper import Keeper
-from airflow_dex.gate.papers import Ticket
+from airflow_dex.executions.client.dbt_airflow_dex import ADDRESS, logins, patches
+from airflow_dex.executions.container import LOGIN, PROFILES, RESERVATION
+from airflow_dex.executions.container.dbt import DbtConnections
+from airflow_dex.executions.container.messages import ContainerReservation
 
 
 def main(arguments: list[str]) -> None:
-    if missing := [name for name in (TICKET, PROFILES, LOGIN) if name not in os.environ]:
+    if missing := [name for name in (RESERVATION, PROFILES, LOGIN) if name not in os.environ]:
         sys.exit(f"[not_gated] {missing[0]} is not set. Start this container from a gated Cosmos task.")
     # Taken out of the environment, so that dbt's env_var() cannot read them.
-    keeper = Keeper(Ticket.decoded(os.environ.pop(TICKET)), logins.unpacked(_decoded(os.environ.pop(LOGIN))))
+    try:
+        reservation = ContainerReservation.decoded(os.environ.pop(RESERVATION))
+    except ValueError:
+        sys.exit(
+            "[not_gated] The image has another version of airflow-dex than the worker. Rebuild the image."
+        )
+    connections = DbtConnections(reservation, logins.unpacked(_decoded(os.environ.pop(LOGIN))))
     profiles = _decoded(os.environ.pop(PROFILES))
 
     def stop(*_: object) -> None:
-        keeper.allowance.stopping = True
+        connections.container.gate.stop()
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGTERM, stop)
-    patches.install(keeper.log_in)
+    patches.install(connections.log_in)
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "profiles.yml").write_text(json.dumps(profiles, ensure_ascii=False), encoding="utf-8")
         os.environ.update(
@@ -40,8 +46,8 @@ def main(arguments: list[str]) -> None:
         try:
             cli(arguments, prog_name="dbt")
         finally:
-            if receipt := keeper.finish():
-                print(f"\n{receipt.line()}", flush=True)
+            if outcome := connections.container.finish():
+                print(f"\n{outcome.line()}", flush=True)
 
 
 def _decoded(text: str) -> Any:

@@ -1,10 +1,11 @@
 """Gates Cosmos's dbt tasks."""
 
-from airflow_dex.cosmos import wrapping
-from airflow_dex.cosmos.adoption import adopt
-from airflow_dex.cosmos.mapping import DexSnowflakeProfileMapping
-from airflow_dex.cosmos.profiles import DexProfileConfig, mapping_of
+from airflow_dex.integration.cosmos import wrapping
 
-wrapping.install()
+wrapping.install()  # First, since it checks the names that the imports below need.
+
+from airflow_dex.integration.cosmos.adoption import adopt  # noqa: E402
+from airflow_dex.integration.cosmos.mapping import DexSnowflakeProfileMapping  # noqa: E402
+from airflow_dex.integration.cosmos.profiles import DexProfileConfig, mapping_of  # noqa: E402
 
 __all__ = ["DexProfileConfig", "DexSnowflakeProfileMapping", "adopt", "mapping_of"]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard.names import Name, display, parse_name
 
-_MOST_SHOWN = 50
+_MAX_SHOWN = 50
 
 
 def narrow(
@@ -58,5 +58,5 @@ def _resolve(text: str, everything: list[Name], reachable: list[Name]) -> Name:
 
 
 def _listing(names: list[Name]) -> str:
-    shown = ", ".join(display(*name) for name in sorted(names)[:_MOST_SHOWN]) or "nothing: the role sees none"
-    return shown + (f" and {len(names) - _MOST_SHOWN} more" if len(names) > _MOST_SHOWN else "")
+    shown = ", ".join(display(*name) for name in sorted(names)[:_MAX_SHOWN]) or "nothing: the role sees none"
+    return shown + (f" and {len(names) - _MAX_SHOWN} more" if len(names) > _MAX_SHOWN else "")

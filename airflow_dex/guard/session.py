@@ -40,6 +40,8 @@ def alter(review: Review, step: Step) -> None:
         review.spend("ai_functions", step, "Putting CORTEX on the search path")
     if "QUERY_TAG" in values or ("QUERY_TAG" in named and step[2] == "UNSET"):
         review.facts["query_tag"] = values.get("QUERY_TAG") or ""
+    if "ABORT_DETACHED_QUERY" in named:
+        review.facts["sets_abort_detached"] = True
     if "AUTOCOMMIT" in values or ("AUTOCOMMIT" in named and step[2] == "UNSET"):
         # Setting it commits, whatever the value.
         review.facts.update(autocommit=(values.get("AUTOCOMMIT") or "").upper() != "FALSE", transaction="end")

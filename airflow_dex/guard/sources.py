@@ -13,7 +13,7 @@ Place = tuple[str | None, str | None]
 """A current database and schema."""
 
 _DEPTH = {"DATABASE": 1, "SCHEMA": 2}
-_MOST_PLACES = 8
+_MAX_PLACES = 8
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Reader:
         found = [resolve(name, place, _DEPTH[kind]) for place in self.places]
         moved: list[Place] = [(full[0], (*full, "PUBLIC")[1]) if full else (None, None) for full in found]
         places = list(dict.fromkeys(moved if certain else self.places + moved))
-        if len(places) > _MOST_PLACES or (None, None) in places:
+        if len(places) > _MAX_PLACES or (None, None) in places:
             places = [(None, None)]
         if not certain and places != self.places:
             # A loop can bring an earlier step round again, in the new place.

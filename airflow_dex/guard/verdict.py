@@ -10,7 +10,7 @@ Access = Literal["read", "write"]
 
 
 class Cost(IntEnum):
-    """How a statement relates to a warehouse. A request costs as much as its dearest statement."""
+    """How a statement relates to a warehouse. A request costs as much as its most expensive statement."""
 
     FREE = 0
     """Documented to need none: SHOW, DESCRIBE, EXPLAIN, USE, COMMIT, GRANT, DROP, plain DDL, a cancel."""
@@ -67,3 +67,10 @@ class Verdict:
     """
     autocommit: bool | None = None
     """What it sets the session's AUTOCOMMIT to. UNSET counts as on, Snowflake's default."""
+    sets_abort_detached: bool = False
+    """It sets or unsets ABORT_DETACHED_QUERY."""
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether each statement in it may start the server's timeout anew."""
+        return self.statements > 1 or self.runs_code

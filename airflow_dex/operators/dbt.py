@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
 
-from airflow_dex.runtime.options import Options, Written
+from airflow_dex.integration.task.options import Options, Written
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -15,6 +15,15 @@ if TYPE_CHECKING:
 
 
 class _DbtOperator(BaseOperator):
+    """The arguments that all dbt checks share. Pass the same configs as to the DbtTaskGroup.
+
+    :param project_config: The dbt project, or its manifest.
+    :param profile_config: The profile, whose target says where dbt builds.
+    :param execution_config: The execution mode and the dbt executable.
+    :param render_config: Which nodes are selected, and when their tests run.
+    :param conn_id: The Airflow connection to Snowflake. By default the profile's, or else snowflake_default.
+    """
+
     def __init__(
         self,
         *,
@@ -25,29 +34,34 @@ class _DbtOperator(BaseOperator):
         conn_id: str | None = None,
         **kwargs: Any,
     ) -> None:
-        """`conn_id` is by default the profile mapping's, or else snowflake_default."""
         super().__init__(**kwargs)
         self.project_config, self.profile_config, self.conn_id = project_config, profile_config, conn_id
         self.execution_config, self.render_config = execution_config, render_config
 
 
 class DexDbtPreflightOperator(_DbtOperator):
-    """Names what would stop the build, with the fix, for free. `strict` fails on warnings too."""
+    """Names what would stop the build, with the fix, for free.
+
+    :param strict: Fail on warnings too.
+    """
 
     def __init__(self, *, strict: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.strict = strict
 
     def execute(self, context: Context) -> None:
-        from airflow_dex.dbt_tools.tasks import run_preflight
+        from airflow_dex.tools.dbt.tasks import run_preflight
 
         run_preflight(self, context)
 
 
 class DexDbtPlanOperator(_DbtOperator):
-    """Prices the run, for free, and fails if even the low end does not fit. Put it before the group.
+    """Prices the run, for free, and fails if even the low estimate does not fit. Put it before the group.
 
-    `threads` is how many nodes run at once. `against` is a manifest, to price only what differs from it.
+    :param threads: How many nodes run at once. By default the DAG's ``max_active_tasks``, or in a watcher mode
+        the profile's ``threads``.
+    :param against: The path of an earlier manifest.json, to price only what differs from it. Templated.
+    :param markdown_path: A file to write the plan to, as a comment for a pull request. Templated.
     """
 
     template_fields: Sequence[str] = ("against", "markdown_path")
@@ -65,15 +79,17 @@ class DexDbtPlanOperator(_DbtOperator):
         self.against, self.markdown_path = against, markdown_path
 
     def execute(self, context: Context) -> None:
-        from airflow_dex.dbt_tools.tasks import run_plan
+        from airflow_dex.tools.dbt.tasks import run_plan
 
         run_plan(self, context)
 
 
 class DexDbtVerifyOperator(_DbtOperator):
-    """Fails on a missing relation, or a row count further than `tolerance` from that of the model's input.
+    """Fails on a missing relation, or on a model whose row count is far from that of its input.
 
-    Counting a view is billed, under `budget`. With `count_views=False` the task is free.
+    :param tolerance: The share by which the two row counts may differ.
+    :param count_views: Count the rows of views, which is billed. If false, the task is free.
+    :param budget: The task's own budget, in place of ``budget.ceiling``.
     """
 
     def __init__(
@@ -85,13 +101,20 @@ class DexDbtVerifyOperator(_DbtOperator):
         self.tolerance, self.count_views, self.budget = tolerance, count_views, Options(budget=budget).budget
 
     def execute(self, context: Context) -> None:
-        from airflow_dex.dbt_tools.tasks import run_verify
+        from airflow_dex.tools.dbt.tasks import run_verify
 
         run_verify(self, context)
 
 
 class DexDbtMutationTestOperator(_DbtOperator):
-    """Plants defects in `model`, and reports those that its tests miss. One `budget` covers them all."""
+    """Plants defects in a model, one at a time, and reports those that its tests miss.
+
+    :param model: The model's name. Templated.
+    :param budget: One budget for all the mutants, in place of ``budget.ceiling``.
+    :param max_mutants: The most mutants to run.
+    :param check_equivalence: Check whether each surviving mutant changes any of the model's rows.
+    :param fail_on_survivors: Fail the task if a mutant survives.
+    """
 
     template_fields: Sequence[str] = ("model",)
 
@@ -111,7 +134,7 @@ class DexDbtMutationTestOperator(_DbtOperator):
         self.check_equivalence, self.fail_on_survivors = check_equivalence, fail_on_survivors
 
     def execute(self, context: Context) -> None:
-        from airflow_dex.dbt_tools.tasks import run_mutation_test
+        from airflow_dex.tools.dbt.tasks import run_mutation_test
 
         run_mutation_test(self, context)
 

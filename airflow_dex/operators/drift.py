@@ -11,11 +11,14 @@ from airflow_dex.operators.exploring import ExploringOperator
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_dex.explore.explorer import Explorer
+    from airflow_dex.tools.context import ToolContext
 
 
 class DexSnapshotOperator(ExploringOperator):
-    """Records the sources as they are, in the named baseline."""
+    """Records the sources' columns and sizes as a baseline.
+
+    :param baseline: The baseline's name. Templated.
+    """
 
     template_fields: Sequence[str] = (*ExploringOperator.template_fields, "baseline")
 
@@ -23,14 +26,22 @@ class DexSnapshotOperator(ExploringOperator):
         super().__init__(**kwargs)
         self.baseline = baseline
 
-    def explore(self, explorer: Explorer, context: Context) -> dict[str, Any]:
-        from airflow_dex.explore.drift import snapshot
+    def explore(self, tool_context: ToolContext, context: Context) -> dict[str, Any]:
+        from airflow_dex.tools.explore.drift import snapshot
 
-        return snapshot(explorer, self.baseline)
+        return snapshot(tool_context, self.baseline)
 
 
 class DexDriftCheckOperator(ExploringOperator):
-    """Fails, without retries, on the kinds of drift in `fail_on`. XCom `dex_drift` has the findings either way."""
+    """Fails, without retries, if the sources have drifted. XCom ``dex_drift`` has the findings either way.
+
+    :param baseline: The name of the baseline to compare with. Templated.
+    :param manifest: The path of a dbt manifest.json, to name the models downstream of each finding. Templated.
+    :param fail_on: The kinds of drift that fail the task; ``[]`` only reports. By default, all but table_added
+        and nullability_changed.
+    :param volume_threshold: The share of its rows that a table may gain or lose.
+    :param update_baseline: If the check passes, make what it saw the new baseline.
+    """
 
     template_fields: Sequence[str] = (*ExploringOperator.template_fields, "baseline", "manifest")
 
@@ -48,11 +59,11 @@ class DexDriftCheckOperator(ExploringOperator):
         self.baseline, self.manifest, self.fail_on = baseline, manifest, fail_on
         self.volume_threshold, self.update_baseline = volume_threshold, update_baseline
 
-    def explore(self, explorer: Explorer, context: Context) -> dict[str, Any]:
-        from airflow_dex.explore import drift
+    def explore(self, tool_context: ToolContext, context: Context) -> dict[str, Any]:
+        from airflow_dex.tools.explore import drift
 
         result = drift.check(
-            explorer,
+            tool_context,
             self.baseline,
             manifest=self.manifest,
             fail_on=self.fail_on,

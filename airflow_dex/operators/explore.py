@@ -12,24 +12,31 @@ from airflow_dex.operators.exploring import ExploringOperator, SpendingOperator
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_dex.explore.explorer import Explorer
+    from airflow_dex.tools.context import ToolContext
 
 
 class DexInventoryOperator(ExploringOperator):
-    """Lists databases, schemas, tables and views. It wakes no warehouse."""
+    """Lists databases, schemas, tables and views. It wakes no warehouse.
+
+    :param columns: List the columns too, which takes longer.
+    """
 
     def __init__(self, *, columns: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.columns = columns
 
-    def explore(self, explorer: Explorer, context: Context) -> dict[str, Any]:
-        from airflow_dex.explore.inventory import inventory
+    def explore(self, tool_context: ToolContext, context: Context) -> dict[str, Any]:
+        from airflow_dex.tools.explore.inventory import inventory
 
-        return inventory(explorer, columns=self.columns)
+        return inventory(tool_context, columns=self.columns)
 
 
 class DexProfileOperator(SpendingOperator):
-    """Profiles `tables`, or all in scope. If the budget ends midway it succeeds, with `partial` set."""
+    """Profiles tables. If the budget ends midway, the task succeeds with ``partial`` set.
+
+    :param tables: Tables or views. By default, every table in scope. Templated.
+    :param refresh: Profile a table even if it looks unchanged.
+    """
 
     template_fields: Sequence[str] = (*SpendingOperator.template_fields, "tables")
 
@@ -39,14 +46,18 @@ class DexProfileOperator(SpendingOperator):
         super().__init__(**kwargs)
         self.tables, self.refresh = tables, refresh
 
-    def explore(self, explorer: Explorer, context: Context) -> dict[str, Any]:
-        from airflow_dex.explore.profile import profile
+    def explore(self, tool_context: ToolContext, context: Context) -> dict[str, Any]:
+        from airflow_dex.tools.explore.profile import profile
 
-        return profile(explorer, self.tables, refresh=self.refresh)
+        return profile(tool_context, self.tables, refresh=self.refresh)
 
 
 class DexRelationshipsOperator(SpendingOperator):
-    """Infers keys and joins from stored profiles and a dbt `manifest`. It spends only with `verify`."""
+    """Infers keys and joins from stored profiles and dbt tests.
+
+    :param manifest: The path of a dbt manifest.json, whose tests declare keys and joins. Templated.
+    :param verify: Probe each join's overlap. Nothing else here is billed.
+    """
 
     template_fields: Sequence[str] = (*SpendingOperator.template_fields, "manifest")
 
@@ -54,14 +65,19 @@ class DexRelationshipsOperator(SpendingOperator):
         super().__init__(**kwargs)
         self.manifest, self.verify = manifest, verify
 
-    def explore(self, explorer: Explorer, context: Context) -> dict[str, Any]:
-        from airflow_dex.explore.relationships import relationships
+    def explore(self, tool_context: ToolContext, context: Context) -> dict[str, Any]:
+        from airflow_dex.tools.explore.relationships import relationships
 
-        return relationships(explorer, self.manifest, verify=self.verify)
+        return relationships(tool_context, self.manifest, verify=self.verify)
 
 
 class DexQueryOperator(SpendingOperator):
-    """Runs one read, and returns up to `max_rows` of its rows. They are stored as an XCom."""
+    """Runs one read, and returns its rows. They are stored as an XCom.
+
+    :param sql: One read-only statement, or the path of a .sql file. Templated.
+    :param max_rows: The most rows to return.
+    :param auto_profile: Profile a table that has no profile yet. If false, such a table is refused.
+    """
 
     template_fields: Sequence[str] = (*SpendingOperator.template_fields, "sql")
     template_ext: Sequence[str] = (".sql",)
@@ -71,14 +87,22 @@ class DexQueryOperator(SpendingOperator):
         super().__init__(**kwargs)
         self.sql, self.max_rows, self.auto_profile = sql, max_rows, auto_profile
 
-    def explore(self, explorer: Explorer, context: Context) -> dict[str, Any]:
-        from airflow_dex.explore.query import query
+    def explore(self, tool_context: ToolContext, context: Context) -> dict[str, Any]:
+        from airflow_dex.tools.explore.query import query
 
-        return query(explorer, self.sql, max_rows=self.max_rows, auto_profile=self.auto_profile)
+        return query(tool_context, self.sql, max_rows=self.max_rows, auto_profile=self.auto_profile)
 
 
 class DexClusterOperator(SpendingOperator):
-    """Runs k-means on a sample of a table, and returns sizes and centroids. It needs the `cluster` extra."""
+    """Runs k-means on a sample of a table, and returns sizes and centroids. It needs the ``cluster`` extra.
+
+    :param table: A table or view. Templated.
+    :param columns: The numeric columns to use. By default, all that are not keys, personal, constant or mostly
+        null. Templated.
+    :param k: The number of clusters. By default, the best of 2 to 8.
+    :param sample_rows: The size of the sample.
+    :param auto_profile: Profile a table that has no profile yet. If false, such a table is refused.
+    """
 
     template_fields: Sequence[str] = (*SpendingOperator.template_fields, "table", "columns")
 
@@ -96,14 +120,14 @@ class DexClusterOperator(SpendingOperator):
         self.table, self.columns, self.k = table, columns, k
         self.sample_rows, self.auto_profile = sample_rows, auto_profile
 
-    def explore(self, explorer: Explorer, context: Context) -> dict[str, Any]:
+    def explore(self, tool_context: ToolContext, context: Context) -> dict[str, Any]:
         try:
-            from airflow_dex.explore.cluster import cluster
+            from airflow_dex.tools.explore.cluster import cluster
         except ModuleNotFoundError as error:
             fix = "Install airflow-dex with its `cluster` extra on the workers."
             raise DexRefusal("not_allowed", f"Clustering needs {error.name}. {fix}") from None
         return cluster(
-            explorer,
+            tool_context,
             self.table,
             self.columns,
             k=self.k,

@@ -7,16 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
 
-from airflow_dex.runtime.options import OnRefusal, Options, Written, check_early
+from airflow_dex.integration.task.options import OnRefusal, Options, Written, check_early
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_dex.explore.explorer import Explorer
+    from airflow_dex.tools.context import ToolContext
 
 
 class ExploringOperator(BaseOperator):
-    """Returns what its subcommand prints with --json. `scope` narrows the policy's `databases`."""
+    """The base of the exploring operators. Each returns what its command prints with --json.
+
+    :param conn_id: The Airflow connection to Snowflake. Templated.
+    :param scope: Databases or schemas that narrow the policy's ``snowflake.databases``. Templated.
+    """
 
     template_fields: Sequence[str] = ("conn_id", "scope")
 
@@ -29,24 +33,30 @@ class ExploringOperator(BaseOperator):
     def execute(self, context: Context) -> dict[str, Any]:
         from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 
-        from airflow_dex.explore.explorer import Explorer
-        from airflow_dex.runtime.logins import parameters_of
-        from airflow_dex.runtime.task import job_of
+        from airflow_dex.integration.task.logins import parameters_of
+        from airflow_dex.integration.task.task_context import gate_context_of
+        from airflow_dex.tools.context import ToolContext
 
-        job, options = job_of(self, context), self.options()
-        with job.running(options):
+        gate_context, options = gate_context_of(self, context), self.options()
+        with gate_context.running(options):
             parameters = parameters_of(SnowflakeHook(snowflake_conn_id=self.conn_id))
-            return self.explore(Explorer(job, self.conn_id, parameters, options), context)
+            return self.explore(ToolContext(gate_context, self.conn_id, parameters, options), context)
 
     def options(self) -> Options:
         return Options(scope=self.scope)
 
-    def explore(self, explorer: Explorer, context: Context) -> dict[str, Any]:
+    def explore(self, tool_context: ToolContext, context: Context) -> dict[str, Any]:
         raise NotImplementedError
 
 
 class SpendingOperator(ExploringOperator):
-    """Takes `budget`, `on_refusal` and `ignore_estimate` as the SQL operator does."""
+    """The base of the exploring operators that can wake a warehouse.
+
+    :param budget: The most statement time for one try: seconds, "15m", "2 credits" or "$5". By default,
+        ``budget.ceiling``. Templated.
+    :param on_refusal: If the task does not fit its budgets: "fail", "skip", or "ask" for an approval.
+    :param ignore_estimate: Run up to the budget even if the estimate does not fit.
+    """
 
     template_fields: Sequence[str] = (*ExploringOperator.template_fields, "budget")
 

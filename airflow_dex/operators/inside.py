@@ -8,18 +8,30 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from airflow.sdk import BaseOperator
 from airflow.sdk.configuration import conf
 
-from airflow_dex.operators import deferring
-from airflow_dex.runtime.options import OnRefusal, Options, Written, check_early
+from airflow_dex.integration.requests import deferring
+from airflow_dex.integration.task.options import OnRefusal, Options, Written, check_early
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_dex.sql_api.errand import Errand
+    from airflow_dex.integration.requests.task import RequestTask
 
 
 class _InsideOperator(deferring.Deferring, BaseOperator):
+    """The arguments that all operators for work inside Snowflake share.
+
+    :param snowflake_conn_id: The Airflow connection to Snowflake. Templated.
+    :param role: The role to use in place of the connection's.
+    :param budget: The most statement time for one try: seconds, "15m", "2 credits" or "$5". By default,
+        ``budget.ceiling``. Templated.
+    :param on_refusal: If the task does not fit its budgets: "fail", "skip", or "ask" for an approval.
+    :param deferrable: Wait in the triggerer, and free the worker.
+    :param poll_interval: The longest wait between two polls, in seconds.
+    :param cancel_on_kill: Cancel the work in Snowflake if the task is killed.
+    """
+
     template_fields: Sequence[str] = ("snowflake_conn_id", "budget")
-    errand_name: ClassVar[str]
+    task_class: ClassVar[str]
 
     def __init__(
         self,
@@ -40,24 +52,26 @@ class _InsideOperator(deferring.Deferring, BaseOperator):
         check_early(budget, on_refusal=on_refusal)
 
     def execute(self, context: Context) -> Any:
-        from airflow_dex.triggers.inside import DexInsideTrigger
+        return deferring.run(self.request_task(context), deferrable=self.deferrable)
 
-        return deferring.run(self.errand(context), DexInsideTrigger if self.deferrable else None)
+    def request_task(self, context: Context) -> RequestTask:
+        from airflow_dex.integration.requests import inside
+        from airflow_dex.integration.requests.hook import GatedSqlApiHook
 
-    def errand(self, context: Context) -> Errand:
-        from airflow_dex.hooks.sql_api import SqlApiHook
-        from airflow_dex.inside import errands
-
-        hook = SqlApiHook(self.snowflake_conn_id, role=self.role)
+        hook = GatedSqlApiHook(self.snowflake_conn_id, role=self.role)
         options = Options("write", self.budget, on_refusal=self.on_refusal)
-        return getattr(errands, self.errand_name)(self, context, hook, options)
+        task: RequestTask = getattr(inside, self.task_class)(self, context, hook, options)
+        return task
 
 
 class DexExecuteTaskOperator(_InsideOperator):
-    """Runs a task or a task graph to its end, finalizer included, if its own timeouts fit the budget."""
+    """Runs a Snowflake task or task graph to its end, finalizer included, if its own timeouts fit the budget.
+
+    :param root_task: The name of the task, or of the graph's root. Templated.
+    """
 
     template_fields: Sequence[str] = (*_InsideOperator.template_fields, "root_task")
-    errand_name = "ExecuteTask"
+    task_class = "ExecuteTask"
 
     def __init__(self, *, root_task: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -65,10 +79,13 @@ class DexExecuteTaskOperator(_InsideOperator):
 
 
 class DexRefreshDynamicTableOperator(_InsideOperator):
-    """Refreshes a dynamic table and those upstream, if their warehouses' timeouts fit the budget."""
+    """Refreshes a dynamic table and those upstream, if their warehouses' timeouts fit the budget.
+
+    :param table: The dynamic table's name. Templated.
+    """
 
     template_fields: Sequence[str] = (*_InsideOperator.template_fields, "table")
-    errand_name = "RefreshDynamicTable"
+    task_class = "RefreshDynamicTable"
 
     def __init__(self, *, table: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -76,16 +93,18 @@ class DexRefreshDynamicTableOperator(_InsideOperator):
 
 
 class DexExecuteDbtProjectOperator(_InsideOperator):
-    """Runs EXECUTE DBT PROJECT.
+    """Runs EXECUTE DBT PROJECT. These four arguments are templated.
 
-    Snowflake does not show which warehouse the project's profile names, so `profile_warehouse` must say.
-    The statement itself runs there too, unless `warehouse` names another.
+    :param project: The name of the dbt project object.
+    :param profile_warehouse: The warehouse that the project's profile names, which Snowflake does not show.
+    :param dbt_args: The dbt command and its flags, such as "build --select orders".
+    :param warehouse: The warehouse for the statement itself. By default, ``profile_warehouse``.
     """
 
     template_fields: Sequence[str] = (
         *_InsideOperator.template_fields, "project", "dbt_args", "profile_warehouse", "warehouse",
     )  # fmt: skip
-    errand_name = "ExecuteDbtProject"
+    task_class = "ExecuteDbtProject"
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
 
-from airflow_dex.runtime.options import Options, Written
+from airflow_dex.integration.task.options import Options, Written
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -47,15 +47,17 @@ class DexReconcileOperator(BaseOperator):
 
     def execute(self, context: Context) -> dict[str, Any]:
         from airflow_dex.hooks.snowflake import DexSnowflakeHook
-        from airflow_dex.insight.metering import Reconciliation, failure
-        from airflow_dex.runtime.logins import parameters_of
-        from airflow_dex.runtime.task import job_of
+        from airflow_dex.integration.task.logins import parameters_of
+        from airflow_dex.integration.task.task_context import gate_context_of
+        from airflow_dex.tools.context import ToolContext
+        from airflow_dex.tools.reports.metering import Reconciliation, failure
 
         hook = DexSnowflakeHook(snowflake_conn_id=self.conn_id, access="read", budget=self.budget)
-        hook.job = job = job_of(self, context)
-        with job.running(hook.options):
-            link = job.link(self.conn_id, parameters_of(hook))
-            plan = Reconciliation.plan(job.gate, link, self.days)
+        hook.gate_context = gate_context = gate_context_of(self, context)
+        with gate_context.running(hook.options):
+            plan = Reconciliation.plan(
+                ToolContext(gate_context, self.conn_id, parameters_of(hook)), self.days
+            )
             result = plan.run(hook.get_conn, self.tolerance, apply=self.apply)
             if not result["ok"]:
                 context["ti"].xcom_push(key="return_value", value=result)

@@ -21,6 +21,6 @@ class DexRunReportOperator(BaseOperator):
         self.as_teardown()
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from airflow_dex.runtime.run_report import report_run
+        from airflow_dex.integration.task.run_report import report_run
 
         return report_run(self, context)

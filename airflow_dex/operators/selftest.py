@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
 
-from airflow_dex.runtime.options import Options, Written, check_early
+from airflow_dex.integration.task.options import Options, Written, check_early
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -47,16 +47,19 @@ class DexSelfTestOperator(BaseOperator):
     def execute(self, context: Context) -> dict[str, Any]:
         from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 
-        from airflow_dex.billing.amounts import show_cost
+        from airflow_dex.core.billing.amounts import show_cost
         from airflow_dex.exceptions import DexRefusal
-        from airflow_dex.runtime.logins import parameters_of
-        from airflow_dex.runtime.task import job_of
-        from airflow_dex.selftest.run import SelfTest, failure
+        from airflow_dex.integration.task.logins import parameters_of
+        from airflow_dex.integration.task.task_context import gate_context_of
+        from airflow_dex.tools.context import ToolContext
+        from airflow_dex.tools.selftest.run import SelfTest, failure
 
-        job, options = job_of(self, context), Options(budget=self.budget)
-        with job.running(options):
+        gate_context, options = gate_context_of(self, context), Options(budget=self.budget)
+        with gate_context.running(options):
             parameters = parameters_of(SnowflakeHook(snowflake_conn_id=self.conn_id))
-            test = SelfTest(job, self.conn_id, parameters, self.warehouse, self.root_task)
+            test = SelfTest(
+                ToolContext(gate_context, self.conn_id, parameters), self.warehouse, self.root_task
+            )
             if not self.confirm:
                 raise DexRefusal(
                     "confirmation_needed",

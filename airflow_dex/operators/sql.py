@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator
 
-from airflow_dex.runtime.options import OnRefusal, Options, Written, check_early
+from airflow_dex.integration import lineage
+from airflow_dex.integration.task.options import OnRefusal, Options, Written, check_early
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -17,7 +18,16 @@ if TYPE_CHECKING:
 
 
 class DexSQLExecuteQueryOperator(SQLExecuteQueryOperator):
-    """Takes the stock operator's arguments, and those of `Options`. `budget` and `scope` are templated."""
+    """SQLExecuteQueryOperator on a budget. It takes the stock arguments too.
+
+    :param conn_id: The Airflow connection to Snowflake.
+    :param access: "read" or "write". By default, the policy's ``snowflake.default_access``.
+    :param budget: The most statement time for one try: seconds, "15m", "2 credits" or "$5". By default,
+        ``budget.ceiling``. Templated.
+    :param scope: Databases or schemas that narrow the policy's ``snowflake.databases``. Templated.
+    :param on_refusal: If the task does not fit its budgets: "fail", "skip", or "ask" for an approval.
+    :param ignore_estimate: Run up to the budget even if the estimate does not fit.
+    """
 
     template_fields: Sequence[str] = (*SQLExecuteQueryOperator.template_fields, "budget", "scope")
 
@@ -44,17 +54,12 @@ class DexSQLExecuteQueryOperator(SQLExecuteQueryOperator):
         return DexSnowflakeHook(**{**(hook_params or {}), "snowflake_conn_id": conn_id, **vars(options)})
 
     def execute(self, context: Context) -> Any:
-        from airflow_dex.runtime.task import job_of
+        from airflow_dex.integration.task.task_context import gate_context_of
 
-        job = job_of(self, context)
-        with job.running(Options(on_refusal=self.on_refusal)):
-            self._hook.job = job
+        gate_context = gate_context_of(self, context)
+        with gate_context.running(Options(on_refusal=self.on_refusal)):
+            self._hook.gate_context = gate_context
             return super().execute(context)
 
     def get_openlineage_facets_on_start(self) -> Any:
-        """Lineage from the SQL alone. The stock operator also reads INFORMATION_SCHEMA, which wakes a warehouse."""
-        from airflow.providers.openlineage.sqlparser import get_openlineage_facets_with_sql
-
-        return get_openlineage_facets_with_sql(
-            self._hook, self.sql, str(self.conn_id), self.database, use_connection=False
-        )
+        return lineage.facets_on_start(self)

@@ -7,13 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
 
-from airflow_dex.billing.rates import size_multiple
+from airflow_dex.core.billing.rates import size_multiple
 
 if TYPE_CHECKING:
     from airflow.sdk import Context, TaskGroup
 
 
 class _WarehouseOperator(BaseOperator):
+    """The arguments that all warehouse operators share.
+
+    :param warehouse: A warehouse that the policy lists. By default, the pinned one. Templated.
+    :param conn_id: The Airflow connection to Snowflake. Templated.
+    """
+
     template_fields: Sequence[str] = ("warehouse", "conn_id")
 
     def __init__(
@@ -30,13 +36,17 @@ class DexSuspendWarehouseOperator(_WarehouseOperator):
     """
 
     def execute(self, context: Context) -> dict[str, str]:
-        from airflow_dex.runtime.suspending import suspend_now
+        from airflow_dex.integration.task.suspending import suspend_now
+        from airflow_dex.integration.task.task_context import gate_context_of
 
-        return suspend_now(self, context)
+        return suspend_now(self, gate_context_of(self, context))
 
 
 class DexResizeWarehouseOperator(_WarehouseOperator):
-    """Makes a listed warehouse (by default the pin) at least this large. `resized` pairs it with its teardown."""
+    """Makes a warehouse at least this large. ``resized`` pairs it with its teardown.
+
+    :param size: A warehouse size, from XSMALL to X6LARGE. Templated.
+    """
 
     template_fields: Sequence[str] = (*_WarehouseOperator.template_fields, "size")
 
@@ -47,13 +57,16 @@ class DexResizeWarehouseOperator(_WarehouseOperator):
             raise ValueError(f"size is {size!r}. Use a warehouse size, from XSMALL to X6LARGE.")
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from airflow_dex.runtime.resizing import resize
+        from airflow_dex.integration.task.resizing import resize
 
         return resize(self, context)
 
 
 class DexRestoreWarehouseOperator(_WarehouseOperator):
-    """The teardown of `resize`. The size goes back to what overlapping groups still need, or to what it was."""
+    """Undoes a resize. The size goes back to what overlapping groups still need, or else to what it was.
+
+    :param resize: The setup task of which this is the teardown.
+    """
 
     def __init__(self, *, resize: DexResizeWarehouseOperator, **kwargs: Any) -> None:
         super().__init__(warehouse=resize.warehouse, conn_id=resize.conn_id, **kwargs)
@@ -65,12 +78,12 @@ class DexRestoreWarehouseOperator(_WarehouseOperator):
             dag.on_failure_callback, dag.has_on_failure_callback = [*callbacks, self._after_failed_run], True
 
     def execute(self, context: Context) -> str:
-        from airflow_dex.runtime.resizing import restore
+        from airflow_dex.integration.task.resizing import restore
 
         return restore(self, context)
 
     def _after_failed_run(self, context: Context) -> None:
-        from airflow_dex.runtime.resizing import restore_after_run
+        from airflow_dex.integration.task.resizing import restore_after_run
 
         restore_after_run(self, context)
 
@@ -78,7 +91,13 @@ class DexRestoreWarehouseOperator(_WarehouseOperator):
 def resized(
     group: TaskGroup, size: str, warehouse: str | None = None, conn_id: str = "snowflake_default"
 ) -> TaskGroup:
-    """Adds the setup `resize` and the teardown `restore_size` to a group that has all its tasks, and returns it."""
+    """Adds the setup ``resize`` and the teardown ``restore_size`` to a task group, and returns the group.
+
+    :param group: A group whose tasks are all defined.
+    :param size: The least size while the group runs, from XSMALL to X6LARGE.
+    :param warehouse: A warehouse that the policy lists. By default, the pinned one.
+    :param conn_id: The Airflow connection to Snowflake.
+    """
     tasks, roots = list(group.iter_tasks()), list(group.get_roots())
     if not tasks:
         raise ValueError(

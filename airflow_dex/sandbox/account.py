@@ -40,9 +40,9 @@ class Account:
         self.catalog = catalog
         self.timing = timing
         self.hidden_columns = hidden_columns
-        #: By assumption, the reading of Snowflake's behaviour that this account follows.
+        #: For each assumption about Snowflake, the reading that this account follows.
         self.readings = readings
-        #: What ALTER ACCOUNT has set, and by user what ALTER USER has.
+        #: The parameters set by ALTER ACCOUNT, and each user's by ALTER USER.
         self.parameters: dict[str, Any] = {}
         self.users: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         #: The queries that the result cache can answer, each with the state of its tables.
@@ -88,7 +88,7 @@ class Account:
     def enter(
         self, session: Session, warehouse: str | None, database: str | None, schema: str | None
     ) -> None:
-        """Give a new session its context. A name that it cannot use leaves it without one, and is no error."""
+        """Give a new session its context. A name that its role cannot use is left unset, without an error."""
         catalog = self.catalog_for(session)
         warehouse = warehouse or self.users[session.user].get("DEFAULT_WAREHOUSE")
         usable = warehouse in self.warehouses and catalog.access.may("USAGE", "WAREHOUSE", warehouse or "")

@@ -10,8 +10,8 @@ from airflow_dex.sandbox.account import Account
 from airflow_dex.sandbox.data.catalog import Name
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.query import Query
+from airflow_dex.sandbox.registry import dispatch
 from airflow_dex.sandbox.results import Result
-from airflow_dex.sandbox.statements.registry import dispatch
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
 
 

@@ -37,6 +37,8 @@ class Query:
         self.killed: SqlError | None = None
         #: Inside an owner's-rights procedure, the database and schema that the procedure is in.
         self.owners_scope: tuple[str, str] | None = parent.owners_scope if parent else None
+        #: How often its client has asked for its result.
+        self.polls = 0
         self.done: Future[None] = Future()
         self._changed = changed
         self._interrupt: Callable[[], None] | None = None

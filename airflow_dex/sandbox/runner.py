@@ -16,10 +16,10 @@ from airflow_dex.sandbox.account import Account
 from airflow_dex.sandbox.data.engine import as_sql_error
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.query import Query
+from airflow_dex.sandbox.registry import dispatch
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.session import Session
 from airflow_dex.sandbox.sql import binds, lexer
-from airflow_dex.sandbox.statements.registry import dispatch
 
 log = logging.getLogger(__name__)
 _MAX_NESTING = 16

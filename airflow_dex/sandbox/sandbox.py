@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 import snowflake.connector
 
+from airflow_dex.core.snowflake import assumptions
 from airflow_dex.sandbox import credentials, fixtures
 from airflow_dex.sandbox.account import Account
 from airflow_dex.sandbox.data import tpch
@@ -24,7 +25,6 @@ from airflow_dex.sandbox.warehouses.settings import Settings, Timing
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
 from airflow_dex.sandbox.wire.app import create_app
 from airflow_dex.sandbox.wire.server import Server
-from airflow_dex.snowflake import assumptions
 
 LOOPBACK = "127.0.0.1"
 _WAREHOUSES = {"TRANSFORMING_XS": "X-Small", "TRANSFORMING_XL": "X-Large"}
@@ -44,7 +44,7 @@ class Sandbox:
     """A local Snowflake account, served while the ``with`` block lasts.
 
     :param auto_suspend: AUTO_SUSPEND of both warehouses. 0 is never.
-    :param suspend_check: Seconds between checks for idle warehouses. 0 suspends on the dot.
+    :param suspend_check: Seconds between checks for idle warehouses. With 0, a warehouse suspends exactly on time.
     :param scale: The TPC-H scale factor of SNOWFLAKE_SAMPLE_DATA.TPCH_SF1.
     :param host: The address to listen on. Any credential logs in, so keep it private.
     :param port: 0 lets the OS choose.
@@ -54,7 +54,7 @@ class Sandbox:
     :param passphrase: What the private key is encrypted with.
     :param hidden_columns: Columns that SHOW leaves out, as on other editions.
     :param scale_in: Seconds for which an extra cluster stays up once it is not needed.
-    :param readings: By assumption, the reading of Snowflake's behaviour to follow in place of the first.
+    :param readings: For each assumption about Snowflake, a reading to follow in place of the default.
     """
 
     def __init__(

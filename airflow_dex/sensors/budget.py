@@ -11,16 +11,20 @@ from airflow.sdk import BaseSensorOperator
 from airflow.sdk.configuration import conf
 from airflow.sdk.exceptions import AirflowSensorTimeout
 
-from airflow_dex.runtime.options import Written, check_early
+from airflow_dex.integration.task.options import Written, check_early
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
 
 class DexBudgetSensor(BaseSensorOperator):
-    """Succeeds once the shared budgets can cover `headroom` of statement time (10 s by default) and its idle tail.
+    """Succeeds once the shared budgets can cover some statement time and its idle tail. It reserves nothing.
 
-    `budget` names the one to look at, in place of all that apply to the DAG. It reserves nothing.
+    :param headroom: The statement time to wait for, written like a budget. By default, 10 s. Templated.
+    :param budget: The name of one shared budget to check. By default, all that apply to the DAG. Templated.
+    :param warehouse: The warehouse whose rate and tail apply. By default, the pinned one. Templated.
+    :param conn_id: The Airflow connection to Snowflake. Templated.
+    :param deferrable: Wait in the triggerer, and free the worker.
     """
 
     template_fields: Sequence[str] = ("headroom", "budget", "warehouse", "conn_id")
@@ -41,7 +45,7 @@ class DexBudgetSensor(BaseSensorOperator):
         check_early(headroom)
 
     def poke(self, context: Context) -> bool:
-        from airflow_dex.runtime.waiting import unmet_need
+        from airflow_dex.integration.task.waiting import unmet_need
 
         return unmet_need(self, context) is None
 
@@ -53,8 +57,8 @@ class DexBudgetSensor(BaseSensorOperator):
         self.resume_execution("look", {"event": {"until": time.time() + self.timeout}}, context)
 
     def look(self, context: Context, event: dict[str, float]) -> None:
-        """The trigger only says when to look. Somebody else may have taken the room since."""
-        from airflow_dex.runtime.waiting import unmet_need
+        """Checks again on the worker, since another task may have used the room after the trigger fired."""
+        from airflow_dex.integration.task.waiting import unmet_need
         from airflow_dex.triggers.budget import DexBudgetTrigger
 
         if (need := unmet_need(self, context)) is None:

@@ -11,14 +11,19 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.runtime.headroom import Need
+from airflow_dex.integration.task.headroom import Need
 
 WORKER_LOOKS_EVERY = 300
-"""Seconds, where the triggerer has no policy file to read."""
+"""Seconds between checks on a worker, if the triggerer cannot read the policy file."""
 
 
 class DexBudgetTrigger(BaseTrigger):
-    """Fires when the sensor should look again. It changes nothing, so a restart costs nothing."""
+    """Fires when the sensor should check again. It changes nothing, so it is safe to restart.
+
+    :param need: The fields of a ``Need``: which budgets must have how much left.
+    :param poke_interval: Seconds between two reads of the ledger.
+    :param until: When to fire at the latest, in epoch seconds.
+    """
 
     def __init__(self, need: dict[str, Any], poke_interval: float, until: float) -> None:
         super().__init__()

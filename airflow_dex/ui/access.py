@@ -11,7 +11,7 @@ from airflow.models.dag import DagModel
 from airflow.utils.session import create_session
 from sqlalchemy import select
 
-from airflow_dex.billing.budgets import Budget
+from airflow_dex.core.billing.budgets import Budget
 
 _ANY_DAG = "(any DAG)"
 """No DAG can have this id, so only a right to all DAGs gives a right to it."""
@@ -27,7 +27,7 @@ class Access:
 
     @cached_property
     def dags(self) -> frozenset[str]:
-        """With "", the work outside Airflow, for those who may see every DAG."""
+        """The visible DAG ids. A user who may see every DAG also gets "", the id of work outside Airflow."""
         outside = [""] if self._may("GET", _ANY_DAG) else []
         return frozenset([*self._manager.get_authorized_dag_ids(user=self._user, method="GET"), *outside])
 

@@ -11,11 +11,11 @@ from fastapi import Depends, FastAPI, Header, HTTPException, Query, Request
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, Response
 from pydantic import BaseModel
 
-from airflow_dex.billing.budgets import Work
+from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.ledger import top_ups
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.insight.budgets import last_seen
-from airflow_dex.ledger import top_ups
-from airflow_dex.runtime import settings
+from airflow_dex.integration.task import settings
+from airflow_dex.tools.reports.budgets import last_seen
 from airflow_dex.ui import html, page
 from airflow_dex.ui.access import Access
 from airflow_dex.ui.place import Place
@@ -64,8 +64,10 @@ def top_up(
         raise HTTPException(404, "That budget has reset, or does not apply here. Reload the page.")
     if not access.may_top_up(budget, place.dag_id):
         raise HTTPException(403, f"A top-up takes the right to edit every DAG that {budget.name} covers.")
-    work = place.run if place.run and not budget.period else Work()
-    top_ups.top_up(ledger, budget, asked.amount, price, top_ups.Signature(access.name, asked.why, now, work))
+    task_key = place.run if place.run and not budget.period else TaskKey()
+    top_ups.top_up(
+        ledger, budget, asked.amount, price, top_ups.Signature(access.name, asked.why, now, task_key)
+    )
     return {"budget": budget.name}
 
 

@@ -1,23 +1,23 @@
-"""The figures of each chart. static/charts.js draws them. None is a chart with nothing to show."""
+"""The figures of each chart. static/charts.js draws them. A chart with nothing to show is None."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from airflow_dex.insight.chargeback import NO_DAG
-from airflow_dex.insight.spend import Row, added_up
-from airflow_dex.insight.timeline import Lane
+from airflow_dex.tools.reports.chargeback import NO_DAG
+from airflow_dex.tools.reports.spend import Row, added_up
+from airflow_dex.tools.reports.timeline import Lane
 from airflow_dex.ui.html import when
 
 Chart = dict[str, Any] | None
 
-_MOST_SERIES = 6
+_MAX_SERIES = 6
 
 
 def days(periods: Sequence[str], rows: Sequence[Row]) -> Chart:
     names = [row["warehouse"] for row in added_up(rows, "warehouse")]
-    series: dict[str, dict[str, float]] = {name: {} for name in names[:_MOST_SERIES]}
+    series: dict[str, dict[str, float]] = {name: {} for name in names[:_MAX_SERIES]}
     for row in rows:
         credits = series.setdefault(row["warehouse"] if row["warehouse"] in series else "(others)", {})
         credits[row["period"]] = credits.get(row["period"], 0) + row["credits"]

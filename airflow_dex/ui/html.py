@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from airflow_dex import __version__
-from airflow_dex.billing.amounts import show_credits, show_seconds
-from airflow_dex.insight.chargeback import NO_DAG
+from airflow_dex.core.billing.amounts import show_credits, show_seconds
+from airflow_dex.tools.reports.chargeback import NO_DAG
 
 
 def when(at: float, *, seconds: bool = False) -> str:

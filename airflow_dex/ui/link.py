@@ -7,9 +7,9 @@ from urllib.parse import quote, urlsplit
 
 from airflow.configuration import conf
 
+from airflow_dex.core.ledger import reading
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.ledger import reading
-from airflow_dex.runtime import settings
+from airflow_dex.integration.task import settings
 
 
 def link_to(ti: Any) -> str | None:

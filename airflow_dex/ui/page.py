@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, Protocol
 
-from airflow_dex.billing.budgets import Budget, period_of
-from airflow_dex.insight import events, spend, timeline, uses
-from airflow_dex.insight.advice import advise
-from airflow_dex.insight.budgets import last_seen, use_of
-from airflow_dex.insight.spend import Scope
-from airflow_dex.ledger import limits
-from airflow_dex.ledger.database import Database
-from airflow_dex.ledger.ledger import Ledger
+from airflow_dex.core.billing.budgets import Budget, period_of
+from airflow_dex.core.ledger import limits
+from airflow_dex.core.ledger.database import Database
+from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.tools.reports import events, spend, timeline, uses
+from airflow_dex.tools.reports.advice import advise
+from airflow_dex.tools.reports.budgets import last_seen, use_of
+from airflow_dex.tools.reports.spend import Scope
 from airflow_dex.ui import charts
 from airflow_dex.ui.place import Place
 
@@ -37,8 +37,8 @@ def content(ledger: Ledger, place: Place, rights: Rights, now: float) -> Content
     budgets, price = last_seen(ledger, dags, now, place.run)
     in_run = {"run_id": place.run_id, **place.instance} if place.run else {}
     refusals = events.refusals(database, scope, since, ROWS, **in_run)
-    standing = [refusal for refusal in refusals if refusal["stands"]] if place.run else []
-    # A top-up for a period belongs to no DAG, and is for all who see its budget.
+    in_force = [refusal for refusal in refusals if refusal["in_force"]] if place.run else []
+    # A top-up for a period belongs to no DAG, and is shown to all who see its budget.
     raises = events.raises(database, Scope([*dags, ""]), since, 5 * ROWS)
     for refusal in refusals:
         refusal |= _cause(refusal, budgets, raises)
@@ -50,8 +50,8 @@ def content(ledger: Ledger, place: Place, rights: Rights, now: float) -> Content
         "now": now,
         "since": since,
         "budgets": use_of(ledger, budgets, now, place.run, rights.dags),
-        "stopped": standing,
-        "refusals": [refusal for refusal in refusals if refusal not in standing],
+        "stopped": in_force,
+        "refusals": [refusal for refusal in refusals if refusal not in in_force],
         "raises": [row for row in raises if _concerns(row, place, keys)][:ROWS],
         "charts": {},
     }
@@ -66,7 +66,7 @@ def content(ledger: Ledger, place: Place, rights: Rights, now: float) -> Content
 
 
 def advice(ledger: Ledger, visible: Collection[str], now: float) -> Content:
-    """A warehouse's advice is drawn from all the work on it, so it is for those who may see all of that."""
+    """Advice draws on all work on a warehouse, so only a user who may see all of its DAGs gets it."""
     replayed = list(uses.read(ledger.database, now - 14 * 86400, last=REPLAYED))
     seen = limits.of(ledger.database, visible)
     return {

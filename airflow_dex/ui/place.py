@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from airflow_dex.billing.budgets import Work
+from airflow_dex.core.billing.budgets import TaskKey
 
 Id = Annotated[str, Field(max_length=250, pattern=r"^[^\x00]*$")]
 
@@ -30,8 +30,8 @@ class Place(BaseModel):
         return self
 
     @property
-    def run(self) -> Work | None:
-        return Work(self.dag_id, self.run_id) if self.run_id else None
+    def run(self) -> TaskKey | None:
+        return TaskKey(self.dag_id, self.run_id) if self.run_id else None
 
     @property
     def instance(self) -> dict[str, object]:

@@ -9,7 +9,7 @@ from airflow.listeners import hookimpl
 from airflow.plugins_manager import AirflowPlugin
 from airflow.sdk import BaseOperatorLink
 
-from airflow_dex.runtime.options import RESUME
+from airflow_dex.integration.task.options import RESUME
 
 NAME = "Snowflake spend"
 
@@ -35,7 +35,7 @@ class Pages:
 
 
 class SpendLink(BaseOperatorLink):
-    """On every task that the ledger knows, whichever operator it is."""
+    """Shown on every task that has a ledger entry, whatever its operator."""
 
     name = NAME
 
@@ -48,11 +48,11 @@ class SpendLink(BaseOperatorLink):
 class Approvals:
     @hookimpl
     def on_task_instance_running(self, task_instance: Any) -> None:
-        """Any operator can ask for an approval, and none has the method to resume in until it is given here."""
+        """Any operator can ask for an approval, so add the method that it resumes in once that is answered."""
         if getattr(getattr(task_instance, "_ti_context_from_server", None), "next_method", None) == RESUME:
             from functools import partial
 
-            from airflow_dex.runtime.task import resume
+            from airflow_dex.integration.task.task_context import resume
 
             setattr(task_instance.task, RESUME, partial(resume, task_instance.task))
 

@@ -2,9 +2,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from airflow_dex.billing import rates
-from airflow_dex.billing.amounts import Amount
-from airflow_dex.billing.budgets import period_of
+from airflow_dex.core.billing import rates
+from airflow_dex.core.billing.amounts import Amount
+from airflow_dex.core.billing.budgets import period_of
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from airflow_dex.billing.budgets import Work
+from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.cosmos import DexSnowflakeProfileMapping
-from airflow_dex.cosmos.terms import prepare
-from airflow_dex.gate import remote
-from airflow_dex.gate.papers import Receipt, Ticket
-from airflow_dex.runtime.job import Job
+from airflow_dex.executions.container import on_worker
+from airflow_dex.executions.container.messages import ContainerOutcome, ContainerReservation
+from airflow_dex.integration.cosmos.rules import prepare
+from airflow_dex.integration.task.gate_context import GateContext
 from tests.cosmos.test_local import outcome
 from tests.support.dbt_project import IMPORTS, dbt_dag, mapped, model, write_project
 from tests.support.deployment import TPCH, XL, XS
@@ -29,8 +29,8 @@ DbtRunKubernetesOperator(
 """
 
 
-def ticket(env):
-    return Ticket.decoded(env["AIRFLOW_DEX_TICKET"])
+def window(env):
+    return ContainerReservation.decoded(env["AIRFLOW_DEX_RESERVATION"]).reservation.windows[0]
 
 
 def test_a_group_keeps_each_nodes_budget_and_warehouse(dex, image, checked_in):
@@ -89,8 +89,8 @@ def test_the_guard_runs_in_the_container_and_the_credential_shows_nowhere(dex, i
 
 
 def test_a_pod_that_starts_after_its_deadline_spends_nothing(dex, image, monkeypatch):
-    monkeypatch.setattr(remote, "SLACK", 0)
-    image.before_start = lambda env: time.sleep(max(0, ticket(env).window.deadline - time.time()))
+    monkeypatch.setattr(on_worker, "START_UP", 0)
+    image.before_start = lambda env: time.sleep(max(0, window(env).deadline - time.time()))
     task = dex.run(pod(dex, image, {"models/m.sql": model()}, "budget=1"))["tasks"]["pod"]
     assert (task["dex_ledger"]["code"], task["dex_ledger"]["billed_seconds"]) == ("stopped", 0)
     assert dex.sandbox.billed_seconds(XS) == 0
@@ -114,7 +114,7 @@ def test_an_image_without_our_module_fails_and_is_charged_in_full(dex, image):
     assert b"No module named 'airflow_dex'" in b"".join(image.runs[0].log)
     assert not any(login.application == "dbt" for login in dex.sandbox.logins())
     assert (task["state"], task["dex_ledger"]["incomplete"]) == ("failed", ["left_running"])
-    assert dex.billed() == pytest.approx(10 + remote.SLACK + 60, abs=3)
+    assert dex.billed() == pytest.approx(10 + on_worker.START_UP + 60, abs=3)
 
 
 def test_a_pod_that_is_told_to_stop_cancels_its_statement(dex, image):
@@ -125,21 +125,21 @@ def test_a_pod_that_is_told_to_stop_cancels_its_statement(dex, image):
     dex.assert_ledger_equals_meter()
 
 
-def test_a_retry_charges_a_dead_workers_window_in_full_and_takes_no_receipt_of_it(dex):
+def test_a_retry_charges_a_dead_workers_window_in_full_and_takes_no_outcome_of_it(dex):
     def reserve(try_number):
-        job = Job(Work("dag", "run", "pod", try_number=try_number))
-        return job, remote.RemoteWindow(
-            job.gate, prepare(job, DexSnowflakeProfileMapping(budget=10))[0], None
+        gate_context = GateContext(TaskKey("dag", "run", "pod", try_number=try_number))
+        return gate_context, on_worker.ContainerRun(
+            gate_context.gate, prepare(gate_context, DexSnowflakeProfileMapping(budget=10))[0], None
         )
 
     (dead, first), (retry, second) = reserve(1), reserve(2)
-    assert dex.billed() == pytest.approx(10 + remote.SLACK + 60, abs=3)
-    line, ours = Receipt(window_id=first.ticket.window.id).line(), second.ticket.window.id
-    assert Receipt.found([line, Receipt(window_id=ours).line()[:-8]], ours) is None
-    assert Receipt.found([f"2027-01-01T00:00:00Z {line}"], first.ticket.window.id)
-    for job, window in ((dead, first), (retry, second)):
-        window.settle(None)
-        job.close()
+    assert dex.billed() == pytest.approx(10 + on_worker.START_UP + 60, abs=3)
+    line, ours = ContainerOutcome(reservation_id=first.reservation.id).line(), second.reservation.id
+    assert ContainerOutcome.found([line, ContainerOutcome(reservation_id=ours).line()[:-8]], ours) is None
+    assert ContainerOutcome.found([f"2027-01-01T00:00:00Z {line}"], first.reservation.id)
+    for gate_context, run in ((dead, first), (retry, second)):
+        run.settle([])
+        gate_context.close()
 
 
 def test_no_container_starts_when_the_budget_is_spent(dex, image):

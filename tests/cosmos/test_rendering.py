@@ -131,13 +131,15 @@ def test_parsing_touches_neither_snowflake_nor_the_ledger(dex, manifest):
     assert (dex.sandbox.logins(), list(dex.folder.rglob("*ledger*"))) == ([], [])
 
 
-@pytest.mark.parametrize("module", ["cosmos.mapping", "cosmos.consumer", "gate_all.tasks"])
+@pytest.mark.parametrize("module", ["cosmos", "integration.cosmos.consumer", "integration.gate_all.tasks"])
 def test_what_every_task_imports_does_not_import_the_gate(module):
-    assert not {"airflow_dex.gate", "airflow_dex.ledger", "snowflake.connector"} & loaded_with(module)
+    assert not {"airflow_dex.core.gate", "airflow_dex.core.ledger", "snowflake.connector"} & loaded_with(
+        module
+    )
 
 
 def test_a_task_that_runs_dbt_in_a_subprocess_can_start_it_before_the_connector_is_loaded():
-    assert "snowflake.connector" not in loaded_with("cosmos.local")
+    assert "snowflake.connector" not in loaded_with("integration.cosmos.local")
 
 
 def loaded_with(module):

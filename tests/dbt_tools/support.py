@@ -3,9 +3,9 @@
 import hashlib
 import json
 
-from airflow_dex.estimator.estimate import Sample, Statement
-from airflow_dex.ledger import history
-from airflow_dex.runtime import settings
+from airflow_dex.core.estimator import Sample, Statement
+from airflow_dex.core.ledger import history
+from airflow_dex.integration.task import settings
 
 TARGET = {"dev_database": "ANALYTICS", "dev_schema": "DBT"}
 

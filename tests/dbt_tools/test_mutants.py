@@ -2,7 +2,7 @@
 
 import pytest
 
-from airflow_dex.dbt_tools.mutation.mutants import Query
+from airflow_dex.tools.dbt.mutation.mutants import Query
 
 WINDOW = "SELECT ARRAY_AGG(a) OVER (ORDER BY b ROWS BETWEEN {} AND {}) FROM t"
 

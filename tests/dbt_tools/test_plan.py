@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from airflow_dex.dbt_tools.plan.history import _runs
+from airflow_dex.tools.dbt.plan.history import _runs
 from tests.dbt_tools.support import TARGET, from_manifest, node, remember, source, write_manifest
 from tests.support.dbt_project import write_project
 from tests.support.deployment import XL, XS

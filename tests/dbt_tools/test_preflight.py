@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from airflow_dex.dbt_tools.preflight import versions
-from airflow_dex.dbt_tools.preflight.grants import Grants
+from airflow_dex.tools.dbt.preflight import versions
+from airflow_dex.tools.dbt.preflight.grants import Grants
 from tests.dbt_tools.support import TARGET, from_manifest, node, source, write_manifest
 from tests.support.dbt_project import write_project
 from tests.support.deployment import TPCH, XL, XS

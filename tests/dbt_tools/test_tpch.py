@@ -77,5 +77,5 @@ def DbtTaskGroup(group_id, project_config, profile_config):
 
 
 def test_the_operators_import_neither_dbt_nor_the_gate():
-    code = "import sys, airflow_dex.operators.dbt; print({'dbt', 'sqlglot', 'airflow_dex.gate'} & set(sys.modules))"
+    code = "import sys, airflow_dex.operators.dbt; print({'dbt', 'sqlglot', 'airflow_dex.core.gate'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

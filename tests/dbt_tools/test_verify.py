@@ -2,8 +2,8 @@
 
 import pytest
 
-from airflow_dex.dbt_tools.manifest import Manifest
-from airflow_dex.dbt_tools.verify.shape import shape_of_model
+from airflow_dex.tools.dbt.manifest import Manifest
+from airflow_dex.tools.dbt.verify.shape import shape_of_model
 from tests.dbt_tools.support import TARGET, from_manifest, manifest, node, source, write_manifest
 from tests.support.deployment import TPCH, XS
 
@@ -36,7 +36,7 @@ def statuses(report):
 
 
 def test_tables_are_judged_for_free(dex, command, monkeypatch):
-    monkeypatch.setattr("airflow_dex.snowflake.paging.PAGE", 2)
+    monkeypatch.setattr("airflow_dex.core.snowflake.paging.PAGE", 2)
     meant = node("meant", TABLES["lossy"], PARENTS, meta={"dex_verify": False})
     path = write_manifest(dex.folder, *built(dex, **TABLES, meant=TABLES["lossy"]), meant, node("absent"))
     done = command("verify", "--manifest", path, "--json")

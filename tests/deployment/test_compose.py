@@ -6,8 +6,8 @@ import subprocess
 import pytest
 from ruamel.yaml import YAML
 
-from airflow_dex.ledger import reading
-from airflow_dex.ledger.database import Database
+from airflow_dex.core.ledger import reading
+from airflow_dex.core.ledger.database import Database
 from tests.support import ROOT
 from tests.support.cluster import Cluster
 from tests.support.postgres import with_driver

@@ -3,6 +3,7 @@
 One test, so that one Airflow serves all its parts.
 """
 
+import faulthandler
 import os
 import signal
 import time
@@ -10,7 +11,7 @@ import time
 import psutil
 import pytest
 
-from airflow_dex.runtime import settings
+from airflow_dex.integration.task import settings
 from tests.support.cluster import Cluster
 from tests.support.dbt_project import IMPORTS, write_project
 from tests.support.deployment import XL, XS, dag_source
@@ -39,6 +40,7 @@ select system$wait(500) as a, '{{ invocation_id }}' as b"""
 
 @pytest.mark.timeout(900)
 def test_budgets_hold_across_workers_stops_and_retries(dex, postgres):
+    faulthandler.cancel_dump_traceback_later()  # It is set for the usual timeout.
     dex.use_ledger(postgres.new_database())
     project = str(write_project(dex.folder, {"models/m.sql": MODEL}))
     dags = {name: dag_source(name, SQL, retries=name == "retried") for name in ("one", "two", "retried")}
@@ -55,6 +57,7 @@ def test_budgets_hold_across_workers_stops_and_retries(dex, postgres):
         dex.folder, postgres.new_database(), {f"{name}.py": text for name, text in dags.items()}, dex.env
     ) as airflow:
         two_dags_share_a_budget_and_a_worker_is_killed(dex, airflow)
+        orphaned = a_killed_worker_holds_up_nobody(dex, airflow)
         a_retry_ends_its_earlier_try(dex, airflow)
         for dag_id, how in (
             ("one", "sigterm"),
@@ -65,6 +68,7 @@ def test_budgets_hold_across_workers_stops_and_retries(dex, postgres):
             a_stop_cancels_and_settles_once(dex, airflow, dag_id, how)
         an_orphaned_dbt_sends_nothing_more(dex, airflow)
         a_dagrun_timeout_restores_the_size(dex, airflow)
+        a_killed_worker_is_charged_five_minutes(dex, airflow, orphaned)
 
 
 def running(dex, run):
@@ -93,7 +97,7 @@ def two_dags_share_a_budget_and_a_worker_is_killed(dex, airflow):
     os.kill(pid(victim), signal.SIGKILL)
     assert (victim.ended(), survivor.ended()) == ("failed", "failed")
     doomed, other = outcome(dex, doomed), outcome(dex, other)
-    assert (doomed.error_code, other.error_code) == (630, 630)
+    assert (doomed.error_code, other.error_code in (604, 630)) == (630, True)
     assert max(doomed.started, other.started) < min(doomed.ended, other.ended)
 
     assert airflow.trigger("one", sql="select system$wait(1)", budget=9).ended() == "failed"
@@ -103,6 +107,30 @@ def two_dags_share_a_budget_and_a_worker_is_killed(dex, airflow):
     assert metered - 0.5 <= dex.billed() <= min(85, metered + expired["reserved_seconds"])
     assert settings.ledger().open_windows() == []
     dex.policy()
+
+
+def a_killed_worker_holds_up_nobody(dex, airflow):
+    dex.admin("create warehouse big warehouse_size = xlarge auto_suspend = 600 initially_suspended = true")
+    dex.admin("alter warehouse big set enable_query_acceleration = false")
+    dex.policy(
+        snowflake={"other_warehouses": ["BIG"]}, budget={"session_ceiling": "30 credits", "max_wait": 0}
+    )
+    victim = airflow.trigger("one", sql="select system$wait(5000)", budget="2h", warehouse="big")
+    statement = running(dex, victim)
+    os.kill(pid(victim), signal.SIGKILL)
+    assert airflow.trigger("two", sql="select system$wait(0.1)", budget="2h").ended() == "success"
+    assert (statement.timeout > 4000, dex.sent("system$wait(5000)")[0].ended) == (True, None)
+    dex.policy()
+    return statement
+
+
+def a_killed_worker_is_charged_five_minutes(dex, airflow, statement):
+    """The rest of the test has run in the meantime."""
+    [aborted] = until(lambda: [s for s in dex.sent(statement.sql) if s.ended], 320, every=1)
+    assert (aborted.error_code, aborted.ended - aborted.started) == (604, pytest.approx(300, abs=10))
+    assert airflow.trigger("two", sql="select system$wait(0.1)", budget=9).ended() == "success"
+    assert dex.billed("BIG") == pytest.approx(dex.sandbox.billed_seconds("BIG"), abs=15)
+    assert [window for window in settings.ledger().open_windows() if window.warehouse == "BIG"] == []
 
 
 def a_retry_ends_its_earlier_try(dex, airflow):

@@ -1,5 +1,3 @@
-import json
-
 TPCH = "SNOWFLAKE_SAMPLE_DATA.TPCH_SF1"
 
 
@@ -15,13 +13,3 @@ def by_name(items):
 def slow_view(name):
     """One that no budget here is enough for."""
     return f"create view {name} as select system$wait(60) as waited, r_regionkey as id from {TPCH}.region"
-
-
-def write_manifest(folder, sources, child_map):
-    """`sources` maps unique ids to relation names."""
-    nodes = {
-        name: {"resource_type": "source", "relation_name": relation} for name, relation in sources.items()
-    }
-    path = folder / "manifest.json"
-    path.write_text(json.dumps({"nodes": {}, "sources": nodes, "child_map": child_map}))
-    return path

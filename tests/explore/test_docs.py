@@ -1,7 +1,7 @@
 import re
 import shlex
 
-from airflow_dex.explore.changes import KINDS
+from airflow_dex.tools.explore.changes import KINDS
 from tests.explore.support import TPCH
 from tests.support import ROOT
 

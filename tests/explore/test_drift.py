@@ -1,9 +1,10 @@
 import pytest
 
-from airflow_dex.explore import stored
-from airflow_dex.explore.changes import changes
-from airflow_dex.explore.relation import Column, Relation
-from tests.explore.support import numbers, write_manifest
+from airflow_dex.tools.explore import stored
+from airflow_dex.tools.explore.changes import changes
+from airflow_dex.tools.explore.relation import Column, Relation
+from tests.dbt_tools.support import node, source, write_manifest
+from tests.explore.support import numbers
 
 
 def findings(result):
@@ -132,8 +133,9 @@ def test_bad_arguments_are_refused(cli):
 
 def test_a_drift_check_stops_a_dag_before_it_spends(cli, dex):
     cli.shop("create table orders (id int, total number(10,2))")
-    children = {"source.p.shop.orders": ["model.p.stg", "test.p.unique"], "model.p.stg": ["model.p.mart"]}
-    manifest = write_manifest(dex.folder, {"source.p.shop.orders": "raw.shop.orders"}, children)
+    orders = source("orders", "raw.shop")
+    children = node("stg", parents=[orders["unique_id"]]), node("unique", parents=["stg"], kind="test")
+    manifest = write_manifest(dex.folder, orders, *children, node("mart", parents=["stg"]))
     cli.json("snapshot")
     cli.shop("alter table orders alter column total set data type number(12,2)")
     body = f"""
@@ -146,7 +148,7 @@ def test_a_drift_check_stops_a_dag_before_it_spends(cli, dex):
     assert (check["state"], check["tries"], tasks["spend"]["state"]) == ("failed", 1, "upstream_failed")
     assert check["dex_ledger"]["code"] == "drift_found"
     assert "RAW.SHOP.ORDERS.TOTAL went from NUMBER(10,2) to NUMBER(12,2)" in check["dex_summary"]
-    assert "model.p.mart; model.p.stg" in check["dex_summary"]
-    assert check["dex_drift"]["findings"][0]["downstream"] == ["model.p.mart", "model.p.stg"]
+    assert "model.small.mart; model.small.stg" in check["dex_summary"]
+    assert check["dex_drift"]["findings"][0]["downstream"] == ["model.small.mart", "model.small.stg"]
     assert (tasks["warn"]["state"], len(tasks["warn"]["return_value"]["findings"])) == ("success", 1)
     assert (dex.state(), dex.sandbox.billed_seconds("TRANSFORMING_XS")) == ("SUSPENDED", 0)

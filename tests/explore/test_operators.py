@@ -119,6 +119,6 @@ def test_a_bad_budget_fails_the_import():
 
 
 def test_parsing_a_dag_loads_neither_the_gate_nor_scikit_learn():
-    heavy = "{'airflow_dex.gate', 'airflow_dex.ledger', 'airflow_dex.explore', 'sklearn'}"
+    heavy = "{'airflow_dex.core.gate', 'airflow_dex.core.ledger', 'airflow_dex.tools.explore', 'sklearn'}"
     source = f"import sys{IMPORTS}DexClusterOperator(task_id='c', table='t')\nassert not {heavy} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", source], check=True)

@@ -3,10 +3,10 @@ import json
 import pytest
 from sqlalchemy import select, update
 
-from airflow_dex.explore import profiler
-from airflow_dex.explore.spending import Spending
-from airflow_dex.ledger.schema import profiles
-from airflow_dex.runtime import settings
+from airflow_dex.core.ledger.schema import profiles
+from airflow_dex.integration.task import settings
+from airflow_dex.tools.explore import profiler
+from airflow_dex.tools.explore.spending import Spending
 from tests.explore.support import TPCH, by_name, numbers, slow_view
 
 PEOPLE = f"""create table people as select n as id, 'user' || n || '@example.com' as email, iff(n % 4 = 0, null, n % 10) as score,
@@ -60,9 +60,9 @@ def test_semi_structured_and_spatial_columns_get_non_null_counts(cli):
     }
 
 
-@pytest.mark.parametrize("most_bytes", [100_000, 1])
-def test_a_large_table_is_block_sampled_and_not_judged(cli, dex, most_bytes):
-    cli.policy(databases=[TPCH], max_full_profile_bytes=most_bytes)
+@pytest.mark.parametrize("max_bytes", [100_000, 1])
+def test_a_large_table_is_block_sampled_and_not_judged(cli, dex, max_bytes):
+    cli.policy(databases=[TPCH], max_full_profile_bytes=max_bytes)
     [table] = cli.paid("profile", "orders")["tables"]
     assert (table["rows"], table["keys"], table["sample_percent"] > 0) == (15_000, [], True)
     assert {(c["uniqueness"], c["rows_read"] > 0) for c in table["columns"]} == {("not_judged", True)}

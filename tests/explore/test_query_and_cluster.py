@@ -127,8 +127,8 @@ def test_cluster_refuses_what_it_cannot_use(cli, dex):
 
 def test_cluster_names_its_extra(cli, monkeypatch):
     for name in ("cluster", "kmeans"):
-        monkeypatch.delitem(sys.modules, f"airflow_dex.explore.{name}", raising=False)
-        monkeypatch.delattr(f"airflow_dex.explore.{name}", raising=False)
+        monkeypatch.delitem(sys.modules, f"airflow_dex.tools.explore.{name}", raising=False)
+        monkeypatch.delattr(f"airflow_dex.tools.explore.{name}", raising=False)
     monkeypatch.setitem(sys.modules, "sklearn.cluster", None)
     with pytest.raises(SystemExit, match="`cluster` extra"):
         cli("cluster", "t")

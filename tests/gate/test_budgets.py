@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from snowflake.connector.errors import ProgrammingError
 
+from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.ledger.ledger import Ledger
 from tests.support.deployment import TPCH, XL, XS
 from tests.support.programs import until
 
@@ -186,12 +186,12 @@ def test_parallel_tasks_pay_each_second_once(dex_on_each_ledger, auto_suspend):
     dex = dex_on_each_ledger
     dex.sandbox.reset(auto_suspend)
 
-    def work(n):
+    def task(n):
         time.sleep(n * 0.3)
         dex.hook(warehouse=XL if n % 4 == 3 else XS).run([wait(0.2 + n % 3 * 0.6), QUERY])
 
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(work, range(8)))
+        list(pool.map(task, range(8)))
     assert dex.billed() < max(60, auto_suspend) + 15
     dex.assert_ledger_equals_meter()
 
@@ -209,7 +209,7 @@ def test_each_resume_costs_the_minimum(dex):
 
 def test_a_task_waits_for_others_holds_and_then_runs(dex_on_each_ledger):
     dex = dex_on_each_ledger
-    dex.policy(budget={"ceiling": 600, "session_ceiling": 300})
+    dex.policy(budget={"ceiling": 600, "session_ceiling": 150})
     with ThreadPoolExecutor() as pool:
         holder = pool.submit(dex.hook().run, wait(3))
         until(lambda: dex.sent("system$wait"))
@@ -221,7 +221,7 @@ def test_a_task_waits_for_others_holds_and_then_runs(dex_on_each_ledger):
 
 def test_a_wait_is_bounded_and_a_transaction_does_not_wait(dex):
     dex.admin("create table t (id int)")
-    dex.policy(budget={"ceiling": 600, "session_ceiling": 300, "max_wait": 1})
+    dex.policy(budget={"ceiling": 600, "session_ceiling": 150, "max_wait": 1})
     cursor = dex.cursor(budget=5)
     cursor.execute("begin").execute("insert into t values (1)").execute(f"use warehouse {XL}")
     with ThreadPoolExecutor() as pool:
@@ -235,7 +235,7 @@ def test_a_wait_is_bounded_and_a_transaction_does_not_wait(dex):
     assert dex.state(XL) == "SUSPENDED"
 
 
-def test_a_kill_in_a_window_that_holds_shortened_is_retryable(dex):
+def test_a_kill_in_a_lease_that_holds_shortened_is_retryable(dex):
     dex.admin("create table t (id int)")
     dex.policy(budget={"session_ceiling": 60 + 22 + 60 + 5})
     with ThreadPoolExecutor() as pool:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from airflow_dex.estimator.estimate import KILL_COUNTS_FOR, Sample, Statement, estimate
+from airflow_dex.core.estimator import KILL_COUNTS_FOR, Sample, Statement, estimate
 from tests.gate.test_budgets import wait
 from tests.support.deployment import TPCH
 

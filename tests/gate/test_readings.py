@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from airflow_dex.core.snowflake.assumptions import ASSUMPTIONS
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.snowflake.assumptions import ASSUMPTIONS
 from tests.gate.test_budgets import QUERY, refusal, wait
 from tests.support.deployment import XS
 from tests.support.programs import until

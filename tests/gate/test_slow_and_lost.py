@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from airflow_dex.snowflake.control import Control
+from airflow_dex.core.snowflake.metadata import MetadataSession
 from tests.gate.test_budgets import QUERY, refusal, wait
 from tests.gate.test_readings import each
 from tests.support.deployment import XS
@@ -20,7 +20,7 @@ from tests.support.programs import lacking, until
 @pytest.mark.parametrize(("request_name", "times"), [("account", 1), ("account", 9), ("warehouse", 1)])
 def test_a_late_reply_does_not_double_the_tail(dex, monkeypatch, request_name, times, way):
     dex.sandbox.reset(auto_suspend=600)
-    ask, delays = getattr(Control, request_name), [1.6] * times
+    ask, delays = getattr(MetadataSession, request_name), [1.6] * times
 
     def late(*arguments):
         delay = delays.pop() if delays else 0
@@ -30,7 +30,7 @@ def test_a_late_reply_does_not_double_the_tail(dex, monkeypatch, request_name, t
         return answer
 
     with monkeypatch.context() as slow:
-        slow.setattr(Control, request_name, late)
+        slow.setattr(MetadataSession, request_name, late)
         dex.hook().run(QUERY)
     dex.hook().run(QUERY)
     assert dex.billed() == pytest.approx(dex.sandbox.billed_seconds(XS), abs=1.5)
@@ -72,8 +72,8 @@ DexSnowflakeHook(access="write", budget=5).run([{wait(2)!r}, {wait(0.5)!r}])
 ON_A_FULL_DISK = """
 import json, os, pathlib
 from airflow_dex.hooks.snowflake import DexSnowflakeHook
-from airflow_dex.ledger import reading
-from airflow_dex.runtime import settings
+from airflow_dex.core.ledger import reading
+from airflow_dex.integration.task import settings
 
 filler = pathlib.Path(os.environ["AIRFLOW_HOME"], "dex", "filler")
 with DexSnowflakeHook(access="write", budget="1h").get_conn() as connection:

@@ -7,8 +7,7 @@ import pytest
 from airflow.sdk.exceptions import AirflowTaskTimeout
 
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.sandbox import errors
-from airflow_dex.sandbox.statements import registry
+from airflow_dex.sandbox import errors, registry
 from tests.gate.test_budgets import refusal, wait
 from tests.support.programs import until
 

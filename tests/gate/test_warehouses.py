@@ -132,11 +132,11 @@ def test_a_resize_in_mid_statement(dex, size):
     dex.assert_ledger_equals_meter()
 
 
-def test_clusters_are_held_at_their_most_and_charged_as_they_ran(dex):
+def test_clusters_are_held_at_their_fewest_and_charged_as_they_ran(dex):
     dex.admin(f"alter warehouse {XS} set min_cluster_count = 2 max_cluster_count = 4")
-    dex.policy(budget={"session_ceiling": 200})
+    dex.policy(budget={"session_ceiling": 120})
     assert refusal(dex.hook().run, QUERY).code == "budget_too_small"
-    dex.policy(budget={"session_ceiling": 260})
+    dex.policy(budget={"session_ceiling": 130})
     dex.hook().run(QUERY)
     assert dex.billed() == pytest.approx(120, abs=2)
     dex.assert_ledger_equals_meter()
@@ -182,7 +182,7 @@ def test_one_ledger_keeps_two_accounts_apart(dex):
 
 @pytest.mark.parametrize("skew", [-420, 420])
 def test_a_workers_clock_does_not_matter(dex, monkeypatch, skew):
-    from airflow_dex.gate import clock
+    from airflow_dex.core.gate import clock
 
     class SkewedTime:
         monotonic, sleep = staticmethod(time.monotonic), staticmethod(time.sleep)

@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from airflow_dex.gate_all import running
+from airflow_dex.integration.gate_all import running
 
 STOCK = """\
 from datetime import timedelta

@@ -52,7 +52,7 @@ def test_parsing_imports_neither_the_gate_nor_snowflake(dex, stock):
 import sys
 from airflow.dag_processing.dagbag import DagBag
 assert DagBag({str(dex.folder / "plain.py")!r}).dags
-assert not {{"airflow_dex.gate", "airflow_dex.guard", "snowflake.connector"}} & sys.modules.keys()
+assert not {{"airflow_dex.core.gate", "airflow_dex.guard", "snowflake.connector"}} & sys.modules.keys()
 from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 assert SnowflakeHook.get_conn.__wrapped__
 """

@@ -5,8 +5,8 @@ import shutil
 import pytest
 import snowflake.connector
 
-from airflow_dex.gate_all.observing import says_observe
-from airflow_dex.ledger.ledger import Ledger
+from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.integration.gate_all.observing import says_observe
 from tests.support.deployment import TPCH, XL
 from tests.warehouse.examples import states
 

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from cryptography.hazmat.primitives import serialization
 
-from airflow_dex.runtime import credentials
+from airflow_dex.integration.task import credentials
 from tests.gate.test_budgets import QUERY, refusal
 from tests.support.dbt_project import dbt_dag
 
@@ -108,9 +108,7 @@ def test_a_secret_on_a_read_only_mount_may_be_read_by_its_group(tmp_path, mode, 
     if not shutil.which("unshare") or subprocess.run([*private, "true"], check=False).returncode:
         pytest.skip("this user cannot make a mount namespace")
     script = f'mount -t tmpfs none "$0" && touch "$0/k" && chmod {mode} "$0/k" && mount -o remount,ro "$0" && exec "$@"'
-    check = (
-        f"from airflow_dex.runtime.credentials import check_key_file; check_key_file({str(tmp_path / 'k')!r})"
-    )
+    check = f"from airflow_dex.integration.task.credentials import check_key_file; check_key_file({str(tmp_path / 'k')!r})"
     done = subprocess.run(
         [*private, "sh", "-c", script, tmp_path, sys.executable, "-c", check],
         capture_output=True,

@@ -1,12 +1,12 @@
-"""A graph's worst case, and a warehouse's busy time from its sightings."""
+"""A graph's worst case, and a warehouse's busy time from its snapshots."""
 
 from dataclasses import replace
 
 import pytest
 
-from airflow_dex.billing.warehouse import Sighting, Terms
-from airflow_dex.inside.graph import Graph, Task
-from airflow_dex.inside.uptime import Uptime
+from airflow_dex.core.billing.warehouse import Pricing, WarehouseSnapshot
+from airflow_dex.executions.inside.graph import Graph, Task
+from airflow_dex.executions.inside.uptime import Uptime
 
 
 def own(seconds, *after, warehouse="W", **more):
@@ -46,18 +46,18 @@ def test_serverless_tasks_are_as_wide_as_can_overlap_and_as_large_as_the_largest
 
 
 def up(at, resumed, tail=10, **more):
-    return Sighting(at, Terms(1, tail), True, resumed_on=resumed, **more)
+    return WarehouseSnapshot(at, Pricing(1, tail), True, resumed_on=resumed, **more)
 
 
 def down(at, resumed):
-    return Sighting(at, Terms(1, 10), False, resumed_on=resumed, updated_on=resumed)
+    return WarehouseSnapshot(at, Pricing(1, 10), False, resumed_on=resumed, updated_on=resumed)
 
 
 COLD = down(100, 1)
 
 
 @pytest.mark.parametrize(
-    ("sightings", "busy"),
+    ("snapshots", "busy"),
     [
         pytest.param([COLD, down(200, 1)], [], id="never woken"),
         pytest.param([up(100, 50), down(108, 50)], [], id="somebody else's tail"),
@@ -72,18 +72,21 @@ COLD = down(100, 1)
             [COLD, up(102, None, resuming=True), up(110, 108), down(125, 108)], [(108, 115)], id="slow resume"
         ),
         pytest.param(
+            [COLD, down(197, 1), up(200, None, resuming=True)], [(197, 200)], id="ended in a resume"
+        ),
+        pytest.param(
             [
                 COLD,
                 up(105, 103, 60, busy=True),
-                *(replace(down(at, 103), terms=Terms(1, 60)) for at in (110, 190)),
+                *(replace(down(at, 103), pricing=Pricing(1, 60)) for at in (110, 190)),
             ],
             [(103, 200)],
             id="suspended under a statement",
         ),
     ],
 )
-def test_busy_time_is_never_less_than_the_sightings_allow(sightings, busy):
-    uptime = Uptime(100, sightings[0])
-    for sighting in sightings[1:]:
-        uptime.see(sighting)
+def test_busy_time_is_never_less_than_the_snapshots_allow(snapshots, busy):
+    uptime = Uptime(100, snapshots[0])
+    for snapshot in snapshots[1:]:
+        uptime.see(snapshot)
     assert uptime.busy(200) == busy

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.task import settings
 from airflow_dex.operators.inside import DexExecuteTaskOperator
-from airflow_dex.runtime import settings
 from tests.sql_api.by_hand import Tries
 from tests.support.deployment import XL, XS
 from tests.support.programs import until

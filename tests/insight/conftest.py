@@ -1,6 +1,6 @@
 import pytest
 
-from airflow_dex.runtime import settings
+from airflow_dex.integration.task import settings
 from tests.cli.test_commands import command  # noqa: F401
 
 

@@ -8,8 +8,8 @@ from airflow.sdk._shared.observability.metrics import stats
 from airflow.sdk._shared.observability.metrics.base_stats_logger import NoStatsLogger
 from ruamel.yaml import YAML
 
+from airflow_dex.core.policy import file
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.policy import file
 from tests.support import ROOT
 
 WRITE = {"default_access": "write"}

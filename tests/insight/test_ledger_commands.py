@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from airflow_dex.billing.budgets import Work
-from airflow_dex.policy import file
-from airflow_dex.runtime import settings
+from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.policy import file
+from airflow_dex.integration.task import settings
 from tests.insight import history
 from tests.support.deployment import XL, XS
 
@@ -17,15 +17,19 @@ DAY = 86_400
 
 
 def test_show_and_export_give_every_field_and_no_formula(ledger, command):
-    work = Work("d", "=cmd|' /c calc'!A0", 'a,"b"\n', node="@x")
-    history.run(ledger, [history.Task(DAY, 10, work), history.Task(3 * DAY, 20)])
+    task_key = TaskKey("d", "=cmd|' /c calc'!A0", 'a,"b"\n', node="@x")
+    history.run(ledger, [history.Task(DAY, 10, task_key), history.Task(3 * DAY, 20)])
     first, second = csv.DictReader(io.StringIO(command("ledger", "export")[1]))
-    assert (first["run_id"], first["task_id"], first["node"]) == (f"'{work.run_id}", work.task_id, "'@x")
+    assert (first["run_id"], first["task_id"], first["node"]) == (
+        f"'{task_key.run_id}",
+        task_key.task_id,
+        "'@x",
+    )
     assert (first["map_index"], float(second["billed_seconds"])) == ("-1", 80)
 
     [entry] = json.loads(command("ledger", "export", "--format", "json", "--until", "1970-01-03")[1])
     assert (entry["run_id"], entry.keys(), entry["detail"]) == (
-        work.run_id,
+        task_key.run_id,
         first.keys(),
         json.loads(first["detail"]),
     )
@@ -41,8 +45,10 @@ def test_prune_changes_no_budget(dex_on_each_ledger, command):
         budget={"run_ceiling": 900}, budgets={per: {"limit": 900, "per": per} for per in ("week", "month")}
     )
     starts = (now - 90 * DAY, now - 60 * DAY, now)
-    history.run(settings.ledger(), [history.Task(start, 10, Work("d", "long", "t"), "m") for start in starts])
-    history.run(settings.ledger(), [history.Task(starts[0], 10, Work("d", "other", "t"))], "SELDOM")
+    history.run(
+        settings.ledger(), [history.Task(start, 10, TaskKey("d", "long", "t"), "m") for start in starts]
+    )
+    history.run(settings.ledger(), [history.Task(starts[0], 10, TaskKey("d", "other", "t"))], "SELDOM")
 
     def budgets():
         return [
@@ -70,11 +76,11 @@ def test_init_observes_first_and_then_suggests_ceilings(dex, ledger, command):
     start = (time.time() // DAY - 2) * DAY
     history.run(
         ledger,
-        [history.Task(start + n * 999, 100 + n, Work("d", f"r{n // 2}", f"t{n}")) for n in range(4)],
+        [history.Task(start + n * 999, 100 + n, TaskKey("d", f"r{n // 2}", f"t{n}")) for n in range(4)],
         "my wh",
     )
-    history.run(ledger, [history.Task(start, 30, Work("d", "r0", "big"))], XL, size=16)
-    history.run(ledger, [history.Task(start - DAY, 1, Work("d", "r9", "graph"))], "SERVERLESS:A.B.ROOT")
+    history.run(ledger, [history.Task(start, 30, TaskKey("d", "r0", "big"))], XL, size=16)
+    history.run(ledger, [history.Task(start - DAY, 1, TaskKey("d", "r9", "graph"))], "SERVERLESS:A.B.ROOT")
     assert command("init", "--output", dex.folder / "new.yml")[0] == 0
     policy = file.read(dex.folder / "new.yml").policy()
     assert (policy.enforced, policy.snowflake.warehouses) == (True, ("my wh", XL))

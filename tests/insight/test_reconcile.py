@@ -5,19 +5,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from airflow_dex.billing.admission import Ask
-from airflow_dex.billing.budgets import Work
-from airflow_dex.billing.warehouse import Sighting, Terms
-from airflow_dex.billing.windows import Window
-from airflow_dex.gate.tags import query_tag
+from airflow_dex.core.billing.admission import WindowRequest
+from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.billing.warehouse import Pricing, WarehouseSnapshot
+from airflow_dex.core.billing.windows import Window
+from airflow_dex.core.gate.tags import query_tag
+from airflow_dex.core.ledger.pruning import prune
 from airflow_dex.hooks.snowflake import DexSnowflakeHook
-from airflow_dex.insight.metering import Reconciliation
-from airflow_dex.insight.reconcile import compare
-from airflow_dex.insight.uses import Use
-from airflow_dex.ledger.pruning import prune
-from airflow_dex.runtime import settings
-from airflow_dex.runtime.job import Job
-from airflow_dex.runtime.logins import link_of
+from airflow_dex.integration.task import settings
+from airflow_dex.integration.task.gate_context import GateContext
+from airflow_dex.integration.task.logins import parameters_of
+from airflow_dex.tools.context import ToolContext
+from airflow_dex.tools.reports.metering import Reconciliation
+from airflow_dex.tools.reports.reconcile import compare
+from airflow_dex.tools.reports.uses import Use
 from tests.insight import history
 from tests.support.deployment import XL, XS
 from tests.support.windows import day
@@ -34,7 +35,7 @@ def past(dex):
 
     def add(start, seconds, *, tagged=True, charged=None, tail=60, warehouse=XS, acceleration=None):
         """`charged` is how long the ledger takes it to have run; 0 leaves it out."""
-        tag = query_tag(Work("d")) if tagged else ""
+        tag = query_tag(TaskKey("d")) if tagged else ""
         dex.sandbox.add_history(warehouse, start, seconds, query_tag=tag, acceleration=acceleration)
         if tagged and charged != 0:
             size = 16 if warehouse == XL else 1
@@ -52,14 +53,13 @@ def past(dex):
 
 
 def reconcile(**options):
-    job = Job()
+    gate_context = GateContext()
     hook = DexSnowflakeHook(access="read")
     try:
-        return Reconciliation.plan(job.gate, link_of(job, "snowflake_default"), 7).run(
-            hook.get_conn, 0.02, **options
-        )
+        context = ToolContext(gate_context, "snowflake_default", parameters_of(hook))
+        return Reconciliation.plan(context, 7).run(hook.get_conn, 0.02, **options)
     finally:
-        job.close()
+        gate_context.close()
 
 
 def seconds(result):
@@ -140,9 +140,9 @@ def test_apply_books_our_error_once(dex_on_each_ledger, past, command, charged):
     assert booked(dex) == once
     assert {entry["dag_id"] for entry in once} == {"dag"}
     assert sum(entry["billed_seconds"] for entry in dex.entries(dag_id="dag")) == pytest.approx(560, abs=0.1)
-    [standing] = settings.ledger().standings([day(1e6, OLD)], time.time())
+    [status] = settings.ledger().statuses([day(1e6, OLD)], time.time())
     same_day = [e for e in dex.entries() if e["opened_at"] // 86400 == OLD // 86400]
-    assert standing.charged.seconds == pytest.approx(sum(entry["billed_seconds"] for entry in same_day))
+    assert status.charged.seconds == pytest.approx(sum(entry["billed_seconds"] for entry in same_day))
     assert seconds(command(*PAID, "--json")[1]) == [820, 560, 260, 0]
 
 
@@ -175,8 +175,10 @@ def test_an_hour_with_an_open_window_or_pruned_entries_is_not_booked(dex, past, 
         past(start, 500, warehouse=XL if start == long_ago else XS)
     prune(ledger.database, OLD - 60 * 86400, time.time(), really=True)
     past(OLD + HOUR, 500, charged=0)
-    window = Window("open", Work("dag"), past.account, XS, OLD + HOUR, time.time() + HOUR, Terms(1, 60))
-    ledger.reserve(Ask(window, window.opened), Sighting(window.opened, window.terms, up=False))
+    window = Window("open", TaskKey("dag"), past.account, XS, OLD + HOUR, time.time() + HOUR, Pricing(1, 60))
+    ledger.reserve(
+        WindowRequest(window, window.opened), WarehouseSnapshot(window.opened, window.pricing, up=False)
+    )
     command(*PAID, "--apply", "--days", 90)
     assert booked(dex) == []
 

@@ -7,19 +7,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from airflow_dex.billing.budgets import Work
-from airflow_dex.billing.warehouse import Sighting, Terms
-from airflow_dex.insight import spend, timeline, uses
-from airflow_dex.insight.chargeback import chargeback, grouping
-from airflow_dex.ledger.ledger import Ledger
+from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.billing.warehouse import Pricing, WarehouseSnapshot
+from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.tools.reports import spend, timeline, uses
+from airflow_dex.tools.reports.chargeback import chargeback, grouping
 from tests.insight.history import Task, run
 from tests.support.windows import NOON, day, reserve, settle
 
 START = (time.time() // 86_400 - 3) * 86_400
 
 
-def work(dag_id, task_id="t", run_id="r"):
-    return Work(dag_id, run_id, task_id, try_number=1)
+def task_key(dag_id, task_id="t", run_id="r"):
+    return TaskKey(dag_id, run_id, task_id, try_number=1)
 
 
 def seconds(report):
@@ -33,9 +33,9 @@ def test_concurrent_seconds_are_shared_evenly_and_idle_time_pro_rata(dex, ledger
     run(
         ledger,
         [
-            Task(START, 100, work("fin_a"), "model.x"),
-            Task(START + 60, 60, work("fin_b")),
-            Task(START + 9999, 5, work("ops")),
+            Task(START, 100, task_key("fin_a"), "model.x"),
+            Task(START + 60, 60, task_key("fin_b")),
+            Task(START + 9999, 5, task_key("ops")),
         ],
     )
     _, report = command("report", "--json")
@@ -76,7 +76,7 @@ def test_the_report_and_the_rollups_sum_to_the_entries_whatever_happened(dex, le
     rng = random.Random(7)
     for warehouse, tail, size in (("A", 10, 1), ("B", 300, 4)):
         tasks = [
-            Task(START + rng.uniform(0, 9000), rng.uniform(1, 200), work(rng.choice("xyz"), f"t{n}"))
+            Task(START + rng.uniform(0, 9000), rng.uniform(1, 200), task_key(rng.choice("xyz"), f"t{n}"))
             for n in range(40)
         ]
         run(ledger, tasks, warehouse, tail, size)
@@ -108,12 +108,12 @@ def test_a_jump_is_twice_the_usual_in_time_or_in_size(ledger_url):
     for task_id, lengths in tries.items():
         run(
             ledger,
-            [Task(NOON + n * 999, s, work("d", task_id, f"r{n}")) for n, s in enumerate(lengths)],
+            [Task(NOON + n * 999, s, task_key("d", task_id, f"r{n}")) for n, s in enumerate(lengths)],
             task_id,
         )
     run(
         ledger,
-        [Task(NOON + 5000 + n * 99, 10, work("d", "resized", "r3")) for n in range(2)],
+        [Task(NOON + 5000 + n * 99, 10, task_key("d", "resized", "r3")) for n in range(2)],
         "LARGE",
         size=8,
     )
@@ -129,13 +129,13 @@ def test_a_timeline_has_statements_idle_time_and_tails(ledger):
     run(
         ledger,
         [
-            Task(0, 10, work("d", "a")),
-            Task(5, 10, work("d", "b")),
-            Task(40, 5, work("d", "c")),
-            Task(500, 1, work("d", "a")),
+            Task(0, 10, task_key("d", "a")),
+            Task(5, 10, task_key("d", "b")),
+            Task(40, 5, task_key("d", "c")),
+            Task(500, 1, task_key("d", "a")),
         ],
     )
-    [lane] = timeline.lanes(list(uses.read(ledger.database)), most_tasks=2)
+    [lane] = timeline.lanes(list(uses.read(ledger.database)), max_tasks=2)
     assert (lane.statements, lane.idle, lane.tail) == (
         [(0, 15), (40, 45), (500, 501)],
         [(15, 40)],
@@ -146,8 +146,8 @@ def test_a_timeline_has_statements_idle_time_and_tails(ledger):
 
 def test_a_suspend_cuts_the_tail_of_a_timeline(ledger):
     run(ledger, [Task(0, 100)], tail=600)
-    ledger.observe("A/W", Sighting(110, Terms(1, 600), up=False, resumed_on=0, updated_on=0))
-    [lane] = timeline.lanes(list(uses.read(ledger.database)), most_tasks=2)
+    ledger.observe("A/W", WarehouseSnapshot(110, Pricing(1, 600), up=False, resumed_on=0, updated_on=0))
+    [lane] = timeline.lanes(list(uses.read(ledger.database)), max_tasks=2)
     assert lane.tail == [(100, 110)]
 
 
@@ -171,7 +171,7 @@ def test_40_s_every_15_minutes_costs_18_times_more_on_an_untuned_warehouse_than_
 
 
 def test_watcher_saves_the_pauses_between_dbt_tasks(ledger, command):
-    run(ledger, [Task(START + n * 30, 10, work("d", f"t{n}"), f"model.{n}") for n in range(10)])
+    run(ledger, [Task(START + n * 30, 10, task_key("d", f"t{n}"), f"model.{n}") for n in range(10)])
     assert advice(command) == {"watcher": (340, 160), "suspend_when_done": (340, 280)}
 
 

@@ -5,12 +5,11 @@ import time
 
 import pytest
 
-from airflow_dex.billing.amounts import Amount, Spend
-from airflow_dex.billing.budgets import Work
+from airflow_dex.core.billing.amounts import Amount, Spend
+from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.ledger import reading, top_ups
+from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.ledger import reading, top_ups
-from airflow_dex.ledger.ledger import Ledger
-from airflow_dex.ledger.queue import Waiter
 from tests.insight import history
 from tests.support.windows import NOON, day, reserve
 
@@ -39,7 +38,7 @@ def test_a_top_up_lets_refused_work_run_and_is_on_record(dex, command):
 
 def test_a_runs_top_up_is_for_that_run_alone(dex, ledger, command):
     dex.policy(snowflake={"credit_price_usd": 4}, budget={"run_ceiling": "1 credit", "session_ceiling": None})
-    history.run(ledger, [history.Task(NOON + n * 999, 30, Work("d", f"r{n}", "t")) for n in (1, 2)])
+    history.run(ledger, [history.Task(NOON + n * 999, 30, TaskKey("d", f"r{n}", "t")) for n in (1, 2)])
     assert command("top-up", "run_ceiling", "$2", "--dag", "d", "--run", "r1", "--why", "x")[0] == 0
     first, second = (
         command("status", "--dag", "d", "--run", run, "--json")[1]["budgets"][0] for run in ("r1", "r2")
@@ -71,10 +70,9 @@ def test_a_bad_top_up_changes_nothing(dex, command, arguments, words):
 def test_a_top_up_raises_the_cap_by_its_amount_and_ends_with_its_period(ledger_url):
     ledger = Ledger(ledger_url)
     top_ups.top_up(ledger, day(50), 60, None, top_ups.Signature("ann", "why", NOON))
-    outcomes = [reserve(ledger, day(50), warehouse=name, waiter=Waiter(name, NOON)).outcome for name in "AB"]
+    outcomes = [reserve(ledger, day(50), warehouse=name).answer for name in "AB"]
     assert outcomes == ["granted", "held"]
-    assert reserve(ledger, day(50), warehouse="A", waiter=Waiter("later", NOON + 1)).outcome == "held"
-    assert reserve(ledger, day(50, NOON + 86_400), now=NOON + 86_400).outcome == "spent"
+    assert reserve(ledger, day(50, NOON + 86_400), now=NOON + 86_400).answer == "spent"
 
 
 def test_approvals_together_stay_within_their_limit(ledger_url):
@@ -83,5 +81,5 @@ def test_approvals_together_stay_within_their_limit(ledger_url):
     top_ups.approve(ledger, [day(50)], Spend(200, 1), Amount(300), by)
     with pytest.raises(DexRefusal, match=r"more than approvals.limit \(300 s\)"):
         top_ups.approve(ledger, [tomorrow, day(50)], Spend(101, 1), Amount(300), by)
-    assert [s.budget.limit.value for s in ledger.standings([day(50), tomorrow], NOON)] == [250, 50]
+    assert [s.budget.limit.value for s in ledger.statuses([day(50), tomorrow], NOON)] == [250, 50]
     assert len(list(reading.find(ledger.database))) == 1

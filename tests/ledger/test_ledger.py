@@ -9,19 +9,17 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import NullPool, create_engine
 
-from airflow_dex.billing.amounts import Amount
-from airflow_dex.billing.budgets import Budget, period_of
-from airflow_dex.billing.warehouse import Sighting
+from airflow_dex.core.billing.amounts import Amount
+from airflow_dex.core.billing.budgets import Budget, period_of
+from airflow_dex.core.billing.warehouse import WarehouseSnapshot
+from airflow_dex.core.ledger import reading, schema
+from airflow_dex.core.ledger.database import upgrade
+from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.core.ledger.outbox import Outbox
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.ledger import reading, schema
-from airflow_dex.ledger.database import upgrade
-from airflow_dex.ledger.ledger import Ledger
-from airflow_dex.ledger.outbox import Outbox
-from airflow_dex.ledger.queue import LEASE, Waiter
-from airflow_dex.ledger.records import Settlement
 from tests.support import ROOT
 from tests.support.postgres import Postgres, with_driver
-from tests.support.windows import NOON, TERMS, day, reserve, settle, settlement
+from tests.support.windows import NOON, PRICING, day, reserve, settle, settlement
 
 
 @pytest.fixture
@@ -36,7 +34,7 @@ def charges(ledger):
 
 
 def test_the_migrations_build_the_schema(ledger):
-    assert ScriptDirectory(ROOT / "airflow_dex/ledger/migrations").get_current_head() == schema.REVISION
+    assert ScriptDirectory(ROOT / "airflow_dex/core/ledger/migrations").get_current_head() == schema.REVISION
     with ledger.database.reading() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
         assert compare_metadata(context, schema.metadata) == []
@@ -66,14 +64,15 @@ def test_a_ledger_of_the_first_format_opens_whole(ledger_url):
 def test_a_newer_ledger_is_refused(ledger, ledger_url):
     with ledger.database.writing() as connection:
         connection.exec_driver_sql(f"update {schema.VERSION_TABLE} set version_num = '9999'")
-    with pytest.raises(DexRefusal, match=r"ledger_too_new.*Upgrade"):
+    with pytest.raises(DexRefusal, match=r"ledger_too_new.*Upgrade") as refusal:
         Ledger(ledger_url).open_windows()
+    assert refusal.value.retryable
 
 
 def test_windows_on_one_warehouse_hold_their_time_once(ledger):
-    assert [reserve(ledger, day(150)).outcome for _ in range(3)] == ["granted"] * 3
-    assert reserve(ledger, day(150), warehouse="OTHER").outcome == "held"
-    assert ledger.standings([day(150)], NOON)[0].held.seconds == 100
+    assert [reserve(ledger, day(150)).answer for _ in range(3)] == ["granted"] * 3
+    assert reserve(ledger, day(150), warehouse="OTHER").answer == "held"
+    assert ledger.statuses([day(150)], NOON)[0].held.seconds == 100
 
 
 def test_settling_twice_charges_once(ledger):
@@ -84,7 +83,7 @@ def test_settling_twice_charges_once(ledger):
 
 def test_an_expired_window_is_charged_in_full_until_the_truth_arrives(ledger):
     window = reserve(ledger, day(500)).window
-    assert reserve(ledger, day(100), now=NOON + 41, warehouse="OTHER").outcome == "spent"
+    assert reserve(ledger, day(100), now=NOON + 41, warehouse="OTHER").answer == "spent"
     assert charges(ledger) == [("expiry", 100)]
     assert settle(ledger, window, 10, NOON + 50) == settle(ledger, window, 10, NOON + 51) == pytest.approx(70)
     assert charges(ledger) == [("expiry", 100), ("correction", -30)]
@@ -97,8 +96,8 @@ def test_uptime_that_others_cause_after_a_tail_is_charged_for_one_suspend_check_
     window = reserve(ledger, day(500)).window
     settle(ledger, window, 10)
     for at in range(70 + every, 1000, every):
-        ledger.observe(window.place, Sighting(NOON + at, TERMS, up=True, resumed_on=NOON + 0.01))
-    assert ledger.standings([day(500)], NOON)[0].charged.seconds == pytest.approx(charged, abs=0.1)
+        ledger.observe(window.place, WarehouseSnapshot(NOON + at, PRICING, up=True, resumed_on=NOON + 0.01))
+    assert ledger.statuses([day(500)], NOON)[0].charged.seconds == pytest.approx(charged, abs=0.1)
 
 
 def test_a_settlement_gives_the_standings_that_a_new_look_does(ledger):
@@ -106,9 +105,9 @@ def test_a_settlement_gives_the_standings_that_a_new_look_does(ledger):
     budgets = (day(500), *(Budget(name, Amount(500), month, (name,)) for name in ("*", "sales", "other")))
     settle(ledger, reserve(ledger, day(500), now=NOON - 3600, dag_id="other").window, 5)
     window = replace(reserve(ledger, day(500), dag_id="sales").window, budgets=budgets)
-    _, standings = ledger.settle(settlement(window, 10), NOON + 11)
-    assert [round(standing.charged.seconds) for standing in standings] == [135, 135, 70, 65]
-    assert standings == ledger.standings(budgets, NOON + 11)
+    _, statuses = ledger.settle(settlement(window, 10), NOON + 11)
+    assert [round(status.charged.seconds) for status in statuses] == [135, 135, 70, 65]
+    assert statuses == ledger.statuses(budgets, NOON + 11)
 
 
 def test_names_stay_text(ledger):
@@ -121,9 +120,9 @@ def test_names_stay_text(ledger):
 
 def test_a_transaction_that_fails_leaves_nothing_and_frees_the_lock(ledger, ledger_url):
     window = reserve(ledger, day(500)).window
-    with pytest.raises(KeyboardInterrupt), ledger.book(NOON) as book:
-        book.expire(window, window.deadline, "test")
-        assert len(book.entries_of(window.id)) == 1
+    with pytest.raises(KeyboardInterrupt), ledger.transaction(NOON) as transaction:
+        transaction.expire(window, window.deadline, "released")
+        assert len(transaction.entries_of(window.id)) == 1
         raise KeyboardInterrupt
     assert settle(Ledger(ledger_url), window, 10) == pytest.approx(70)
     assert charges(ledger) == [("settlement", 70)]
@@ -143,7 +142,7 @@ def test_a_window_that_was_granted_survives_a_crash_of_postgres(postgres, driver
 def test_a_window_counts_in_the_period_in_which_it_opened(ledger):
     evening = NOON + 43_190
     settle(ledger, reserve(ledger, day(500), now=evening).window, 30)
-    today, tomorrow = ledger.standings([day(500), day(500, NOON + 86_400)], evening + 99)
+    today, tomorrow = ledger.statuses([day(500), day(500, NOON + 86_400)], evening + 99)
     assert (today.charged.seconds, tomorrow.charged.seconds) == (pytest.approx(90), 0)
 
 
@@ -151,18 +150,15 @@ def test_a_budget_added_later_counts_what_its_dags_have_spent(ledger):
     for hour, dag_id in enumerate(["finance_a", "sales", "finance_b"]):
         settle(ledger, reserve(ledger, day(500), now=NOON + hour * 3600, dag_id=dag_id).window, 10)
     finance = Budget("budgets.finance", Amount(500), period_of("month", NOON)[0], ("finance_*",))
-    assert ledger.standings([finance], NOON)[0].charged.seconds == pytest.approx(140)
+    assert ledger.statuses([finance], NOON)[0].charged.seconds == pytest.approx(140)
 
 
-def test_waiters_are_served_in_order_and_a_dead_one_blocks_nobody(ledger):
-    def ask(name, since, now):
-        return reserve(ledger, day(240), now=NOON + now, warehouse=name, waiter=Waiter(name, NOON + since))
-
-    holder, _ = ask("holder", 0, 0), ask("another", 0, 0)
-    assert [ask("first", 1, 1).outcome, ask("second", 2, 2).outcome] == ["held", "held"]
-    ledger.settle(Settlement(holder.window), NOON + 2)
-    assert [ask("second", 2, 3).outcome, ask("newcomer", 3, 3).outcome] == ["held", "held"]
-    assert ask("second", 2, 1.1 + LEASE).outcome == "granted"
+def test_a_window_that_fits_is_granted_while_another_waits(ledger):
+    reserve(ledger, day(150))
+    assert [reserve(ledger, day(150), warehouse=name).answer for name in ("OTHER", "W")] == [
+        "held",
+        "granted",
+    ]
 
 
 def test_the_outbox_delivers_once_and_skips_a_damaged_file(ledger, tmp_path):
@@ -181,7 +177,7 @@ def race(url, number, start, results):
         ledger, admitted = Ledger(url), 0
         for attempt in range(6):
             decision = reserve(ledger, day(5000), warehouse=f"W{number}_{attempt}")
-            if decision.outcome == "granted":
+            if decision.answer == "granted":
                 admitted += 1
                 settle(ledger, decision.window, 39.98, NOON)
         results.put(admitted)
@@ -201,4 +197,4 @@ def test_32_processes_race_to_create_the_schema_and_for_one_budget(ledger, ledge
         process.join()
     assert [result for result in admitted if isinstance(result, str)] == []
     assert sum(admitted) == 50
-    assert 4990 < ledger.standings([day(5000)], NOON)[0].charged.seconds <= 5000
+    assert 4990 < ledger.statuses([day(5000)], NOON)[0].charged.seconds <= 5000

@@ -15,14 +15,14 @@ import psycopg
 import pytest
 from sqlalchemy import NullPool, create_engine, make_url
 
-from airflow_dex.billing.amounts import Amount
-from airflow_dex.billing.warehouse import Sighting, Terms
-from airflow_dex.explore import baselines
-from airflow_dex.explore.profile_store import ProfileStore
-from airflow_dex.insight import uses
-from airflow_dex.ledger import reading
-from airflow_dex.ledger.ledger import Ledger
-from airflow_dex.ledger.outbox import Outbox
+from airflow_dex.core.billing.amounts import Amount
+from airflow_dex.core.billing.warehouse import Pricing, WarehouseSnapshot
+from airflow_dex.core.ledger import reading
+from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.core.ledger.outbox import Outbox
+from airflow_dex.tools.explore import baselines
+from airflow_dex.tools.explore.profile_store import ProfileStore
+from airflow_dex.tools.reports import uses
 
 RELEASED = Path(__file__).parent / "released"
 ORDERS = ("ANALYTICS", "PUBLIC", "ORDERS")
@@ -59,9 +59,9 @@ def test_its_entries_and_budgets(stored):
     assert sum(use.seconds for use in uses.read(ledger.database)) == pytest.approx(charged)
 
     [window] = ledger.open_windows()
-    [standing] = ledger.standings(window.budgets, window.opened)
-    assert (standing.budget.limit, standing.charged.seconds) == (Amount(5600), pytest.approx(charged))
-    assert standing.held.seconds == pytest.approx(window.deadline - window.opened + 60)
+    [status] = ledger.statuses(window.budgets, window.opened)
+    assert (status.budget.limit, status.charged.seconds) == (Amount(5600), pytest.approx(charged))
+    assert status.held.seconds == pytest.approx(window.deadline - window.opened + 60)
 
 
 def test_its_open_window_is_settled_from_its_outbox(stored, tmp_path):
@@ -79,10 +79,13 @@ def test_its_open_window_is_settled_from_its_outbox(stored, tmp_path):
 def test_its_open_window_expires_and_its_paid_tail_is_not_refunded(stored):
     ledger, [window] = stored.ledger, stored.ledger.open_windows()
     place = f"{window.account}/TRANSFORMING_XS"
-    with ledger.book(window.opened) as book:
-        resumed = book.timeline(place).cycles[-1].resumed
+    with ledger.transaction(window.opened) as transaction:
+        resumed = transaction.timeline(place).cycles[-1].resumed
     ledger.observe(
-        place, Sighting(window.deadline + 1, Terms(1, 60), up=False, resumed_on=resumed, updated_on=resumed)
+        place,
+        WarehouseSnapshot(
+            window.deadline + 1, Pricing(1, 60), up=False, resumed_on=resumed, updated_on=resumed
+        ),
     )
     [entry] = list(reading.find(ledger.database))[len(stored.rows) :]
     assert (entry["kind"], entry["billed_seconds"]) == (
@@ -92,14 +95,12 @@ def test_its_open_window_expires_and_its_paid_tail_is_not_refunded(stored):
 
 
 def test_its_baseline_and_profile(stored):
-    control = SimpleNamespace(open=lambda: SimpleNamespace(role="TRANSFORMER"))
-    link = SimpleNamespace(
-        account=SimpleNamespace(name=stored.ledger.open_windows()[0].account), control=control
-    )
-    explorer = SimpleNamespace(database=stored.ledger.database, link=link)
-    orders = baselines.load(explorer, "default").relations[ORDERS]
+    metadata = SimpleNamespace(open=lambda: SimpleNamespace(role="TRANSFORMER"))
+    account = SimpleNamespace(name=stored.ledger.open_windows()[0].account, metadata=metadata)
+    context = SimpleNamespace(database=stored.ledger.database, account=account)
+    orders = baselines.load(context, "default").relations[ORDERS]
     assert (orders.rows, [column.name for column in orders.columns]) == (2, ["ID", "STATUS"])
-    profile = ProfileStore(explorer).load([orders])[ORDERS]
+    profile = ProfileStore(context).load([orders])[ORDERS]
     assert (profile.relation, list(profile.columns), list(profile.counts)) == (
         orders,
         ["ID", "STATUS"],

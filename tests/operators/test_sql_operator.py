@@ -1,11 +1,14 @@
 """The SQL operator, the hook in a task, and the run report, run by Airflow."""
 
 import json
+import time
 
 import pytest
 
+from airflow_dex.integration.task import settings
 from airflow_dex.operators.sql import DexSQLExecuteQueryOperator
 from tests.support.deployment import TPCH, XS
+from tests.support.programs import until
 
 QUERY = f"select count(*) from {TPCH}.nation where n_regionkey = 1"
 KEYS = {
@@ -102,7 +105,7 @@ def test_hooks_in_one_task_share_its_budget(dex):
     assert billed == pytest.approx(dex.sandbox.billed_seconds(XS), abs=2)
 
 
-def test_an_async_query_left_running_is_charged_to_its_deadline(dex):
+def test_an_async_query_left_running_is_held_until_its_end_is_proved(dex):
     run = dex.run("""
         @task
         def fire():
@@ -110,7 +113,11 @@ def test_an_async_query_left_running_is_charged_to_its_deadline(dex):
         fire()
     """)
     assert run["tasks"]["fire"]["dex_ledger"]["incomplete"] == ["left_running"]
-    assert dex.billed() == pytest.approx(66, abs=1)
+    assert (dex.billed(), len(settings.ledger().open_windows())) == (0, 1)
+    until(lambda: settings.ledger().open_windows()[0].has_lapsed(time.time()) and dex.sent("wait(")[-1].ended)
+    dex.hook(warehouse="transforming_xl").run("select system$wait(0.1)")
+    assert [entry["code"] for entry in dex.entries(kind="expiry")] == ["seen_ended"]
+    dex.assert_ledger_equals_meter()
 
 
 def test_mapped_tasks_and_later_runs_count_against_a_named_budget(dex):
@@ -166,3 +173,69 @@ def test_the_default_policy_file_is_at_the_root_of_the_bundle(dex, monkeypatch):
 def test_a_mistake_fails_the_import(mistake):
     with pytest.raises(ValueError, match=next(iter(mistake))):
         DexSQLExecuteQueryOperator(task_id="t", sql="select 1", **mistake)
+
+
+def test_a_refusal_that_was_handled_does_not_take_the_place_of_a_later_error(dex):
+    tasks = dex.run(
+        """
+class Careful(Sql):
+    def get_db_hook(self):
+        try:
+            super().get_db_hook().run("delete from t")
+        except Exception:
+            pass
+        raise OSError("unrelated")
+
+@task
+def bare():
+    hook = DexSnowflakeHook()
+    try:
+        hook.run("delete from t")
+    except Exception:
+        hook.run("show tables")
+    raise OSError("unrelated")
+
+Careful(task_id="operator", sql="select 1"), bare()
+""",
+        retries=1,
+    )["tasks"]
+    outcomes = [
+        (task["tries"], task["dex_ledger"]["status"], task["dex_ledger"]["code"]) for task in tasks.values()
+    ]
+    assert outcomes == [(2, "failed", None)] * 2
+
+
+def test_a_generator_post_execute_runs(dex):
+    dex.policy({"suspend_when_done": True})
+    run = dex.run(f"""
+def noting(name):
+    def after(*_):
+        yield from ()
+        open({str(dex.folder)!r} + "/" + name, "w").close()
+    return after
+
+class Own(Sql):
+    post_execute = noting("method")
+
+Own(task_id="t", sql="select system$wait(0.1)", access="write", post_execute=noting("argument"))
+""")
+    assert run["run_state"] == "success"
+    assert [(dex.folder / name).exists() for name in ("method", "argument")] == [True, True]
+    assert dex.state() == "SUSPENDED"
+
+
+def test_the_run_report_prices_each_task_by_its_own_connection(dex):
+    dex.setenv(AIRFLOW_CONN_OTHER=dex.env["AIRFLOW_CONN_SNOWFLAKE_DEFAULT"])
+    dex.policy(
+        {"credit_price_usd": 2}, overrides=[{"connections": "other", "snowflake": {"credit_price_usd": 4}}]
+    )
+    tasks = dex.run("""
+both = {"sql": "select system$wait(0.1)", "access": "write"}
+[Sql(task_id="a", **both), Sql(task_id="b", conn_id="other", hook_params={"warehouse": "transforming_xl"}, **both)] >> DexRunReportOperator(task_id="report")
+""")["tasks"]
+    dollars = sum(tasks[name]["dex_ledger"]["dollars"] for name in "ab")
+    assert (
+        tasks["report"]["return_value"]["dollars"]
+        == pytest.approx(dollars, abs=1e-5)
+        == pytest.approx(1.1, abs=0.02)
+    )

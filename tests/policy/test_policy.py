@@ -2,11 +2,11 @@ import logging
 
 import pytest
 
-from airflow_dex.billing.amounts import Amount
-from airflow_dex.billing.budgets import Work
+from airflow_dex.core.billing.amounts import Amount
+from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.policy import file
+from airflow_dex.core.policy.shared import shared_budgets
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.policy import file
-from airflow_dex.policy.shared import shared_budgets
 
 POLICY = """\
 snowflake:
@@ -56,7 +56,7 @@ def test_names_fold_as_in_snowflake(read):
 def test_overrides_and_named_budgets(read, dag_id, conn_id, warehouse, limits):
     policy = read(POLICY).policy(dag_id, conn_id)
     assert (policy.snowflake.warehouse, policy.budget.ceiling) == (warehouse, Amount(900))
-    assert [str(budget.limit) for budget in shared_budgets(policy, Work(dag_id, "run"), 0)] == limits
+    assert [str(budget.limit) for budget in shared_budgets(policy, TaskKey(dag_id, "run"), 0)] == limits
 
 
 @pytest.mark.parametrize(

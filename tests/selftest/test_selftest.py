@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from airflow_dex.core.snowflake.assumptions import ASSUMPTIONS, readings
 from airflow_dex.sandbox.sql import functions
-from airflow_dex.snowflake.assumptions import ASSUMPTIONS, readings
 from tests.cli.test_commands import command  # noqa: F401
 from tests.support.deployment import XL, XS
 from tests.support.programs import until

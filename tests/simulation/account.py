@@ -11,10 +11,10 @@ from types import SimpleNamespace
 
 import greenlet
 
-from airflow_dex.gate.session import Reply
+from airflow_dex.core.gate.session import Reply
+from airflow_dex.core.snowflake.assumptions import ASSUMPTIONS
 from airflow_dex.sandbox.warehouses.settings import Settings, Timing
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
-from airflow_dex.snowflake.assumptions import ASSUMPTIONS
 
 _ENDED = {"gone": 390111, "expired": 390114, "renewal_fails": 390114}
 
@@ -30,6 +30,7 @@ class Session:
     timeout: int | None = None
     warehouse: str = "XS"
     ended: bool = False
+    aborts_detached: bool = False
     in_transaction: bool = False
     uncommitted: int = 0
     committed: int = 0
@@ -50,6 +51,8 @@ class Query:
     """It ran on the warehouse, or woke it."""
     billed: bool = False
     """The gate had to reserve for it."""
+    needs: float = 0.0
+    """The seconds of its latest statement."""
     thread: object = None
 
 
@@ -74,16 +77,16 @@ class Account:
         self.planned_bytes = rnd.choice([None, 10 ** rnd.randint(3, 11)])
         self.warehouses, self.sessions, self.queries, self._cached = {}, [], [], set()
 
-    def add_warehouse(self, name, size, auto_suspend, clusters=1):
+    def add_warehouse(self, name, size, auto_suspend, clusters=1, concurrency=1):
         clusters = clusters if self.readings["columns"] == "all" else 1
         settings = Settings(
             size, generation="1", auto_suspend=auto_suspend, max_cluster_count=clusters,
-            max_concurrency_level=1 if clusters > 1 else 100,
+            max_concurrency_level=concurrency if clusters > 1 else 100,
         )  # fmt: skip
         self.warehouses[name] = Warehouse(name, settings, self.timing, self.world.now - 86400)
 
-    def log_in(self, timeout=None):
-        self.sessions.append(Session(len(self.sessions), timeout))
+    def log_in(self, timeout=None, warehouse="XS"):
+        self.sessions.append(Session(len(self.sessions), timeout, warehouse))
         return self.sessions[-1]
 
     def submit(self, session, sql, done=lambda: None):
@@ -110,7 +113,7 @@ class Account:
         query = self.submit(session, sql, lambda: self.world.wake(client))
         while query.end is None:
             process.sleep()
-        return Reply(query.ok, query.id)
+        return Reply(query.ok, query.id, "000604" * query.cancelled)
 
     def cancel(self, session):
         for query in session.queries:
@@ -171,6 +174,7 @@ class Account:
             if not self._take_warehouse(query, deadline):
                 return False
             needs, left = float(sql.split()[-1]), deadline - self.world.now
+            query.needs = needs
             self.world.sleep(max(0, min(needs, left)))
             if query.cancelled or needs > left:
                 return False
@@ -230,7 +234,11 @@ class Connection:
                 return 2
             totals = {"partitionsTotal": account.planned_bytes, "bytesAssigned": account.planned_bytes}
             return {"content": json.dumps({"GlobalStats": totals})}
-        function, number = re.fullmatch(r"select system\$(\w+)\((\d+)\)", sql).groups()
+        if "cancel_task_graph" in sql:  # The graphs here end by their own timeouts.
+            return {"status": "done"}
+        function, number = re.fullmatch(r"select system\$(\w+)\('?(\d+)'?\)", sql).groups()
+        if function == "cancel_query":
+            number = account.queries[int(number)].session.id
         if function == "abort_session" and account.readings["abort_session"] == "denied":
             return 3001
         account.cancel(session := account.sessions[int(number)])
@@ -261,7 +269,7 @@ class Cursor:
     def __exit__(self, *_):
         pass
 
-    def execute(self, sql, timeout):
+    def execute(self, sql):
         self._row = self._connection.ask(lambda: self._connection.answer(sql))
         self.description = [(name,) for name in self._row]
 

@@ -4,10 +4,15 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
+from airflow_dex.core.billing.spans import union
 from airflow_dex.sandbox.warehouses.replay import Work, replay
+from tests.simulation.tasks import ApiTask, DeferredTask, GraphTask
 
 TOLERANCE = 0.25
 """Seconds a window: the gate times a statement from outside, a round trip wider than the server does."""
+
+POLL = 5.5
+"""How late the end of a SQL API request can be seen."""
 
 
 @dataclass
@@ -28,7 +33,7 @@ def allowance(schedule, name, entries):
     tail, extra = warehouse.settings.auto_suspend, warehouse.settings.max_cluster_count - 1
     cycles = sum(event == "RESUME_WAREHOUSE" for _, event, _ in warehouse.events(schedule.world.now))
     clusters = len(warehouse.billed_spans(schedule.world.now))
-    queries = [q for w in schedule.workers if w.server for q in w.server.queries if q.warehouse == name]
+    queries = [q for task in schedule.tasks for q in task.queries if q.warehouse == name]
     # A statement that the server ends late, or that a dead worker's batch goes on with.
     overran = sum(max(0, q.end - q.start - q.timeout) for q in queries if q.used)
     delayed, frozen = (sum(getattr(w, key) for w in schedule.workers) for key in ("delayed", "frozen"))
@@ -37,24 +42,49 @@ def allowance(schedule, name, entries):
     scale_outs = sum(q.used for q in queries) if extra and clusters > cycles else 0
 
     corrected = {entry["window_id"] for entry in entries if entry["code"] == "late_settlement"}
-    presumed = [e for e in entries if e["kind"] == "expiry" and e["window_id"] not in corrected]
-    schedule.seen.update(expired=len(presumed), corrected=len(corrected))
-    in_full = sum(max(60, e["reserved_seconds"] + tail) + max(0, 60 - tail) for e in presumed)
+    expired = [e for e in entries if e["kind"] == "expiry" and e["window_id"] not in corrected]
+    schedule.seen.update(expired=len(expired), corrected=len(corrected))
+    in_full = sum(max(60, e["reserved_seconds"] + tail) + max(0, 60 - tail) for e in expired)
 
-    check = (timing.suspend_check + timing.resume) * cycles + timing.count_lag * len(entries) * bool(
-        schedule.visitors
+    here = [task for task in schedule.tasks if any(q.warehouse == name for q in task.queries)]
+    # What nobody watched counts as busy, unless Snowflake's record of the query says when it ended.
+    blind = [task for task in here if isinstance(task, GraphTask) or reading("query_status") == "empty"]
+    unwatched = sum(task.unwatched + sum(w.frozen for w in task.workers) for task in blind)
+    unwatched += POLL * sum(isinstance(task, ApiTask) for task in blind)
+    # A triggerer that takes over a graph can miss a short cycle, or wake the warehouse after the settlement.
+    restarts = sum(task.unwatched + 60 for task in here if task.unwatched and isinstance(task, GraphTask))
+    # A dead worker is charged five minutes from its last renewal, and not from its death.
+    unrenewed = sum(max(0, t.worker.died_at - t.worker.renewed_at) for t in here if t.worker.dead)
+    # A lease that nobody renews runs on: for five minutes, to its deadline, or for as long as the ledger is away.
+    unleased = (
+        unwatched
+        + sum(task.unwatched for task in here)
+        + sum(e["billed_seconds"] for e in expired if _was_leased(schedule, e))
     )
+    unleased += schedule.planned_outage * bool(here)
+
+    tails = len(union((q.start, q.end + tail) for q in queries if q.used))
+    check = timing.suspend_check * max(cycles, tails) + timing.resume * cycles
+    check += timing.count_lag * len(entries) * bool(schedule.visitors)
     lingering = min(scale_outs, clusters) * timing.scale_in
     # A cycle that ends early gives its tail back to one budget, and the next may be charged to another.
     minimums = max(60, tail) * (suspends + hits)
     # A delay that outlasts AUTO_SUSPEND brings a resume that nobody expected.
     surprises = 60 * math.ceil((delayed + frozen) / tail) if tail < 60 and delayed + frozen > tail / 2 else 0
     return Allowance(
-        unseen=(timing_error + check + overran + frozen) * (1 + extra * bool(scale_outs)) + lingering + 60 * suspends + surprises,
+        unseen=(timing_error + check + overran + frozen + unrenewed + restarts) * (1 + extra * bool(scale_outs)) + lingering + 60 * suspends + surprises,
         unproved=(timing_error + in_full + timing.resume * len(queries) + (hits + suspends) * max(60, tail)
-                  + frozen * (reading("query_status") == "empty")) * (1 + extra * bool(scale_outs)) + lingering,
-        unheld=(delayed + check + overran + frozen + minimums + surprises + 30 * cycles * bool(schedule.visitors)) * (1 + extra) + lingering * (1 + extra),
+                  + unwatched) * (1 + extra * bool(scale_outs)) + lingering,
+        unheld=(delayed + check + overran + frozen + unleased + minimums + surprises + 30 * cycles * bool(schedule.visitors)) * (1 + extra) + lingering * (1 + extra),
     )  # fmt: skip
+
+
+def _was_leased(schedule, entry):
+    return not next(
+        task
+        for task in schedule.tasks
+        if task.key.task_id == entry["task_id"] and task.key.try_number == entry["try_number"]
+    ).is_prepaid
 
 
 def problems(schedule, entries):
@@ -67,7 +97,7 @@ def problems(schedule, entries):
 def _ledger_and_budgets(schedule, entries):
     now, spent, beyond = schedule.world.now, defaultdict(float), defaultdict(float)
     for entry in entries:
-        spent["day", ""] += entry["billed_seconds"]
+        spent["day", entry["opened_at"] // 86400] += entry["billed_seconds"]
         spent["finance", ""] += entry["billed_seconds"] * (entry["dag_id"] == "finance")
         spent["run", entry["dag_id"] + entry["run_id"]] += entry["credits"]
     for name, warehouse in schedule.account.warehouses.items():
@@ -81,7 +111,7 @@ def _ledger_and_budgets(schedule, entries):
             yield f"lost: {name} was billed {billed} and metered {least}, {allowed}"
         if billed > most + allowed.unproved:
             yield f"doubled: {name} was billed {billed} and metered {most}, {allowed}"
-        spent["day", "meter"] += least
+        spent["day", "meter"] += least / (1 + (now // 86400 > schedule.began // 86400))
         for budget, unit in (("day", 1), ("finance", 1), ("run", warehouse.settings.rate / 3600)):
             beyond[budget] += allowed.unheld * unit
     for (budget, which), amount in spent.items():
@@ -103,21 +133,23 @@ def _alone(schedule, name, theirs):
 
 def _own_budgets(schedule):
     account = schedule.account
-    for worker in (worker for worker in schedule.workers if worker.server):
-        queries, name = worker.server.queries, worker.work.task_id
+    for task in (task for task in schedule.tasks if not isinstance(task, GraphTask)):
+        queries, name, refusal = task.queries, task.key.task_id, task.refusal
         ran = sum(q.end - q.start for q in queries if q.used)
-        if not (worker.dead or worker.frozen):
-            # The watchdog cancels a second after the timeout. Under the user's own, the server is waited for.
-            late = max(1.2, account.late if account.inherited_timeout else 0)
-            if ran > worker.budget + TOLERANCE + late + worker.delayed:
-                yield f"overspent: {name} ran {ran} of {worker.budget}"
-        unproved = worker.delayed + (worker.frozen if account.readings["query_status"] == "empty" else 0)
-        stopped = (
-            worker.refusal
-            and worker.refusal.budget == "task"
-            and worker.refusal.code != "estimate_over_budget"
+        delayed, frozen = (
+            sum(getattr(worker, key) for worker in task.workers) for key in ("delayed", "frozen")
         )
-        if stopped and ran + unproved < worker.budget * 0.99 - 3.5:
-            yield f"wrongly stopped: {name} had run {ran} of {worker.budget}: {worker.refusal}"
+        if not (frozen or any(worker.dead for worker in task.workers)):
+            # The watchdog cancels a second after the timeout. Under the user's own, the server is waited for.
+            late = max(1.2, account.late if account.inherited_timeout else 0) + 5.1 * isinstance(
+                task, DeferredTask
+            )
+            if ran > task.budget + TOLERANCE + late + delayed:
+                yield f"overspent: {name} ran {ran} of {task.budget}"
+        unproved = delayed + (frozen if account.readings["query_status"] == "empty" else 0)
+        stopped = refusal and refusal.budget == "task" and refusal.code != "estimate_over_budget"
+        unseen_end = isinstance(task, ApiTask) and account.readings["query_status"] == "empty"
+        if stopped and ran + unproved < task.budget * 0.99 - 3.5 and not unseen_end:
+            yield f"wrongly stopped: {name} had run {ran} of {task.budget}: {refusal}"
         if any(q.timeout > (account.inherited_timeout or q.timeout) for q in queries):
             yield f"overruled: {name} ran under a timeout above the account's"

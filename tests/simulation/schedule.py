@@ -12,16 +12,18 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
-from airflow_dex.billing.amounts import Amount
-from airflow_dex.billing.budgets import Work
-from airflow_dex.ledger import reading, schema
-from airflow_dex.ledger.ledger import Ledger
-from airflow_dex.ledger.outbox import Outbox
-from airflow_dex.policy.model import Policy
+from airflow_dex.core.billing.amounts import Amount
+from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.ledger import reading, schema
+from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.core.ledger.outbox import Outbox
+from airflow_dex.core.policy.model import Policy
 from tests.simulation import invariants
 from tests.simulation.account import Account
-from tests.simulation.worker import Worker
+from tests.simulation.tasks import ApiTask, ContainerTask, DeferredTask, DriverTask, GraphTask
 from tests.simulation.world import NOON, World
+
+KINDS = [*[DriverTask] * 6, ApiTask, DeferredTask, GraphTask, ContainerTask]
 
 
 @cache
@@ -32,7 +34,8 @@ def _ledger():
 class Schedule:
     def __init__(self, seed, folder, readings=None):
         self.random = rnd = random.Random(seed)
-        self.world, self.ledger, self.outbox = World(), _ledger(), Outbox(Path(folder) / str(seed))
+        self.began = rnd.choice([NOON, NOON, NOON + 43_200 - rnd.uniform(0, 200)])
+        self.world, self.ledger, self.outbox = World(self.began), _ledger(), Outbox(Path(folder) / str(seed))
         with self.ledger.database.writing() as connection:
             for table in schema.metadata.sorted_tables:
                 connection.execute(table.delete())
@@ -62,19 +65,21 @@ class Schedule:
             }
         )
         self.faults, self.slow = rnd.random() < 0.7, rnd.random() < 0.25
-        start = NOON + rnd.uniform(0, 200)
+        start = self.began + rnd.uniform(0, 200)
         self.outage = (start, start + rnd.uniform(1, 120)) if self.faults and rnd.random() < 0.4 else (0, 0)
+        self.planned_outage = self.outage[1] - self.outage[0]
         self.ids, self.seen, self.problems = itertools.count(1), Counter(), []
-        self.workers, self.sent, self.suspends, self.visitors = [], [], Counter(), None
+        self.tasks, self.workers, self.triggerers = [], [], []
+        self.sent, self.suspends, self.visitors = [], Counter(), None
 
     def run(self):
         rnd = self.random
         spread = rnd.choice([2, 60, 400])
         for number in range(rnd.randint(2, 9)):
-            work = Work(
+            task_key = TaskKey(
                 rnd.choice(["finance", "sales"]), rnd.choice(["run_1", "run_2"]), f"task_{number}", -1, 1
             )
-            self.start(work, rnd.uniform(0, spread))
+            self.start(task_key, rnd.uniform(0, spread), kind=rnd.choice(KINDS))
         for _ in range(rnd.randint(1, 3) if self.setting in ("visitors", "suspends") else 0):
             self.world.spawn(
                 self._visit if self.setting == "visitors" else self._suspend, rnd.uniform(0, spread + 40)
@@ -83,14 +88,19 @@ class Schedule:
         self.finish()
         return self
 
-    def start(self, work, delay, script=None, budget=None):
+    def start(self, task_key, delay, script=None, budget=None, kind=DriverTask, warehouse=None):
         rnd = self.random
-        self.workers.append(worker := Worker(self, work, budget))
-        self.world.spawn(lambda: worker.run(script or self.script()), delay)
+        task = kind(
+            self, task_key, script or self.script(), budget or rnd.choice([3, 20, 90, 900]), warehouse
+        )
+        self.tasks.append(task)
+        self.world.spawn(task.run, delay)
+        worker = task.worker
         if self.faults and rnd.random() < 0.1:
-            self.world.spawn(lambda: worker.freeze(25), delay + rnd.uniform(0, 10))
+            self.world.spawn(lambda: worker.freeze(rnd.choice([25, 25, 120])), delay + rnd.uniform(0, 10))
         if self.faults and rnd.random() < 0.2:
             self.world.spawn(worker.expire_session, delay + rnd.uniform(0, 10))
+        return task
 
     def script(self):
         """Requests, and pauses between them."""
@@ -125,16 +135,14 @@ class Schedule:
 
     def finish(self):
         """Long after, the next admission finds what the dead left behind."""
-        self.world.now = (
-            max(q.end for q in self.account.queries) + 3600 if self.account.queries else NOON + 3600
-        )
+        self.world.now += 3600
         self.faults, self.slow, self.outage = False, False, (0, 0)
         self.outbox.deliver(self.ledger, self.world.now)
         self.policy = self.policy.model_copy(
             update={"budget": self.policy.budget.model_copy(update={"session_ceiling": Amount(0)})}
         )
         for name in self.account.warehouses:
-            self.start(Work("last", "run"), 0, [f"use warehouse {name}", "select a from z where b = 1"])
+            self.start(TaskKey("last", "run"), 0, [f"use warehouse {name}", "select a from z where b = 1"])
         self.world.run()
         self.seen.update([self.setting, *(f"{name}={each}" for name, each in self.account.readings.items())])
         self.problems += invariants.problems(self, list(reading.find(self.ledger.database)))

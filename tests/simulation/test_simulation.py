@@ -5,26 +5,28 @@ import random
 
 import pytest
 
-from airflow_dex.billing import admission
-from airflow_dex.billing.amounts import Spend
-from airflow_dex.billing.budgets import Work
-from airflow_dex.billing.timeline import Timeline
-from airflow_dex.gate.link import Link
-from airflow_dex.gate.session import Session
-from airflow_dex.ledger import reading
-from airflow_dex.ledger.ledger import Ledger
-from airflow_dex.policy.model import Policy
-from airflow_dex.snowflake.assumptions import ASSUMPTIONS, readings
+from airflow_dex.core.billing import admission
+from airflow_dex.core.billing.amounts import Spend
+from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.billing.timeline import Timeline
+from airflow_dex.core.gate import abandoned
+from airflow_dex.core.gate.account import AccountContext
+from airflow_dex.core.gate.session import Session
+from airflow_dex.core.ledger import reading
+from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.core.policy.model import Policy
+from airflow_dex.core.snowflake.assumptions import ASSUMPTIONS, readings
 from tests.simulation.schedule import Schedule, simulate
 
-ONCE_FAILED = [302, 1156, 1335, 1381, 1480, 2180, 4577, 6049, 6052, 8973, 9803]
+ONCE_FAILED = [782, 5898, 7916, 8830]
 
 
 def test_the_invariants_hold_under_every_reading():
     problems, seen = simulate([*range(400), *ONCE_FAILED])
     assert problems == {}
     happenings = [
-        *("success", "crash", "expired", "corrected", "ledger_unreachable", "budget_held", "killed_by_holds"),
+        *("success", "crash", "expired", "corrected", "ledger_unreachable", "budget_held", "stopped"),
+        *("DriverTask", "ApiTask", "DeferredTask", "GraphTask", "ContainerTask", "triggerer restart"),
         *("killed_at_budget", "logged in again", "visitors", "suspends", "clusters"),
         *(f"{name}={reading}" for name, each in ASSUMPTIONS.items() for reading in each.readings),
     ]
@@ -34,12 +36,12 @@ def test_the_invariants_hold_under_every_reading():
 def end_a_cycle_at_updated_on(monkeypatch):
     note = Timeline._note_cycle
 
-    def believing(timeline, sighting):
-        corrections = note(timeline, sighting)
+    def believing(timeline, snapshot):
+        corrections = note(timeline, snapshot)
         for cycle in timeline.cycles:
-            if not sighting.up and cycle.resumed == sighting.resumed_on:
+            if not snapshot.up and cycle.resumed == snapshot.resumed_on:
                 cycle.paid = [
-                    (a, min(b, sighting.updated_on)) for a, b in cycle.paid if a < sighting.updated_on
+                    (a, min(b, snapshot.updated_on)) for a, b in cycle.paid if a < snapshot.updated_on
                 ]
         return corrections
 
@@ -54,7 +56,7 @@ def ignore_others_holds(monkeypatch):
 
 
 def forget_the_minimum(monkeypatch):
-    monkeypatch.setattr("airflow_dex.billing.cycle.MINIMUM", 0)
+    monkeypatch.setattr("airflow_dex.core.billing.cycle.MINIMUM", 0)
 
 
 def charge_what_is_already_paid(monkeypatch):
@@ -69,7 +71,10 @@ def charge_what_is_already_paid(monkeypatch):
 
 
 def never_expire(monkeypatch):
-    monkeypatch.setattr(Ledger, "_catch_up", lambda _, book, place, sighting: book.observe(place, sighting))
+    monkeypatch.setattr(
+        Ledger, "_catch_up", lambda _, transaction, place, snapshot, *__: transaction.observe(place, snapshot)
+    )
+    monkeypatch.setattr(abandoned, "end_lapsed", lambda *_: False)
 
 
 def believe_the_running_count(monkeypatch):
@@ -85,11 +90,11 @@ def never_roll_back(monkeypatch):
 
 
 def charge_a_freeze(monkeypatch):
-    monkeypatch.setattr(Link, "true_span", lambda link, query_id, seen: seen)
+    monkeypatch.setattr(AccountContext, "true_span", lambda account, query_id, seen: seen)
 
 
 def overrule_the_accounts_timeout(monkeypatch):
-    monkeypatch.setattr(Link, "inherited_timeout", None)
+    monkeypatch.setattr(AccountContext, "inherited_timeout", None)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +135,7 @@ def play(schedule, *tasks):
     """Each task is its start and its statement's seconds. Gives the ledger's seconds and the meter's."""
     for number, (start, seconds) in enumerate(tasks):
         script = [f"insert into u select a from t{number} where b = {seconds:.3f}"]
-        schedule.start(Work("dag", f"run_{number}", "task", -1, 1), start, script, budget=1000)
+        schedule.start(TaskKey("dag", f"run_{number}", "task", -1, 1), start, script, budget=1000)
     schedule.world.run()
     billed = sum(entry["billed_seconds"] for entry in reading.find(schedule.ledger.database))
     return billed, schedule.account.warehouses["XS"].billed_seconds(schedule.world.now + 3600)

@@ -5,7 +5,7 @@ import itertools
 
 import greenlet
 
-from airflow_dex.gate.clock import Clock
+from airflow_dex.core.gate.clock import Clock
 
 NOON = 1_800_000_000 // 86400 * 86400 + 43200
 
@@ -23,6 +23,9 @@ class World:
     def spawn(self, function, delay=0):
         self.wake(thread := greenlet.greenlet(function, self._main), delay)
         return thread
+
+    def current(self):
+        return greenlet.getcurrent()
 
     def wake(self, thread, delay=0):
         """In place of whenever it was to wake."""
@@ -83,8 +86,8 @@ class WorldLock:
 
 
 class WorldClock(Clock):
-    def __init__(self, process, skew):
-        self._process, self._boot = process, process.world.now - 1000
+    def __init__(self, process, skew, ids):
+        self._process, self._boot, self._ids = process, process.world.now - 1000, ids
         super().__init__()
         self._offset = self._boot + skew
 
@@ -93,3 +96,12 @@ class WorldClock(Clock):
 
     def sleep(self, seconds):
         self._process.sleep(seconds)
+
+    def wait(self, seconds, until):
+        self.sleep(seconds)
+
+    def new_id(self):
+        return str(next(self._ids))
+
+    def new_lock(self):
+        return WorldLock(self._process)

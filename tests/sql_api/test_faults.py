@@ -8,9 +8,9 @@ import pytest
 import requests
 from airflow.sdk.exceptions import TaskDeferralTimeout
 
-from airflow_dex.hooks.sql_api import AnswerLost, SqlApiHook
+from airflow_dex.executions.sql_api.hook import AnswerLost, SqlApiHook
+from airflow_dex.integration.task import settings
 from airflow_dex.operators.sql_api import DexSnowflakeSqlApiOperator
-from airflow_dex.runtime import settings
 from tests.sql_api.by_hand import Tries
 from tests.support.deployment import XL, XS
 from tests.support.programs import free_port, until
@@ -48,14 +48,14 @@ def test_a_batch_that_could_not_connect_is_sent_again(dex, tries, monkeypatch):
     sent_once(dex)
 
 
-def test_a_batch_whose_answer_is_lost_is_not_resent_and_is_charged_in_full(dex, tries):
+def test_a_batch_whose_answer_is_lost_is_not_resent_and_stays_held(dex, tries):
     dex.sandbox.fail_next_reply(504)
     with pytest.raises(AnswerLost, match="could run it twice"):
         tries.execute(sql="insert into t values (1); select * from missing", budget=30)
 
     assert [login.application for login in dex.sandbox.logins()].count("SQL API") == 1
     assert tries.ledger["incomplete"] == ["left_running"]
-    assert dex.billed() >= 30 + 60
+    assert (dex.billed(), len(settings.ledger().open_windows())) == (0, 1)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,8 @@ def test_without_cancel_on_kill_only_a_single_statement_is_left_to_its_timeout(d
     asyncio.run(tries.defer(sql=sql, cancel_on_kill=False, budget=30).on_kill())
 
     assert all(bool(s.ended) == cancelled for s in dex.sent("system$wait(60)"))
-    assert (dex.billed() >= 30 + 60) != cancelled
+    left = [window.query_ids for window in settings.ledger().open_windows()]
+    assert left == ([] if cancelled else [(dex.sent("system$wait(60)")[0].query_id,)])
 
 
 def test_a_kill_on_the_worker_cancels_and_settles(dex, tries):
@@ -140,7 +141,7 @@ def test_a_kill_on_the_worker_cancels_and_settles(dex, tries):
 
 
 def test_a_retry_reconnects_to_the_request_of_a_worker_that_died(dex, tries):
-    tries.defer(sql=INSERT)  # It leaves what a dead worker leaves: a window, a request and its ticket.
+    tries.defer(sql=INSERT)  # It leaves what a dead worker leaves: a window, a request and its stored handle.
     tries.execute(sql=INSERT)
 
     assert dex.peek("select count(*) from t") == [(1,)]

@@ -120,7 +120,7 @@ Api(task_id="free", sql="show tables", deferrable=True)
 
 ADOPTED = """
 from airflow.providers.snowflake.operators.snowflake import SnowflakeSqlApiOperator
-from airflow_dex.operators.sql_api import adopt
+from airflow_dex.integration.requests.adoption import adopt
 SnowflakeSqlApiOperator(task_id="t", pre_execute=lambda context: adopt(context["ti"].task), {})
 """
 

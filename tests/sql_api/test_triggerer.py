@@ -6,7 +6,7 @@ One test, so that one Airflow serves all its parts.
 import pytest
 from sqlalchemy import NullPool, create_engine, text
 
-from airflow_dex.runtime import settings
+from airflow_dex.integration.task import settings
 from tests.support.cluster import Cluster
 from tests.support.dbt_project import dbt_dag, model
 from tests.support.deployment import XL, XS, dag_source

@@ -11,9 +11,9 @@ import pytest
 from airflow import settings as airflow_settings
 from ruamel.yaml import YAML
 
+from airflow_dex.core.ledger import reading
 from airflow_dex.hooks.snowflake import DexSnowflakeHook
-from airflow_dex.ledger import reading
-from airflow_dex.runtime import settings
+from airflow_dex.integration.task import settings
 
 XS, XL = "TRANSFORMING_XS", "TRANSFORMING_XL"
 TPCH = "snowflake_sample_data.tpch_sf1"
@@ -80,7 +80,7 @@ class Deployment:
         """On a connection that stays open until the test has ended."""
         hook = self.hook(**options)
         cursor = hook.get_cursor()
-        self.closing.callback(hook._own_job.close)
+        self.closing.callback(hook._own_gate_context.close)
         self.closing.callback(cursor.connection.close)
         return cursor
 
@@ -123,12 +123,12 @@ class Deployment:
             )
 
     def run(self, body, retries=0, dag_id=None):
-        """Runs a DAG with these tasks under `dag.test()`. See `airflow_dex.demo.driver.run` for the result."""
+        """Runs a DAG with these tasks under `dag.test()`. See `airflow_dex.tools.demo.driver.run` for the result."""
         dag_id = dag_id or f"dag_{next(_numbers)}"
         return self.run_file(dag_source(dag_id, body, retries), dag_id)
 
     def run_file(self, source, dag_id):
-        from airflow_dex.demo import driver
+        from airflow_dex.tools.demo import driver
 
         _create_airflow_database()
         return driver.run(self.parse(source).dags[dag_id])

@@ -12,8 +12,8 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from airflow_dex.billing.budgets import Work
-from airflow_dex.runtime import settings
+from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.integration.task import settings
 from tests.insight import history
 from tests.support.dbt_project import IMPORTS, write_project
 from tests.support.deployment import XL, XS, dag_source
@@ -106,17 +106,17 @@ def four_weeks_of_work(ledger):
         at = today - day * 86400
         for name, seconds in (("stg_invoices", 25), ("fct_revenue", 140), ("dim_accounts", 50)):
             took = seconds * rng.uniform(0.8, 1.25) * (4 if (name, day) == ("dim_accounts", 1) else 1)
-            work = Work("finance_close", f"day_{day}", f"{name}_run", try_number=1)
-            small.append(history.Task(at := at + 20, took, work, f"model.finance.{name}", seconds * 1.1))
+            task_key = TaskKey("finance_close", f"day_{day}", f"{name}_run", try_number=1)
+            small.append(history.Task(at := at + 20, took, task_key, f"model.finance.{name}", seconds * 1.1))
             at += took
         for hour in range(8, 8 + rng.randint(2, 4)):
-            work = Work("sales_hourly", f"day_{day}_{hour}", "refresh", try_number=1)
-            small.append(history.Task(at + hour * 3600, rng.uniform(30, 50), work, estimate=32))
+            task_key = TaskKey("sales_hourly", f"day_{day}_{hour}", "refresh", try_number=1)
+            small.append(history.Task(at + hour * 3600, rng.uniform(30, 50), task_key, estimate=32))
         if day % 7 > 1:
-            work = Work("finance_close", f"day_{day}", "close_books", try_number=1)
-            large.append(history.Task(at, rng.uniform(60, 190), work, estimate=150))
+            task_key = TaskKey("finance_close", f"day_{day}", "close_books", try_number=1)
+            large.append(history.Task(at, rng.uniform(60, 190), task_key, estimate=150))
     small += [
-        history.Task(at, 45, Work("sales_hourly", f"at_{at}", "refresh"))
+        history.Task(at, 45, TaskKey("sales_hourly", f"at_{at}", "refresh"))
         for at in range(int(today), int(time.time()) - 999, 7200)
     ]
     history.run(ledger, small, XS, tail=600)
@@ -236,8 +236,8 @@ def the_other_pages(page, airflow, run):
     expect(frame.locator("html.dark")).to_have_count(1)
     screenshot(page, "overview-dark")
 
-    work = Work("finance_close", MARKUP, MARKUP, node=MARKUP)
-    history.run(settings.ledger(), [history.Task(time.time() - 86400, 9000, work, estimate=1)], MARKUP)
+    task_key = TaskKey("finance_close", MARKUP, MARKUP, node=MARKUP)
+    history.run(settings.ledger(), [history.Task(time.time() - 86400, 9000, task_key, estimate=1)], MARKUP)
     page.goto(f"{airflow.url}/dags/finance_close/plugin/dex-dag")
     assert MARKUP in drawn("days")
     screenshot(page, "dag-dark")

@@ -10,7 +10,7 @@ import httpx
 import psutil
 import pytest
 
-from airflow_dex.runtime import settings
+from airflow_dex.integration.task import settings
 from airflow_dex.ui import html, page
 from airflow_dex.ui.place import Place
 from tests.support.programs import until
@@ -56,7 +56,7 @@ def test_a_page_names_the_budget_behind_each_refusal_and_the_way_out(dex):
 
 
 def test_the_plugin_loads_neither_the_pages_nor_the_gate():
-    script = "import sys, airflow_dex.ui.plugin; print([m for m in sys.modules if m.startswith(('airflow_dex.gate.', 'airflow_dex.ledger', 'airflow_dex.ui.app', 'snowflake.connector'))])"
+    script = "import sys, airflow_dex.ui.plugin; print([m for m in sys.modules if m.startswith(('airflow_dex.core.gate.', 'airflow_dex.core.ledger', 'airflow_dex.ui.app', 'snowflake.connector'))])"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1] == "[]"
 
 

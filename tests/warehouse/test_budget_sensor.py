@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from airflow_dex.runtime.headroom import Need
+from airflow_dex.integration.task.headroom import Need
 from airflow_dex.triggers import budget as triggers
 from tests.support.deployment import XL
 from tests.warehouse.examples import states

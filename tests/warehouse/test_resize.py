@@ -8,12 +8,12 @@ from contextlib import contextmanager
 import pytest
 from sqlalchemy import select
 
-from airflow_dex.gate.resizing import Resizer
-from airflow_dex.ledger.schema import resizes
+from airflow_dex.core.gate.resizing import Resizer
+from airflow_dex.core.ledger.schema import resizes
+from airflow_dex.integration.task import settings
+from airflow_dex.integration.task.gate_context import GateContext
+from airflow_dex.integration.task.logins import account_of
 from airflow_dex.operators.warehouse import DexResizeWarehouseOperator
-from airflow_dex.runtime import settings
-from airflow_dex.runtime.job import Job
-from airflow_dex.runtime.logins import link_of
 from tests.support.deployment import TPCH, XS
 from tests.warehouse.examples import run_example, states
 
@@ -35,11 +35,13 @@ def stored_claims():
 
 @contextmanager
 def resizer():
-    job = Job()
+    gate_context = GateContext()
     try:
-        yield Resizer(job.gate, link_of(job, "snowflake_default"), XS)
+        yield Resizer(
+            gate_context.gate, gate_context.ledger, account_of(gate_context, "snowflake_default"), XS
+        )
     finally:
-        job.close()
+        gate_context.close()
 
 
 def test_the_example_is_charged_at_each_size_and_leaves_no_tail(dex):

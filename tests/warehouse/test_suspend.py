@@ -1,12 +1,11 @@
 """Suspend when done."""
 
-import threading
-
 import pytest
 
-from airflow_dex.gate import suspending
-from airflow_dex.runtime.job import Job
-from airflow_dex.runtime.logins import link_of
+from airflow_dex.core.gate import suspending
+from airflow_dex.integration.task import settings
+from airflow_dex.integration.task.gate_context import GateContext
+from airflow_dex.integration.task.logins import account_of
 from tests.support.deployment import TPCH, XL, XS
 from tests.support.programs import until
 from tests.warehouse.examples import billed_in_xcoms, states
@@ -26,11 +25,13 @@ def default_tail(dex):
 
 
 def suspend(warehouse=XS):
-    job = Job()
+    gate_context = GateContext()
     try:
-        return suspending.suspend(job.gate, link_of(job, "snowflake_default"), warehouse)
+        return suspending.suspend(
+            gate_context.gate, gate_context.ledger(), account_of(gate_context, "snowflake_default"), warehouse
+        )
     finally:
-        job.close()
+        gate_context.close()
 
 
 def assert_one_minimum(dex, run, warehouse=XS):
@@ -155,22 +156,19 @@ def test_it_stays_up_for_an_open_window_and_for_other_peoples_queries(dex):
     assert dex.billed() == pytest.approx(60, abs=1)
 
 
-def test_a_task_that_is_being_admitted_waits_and_then_holds_its_own_minimum(dex_on_each_ledger, monkeypatch):
+def test_a_task_is_admitted_during_a_suspend_and_holds_its_own_resume(dex_on_each_ledger, monkeypatch):
     dex, alter = dex_on_each_ledger, suspending.alter
     dex.hook().run(WORK)
-    racing = threading.Thread(target=dex.hook().run, args=[f"select count(*) from {TPCH}.region"])
+    cursor, held = dex.cursor(), []
 
-    def alter_once_the_other_has_seen_it_up(*arguments):
-        looks = len(dex.sent("show warehouses"))
-        racing.start()
-        until(lambda: len(dex.sent("show warehouses")) > looks, 20)
-        racing.join(0.5)
+    def alter_after_another_task_was_admitted(*arguments):
+        cursor.execute(f"select count(*) from {TPCH}.region")
+        held.extend(settings.ledger().open_windows())
         alter(*arguments)
 
-    monkeypatch.setattr(suspending, "alter", alter_once_the_other_has_seen_it_up)
-    assert suspend() == "suspended"
-    racing.join()
+    monkeypatch.setattr(suspending, "alter", alter_after_another_task_was_admitted)
+    assert (suspend(), [window.may_wake for window in held]) == ("suspended", [True])
+    cursor.execute(WORK).connection.close()
 
-    assert dex.sent(".region")[0].started > dex.sent('" suspend')[0].ended
     assert dex.sandbox.billed_seconds(XS) == pytest.approx(660, abs=5)
     dex.assert_ledger_equals_meter(cycles=2)

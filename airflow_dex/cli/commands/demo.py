@@ -14,7 +14,7 @@ from airflow_dex.cli.extras import needs
 def demo(args: Namespace) -> int:
     with needs("demo"):
         import_module("dbt.adapters.snowflake.__version__")
-        from airflow_dex.demo.tour import tour
+        from airflow_dex.tools.demo.tour import tour
 
     result = tour(lambda line: print(line, file=sys.stderr, flush=True))
     if args.json:

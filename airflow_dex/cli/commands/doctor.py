@@ -9,10 +9,10 @@ from airflow_dex.cli.command import Command, argument
 
 
 def doctor(args: Namespace) -> int:
-    from airflow_dex.dbt_tools.preflight.run import preflight
+    from airflow_dex.tools.dbt.preflight.run import preflight
 
     project = dbt_project.project_of(args) if dbt_project.folder_of(args) or args.manifest else None
-    report = preflight(lambda: dbt_project.site_of(args), project, strict=args.strict)
+    report = preflight(lambda: dbt_project.context_of(args), project, strict=args.strict)
     if args.json:
         output.print_json(report)
     else:

@@ -11,13 +11,13 @@ from airflow_dex.cli.exploring import COMMON, MANIFEST, run
 
 
 def snapshot(args: Namespace) -> int:
-    from airflow_dex.explore import drift
+    from airflow_dex.tools.explore import drift
 
     return run(args, partial(drift.snapshot, baseline=args.baseline), tables.snapshot)
 
 
 def check(args: Namespace) -> int:
-    from airflow_dex.explore import drift
+    from airflow_dex.tools.explore import drift
 
     names = ("baseline", "manifest", "fail_on", "volume_threshold", "update_baseline")
     return run(args, partial(drift.check, **{name: getattr(args, name) for name in names}), tables.check)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from airflow_dex.billing.amounts import show_cost
 from airflow_dex.cli import output, sql_file
 from airflow_dex.cli.command import CONFIG, CONNECTION, Command, argument
+from airflow_dex.core.billing.amounts import show_cost
 from airflow_dex.guard import parse_name
 
 
@@ -15,14 +15,12 @@ def warehouse(name: str) -> str:
 
 
 def estimate(args: Namespace) -> int:
-    from airflow_dex.cli.terminal import terminal
-    from airflow_dex.gate.quoting import quote_script
-    from airflow_dex.runtime.options import Options
+    from airflow_dex.cli.login import logged_in
+    from airflow_dex.integration.task.options import Options
 
     statements = sql_file.statements(args.file)
-    with terminal(args) as session:
-        rules = session.job.rules(session.link, Options(args.access or "write", scope=args.scope))
-        quote = quote_script(session.job.gate, rules, statements, args.warehouse)
+    with logged_in(args) as context:
+        quote = context.quote(statements, Options(args.access or "write", scope=args.scope), args.warehouse)
     if args.json:
         output.print_json(quote)
         return 0

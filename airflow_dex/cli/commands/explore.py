@@ -13,26 +13,26 @@ from airflow_dex.cli.extras import needs
 
 
 def inventory(args: Namespace) -> int:
-    from airflow_dex.explore.inventory import inventory
+    from airflow_dex.tools.explore.inventory import inventory
 
     return run(args, partial(inventory, columns=not args.no_columns), tables.inventory)
 
 
 def profile(args: Namespace) -> int:
-    from airflow_dex.explore.profile import profile
+    from airflow_dex.tools.explore.profile import profile
 
     return run(args, partial(profile, tables=args.tables, refresh=args.refresh), tables.profile)
 
 
 def relationships(args: Namespace) -> int:
-    from airflow_dex.explore.relationships import relationships
+    from airflow_dex.tools.explore.relationships import relationships
 
     work = partial(relationships, manifest=args.manifest, verify=args.verify)
     return run(args, work, tables.diagram if args.mermaid else tables.relationships)
 
 
 def query(args: Namespace) -> int:
-    from airflow_dex.explore.query import query
+    from airflow_dex.tools.explore.query import query
 
     work = partial(query, sql=args.sql, max_rows=args.max_rows, auto_profile=not args.no_auto_profile)
     return run(args, work, tables.query)
@@ -40,7 +40,7 @@ def query(args: Namespace) -> int:
 
 def cluster(args: Namespace) -> int:
     with needs("cluster"):
-        from airflow_dex.explore.cluster import cluster
+        from airflow_dex.tools.explore.cluster import cluster
 
     sample = {"table": args.table, "columns": args.column, "sample_rows": args.sample_rows}
     return run(

@@ -12,7 +12,7 @@ from airflow_dex.guard import Access, Sources, check, parse_name
 
 
 def guard(args: Namespace) -> int:
-    from airflow_dex.policy import file
+    from airflow_dex.core.policy import file
 
     rules: dict[str, Any] = {}
     access: Access = args.access or "read"

@@ -11,8 +11,8 @@ from airflow_dex.exceptions import DexRefusal
 
 
 def init(args: Namespace) -> int:
-    from airflow_dex.insight import suggestions
-    from airflow_dex.runtime import paths, settings
+    from airflow_dex.integration.task import paths, settings
+    from airflow_dex.tools.reports import suggestions
 
     seen = suggestions.seen(settings.ledger().database, args.since)
     text, path = suggestions.policy_text(seen, args.warehouse), args.output or paths.policy_path()
@@ -35,7 +35,7 @@ def init(args: Namespace) -> int:
 
 def setup_sql(args: Namespace) -> int:
     from airflow_dex.cli.policy import policy_if_any
-    from airflow_dex.insight.setup_sql import steps
+    from airflow_dex.tools.reports.setup_sql import steps
 
     listed = policy_if_any(args.config).snowflake
     warehouse = args.warehouse or listed.warehouse or "TRANSFORMING_XS"

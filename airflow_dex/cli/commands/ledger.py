@@ -48,8 +48,8 @@ def list_entries(args: Namespace) -> int:
 
 
 def show(args: Namespace) -> int:
-    from airflow_dex.ledger import reading
-    from airflow_dex.runtime import settings
+    from airflow_dex.core.ledger import reading
+    from airflow_dex.integration.task import settings
 
     found = list(reading.find(settings.ledger().database, id=args.id))
     if not found:
@@ -64,7 +64,7 @@ def show(args: Namespace) -> int:
 
 
 def export(args: Namespace) -> int:
-    from airflow_dex.ledger.schema import entries as table
+    from airflow_dex.core.ledger.schema import entries as table
 
     entries = _find(args, args.last)
     if args.json or args.format == "json":
@@ -79,8 +79,8 @@ def export(args: Namespace) -> int:
 
 
 def prune(args: Namespace) -> int:
-    from airflow_dex.ledger import pruning
-    from airflow_dex.runtime import settings
+    from airflow_dex.core.ledger import pruning
+    from airflow_dex.integration.task import settings
 
     pruned = pruning.prune(settings.ledger().database, args.before, time.time(), really=args.confirm)
     if args.json:
@@ -92,8 +92,8 @@ def prune(args: Namespace) -> int:
 
 
 def _find(args: Namespace, last: int | None) -> Iterator[dict[str, Any]]:
-    from airflow_dex.ledger import reading
-    from airflow_dex.runtime import settings
+    from airflow_dex.core.ledger import reading
+    from airflow_dex.integration.task import settings
 
     wanted = {"dag_id": args.dag, "run_id": args.run, "task_id": args.task, "kind": args.kind}
     since, until = spans.span(args)

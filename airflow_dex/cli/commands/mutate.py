@@ -6,10 +6,10 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from airflow_dex.billing.amounts import show_cost
 from airflow_dex.cli import dbt_project, output, spans
 from airflow_dex.cli.command import Command, argument
 from airflow_dex.cli.confirm import BUDGET, CONFIRM
+from airflow_dex.core.billing.amounts import show_cost
 
 _NOTES = {
     "changes_rows": "it changes the model's rows",
@@ -19,12 +19,12 @@ _NOTES = {
 
 
 def mutate(args: Namespace) -> int:
-    from airflow_dex.dbt_tools.mutation import run
+    from airflow_dex.tools.dbt.mutation import run
 
     batch = run.Batch(args.model, args.max_mutants, args.check_equivalence)
-    with dbt_project.site_of(args) as site:
-        outcome = run.mutate(dbt_project.project_of(args), site, batch, dbt_project.confirmation(args, site))
-    report, spent = outcome.report(literals=True), site.job.report()
+    with dbt_project.context_of(args) as context:
+        outcome = run.mutate(dbt_project.project_of(args), context, batch)
+    report, spent = outcome.report(literals=True), context.gate_context.report()
     if args.json:
         output.print_json({**report, "spent": spent})
     else:

@@ -7,24 +7,24 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from airflow_dex.billing.amounts import Amount
 from airflow_dex.cli import dbt_project, output, spans
 from airflow_dex.cli.command import Command, argument
+from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.exceptions import DexRefusal
 
 _TABLE_ROWS = 50
 
 
 def plan(args: Namespace) -> int:
-    from airflow_dex.dbt_tools.build import load
-    from airflow_dex.dbt_tools.manifest import Manifest
-    from airflow_dex.dbt_tools.plan import markdown, run
+    from airflow_dex.tools.dbt.build import load
+    from airflow_dex.tools.dbt.manifest import Manifest
+    from airflow_dex.tools.dbt.plan import markdown, run
 
     against = Manifest.read(args.against) if args.against else None
-    with dbt_project.site_of(args) as site:
-        build = load(dbt_project.project_of(args), site)
+    with dbt_project.context_of(args) as context:
+        build = load(dbt_project.project_of(args), context)
         pace = run.Pace(args.threads or int(build.target.fields.get("threads", 4)), args.startup)
-        report = run.plan(build, site, pace, against)
+        report = run.plan(build, context, pace, against)
     if args.markdown:
         try:
             args.markdown.write_text(markdown.markdown(report))
@@ -37,9 +37,9 @@ def plan(args: Namespace) -> int:
     else:
         _print_table(report)
         print("", markdown.summary(report), *(budget["message"] for budget in report["budgets"]), sep="\n")
-    if refusal := run.refusal_of(report, site):
+    if refusal := run.refusal_of(report, context):
         print(refusal, file=sys.stderr)
-    return 1 if refusal and site.policy.enforced else 0
+    return 1 if refusal and context.policy.enforced else 0
 
 
 def _print_table(report: dict[str, Any]) -> None:

@@ -4,30 +4,22 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
-from dataclasses import replace
 
 from airflow_dex.cli import output
 from airflow_dex.cli.command import CONFIG, CONNECTION, Command, argument
-from airflow_dex.cli.confirm import BUDGET, CONFIRM, confirmed
-from airflow_dex.runtime.options import Options
+from airflow_dex.cli.confirm import BUDGET, CONFIRM
+from airflow_dex.integration.task.options import Options
 
 
 def reconcile(args: Namespace) -> int:
-    from airflow_dex.cli.terminal import terminal
-    from airflow_dex.gate.quoting import quote_script
-    from airflow_dex.insight.metering import FIGURES, Reconciliation, failure
+    from airflow_dex.cli.login import logged_in
+    from airflow_dex.tools.reports.metering import FIGURES, Reconciliation, failure
 
-    with terminal(args) as session:
-        job, options = session.job, Options("read")
-        plan = Reconciliation.plan(job.gate, session.link, args.days)
+    with logged_in(args) as context:
+        plan, options = Reconciliation.plan(context, args.days), Options("read")
         if plan.queries:
-            quote = quote_script(job.gate, job.rules(session.link, options), plan.queries)
-            options = replace(confirmed(args, session, quote), access="read")
-        result = plan.run(
-            lambda: job.connect(session.conn_id, session.parameters, options),
-            args.tolerance,
-            apply=args.apply,
-        )
+            options = context.confirm(context.quote(plan.queries, options))
+        result = plan.run(lambda: context.connect(options), args.tolerance, apply=args.apply)
     if args.json:
         output.print_json(result)
     elif not plan.queries:

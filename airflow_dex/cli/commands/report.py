@@ -20,9 +20,9 @@ _COLUMNS = {
 
 def report(args: Namespace) -> int:
     from airflow_dex.cli.policy import policy_if_any
-    from airflow_dex.insight import uses
-    from airflow_dex.insight.chargeback import chargeback, grouping
-    from airflow_dex.runtime import settings
+    from airflow_dex.integration.task import settings
+    from airflow_dex.tools.reports import uses
+    from airflow_dex.tools.reports.chargeback import chargeback, grouping
 
     policy = policy_if_any(args.config)
     if args.by == "team" and not policy.teams:
@@ -46,8 +46,8 @@ def report(args: Namespace) -> int:
 
 def advise(args: Namespace) -> int:
     from airflow_dex.cli.policy import policy_if_any
-    from airflow_dex.insight import advice, uses
-    from airflow_dex.runtime import settings
+    from airflow_dex.integration.task import settings
+    from airflow_dex.tools.reports import advice, uses
 
     price = policy_if_any(args.config).snowflake.credit_price_usd
     found = advice.advise(uses.read(settings.ledger().database, *spans.span(args)))

@@ -39,7 +39,7 @@ def serve(args: Namespace) -> int:
 
 
 def _reading(written: str) -> tuple[str, str]:
-    from airflow_dex.snowflake.assumptions import readings
+    from airflow_dex.core.snowflake.assumptions import readings
 
     name, _, reading = written.partition("=")
     try:

@@ -7,17 +7,17 @@ from argparse import Namespace
 
 from airflow_dex.cli import output
 from airflow_dex.cli.command import CONFIG, CONNECTION, Command, argument
-from airflow_dex.cli.confirm import BUDGET, CONFIRM, confirmed
+from airflow_dex.cli.confirm import BUDGET, CONFIRM
 
 
 def selftest(args: Namespace) -> int:
-    from airflow_dex.cli.terminal import terminal
-    from airflow_dex.selftest.run import SelfTest, failure
-    from airflow_dex.snowflake.assumptions import ASSUMPTIONS
+    from airflow_dex.cli.login import logged_in
+    from airflow_dex.core.snowflake.assumptions import ASSUMPTIONS
+    from airflow_dex.tools.selftest.run import SelfTest, failure
 
-    with terminal(args) as session:
-        test = SelfTest(session.job, session.conn_id, session.parameters, args.warehouse, args.task)
-        options = confirmed(args, session, test.quote)
+    with logged_in(args) as context:
+        test = SelfTest(context, args.warehouse, args.task)
+        options = context.confirm(test.quote)
         print("Testing. This takes about a minute, and then the warehouse's AUTO_SUSPEND.", file=sys.stderr)
         report = test.run(options)
     if args.json:

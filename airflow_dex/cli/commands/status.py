@@ -12,28 +12,29 @@ from airflow_dex.cli.command import CONFIG, CONNECTION, Command, argument
 from airflow_dex.exceptions import DexRefusal
 
 if TYPE_CHECKING:
-    from airflow_dex.billing.budgets import Budget, Work
-    from airflow_dex.ledger.ledger import Ledger
+    from airflow_dex.core.billing.budgets import Budget, TaskKey
+    from airflow_dex.core.billing.windows import Window
+    from airflow_dex.core.ledger.ledger import Ledger
 
 
 def status(args: Namespace) -> int:
     from airflow_dex.cli.budgets import chosen
-    from airflow_dex.runtime import settings
+    from airflow_dex.integration.task import settings
 
     ledger = settings.ledger()
-    budgets, work, _ = chosen(args, ledger, time.time())
-    _show(args, ledger, budgets, work)
+    budgets, task_key, _ = chosen(args, ledger, time.time())
+    _show(args, ledger, budgets, task_key)
     return 0
 
 
 def top_up(args: Namespace) -> int:
-    from airflow_dex.billing.budgets import Work
     from airflow_dex.cli.budgets import chosen
-    from airflow_dex.ledger import top_ups
-    from airflow_dex.runtime import settings
+    from airflow_dex.core.billing.budgets import TaskKey
+    from airflow_dex.core.ledger import top_ups
+    from airflow_dex.integration.task import settings
 
     ledger, now = settings.ledger(), time.time()
-    budgets, work, price = chosen(args, ledger, now)
+    budgets, task_key, price = chosen(args, ledger, now)
     named = [b for b in budgets if args.budget in (b.name, b.name.partition(".")[2])]
     if len({budget.key for budget in named}) != 1:
         names = ", ".join(dict.fromkeys(budget.name for budget in budgets)) or "none"
@@ -42,45 +43,71 @@ def top_up(args: Namespace) -> int:
             f"{args.budget!r} is not one shared budget. Those here are: {names}. "
             "Give the full name, with --dag for an override's and with --dag and --run for budget.run_ceiling.",
         )
-    by = top_ups.Signature(getpass.getuser(), args.why, now, Work() if named[0].period else work)
+    by = top_ups.Signature(getpass.getuser(), args.why, now, TaskKey() if named[0].period else task_key)
     top_ups.top_up(ledger, named[0], args.amount, price, by)
-    _show(args, ledger, named, work)
+    _show(args, ledger, named, task_key)
     return 0
 
 
-def _show(args: Namespace, ledger: Ledger, budgets: list[Budget], work: Work) -> None:
-    from airflow_dex.gate.report import describe
-    from airflow_dex.insight.budgets import use_of
+def _show(args: Namespace, ledger: Ledger, budgets: list[Budget], task_key: TaskKey) -> None:
+    from airflow_dex.core.gate.report import describe
+    from airflow_dex.tools.reports.budgets import use_of
 
-    used = use_of(ledger, budgets, time.time(), work)
-    windows = [w for w in ledger.open_windows() if work.dag_id in ("", w.work.dag_id)]
+    used = use_of(ledger, budgets, time.time(), task_key)
+    windows = [w for w in ledger.open_windows() if task_key.dag_id in ("", w.task_key.dag_id)]
     if args.json:
         described = [
-            {**describe(u.standing), "topped_up": u.standing.budget.topped_up, "used_by": dict(u.by)}
+            {**describe(u.status), "topped_up": u.status.budget.topped_up, "used_by": dict(u.by)}
             for u in used
         ]
-        held = [{**vars(w.work), "warehouse": w.warehouse, "deadline": w.deadline} for w in windows]
+        held = [
+            {
+                "id": w.id,
+                **vars(w.task_key),
+                "warehouse": w.warehouse,
+                "deadline": w.deadline,
+                "hold": _hold(w),
+            }
+            for w in windows
+        ]
         output.print_json({"budgets": described, "open_windows": held})
         return
     rows = []
     for u in used:
-        budget, figures = u.standing.budget, describe(u.standing)
+        budget, figures = u.status.budget, describe(u.status)
         amounts = (figures["limit"], budget.topped_up, figures["charged"], figures["held"], figures["left"])
-        most = ", ".join(f"{name} ({budget.limit.show(part)})" for name, part in u.by[:3])
+        top_users = ", ".join(f"{name} ({budget.limit.show(part)})" for name, part in u.by[:3])
         rows.append(
-            (budget.name, *map(budget.limit.show, amounts), budget.resets and output.utc(budget.resets), most)
+            (
+                budget.name,
+                *map(budget.limit.show, amounts),
+                budget.resets and output.utc(budget.resets),
+                top_users,
+            )
         )
     headings = [">Limit", ">Of it, top-ups", ">Charged", ">Held", ">Left", "Resets (UTC)", "Most used by"]
     output.print_table(["Budget", *headings], rows)
     if windows:
         print()
-        output.print_table(
-            ["Open window of", "Run", "Task", "Warehouse", "Until (UTC)"],
+        held_rows = (
             (
-                (w.work.dag_id, w.work.run_id, w.work.task_id, w.warehouse, output.utc(w.deadline))
-                for w in windows
-            ),
+                w.id[:8],
+                w.task_key.dag_id,
+                w.task_key.run_id,
+                w.task_key.task_id,
+                w.warehouse,
+                _hold(w),
+                output.utc(w.deadline),
+            )
+            for w in windows
         )
+        output.print_table(
+            ["Open window", "DAG", "Run", "Task", "Warehouse", "Hold", "Deadline (UTC)"], held_rows
+        )
+
+
+def _hold(window: Window) -> str:
+    return "prepaid" if window.is_prepaid else "lapsed" if window.has_lapsed(time.time()) else "leased"
 
 
 _WHICH = (

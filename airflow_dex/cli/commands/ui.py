@@ -17,7 +17,7 @@ from airflow_dex.cli.extras import needs
 def ui(args: Namespace) -> int:
     with needs("demo"):
         import_module("dbt.adapters.snowflake.__version__")
-        from airflow_dex.demo.server import serve
+        from airflow_dex.tools.demo.server import serve
 
     def ready(url: str) -> None:
         words = f"The pages are at {url}\nThree runs have started. Ctrl-C ends Airflow and deletes its data."

@@ -18,7 +18,7 @@ def ungated(args: Namespace) -> int:
         from airflow import settings
         from airflow.dag_processing.dagbag import DagBag
 
-        from airflow_dex.gate_all import reach, switch
+        from airflow_dex.integration.gate_all import reach, switch
 
         path = Path(args.dags or settings.DAGS_FOLDER)
         if not path.exists():

@@ -11,14 +11,14 @@ from airflow_dex.cli.confirm import BUDGET, CONFIRM
 
 
 def verify(args: Namespace) -> int:
-    from airflow_dex.dbt_tools.build import load
-    from airflow_dex.dbt_tools.verify import run
+    from airflow_dex.tools.dbt.build import load
+    from airflow_dex.tools.dbt.verify import run
 
-    with dbt_project.site_of(args) as site:
-        confirm = None if args.no_count_views else dbt_project.confirmation(args, site)
-        report, refusal = run.verify(load(dbt_project.project_of(args), site), site, confirm, args.tolerance)
+    with dbt_project.context_of(args) as context:
+        build = load(dbt_project.project_of(args), context)
+        report, refusal = run.verify(build, context, args.tolerance, count_views=not args.no_count_views)
     if args.json:
-        output.print_json({**report, "spent": site.job.report()})
+        output.print_json({**report, "spent": context.gate_context.report()})
     else:
         rows = ((n["name"], n["status"], output.figure(n["rows"], 0), n["message"]) for n in report["nodes"])
         output.print_table(["Node", "Result", ">Rows", "Note"], rows)

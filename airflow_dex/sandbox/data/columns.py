@@ -6,7 +6,6 @@ import re
 from dataclasses import dataclass
 
 from airflow_dex.sandbox import errors
-from airflow_dex.sandbox.sql.translate import quote
 
 MAX_TEXT = 16_777_216
 _FAMILIES = {
@@ -30,6 +29,10 @@ _WIDENED = (
     (r"TIMESTAMP_(S|MS|NS)", "TIMESTAMP"),
     (r".*\]|(STRUCT|MAP)\(.*|VARIANT", "JSON"),
 )
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def stored_type(duckdb_type: object) -> str:

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from airflow_dex.sandbox.data.catalog import Table
-from airflow_dex.sandbox.data.columns import Column
+from airflow_dex.sandbox.data.columns import Column, quote
 from airflow_dex.sandbox.data.engine import Engine
-from airflow_dex.sandbox.sql.translate import quote
 
 ROWS_PER_PARTITION = 2048
 # Brings LINEITEM to about 30 bytes a row.

@@ -69,7 +69,7 @@ class Transaction:
             for table, rows in list(self._inserted.items()):
                 with table.latch:
                     self._append(rows, table.storage)
-                    # The copy of whoever holds the lock will replace the table, so it needs the rows too.
+                    # The lock holder's copy will replace the table, so that copy needs these rows too.
                     if (holder := table.locked_by) and (copy := holder._copies.get(table)):
                         self._append(rows, copy)
                     table.last_altered = time.time()

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlglot import exp
 
-from airflow_dex.sandbox import errors, history
-from airflow_dex.sandbox.data import information_schema
+from airflow_dex.sandbox import errors, history, information_schema
 from airflow_dex.sandbox.data.catalog import Name, Table, View, securable
 from airflow_dex.sandbox.data.engine import Storage
 from airflow_dex.sandbox.sql import functions, table_functions, trees

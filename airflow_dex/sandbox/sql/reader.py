@@ -8,8 +8,8 @@ from decimal import Decimal
 from typing import Any
 
 from airflow_dex.sandbox import errors
+from airflow_dex.sandbox.data.columns import quote
 from airflow_dex.sandbox.sql.lexer import Token, tokenize
-from airflow_dex.sandbox.sql.translate import quote
 
 
 class Reader:

@@ -111,7 +111,3 @@ def to_duckdb(tree: exp.Expr) -> str:
         )
     except UnsupportedError as error:
         raise errors.not_modelled(f"this SQL ({error})") from None
-
-
-def quote(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'

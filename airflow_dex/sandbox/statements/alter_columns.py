@@ -7,11 +7,10 @@ from dataclasses import replace
 
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.catalog import Table, View
-from airflow_dex.sandbox.data.columns import Column
+from airflow_dex.sandbox.data.columns import Column, quote
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.sql.definitions import read_columns
 from airflow_dex.sandbox.sql.reader import Reader
-from airflow_dex.sandbox.sql.translate import quote
 from airflow_dex.sandbox.statements.create_table import with_declared
 
 

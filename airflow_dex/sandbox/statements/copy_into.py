@@ -9,12 +9,12 @@ import pyarrow as pa
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data import csv_files
 from airflow_dex.sandbox.data.catalog import Stage, StagedFile
+from airflow_dex.sandbox.data.columns import quote
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader
-from airflow_dex.sandbox.sql.translate import quote
 from airflow_dex.sandbox.statements import stages
-from airflow_dex.sandbox.statements.registry import handles
 
 _HEADER = (
     "file, status, rows_parsed:int, rows_loaded:int, error_limit:int, errors_seen:int, first_error, "

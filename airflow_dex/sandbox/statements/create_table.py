@@ -8,12 +8,12 @@ from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.catalog import Table
 from airflow_dex.sandbox.data.columns import Column
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.definitions import read_columns
 from airflow_dex.sandbox.sql.plan import Plan
 from airflow_dex.sandbox.sql.reader import Reader
 from airflow_dex.sandbox.statements.ddl import CREATE, Creation
-from airflow_dex.sandbox.statements.registry import handles
 from airflow_dex.sandbox.statements.select import describe, parse_query
 
 

@@ -7,10 +7,10 @@ from typing import Any
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.catalog import Database, Schema
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader
 from airflow_dex.sandbox.statements.ddl import CREATE, Creation, already_dropped
-from airflow_dex.sandbox.statements.registry import handles
 
 
 @handles(f"{CREATE} (TRANSIENT )?DATABASE", ddl=True)

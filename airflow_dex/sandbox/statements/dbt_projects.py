@@ -9,10 +9,10 @@ from fakesnow import statement_type
 from airflow_dex.sandbox import background, errors
 from airflow_dex.sandbox.data.catalog import DbtProject, Name
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader
 from airflow_dex.sandbox.statements.ddl import CREATE, Creation, drop_from_schema
-from airflow_dex.sandbox.statements.registry import handles
 from airflow_dex.sandbox.statements.show import Show
 
 _DESCRIBED = (

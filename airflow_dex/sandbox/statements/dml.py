@@ -10,12 +10,12 @@ from sqlglot import exp
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.catalog import Table
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql import trees
 from airflow_dex.sandbox.sql.plan import Plan
 from airflow_dex.sandbox.sql.reader import Reader
 from airflow_dex.sandbox.sql.translate import parse
-from airflow_dex.sandbox.statements.registry import handles
 
 _COUNTS = {"INSERT": "rows inserted", "UPDATE": "rows updated", "DELETE": "rows deleted"}
 

@@ -11,13 +11,13 @@ from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data import partitions, pruning
 from airflow_dex.sandbox.data.catalog import Name, Table
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.plan import Plan
 from airflow_dex.sandbox.sql.reader import Reader
 from airflow_dex.sandbox.sql.translate import parse
 from airflow_dex.sandbox.statements.ddl import Creation
 from airflow_dex.sandbox.statements.dml import plan_write
-from airflow_dex.sandbox.statements.registry import handles
 from airflow_dex.sandbox.statements.select import parse_query
 
 _COUNTS = ("partitionsTotal", "partitionsAssigned", "bytesAssigned")

@@ -8,10 +8,10 @@ from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.catalog import securable
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.privileges import PRIVILEGES, Role
+from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import OWNER, Result
 from airflow_dex.sandbox.sql.reader import Reader
 from airflow_dex.sandbox.statements.ddl import CREATE, Creation
-from airflow_dex.sandbox.statements.registry import handles
 
 Securable = tuple[str, tuple[str, ...]]
 _HEADER = "created_on:time, privilege, granted_on, name, granted_to, grantee_name, grant_option, granted_by"

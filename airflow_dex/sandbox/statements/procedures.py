@@ -5,11 +5,11 @@ from __future__ import annotations
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.catalog import Procedure
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.plan import evaluate
 from airflow_dex.sandbox.sql.reader import Reader
 from airflow_dex.sandbox.statements.ddl import CREATE, Creation, already_dropped
-from airflow_dex.sandbox.statements.registry import handles
 from airflow_dex.sandbox.statements.scripting import run_block, statements_of
 
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.catalog import Name, Table, View
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader
 from airflow_dex.sandbox.statements import ddl
 from airflow_dex.sandbox.statements.alter_columns import alter_columns, position
-from airflow_dex.sandbox.statements.registry import handles
 
 
 @handles("DROP (TABLE|VIEW)", ddl=True)

@@ -7,12 +7,12 @@ from typing import Any
 
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.runner import run_child
 from airflow_dex.sandbox.sql import binds, lexer
 from airflow_dex.sandbox.sql.plan import evaluate
 from airflow_dex.sandbox.sql.reader import Reader
-from airflow_dex.sandbox.statements.registry import handles
 
 _CONTROL_FLOW = {
     "DECLARE",

@@ -5,13 +5,13 @@ from __future__ import annotations
 from sqlglot import exp
 
 from airflow_dex.sandbox import errors
-from airflow_dex.sandbox.data.columns import Column, stored_type
+from airflow_dex.sandbox.data.columns import Column, quote, stored_type
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.plan import Plan
 from airflow_dex.sandbox.sql.reader import Reader
-from airflow_dex.sandbox.sql.translate import parse, quote
-from airflow_dex.sandbox.statements.registry import handles
+from airflow_dex.sandbox.sql.translate import parse
 
 
 @handles(r"SELECT|WITH|\(|CALL SYSTEM\$\w+", describable=True)
@@ -28,7 +28,7 @@ def select(run: Execution, reader: Reader) -> Result:
 
 
 def _is_cached(run: Execution, plan: Plan) -> bool:
-    """Only the warehouse is spared. The rows are worked out again, from tables that have not changed."""
+    """A cache hit only spares the warehouse. The rows are computed again, from the unchanged tables."""
     session = run.session
     if run.account.readings["result_cache"] != "hit" or plan.wait or not plan.tables or session.transaction:
         return False

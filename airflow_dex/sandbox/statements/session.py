@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from airflow_dex.sandbox import errors, parameters
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.plan import evaluate
 from airflow_dex.sandbox.sql.reader import Reader
-from airflow_dex.sandbox.statements.registry import handles
 
 
 @handles("USE")

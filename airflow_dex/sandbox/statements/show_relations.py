@@ -7,9 +7,9 @@ from typing import Any
 from airflow_dex.sandbox.data import partitions
 from airflow_dex.sandbox.data.catalog import Name, Table, View, kind_of
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import OWNER, Result
 from airflow_dex.sandbox.sql.reader import Reader
-from airflow_dex.sandbox.statements.registry import handles
 from airflow_dex.sandbox.statements.show import Show
 
 _SIZED = (

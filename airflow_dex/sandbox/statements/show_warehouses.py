@@ -6,9 +6,9 @@ import time
 from typing import Any
 
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import OWNER, Result
 from airflow_dex.sandbox.sql.reader import Reader
-from airflow_dex.sandbox.statements.registry import handles
 from airflow_dex.sandbox.statements.show import like
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
 

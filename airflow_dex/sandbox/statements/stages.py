@@ -10,10 +10,10 @@ from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data import csv_files
 from airflow_dex.sandbox.data.catalog import Stage, StagedFile
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader, parse_path
 from airflow_dex.sandbox.statements.ddl import CREATE, Creation, drop_from_schema
-from airflow_dex.sandbox.statements.registry import handles
 
 
 @handles(f"{CREATE} STAGE", ddl=True)

@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from airflow_dex.sandbox import errors
+from airflow_dex.sandbox import errors, task_scheduler
 from airflow_dex.sandbox.data.catalog import Name
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader
 from airflow_dex.sandbox.statements.ddl import CREATE, Creation, already_dropped
-from airflow_dex.sandbox.statements.registry import handles
-from airflow_dex.sandbox.tasks import scheduler
 from airflow_dex.sandbox.tasks.task import Task, checked, graph_of, roots_of
 
 
@@ -80,7 +79,7 @@ def execute(run: Execution, reader: Reader) -> Result:
     if run.catalog.task(name).parents:
         raise errors.SqlError(91456, "22000", f"Execute task cannot be called on non-root task {name}.")
     run.access.require("EXECUTE TASK", "ACCOUNT")
-    scheduler.schedule(run.account, name, run.catalog.schema(name).tasks)
+    task_scheduler.schedule(run.account, name, run.catalog.schema(name).tasks)
     return Result.status(f"Task {name.name} is scheduled to run immediately.")
 
 

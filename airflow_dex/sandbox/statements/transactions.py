@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader
-from airflow_dex.sandbox.statements.registry import handles
 
 
 @handles("BEGIN$|BEGIN (TRANSACTION|WORK|NAME)|START TRANSACTION")

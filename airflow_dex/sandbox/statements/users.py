@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from airflow_dex.sandbox import parameters
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader
-from airflow_dex.sandbox.statements.registry import handles
 
 _OF_A_USER = ("DEFAULT_ROLE", "DEFAULT_WAREHOUSE")
 

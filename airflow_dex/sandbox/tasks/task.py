@@ -48,8 +48,8 @@ class Task:
     @property
     def serverless_size(self) -> str:
         """The initial size, kept between the minimum and the maximum."""
-        initial, least, most = (SIZES.index(_size(self.parameter(name))) for name in _SIZE_DEFAULTS)
-        return SIZES[max(least, min(initial, most))]
+        initial, smallest, largest = (SIZES.index(_size(self.parameter(name))) for name in _SIZE_DEFAULTS)
+        return SIZES[max(smallest, min(initial, largest))]
 
     def parameter(self, name: str) -> Any:
         return self.properties.get(name, DEFAULTS[name])

@@ -1,6 +1,6 @@
 """A warehouse that resumes, scales out, idles and suspends.
 
-Nothing here has a clock or a thread. Each method first plays the background jobs up to ``now``.
+Nothing here has a clock or a thread. Each method first plays the suspend checks and scaling up to ``now``.
 
 >>> warehouse = Warehouse("ETL", Settings(auto_suspend=100), Timing(suspend_check=0), now=0)
 >>> warehouse.start("q1", now=10)

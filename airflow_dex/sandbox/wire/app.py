@@ -34,6 +34,9 @@ def _ended(reading: str) -> errors.SqlError:
     return errors.SqlError(code, "08001", message)
 
 
+DETACHED_AFTER = 300.0
+
+
 class Call:
     """One HTTP request."""
 
@@ -68,7 +71,7 @@ async def _session(call: Call) -> Reply:
 
 
 async def _renew(call: Call) -> Reply:
-    """A session's token lasts as long as the session, so whoever asks for a new one has neither."""
+    """Always fails: a token lasts as long as its session, so only an ended session asks for a new one."""
     return replies.failure(_ended("expired"), errorMessage="")
 
 
@@ -81,16 +84,34 @@ async def _submit(call: Call) -> Reply:
             request = runner.Request(body["sqlText"], bindings, parameters, bool(body.get("describeOnly")))
             session.requests[request_id] = runner.submit(call.account, session, request).id
     query = call.account.queries[session.requests[request_id]]
-    return replies.in_progress(query, detached=True) if body.get("asyncExec") else await _outcome(query)
+    if not body.get("asyncExec"):
+        return await _outcome(call, query)
+    _abort_if_detached(query)
+    return replies.in_progress(query, detached=True)
 
 
 async def _result(call: Call) -> Reply:
-    return await _outcome(call.query())
+    return await _outcome(call, call.query())
 
 
-async def _outcome(query: Query) -> Reply:
-    await asyncio.wait([asyncio.wrap_future(query.done)], timeout=replies.LONG_POLL)
-    return replies.outcome(query) if query.done.done() else replies.in_progress(query, detached=False)
+async def _outcome(call: Call, query: Query) -> Reply:
+    query.polls += 1
+    # With the body read, the only message that can still come is that the client has gone.
+    gone: asyncio.Future[Any] = asyncio.ensure_future(call.request.receive())
+    either = [asyncio.wrap_future(query.done), gone]
+    await asyncio.wait(either, timeout=replies.LONG_POLL, return_when=asyncio.FIRST_COMPLETED)
+    gone.cancel()
+    if query.done.done():
+        return replies.outcome(query)
+    _abort_if_detached(query)
+    return replies.in_progress(query, detached=False)
+
+
+def _abort_if_detached(query: Query) -> None:
+    """Aborts a query whose client has gone, unless the client polls for it again in time."""
+    if query.session.parameter("ABORT_DETACHED_QUERY"):
+        polls = query.polls
+        query.kill_after(DETACHED_AFTER, errors.canceled(), lambda: query.polls > polls)
 
 
 async def _abort_request(call: Call) -> Reply:

@@ -1,0 +1,1 @@
+"""The gate, the ledger and their arithmetic. Nothing here imports Airflow."""

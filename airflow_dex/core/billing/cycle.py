@@ -1,0 +1,158 @@
+"""One cycle of a warehouse, from a resume to a suspend, and the bill for the gated part of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from airflow_dex.core.billing.amounts import Spend
+from airflow_dex.core.billing.levels import Level
+from airflow_dex.core.billing.spans import Span, clip, length, union
+from airflow_dex.core.billing.warehouse import MINIMUM
+
+_MAX_PAYERS = 64
+
+
+@dataclass
+class Cycle:
+    resumed: float
+    seen: float | None = None
+    """When SHOW last named this cycle. None while `resumed` is only inferred."""
+    ended: float | None = None
+    """When it was first seen suspended. No idle time is charged after that."""
+    woken: bool = False
+    """Gated work resumed it, and so owes the minimum."""
+    paid: list[Span] = field(default_factory=list)
+    expired: dict[str, tuple[float, float, bool]] = field(default_factory=dict)
+    """By expired window: the start and end charged in full, and whether it is taken to have resumed."""
+    payers: list[tuple[str, float]] = field(default_factory=list)
+    """The windows that paid for the latest seconds, each with the time that it paid until."""
+    tail_paid: bool = False
+    """The last payer left the warehouse idle."""
+    overrun: float = 0.0
+    """Extra seconds charged to the last payer because Snowflake suspended late."""
+    up_at: float = 0.0
+    """When it was last seen up."""
+    busy_until: float = 0.0
+    """The end of the last statement that was charged. No suspend takes a statement's own time back."""
+    used_until: float = 0.0
+    """The same, of the statements that surely ran on the warehouse."""
+    resuming_at: float | None = None
+    """When it was last seen resuming, until SHOW names it."""
+    others_until: float = 0.0
+    """Other people's statements were seen to keep it up until then, tail included."""
+
+    @property
+    def spans(self) -> list[Span]:
+        return union([*self.paid, *((start, end) for start, end, _ in self.expired.values())])
+
+    @property
+    def paid_until(self) -> float:
+        return max((end for _, end in self.spans), default=-math.inf)
+
+    def pay(self, window_id: str, span: Span, *, with_tail: bool) -> None:
+        self._note_payer(window_id, span[1], with_tail)
+        self._keep([*self.paid, span])
+
+    def expire(self, window_id: str, span: Span, *, woke: bool) -> None:
+        self._note_payer(window_id, span[1], True)
+        self.expired[window_id] = (*span, woke)
+
+    def withdraw(self, window_id: str) -> bool:
+        """Take back what an expiry charged for a window, and say whether there was anything."""
+        if self.expired.pop(window_id, None) is None:
+            return False
+        self.payers = [payer for payer in self.payers if payer[0] != window_id]
+        return True
+
+    def refund_idle(self, since: float) -> None:
+        """Take back the last tail from this time on."""
+        since = max(since, self.busy_until)
+        self.paid = clip(self.paid, -math.inf, since)
+        before = [payer for payer in self.payers if payer[1] <= since]
+        self.payers = before + [(payer, since) for payer, _ in self.payers[len(before) :][:1]]
+        self.tail_paid = False
+
+    def forget_before(self, horizon: float) -> None:
+        """For a cycle that goes on for days. Only changes of its bill are ever used, so old seconds can go."""
+        if self.seen and self.paid and self.paid[0][1] < horizon:
+            self.paid, self.woken = [span for span in self.paid if span[1] >= horizon], False
+        if self.seen and self.paid and self.paid[0][0] < horizon - MINIMUM:
+            self.paid[0] = (horizon - MINIMUM, self.paid[0][1])
+
+    def absorb(self, other: Cycle) -> None:
+        if self.ended is None or other.resumed < self.ended:
+            self.busy_until = max(self.busy_until, other.busy_until)
+        self._keep([*self.paid, *other.paid])
+        for window_id, (start, end, _) in other.expired.items():
+            earlier_start, _, woke = self.expired.get(window_id, (start, end, False))
+            self.expired[window_id] = (earlier_start, end, woke)
+        self.payers = sorted([*self.payers, *other.payers], key=lambda payer: payer[1])
+
+    def name(self, resumed: float, at: float) -> None:
+        """SHOW has dated its resume. A tail cannot begin before that."""
+        if self.seen is None and self.paid and 0 < self.busy_until < resumed:
+            self.paid = [(resumed, resumed + self.paid[-1][1] - max(self.busy_until, self.resumed))]
+        self.resumed, self.seen, self.resuming_at = resumed, max(at, self.seen or 0), None
+
+    def see_up(self, at: float) -> None:
+        self.up_at = max(self.up_at, at)
+        if self.ended is not None and self.ended < at:
+            self.ended = None  # It was resumed again before its last statement had ended.
+
+    def see_suspended(self, at: float) -> None:
+        if at >= self.up_at:
+            self.ended = min(at, self.ended or math.inf)
+            self._keep(self.paid)
+
+    def bill(self, levels: Sequence[Level]) -> Spend:
+        spans = self.spans
+        if not spans:
+            return Spend()
+        first = max(0, sum(level.since <= spans[0][0] for level in levels) - 1)
+        steps = [levels[first]._replace(since=-math.inf), *levels[first + 1 :]]
+        woken = self.woken or any(woke for _, _, woke in self.expired.values())
+        return Spend(
+            _metered([(step.since, step.per_second.seconds) for step in steps], spans, woken),
+            _metered([(step.since, step.per_second.credits) for step in steps], spans, woken),
+        )
+
+    def shares(self, since: float) -> dict[str, float]:
+        """Each window's share of the seconds charged after `since`, for passing a correction on."""
+        starts = [-math.inf, *(until for _, until in self.payers)]
+        seconds: dict[str, float] = {}
+        for (payer, until), start in zip(self.payers, starts, strict=False):
+            if until > since:
+                seconds[payer] = seconds.get(payer, 0) + until - max(start, since)
+        total = sum(seconds.values())
+        return {payer: part / total for payer, part in seconds.items()} or {
+            payer: 1.0 for payer, _ in self.payers[-1:]
+        }
+
+    def _keep(self, paid: list[Span]) -> None:
+        self.paid = clip(union(paid), self.resumed, max(self.ended or math.inf, self.busy_until))
+
+    def _note_payer(self, window_id: str, until: float, with_tail: bool) -> None:
+        if until < self.paid_until or (self.payers and until <= self.payers[-1][1]):
+            return
+        self.tail_paid, self.overrun = with_tail, 0.0
+        self.payers.append((window_id, until))
+        if len(self.payers) > _MAX_PAYERS:
+            least = min(range(1, _MAX_PAYERS), key=lambda i: self.payers[i][1] - self.payers[i - 1][1])
+            del self.payers[0 if self.payers[0][1] < (self.seen or 0) else least]
+
+
+def _metered(steps: Sequence[tuple[float, float]], spans: Sequence[Span], woken: bool) -> float:
+    """`steps` are (since, cost a second). Compute is billed in layers, each with a minimum whenever it starts."""
+    ends = [*(since for since, _ in steps[1:]), math.inf]
+    total = below = 0.0
+    for height in sorted({cost for _, cost in steps}):
+        for start, end in union(
+            (since, end) for (since, cost), end in zip(steps, ends, strict=True) if cost >= height
+        ):
+            seconds = length(clip(spans, start, end))
+            ours = woken if start == -math.inf else any(a <= start < b for a, b in spans)
+            total += (height - below) * (max(MINIMUM, seconds) if ours else seconds)
+        below = height
+    return total

@@ -1,0 +1,418 @@
+"""What has been charged of one warehouse's recent uptime, so that no second is charged twice.
+
+A refund needs proof. Gated statements, their minimum and their tail are charged. SHOW WAREHOUSES may add to
+that, and takes idle time back only from the moment that the warehouse was seen suspended, or resumed again.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from airflow_dex.core.billing import levels as compute
+from airflow_dex.core.billing.amounts import Spend
+from airflow_dex.core.billing.cycle import Cycle
+from airflow_dex.core.billing.levels import Level
+from airflow_dex.core.billing.spans import Span, clip, union
+from airflow_dex.core.billing.warehouse import COUNT_LAG, SUSPEND_CHECK, Pricing, WarehouseSnapshot
+from airflow_dex.core.billing.windows import Window, WindowUsage
+
+CLOCK_SKEW = 0.5
+"""How far a worker's reading of Snowflake's clock may be out, on a network that answers promptly."""
+
+_WAKES_WITHIN = 5.0
+"""A window that resumes the warehouse asks for that this soon after it opens."""
+
+_SLOWEST_RESUME = 60.0
+"""`resumed_on` may be stamped this long after a statement asked for the resume."""
+
+_CORRECTABLE = 86400.0
+"""For this long, a true settlement can replace what an expiry charged."""
+
+_KEPT = 180.0
+"""Seconds of a cycle that are kept from before its oldest open window."""
+
+_SUSPEND_TAKES = 30.0
+
+Corrections = dict[str, Spend]
+"""Changes to earlier charges, by window id."""
+
+
+@dataclass
+class Timeline:
+    """Each method changes the timeline and returns what that did to the bill."""
+
+    latest: WarehouseSnapshot | None = None
+    levels: list[Level] = field(default_factory=list)
+    cycles: list[Cycle] = field(default_factory=list)
+    scales_in: float = 0.0
+    """When the extra clusters of the latest snapshot are expected to stop. 0 if it has none."""
+    ended: list[tuple[float, int | None]] = field(default_factory=list)
+    """When the latest windows' statements ended, and as how many SHOW may still count them. None is any number."""
+    suspend_announced: float = 0.0
+    """When a task last said that it was about to suspend the warehouse."""
+    unbilled: Spend = field(default_factory=Spend)
+    """What scaling out and in has done to seconds that were already paid. The open windows hold it, and the next of
+    them to close is charged it, so a long burst does not correct the earlier tasks again at every look."""
+
+    def observe(
+        self, snapshot: WarehouseSnapshot, own: Sequence[Span] = (), *, in_use: bool = False
+    ) -> Corrections:
+        """Learn of a resume, a suspend, a resize or a scale-out.
+
+        `own` is when the observer's statements ran. The warehouse is `in_use` if a window is open on it.
+        """
+        latest = self.latest or snapshot
+        same_cycle = snapshot.up and (snapshot.resumed_on, snapshot.pricing) == (
+            latest.resumed_on,
+            latest.pricing,
+        )
+        only_scaled = same_cycle and (snapshot.extra_clusters or latest.extra_clusters)
+        before = [(cycle, cycle.bill(self.expected_levels)) for cycle in self.cycles]
+        corrections = self._note_cycle(snapshot)
+        self._note_level(snapshot, own)
+        for cycle, bill in before:
+            change = cycle.bill(self.expected_levels) - bill
+            if in_use and only_scaled:
+                self.unbilled += change
+            elif change:
+                _share_out(corrections, change, cycle.shares(cycle.ended or self.levels[-1].since))
+        self._absorb_disproved(corrections)
+        return corrections
+
+    def settle(
+        self, window: Window, usage: WindowUsage, *, alone: bool = True, tail: float | None = None
+    ) -> Spend:
+        """Add a window's uptime, in place of what an expiry charged for it. Observe `usage.after` first.
+
+        It is not `alone` if another window is open on the warehouse. `tail` is in place of the warehouse's.
+        """
+        before = self._bill()
+        for cycle in self.cycles:
+            cycle.withdraw(window.id)
+        busy = sorted([*usage.busy, *(span for span in usage.light if self._resumed_in(span, usage))])
+        self.levels = compute.drained(self.levels, busy)
+        if tail is None:
+            tail = usage.after.pricing.tail if usage.after else window.pricing.tail
+        relieved = self._others_pay_from(window, usage) if alone else math.inf
+        if busy:
+            self.ended = [each for each in self.ended if each[0] + COUNT_LAG > busy[-1][1]]
+            self.ended.append((busy[-1][1], usage.counted))
+        for start, end in busy:
+            # Auto-suspend waits for the extra clusters to stop.
+            idle_until = max(end + tail, self.scales_in if tail and end == busy[-1][1] else 0)
+            until = min(idle_until, max(end, relieved))
+            used = max((stop for _, stop in clip(usage.used, start, end)), default=0.0)
+            for cycle, woke in list(self._cycles_of((start, end), window, usage)):
+                over = min(
+                    (c.resumed for c in self.cycles if c.seen and c.resumed > cycle.resumed), default=math.inf
+                )
+                cycle.woken |= woke
+                cycle.busy_until = max(cycle.busy_until, min(end, over))
+                cycle.used_until = max(cycle.used_until, used)
+                # A statement that was stopped while it waited for the resume still leaves a tail after that.
+                stop = max(until, cycle.resumed + tail) if woke and end < cycle.resumed else until
+                span = (cycle.resumed if woke else start, min(stop, over))
+                if end < cycle.others_until and not woke:  # Their tail covers the first part of this one.
+                    cycle.pay(window.id, (start, min(end, over)), with_tail=False)
+                    span = (cycle.others_until, span[1])
+                if span[0] < span[1] or woke:
+                    cycle.pay(window.id, span, with_tail=tail > 0 and span[1] >= idle_until)
+        return self._with_unbilled(self._bill() - before, is_last=alone)
+
+    def withdraw(self, window_id: str) -> Spend:
+        """Take back what an expiry charged."""
+        before = self._bill()
+        for cycle in self.cycles:
+            cycle.withdraw(window_id)
+        return self._bill() - before
+
+    def credit_others(self, snapshot: WarehouseSnapshot, own: int | None = 0) -> Corrections:
+        """Give back the last tail if other people outlasted it. No gated window but the observer's may be open.
+
+        The proof is their statements in the snapshot, or a warehouse that is still up after it should have suspended.
+        """
+        cycle, tail = self.cycles[-1] if self.cycles else None, snapshot.pricing.tail
+        if not (cycle and snapshot.up and tail and cycle.resumed == snapshot.resumed_on):
+            return {}
+        if self.latest and snapshot.at < self.latest.at - CLOCK_SKEW:
+            return {}  # It comes with a late settlement, and may show gated work that has ended since.
+        running = self.shows_others(snapshot, own)
+        suspends_by = max(cycle.paid_until, cycle.busy_until + tail) + SUSPEND_CHECK + _SLOWEST_RESUME / 2
+        if not (running or (cycle.tail_paid and snapshot.at > suspends_by and not snapshot.extra_clusters)):
+            return {}
+        corrections: Corrections = {}
+        if cycle.payers:
+            # If gated work woke the warehouse, it owes the time until others first came.
+            since = snapshot.at if cycle.woken and not cycle.others_until else cycle.busy_until
+            before, shares = cycle.bill(self.expected_levels), cycle.shares(max(since, cycle.busy_until))
+            cycle.refund_idle(since)
+            _share_out(corrections, cycle.bill(self.expected_levels) - before, shares)
+        cycle.others_until = max(cycle.others_until, snapshot.at + (tail - COUNT_LAG if running else 0))
+        return corrections
+
+    def expire(self, window: Window, until: float) -> Spend:
+        """Charge a window that nobody settled as if it was busy from its opening until `until`."""
+        before, tail = self._bill(), window.pricing.tail
+        opening = (window.opened, window.opened + (_WAKES_WITHIN if window.may_wake else 0))
+        if resumed := self._resumed_in(opening, WindowUsage()):
+            cycle, woke = resumed[-1], resumed[-1].resumed != window.joined
+        elif under_way := self._under_way(opening, window):
+            cycle, woke = under_way, False
+        else:
+            cycle, woke = self._add(window.opened), True
+        following = [c for c in self.cycles if c.resumed > cycle.resumed]
+        if following and not cycle.seen and following[0].resumed < window.opened + tail:
+            # A cycle of its own would still have been up then, so it had none.
+            self.cycles = [c for c in self.cycles if c is not cycle or c.spans]
+            cycle = following.pop(0)
+        cycle.expire(
+            window.id, (max(window.opened, cycle.resumed), until + tail), woke=woke and window.may_wake
+        )
+        for earlier, later in pairwise([cycle, *following]):
+            _hand_over(earlier, later)
+        return self._with_unbilled(self._bill() - before, is_last=True)
+
+    def charge_late_suspends(self, open_since: float) -> Corrections:
+        """Charge what the suspend check was seen to add to a tail. An open window may yet explain those seconds."""
+        corrections: Corrections = {}
+        for cycle in self.cycles:
+            up_until, paid_until = cycle.up_at, cycle.paid_until
+            overrun = cycle.overrun + up_until - paid_until
+            # Past the check's reach, it was somebody else who kept the warehouse up.
+            overran = up_until - paid_until > CLOCK_SKEW and overrun <= SUSPEND_CHECK + 2 * CLOCK_SKEW
+            if overran and cycle.tail_paid and cycle.payers and up_until <= open_since:
+                before, payer = cycle.bill(self.expected_levels), cycle.payers[-1][0]
+                cycle.pay(payer, (paid_until, up_until), with_tail=True)
+                cycle.overrun = overrun
+                corrections[payer] = cycle.bill(self.expected_levels) - before
+        return corrections
+
+    def forget(self, now: float, open_since: float) -> None:
+        """Drop what no settlement or correction can touch any more."""
+        followers = self.cycles[1:]
+        self.cycles = [
+            cycle
+            for cycle, following in zip(self.cycles, followers, strict=False)
+            if following.resumed >= open_since - CLOCK_SKEW
+            or following.seen is None
+            or any(end > now - _CORRECTABLE for _, end, _ in cycle.expired.values())
+        ] + self.cycles[-1:]
+        for cycle in self.cycles[-1:]:
+            for window_id, (start, end, _) in list(cycle.expired.items()):
+                if end < now - _CORRECTABLE:
+                    del cycle.expired[window_id]
+                    cycle.paid = union([*cycle.paid, (start, end)])
+            if cycle.paid:
+                expired = (start for start, _, _ in cycle.expired.values())
+                cycle.forget_before(min(open_since, now, cycle.paid[-1][1], *expired) - _KEPT)
+        oldest = min([open_since, now, *(cycle.spans[0][0] for cycle in self.cycles if cycle.spans)])
+        self.levels = self.levels[max(0, sum(level.since <= oldest for level in self.levels) - 1) :]
+
+    def surely_up(self, snapshot: WarehouseSnapshot, until: float) -> bool:
+        """Whether a statement sent by `until` finds the warehouse still up."""
+        if self.latest and self.latest.at > snapshot.at and not self.latest.up:
+            return False
+        if snapshot.at < self.suspend_announced + _SUSPEND_TAKES:
+            return False
+        if not snapshot.up or not snapshot.pricing.tail:
+            return snapshot.up
+        # A paid tail is no evidence: its statement may have come from the cache.
+        used = [snapshot.resumed_on or 0.0, *(cycle.used_until for cycle in self.cycles)]
+        return max(*used, snapshot.at - COUNT_LAG if snapshot.busy else 0) + snapshot.pricing.tail > until
+
+    def shows_others(self, snapshot: WarehouseSnapshot, own: int | None = 0) -> bool:
+        """Whether it counts more statements than settled work and `own` can explain, however the count lags."""
+        expired = [(end, None) for cycle in self.cycles for _, end, _ in cycle.expired.values()]
+        gated = [own, *(count for end, count in (*self.ended, *expired) if end + COUNT_LAG > snapshot.at)]
+        return None not in gated and (snapshot.statements or 0) > sum(filter(None, gated))
+
+    def firmly_paid(self) -> list[Span]:
+        """Charged seconds, less those of expiries, which a late settlement can take back."""
+        return [span for cycle in self.cycles for span in cycle.paid]
+
+    @property
+    def busy_until(self) -> float:
+        """When the last gated statement that has been settled ended."""
+        return max((cycle.busy_until for cycle in self.cycles), default=0.0)
+
+    @property
+    def pricing(self) -> Pricing:
+        assert self.latest, "a timeline starts with a snapshot"
+        return self.latest.pricing
+
+    @property
+    def clusters(self) -> int:
+        """Those that were last seen started."""
+        return self.latest.clusters if self.latest else 1
+
+    @property
+    def expected_levels(self) -> list[Level]:
+        """The levels so far, and the scale-in that is to come."""
+        if not (self.latest and self.scales_in):
+            return self.levels
+        last = self.levels[-1]
+        fewest = last.clusters - self.latest.extra_clusters
+        return [*self.levels, Level(max(self.scales_in, last.since), last.rate, fewest)]
+
+    def _with_unbilled(self, charge: Spend, *, is_last: bool) -> Spend:
+        """A refund that is larger than the charge waits for the next window, if there is one."""
+        total = charge + self.unbilled
+        self.unbilled = Spend() if is_last or total.seconds >= 0 else total
+        return total - self.unbilled
+
+    def _bill(self) -> Spend:
+        levels = self.expected_levels
+        return sum((cycle.bill(levels) for cycle in self.cycles), Spend())
+
+    def _add(self, resumed: float) -> Cycle:
+        cycle = Cycle(resumed)
+        self.cycles = sorted([*self.cycles, cycle], key=lambda c: c.resumed)
+        return cycle
+
+    def _others_pay_from(self, window: Window, usage: WindowUsage) -> float:
+        """From when the uptime is somebody else's. Our own statement, still counted by SHOW, is not theirs."""
+        after = usage.after
+        if not (after and after.busy):
+            return math.inf
+        joined = window.joined_others and after.resumed_on == window.joined
+        return after.at if joined or self.shows_others(after, usage.counted) else math.inf
+
+    def _resumed_in(self, span: Span, usage: WindowUsage) -> list[Cycle]:
+        (start, end), error = span, CLOCK_SKEW + usage.clock_error
+        near = [
+            cycle
+            for cycle in self.cycles
+            if start - error <= (cycle.resuming_at or cycle.resumed)
+            and cycle.resumed <= end + error
+            and (cycle.ended or end) >= start
+        ]
+        return [cycle for cycle in near if cycle.resumed <= end or cycle.resuming_at] or near[:1]
+
+    def _under_way(self, span: Span, window: Window) -> Cycle | None:
+        """The cycle that is known to have been up when the span started."""
+        if not (earlier := [c for c in self.cycles if c.resumed < span[0]]):
+            return None
+        cycle = next((c for c in earlier if (c.seen or 0) >= span[1] and not c.ended), earlier[-1])
+        if cycle.ended is not None and cycle.ended <= span[0]:
+            return None
+        joined = cycle.resumed == window.joined and not window.may_wake
+        return cycle if joined or max(cycle.seen or 0, cycle.paid_until) >= span[0] else None
+
+    def _cycles_of(self, span: Span, window: Window, usage: WindowUsage) -> Iterator[tuple[Cycle, bool]]:
+        """The cycles that a stretch of statements ran in, and whether it began each. None if it woke nothing."""
+        start = span[0]
+        if resumed := self._resumed_in(span, usage):
+            waited = resumed[0].resumed - start
+            if waited > CLOCK_SKEW + usage.clock_error and (cycle := self._under_way((start, start), window)):
+                yield cycle, False
+            elif waited > _SLOWEST_RESUME:
+                yield self._add(start), window.may_wake
+            yield from ((cycle, cycle.resumed != window.joined) for cycle in resumed)
+        elif cycle := self._under_way(span, window):
+            yield cycle, False
+        else:
+            yield from self._unwitnessed(span, window, usage)
+
+    def _unwitnessed(self, span: Span, window: Window, usage: WindowUsage) -> Iterator[tuple[Cycle, bool]]:
+        """For a span in no known cycle. It began one of its own, unless SHOW proves otherwise."""
+        (start, end), after, used = span, usage.after, clip(usage.used, *span)
+        up_until = end + (after.pricing.tail - CLOCK_SKEW if after else 0)
+        later = [c for c in self.cycles if end < c.resumed]
+        following = next((c for c in later if c.resuming_at or (c.seen and c.resumed < up_until)), None)
+        if after and after.resumed_on is not None and after.resumed_on < start:
+            yield from ((c, False) for c in self.cycles if used and c.resumed == after.resumed_on)
+        elif (
+            following
+        ):  # A cycle of its own would still have been up. If it ran at all, it waited for this one.
+            yield from [(following, True)] if used or following.resuming_at else ()
+        elif used or not after or after.up or after.at >= up_until:
+            yield self._add(start), window.may_wake
+
+    def _note_cycle(self, snapshot: WarehouseSnapshot) -> Corrections:
+        corrections: Corrections = {}
+        if snapshot.resuming:
+            self._note_resuming(snapshot.at)
+        if (resumed := snapshot.resumed_on) is None:
+            cycle = next((c for c in reversed(self.cycles) if c.resumed < snapshot.at), None)
+        else:
+            cycle = next((c for c in self.cycles if c.seen and c.resumed == resumed), None)
+            cycle = cycle or self._inferred_as(resumed, snapshot.pricing.tail)
+            is_new = cycle is None
+            cycle = cycle or self._add(resumed)
+            cycle.name(resumed, snapshot.at)
+            for earlier in (c for c in self.cycles if c.resumed < resumed):
+                _hand_over(earlier, cycle)
+            if is_new and cycle.expired:
+                _share_out(corrections, cycle.bill(self.expected_levels), cycle.shares(resumed))
+            if snapshot.up:
+                cycle.see_up(snapshot.at)
+        if cycle and not snapshot.up:
+            # A difference that the clocks alone can explain is not worth an entry.
+            at = snapshot.at
+            cycle.see_suspended(cycle.paid_until if 0 < cycle.paid_until - at < CLOCK_SKEW / 2 else at)
+        return corrections
+
+    def _note_resuming(self, at: float) -> None:
+        if any(cycle.up_at > at for cycle in self.cycles):
+            return  # It has been seen up since.
+        last = self.cycles[-1] if self.cycles else None
+        if not last or last.seen or at - (last.resuming_at or last.resumed) > _SLOWEST_RESUME:
+            last = self._add(at)
+        last.resuming_at = max(at, last.resuming_at or 0)
+
+    def _inferred_as(self, resumed: float, tail: float) -> Cycle | None:
+        """The inferred cycle that this resume is: one that began just before, or could not have ended by then."""
+        for cycle in (cycle for cycle in self.cycles if not cycle.seen):
+            early, late = (
+                CLOCK_SKEW,
+                max(_WAKES_WITHIN, min(tail, _SLOWEST_RESUME), cycle.busy_until - cycle.resumed),
+            )
+            if cycle.resuming_at:
+                named_before = any(c.seen and resumed <= c.resumed < cycle.resumed for c in self.cycles)
+                early = CLOCK_SKEW if named_before else _SLOWEST_RESUME
+                late = max(late, cycle.resuming_at - cycle.resumed + _SLOWEST_RESUME)
+            if -early <= resumed - cycle.resumed <= late:
+                return cycle
+        return None
+
+    def _absorb_disproved(self, corrections: Corrections) -> None:
+        """An inferred resume never happened if SHOW still names the cycle before it afterwards."""
+        for cycle in [c for c in self.cycles if c.seen is None]:
+            named = next((c for c in reversed(self.cycles) if c.seen and c.resumed < cycle.resumed), None)
+            if named and (named.seen or 0) > (cycle.resuming_at or cycle.resumed) + _WAKES_WITHIN:
+                before = self._bill()
+                self.cycles = [c for c in self.cycles if c is not cycle]
+                named.absorb(cycle)
+                _share_out(corrections, self._bill() - before, cycle.shares(cycle.resumed))
+
+    def _note_level(self, snapshot: WarehouseSnapshot, own: Sequence[Span]) -> None:
+        latest = self.latest or snapshot
+        if snapshot.at < latest.at:
+            return
+        levels = self.levels or [Level(snapshot.at, snapshot.pricing.rate, snapshot.clusters)]
+        self.levels = compute.with_snapshot(levels, latest, snapshot, own, self.scales_in)
+        self.scales_in = snapshot.extra_clusters and compute.scale_in_time(
+            self.scales_in, latest, snapshot, own
+        )
+        self.latest = snapshot
+
+
+def _hand_over(cycle: Cycle, following: Cycle) -> None:
+    """A resume ends the cycle before it. A window that nobody settled may have been waiting for that very resume."""
+    for window_id, (start, end, _) in cycle.expired.items():
+        if following.resumed < min(end, start + _SLOWEST_RESUME) and window_id not in following.expired:
+            following.expire(window_id, (following.resumed, end), woke=False)
+    _cut_off(cycle, following.resumed)
+
+
+def _cut_off(cycle: Cycle, at: float) -> None:
+    cycle.paid = clip(cycle.paid, -math.inf, at)
+    cycle.expired = {key: (start, min(end, at), woke) for key, (start, end, woke) in cycle.expired.items()}
+
+
+def _share_out(corrections: Corrections, change: Spend, shares: dict[str, float]) -> None:
+    for payer, share in shares.items():
+        corrections[payer] = corrections.get(payer, Spend()) + change * share

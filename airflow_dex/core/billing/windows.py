@@ -1,0 +1,98 @@
+"""A window of reserved time on one warehouse, and what ran in it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from airflow_dex.core.billing.budgets import Budget, TaskKey
+from airflow_dex.core.billing.spans import Span
+from airflow_dex.core.billing.warehouse import DETACHED_ABORT, Pricing, WarehouseSnapshot
+
+LEASE = 60.0
+"""How far ahead a watched window holds."""
+
+RENEW_EVERY = 15.0
+
+GRACE = 900.0
+"""How long statements run on while their lease cannot be renewed."""
+
+_LAPSES_AFTER = 5.0
+"""A worker whose lease has just ended needs this long to cancel and settle."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """Time on one warehouse. The server's timeout ends each statement in it by `deadline`."""
+
+    id: str
+    task_key: TaskKey
+    account: str
+    warehouse: str
+    opened: float
+    deadline: float
+    pricing: Pricing
+    budgets: tuple[Budget, ...] = ()
+    may_wake: bool = True
+    """Its first statement may have to resume the warehouse. Later ones come within a tail, and cannot."""
+    joined: float | None = None
+    """The `resumed_on` of the cycle that was under way when it opened."""
+    sessions: tuple[int, ...] = ()
+    """The Snowflake sessions that use it, for another gate to end."""
+    joined_others: bool = False
+    """Somebody else's statement was running when it opened, so the warehouse had a tail to come without it."""
+    lease_until: float | None = None
+    """None for a prepaid window, which holds until its deadline."""
+    renewed: float = 0.0
+    query_ids: tuple[str, ...] = ()
+    """The statements that run on without a client, for another gate to look up."""
+    aborts_detached: bool = False
+    """Snowflake aborts its statements five minutes after their client has gone."""
+    being_ended: bool = False
+    """Somebody else is about to cancel its statements, so its own worker must take their failure as a stop."""
+    has_entries: bool = False
+    """It has been open across a midnight, or was revived after an expiry."""
+
+    @property
+    def place(self) -> str:
+        return f"{self.account}/{self.warehouse}"
+
+    @property
+    def is_prepaid(self) -> bool:
+        return self.lease_until is None
+
+    def has_lapsed(self, now: float) -> bool:
+        return self.lease_until is not None and self.lease_until + _LAPSES_AFTER < now
+
+    def held_until(self, now: float) -> float:
+        """A lapsed lease rolls forward, since a paused worker looks like a dead one."""
+        if self.lease_until is None:
+            return self.deadline
+        return min(self.deadline, now + LEASE if self.has_lapsed(now) else max(now, self.lease_until))
+
+    @property
+    def abandoned_until(self) -> float:
+        """How long its statements can run if their worker died at the last renewal."""
+        return min(self.deadline, self.renewed + DETACHED_ABORT) if self.aborts_detached else self.deadline
+
+    @property
+    def surely_over(self) -> float:
+        """The same, if the worker lived on without the ledger for its whole grace."""
+        return min(self.deadline, self.abandoned_until + RENEW_EVERY + GRACE)
+
+
+@dataclass(frozen=True)
+class WindowUsage:
+    """When a window's statements ran, and how the warehouse looked afterwards."""
+
+    busy: tuple[Span, ...] = ()
+    light: tuple[Span, ...] = ()
+    """Statements that probably needed no warehouse. They count only if it resumed under them."""
+    after: WarehouseSnapshot | None = None
+    altered: bool = False
+    """It changed the warehouse, and so pays for what that does to seconds already charged."""
+    used: tuple[Span, ...] = ()
+    """The part of `busy` that surely ran on the warehouse. The rest may have come from the result cache."""
+    counted: int | None = None
+    """How many of its own statements `after` may still count as running. None if that cannot be told."""
+    clock_error: float = 0.0
+    """How far its times may be from Snowflake's."""

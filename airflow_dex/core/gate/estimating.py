@@ -1,0 +1,70 @@
+"""Gathers the evidence for an estimate. Whatever goes wrong here, the statement still runs."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from airflow_dex.core.estimator import Estimate, Sample, Statement, estimate
+from airflow_dex.core.gate.account import AccountContext
+from airflow_dex.core.gate.session import Session
+from airflow_dex.core.snowflake import catalog
+from airflow_dex.guard import Verdict, exact_hash, fingerprint
+
+if TYPE_CHECKING:
+    from airflow_dex.core.ledger.ledger import Ledger
+
+log = logging.getLogger(__name__)
+
+_LONGEST_EXPLAINED = 200_000
+_LOOKUPS_AT_FIRST, _STATEMENTS_PER_LOOKUP = 10, 50
+"""A task that sends thousands of statements must not pay a round trip or two for each."""
+
+
+class Estimator:
+    def __init__(self, ledger: Callable[[], Ledger], *, rationed: bool = True) -> None:
+        self._ledger, self._rationed = ledger, rationed
+        self._asked: Counter[str] = Counter()
+        self._looked_up: Counter[str] = Counter()
+        self._history: dict[tuple[str, str, str], list[Sample]] = {}
+
+    def unrationed(self) -> Estimator:
+        """One that looks up every statement's bytes, for a quote."""
+        return Estimator(self._ledger, rationed=False)
+
+    def estimate(
+        self, session: Session, sql: str, verdict: Verdict, size: int, node: str, now: float
+    ) -> tuple[Statement, Estimate]:
+        account, scanned = session.rules.account, None
+        self._asked[node] += 1 if self._rationed else _STATEMENTS_PER_LOOKUP
+        allowed = _LOOKUPS_AT_FIRST + self._asked[node] // _STATEMENTS_PER_LOOKUP
+        if verdict.explainable and len(sql) <= _LONGEST_EXPLAINED and self._looked_up[node] < allowed:
+            self._looked_up[node] += 1
+            scanned = _bytes(account, sql, session.database, session.schema)
+        writes = verdict.writes_rows or bool(verdict.creates)
+        statement = Statement(fingerprint(sql), exact_hash(sql), size, scanned, writes, node)
+        return statement, estimate(statement, self._history_of(account, statement), now)
+
+    def _history_of(self, account: AccountContext, statement: Statement) -> list[Sample]:
+        key = (account.name, statement.fingerprint, statement.node)
+        if key not in self._history:
+            try:
+                self._history[key] = self._ledger().history(account.name, statement)
+            except Exception as error:
+                log.debug("No history for the estimate: %s", error)
+                return []
+        return self._history[key]
+
+
+def _bytes(account: AccountContext, sql: str, database: str | None, schema: str | None) -> int | None:
+    try:
+        return account.metadata.planned_bytes(sql, database, schema)
+    except Exception as error:
+        log.debug("EXPLAIN failed with %s; trying table sizes.", type(error).__name__)
+    try:
+        return catalog.stored_bytes(account.metadata, sql, database, schema)
+    except Exception as error:
+        log.debug("SHOW failed with %s; the bytes are unknown.", type(error).__name__)
+        return None

@@ -1,0 +1,148 @@
+"""What passes through the gate's three steps.
+
+reservation = gate.reserve(request)
+outcome = gate.watch(reservation, execution)
+gate.settle(reservation, outcome)
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from airflow_dex.core.billing.amounts import Amount
+from airflow_dex.core.billing.spans import Span
+from airflow_dex.core.billing.warehouse import Pricing, WarehouseSnapshot
+from airflow_dex.core.billing.windows import Window
+from airflow_dex.core.estimator import Estimate, Statement
+from airflow_dex.core.gate.session import Send, Session
+from airflow_dex.core.gate.usage import BudgetUsage
+from airflow_dex.core.ledger.records import Settlement
+from airflow_dex.exceptions import Code, DexRefusal
+from airflow_dex.guard import Cost, Verdict
+
+Cause = Literal["own_budget", "shared_budget", "execution_timeout", "user", "prepaid"]
+"""What set a timeout."""
+
+UNREAD = Verdict(Cost.BILLED, runs_code=True)
+"""The verdict on work that the guard has not read."""
+
+
+@dataclass(frozen=True)
+class Prepaid:
+    """Work that the watchdog cannot end. Its windows hold until their deadline."""
+
+    seconds: float | None = None
+    """Exactly this long. None is as long as the task's budget allows, or less if the shared ones cannot cover that."""
+    warehouses: tuple[str, ...] = ()
+    """In place of the session's."""
+    start_up: float = 0.0
+    """Held beyond the task's budget."""
+    last_step: float = 0.0
+    """How long it can run on after a cancel. Its timeout comes that much before the deadline."""
+    too_long: str = ""
+    """The message if it reaches its timeout."""
+
+
+@dataclass(frozen=True)
+class Request:
+    session: Session
+    verdict: Verdict = UNREAD
+    sql: str = ""
+    """Only for the estimate."""
+    send: Send | None = None
+    """Sets the session's timeout. None where the timeout travels with the request."""
+    usage: BudgetUsage | None = None
+    """By default, the task's."""
+    node: str = ""
+    prepaid: Prepaid | None = None
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """An admitted request as plain data, with no credential and no SQL. Work that is free has no windows."""
+
+    id: str
+    started: float
+    timeout: int | None = None
+    """None in observe mode."""
+    cause: Cause = "user"
+    windows: tuple[Window, ...] = ()
+    snapshots: tuple[WarehouseSnapshot, ...] = ()
+    """One for each window."""
+    limit: Amount | None = None
+    """The task's own budget, or its node's."""
+    cost: Cost = Cost.FREE
+    statements: int = 1
+    has_steps: bool = False
+    """Each statement in it may start the server's timeout anew."""
+    writes_rows: bool = False
+    incomplete: dict[str, frozenset[str]] = field(default_factory=dict)
+    """By warehouse, the kinds of spend that its window does not cover."""
+    raises: dict[str, Pricing] = field(default_factory=dict)
+    """The pricing to which it takes each warehouse that it resumes or makes more expensive."""
+    statement: Statement | None = None
+    estimate: Estimate = field(default_factory=Estimate)
+    uptime: float | None = None
+    """What the minimum and the tail were expected to add."""
+    too_long: str = ""
+    policy: dict[str, Any] = field(default_factory=dict)
+    """For a process that cannot read the file."""
+    version: Literal[1] = 1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How the work ended, as plain data."""
+
+    ok: bool
+    ran: Span | None = None
+    """By default, from its start until now."""
+    query_ids: tuple[str, ...] = ()
+    message: str = ""
+    """Snowflake's error, for the task. It never reaches the ledger."""
+    cancelled: bool = False
+    """Snowflake says that somebody cancelled it."""
+    sent: bool = True
+    may_be_running: bool = False
+    stop: tuple[Code, str, str | None] | None = None
+    """The arguments of the refusal, if it was the gate that ended it."""
+    busy: dict[str, list[Span]] | None = None
+    """By warehouse, for work that was seen only through SHOW WAREHOUSES. Its charge is approximate."""
+    parts: tuple[Settlement, ...] | None = None
+    """In place of `ran`, for work that had a gate of its own."""
+    snapshots: tuple[tuple[str, WarehouseSnapshot], ...] = ()
+    """The warehouses as the work saw them, which tells their cycles apart."""
+
+    @property
+    def refusal(self) -> DexRefusal | None:
+        return DexRefusal(*self.stop) if self.stop else None
+
+
+class Execution(ABC):
+    """One way to run reserved work. `cancel` is called from another thread, and may be called again."""
+
+    cancel_on_stop = True
+    """Whether it is cancelled when its task is told to stop."""
+
+    unattended = False
+    """Its caller has gone on to other things, so the watchdog polls and settles it."""
+
+    query_ids: tuple[str, ...] = ()
+    """The statements that would run on if this process died, where they are known."""
+
+    @abstractmethod
+    def start(self) -> Outcome | None:
+        """None if it runs on, to be polled."""
+
+    @abstractmethod
+    def poll(self) -> Outcome | None:
+        """None while it runs."""
+
+    @abstractmethod
+    def cancel(self) -> None: ...
+
+    def pause(self) -> float:
+        """Seconds until the next poll."""
+        return 1.0

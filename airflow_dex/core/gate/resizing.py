@@ -1,0 +1,110 @@
+"""Keeps a warehouse as large as the groups that have asked for a size need it, and no longer.
+
+The ledger is never locked across a call to Snowflake. So after each ALTER the claims are read again, in case
+another group's came in between.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from airflow_dex.core.gate.account import AccountContext
+from airflow_dex.core.gate.altering import alter, needing
+from airflow_dex.core.gate.gate import Gate
+from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.guard import quote
+
+_NAMES = "XSMALL SMALL MEDIUM LARGE XLARGE XXLARGE XXXLARGE X4LARGE X5LARGE X6LARGE"
+SIZES = {2**step: name for step, name in enumerate(_NAMES.split())}
+"""By multiple of X-Small, which is how sizes are given here."""
+
+
+@dataclass
+class Claims:
+    original: int = 0
+    """The size before the first claim. 0 until that is known."""
+    sizes: dict[str, int] = field(default_factory=dict)
+    """By holder."""
+
+    @property
+    def wanted(self) -> int:
+        return max([self.original, *self.sizes.values()])
+
+
+@dataclass(frozen=True)
+class Resizer:
+    gate: Gate
+    ledger: Callable[[], Ledger]
+    account: AccountContext
+    warehouse: str
+
+    def holders(self) -> list[str]:
+        return list(self._read().sizes)
+
+    def claim(self, holder: str, size: int, ended: list[str], run: Callable[[str], None]) -> Claims:
+        """`run` sends SQL through the gate, since a larger size is an admission. `ended` holders are dropped."""
+        try:
+            with self._claims() as claims:
+                claims.sizes[holder] = size
+            # Read only now: with the claim stored, nobody can enlarge the warehouse without noting the original.
+            present = self.size()
+            with self._claims() as claims:
+                claims.original = claims.original or present
+            present = self.release(ended) if ended else present
+            while present < (claims := self._read()).wanted:
+                with needing(self.account, self.warehouse, "MODIFY"):
+                    run(
+                        f"alter warehouse {quote(self.warehouse)} {_set(claims.wanted)} wait_for_completion = true"
+                    )
+                present = self.size()
+            return claims
+        except Exception:
+            # A teardown does not run after a setup that failed.
+            self.release([holder])
+            raise
+
+    def release(self, holders: list[str]) -> int:
+        """Returns the size that the warehouse is left at."""
+        # They stay on record until the size is back, and so does the original, whoever else ends meanwhile.
+        with self._claims() as claims:
+            claims.sizes |= dict.fromkeys(claims.sizes.keys() & holders, 0)
+        size, has_altered = self.gate.look_at(self.account, self.warehouse, "warehouse_changed").size, False
+        while claims.original and (size > claims.wanted or (has_altered and size < claims.wanted)):
+            alter(self.account, self.warehouse, _set(claims.wanted), "MODIFY")
+            size, claims, has_altered = self.size(), self._read(), True
+        with self._claims() as claims:
+            claims.sizes = {holder: each for holder, each in claims.sizes.items() if holder not in holders}
+        self.gate.look_at(self.account, self.warehouse, "resized")
+        return size
+
+    def shrink_to(self, size: int) -> None:
+        """Needs no ledger."""
+        if self.size() > size:
+            alter(self.account, self.warehouse, _set(size), "MODIFY")
+
+    def size(self) -> int:
+        return self.account.snapshot(self.warehouse).size
+
+    def _read(self) -> Claims:
+        with self._claims() as claims:
+            return claims
+
+    @contextmanager
+    def _claims(self) -> Iterator[Claims]:
+        """They are stored for as long as somebody holds one."""
+        place = f"{self.account.name}/{self.warehouse}"
+        with self.ledger().database.transaction() as batch:
+            rows = batch.read("SELECT body FROM dex_resizes WHERE place = ?", place)
+            claims = Claims(**json.loads(rows[0][0])) if rows else Claims()
+            yield claims
+            if rows:
+                batch.write("DELETE FROM dex_resizes WHERE place = ?", place)
+            if claims.sizes:
+                batch.insert("dex_resizes", {"place": place, "body": json.dumps(vars(claims))})
+
+
+def _set(size: int) -> str:
+    return f"set warehouse_size = {SIZES[size]}"

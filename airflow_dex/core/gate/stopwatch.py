@@ -1,0 +1,45 @@
+"""Measures the time during which at least one statement runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from airflow_dex.core.billing.spans import Span, length, union
+
+
+@dataclass
+class Stopwatch:
+    """
+    >>> watch = Stopwatch()
+    >>> watch.start(0), watch.start(1), watch.stop(0, ran=(0, 2)), watch.stop(1, ran=(1, 3))
+    (None, None, None, None)
+    >>> watch.read(now=30)
+    3.0
+    """
+
+    done: float = 0.0
+    """Up to the last time that nothing ran."""
+    _starts: list[float] = field(default_factory=list)
+    _ended: list[Span] = field(default_factory=list)
+    """Since then."""
+
+    @property
+    def running(self) -> int:
+        return len(self._starts)
+
+    def start(self, now: float) -> None:
+        self._starts.append(now)
+
+    def stop(self, started: float, ran: Span) -> None:
+        """The statement that was started at `started` has ended, and `ran` is the part of its time that counts."""
+        self._starts.remove(started)
+        self._ended = union([*self._ended, ran])
+        if not self._starts:
+            self.done, self._ended = self.done + length(self._ended), []
+
+    def read(self, now: float) -> float:
+        return self.done + length(self.under_way(now))
+
+    def under_way(self, now: float) -> list[Span]:
+        """The time that is not yet in `done`."""
+        return union([*self._ended, *((start, now) for start in self._starts)])

@@ -1,0 +1,37 @@
+"""How long statements took before, for the estimator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import fields
+
+from airflow_dex.core.estimator import Sample, Statement
+from airflow_dex.core.ledger.batch import Batch
+
+_LATEST = (
+    f"SELECT seconds, at, killed, {', '.join(field.name for field in fields(Statement))} FROM dex_samples "
+    "WHERE account = ? AND {} = ? ORDER BY at DESC LIMIT 20"
+)
+
+
+def add(batch: Batch, account: str, new: Sequence[Sample]) -> None:
+    rows = (
+        {"account": account, **vars(s.statement), "seconds": s.seconds, "at": s.at, "killed": s.killed}
+        for s in new
+    )
+    batch.insert("dex_samples", *rows)
+
+
+def of(batch: Batch, account: str, statement: Statement) -> list[Sample]:
+    """The latest runs of this statement with any literals; failing that, of its node's like statements."""
+    found = _latest(batch, account, "fingerprint", statement.fingerprint)
+    if found or not statement.node:
+        return found
+    return [
+        s for s in _latest(batch, account, "node", statement.node) if s.statement.writes == statement.writes
+    ]
+
+
+def _latest(batch: Batch, account: str, column: str, key: str) -> list[Sample]:
+    rows = batch.read(_LATEST.format(column), account, key)
+    return [Sample(Statement(*known), seconds, at, bool(killed)) for seconds, at, killed, *known in rows]

@@ -1,0 +1,302 @@
+"""Reserving, renewing and settling. Each call is one transaction, and is safe to repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import URL
+
+from airflow_dex.core.billing.admission import SHORTEST, Admission, Decision, WindowRequest
+from airflow_dex.core.billing.amounts import Spend
+from airflow_dex.core.billing.budgets import Budget, BudgetStatus, TaskKey, start_of
+from airflow_dex.core.billing.spans import Span, clip
+from airflow_dex.core.billing.warehouse import WarehouseSnapshot
+from airflow_dex.core.billing.windows import LEASE, Window, WindowUsage
+from airflow_dex.core.estimator import Sample, Statement
+from airflow_dex.core.ledger import history, reading
+from airflow_dex.core.ledger.batch import Batch
+from airflow_dex.core.ledger.database import Database
+from airflow_dex.core.ledger.records import ENDED_BY_OTHERS, MIDNIGHT, Entry, Expiry, Settlement
+from airflow_dex.core.ledger.transaction import LedgerTransaction
+
+_LATE = "late_settlement"
+
+_LOOKED_UP_WITHIN = 86400.0
+"""A window with query ids is left open this much longer, for a gate to look up when they really ended."""
+
+
+class Ledger:
+    def __init__(self, url: str | URL) -> None:
+        self.database = Database(url)
+
+    def reserve(self, request: WindowRequest, snapshot: WarehouseSnapshot) -> Decision:
+        """Open a window, if the budgets can cover it."""
+        window, now = request.window, request.now
+        with self.transaction(now, window.budgets) as transaction:
+            self._catch_up(transaction, window.place, snapshot)
+            timeline = transaction.timeline(window.place)
+            window = replace(
+                window,
+                may_wake=not timeline.surely_up(snapshot, now + 2 * SHORTEST),
+                joined=snapshot.resumed_on if snapshot.up else None,
+                joined_others=snapshot.up
+                and transaction.is_alone(window)
+                and timeline.shows_others(snapshot),
+            )
+            decision = self._admission_of(transaction, window).admit(replace(request, window=window))
+            if not request.enforced:
+                decision = replace(decision, window=_only_recorded(window, now), lease_bound=None)
+            if decision.answer == "granted" or not request.enforced:
+                transaction.open(decision.window)
+            return decision
+
+    def renew(self, request: WindowRequest, snapshot: WarehouseSnapshot | None = None) -> Decision:
+        """Move a lease on as far as the budgets cover, and the deadline too if the request has a later one."""
+        asked, now = request.window, request.now
+        with self.transaction(now, asked.budgets) as transaction:
+            if snapshot:
+                transaction.observe(asked.place, snapshot)
+            stored = transaction.windows.get(asked.id) or self._revive(transaction, asked)
+            if isinstance(stored, Decision):
+                return stored
+            if stored.being_ended:
+                return Decision("ended", stored)
+            if stored.is_prepaid:
+                return Decision("granted", stored)
+            if stored.opened < start_of("day", now):
+                stored = self._charge_until_midnight(transaction, stored, request.busy)
+            window = replace(
+                stored,
+                deadline=asked.deadline,
+                budgets=asked.budgets,
+                pricing=stored.pricing | asked.pricing,
+                sessions=tuple(dict.fromkeys([*stored.sessions, *asked.sessions])),
+                query_ids=asked.query_ids,
+                aborts_detached=stored.aborts_detached and asked.aborts_detached,
+            )
+            decision = Decision("granted", _only_recorded(window, now))
+            if request.enforced:
+                decision = self._admission_of(transaction, window).renew(window, stored.deadline)
+                if window.pricing != stored.pricing | transaction.timeline(window.place).pricing and (
+                    decision.lease_bound and decision.window.held_until(now) < now + SHORTEST
+                ):  # The budgets cannot cover the change, so it is not made.
+                    window = replace(window, pricing=stored.pricing)
+                    decision = self._admission_of(transaction, window).renew(window, stored.deadline)
+            transaction.open(decision.window)
+            return decision
+
+    def let_lapse(self, window: Window, now: float) -> None:
+        """For a lease whose statements run on unwatched. It stays held until a gate proves their end."""
+        with self.transaction(now) as transaction:
+            if stored := transaction.windows.get(window.id):
+                lapsing = {"lease_until": now, "renewed": now, "query_ids": window.query_ids}
+                transaction.open(replace(stored, **lapsing, aborts_detached=False))  # type: ignore[arg-type]
+
+    def announce_end(self, window: Window, now: float) -> None:
+        """Before somebody other than its worker cancels a window's statements."""
+        with self.transaction(now) as transaction:
+            if stored := transaction.windows.get(window.id):
+                transaction.open(replace(stored, being_ended=True))
+
+    def settle(self, settlement: Settlement, now: float) -> tuple[Spend, list[BudgetStatus]]:
+        """Charge a window. Returns all that it has been charged, and where its budgets now stand."""
+        window, usage = settlement.window, settlement.usage
+        with self.transaction(now, window.budgets) as transaction:
+            stored = transaction.windows.get(window.id)
+            earlier = transaction.entries_of(window.id) if not stored or stored.has_entries else []
+            spend = sum((Spend(row.billed_seconds, row.credits) for row in earlier), Spend())
+            if stored or (earlier and not _is_settled(earlier)):
+                spend += self._charge(transaction, _after_midnight(settlement, earlier), late=not stored)
+            elif usage.after and not earlier:
+                transaction.observe(window.place, usage.after)
+        # The transaction has read these budgets already, so the lock need not be held for this.
+        return spend, self._statuses(transaction, window.budgets)
+
+    def expire(
+        self, ends: Mapping[str, float], now: float, reason: Expiry, *, only_lapsed: bool = False
+    ) -> Spend:
+        """Charge windows that their tasks cannot settle, as if each was busy until its end. `ends` is by window id."""
+        with self.transaction(now) as transaction:
+            windows = [window for window in transaction.windows.values() if window.id in ends]
+            charges = (
+                transaction.expire(window, min(ends[window.id], window.abandoned_until), reason)
+                for window in windows
+                if window.has_lapsed(now) or not only_lapsed
+            )
+            return sum(charges, Spend())
+
+    def observe(
+        self, place: str, snapshot: WarehouseSnapshot, reason: str = "warehouse_changed"
+    ) -> list[tuple[TaskKey, Spend]]:
+        """Learn how a warehouse looks. Returns the corrections that this made, each with whose charge it was."""
+        with self.transaction(snapshot.at) as transaction:
+            return self._catch_up(transaction, place, snapshot, reason)
+
+    def announce_suspend(self, place: str, now: float) -> float | None:
+        """From now on, admissions there hold a resume. Returns when the last gated statement there ended.
+
+        None if a window is open there, so that it must not be suspended.
+        """
+        with self.transaction(now) as transaction:
+            if transaction.is_in_use(place):
+                return None
+            timeline = transaction.timeline(place)
+            timeline.suspend_announced = now
+            return timeline.busy_until
+
+    def record(self, entry: Entry) -> None:
+        with self.transaction(entry.recorded_at) as transaction:
+            transaction.append(entry)
+
+    def statuses(self, budgets: Sequence[Budget], now: float) -> list[BudgetStatus]:
+        with self.database.reading() as connection:
+            return self._statuses(LedgerTransaction(Batch(connection), now, budgets), budgets)
+
+    def open_windows(self) -> list[Window]:
+        with self.database.reading() as connection:
+            return list(LedgerTransaction(Batch(connection), 0).windows.values())
+
+    def entries(self, **equal: Any) -> list[dict[str, Any]]:
+        return list(reading.find(self.database, **equal))
+
+    def history(self, account: str, statement: Statement) -> list[Sample]:
+        with self.database.reading() as connection:
+            return history.of(Batch(connection), account, statement)
+
+    @contextmanager
+    def transaction(self, now: float, budgets: Sequence[Budget] = ()) -> Iterator[LedgerTransaction]:
+        """One transaction, which no other overlaps."""
+        with self.database.transaction() as batch:
+            transaction = LedgerTransaction(batch, now, budgets)
+            yield transaction
+            transaction.save()
+
+    def _catch_up(
+        self,
+        transaction: LedgerTransaction,
+        place: str,
+        snapshot: WarehouseSnapshot,
+        reason: str = "warehouse_changed",
+    ) -> list[tuple[TaskKey, Spend]]:
+        corrected = transaction.observe(place, snapshot, reason)
+        for window in list(transaction.windows.values()):
+            if window.surely_over + _LOOKED_UP_WITHIN * bool(window.query_ids) < transaction.now:
+                transaction.expire(window, window.abandoned_until, "deadline_passed")
+        transaction.charge_late_suspends(place)
+        if not transaction.is_in_use(place):
+            transaction.correct(transaction.timeline(place).credit_others(snapshot), "kept_up_by_others")
+        return corrected
+
+    def _revive(self, transaction: LedgerTransaction, window: Window) -> Window | Decision:
+        """Take back the expiry of a lease whose worker turns out to be alive. A settled window stays closed."""
+        earlier = transaction.entries_of(window.id)
+        if any(row.kind == "expiry" and row.code in ENDED_BY_OTHERS for row in earlier):
+            return Decision("ended", window)
+        if window.is_prepaid or not earlier or _is_settled(earlier):
+            return Decision("settled", window)
+        transaction.correct({window.id: transaction.timeline(window.place).withdraw(window.id)}, "revived")
+        opened = max(row.opened_at for row in earlier if row.kind == "expiry")
+        return replace(window, opened=opened, has_entries=True)
+
+    def _charge_until_midnight(
+        self, transaction: LedgerTransaction, window: Window, ran: Sequence[Span]
+    ) -> Window:
+        """A window counts in the day in which it opened. So charge the old day's part, and open the rest anew."""
+        midnight, timeline = start_of("day", transaction.now), transaction.timeline(window.place)
+        if not (busy := tuple(clip(ran, window.opened, min(midnight, window.deadline)))):
+            return replace(window, opened=midnight)
+        spend = timeline.settle(window, WindowUsage(busy, used=busy), tail=0)
+        transaction.close(
+            replace(window, deadline=midnight),
+            "settlement",
+            "unknown",
+            spend,
+            code=MIDNIGHT,
+            detail={"busy": busy},
+        )
+        joined = timeline.latest.resumed_on if timeline.latest else None
+        return replace(window, opened=midnight, may_wake=False, joined=joined, has_entries=True)
+
+    def _charge(self, transaction: LedgerTransaction, settlement: Settlement, *, late: bool) -> Spend:
+        window, usage = settlement.window, settlement.usage
+        timeline, alone, spend = transaction.timeline(window.place), transaction.is_alone(window), Spend()
+        if usage.after:
+            corrections = timeline.observe(usage.after, usage.busy, in_use=True)
+            if usage.altered:
+                raised = {payer: change for payer, change in corrections.items() if change.credits > 0}
+                spend = sum((corrections.pop(payer) for payer in raised), spend)
+            transaction.correct(corrections, "warehouse_changed")
+            if alone and timeline.shows_others(usage.after, usage.counted):
+                transaction.correct(timeline.credit_others(usage.after, usage.counted), "kept_up_by_others")
+        spend += timeline.settle(window, usage, alone=alone)
+        transaction.close(
+            window,
+            "correction" if late else "settlement",
+            settlement.status,
+            spend,
+            code=_LATE if late else settlement.code,
+            statement_seconds=settlement.statement_seconds,
+            estimate=settlement.estimate,
+            detail={**settlement.detail, **_for_reports(settlement)},
+        )
+        transaction.charge_late_suspends(window.place)
+        history.add(transaction.batch, window.account, settlement.samples)
+        return spend
+
+    def _admission_of(self, transaction: LedgerTransaction, window: Window) -> Admission:
+        budgets = list(window.budgets)
+        current = transaction.timeline(window.place).pricing
+        if window.pricing | current != current:
+            # Making the warehouse more expensive re-prices every window that is open on it.
+            there = (other for other in transaction.windows.values() if other.place == window.place)
+            budgets += [budget for other in there if other.id != window.id for budget in other.budgets]
+        return self._admission(transaction, budgets, window.place)
+
+    def _statuses(self, transaction: LedgerTransaction, budgets: Sequence[Budget]) -> list[BudgetStatus]:
+        admission = self._admission(transaction, budgets)
+        return [admission.status(budget) for budget in budgets]
+
+    def _admission(
+        self, transaction: LedgerTransaction, budgets: Sequence[Budget], *places: str
+    ) -> Admission:
+        windows = list(transaction.windows.values())
+        timelines = {place: transaction.timeline(place) for place in {*places, *(w.place for w in windows)}}
+        return Admission(transaction.now, windows, timelines, *transaction.totals.of(budgets))
+
+
+def _only_recorded(window: Window, now: float) -> Window:
+    """Nothing ends its statements, so its deadline is only how long a dead worker is charged."""
+    return replace(window, deadline=now + LEASE, lease_until=now + LEASE, renewed=now)
+
+
+def _is_settled(entries: Sequence[Any]) -> bool:
+    return any((row.kind == "settlement" and row.code != MIDNIGHT) or row.code == _LATE for row in entries)
+
+
+def _after_midnight(settlement: Settlement, earlier: Sequence[Any]) -> Settlement:
+    """The part of it that has not been charged to an earlier day."""
+    if not (parts := [row for row in earlier if row.code == MIDNIGHT]):
+        return settlement
+    since, usage = max(row.detail["busy"][-1][1] for row in parts), settlement.usage
+    midnight = start_of("day", max(row.recorded_at for row in parts))
+    busy, light, used = (
+        tuple(clip(spans, since, float("inf"))) for spans in (usage.busy, usage.light, usage.used)
+    )
+    return replace(
+        settlement,
+        window=replace(settlement.window, opened=max(midnight, settlement.window.opened), may_wake=False),
+        # The old day was charged no tail, so even a window that was idle since midnight has to leave one.
+        usage=replace(usage, busy=busy or ((since, since + 1e-3),), light=light, used=used),
+    )
+
+
+def _for_reports(settlement: Settlement) -> dict[str, object]:
+    detail: dict[str, object] = {"busy": settlement.usage.busy}
+    if after := settlement.usage.after:
+        detail["size"] = after.size
+    if models := {sample.statement.node for sample in settlement.samples} - {""}:
+        detail["models"] = sorted(models)
+    return detail

@@ -1,0 +1,65 @@
+"""What goes into the ledger and comes out of it. None of it holds SQL, a row value or a server's words."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from airflow_dex.core.billing.amounts import Spend
+from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.billing.windows import Window, WindowUsage
+from airflow_dex.core.estimator import Estimate, Sample
+
+Kind = Literal["settlement", "expiry", "correction", "refusal", "top_up", "approval"]
+Status = Literal["success", "failed", "killed", "stopped", "refused", "unknown"]
+
+Expiry = Literal["deadline_passed", "left_running", "seen_ended", "retried", "cancelled", "released"]
+"""Why a window was charged without its task's settlement."""
+
+ENDED_BY_OTHERS = ("retried", "cancelled", "released")
+"""After these, the window's own worker must stop, should it still be alive."""
+
+MIDNIGHT = "midnight"
+"""The code of the settlement for a window's time before a UTC midnight. The window stays open."""
+
+
+@dataclass(frozen=True)
+class Settlement:
+    """What a window really used. Delivering it twice changes nothing."""
+
+    window: Window
+    usage: WindowUsage = field(default_factory=WindowUsage)
+    status: Status = "success"
+    code: str = ""
+    statement_seconds: float = 0.0
+    estimate: Estimate = field(default_factory=Estimate)
+    samples: tuple[Sample, ...] = ()
+    detail: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row of the ledger. It counts in the periods that hold `opened_at`."""
+
+    kind: Kind
+    status: Status
+    task_key: TaskKey
+    opened_at: float
+    recorded_at: float
+    account: str = ""
+    warehouse: str = ""
+    window_id: str = ""
+    code: str = ""
+    """A refusal's code, or a correction's reason."""
+    spend: Spend = field(default_factory=Spend)
+    reserved_seconds: float = 0.0
+    statement_seconds: float = 0.0
+    estimate: Estimate = field(default_factory=Estimate)
+    detail: dict[str, Any] = field(default_factory=dict)
+
+    def row(self) -> dict[str, Any]:
+        row = {**vars(self), **vars(self.task_key), "billed_seconds": self.spend.seconds}
+        row |= {"credits": self.spend.credits, "estimated_seconds": self.estimate.seconds}
+        row["estimate_quality"] = self.estimate.quality
+        del row["task_key"], row["spend"], row["estimate"]
+        return row

@@ -1,0 +1,154 @@
+"""The ledger's tables. A change here needs a migration, and a new REVISION."""
+
+from __future__ import annotations
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
+
+REVISION = "0002"
+VERSION_TABLE = "dex_schema_version"
+
+metadata = MetaData()
+_Id = BigInteger().with_variant(Integer, "sqlite")
+
+entries = Table(
+    "dex_entries",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("code", Text, nullable=False),
+    Column("window_id", Text, nullable=False),
+    Column("opened_at", Double, nullable=False),
+    Column("recorded_at", Double, nullable=False),
+    Column("account", Text, nullable=False),
+    Column("warehouse", Text, nullable=False),
+    Column("dag_id", Text, nullable=False),
+    Column("run_id", Text, nullable=False),
+    Column("task_id", Text, nullable=False),
+    Column("map_index", Integer, nullable=False),
+    Column("try_number", Integer, nullable=False),
+    Column("node", Text, nullable=False),
+    Column("own_total", Text, nullable=False),
+    Column("estimated_seconds", Double),
+    Column("estimate_quality", Text, nullable=False),
+    Column("reserved_seconds", Double, nullable=False),
+    Column("statement_seconds", Double, nullable=False),
+    Column("billed_seconds", Double, nullable=False),
+    Column("credits", Double, nullable=False),
+    Column("detail", JSON, nullable=False),
+    Index("dex_entries_window", "window_id"),
+    Index("dex_entries_task", "dag_id", "run_id", "task_id", "map_index"),
+    Index("dex_entries_opened", "opened_at"),
+    Index("dex_entries_kind", "kind", "opened_at"),
+    Index("dex_entries_history", "dag_id", "task_id", "opened_at"),
+    sqlite_autoincrement=True,
+)
+
+totals = Table(
+    "dex_totals",
+    metadata,
+    Column("total", Text, primary_key=True),
+    Column("dag_id", Text, primary_key=True),
+    Column("seconds", Double, nullable=False),
+    Column("credits", Double, nullable=False),
+)
+"""Sums of the entries by period or run, and DAG, so that an admission never reads the entries."""
+
+rollups = Table(
+    "dex_rollups",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("period", "dag_id", "task_id", "model", "warehouse")),
+    Column("seconds", Double, nullable=False),
+    Column("credits", Double, nullable=False),
+    Column("statement_seconds", Double, nullable=False),
+    Column("estimated_seconds", Double, nullable=False),
+    Column("estimated_actual", Double, nullable=False),
+    sqlite_with_rowid=False,
+)
+"""By day, DAG and warehouse; and by week, down to the task and model. `estimated_actual` is the statement
+time of the windows that had an estimate."""
+
+trends = Table(
+    "dex_trends",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("dag_id", "task_id", "node")),
+    Column("map_index", Integer, primary_key=True),
+    Column("run_id", Text, nullable=False),
+    Column("try_number", Integer, nullable=False),
+    Column("tries", Integer, nullable=False),
+    *(Column(name, Double, nullable=False) for name in ("at", "seconds", "credits")),
+    *(Column(name, Double, nullable=False) for name in ("usual_seconds", "usual_credits")),
+)
+"""Each task's statement time in its latest try, beside that of its earlier ones."""
+
+limits = Table(
+    "dex_limits",
+    metadata,
+    Column("dag_id", Text, primary_key=True),
+    Column("seen_at", Double, nullable=False),
+    Column("body", Text, nullable=False),
+)
+
+claims = Table(
+    "dex_claims", metadata, Column("key", Text, primary_key=True), Column("at", Double, nullable=False)
+)
+
+windows = Table(
+    "dex_windows", metadata, Column("id", Text, primary_key=True), Column("body", Text, nullable=False)
+)
+
+timelines = Table(
+    "dex_timelines", metadata, Column("place", Text, primary_key=True), Column("body", Text, nullable=False)
+)
+
+resizes = Table(
+    "dex_resizes", metadata, Column("place", Text, primary_key=True), Column("body", Text, nullable=False)
+)
+"""The sizes that groups of tasks have claimed of a warehouse, and the one to go back to."""
+
+waiters = Table(
+    "dex_waiters",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("budget", Text, nullable=False),
+    Column("since", Double, nullable=False),
+    Column("expires", Double, nullable=False),
+)
+"""Part of format 0002, and so kept for other hosts that share the ledger. Nothing here uses it."""
+
+samples = Table(
+    "dex_samples",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("account", Text, nullable=False),
+    Column("fingerprint", Text, nullable=False),
+    Column("exact", Text, nullable=False),
+    Column("node", Text, nullable=False),
+    Column("size", Integer, nullable=False),
+    Column("bytes", BigInteger),
+    Column("writes", Boolean, nullable=False),
+    Column("seconds", Double, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("killed", Boolean, nullable=False),
+    Index("dex_samples_fingerprint", "account", "fingerprint", "at"),
+    Index("dex_samples_node", "account", "node", "at"),
+)
+
+baselines = Table(
+    "dex_baselines",
+    metadata,
+    Column("account", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("taken_at", Double, nullable=False),
+    Column("body", Text, nullable=False),
+)
+"""The metadata that drift is measured from."""
+
+profiles = Table(
+    "dex_profiles",
+    metadata,
+    Column("account", Text, primary_key=True),
+    Column("relation", Text, primary_key=True),
+    Column("taken_at", Double, nullable=False),
+    Column("body", Text, nullable=False),
+)

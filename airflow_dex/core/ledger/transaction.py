@@ -1,0 +1,130 @@
+"""The ledger as one locked transaction sees and changes it."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Collection
+from dataclasses import fields, replace
+from typing import Any
+
+from sqlalchemy import bindparam, select
+
+from airflow_dex.core.billing.amounts import Spend
+from airflow_dex.core.billing.budgets import Budget, TaskKey
+from airflow_dex.core.billing.timeline import Corrections, Timeline
+from airflow_dex.core.billing.warehouse import WarehouseSnapshot
+from airflow_dex.core.billing.windows import Window
+from airflow_dex.core.ledger import rollups, schema, stored_json, totals
+from airflow_dex.core.ledger.batch import Batch, replacing
+from airflow_dex.core.ledger.records import Entry, Expiry, Kind, Status
+
+_STATE = (
+    "SELECT 'window', id, body, 0, 0 FROM dex_windows "
+    "UNION ALL SELECT 'timeline', place, body, 0, 0 FROM dex_timelines"
+)
+_ENTRIES_OF = (
+    select(schema.entries).where(schema.entries.c.window_id == bindparam("id")).order_by(schema.entries.c.id)
+)
+_LATEST_CHARGE = (
+    _ENTRIES_OF.where(schema.entries.c.kind != "correction")
+    .order_by(None)
+    .order_by(schema.entries.c.id.desc())
+    .limit(1)
+)
+_PUT_WINDOW, _PUT_TIMELINE = replacing("id", "body"), replacing("place", "body")
+
+
+class LedgerTransaction:
+    """It reads all that it is likely to need at once. `budgets` are those that it will be asked about."""
+
+    def __init__(self, batch: Batch, now: float, budgets: Collection[Budget] = ()) -> None:
+        self.batch, self.now = batch, now
+        sums, values = totals.query(budgets) if budgets else ("", [])
+        rows = self.batch.read(f"{_STATE} UNION ALL {sums}" if sums else _STATE, *values)
+        self.windows: dict[str, Window] = {
+            row[1]: stored_json.decode(row[2], Window) for row in rows if row[0] == "window"
+        }
+        self.totals = totals.Totals(self.batch)
+        self.totals.note(budgets, [row for row in rows if row[0] == "total"])
+        self._stored: dict[str, str] = {row[1]: row[2] for row in rows if row[0] == "timeline"}
+        self._timelines: dict[str, Timeline] = {}
+
+    def timeline(self, place: str) -> Timeline:
+        if place not in self._timelines:
+            body = self._stored.get(place)
+            self._timelines[place] = stored_json.decode(body, Timeline) if body else Timeline()
+        return self._timelines[place]
+
+    def is_in_use(self, place: str) -> bool:
+        return any(window.place == place for window in self.windows.values())
+
+    def is_alone(self, window: Window) -> bool:
+        """Whether no other window is open on its warehouse."""
+        return not any(
+            other.place == window.place and other.id != window.id for other in self.windows.values()
+        )
+
+    def entries_of(self, window_id: str) -> list[Any]:
+        return list(self.batch.connection.execute(_ENTRIES_OF, {"id": window_id}))
+
+    def open(self, window: Window) -> None:
+        self.windows[window.id] = window
+        row = {"id": window.id, "body": stored_json.encode(window)}
+        self.batch.insert("dex_windows", row, on_conflict=_PUT_WINDOW)
+
+    def close(self, window: Window, kind: Kind, status: Status, spend: Spend, **more: Any) -> None:
+        if self.windows.pop(window.id, None):
+            self.batch.write("DELETE FROM dex_windows WHERE id = ?", window.id)
+            more["reserved_seconds"] = window.deadline - window.opened
+        pricing = {"rate": window.pricing.rate, "tail": window.pricing.tail}
+        more["detail"] = {**pricing, **more.get("detail", {}), "sessions": list(window.sessions)}
+        where = (window.account, window.warehouse, window.id)
+        self.append(
+            Entry(kind, status, window.task_key, window.opened, self.now, *where, spend=spend, **more)
+        )
+
+    def expire(self, window: Window, until: float, reason: Expiry) -> Spend:
+        """Settle a window whose task cannot, as if it was busy throughout."""
+        window = replace(window, deadline=max(until, window.opened))
+        spend = self.timeline(window.place).expire(window, window.deadline)
+        self.close(window, "expiry", "unknown", spend, code=reason)
+        return spend
+
+    def append(self, entry: Entry) -> None:
+        self.batch.insert("dex_entries", {**entry.row(), "detail": json.dumps(entry.detail)})
+        if entry.spend:
+            self.totals.add(entry.task_key.totals(entry.opened_at), entry.task_key.dag_id, entry.spend)
+        rollups.add(self.batch, entry)
+
+    def observe(
+        self, place: str, snapshot: WarehouseSnapshot, reason: str = "warehouse_changed"
+    ) -> list[tuple[TaskKey, Spend]]:
+        return self.correct(self.timeline(place).observe(snapshot, in_use=self.is_in_use(place)), reason)
+
+    def correct(self, corrections: Corrections, reason: str) -> list[tuple[TaskKey, Spend]]:
+        """Returns the corrections, each with whose charge it was."""
+        booked = []
+        for window_id, spend in corrections.items():
+            if spend and (row := self.batch.connection.execute(_LATEST_CHARGE, {"id": window_id}).first()):
+                task_key = TaskKey(**{field.name: getattr(row, field.name) for field in fields(TaskKey)})
+                where = (row.account, row.warehouse, window_id)
+                entry = Entry(
+                    "correction", "unknown", task_key, row.opened_at, self.now, *where, reason, spend
+                )
+                entry.detail.update({key: row.detail[key] for key in ("models",) if key in row.detail})
+                self.append(entry)
+                booked.append((task_key, spend))
+        return booked
+
+    def charge_late_suspends(self, place: str) -> None:
+        self.correct(self.timeline(place).charge_late_suspends(self._open_since(place)), "late_suspend")
+
+    def save(self) -> None:
+        for place, timeline in self._timelines.items():
+            timeline.forget(self.now, self._open_since(place))
+            if (body := stored_json.encode(timeline)) != self._stored.get(place):
+                self.batch.insert("dex_timelines", {"place": place, "body": body}, on_conflict=_PUT_TIMELINE)
+
+    def _open_since(self, place: str) -> float:
+        return min((w.opened for w in self.windows.values() if w.place == place), default=math.inf)

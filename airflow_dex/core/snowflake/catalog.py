@@ -1,0 +1,56 @@
+"""What exists and how large it is, from SHOW alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from airflow_dex.core.snowflake.metadata import MetadataSession, Row
+from airflow_dex.core.snowflake.text import like
+from airflow_dex.guard import Name, quote, relations
+
+_MAX_LOOKUPS = 40
+
+
+def schemas(metadata: MetadataSession, databases: Iterable[str] = ()) -> dict[str, list[str]]:
+    """The schemas of each of these databases that the role can see; of all of them if none is named."""
+    visible = [row["name"] for row in metadata.rows("show terse databases")]
+    wanted = set(databases) or visible
+    return {
+        database: [row["name"] for row in metadata.rows(f"show terse schemas in database {quote(database)}")]
+        for database in visible
+        if database in wanted
+    }
+
+
+def describe(metadata: MetadataSession, kind: str, relation: Name) -> Row | None:
+    """The relation's row in SHOW OBJECTS or SHOW VIEWS."""
+    rows = metadata.rows(f"show {kind} like {like(relation[2])} in schema {quote(*relation[:2])}")
+    return next((row for row in rows if row["name"] == relation[2]), None)
+
+
+def exists(metadata: MetadataSession, relation: Name) -> bool:
+    from snowflake.connector.errors import ProgrammingError
+
+    try:
+        return describe(metadata, "objects", relation) is not None
+    except ProgrammingError:  # Its schema does not exist either.
+        return False
+
+
+def stored_bytes(metadata: MetadataSession, sql: str, database: str | None, schema: str | None) -> int | None:
+    """The size of the tables that a statement reads, through views. None if any of it is unknown."""
+    pending, total = list(dict.fromkeys(relations(sql, database, schema))), 0
+    for relation in pending:
+        row = describe(metadata, "objects", relation) if len(relation) == 3 else None
+        if row is None or len(pending) > _MAX_LOOKUPS:
+            return None
+        if row["kind"] == "VIEW":
+            text = (describe(metadata, "views", relation) or {}).get("text")
+            if not text:  # A secure view shows its text to its owner alone.
+                return None
+            pending.extend(name for name in relations(text, *relation[:2]) if name not in pending)
+        elif row["bytes"] is None:
+            return None
+        else:
+            total += int(row["bytes"])
+    return total if pending else None

@@ -1,0 +1,157 @@
+"""The gate's own session. It is apart from the user's, so that LAST_QUERY_ID() there stays theirs."""
+
+from __future__ import annotations
+
+import json
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from airflow_dex.core.billing.spans import Span
+from airflow_dex.core.snowflake.text import like, literal
+from airflow_dex.guard import quote
+
+log = logging.getLogger(__name__)
+
+Row = dict[str, Any]
+Answer = TypeVar("Answer")
+
+SESSION_ENDED = frozenset({390104, *range(390110, 390116)})
+"""The codes for a session that is gone, or whose tokens have expired or are not known."""
+
+
+@dataclass(frozen=True)
+class Account:
+    name: str
+    """As the server reports it, with its region: one account can be reached under many names."""
+    region: str
+    time: float
+    """Snowflake's clock when it answered."""
+
+
+@dataclass(frozen=True)
+class QueryState:
+    running: bool
+    ok: bool
+    span: Span | None
+    """When it started and ended, by Snowflake's record."""
+
+
+class MetadataSession:
+    """Logs in at its first use, and again after `close` or when Snowflake has ended its session."""
+
+    def __init__(self, connect: Callable[[], Any]) -> None:
+        self._connect = connect
+        self._connection: Any = None
+        self._opening = threading.Lock()
+        self._explaining = threading.Lock()
+
+    def open(self) -> Any:
+        with self._opening:
+            if self._connection is None or self._connection.is_closed():
+                self._connection = self._connect()
+            return self._connection
+
+    def close(self) -> None:
+        with self._opening:
+            connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+
+    def rows(self, sql: str) -> list[Row]:
+        return self._in_session(lambda connection: self._rows(connection, sql))
+
+    def account(self) -> Account:
+        [row] = self.rows("select current_account() as a, current_region() as r, current_timestamp() as t")
+        return Account(f"{row['r']}.{row['a']}", row["r"], row["t"].timestamp())
+
+    def warehouse(self, name: str) -> Row | None:
+        return next(
+            (row for row in self.rows(f"show warehouses like {like(name)}") if row["name"] == name), None
+        )
+
+    def inherited_timeout(self) -> int | None:
+        """The one that the user or the account sets. This session sets none, which would hide it."""
+        [row] = self.rows("show parameters like 'STATEMENT_TIMEOUT_IN_SECONDS'")
+        return (int(row["value"]) or None) if row["level"] else None
+
+    def planned_bytes(self, sql: str, database: str | None, schema: str | None) -> int | None:
+        """The bytes left to scan after pruning. None if the plan reads no table, or there is no plan."""
+
+        def explain(connection: Any) -> list[Row]:
+            if database and (connection.database, connection.schema) != (database, schema):
+                place = f"schema {quote(database, schema)}" if schema else f"database {quote(database)}"
+                self._rows(connection, f"use {place}")
+            return self._rows(connection, f"explain using json\n{sql}")
+
+        with self._explaining:
+            [row] = self._in_session(explain)
+        totals = json.loads(row["content"])["GlobalStats"]
+        return int(totals["bytesAssigned"]) if totals.get("partitionsTotal") else None
+
+    def query(self, query_id: str) -> QueryState | None:
+        """From the drivers' status call, which needs no warehouse and is not documented. None if it does not say."""
+
+        def ask(connection: Any) -> QueryState | None:
+            status, answer = connection._get_query_status(query_id)
+            if not answer.get("success", True):
+                raise _StatusError(int(answer.get("code") or 0))
+            if not (found := answer["data"].get("queries")):
+                return None
+            start, end = (float(found[0].get(key) or 0) / 1000 for key in ("startTime", "endTime"))
+            running = bool(connection.is_still_running(status))
+            return QueryState(running, status.name == "SUCCESS", (start, end) if 0 < start <= end else None)
+
+        try:
+            return self._in_session(ask)
+        except Exception as error:
+            log.info("The status of query %s cannot be read: %r", query_id, error)
+            return None
+
+    def cancel(self, session_id: int) -> bool:
+        return self._attempt(f"select system$cancel_all_queries({int(session_id)})")
+
+    def cancel_query(self, query_id: str) -> bool:
+        return self._attempt(f"select system$cancel_query({literal(query_id)})")
+
+    def abort(self, session_id: int) -> bool:
+        """End a session, and with it its queries, its transaction and its locks."""
+        return self._attempt(f"select system$abort_session({int(session_id)})")
+
+    def _attempt(self, sql: str) -> bool:
+        try:
+            self.rows(sql)
+        except Exception as error:
+            log.info("`%s` failed: %s", sql, error)
+            return False
+        return True
+
+    def _rows(self, connection: Any, sql: str) -> list[Row]:
+        with connection.cursor() as cursor:
+            cursor.execute(sql)
+            names = [column[0].lower() for column in cursor.description]
+            return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+    def _in_session(self, request: Callable[[Any], Answer]) -> Answer:
+        """A session that has ended has run nothing of the request, so a new one can."""
+        connection = self.open()
+        try:
+            return request(connection)
+        except Exception as error:
+            if getattr(error, "errno", None) not in SESSION_ENDED and self._connection in (connection, None):
+                raise
+        with self._opening:
+            if self._connection is connection:
+                self._connection = None
+                with suppress(Exception):
+                    connection.close(retry=False)
+        return request(self.open())
+
+
+class _StatusError(Exception):
+    def __init__(self, errno: int) -> None:
+        super().__init__(errno)
+        self.errno = errno

@@ -1,0 +1,163 @@
+"""A statement that a driver sends in its own session, from the hook or from dbt."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from airflow_dex.core.billing.spans import within
+from airflow_dex.core.billing.warehouse import CACHED_WITHIN
+from airflow_dex.core.gate import refusals
+from airflow_dex.core.gate.clock import Clock
+from airflow_dex.core.gate.gate import Gate
+from airflow_dex.core.gate.life_cycle import Execution, Outcome, Request, Reservation
+from airflow_dex.core.gate.session import CANCELLED, Reply, Send, Session
+from airflow_dex.core.gate.usage import BudgetUsage
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.guard import Verdict
+
+log = logging.getLogger(__name__)
+
+
+def execute(
+    gate: Gate,
+    session: Session,
+    sql: str,
+    send: Send,
+    usage: BudgetUsage | None = None,
+    node: str = "",
+    *,
+    asynchronous: bool = False,
+) -> None:
+    """Send one request, if it may run. Raises DexRefusal if it may not, or was stopped.
+
+    The server's answer, success or error, stays with the client that `send` belongs to.
+    """
+    usage = usage or gate.usage
+    try:
+        gate.catch_up(session)
+        session.finish_rollback(send, usage.refusal or refusals.stopped())
+        verdict = gate.check(session, sql, usage)
+        session.refuse_rest_of_transaction(sql, verdict)
+        # Snowflake would take a query that nobody waits for as one whose client has died.
+        session.aborts_detached &= not (asynchronous or verdict.sets_abort_detached)
+        reservation = gate.reserve(Request(session, verdict, sql, send, usage, node))
+        statement = DriverStatement(reservation, session, session.as_meant(sql, verdict), send, gate.clock)
+        outcome = gate.start(reservation, statement)
+        reply = statement.reply
+        if session.note(sql, verdict, reply) and reply.query_id:
+            usage.query_ids.append(reply.query_id)
+        if outcome:
+            gate.settle(reservation, outcome, keep_open=True)
+            if outcome.refusal:
+                raise outcome.refusal
+        if reply.ok:
+            gate.guard.created.update(verdict.creates)
+            credit_savings(gate, session, verdict)
+    except DexRefusal as cause:
+        refusal = refusals.with_progress(cause, session)
+        session.roll_back(send, cause)
+        raise gate.refuse(refusal, usage) from None
+
+
+def execute_for_dbt(
+    gate: Gate, session: Session, sql: str, send: Send, usage: BudgetUsage | None = None, node: str = ""
+) -> None:
+    """dbt ends a node at its first error, and would go on to its next node in the same transaction."""
+    failed, session.lost_transaction = False, None
+
+    def sending(text: str, is_clients: bool) -> Reply:
+        nonlocal failed
+        reply = send(text, is_clients)
+        failed |= not reply.ok
+        return reply
+
+    execute(gate, session, sql, sending, usage, node)
+    if failed:
+        session.roll_back(send)
+
+
+def credit_savings(gate: Gate, session: Session, verdict: Verdict) -> None:
+    """After a request that may have suspended or shrunk a warehouse. No later look could prove when that was."""
+    for name in filter(None, {change.warehouse or session.warehouse for change in verdict.warehouse_changes}):
+        try:
+            gate.look_at(session.rules.account, name)
+        except Exception as error:
+            log.warning("The ledger was not told that %s has changed: %s", name, error)
+
+
+@contextmanager
+def reserved(gate: Gate, session: Session) -> Iterator[Reservation]:
+    """Around short calls of our own that use the session's warehouse, and that bound themselves."""
+    reservation, ok = gate.reserve(Request(session)), False
+    try:
+        yield reservation
+        ok = True
+    finally:
+        gate.settle(reservation, Outcome(ok), keep_open=True)
+
+
+class DriverStatement(Execution):
+    def __init__(
+        self, reservation: Reservation, session: Session, sql: str, send: Send, clock: Clock
+    ) -> None:
+        self._reservation, self._session, self._sql, self._send = reservation, session, sql, send
+        self._account, self._clock = session.rules.account, clock
+        self._ended = self._cancelled = False
+        self.cancel_on_stop = bool(reservation.windows)
+        self.reply = Reply(ok=False)
+
+    def start(self) -> Outcome | None:
+        reply = self.reply = self._send(self._sql, True)
+        if not self._reservation.windows:
+            return Outcome(reply.ok)
+        if reply.ok and reply.running:
+            self.unattended, self.query_ids = True, (reply.query_id,)
+            return None
+        seen = (self._reservation.started, self._clock.now())
+        self._end()
+        ran = self._account.true_span(reply.query_id, seen)
+        return Outcome(
+            reply.ok, ran, (reply.query_id,) if reply.query_id else (), cancelled=reply.code == CANCELLED
+        )
+
+    def poll(self) -> Outcome | None:
+        if not self.unattended:  # Its client was interrupted, so no answer will come.
+            return Outcome(ok=False, may_be_running=bool(self._reservation.windows) and not self._cancelled)
+        state, seen = (
+            self._account.metadata.query(self.query_ids[0]),
+            (self._reservation.started, self._clock.now()),
+        )
+        if state.running if state else not self._is_proved_idle():
+            return None
+        self._end()
+        in_time = not self._cancelled and seen[1] - seen[0] < (self._reservation.timeout or float("inf"))
+        ran = within(state.span, seen) if state and state.span else seen
+        return Outcome(state.ok if state else in_time, ran, self.query_ids)
+
+    def cancel(self) -> None:
+        with self._session.cancelling:
+            if not self._ended:
+                self._cancelled |= self._account.metadata.cancel(self._session.id)
+
+    def pause(self) -> float:
+        return min(2, max(0.1, (self._clock.now() - self._reservation.started) / 50))
+
+    def _end(self) -> None:
+        with self._session.cancelling:
+            self._ended = True
+
+    def _is_proved_idle(self) -> bool:
+        """Where a query's status cannot be read. While it compiles, its warehouse does not count it yet."""
+        reservation = self._reservation
+        if self._clock.now() - reservation.started < CACHED_WITHIN:
+            return False
+        try:
+            return all(
+                self._account.snapshot(window.warehouse, fresher_than=1).proves_idle(before)
+                for window, before in zip(reservation.windows, reservation.snapshots, strict=True)
+            )
+        except Exception as error:
+            log.warning("Cannot tell whether query %s still runs: %s", self.query_ids[0], error)
+            return False

@@ -1,0 +1,63 @@
+"""The worker's side of a container: it reserves before the start, and settles from the log."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable
+
+from airflow_dex.core.gate.gate import Gate
+from airflow_dex.core.gate.life_cycle import Execution, Outcome, Prepaid, Request
+from airflow_dex.core.gate.session import Rules
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.container.messages import ContainerOutcome, ContainerReservation
+
+log = logging.getLogger(__name__)
+
+START_UP = 300.0
+"""Held beyond the task's budget, for a container to start and for dbt's own work between statements."""
+
+
+class ContainerRun(Execution):
+    """The operator starts and stops the container. Call `settle` however that ends."""
+
+    cancel_on_stop = False
+
+    def __init__(self, gate: Gate, rules: Rules, warehouse: str | None, node: str = "") -> None:
+        self._gate, self._policy = gate, rules.account.policy
+        used = gate.usage.used(gate.clock.now())
+        request = Request(gate.login(rules, warehouse, {}), prepaid=Prepaid(start_up=START_UP))
+        self.reservation = gate.reserve(request)
+        self.message = ContainerReservation(
+            reservation=self.reservation, used=used, sources=rules.sources, node=node
+        )
+        gate.start(self.reservation, self)
+
+    def start(self) -> None:
+        return None
+
+    def poll(self) -> Outcome:
+        """Only the container's log can tell that it has ended."""
+        return Outcome(ok=False, may_be_running=True)
+
+    def cancel(self) -> None:
+        """The gate in the container keeps the deadline."""
+
+    def settle(self, lines: Iterable[str]) -> bool:
+        """False if the log has no outcome. Then the work may still be running, and is charged in full."""
+        gate, usage = self._gate, self._gate.usage
+        if not (reported := ContainerOutcome.found(lines, self.reservation.id)):
+            gate.settle(self.reservation, self.poll())
+            return False
+        usage.query_ids += reported.query_ids
+        usage.incomplete |= reported.incomplete
+        refusals = [DexRefusal(*refusal) for refusal in reported.refusals]
+        try:  # A final refusal goes before one that a retry might cure.
+            for refusal in sorted(refusals, key=lambda refusal: refusal.retryable):
+                gate.mode.object(self._policy, usage, refusal)
+        except DexRefusal as refusal:
+            gate.refuse(refusal)
+        snapshots = tuple(
+            (w.warehouse, each) for w in self.reservation.windows for each in reported.snapshots
+        )
+        gate.settle(self.reservation, Outcome(ok=True, parts=tuple(reported.parts), snapshots=snapshots))
+        return True

@@ -1,0 +1,76 @@
+"""Stands in for the ledger in a container: it grants windows out of the one that the worker has prepaid."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from airflow_dex.core.billing.admission import SHORTEST, Decision, WindowRequest
+from airflow_dex.core.billing.amounts import Spend, show_seconds
+from airflow_dex.core.billing.warehouse import MINIMUM, WarehouseSnapshot
+from airflow_dex.core.billing.windows import Window
+from airflow_dex.core.ledger.records import Entry, Settlement
+from airflow_dex.exceptions import Code, DexRefusal
+
+
+class PrepaidLedger:
+    """It has those of the ledger's methods that a gate calls, and keeps what the worker needs to settle."""
+
+    def __init__(self, prepaid: Window | None) -> None:
+        """With no window, observe mode has been unable to record the task."""
+        self._prepaid, self._deadline = prepaid, prepaid.deadline if prepaid else 0.0
+        self.settlements: list[Settlement] = []
+        self.cycles: dict[float | None, WarehouseSnapshot] = {}
+        """The last look at each time that the warehouse was up, by when it resumed."""
+        self.refusals: dict[Code, tuple[Code, str, str | None]] = {}
+        self.left_running = False
+
+    def reserve(self, request: WindowRequest, snapshot: WarehouseSnapshot) -> Decision:
+        prepaid = self._prepaid
+        if not prepaid or request.window.place != prepaid.place:
+            raise DexRefusal(
+                "warehouse_not_listed", f"The container has no window on {request.window.warehouse}."
+            )
+        if (snapshot.resumed_on or 0) > prepaid.opened:
+            self.cycles[snapshot.resumed_on] = snapshot
+        # The prepaid window holds one minimum at most. Time that it gives up pays for the others.
+        resumes, shortfall = len(self.cycles) + 1, max(0.0, MINIMUM - prepaid.pricing.tail)
+        self._deadline = prepaid.deadline - (
+            0.0 if resumes == 1 and prepaid.may_wake else resumes * shortfall
+        )
+        if request.enforced and self._deadline < request.now + SHORTEST:
+            raise _ended(prepaid)
+        return self.renew(request)
+
+    def renew(self, request: WindowRequest, snapshot: WarehouseSnapshot | None = None) -> Decision:
+        deadline = min(request.window.deadline, self._deadline) if request.enforced else request.now + MINIMUM
+        window = replace(
+            request.window, deadline=deadline, lease_until=deadline, renewed=request.now, budgets=()
+        )
+        return Decision("granted", window)
+
+    def settle(self, settlement: Settlement, now: float) -> tuple[Spend, list[Any]]:
+        self.settlements.append(settlement)
+        return Spend(), []
+
+    def let_lapse(self, window: Window, now: float) -> None:
+        self.left_running = True
+
+    def record(self, entry: Entry) -> None:
+        refusal: Any = (entry.code, entry.detail["message"], entry.detail["budget"])
+        self.refusals.setdefault(refusal[0], refusal)
+
+    def _nothing(self, *_: object, **__: object) -> list[Any]:
+        return []
+
+    observe = history = entries = open_windows = _nothing
+
+
+def _ended(prepaid: Window) -> DexRefusal:
+    """Retryable, since much of the window may have gone on a late start, which nobody is charged for."""
+    return DexRefusal(
+        "stopped",
+        f"The container's window of {show_seconds(prepaid.deadline - prepaid.opened)} has ended. "
+        "It includes the time to start, and a minute for each resume after the first. Retry the task. "
+        "If it happens again, start the container sooner, or raise the budget that cut the window short.",
+    )

@@ -1,0 +1,91 @@
+"""Checks that a plan's own timeouts fit every budget, and says what to prepay for it."""
+
+from __future__ import annotations
+
+from airflow_dex.core.billing.admission import prepaid_share
+from airflow_dex.core.billing.amounts import Spend, show_seconds
+from airflow_dex.core.billing.warehouse import MINIMUM, Pricing
+from airflow_dex.core.gate import acceleration, refusals
+from airflow_dex.core.gate.gate import Gate
+from airflow_dex.core.gate.life_cycle import Prepaid
+from airflow_dex.core.gate.session import Session
+from airflow_dex.core.gate.timeouts import MARGIN
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.inside.plan import LONGEST, Plan
+
+_HANDOVER = 10.0
+"""Held for Snowflake to start each step."""
+
+_LEAST_WAIT = 2.0
+
+
+def fit(gate: Gate, session: Session, plan: Plan) -> Prepaid:
+    """Refuses a plan that cannot fit, before anything is spent."""
+    usage, account, policy = gate.usage, session.rules.account, session.rules.account.policy
+    usage.warehouse, usage.limit = plan.places[0], session.rules.budget
+    for name in plan.warehouses:
+        with gate.mode.objecting(policy, usage):
+            refusals.must_be_listed(policy, name)
+    gate.clear_up(account)
+
+    snapshots = {name: account.snapshot(name) for name in plan.places}
+    accelerated = [name for name, snapshot in snapshots.items() if snapshot.accelerated]
+    if accelerated and acceleration.is_refused(policy, gate.task_key, [usage.limit]):
+        gate.mode.object(policy, usage, refusals.accelerated(accelerated[0], policy))
+
+    pricing = {name: snapshot.pricing for name, snapshot in snapshots.items()}
+    slack = _HANDOVER * plan.handovers + _more_minimums(plan, pricing)
+    least = plan.bound + _LEAST_WAIT * plan.open_ended
+    rooms = _rooms(gate, session, pricing, slack, least)
+    budget = min(rooms, key=rooms.__getitem__)
+    if rooms[budget] < least:
+        gate.mode.object(policy, usage, _does_not_fit(plan, budget, rooms[budget]))
+
+    seconds = slack + (
+        max(least, min(rooms[budget], plan.bound + LONGEST)) if plan.open_ended else plan.bound
+    )
+    last_step = plan.bound * plan.open_ended
+    too_long = (
+        f"{plan.what} was stopped after {show_seconds(int(seconds - last_step))}, all that was reserved for it but "
+        f"for a last step. Raise the budget, or lower the timeouts. {plan.fix};"
+    )
+    return Prepaid(seconds, tuple(plan.places), last_step=last_step, too_long=too_long)
+
+
+def _more_minimums(plan: Plan, pricing: dict[str, Pricing]) -> float:
+    """A window holds one resume. With a short tail, each step may cause another."""
+    shortfalls = ((steps - 1) * (MINIMUM - pricing[name].tail) for name, steps in plan.warehouses.items())
+    return max([0.0, *shortfalls])
+
+
+def _rooms(
+    gate: Gate, session: Session, pricing: dict[str, Pricing], slack: float, least: float
+) -> dict[str, float]:
+    """For how long each budget could keep all of these warehouses busy, if nobody else held any of it."""
+    limit, now = session.rules.budget, gate.clock.now()
+    second = idle = Spend()
+    for each in pricing.values():
+        one = Spend.of(each.clusters, each.rate)
+        second += one
+        idle += one * (slack + MARGIN + (each.cycle_seconds() if each.tail else 0))
+    statuses = gate.statuses(session.rules.account)
+    gate.usage.note(statuses)
+    own = f"the task's budget ({limit})"
+    rooms = {own: gate.usage.seconds_left(limit, sum(each.rate for each in pricing.values()), now)}
+    if limit and not statuses:
+        rooms[own] = min(rooms[own], (limit.value - limit.measure(idle)) / limit.measure(second))
+    for status in statuses:
+        shared = status.budget.limit
+        room = (shared.value - shared.measure(status.charged + idle)) / shared.measure(second)
+        share = max(min(room, least), prepaid_share(room, gate.task_key.try_number))
+        rooms[f"{status.budget.name} ({shared})"] = share
+    return rooms
+
+
+def _does_not_fit(plan: Plan, budget: str, room: float) -> DexRefusal:
+    return DexRefusal(
+        "task_timeouts",
+        f"{plan.what} can run for {show_seconds(plan.bound)} by its own timeouts, and no session's timeout "
+        f"reaches it. There is room for {show_seconds(max(0, room))} in {budget}. "
+        f"Raise that budget, or lower the timeouts. {plan.fix};",
+    )

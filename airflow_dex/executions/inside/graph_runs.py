@@ -1,0 +1,93 @@
+"""A task graph's runs, from the REST API. Each call is a query, and keeps a warehouse up."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal
+from urllib.parse import quote
+
+from airflow_dex.executions.sql_api.hook import SqlApiHook
+from airflow_dex.guard import Name, display
+
+_LATEST = 100
+"""More than one run's attempts, which are 31 at the most."""
+
+_ZONE_STEP = 900
+"""Every time zone is a multiple of this many seconds from UTC."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One attempt. An automatic retry has the same `run_id`. Times are epoch seconds."""
+
+    run_id: int
+    state: str
+    scheduled: float
+    started: float | None
+    completed: float | None
+    error: str
+
+    @property
+    def first_scheduled(self) -> float:
+        return self.run_id / 1000
+
+
+@dataclass(frozen=True)
+class GraphRuns:
+    """Lists them under this role, on this warehouse. The caller has reserved it."""
+
+    hook: SqlApiHook
+    root: Name
+    role: str | None
+    warehouse: str
+
+    def read(self) -> list[Run]:
+        """Current runs include one that a schedule will start. Complete ones are kept for an hour."""
+        # Current ones first: a run that ends in between is then seen twice, and not missed.
+        current = [{**row, "completed_time": None} for row in self.rows("current")]
+        return parse([*current, *self.rows("complete")])
+
+    def rows(self, which: Literal["current", "complete"]) -> list[dict[str, Any]]:
+        database, schema, task = (quote(display(part), safe="") for part in self.root)
+        query = {"resultLimit": _LATEST, **({"errorOnly": "false"} if which == "complete" else {})}
+        path = f"databases/{database}/schemas/{schema}/tasks/{task}/{which}-graphs"
+        return list(self.hook.get(path, query, role=self.role, warehouse=self.warehouse))
+
+
+def parse(rows: list[dict[str, Any]]) -> list[Run]:
+    """A time may have no offset. A run's id is when it was first scheduled, in epoch milliseconds, which gives one.
+
+    >>> row = {"run_id": 36_000_000, "state": "EXECUTING", "scheduled_time": "1970-01-01T02:00:01"}
+    >>> parse([row])[0].scheduled
+    36001.0
+    """
+    offsets: dict[int, float] = {}
+    for row in sorted(rows, key=lambda row: row["scheduled_time"]):
+        offsets.setdefault(row["run_id"], offset_of(row))
+
+    def seconds(row: dict[str, Any], key: str) -> float:
+        time = datetime.fromisoformat(row[key])
+        return (
+            time.timestamp() if time.tzinfo else time.replace(tzinfo=UTC).timestamp() - offsets[row["run_id"]]
+        )
+
+    return [
+        Run(
+            row["run_id"],
+            row["state"],
+            seconds(row, "scheduled_time"),
+            seconds(row, "query_start_time") if row.get("query_start_time") else None,
+            seconds(row, "completed_time") if row.get("completed_time") else None,
+            f" in task {task}: {row.get('first_error_message')}"
+            if (task := row.get("first_error_task_name"))
+            else "",
+        )
+        for row in rows
+    ]
+
+
+def offset_of(row: dict[str, Any]) -> float:
+    """How far the times of a run's first attempt, as written, are ahead of UTC."""
+    written = datetime.fromisoformat(row["scheduled_time"]).replace(tzinfo=UTC).timestamp()
+    return round((written - row["run_id"] / 1000) / _ZONE_STEP) * _ZONE_STEP

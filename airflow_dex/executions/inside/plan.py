@@ -1,0 +1,77 @@
+"""Where a piece of work will run, and for how long at the most."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from airflow_dex.core.gate.account import AccountContext
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.guard import Name, parse_name, quote
+
+LONGEST = 604_800.0
+"""What a timeout of 0 means."""
+
+
+@dataclass(frozen=True)
+class Serverless:
+    name: str
+    size: int
+    """The largest that Snowflake may choose, as a multiple of X-Small."""
+    width: int
+    """How many of the tasks can run at once."""
+    seconds: float
+    """Their timeouts, added up."""
+    planned_at: float = 0.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    what: str
+    warehouses: dict[str, int]
+    """How many steps run on each. Every step may resume it."""
+    bound: float
+    """The longest that it can run on once nobody waits for it, by its own timeouts."""
+    fix: str
+    """How to make that shorter."""
+    handovers: int = 0
+    """Steps in a row. No timeout counts the time between them."""
+    open_ended: bool = False
+    """It takes step after step for as long as somebody waits, and `bound` is one step's."""
+    serverless: Serverless | None = None
+    polled_on: str | None = None
+    """The warehouse that asking for its progress keeps up. It is among `warehouses`."""
+
+    @property
+    def places(self) -> list[str]:
+        """Where it is charged."""
+        return [*self.warehouses, *([self.serverless.name] if self.serverless else [])]
+
+
+def full_name(written: object, key: str, database: str | None, schema: str | None) -> Name:
+    """
+    >>> full_name('etl."Load"', "task", "analytics", None)
+    ('ANALYTICS', 'ETL', 'Load')
+    """
+    try:
+        parts = parse_name(str(written).strip())
+        around = [database, schema][: max(0, 3 - len(parts))]
+        name = (*(parse_name(part)[-1] for part in around if part), *parts)
+    except ValueError as error:
+        raise DexRefusal("bad_argument", f"{key}: {error}.") from None
+    if len(name) != 3:
+        raise DexRefusal("bad_argument", f"{key} is {written!r}. Write it as DATABASE.SCHEMA.NAME.")
+    return name
+
+
+def warehouse_timeout(account: AccountContext, warehouse: str) -> float:
+    """The one limit on statements that Snowflake runs there in sessions of its own."""
+    account.snapshot(warehouse, fresher_than=math.inf)  # Refuses one that the role cannot see.
+    [row] = account.metadata.rows(
+        f"show parameters like 'STATEMENT_TIMEOUT_IN_SECONDS' in warehouse {quote(warehouse)}"
+    )
+    return float(row["value"]) or LONGEST
+
+
+def lower_timeout(warehouse: str) -> str:
+    return f"ALTER WAREHOUSE {quote(warehouse)} SET STATEMENT_TIMEOUT_IN_SECONDS = <seconds>"

@@ -1,0 +1,82 @@
+"""A statement that waits for work inside Snowflake. Each warehouse is charged for the time that it was seen up."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass, field, replace
+
+from airflow_dex.core.billing.spans import Span
+from airflow_dex.core.billing.warehouse import WarehouseSnapshot
+from airflow_dex.core.gate.life_cycle import Outcome
+from airflow_dex.executions.inside.plan import Plan
+from airflow_dex.executions.inside.uptime import Uptime
+from airflow_dex.executions.sql_api.request import SqlApiRequest
+
+_LOOK_EVERY = 15.0
+_CUT_OFF = re.compile(r"Code: 000(604|630)\b")
+
+
+@dataclass(eq=False)
+class InsideWork(SqlApiRequest):
+    """Cancelling the statement starts no more steps, but the step that is running runs on."""
+
+    plan: Plan = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        reservation = self.reservation
+        self._uptimes = {
+            window.warehouse: Uptime(reservation.started, snapshot)
+            for window, snapshot in zip(reservation.windows, reservation.snapshots, strict=True)
+            if window.warehouse in self.plan.warehouses
+        }
+        self._changes: list[tuple[str, WarehouseSnapshot]] = []
+        self._began = reservation.started
+
+    def poll(self) -> Outcome | None:
+        self._look_at_warehouses()
+        outcome = super().poll()
+        if not (outcome and outcome.ran):
+            return outcome
+        return replace(outcome, busy=self._busy(outcome.ran[1]), snapshots=tuple(self._changes))
+
+    def pause(self) -> float:
+        """Shorter than any idle tail, so that no cycle can pass unseen."""
+        tails = (
+            snapshot.pricing.tail / 2 for snapshot in self.reservation.snapshots if snapshot.pricing.tail
+        )
+        return min(_LOOK_EVERY, super().pause(), *tails)
+
+    def look(self) -> Outcome | None:
+        outcome, now = super().look(), self.gate.clock.now()
+        if not (outcome and outcome.ran and _CUT_OFF.search(outcome.message)):
+            return outcome
+        runs_until = outcome.ran[1] + self.plan.bound
+        if now < runs_until and not all(
+            self.account.snapshot(name).proves_idle(uptime.first) for name, uptime in self._uptimes.items()
+        ):
+            return None
+        return replace(outcome, ran=(outcome.ran[0], min(now, runs_until)))
+
+    def _look_at_warehouses(self) -> bool:
+        """False if one could not be seen."""
+        for name, uptime in self._uptimes.items():
+            try:
+                snapshot = self.account.snapshot(name)
+            except Exception:
+                return False
+            if uptime.see(snapshot):
+                self._changes.append((name, snapshot))
+        return True
+
+    def _busy(self, ended: float) -> dict[str, list[Span]]:
+        """A warehouse that is left out counts as busy throughout."""
+        uptimes = self._uptimes if self._look_at_warehouses() else {}
+        now = self.gate.clock.now()
+        busy = {
+            name: each.busy(now if name == self.plan.polled_on else ended) for name, each in uptimes.items()
+        }
+        if serverless := self.plan.serverless:
+            seconds = min(math.ceil(ended - self._began), serverless.seconds / serverless.width)
+            busy[serverless.name] = [(self._began, self._began + max(0, seconds))]
+        return busy

@@ -1,0 +1,145 @@
+"""How our operators and triggers reach the SQL API. It reserves nothing by itself: they do."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+from airflow.providers.snowflake.hooks.sql_api import SnowflakeSqlApiHook
+from airflow.sdk.exceptions import AirflowFailException
+from tenacity import Retrying, retry_if_exception
+from urllib3.exceptions import ConnectTimeoutError, ProxyError
+
+from airflow_dex.guard import quote
+
+_HTTP_TIMEOUTS = (10, 60)
+_RESULT_COMES_WITHIN = 120
+
+
+class AnswerLost(AirflowFailException):
+    """A request may have reached Snowflake, and no handle came back. A retry could run it twice."""
+
+
+class SqlApiHook(SnowflakeSqlApiHook):
+    """The stock hook, at the connection's own host and port, and careful about what it sends again."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.http_request_kwargs = {"timeout": _HTTP_TIMEOUTS, **self.http_request_kwargs}
+        self.overrides: Callable[[], dict[str, Any]] = dict
+        """Gives the fields that replace the stock ones in a request, each time that it is sent."""
+        self.may_resend: Callable[[], bool] = lambda: False
+        """Asked when a request's answer is lost. It may wait before it says."""
+        self.statuses: deque[int] = deque(maxlen=20)
+        """The HTTP statuses of the latest answers to a GET."""
+
+    def get(self, path: str, query: dict[str, Any], *, role: str | None, warehouse: str) -> Any:
+        """Reads a resource of Snowflake's REST API, which shares the SQL API's address and tokens.
+
+        Unless the call names a role and a warehouse, it takes the user's defaults, and spends there.
+        """
+        base = self._address(f"{self.account_identifier}.snowflakecomputing.com")
+        context = {"X-Snowflake-Role": role, "X-Snowflake-Warehouse": warehouse}
+        named = {key: quote(name).encode() for key, name in context.items() if name}
+
+        def fetch(url: str, params: dict[str, Any]) -> requests.Response:
+            response = requests.get(
+                url, headers=self.get_headers() | named, params=params, **self.http_request_kwargs
+            )
+            self.statuses.append(response.status_code)
+            if response.status_code >= 400:
+                message = f"Snowflake answered {response.status_code} for {path}: {response.text[:500]}"
+                raise requests.HTTPError(message, response=response)
+            return response
+
+        retrying = Retrying(**self.retry_config)  # type: ignore[arg-type]
+        response, pause, waited = retrying(fetch, f"{base}/api/v2/{path}", query), 0.0, 0.0
+        while response.status_code == 202:
+            if (waited := waited + pause) > _RESULT_COMES_WITHIN:
+                raise TimeoutError(f"Snowflake has not answered {path} in {_RESULT_COMES_WITHIN} s.")
+            time.sleep(pause)
+            # Only the path is taken from the answer, so the token goes to no other host.
+            location = urlsplit(response.headers.get("Location", "")).path
+            result = location or f"/api/v2/results/{response.json()['resultHandler']}"
+            response, pause = retrying(fetch, f"{base}/{result.lstrip('/')}", {}), min(2, pause + 0.25)
+        return response.json()
+
+    def _make_api_call_with_retries(
+        self, method: str, url: str, headers: dict, params: dict | None = None, json: dict | None = None
+    ) -> tuple[int, Any]:
+        if json is None:
+            answer: tuple[int, Any] = super()._make_api_call_with_retries(
+                method, self._address(url), headers, params
+            )
+            self.statuses.append(answer[0])
+            return answer
+        return self._submit(self._address(url), headers, dict(params or {}), json)
+
+    async def _make_api_call_with_retries_async(
+        self, method: str, url: str, *args: Any, **kwargs: Any
+    ) -> Any:
+        return await super()._make_api_call_with_retries_async(method, self._address(url), *args, **kwargs)
+
+    @staticmethod
+    def _should_raise_for_status(status: int) -> bool:
+        """408 is a statement's timeout, and so an answer like any other."""
+        return status >= 400 and status not in (408, 422)
+
+    def _process_response(self, status_code: int, resp: Any) -> Any:
+        """The stock method gives an error's code only with a 422."""
+        return super()._process_response(422 if status_code == 408 else status_code, resp)
+
+    def _address(self, url: str) -> str:
+        given, parts = self._get_static_conn_params, urlsplit(url)
+        host, port = given.get("host") or parts.netloc, given.get("port")
+        return parts._replace(netloc=f"{host}:{port}" if port else host).geturl()
+
+    def _submit(self, url: str, headers: dict, params: dict, body: dict) -> tuple[int, Any]:
+        lost = False
+
+        def send() -> tuple[int, Any]:
+            nonlocal lost
+            try:
+                response = requests.post(
+                    url,
+                    headers=headers,
+                    params=params,
+                    json=body | self.overrides(),
+                    **self.http_request_kwargs,
+                )
+                if self._should_raise_for_status(response.status_code):
+                    response.raise_for_status()
+                return response.status_code, response.json()
+            except requests.RequestException as error:
+                lost, params["retry"] = lost or _may_have_arrived(error), "true"
+                raise
+
+        def again(error: BaseException) -> bool:
+            if not isinstance(error, requests.RequestException):
+                return False
+            return self.may_resend() if _may_have_arrived(error) else self._should_retry_on_error(error)
+
+        try:
+            return Retrying(**{**self.retry_config, "retry": retry_if_exception(again)})(send)  # type: ignore[arg-type]
+        except requests.RequestException as error:
+            if not lost:
+                raise
+            raise AnswerLost(
+                f"The answer to request {params['requestId']} was lost ({type(error).__name__}), so it may have "
+                "run, and sending it again could run it twice. Look for this task's query tag in Snowflake's "
+                "history, and clear the task if it is not there."
+            ) from error
+
+
+def _may_have_arrived(error: requests.RequestException) -> bool:
+    if error.response is not None:
+        return error.response.status_code >= 500
+    # Only a failure to connect comes with a reason; a refused connection is a kind of ConnectTimeoutError.
+    reason = getattr(error.args[0], "reason", None) if error.args else None
+    return not isinstance(reason, (ConnectTimeoutError, ProxyError)) and "CERTIFICATE_VERIFY" not in str(
+        reason
+    )

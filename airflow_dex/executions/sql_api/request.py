@@ -1,0 +1,156 @@
+"""Sends one request, once, and follows it. A trigger takes it up from its handles."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from requests import HTTPError
+
+from airflow_dex.core.gate import refusals, timeouts
+from airflow_dex.core.gate.account import AccountContext
+from airflow_dex.core.gate.gate import Gate
+from airflow_dex.core.gate.life_cycle import Execution, Outcome, Reservation
+from airflow_dex.core.gate.session import CANCELLED, Session
+from airflow_dex.executions.sql_api.hook import AnswerLost, SqlApiHook
+
+log = logging.getLogger(__name__)
+
+_IDLE_LOOKS = 3
+
+
+@dataclass(frozen=True)
+class Submission:
+    session: Session
+    """Its warehouse, tag and timeout travel with the request."""
+    arguments: Mapping[str, Any]
+    """Those of the hook's `execute_query`."""
+
+
+@dataclass(eq=False)
+class SqlApiRequest(Execution):
+    """It has a `submission` to send, or the `query_ids` of one that was sent."""
+
+    gate: Gate
+    hook: SqlApiHook
+    account: AccountContext
+    reservation: Reservation
+    submission: Submission | None = None
+    query_ids: tuple[str, ...] = ()
+    poll_interval: float = 5.0
+    cancel_on_stop: bool = True
+    _polls: int = field(default=0, init=False)
+    _answer_lost: bool = field(default=False, init=False)
+
+    def __post_init__(self) -> None:
+        # Nothing but a cancel would keep a batch to its deadline.
+        self.cancel_on_stop |= self.is_bounded and self.reservation.statements > 1
+
+    @property
+    def is_bounded(self) -> bool:
+        return bool(self.reservation.timeout and self.reservation.windows)
+
+    def start(self) -> None:
+        if self.query_ids:
+            return
+        assert self.submission, "there is something to send"
+        hook, session = self.hook, self.submission.session
+        hook.may_resend = self._cannot_run_twice if self.reservation.timeout else lambda: True
+        if self.reservation.timeout:
+            hook.overrides = lambda: {"warehouse": session.warehouse, "timeout": self._timeout_left(session)}
+        try:
+            self.query_ids = tuple(
+                hook.execute_query(query_tag=session.wanted_tag, **self.submission.arguments)
+            )
+        except BaseException as error:
+            self._answer_lost = isinstance(error, AnswerLost) or not isinstance(error, Exception)
+            raise
+
+    def poll(self) -> Outcome | None:
+        if not self.query_ids:
+            return Outcome(ok=False, sent=False, may_be_running=self._answer_lost)
+        self._polls += 1
+        try:
+            return self.look()
+        except Exception as error:
+            if not self.is_bounded:
+                return self.unknown(f"Failed to get status for query {self.query_ids[0]}: {error}")
+            log.warning("Cannot tell whether query %s still runs: %s", self.query_ids[0], error)
+            return None
+
+    def cancel(self) -> None:
+        self.hook.cancel_queries(list(self.query_ids))
+
+    def pause(self) -> float:
+        """Short statements are not kept waiting for a whole interval."""
+        return min(self.poll_interval, 0.25 * 2 ** min(self._polls, 20))
+
+    def look(self) -> Outcome | None:
+        query_ids = list(self.query_ids)
+        for handle in self.query_ids:
+            status = self._status(handle)
+            if status["status"] == "running":
+                return None
+            if status["status"] == "error":
+                message, ran = status["message"], self._ran(handle)
+                return Outcome(
+                    False, ran, tuple(query_ids), message, cancelled=f"Code: {CANCELLED}" in message
+                )
+            query_ids += status["statement_handles"]
+        return Outcome(True, self._ran(handle), tuple(dict.fromkeys(query_ids)))
+
+    def unknown(self, message: str) -> Outcome:
+        return Outcome(ok=False, query_ids=self.query_ids, message=message, may_be_running=True)
+
+    def _status(self, handle: str) -> dict[str, Any]:
+        try:
+            return self.hook.get_sql_api_query_status(handle)
+        except HTTPError as error:
+            if error.response is None or error.response.status_code != 404:
+                raise
+            return {"status": "error", "message": f"Snowflake no longer knows query {handle}."}
+
+    def _ran(self, handle: str) -> tuple[float, float]:
+        """The SQL API gives no end time. The drivers' status call does, but is not documented."""
+        reservation, end = self.reservation, self.gate.clock.now()
+        state = self.account.metadata.query(handle) if reservation.windows else None
+        if state and state.span:
+            end = min(state.span[1], end)
+        elif reservation.timeout and reservation.statements == 1:
+            end = min(end, reservation.started + reservation.timeout + 1)
+        return reservation.started, max(reservation.started, end)
+
+    def _timeout_left(self, session: Session) -> int:
+        """A resend comes later, and gets only what is left."""
+        left = math.ceil(self._times_out_at - self.gate.clock.now())
+        if left < 1 or self.gate.stopping:
+            raise refusals.stopped()
+        return timeouts.to_send(session, left)
+
+    @property
+    def _times_out_at(self) -> float:
+        return self.reservation.started + (self.reservation.timeout or math.inf)
+
+    def _cannot_run_twice(self) -> bool:
+        """Waits until the first copy has ended, if there is one.
+
+        Snowflake promises to recognise a resend only of what has succeeded. A single statement that failed left
+        nothing behind, but a batch or a procedure may have done half its work.
+        """
+        reservation, clock, idle = self.reservation, self.gate.clock, 0
+        if reservation.has_steps or not reservation.windows:
+            return False
+        while idle < _IDLE_LOOKS:
+            clock.sleep(1)
+            if self.gate.stopping or clock.now() > self._times_out_at - 2:
+                return False
+            try:
+                pairs = zip(reservation.windows, reservation.snapshots, strict=True)
+                quiet = all(self.account.snapshot(w.warehouse).proves_idle(before) for w, before in pairs)
+                idle = idle + 1 if quiet else 0
+            except Exception:
+                idle = 0
+        return True

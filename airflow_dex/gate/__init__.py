@@ -1,1 +1,0 @@
-"""Guard, estimate, reserve, run, settle. It knows neither Airflow nor dbt; they are its clients."""

@@ -1,1 +1,0 @@
-"""What the ledger has to say: spend, chargeback, reconciliation and advice."""

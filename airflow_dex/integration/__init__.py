@@ -1,0 +1,1 @@
+"""Joins the gate to Airflow and Cosmos."""

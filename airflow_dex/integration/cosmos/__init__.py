@@ -1,0 +1,1 @@
+"""Puts the gate around Cosmos's operators."""

@@ -1,0 +1,104 @@
+"""Gates a group or an operator whose profile is a checked-in profiles.yml."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cosmos.config import ProfileConfig
+
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.cosmos.mapping import (
+    CREDENTIAL_FIELDS,
+    DexSnowflakeProfileMapping,
+    without_credential,
+)
+from airflow_dex.integration.dbt_files import ProfilesFile
+from airflow_dex.integration.task.options import OnRefusal, Options, Written
+
+
+class _FileMapping(DexSnowflakeProfileMapping):
+    """Its `profile_args` are a target in the file. Their Jinja is left for dbt to render."""
+
+    @property
+    def profile(self) -> dict[str, Any]:
+        return without_credential({"account": "unnamed", **self.defaults, **self.profile_args})
+
+    @property
+    def mock_profile(self) -> dict[str, Any]:
+        return without_credential({**super().mock_profile, **self.profile_args})
+
+
+@dataclass
+class DexProfileConfig(ProfileConfig):
+    """Replaces a ProfileConfig that has ``profiles_yml_filepath``, and gates the dbt tasks that use it.
+
+    dbt gets a copy of the target without its credential, and logs in through the gate.
+
+    :param conn_id: The Airflow connection whose account, user and credential dbt logs in with.
+    :param budget: The most statement time for each dbt task: seconds, "15m", "2 credits" or "$5". By default,
+        ``budget.ceiling``.
+    :param scope: Databases or schemas that narrow the policy's ``snowflake.databases``.
+    :param on_refusal: If a task does not fit its budgets: "fail", "skip", or "ask" for an approval.
+    :param ignore_estimate: Run up to the budget even if the estimate does not fit.
+    """
+
+    conn_id: str = "snowflake_default"
+    budget: Written = None
+    scope: str | Sequence[str] | None = None
+    on_refusal: OnRefusal = "fail"
+    ignore_estimate: bool = False
+    _mappings: dict[tuple[Any, ...], _FileMapping] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not self.profiles_yml_filepath:
+            raise ValueError(
+                "DexProfileConfig needs profiles_yml_filepath. Without a file, use Cosmos's ProfileConfig "
+                "with profile_mapping=DexSnowflakeProfileMapping(...)."
+            )
+        super().__post_init__()
+        self._options = Options("write", self.budget, self.scope, self.on_refusal, self.ignore_estimate)
+
+    @property
+    def mapping(self) -> DexSnowflakeProfileMapping:
+        # Cosmos applies a node's meta.cosmos.profile_config to a copy of this object, which shares the cache.
+        key = (self.profiles_yml_filepath, self.profile_name, self.target_name, self.conn_id)
+        if key not in self._mappings:
+            target = {name: value for name, value in self._target().items() if name not in CREDENTIAL_FIELDS}
+            self._mappings[key] = _FileMapping(self.conn_id, target)
+            self._mappings[key].options = self._options
+        return self._mappings[key]
+
+    def ensure_profile(self, *args: Any, **kwargs: Any) -> Any:
+        mapped = ProfileConfig(self.profile_name, self.target_name, profile_mapping=self.mapping)
+        return mapped.ensure_profile(*args, **kwargs)
+
+    def _target(self) -> dict[str, Any]:
+        path = Path(str(self.profiles_yml_filepath))
+        wanted = f"{self.profile_name}.outputs.{self.target_name}"
+        try:
+            _, target = ProfilesFile(path, {}, {}).target(self.profile_name, self.target_name)
+        except DexRefusal as refusal:
+            raise ValueError(refusal.message) from None
+        if target is None:
+            raise ValueError(f"{wanted} cannot be read from {path}. Check profile_name and target_name.")
+        if target.get("type") != "snowflake":
+            raise ValueError(
+                f"{wanted} in {path} is not of type snowflake. Use Cosmos's ProfileConfig for it."
+            )
+        return target
+
+
+def is_gated(config: Any) -> bool:
+    """Whether a ProfileConfig is gated. Unlike `mapping_of`, this reads no file."""
+    return isinstance(config, DexProfileConfig) or mapping_of(config) is not None
+
+
+def mapping_of(config: Any) -> DexSnowflakeProfileMapping | None:
+    """The connection, options and profile that a ProfileConfig is gated with. None if it is not gated."""
+    if isinstance(config, DexProfileConfig):
+        return config.mapping
+    mapping = getattr(config, "profile_mapping", None)
+    return mapping if isinstance(mapping, DexSnowflakeProfileMapping) else None

@@ -1,0 +1,68 @@
+"""Reads dbt's profiles.yml and dbt_project.yml. No error quotes the file, which may hold a password."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml  # dbt's own parser, so that `yes` and `010` mean here what they mean to dbt.
+
+from airflow_dex.exceptions import Code, DexRefusal
+
+
+def read_yaml(path: Path, code: Code = "bad_argument", *, may_be_empty: bool = False) -> dict[str, Any]:
+    """`code` is the code of the refusal if the file cannot be read."""
+    try:
+        keys = yaml.safe_load(path.read_bytes())
+        if isinstance(keys, dict) or (may_be_empty and not keys):
+            return keys or {}
+        cause = "it holds no keys"
+    except OSError as error:
+        cause = str(error.strerror)
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError):  # The last three come from bad !!tags.
+        cause = "it is not valid YAML"
+    raise DexRefusal(code, f"{path} cannot be read: {cause}. Correct the file or its path.")
+
+
+class ProfilesFile:
+    """A profiles.yml. `env` and `variables` answer its env_var() and var(), and `code` is its refusals' code."""
+
+    def __init__(
+        self, path: Path, env: Mapping[str, str], variables: Mapping[str, Any], code: Code = "bad_argument"
+    ) -> None:
+        self._path, self._env, self._variables, self._code = path, env, variables, code
+        self._profiles = read_yaml(path, code, may_be_empty=True)
+        self.names = [name for name in self._profiles if name != "config"]
+
+    def target(self, profile: str, name: str | None = None) -> tuple[str, dict[str, Any] | None]:
+        """The name and unrendered fields of a target, by default the profile's own. None if it is missing."""
+        try:
+            found = self._profiles.get(profile, {})
+            name = name or str(self.render(found.get("target", "default")))
+            fields = found.get("outputs", {}).get(name)
+            return name, None if fields is None else {**fields}
+        except (AttributeError, TypeError):
+            raise self._refusal("is not laid out as dbt's profiles are") from None
+
+    def render(self, value: Any) -> Any:
+        """A field's value, with its Jinja rendered as dbt would."""
+        if not isinstance(value, str):
+            return value
+        from jinja2 import TemplateError  # Parsing a DAG reads the file, but renders nothing.
+        from jinja2.sandbox import SandboxedEnvironment
+
+        jinja = SandboxedEnvironment()
+        jinja.filters.update(dict.fromkeys(("as_number", "as_text", "as_bool", "as_native"), str))
+        try:
+            return jinja.from_string(value).render(env_var=self._env_var, var=self._variables.get)
+        except (TemplateError, TypeError, AttributeError):
+            raise self._refusal("cannot be rendered") from None
+
+    def _env_var(self, name: str, default: str | None = None) -> str:
+        if (found := self._env.get(name, default)) is None:
+            raise DexRefusal(self._code, f"{self._path} needs the environment variable {name}. Set it.")
+        return found
+
+    def _refusal(self, cause: str) -> DexRefusal:
+        return DexRefusal(self._code, f"{self._path} {cause}. Check it with `dbt debug`.")

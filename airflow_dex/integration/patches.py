@@ -1,0 +1,499 @@
+"""Every patch of another library, and every private or undocumented name of one, that airflow-dex relies on.
+
+A group is checked when its patch is installed or it is first needed. docs/patches.md is printed from here:
+
+    python -m airflow_dex.integration.patches
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Literal, NamedTuple
+
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.client.dbt_airflow_dex import names
+
+Group = Literal[
+    "task start",
+    "task context",
+    "hook",
+    "stock hook",
+    "connector",
+    "SQL API",
+    "stock SQL API",
+    "Cosmos",
+    "Cosmos on the worker",
+    "Docker",
+    "Kubernetes",
+    "dbt",
+    "OpenLineage",
+    "unchecked",
+]
+
+
+class Seam(NamedTuple):
+    library: str
+    """The distribution's name."""
+    where: str
+    """`module`, or `module:Class`."""
+    names: tuple[str, ...]
+    """`f(a, b)` is a function that has to take those parameters."""
+    use: Literal["patched", "patched on import", "overridden", "read"]
+    """A patch on import waits for that very module, so the class must still be defined there."""
+    why: str
+
+
+_CORE, _SDK = "apache-airflow-core", "apache-airflow-task-sdk"
+_PROVIDER, _CONNECTOR = "apache-airflow-providers-snowflake", "snowflake-connector-python"
+_COSMOS, _OPENLINEAGE = "astronomer-cosmos", "apache-airflow-providers-openlineage"
+
+RUNNER = "airflow.sdk.execution_time.task_runner"
+_HOOK = "airflow.providers.snowflake.hooks.snowflake:SnowflakeHook"
+_API_HOOK = "airflow.providers.snowflake.hooks.sql_api:SnowflakeSqlApiHook"
+_API_OPERATOR = "airflow.providers.snowflake.operators.snowflake:SnowflakeSqlApiOperator"
+_CONNECTION = "snowflake.connector.connection:SnowflakeConnection"
+_DBT_MANAGER = "dbt.adapters.snowflake.connections:SnowflakeConnectionManager"
+_WAYS_IN = (
+    "get_conn",
+    "get_sqlalchemy_engine",
+    "get_df",
+    "get_uri",
+    "get_snowpark_session",
+    "get_openlineage_database_specific_lineage",
+)
+
+SEAMS: dict[Group, tuple[Seam, ...]] = {
+    "task start": (
+        Seam(
+            _SDK,
+            f"{RUNNER}:RuntimeTaskInstance",
+            ("render_templates",),
+            "patched on import",
+            "Adopts a stock task as it starts. A listener is only the fallback: a plugin that fails to load is "
+            "merely logged, and adding one from the cluster policy loads every plugin at each parse.",
+        ),
+    ),
+    "task context": (
+        Seam(
+            _SDK,
+            f"{RUNNER}:RuntimeTaskInstance",
+            ("_ti_context_from_server", "bundle_instance"),
+            "read",
+            "Keeps one budget across a deferral or a reschedule, and finds the policy file. "
+            "Listeners are told neither.",
+        ),
+        Seam(
+            _SDK,
+            "airflow.sdk.api.datamodels._generated:TIRunContext",
+            ("next_method", "task_reschedule_count"),
+            "read",
+            "Tells whether a try resumes, and in which method.",
+        ),
+        Seam(
+            _SDK,
+            "airflow.sdk:BaseOperator",
+            ("on_kill", "post_execute"),
+            "patched",
+            "On the running task only: stops and settles it. Listeners hear of no SIGTERM, and run after the "
+            "task's state is set.",
+        ),
+        Seam(
+            _SDK,
+            "airflow.sdk.exceptions",
+            ("TaskAwaitingInput",),
+            "read",
+            "Parks a task on an approval. `common.compat` lacks it.",
+        ),
+        Seam(_SDK, "airflow.sdk.observability.stats", ("incr", "gauge"), "read", "Sends the metrics."),
+    ),
+    "hook": (
+        Seam(_PROVIDER, _HOOK, _WAYS_IN, "overridden", "`DexSnowflakeHook` gates or refuses each way in."),
+        Seam(
+            _PROVIDER,
+            _HOOK,
+            ("_get_conn_params", "_get_field"),
+            "read",
+            "Logs in with the arguments that the stock hook would use.",
+        ),
+    ),
+    "stock hook": (
+        Seam(
+            _PROVIDER,
+            _HOOK,
+            _WAYS_IN,
+            "patched on import",
+            "`gate_all` gates each way in, or warns of it. No listener sees a statement.",
+        ),
+    ),
+    "connector": (
+        Seam(
+            _CONNECTOR,
+            _CONNECTION,
+            ("cmd_query(sql, sequence_counter, request_id, statement_params, _no_results)", "close"),
+            "patched",
+            "On gated connections only: every cursor's requests pass here.",
+        ),
+        Seam(
+            _CONNECTOR,
+            _CONNECTION,
+            ("_next_sequence_counter",),
+            "read",
+            "Numbers the gate's own statements in the task's session.",
+        ),
+    ),
+    "SQL API": (
+        Seam(
+            _PROVIDER,
+            _API_HOOK,
+            (
+                "_make_api_call_with_retries(method, url, headers, params, json)",
+                "_make_api_call_with_retries_async",
+                "_should_raise_for_status",
+                "_process_response",
+            ),
+            "overridden",
+            "Puts the timeout and the warehouse in each request, and never sends one twice.",
+        ),
+        Seam(
+            _PROVIDER,
+            _API_HOOK,
+            ("_get_static_conn_params", "_should_retry_on_error", "retry_config", "http_request_kwargs"),
+            "read",
+            "Keeps the connection's address and the stock retries.",
+        ),
+        Seam(_PROVIDER, _API_OPERATOR, ("_hook",), "overridden", "Gives the operator the gated hook."),
+    ),
+    "stock SQL API": (
+        Seam(
+            _PROVIDER,
+            _API_OPERATOR,
+            (
+                "execute_resumable",
+                "deferrable",
+                "durable",
+                "cancel_on_kill",
+                "get_openlineage_facets_on_start",
+            ),
+            "patched",
+            "On the running task only: `gate_all` makes it behave as `DexSnowflakeSqlApiOperator`.",
+        ),
+        Seam(
+            _PROVIDER,
+            _API_HOOK,
+            ("execute_query",),
+            "patched on import",
+            "Warns of a task that calls the hook by itself.",
+        ),
+    ),
+    "Cosmos": (
+        Seam(
+            _COSMOS,
+            "cosmos.operators.base:AbstractDbtBase",
+            ("execute", "build_cmd"),
+            "patched",
+            "Gates a container, and refuses a mode that cannot be gated. Cosmos's `callback` misses timeouts.",
+        ),
+        Seam(
+            _COSMOS,
+            "cosmos.operators.local:AbstractDbtLocalBase",
+            ("run_command(cmd, env, context)",),
+            "patched",
+            "Serves the gate for as long as dbt runs on the worker.",
+        ),
+        Seam(
+            _COSMOS,
+            "cosmos.operators._watcher.base:BaseConsumerSensor",
+            ("poke", "execute_complete"),
+            "patched",
+            "Shows each node's figures on its WATCHER task.",
+        ),
+        Seam(
+            _COSMOS,
+            "cosmos.profiles.snowflake.base:SnowflakeBaseProfileMapping",
+            ("profile", "mock_profile"),
+            "overridden",
+            "Writes a profile without a credential.",
+        ),
+    ),
+    "Cosmos on the worker": (
+        Seam(
+            _COSMOS,
+            "cosmos.operators.local:AbstractDbtLocalBase",
+            ("_discover_invocation_mode",),
+            "read",
+            "Tells whether dbt will run in the task's own process.",
+        ),
+        Seam(
+            _COSMOS,
+            "cosmos.operators.virtualenv",
+            ("DbtVirtualenvBaseOperator",),
+            "read",
+            "An operator's execution mode is told from its module's name.",
+        ),
+        Seam(
+            _COSMOS,
+            "cosmos.operators.watcher:DbtProducerWatcherOperator",
+            ("tests_per_model",),
+            "read",
+            "Finds the task that shows a test.",
+        ),
+        Seam(
+            _COSMOS,
+            "cosmos.operators._watcher.base:BaseConsumerSensor",
+            ("producer_task_id", "model_unique_id", "is_test_sensor"),
+            "read",
+            "Finds the task that shows a node.",
+        ),
+        Seam(
+            _COSMOS,
+            "cosmos.operators._watcher.state",
+            ("safe_xcom_push",),
+            "read",
+            "Pushes a node's figures under the lock that Cosmos's own threads take.",
+        ),
+    ),
+    "Docker": (
+        Seam(
+            "apache-airflow-providers-docker",
+            "airflow.providers.docker.operators.docker:DockerOperator",
+            ("_run_image_with_mounts", "_private_environment"),
+            "patched",
+            "On the running task only: keeps the container's log, and passes the login unseen.",
+        ),
+    ),
+    "Kubernetes": (
+        Seam(
+            "apache-airflow-providers-cncf-kubernetes",
+            "airflow.providers.cncf.kubernetes.operators.pod:KubernetesPodOperator",
+            (
+                "await_pod_completion(pod)",
+                "deferrable",
+                "reattach_on_restart",
+                "log_pod_spec_on_failure",
+                "pod_request_obj",
+            ),
+            "patched",
+            "On the running task only: reads the pod's log before it is deleted, and keeps the login out of errors.",
+        ),
+        Seam(
+            "apache-airflow-providers-cncf-kubernetes",
+            "airflow.providers.cncf.kubernetes.utils.pod_manager:PodManager",
+            ("read_pod_logs(tail_lines, follow)",),
+            "read",
+            "Reads the outcome that the container prints.",
+        ),
+    ),
+    "dbt": (
+        Seam(_CONNECTOR, "snowflake.connector", ("connect",), "patched", "Logs dbt in through the gate."),
+        Seam(
+            "dbt-snowflake",
+            "dbt.adapters.snowflake.connections:SnowflakeCredentials",
+            ("auth_args",),
+            "patched",
+            "Lets dbt start without a credential.",
+        ),
+        Seam(
+            "dbt-snowflake",
+            _DBT_MANAGER,
+            ("add_query(sql, auto_begin)", "commit", "release"),
+            "patched",
+            "Keeps seeds and microbatches whole when stopped, and settles each node.",
+        ),
+        Seam(
+            "dbt-snowflake",
+            _DBT_MANAGER,
+            ("_stripped_queries", "get_if_exists"),
+            "read",
+            "Splits a request as dbt does, and finds the thread's connection.",
+        ),
+        Seam(
+            "dbt-core",
+            "dbt.task.base:ConfiguredTask",
+            ("__init__", "manifest"),
+            "patched",
+            "Learns which relations the project builds.",
+        ),
+        Seam(
+            "dbt-common",
+            "dbt_common.events.contextvars",
+            ("get_node_info",),
+            "read",
+            "Tells which node sent a statement.",
+        ),
+    ),
+    "OpenLineage": (
+        Seam(
+            _OPENLINEAGE,
+            "airflow.providers.openlineage.sqlparser:SQLParser",
+            ("generate_openlineage_metadata_from_sql(database_info, use_connection)",),
+            "patched on import",
+            "Stops the look-ups that would wake the warehouse after a stock task.",
+        ),
+    ),
+    "unchecked": (
+        Seam(
+            _SDK,
+            "airflow.sdk:BaseHook",
+            ("get_connection",),
+            "patched",
+            "Checks `gate_all`'s groups when a Snowflake hook asks for its credential, whatever that hook is now "
+            "called. It is public, and without it no DAG is imported.",
+        ),
+        Seam(
+            _SDK,
+            "airflow.sdk.execution_time.comms",
+            ("CreateHITLDetailPayload",),
+            "read",
+            "Shows an approval from inside any operator. `common.compat` lacks it.",
+        ),
+        Seam(
+            _SDK, RUNNER, ("SUPERVISOR_COMMS",), "read", "Sends that approval, and reads what Airflow kept."
+        ),
+        Seam(
+            _SDK,
+            "airflow.sdk.exceptions",
+            ("TaskDeferralError", "TaskDeferralTimeout"),
+            "read",
+            "Settles a request whose deferral failed. `common.compat` lacks them.",
+        ),
+        Seam(
+            _SDK,
+            "airflow.sdk.definitions.mappedoperator:MappedOperator",
+            ("operator_class", "partial_kwargs", "prepare_for_execution"),
+            "read",
+            "Tells what a mapped task will be.",
+        ),
+        Seam(_SDK, "airflow.sdk.configuration", ("conf",), "read", "Reads the `[dex]` settings."),
+        Seam(
+            _CORE,
+            "airflow.api_fastapi.core_api.security",
+            ("GetUserDep", "get_user"),
+            "read",
+            "Tells who is looking at the spend pages.",
+        ),
+        Seam(
+            _CORE,
+            "airflow.api_fastapi.app",
+            ("get_auth_manager",),
+            "read",
+            "Asks which DAGs that user may see.",
+        ),
+        Seam(_CORE, "airflow.models.dag", ("DagModel",), "read", "Lists the DAGs to ask about."),
+        Seam(_CORE, "airflow.models.xcom", ("XComModel",), "read", "Reads a rehearsal's results."),
+        Seam(_CORE, "airflow.utils.db", ("initdb",), "read", "Makes a rehearsal's database."),
+        Seam(
+            _CORE,
+            "airflow.utils.session",
+            ("create_session",),
+            "read",
+            "Opens Airflow's database for the pages and rehearsals.",
+        ),
+        Seam(
+            _CORE,
+            "airflow.dag_processing.dagbag",
+            ("DagBag",),
+            "read",
+            "Parses DAGs for `ungated` and the demo.",
+        ),
+        Seam(
+            "apache-airflow-providers-common-sql",
+            "airflow.providers.common.sql.operators.sql:SQLExecuteQueryOperator",
+            ("_hook",),
+            "read",
+            "Hands the task's gate to the hook, and the hook to OpenLineage.",
+        ),
+        Seam(
+            "apache-airflow-providers-standard",
+            "airflow.providers.standard.operators.python",
+            ("_BasePythonVirtualenvOperator",),
+            "read",
+            "Names the tasks that run in another process.",
+        ),
+        Seam(
+            _PROVIDER,
+            _HOOK,
+            ("_get_openlineage_authority",),
+            "overridden",
+            "The stock one calls `get_uri`, which `DexSnowflakeHook` refuses.",
+        ),
+        Seam(
+            _PROVIDER,
+            "airflow.providers.snowflake.utils.openlineage",
+            ("emit_openlineage_events_for_snowflake_queries", "fix_snowflake_sqlalchemy_uri"),
+            "read",
+            "Emits lineage without reading the query history.",
+        ),
+        Seam(
+            _OPENLINEAGE,
+            "airflow.providers.openlineage.sqlparser",
+            ("get_openlineage_facets_with_sql(use_connection)",),
+            "read",
+            "Takes lineage from the SQL alone. `common.compat`'s fallback has no `use_connection`.",
+        ),
+        Seam(
+            _CONNECTOR,
+            _CONNECTION,
+            ("_get_query_status",),
+            "read",
+            "Learns when a query ended. Without it, the gate charges what it saw for itself.",
+        ),
+        Seam(
+            _CONNECTOR,
+            "snowflake.connector.network:SnowflakeRestful",
+            ("delete_session",),
+            "read",
+            "Ends a session in the self-test.",
+        ),
+        Seam(
+            _CONNECTOR,
+            "snowflake.connector.config_manager",
+            ("CONFIG_MANAGER",),
+            "read",
+            "Finds the user's `connections.toml` for the command line.",
+        ),
+        Seam(
+            _COSMOS,
+            "cosmos.dbt.selector",
+            ("select_nodes", "YamlSelectors"),
+            "read",
+            "Selects nodes for the dbt tools as Cosmos would.",
+        ),
+        Seam(_COSMOS, "cosmos.dbt.graph", ("DbtNode",), "read", "The nodes to select from."),
+        Seam("dbt-core", "dbt.cli.main", ("cli",), "read", "Starts dbt in a container."),
+    ),
+}
+
+
+def missing(*groups: Group) -> DexRefusal | None:
+    """The refusal for the first name of these groups that is gone. It imports their modules, and no others."""
+    fault = next(filter(None, map(_fault, groups)), None)
+    return DexRefusal("not_gated", fault) if fault else None
+
+
+def require(*groups: Group) -> None:
+    if refusal := missing(*groups):
+        raise refusal
+
+
+@cache
+def _fault(group: Group) -> str | None:
+    faults = (
+        names.missing(seam.library, seam.where, seam.names, defined_there=seam.use == "patched on import")
+        for seam in SEAMS[group]
+    )
+    return next(filter(None, faults), None)
+
+
+def as_markdown() -> str:
+    lines = ["| Group | Library | Where | Names | Use | Why |", "|---|---|---|---|---|---|"]
+    for group, seams in SEAMS.items():
+        for seam in seams:
+            listed = ", ".join(f"`{name}`" for name in seam.names)
+            lines.append(
+                f"| {group} | {seam.library} | `{seam.where}` | {listed} | {seam.use} | {seam.why} |"
+            )
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(as_markdown())

@@ -1,0 +1,75 @@
+"""The task of a SQL API operator, ours or an adopted stock one."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+import snowflake.connector
+from airflow.providers.snowflake.operators.snowflake import SnowflakeSqlApiOperator
+
+from airflow_dex.core.gate.life_cycle import Outcome, Request
+from airflow_dex.core.gate.session import TAG, TIMEOUT, Session
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.connector import credit_savings
+from airflow_dex.guard import parse_name, quote
+from airflow_dex.integration.requests.task import RequestTask
+from airflow_dex.integration.task.logins import parameters_of
+
+
+class Statements(RequestTask):
+    def prepare(self) -> None:
+        if not isinstance(self.operator.sql, str):
+            raise DexRefusal(
+                "bad_argument", "The SQL API takes sql as one string. Join the statements with `;`."
+            )
+
+    def request(self) -> Request:
+        session = self.session(self.hook.warehouse)
+        return Request(session, self.gate.check(session, self.operator.sql), self.operator.sql)
+
+    def arguments(self) -> dict[str, Any]:
+        return {key: getattr(self.operator, key) for key in ("sql", "statement_count", "bindings", "timeout")}
+
+    def finish(self, outcome: Outcome) -> Any:
+        if outcome.ok and "warehouse" in self.operator.sql.lower():
+            with suppress(Exception):  # Observe mode sends what the guard cannot read.
+                session = self.session(self.hook.warehouse)
+                credit_savings(self.gate, session, self.gate.guard.check(session, self.operator.sql))
+        event: dict[str, Any] = {"status": "success", "statement_query_ids": self.operator.query_ids}
+        event = event if outcome.ok else {"status": "error", "message": outcome.message}
+        # A subclass expects its own to be called only after a deferral.
+        kind: Any = type(self.operator) if self.resumed else SnowflakeSqlApiOperator
+        return kind.execute_complete(self.operator, self.context, event)
+
+    def session(self, warehouse: str | None) -> Session:
+        parameters = parameters_of(self.hook)
+        account = self.gate_context.account(self.hook.snowflake_conn_id, parameters)
+        given = parameters()
+        if not self.gate.mode.enforces(account.policy):
+            warehouse = self.usual_warehouse(given)
+        tag = {key.upper(): value for key, value in (given["session_parameters"] or {}).items()}.get(TAG)
+        given |= {"warehouse": warehouse, "session_parameters": {TAG: tag, TIMEOUT: self.operator.timeout}}
+        session, _ = self.gate_context.login(self.gate_context.rules(account, self.options), given, warehouse)
+        session.database, session.schema = (_stored(given[key]) for key in ("database", "schema"))
+        return session
+
+    def usual_warehouse(self, given: dict[str, Any]) -> str | None:
+        """The one that the stock operator would use: its own, its connection's, or its user's default."""
+        if given["warehouse"]:
+            return str(given["warehouse"])
+        with snowflake.connector.connect(**given) as connection:
+            return quote(connection.warehouse) if connection.warehouse else None
+
+
+class Adopted(Statements):
+    def session(self, warehouse: str | None) -> Session:
+        """On the warehouse that the stock operator would have used, and never on the pin."""
+        usual = self.usual_warehouse(self.hook._get_conn_params())
+        session = super().session(usual)
+        session.warehouse = session.warehouse if usual else None
+        return session
+
+
+def _stored(name: str | None) -> str | None:
+    return parse_name(name)[-1] if name else None

@@ -1,0 +1,187 @@
+"""A task's side of a request: it reserves and sends it, waits or defers, and reports."""
+
+from __future__ import annotations
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from airflow_dex.core.gate.life_cycle import Outcome, Request
+from airflow_dex.core.gate.session import Rules, Session
+from airflow_dex.core.gate.usage import BudgetUsage
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.inside.plan import Plan
+from airflow_dex.executions.inside.task_graph import GraphStart
+from airflow_dex.executions.sql_api.request import SqlApiRequest, Submission
+from airflow_dex.guard import Cost, Verdict
+from airflow_dex.integration import patches
+from airflow_dex.integration.requests.hook import GatedSqlApiHook
+from airflow_dex.integration.requests.sent import SentRequest
+from airflow_dex.integration.task.options import Options
+from airflow_dex.integration.task.task_context import gate_context_of
+
+log = logging.getLogger(__name__)
+
+OUTCOME = TypeAdapter(Outcome)
+
+_LOGIN = ("account", "region", "role", "authenticator")
+_KEY = "dex_request"
+"""In the task's state store, which outlasts a try, for as long as the request is unsettled."""
+
+
+def is_under_way(context: Any) -> bool:
+    return bool(context["task_state_store"].get(_KEY))
+
+
+class RequestTask(ABC):
+    """The operator needs `poll_interval`, `cancel_on_kill` and `do_xcom_push`, and gets `query_ids`."""
+
+    plan: Plan | None = None
+    graph: GraphStart | None = None
+
+    def __init__(self, operator: Any, context: Any, hook: GatedSqlApiHook, options: Options) -> None:
+        self.operator, self.context, self.hook, self.options = operator, context, hook, options
+        self.gate_context = hook.gate_context = gate_context_of(operator, context)
+        self.gate, self.resumed = self.gate_context.gate, False
+
+    def prepare(self) -> None:  # noqa: B027
+        """What the request cannot do without, and so fails the task in observe mode too."""
+
+    @abstractmethod
+    def request(self) -> Request:
+        """What to reserve."""
+
+    @abstractmethod
+    def arguments(self) -> dict[str, Any]:
+        """Those of the hook's `execute_query`."""
+
+    @abstractmethod
+    def finish(self, outcome: Outcome) -> Any:
+        """The task's result, or its error, for a request that the gate did not stop."""
+
+    def run(self, defer: Callable[[str], Any] | None, *, reconnect: bool) -> Any:
+        """`defer` is given the sent request. With `reconnect`, an earlier try's is used unless it failed."""
+        gate = self.gate
+        with self.gate_context.running(self.options):
+            sent, execution = self._earlier(reconnect) or self._send()
+            self._store(sent)
+            if outcome := gate.poll(sent.reservation) if defer else gate.watch(sent.reservation, execution):
+                return self._conclude(sent, outcome)
+            gate.hand_over(sent.reservation)
+            self.gate_context.reported["status"] = "deferred"
+        assert defer
+        return defer(sent.model_dump_json())
+
+    def resume(self, event: dict[str, str]) -> Any:
+        self.resumed = True
+        with self.gate_context.running(self.options):
+            sent = SentRequest.model_validate_json(event["request"])
+            self._take_back(sent)
+            return self._conclude(sent, OUTCOME.validate_json(event["outcome"]))
+
+    def give_up(self) -> None:
+        """The deferral failed or timed out, so no trigger has seen to the request."""
+        if sent := self._stored():
+            execution = self._take_back(sent)
+            execution.cancel_on_stop &= execution.is_bounded
+            self.gate.start(sent.reservation, execution)
+            if refusal := self._settle(sent, self.gate.interrupt(sent.reservation), self.gate.usage):
+                self.gate.refuse(refusal)
+            self.gate_context.failed = True
+            self.gate_context.close()
+            self.gate_context.at_rest()
+
+    def _send(self) -> tuple[SentRequest, SqlApiRequest]:
+        gate, hook, usage = self.gate, self.hook, self.gate.usage
+        patches.require("SQL API")
+        self.prepare()
+        hook.get_headers()  # Signing the token is slow, and must not come out of the window.
+        account = self.gate_context.account(hook.snowflake_conn_id, hook._get_conn_params)
+        request = Request(Session(gate.task_key, Rules(account), None), Verdict(Cost.FREE))
+        with gate.mode.sparing(account.policy, usage):
+            request = self.request()
+        reservation = gate.reserve(request)
+        sent = SentRequest(
+            conn_id=hook.snowflake_conn_id,
+            login={name: value for name in _LOGIN if (value := getattr(hook, name))},
+            reservation=reservation,
+            poll_interval=self.operator.poll_interval,
+            cancel_on_kill=self.operator.cancel_on_kill,
+            plan=self.plan,
+            graph=self.graph,
+            incomplete=usage.incomplete,
+            objections={refusal.code: refusal.message for refusal in usage.objections.values()},
+            earlier_tries=gate.earlier_tries,
+            billed=dict(usage.billed),
+        )
+        session = request.session
+        execution = sent.execution(gate, hook, session.rules.account, Submission(session, self.arguments()))
+        gate.start(reservation, execution)
+        return sent.model_copy(update={"handles": execution.query_ids}), execution
+
+    def _earlier(self, reconnect: bool) -> tuple[SentRequest, SqlApiRequest] | None:
+        """An earlier try's request, if it is to be followed. Otherwise it is ended and settled."""
+        gate = self.gate
+        if gate.task_key.try_number < 2 or not (sent := self._stored()):
+            return None
+        execution = sent.rejoin(self.gate_context, self.hook)
+        ended = execution.look()
+        reconnect &= ended is None or ended.ok
+        usage = gate.usage if reconnect else BudgetUsage(gate.task_key, gate.clock.new_id())
+        gate.take_over(sent.reservation, execution.account, usage)
+        gate.start(sent.reservation, execution)
+        if reconnect:
+            log.info("Reconnecting to query %s of an earlier try.", sent.handles[0])
+            return sent, execution
+        execution.cancel_on_stop = execution.is_bounded
+        self._settle(sent, (ended and gate.poll(sent.reservation)) or gate.interrupt(sent.reservation), usage)
+        gate.usages.remove(usage)
+        return None
+
+    def _take_back(self, sent: SentRequest) -> SqlApiRequest:
+        usage = self.gate.usage
+        usage.incomplete |= sent.incomplete
+        usage.billed |= sent.billed
+        usage.objections |= {code: DexRefusal(code, message) for code, message in sent.objections.items()}
+        self.gate.earlier_tries = sent.earlier_tries
+        self.operator.query_ids = self.hook.query_ids = list(sent.handles)
+        execution = sent.rejoin(self.gate_context, self.hook)
+        self.gate.take_over(sent.reservation, execution.account, usage)
+        return execution
+
+    def _conclude(self, sent: SentRequest, outcome: Outcome) -> Any:
+        if refusal := self._settle(sent, outcome, self.gate.usage):
+            raise refusal
+        return self.finish(outcome)
+
+    def _settle(self, sent: SentRequest, outcome: Outcome, usage: BudgetUsage) -> DexRefusal | None:
+        """If it was the gate that ended the request, returns why."""
+        usage.query_ids += outcome.query_ids
+        self.gate.settle(sent.reservation, outcome)
+        if not outcome.may_be_running:
+            with suppress(Exception):  # A later try would settle it again, which changes nothing.
+                self.context["task_state_store"].delete(_KEY)
+        if outcome.refusal and sent.reservation.statements > 1:
+            return outcome.refusal.adding(
+                f"The batch's earlier statements stand, unless in a transaction (query {sent.handles[0]})."
+            )
+        return outcome.refusal
+
+    def _store(self, sent: SentRequest) -> None:
+        self.operator.query_ids = self.hook.query_ids = list(sent.handles)
+        try:
+            self.context["task_state_store"].set(_KEY, sent.model_dump_json())
+        except Exception as error:
+            log.warning("A retry will not find this request, since it cannot be stored: %s", error)
+        if self.operator.do_xcom_push and self.gate_context.ti:
+            self.gate_context.ti.xcom_push(key="query_ids", value=list(sent.handles))
+
+    def _stored(self) -> SentRequest | None:
+        store = self.context.get("task_state_store")
+        with suppress(ValidationError):  # There is none, or another version wrote it.
+            return SentRequest.model_validate_json("" if store is None else store.get(_KEY) or "")
+        return None

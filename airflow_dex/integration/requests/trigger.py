@@ -1,0 +1,76 @@
+"""Follows a SQL API request, or work inside Snowflake, while its task is deferred."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from airflow.triggers.base import BaseTrigger, TriggerEvent
+
+if TYPE_CHECKING:
+    from airflow_dex.integration.requests.in_triggerer import TriggerContext
+
+T = TypeVar("T")
+
+_POLLING, _RENEWING = ThreadPoolExecutor(32, "dex-trigger"), ThreadPoolExecutor(8, "dex-lease")
+"""A cancel must not queue behind other triggers' work in the event loop's few threads, nor behind a slow ledger."""
+
+_MAX_PAUSE = 15.0
+
+
+async def _in_thread(call: Callable[[], T], threads: ThreadPoolExecutor = _POLLING) -> T:
+    return await asyncio.get_running_loop().run_in_executor(threads, contextvars.copy_context().run, call)
+
+
+class DexSqlApiTrigger(BaseTrigger):
+    """Renews the request's lease, cancels it when it must, and settles it. A restart only interrupts that.
+
+    :param request: The sent request, as JSON.
+    """
+
+    def __init__(self, request: str) -> None:
+        super().__init__()
+        self.request = request
+        self._context: TriggerContext | None = None
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        return f"airflow_dex.triggers.sql_api.{type(self).__name__}", {"request": self.request}
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        context = self._context = await _in_thread(self._take_over)
+        renewing = asyncio.create_task(self._renew(context))
+        try:
+            while not isinstance(result := await _in_thread(context.poll), str):
+                await asyncio.sleep(result)
+        finally:
+            renewing.cancel()
+        await self.cleanup()
+        yield TriggerEvent({"request": self.request, "outcome": result})
+
+    async def on_kill(self) -> None:
+        context = self._context = await _in_thread(lambda: self._context or self._take_over())
+        await _in_thread(context.kill)
+        await self.cleanup()
+
+    async def cleanup(self) -> None:
+        context, self._context = self._context, None
+        if context:
+            await _in_thread(context.leave)
+
+    async def _renew(self, context: TriggerContext) -> None:
+        while True:
+            try:
+                pause = await _in_thread(context.renew, _RENEWING)
+            except Exception as error:
+                self.log.warning("The lease will be renewed later: %r", error)
+                pause = _MAX_PAUSE
+            await asyncio.sleep(min(max(0.1, pause), _MAX_PAUSE))
+
+    def _take_over(self) -> TriggerContext:
+        """Runs in a thread: even its imports would hold up the event loop."""
+        from airflow_dex.integration.requests.in_triggerer import TriggerContext
+
+        return TriggerContext(self.request)

@@ -1,0 +1,150 @@
+"""`on_refusal="ask"`: parks the task on an Airflow approval for a stated amount, and acts on the answer."""
+
+from __future__ import annotations
+
+import logging
+import math
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk.exceptions import TaskAwaitingInput
+from msgspec import json
+
+from airflow_dex.core.billing.amounts import Amount, Spend
+from airflow_dex.core.billing.budgets import Budget
+from airflow_dex.core.gate.account import AccountContext
+from airflow_dex.core.gate.refusals import OWN
+from airflow_dex.core.gate.timeouts import MARGIN
+from airflow_dex.core.gate.usage import BudgetUsage
+from airflow_dex.core.ledger import top_ups
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.task.options import RESUME
+
+if TYPE_CHECKING:
+    from airflow_dex.integration.task.task_context import TaskContext
+
+log = logging.getLogger(__name__)
+
+REJECT = "Reject"
+NOT_ASKED = "No approval was asked for"
+_WHY = {
+    "value": None,
+    "description": "It goes into the ledger.",
+    "schema": {"type": "string"},
+    "source": "task",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    budgets: tuple[Budget, ...]
+    """Every one that is short. Airflow shows one request for a task, so it cannot ask for them in turn."""
+    spend: Spend
+    most: Amount
+    refusal: str
+
+    @property
+    def amounts(self) -> str:
+        """An answer is bound to these words, which are on the button."""
+        return " and ".join(
+            f"{b.limit.show(b.limit.measure(self.spend))} for {'this task' if b.name == OWN else b.name}"
+            for b in self.budgets
+        )
+
+    @property
+    def approve(self) -> str:
+        return f"Approve {self.amounts}"
+
+
+def ask(
+    gate_context: TaskContext, refusal: DexRefusal, usage: BudgetUsage, account: AccountContext
+) -> DexRefusal:
+    """Raises TaskAwaitingInput; or returns the refusal, with the reason why nobody can be asked."""
+    request = _request(gate_context, refusal, usage, account)
+    if isinstance(request, Request) and _show(gate_context.ti, request):
+        timeout = timedelta(seconds=account.policy.approvals.timeout)
+        kwargs = {"request": json.encode(request).decode()}
+        raise TaskAwaitingInput(method_name=RESUME, kwargs=kwargs, timeout=timeout)
+    stale = "Airflow would show this task's earlier request, which was for another amount"
+    return not_asked(refusal, stale if isinstance(request, Request) else request)
+
+
+def not_asked(refusal: DexRefusal, why: str) -> DexRefusal:
+    return refusal.adding(f"{NOT_ASKED}: {why}.")
+
+
+def act_on(gate_context: TaskContext, event: dict[str, Any], written: str) -> None:
+    """Records the answer, and raises the budgets or a refusal."""
+    request, gate = json.decode(written, type=Request), gate_context.gate
+    who = (event.get("responded_by_user") or {}).get("name")
+    why = str((event.get("params_input") or {}).get("why") or "no reason given")
+    by = top_ups.Signature(
+        who or "nobody", why if who else "not answered in time", gate.clock.now(), gate.task_key
+    )
+    if not who or event.get("chosen_options") != [request.approve]:
+        top_ups.reject(gate_context.ledger(), list(request.budgets), request.spend, by)
+        answer = f"{who} rejected" if who else "Within approvals.timeout, nobody answered"
+        raise DexRefusal("not_allowed", f"{answer} the request for {request.amounts}. {request.refusal}")
+    top_ups.approve(gate_context.ledger(), list(request.budgets), request.spend, request.most, by)
+    log.info("dex: %s approved %s.", who, request.amounts)
+    if any(budget.name == OWN for budget in request.budgets):
+        gate_context.approved = request.spend
+
+
+def _request(
+    gate_context: TaskContext, refusal: DexRefusal, usage: BudgetUsage, account: AccountContext
+) -> Request | str:
+    policy = account.policy
+    if not policy.approvals.limit:
+        return f"the policy allows none. Set approvals.limit in {policy.source}"
+    shared = {name: status for name, status in usage.statuses.items() if name != OWN}
+    cause = refusal.budget
+    if not (cause and usage.warehouse) or (cause == OWN and (usage.budget or not usage.limit)):
+        return "an approval cannot raise this limit"
+
+    pricing, most = (
+        account.snapshot(usage.warehouse, fresher_than=math.inf).pricing,
+        policy.priced(policy.approvals.limit),
+    )
+    second = Spend.of(1, pricing.rate)
+    resume = pricing.resume_cost().seconds + 2 * MARGIN * pricing.min_clusters
+    budgets = [
+        s.budget
+        for name, s in shared.items()
+        if name == cause or s.left < s.budget.limit.measure(second * resume)
+    ]
+    seconds = math.inf
+    if cause == OWN and usage.limit:
+        budgets.insert(0, Budget(OWN, usage.limit, f"try:{usage.id}"))
+    elif usage.limit:
+        # Enough to run up to its own budget. That stays the same from try to try, as Airflow's request does.
+        seconds = resume + usage.limit.value / usage.limit.measure(second) * pricing.min_clusters
+    for budget in budgets:
+        left = most.value - most.measure(top_ups.approved(gate_context.ledger(), budget))
+        seconds = min(seconds, left / most.measure(second))
+    spend = second * int(seconds)
+    covers = (s.left + s.budget.limit.measure(spend - second * resume) >= 0 for s in shared.values())
+    if int(seconds) < 1 or not all(covers):
+        return f"what approvals.limit ({most}) leaves would not cover it"
+    return Request(tuple(budgets), spend, most, refusal.message)
+
+
+def _show(ti: Any, request: Request) -> bool:
+    """False if Airflow keeps an earlier request in its place, as it does before 3.4."""
+    from airflow.sdk.execution_time.comms import CreateHITLDetailPayload
+    from airflow.sdk.execution_time.task_runner import SUPERVISOR_COMMS
+
+    options = [request.approve, REJECT]
+    as_text = re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", request.refusal)
+    payload = CreateHITLDetailPayload(
+        ti_id=ti.id,
+        options=options,
+        subject=f"Snowflake budget: {request.amounts}",
+        body=f"{as_text}\n\nIf you approve, the task starts again from the top.",
+        params={"why": _WHY},
+        assigned_users=[],
+    )
+    shown = SUPERVISOR_COMMS.send(payload)
+    return getattr(shown, "options", None) == options

@@ -1,0 +1,61 @@
+"""Carries out `snowflake.suspend_when_done` when a task ends. Tasks that never use the gate import this too."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from airflow_dex.integration.task import callbacks
+from airflow_dex.integration.task.paths import policy_path
+
+if TYPE_CHECKING:
+    from airflow_dex.integration.task.gate_context import GateContext
+
+log = logging.getLogger(__name__)
+
+_FOLLOWED = "_dex_ending"
+
+
+def may_be_wanted(ti: Any) -> bool:
+    """A look at the policy file that costs next to nothing. What it says for this DAG is found out later."""
+    bundle = getattr(ti, "bundle_instance", None)
+    try:
+        return b"suspend_when_done" in policy_path(bundle and Path(bundle.path)).read_bytes()
+    except OSError:
+        return False
+
+
+def follow(ti: Any, gate_context_of: Callable[[Any], GateContext]) -> None:
+    """Suspend what the run is done with when this task has ended for good. A retry is work still to come."""
+    task = ti.task
+    if getattr(task, _FOLLOWED, False):
+        return
+    setattr(task, _FOLLOWED, True)
+    waits = True
+
+    def attempt(context: Any, state: str) -> None:
+        nonlocal waits
+        try:
+            if waits:
+                waits = _suspend(context, "success" if state == "executed" else state, gate_context_of)
+        except Exception as error:  # The warehouse will suspend by itself, and the task's outcome must stand.
+            log.warning("suspend_when_done did nothing: %s", error)
+            waits = False
+
+    # Two tasks that end together each see the other running, so each looks again once its state is set.
+    callbacks.add(task, attempt, ("executed", "success", "failed", "skipped"))
+
+
+def _suspend(context: Any, outcome: str, gate_context_of: Callable[[Any], GateContext]) -> bool:
+    """True if it may be worth another look."""
+    from airflow_dex.integration.task import to_come
+
+    ti = context["ti"]
+    tasks = to_come.in_run(ti, outcome)
+    if any(to_come.only_warehouse(task) is None for task in tasks) or to_come.in_other_runs(ti):
+        return True
+    from airflow_dex.integration.task.suspending import suspend_run
+
+    return suspend_run(gate_context_of(context), tasks, failed=outcome == "failed")

@@ -1,0 +1,55 @@
+"""Whether the shared budgets have room for some work. It needs the policy file and the ledger, and no login."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from airflow_dex.core.billing.amounts import Spend
+from airflow_dex.core.billing.budgets import BudgetStatus, TaskKey
+from airflow_dex.core.policy import file
+from airflow_dex.core.policy.shared import shared_budgets
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.task import settings
+
+
+@dataclass(frozen=True)
+class Need:
+    """Plain values, since a trigger carries them."""
+
+    policy_path: str
+    dag_id: str
+    run_id: str
+    conn_id: str
+    budget: str | None
+    seconds: float
+    credits: float
+
+    def lacking(self, now: float) -> list[BudgetStatus]:
+        """The budgets that have less left. The file is read anew, so a raised limit counts at once."""
+        policy = file.read(Path(self.policy_path)).policy(self.dag_id, self.conn_id)
+        if not policy.enforced:
+            return []
+        budgets = shared_budgets(policy, TaskKey(self.dag_id, self.run_id), now)
+        chosen = [
+            budget for budget in budgets if self.budget in (None, budget.name, budget.name.partition(".")[2])
+        ]
+        if self.budget and not chosen:
+            raise DexRefusal(
+                "bad_argument",
+                f"No budget {self.budget!r} applies to this DAG in {policy.source}. "
+                f"Those that do: {', '.join(budget.name for budget in budgets) or 'none'}.",
+            )
+        statuses = settings.ledger().statuses(chosen, now)
+        return [status for status in statuses if status.left < self.of(status)]
+
+    def of(self, status: BudgetStatus) -> float:
+        """In the unit of that budget."""
+        return status.budget.limit.measure(Spend(self.seconds, self.credits))
+
+    def explain(self, status: BudgetStatus) -> str:
+        limit = status.budget.limit
+        return (
+            f"{status.budget.name} ({limit}) has {limit.show(max(0, status.left))} left, "
+            f"and {limit.show(self.of(status))} are needed"
+        )

@@ -1,0 +1,48 @@
+"""The arguments that our hook, operators and profile mapping add to the stock ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from airflow_dex.core.billing.amounts import Amount
+
+if TYPE_CHECKING:
+    from airflow_dex.guard import Access
+
+OnRefusal = Literal["fail", "skip", "ask"]
+Written = float | str | None
+
+RESUME = "dex_answered"
+"""The method in which a task resumes when its approval has been answered."""
+
+
+@dataclass(frozen=True)
+class Options:
+    access: Access | None = None
+    """By default, the policy's `default_access`."""
+    budget: Written = None
+    """Caps the task's statement time, in place of the policy's `ceiling`."""
+    scope: str | Sequence[str] | None = None
+    """Narrows the policy's `databases`."""
+    on_refusal: OnRefusal = "fail"
+    ignore_estimate: bool = False
+    """Run up to the budget even if the estimate says that it will not do."""
+
+    def __post_init__(self) -> None:
+        if self.access not in (None, "read", "write"):
+            raise ValueError(f'access is {self.access!r}. Use "read" or "write".')
+        if self.on_refusal not in ("fail", "skip", "ask"):
+            raise ValueError(f'on_refusal is {self.on_refusal!r}. Use "fail", "skip" or "ask".')
+        if self.budget is not None:
+            try:
+                Amount.parse(self.budget)
+            except ValueError as error:
+                raise ValueError(f"budget: {error}") from None
+
+
+def check_early(budget: object = None, **others: Any) -> None:
+    """So that a mistake fails the DAG's import. A budget that is still to be rendered is checked when it has been."""
+    written = budget if isinstance(budget, (int, float, str)) and "{" not in str(budget) else None
+    Options(budget=written, **others)

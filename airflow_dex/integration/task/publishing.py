@@ -1,0 +1,38 @@
+"""Puts a task's figures in its log and its XComs."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from airflow_dex.core.billing.amounts import show_cost, show_seconds
+
+log = logging.getLogger(__name__)
+
+
+def publish(ti: Any, ledger: dict[str, Any]) -> None:
+    line = summary(ledger)
+    log.info("dex: %s", line)
+    if ti:
+        try:
+            ti.xcom_push(key="dex_ledger", value=ledger)
+            ti.xcom_push(key="dex_summary", value=line)
+        except Exception as error:  # The ledger has the figures, and the task's outcome must stand.
+            log.warning("The dex XComs could not be pushed: %s", error)
+
+
+def summary(ledger: dict[str, Any]) -> str:
+    line = (
+        f"{ledger['status']}: billed {show_cost(ledger)} "
+        f"for {show_seconds(ledger['statement_seconds'])} of statements on {ledger['warehouse'] or 'no warehouse'}"
+    )
+    if ledger["estimated_seconds"] is not None:
+        line += f"; estimated {show_seconds(ledger['estimated_seconds'])} ({ledger['estimate_quality']})"
+    if ledger["would_refuse"]:
+        line += f"; enforce mode would refuse it ({', '.join(ledger['would_refuse'])})"
+    if ledger["suspended"]:
+        line += f"; suspended {', '.join(ledger['suspended'])}, and the run's unused tail is taken off"
+    if ledger["incomplete"]:
+        line += f"; incomplete ({', '.join(ledger['incomplete'])})"
+    line = ". ".join([line, *ledger["advice"]])
+    return " ".join((f"{line}. [{ledger['code']}] {ledger['message']}" if ledger["code"] else line).split())

@@ -1,0 +1,93 @@
+"""The setup and the teardown of a resize."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import closing
+from typing import Any
+
+from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
+
+from airflow_dex.core.billing.rates import size_multiple
+from airflow_dex.core.gate.resizing import SIZES, Resizer
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.task.gate_context import GateContext
+from airflow_dex.integration.task.logins import account_of, listed_warehouse, parameters_of
+from airflow_dex.integration.task.options import Options
+from airflow_dex.integration.task.resize_claims import ended, holder, run_of
+from airflow_dex.integration.task.task_context import TaskContext, gate_context_of
+
+log = logging.getLogger(__name__)
+
+_WRITE = Options("write")
+
+
+def resize(operator: Any, context: Any) -> dict[str, Any]:
+    gate_context, ti = gate_context_of(operator, context), context["ti"]
+
+    def run(sql: str) -> None:
+        parameters = parameters_of(SnowflakeHook(snowflake_conn_id=operator.conn_id))
+        with closing(gate_context.connect(operator.conn_id, parameters, _WRITE)) as connection:
+            connection.cursor().execute(sql)
+
+    with gate_context.running(_WRITE):
+        if not (size := size_multiple(str(operator.size))):
+            raise DexRefusal(
+                "bad_argument", f"size is {operator.size!r}. Use one of {', '.join(SIZES.values())}."
+            )
+        resizer = _resizer(gate_context, operator)
+        claims = resizer.claim(
+            holder(gate_context.gate.task_key, operator.task_id), size, _ended(resizer, ti), run
+        )
+        if claims.wanted > size:
+            log.info(
+                "%s is %s, and a resize never makes it smaller.", resizer.warehouse, SIZES[claims.wanted]
+            )
+        return {
+            "warehouse": resizer.warehouse,
+            "size": SIZES[claims.wanted],
+            "original": SIZES[claims.original],
+        }
+
+
+def restore(operator: Any, context: Any) -> str:
+    gate_context, ti = gate_context_of(operator, context), context["ti"]
+    with gate_context.running(_WRITE):
+        resizer = _resizer(gate_context, operator)
+        try:
+            return SIZES[
+                resizer.release(
+                    [holder(gate_context.gate.task_key, operator.resize_task_id), *_ended(resizer, ti)]
+                )
+            ]
+        except DexRefusal as refusal:
+            # Other groups' claims cannot be read, and a slow group is better than a large idle warehouse.
+            if refusal.code == "ledger_unreachable" and (
+                noted := ti.xcom_pull(task_ids=operator.resize_task_id, map_indexes=ti.map_index)
+            ):
+                resizer.shrink_to(size_multiple(noted["original"]) or resizer.size())
+            raise
+
+
+def restore_after_run(operator: Any, context: Any) -> None:
+    """The DAG's failure callback. At a `dagrun_timeout`, Airflow skips the teardown."""
+    gate_context, run = TaskContext(operator, None), (operator.dag_id, context["run_id"])
+    try:
+        account = account_of(gate_context, operator.conn_id)
+        for warehouse in account.policy.snowflake.warehouses:
+            resizer = Resizer(gate_context.gate, gate_context.ledger, account, warehouse)
+            if left := [each for each in resizer.holders() if run_of(each) == run]:
+                log.info("%s is back at %s.", warehouse, SIZES[resizer.release(left)])
+    finally:
+        gate_context.close()
+
+
+def _resizer(gate_context: GateContext, operator: Any) -> Resizer:
+    account = account_of(gate_context, operator.conn_id)
+    return Resizer(
+        gate_context.gate, gate_context.ledger, account, listed_warehouse(account, operator.warehouse)
+    )
+
+
+def _ended(resizer: Resizer, ti: Any) -> list[str]:
+    return ended(resizer.holders(), ti, or_unknown=True)

@@ -1,0 +1,215 @@
+"""The running task's gate. Every hook and dbt process of one try shares it, and so shares its budget."""
+
+from __future__ import annotations
+
+import math
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import get_current_context
+from airflow.sdk.exceptions import AirflowTaskTimeout
+
+from airflow_dex.core.billing.amounts import Spend
+from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.gate import report
+from airflow_dex.core.gate.account import AccountContext
+from airflow_dex.core.gate.session import Rules
+from airflow_dex.core.policy.model import Policy
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration import patches
+from airflow_dex.integration.task import approvals, callbacks, ending, paths
+from airflow_dex.integration.task.errors import SKIPPABLE
+from airflow_dex.integration.task.gate_context import GateContext
+from airflow_dex.integration.task.options import Options
+from airflow_dex.integration.task.publishing import publish
+from airflow_dex.integration.task.resize_claims import restore_if_abandoned
+from airflow_dex.integration.task.signals import Signals
+
+_lock = threading.Lock()
+_latest: TaskContext | None = None
+
+
+class TaskContext(GateContext):
+    def __init__(self, task: Any, ti: Any, context: Any = None) -> None:
+        task_key = TaskKey(task.dag_id, task_id=task.task_id)
+        if ti:
+            index = -1 if ti.map_index is None else ti.map_index
+            task_key = TaskKey(ti.dag_id, ti.run_id, ti.task_id, index, ti.try_number)
+        super().__init__(task_key, paths.policy_path(_bundle_root(task, ti)), _time_left(task))
+        self.ti, self._scopes = ti, 0
+        self._timed_out = self.published = False
+        self._signals = Signals(self.gate, self.ledger, context or {})
+        self.approved, self.answered = Spend(), False
+        """What an approval added to its own budget, and whether this try has had its one answer."""
+        self._task = task
+        self._account: AccountContext | None = None
+        self._wants_to_ask = False
+        self._follow(task)
+        if ti:
+            self.gate.before_each_window(cache(partial(restore_if_abandoned, self)))
+
+    def rules(self, account: AccountContext, options: Options) -> Rules:
+        self._account, rules = account, super().rules(account, options)
+        if not (rules.budget and self.approved):
+            return rules
+        raised = rules.budget.value + rules.budget.measure(self.approved)
+        return replace(rules, budget=replace(rules.budget, value=raised))
+
+    def for_airflow(self, refusal: DexRefusal, options: Options) -> DexRefusal:
+        self._wants_to_ask |= options.on_refusal == "ask"
+        # Under an operator, `running` asks once the work has wound down. A bare hook has to ask here.
+        return super().for_airflow(refusal if self._scopes else self._ask(refusal, options), options)
+
+    @contextmanager
+    def running(self, options: Options, *, runs_dbt: bool = False) -> Iterator[None]:
+        """Around an operator's work. However that ends, everything is settled and the XComs are pushed.
+
+        A refusal fails dbt with an error that shows no sign of it. So with `runs_dbt`, any refusal is the cause.
+        """
+        self._scopes += 1
+        try:
+            yield
+            self.failed = False
+        except BaseException as error:
+            self.failed, self._timed_out = True, isinstance(error, AirflowTaskTimeout)
+            if not runs_dbt:
+                self._forget_handled_refusals(error)
+            refusal = report.worst_refusal(self.gate.usages)
+            if isinstance(error, DexRefusal) and (refusal is None or refusal.code != error.code):
+                refusal = self.gate.refuse(error)
+            if refusal and isinstance(error, Exception):
+                refusal = self._ask(refusal, options)
+            # dbt and pandas report a refusal in errors of their own, which Airflow would retry.
+            raised = self.for_airflow(refusal, options) if refusal and isinstance(error, Exception) else error
+            if raised is error:
+                raise
+            raise raised from None
+        finally:
+            self._scopes -= 1
+            self.close()
+            self.at_rest()
+
+    def at_rest(self) -> None:
+        if not self._scopes:
+            ledger = self.report()
+            if self.failed and (self._timed_out or self.gate.stopping):
+                ledger["status"] = "stopped"
+            publish(self.ti, ledger)
+            self.published = True
+            if self.ti:
+                self._signals.send(ledger)
+
+    def _first_use(self, policy: Policy) -> None:
+        patches.require("task context")
+        if self.ti and policy.snowflake.suspend_when_done:
+            ending.follow(self.ti, lambda context: self)
+        if not self.gate.accounts and (known := getattr(self.ti, "_ti_context_from_server", None)):
+            self.gate.usage.id = f"{self.ti.id}:{self.ti.try_number}"
+            self.gate.resumed = bool(known.task_reschedule_count or known.next_method)
+
+    def _ask(self, refusal: DexRefusal, options: Options) -> DexRefusal:
+        """Parks the task on an approval, if it wants one and can safely start again from the top."""
+        usage = next(
+            (usage for usage in self.gate.usages if usage.refusal and usage.refusal.code == refusal.code),
+            None,
+        )
+        wanted = (self._wants_to_ask or options.on_refusal == "ask") and refusal.code in SKIPPABLE
+        if not (wanted and self.ti and usage and self._account) or approvals.NOT_ASKED in refusal.message:
+            return refusal
+        if self.answered:
+            why = "this try has had one"
+        elif "Producer" in type(self._task).__name__:
+            why = "the tasks that watch this one have had their results"
+        elif not hasattr(self._task, "profile_config") and any(t.watch.done for t in self.gate.usages):
+            why = "starting again would repeat the statements that ran"
+        elif threading.current_thread() is not threading.main_thread() and not self._scopes:
+            why = "only the task's main thread can wait for one"
+        else:
+            usage.refusal = approvals.ask(self, refusal, usage, self._account)
+            return usage.refusal
+        usage.refusal = approvals.not_asked(refusal, why)
+        return usage.refusal
+
+    def _forget_handled_refusals(self, error: BaseException | None) -> None:
+        """A refusal that the task caught must not take the place of a later error, nor stop its retry."""
+        causes: list[BaseException] = []
+        while error and error not in causes:
+            causes.append(error)
+            error = error.__cause__ or error.__context__
+        if not (self.gate.stopping or any(isinstance(each, DexRefusal) for each in causes)):
+            for usage in self.gate.usages:
+                if usage.refusal and not any(f"[{usage.refusal.code}]" in str(each) for each in causes):
+                    usage.refusal = None
+
+    def _follow(self, task: Any) -> None:
+        """A task that only uses our hook has no operator of ours to stop it or to settle after it."""
+        on_kill = task.on_kill
+
+        def stop() -> None:
+            self.gate.stop()
+            on_kill()
+
+        def finish(context: Any, state: str) -> None:
+            failed = state != "executed"
+            unreported = self.failed != failed or self.gate.is_running or self._open
+            if failed and not self.failed:
+                self._forget_handled_refusals(context.get("exception"))
+            self.failed = failed
+            self.close()
+            if unreported or not self.published:
+                self.at_rest()
+
+        task.on_kill = stop
+        callbacks.add(task, finish, ("executed", "failed", "up_for_retry"), first=True)
+
+
+def gate_context_of(task: Any, context: Any) -> TaskContext:
+    global _latest
+    ti = context.get("ti") if context else None
+    with _lock:
+        if _latest is None or ti is None or _latest.ti is not ti:
+            _latest = TaskContext(task, ti, context)
+        return _latest
+
+
+def resume(task: Any, context: Any, event: dict[str, Any], request: str) -> Any:
+    """Runs the task again after its approval has been answered, or fails it."""
+    gate_context = gate_context_of(task, context)
+    gate_context.answered = True
+    try:
+        approvals.act_on(gate_context, event, request)
+    except DexRefusal:
+        with gate_context.running(Options()):
+            raise
+    return task.execute(context)
+
+
+def current_gate_context() -> TaskContext | None:
+    """None outside a task."""
+    try:
+        context = get_current_context()
+    except RuntimeError:
+        return None
+    return gate_context_of(context["ti"].task, context)
+
+
+def _bundle_root(task: Any, ti: Any) -> Path | None:
+    if bundle := getattr(ti, "bundle_instance", None):
+        return Path(bundle.path)
+    with suppress(AttributeError, TypeError, IndexError, RuntimeError):
+        return Path(task.dag.fileloc).parents[len(Path(task.dag.relative_fileloc).parts) - 1]
+    return None
+
+
+def _time_left(task: Any) -> float:
+    if not task.execution_timeout:
+        return math.inf
+    # Airflow times a task with this alarm, so it knows how much is gone already.
+    whole: float = task.execution_timeout.total_seconds()
+    return min(whole, signal.getitimer(signal.ITIMER_REAL)[0] or whole)

@@ -1,0 +1,125 @@
+"""The parts of dbt's manifest.json that the tools read."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from graphlib import TopologicalSorter
+from typing import Any
+
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.guard import Name, parse_name
+
+TESTS = ("test", "unit_test")
+_BUILT = ("model", "seed", "snapshot")
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    id: str
+    name: str
+    kind: str
+    parents: tuple[str, ...]
+    config: dict[str, Any]
+    raw: dict[str, Any]
+    """The node's whole entry in the manifest."""
+
+    @property
+    def materialized(self) -> str:
+        return self.config.get("materialized") or self.kind
+
+    @property
+    def builds(self) -> bool:
+        """Whether dbt leaves a table or a view for it."""
+        return self.kind in _BUILT and self.relation is not None
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return self.config.get("meta") or {}
+
+    @cached_property
+    def relation(self) -> Name | None:
+        try:
+            name = parse_name(self.raw.get("relation_name") or "")
+        except ValueError:
+            return None
+        return name if len(name) == 3 else None
+
+
+class Manifest:
+    def __init__(self, raw: dict[str, Any]) -> None:
+        self.raw, self.metadata = raw, raw["metadata"]
+        self.generated_at = datetime.fromisoformat(self.metadata["generated_at"]).timestamp()
+        found = {**raw["sources"], **raw["nodes"], **raw.get("unit_tests", {})}
+        self.nodes = {
+            key: Node(
+                key,
+                node["name"] + (f"_v{node['version']}" if node.get("version") else ""),
+                node["resource_type"],
+                tuple(
+                    parent for parent in (node.get("depends_on") or {}).get("nodes", ()) if parent in found
+                ),
+                node.get("config") or {},
+                node,
+            )
+            for key, node in found.items()
+        }
+        order = TopologicalSorter({key: node.parents for key, node in self.nodes.items()}).static_order()
+        self.ordered = [self.nodes[key] for key in order]
+        """Parents come before their children."""
+
+    @classmethod
+    def read(cls, path: Any) -> Manifest:
+        """`path` is a Path, or Airflow's ObjectStoragePath."""
+        try:
+            return cls(json.loads(path.read_bytes()))
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            cause = getattr(error, "strerror", None) or f"it is not a manifest ({type(error).__name__})"
+            raise DexRefusal(
+                "bad_argument",
+                f"{path} cannot be read: {cause}. Give the target/manifest.json that `dbt parse` writes.",
+            ) from None
+
+    @cached_property
+    def children(self) -> dict[str, list[str]]:
+        children = defaultdict(list)
+        for node in self.nodes.values():
+            for parent in node.parents:
+                children[parent].append(node.id)
+        return children
+
+    def with_descendants(self, ids: Iterable[str]) -> set[str]:
+        found = set(ids)
+        pending = list(found)
+        while pending:
+            new = set(self.children[pending.pop()]) - found
+            found |= new
+            pending += new
+        return found
+
+    def downstream(self, relation: Name) -> list[str]:
+        """The ids of the models and snapshots that are built from a relation, directly or not."""
+        children = [child for key in self._ids_by_relation.get(relation, ()) for child in self.children[key]]
+        found = self.with_descendants(children)
+        return sorted(key for key in found if self.nodes[key].kind in ("model", "snapshot"))
+
+    @cached_property
+    def _ids_by_relation(self) -> dict[Name | None, list[str]]:
+        ids = defaultdict(list)
+        for node in self.nodes.values():
+            ids[node.relation].append(node.id)
+        return ids
+
+    def tests_of(self, node: Node) -> list[Node]:
+        return [self.nodes[key] for key in self.children[node.id] if self.nodes[key].kind in TESTS]
+
+    def is_own(self, raw: dict[str, Any]) -> bool:
+        """Whether a node or macro is the project's, and not a package's."""
+        return bool(raw.get("package_name") == self.metadata.get("project_name"))
+
+    def built_relations(self) -> set[Name]:
+        return {node.relation for node in self.nodes.values() if node.relation and node.kind != "source"}

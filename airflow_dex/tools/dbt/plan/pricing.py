@@ -1,0 +1,103 @@
+"""Each node's statement time: from its own history, or else from the size of what it reads."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from airflow_dex.core.estimator import Estimate, Sample, Statement, estimate
+from airflow_dex.tools.context import ToolContext
+from airflow_dex.tools.dbt.build import Build
+from airflow_dex.tools.dbt.listing import Listing
+from airflow_dex.tools.dbt.manifest import Node
+from airflow_dex.tools.dbt.plan.history import Run, runs_by_node
+
+_MAY_PRUNE = re.compile(r"\b(where|limit|sample|tablesample|top|fetch|join)\b|\{%", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    node: Node
+    warehouse: str | None
+    """None if the node needs no warehouse."""
+    estimate: Estimate
+
+
+def prices(build: Build, context: ToolContext, changed: set[str]) -> list[Price]:
+    """`changed` are the nodes whose code is known to have changed since their recorded runs."""
+    gate, listing = context.gate_context.gate, Listing(context.account.metadata)
+    account, now = context.account.name, gate.clock.now()
+    history = runs_by_node(context.database, account, {node.id for node in build.nodes}, now)
+    unseen = [
+        node for node in build.nodes if not _is_free(node) and all(r.killed for r in history.get(node.id, ()))
+    ]
+    scanned = _bytes_read(build, unseen, listing)
+    found = []
+    for node in build.nodes:
+        runs = history.get(node.id, [])
+        if _is_free(node) and not (runs and (node.config.get("pre-hook") or node.config.get("post-hook"))):
+            found.append(Price(node, None, Estimate(0, 0, 0)))
+            continue
+        warehouse = build.target.warehouse_of(node)
+        statement = Statement("", "", context.snapshot(warehouse).size, scanned.get(node.id), node.builds)
+        edited = now if node.id in changed else _edited(build, node) if runs else 0
+        guess = estimate(statement, [_sample(run, edited) for run in runs], now)
+        # Without compiled SQL there is no EXPLAIN, and a filter may leave next to nothing to scan.
+        if build.project.options.ignore_estimate or (
+            guess.quality == "heuristic" and not _scans_whole_tables(build, node, listing)
+        ):
+            guess = replace(guess, low=0)
+        found.append(Price(node, warehouse, guess))
+    return found
+
+
+def _is_free(node: Node) -> bool:
+    return node.kind == "model" and node.materialized in ("view", "ephemeral")
+
+
+def _sample(run: Run, edited: float) -> Sample:
+    """A run from before the last edit is only an inexact match, so it informs the estimate but refuses nothing."""
+    return Sample(
+        Statement("", "" if run.ended > edited else "edited", run.size), run.seconds, run.ended, run.killed
+    )
+
+
+def _edited(build: Build, node: Node) -> float:
+    if build.project.folder and build.manifest.is_own(node.raw):
+        with suppress(OSError):
+            return (build.project.folder / node.raw["original_file_path"]).stat().st_mtime
+    return build.manifest.generated_at if build.project.manifest else 0
+
+
+def _scans_whole_tables(build: Build, node: Node, listing: Listing) -> bool:
+    return (
+        node.materialized == "table"
+        and not _MAY_PRUNE.search(node.raw.get("raw_code", ""))
+        and all(listing.measure(build.manifest.nodes[key].relation, "bytes") for key in node.parents)
+    )
+
+
+def _bytes_read(build: Build, wanted: list[Node], listing: Listing) -> dict[str, int | None]:
+    """A view is as large as what it reads, and a table that is not built yet as its largest input."""
+    needed = {key for node in wanted for key in node.parents}
+    sizes: dict[str, int | None] = {}
+    for node in reversed(build.manifest.ordered):
+        if node.id in needed:
+            sizes[node.id] = None if _is_free(node) else listing.measure(node.relation, "bytes")
+            needed.update(node.parents if sizes[node.id] is None else ())
+    # Layers of views reach one table by many paths, and their sum would grow without bound.
+    everything = sum(filter(None, sizes.values()))
+
+    def read_by(node: Node) -> int | None:
+        inputs = [sizes[key] for key in node.parents]
+        if node.kind == "source":
+            return listing.measure(node.relation, "bytes")
+        return None if None in inputs else min(everything, sum(filter(None, inputs)))
+
+    for node in build.manifest.ordered:
+        if node.id in needed and sizes[node.id] is None and (read := read_by(node)) is not None:
+            sizes[node.id] = (
+                read if _is_free(node) else max((sizes[key] or 0 for key in node.parents), default=0)
+            )
+    return {node.id: 0 if node.kind == "unit_test" else read_by(node) for node in wanted}

@@ -1,0 +1,91 @@
+"""Runs the checks in order, and skips those that depend on a failed one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.guard import Name
+from airflow_dex.integration.task.options import Options
+from airflow_dex.tools.context import ToolContext
+from airflow_dex.tools.dbt.build import Build, load
+from airflow_dex.tools.dbt.listing import Listing
+from airflow_dex.tools.dbt.preflight import places, spending, staleness, versions
+from airflow_dex.tools.dbt.preflight.finding import Finding, error
+from airflow_dex.tools.dbt.project import Project
+from airflow_dex.tools.dbt.target import target_of
+
+
+class Checklist:
+    def __init__(self) -> None:
+        self.found: dict[str, list[Finding]] = {}
+
+    @contextmanager
+    def step(self, name: str) -> Iterator[list[Finding]]:
+        """A refusal inside becomes one of the step's findings."""
+        findings = self.found.setdefault(name, [])
+        try:
+            yield findings
+        except DexRefusal as refusal:
+            findings.append(error(refusal.message))
+
+    def check(self, name: str, findings: Iterable[Finding]) -> None:
+        with self.step(name) as found:
+            found.extend(findings)
+
+
+def preflight(
+    log_in: Callable[[], AbstractContextManager[ToolContext]],
+    project: Project | None,
+    *,
+    strict: bool = False,
+) -> dict[str, Any]:
+    """`strict` fails on warnings too."""
+    checklist, context, build = Checklist(), None, None
+    with ExitStack() as stack:
+        with checklist.step("set-up"):
+            context = stack.enter_context(log_in())
+        if context:
+            build = _check_account(checklist, context, project)
+    parsed_by = build.manifest.metadata.get("dbt_version") if build else None
+    checklist.check("versions", versions.versions(project, parsed_by))
+    checks = [
+        {"check": name, "level": finding.level, "message": finding.message}
+        for name, findings in checklist.found.items()
+        for finding in dict.fromkeys(findings) or [Finding("ok", "")]
+    ]
+    failing = ("error", "warning") if strict else ("error",)
+    return {"passed": not any(check["level"] in failing for check in checks), "checks": checks}
+
+
+def _check_account(checklist: Checklist, context: ToolContext, project: Project | None) -> Build | None:
+    role = context.account.metadata.rows("select current_role() as role")[0]["role"] or "PUBLIC"
+    listed, listing, build = context.policy.snowflake, Listing(context.account.metadata), None
+    used: list[str | None] = [*listed.warehouses] or [None]
+    schemas: dict[Name, set[str]] = {}
+    if listed.dev_database and listed.dev_schema:
+        schemas = {(listed.dev_database, listed.dev_schema): {"USAGE", "CREATE TABLE", "CREATE VIEW"}}
+    if project:
+        with checklist.step("profile") as found:
+            found.extend(places.profile(context, target_of(project, context)))
+            with checklist.step("manifest") as found:
+                build = load(project, context)
+                schemas = places.schemas_of(build)
+                used = list(dict.fromkeys(map(build.target.warehouse_of, build.nodes)))
+                if project.manifest and project.folder:
+                    found.extend(staleness.manifest(build))
+
+    options = project.options if project else Options()
+    checklist.check("warehouse", spending.warehouses(context, used, role))
+    checklist.check("warehouse", spending.acceleration(context, used, options))
+    checklist.check("budget", spending.budgets(context, used, options))
+    if schemas:
+        checklist.check("database", places.databases(context, schemas, role))
+        checklist.check("grants", places.grants(context, schemas, role))
+    if build:
+        checklist.check("sources", places.sources(context, build, listing, role))
+        known = {node.relation for node in build.manifest.nodes.values() if node.relation}
+        checklist.check("schemas", places.other_objects(schemas, known, listing))
+    return build

@@ -1,0 +1,78 @@
+"""Can anything be spent: is there a usable warehouse, and a budget that covers waking it?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from snowflake.connector.errors import ProgrammingError
+
+from airflow_dex.core.billing.admission import SHORTEST
+from airflow_dex.core.billing.amounts import Spend, show_seconds
+from airflow_dex.core.billing.warehouse import MINIMUM
+from airflow_dex.core.gate import refusals
+from airflow_dex.core.gate.acceleration import ACCELERATION, is_refused
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.guard import display, quote
+from airflow_dex.integration.task.gate_context import own_budget
+from airflow_dex.integration.task.options import Options
+from airflow_dex.tools.context import ToolContext
+from airflow_dex.tools.dbt.preflight.finding import Finding, error, warning
+
+
+def warehouses(context: ToolContext, used: list[str | None], role: str) -> Iterator[Finding]:
+    for name in used:
+        try:
+            if not context.snapshot(name).pricing.tail:
+                raise refusals.never_suspends(str(name))
+            context.account.metadata.rows(f"use warehouse {quote(str(name))}")
+        except DexRefusal as refusal:
+            yield error(refusal.message.replace("<role>", quote(role)))
+        except ProgrammingError:
+            yield error(
+                f"Role {display(role)} can see {display(str(name))} but not use it. "
+                f"Run: GRANT USAGE ON WAREHOUSE {quote(str(name))} TO ROLE {quote(role)};"
+            )
+
+
+def acceleration(context: ToolContext, used: list[str | None], options: Options) -> Iterator[Finding]:
+    policy = context.policy
+    for name in used if ACCELERATION not in policy.snowflake.allow_outside_spend else ():
+        with suppress(DexRefusal):  # The warehouse check reports it.
+            if not context.snapshot(name).accelerated:
+                continue
+            if is_refused(policy, context.task_key, [own_budget(policy, options)]) and policy.enforced:
+                yield error(refusals.accelerated(str(name), policy).message)
+            else:
+                yield warning(
+                    f"{display(str(name))} has query acceleration on, which no budget caps. Where one in credits or "
+                    f"dollars is enforced, its tasks are refused. Run: {refusals.acceleration_off(str(name))}"
+                )
+
+
+def budgets(context: ToolContext, used: list[str | None], options: Options) -> Iterator[Finding]:
+    policy, statuses = context.policy, context.statuses()
+    if not policy.enforced:
+        yield warning(f"budget.mode is observe, so nothing is capped. Set it to enforce in {policy.source}.")
+    limits = [(s.budget.name, s.budget.limit, s.charged) for s in statuses]
+    if not limits:  # Then each task's own budget has to cover the tail.
+        own = own_budget(policy, options)
+        if own is None:
+            raise refusals.no_budget(policy)
+        limits = [("budget.ceiling" if options.budget is None else "The task's budget", own, Spend())]
+    for warehouse in used:
+        with suppress(DexRefusal):  # The warehouse check reports it.
+            pricing = context.snapshot(warehouse).pricing
+            resume = pricing.resume_cost(SHORTEST)
+            for name, limit, charged in limits:
+                needs = (
+                    f"one resume of {display(str(warehouse))} needs {limit.show(limit.measure(resume))} "
+                    f"(AUTO_SUSPEND is {show_seconds(pricing.tail)})"
+                )
+                if limit.measure(resume) > limit.value:
+                    shorter = f", or run: ALTER WAREHOUSE {quote(str(warehouse))} SET AUTO_SUSPEND = 60;"
+                    fix = f"Raise it in {policy.source}{shorter if pricing.tail > MINIMUM else '.'}"
+                    yield error(f"{name} is {limit}, and {needs}. {fix}")
+                elif limit.measure(charged + resume) > limit.value:
+                    left = limit.show(max(0, limit.value - limit.measure(charged)))
+                    yield warning(f"{name} has {left} left, and {needs}. Raise it, or wait until it resets.")

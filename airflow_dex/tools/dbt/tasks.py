@@ -1,0 +1,146 @@
+"""What each of the dbt operators does when it executes."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
+from airflow.sdk.exceptions import AirflowNotFoundException
+from snowflake.connector.errors import Error
+
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.task.errors import SkippedRefusal
+from airflow_dex.integration.task.logins import parameters_of
+from airflow_dex.integration.task.options import Options, Written
+from airflow_dex.integration.task.task_context import gate_context_of
+from airflow_dex.tools.context import ToolContext
+from airflow_dex.tools.dbt.build import load
+from airflow_dex.tools.dbt.manifest import Manifest
+from airflow_dex.tools.dbt.plan.markdown import markdown
+from airflow_dex.tools.dbt.plan.run import Pace, plan, refusal_of
+from airflow_dex.tools.dbt.preflight.run import preflight
+from airflow_dex.tools.dbt.project import Project, from_cosmos
+from airflow_dex.tools.dbt.target import written_in_profile
+
+log = logging.getLogger(__name__)
+
+_MAX_NODES = 500
+"""The most nodes in an XCom. The most expensive or the faulty ones come first."""
+
+_TASK_STARTUP = 4.0
+"""Seconds from the start of a Cosmos task to dbt's first statement."""
+
+
+class _Task:
+    def __init__(self, operator: Any, context: Any) -> None:
+        self._operator, self._context = operator, context
+        self.gate_context = gate_context_of(operator, context)
+        self.project: Project = from_cosmos(
+            operator.project_config,
+            operator.profile_config,
+            operator.execution_config,
+            operator.render_config,
+        )
+
+    @contextmanager
+    def log_in(self, budget: Written = None) -> Iterator[ToolContext]:
+        profile = self._operator.profile_config
+        conn_id = self._operator.conn_id or getattr(
+            profile.profile_mapping or profile, "conn_id", "snowflake_default"
+        )
+        hook = SnowflakeHook(snowflake_conn_id=conn_id, role=written_in_profile(self.project)[1].get("role"))
+        tool_context = ToolContext(self.gate_context, conn_id, parameters_of(hook), Options(budget=budget))
+        try:
+            tool_context.account.metadata.open()
+        except AirflowNotFoundException:
+            raise DexRefusal(
+                "credentials", f"Airflow has no connection {conn_id!r}. Create it, with the type snowflake."
+            ) from None
+        except (Error, ValueError, TypeError, OSError) as error:
+            log.error("The login failed: %s", error)
+            raise DexRefusal(
+                "credentials", f"The connection {conn_id!r} cannot log in; the log has the cause. Correct it."
+            ) from None
+        yield tool_context
+
+    def publish(self, key: str, report: dict[str, Any], refusal: DexRefusal | None) -> None:
+        """The report is pushed whether or not the task then fails."""
+        if "nodes" in report:
+            report = {**report, "nodes": report["nodes"][:_MAX_NODES]}
+        self._context["ti"].xcom_push(key=key, value=report)
+        if refusal:
+            raise refusal
+
+
+@contextmanager
+def _running(operator: Any, context: Any) -> Iterator[_Task]:
+    with gate_context_of(operator, context).running(Options(), runs_dbt=True):
+        yield _Task(operator, context)
+
+
+def run_preflight(operator: Any, context: Any) -> None:
+    with _running(operator, context) as task:
+        report = preflight(task.log_in, task.project, strict=operator.strict)
+        for check in report["checks"]:
+            log.info("%s: %s. %s", check["check"], check["level"], check["message"])
+        failing = [c["message"] for c in report["checks"] if c["level"] == "error" or operator.strict]
+        refusal = DexRefusal("preflight_failed", " ".join(filter(None, failing)))
+        task.publish("dex_preflight", report, None if report["passed"] else refusal)
+
+
+def run_plan(operator: Any, context: Any) -> None:
+    with _running(operator, context) as task, task.log_in() as tool_context:
+        build = load(task.project, tool_context)
+        against = Manifest.read(Path(operator.against)) if operator.against else None
+        execution = operator.execution_config
+        if execution and execution.execution_mode.value.startswith("watcher"):
+            pace = Pace(operator.threads or int(build.target.fields.get("threads", 4)), 0)
+        else:
+            pace = Pace(operator.threads or operator.dag.max_active_tasks, _TASK_STARTUP)
+        report = plan(build, tool_context, pace, against)
+        text = markdown(report)
+        log.info("%s", text)
+        if operator.markdown_path:
+            Path(operator.markdown_path).write_text(text)
+        refusal = refusal_of(report, tool_context)
+        gate = task.gate_context.gate
+        if refusal and not gate.mode.enforces(tool_context.policy):
+            gate.mode.note(gate.usage, refusal)
+            refusal = None
+        elif refusal and task.project.options.on_refusal == "skip":
+            refusal = SkippedRefusal(refusal.code, refusal.message)
+        task.publish("dex_plan", report, refusal)
+
+
+def run_verify(operator: Any, context: Any) -> None:
+    from airflow_dex.tools.dbt.verify.run import verify
+
+    with _running(operator, context) as task, task.log_in(operator.budget) as tool_context:
+        build = load(task.project, tool_context)
+        report, refusal = verify(build, tool_context, operator.tolerance, count_views=operator.count_views)
+        for node in report["nodes"]:
+            log.info("%s: %s. %s", node["name"], node["status"], node["message"])
+        task.publish("dex_verify", report, refusal)
+
+
+def run_mutation_test(operator: Any, context: Any) -> None:
+    from airflow_dex.tools.dbt.mutation.run import Batch, mutate
+
+    with _running(operator, context) as task, task.log_in(operator.budget) as tool_context:
+        batch = Batch(operator.model, operator.max_mutants, operator.check_equivalence)
+        outcome = mutate(task.project, tool_context, batch)
+        for mutant in outcome.report(literals=True)["mutants"]:
+            log.info("%s (line %s): %s", mutant["status"], mutant["line"], mutant["description"])
+        report, refusal = outcome.report(literals=False), outcome.stopped
+        survivors = [mutant["description"] for mutant in report["mutants"] if mutant["status"] == "survived"]
+        if survivors and operator.fail_on_survivors and not refusal:
+            refusal = DexRefusal(
+                "verify_failed",
+                f"No test of {report['model']} noticed {len(survivors)} planted defect(s). "
+                f"{' '.join(survivors[:3])} Add a test that does.",
+            )
+        task.publish("dex_mutation", report, refusal)

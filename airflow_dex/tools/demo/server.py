@@ -1,0 +1,124 @@
+"""A throwaway Airflow on the sandbox, for looking at the pages."""
+
+from __future__ import annotations
+
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+from airflow_dex.sandbox import Sandbox
+from airflow_dex.tools.demo import home
+
+_COMPONENTS = (
+    ("api-server",),
+    ("scheduler", "--skip-serve-logs"),
+    ("dag-processor",),
+    ("triggerer", "--skip-serve-logs"),
+)
+_RUNS = ("budget_limits", "tpch_pipeline", "tpch_pipeline")
+_PATIENCE = 300
+
+
+def serve(port: int, say: Callable[[str], None], ready: Callable[[str], None]) -> None:
+    """Runs until it is interrupted. Only this machine can reach it, and it asks for no password."""
+    url = f"http://127.0.0.1:{(port := _free(port))}"
+    say("Starting the sandbox and Airflow ...")
+    with (
+        tempfile.TemporaryDirectory(prefix="dex-ui-") as folder,
+        Sandbox(60) as sandbox,
+        ExitStack() as stack,
+    ):
+        root = Path(folder)
+        env = {**home.prepare(root), **sandbox.env, **_settings(url, port)}
+
+        def start(*arguments: str) -> subprocess.Popen[bytes]:
+            return stack.enter_context(_airflow(arguments, root, env))
+
+        def check(*running: subprocess.Popen[bytes]) -> None:
+            if any(process.poll() is not None for process in running):
+                raise SystemExit(
+                    f"Airflow stopped. The end of its log:\n{(root / 'log').read_text()[-4000:]}"
+                )
+
+        for step in (("db", "migrate"), ("dags", "reserialize")):
+            if (process := start(*step)).wait():
+                check(process)
+        components = [start(*component) for component in _COMPONENTS]
+        with httpx.Client(base_url=url, trust_env=False, timeout=_PATIENCE) as api:
+            while not _log_in(api):
+                check(*components)
+                time.sleep(0.5)
+            for dag_id in _RUNS:
+                api.patch(f"/api/v2/dags/{dag_id}", json={"is_paused": False}).raise_for_status()
+                api.post(f"/api/v2/dags/{dag_id}/dagRuns", json={"logical_date": None}).raise_for_status()
+        ready(f"{url}/plugin/dex")
+        while True:
+            check(*components)
+            time.sleep(1)
+
+
+def _free(port: int) -> int:
+    try:
+        with socket.create_server(("127.0.0.1", port)) as probe:
+            return int(probe.getsockname()[1])
+    except (OSError, OverflowError) as error:
+        raise SystemExit(f"Port {port} cannot be used ({error}). Choose another with --port.") from None
+
+
+def _settings(url: str, port: int) -> dict[str, str]:
+    settings = {
+        "API__HOST": "127.0.0.1",
+        "API__PORT": str(port),
+        "API__BASE_URL": url,
+        "API_AUTH__JWT_SECRET": secrets.token_urlsafe(64),
+        "CORE__EXECUTION_API_SERVER_URL": f"{url}/execution/",
+        "CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "True",
+        "CORE__PARALLELISM": "3",
+        "WORKERS__EXECUTION_API_TIMEOUT": "120",
+        "CORE__MAX_ACTIVE_RUNS_PER_DAG": "1",
+    }
+    return {f"AIRFLOW__{key}": value for key, value in settings.items()}
+
+
+def _log_in(api: httpx.Client) -> bool:
+    with suppress(httpx.TransportError):
+        api.headers["Authorization"] = f"Bearer {api.get('/auth/token').json()['access_token']}"
+        return True
+    return False
+
+
+@contextmanager
+def _airflow(
+    arguments: tuple[str, ...], root: Path, env: dict[str, str]
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs Airflow during the block, then ends it and its tasks, which have left its process group."""
+    command = [sys.executable, "-m", "airflow", *arguments]
+    with (root / "log").open("a") as log:
+        process = subprocess.Popen(
+            command,
+            cwd=root,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    try:
+        yield process
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            family = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
+            for member in family:
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+        process.kill()
+        process.wait()

@@ -1,0 +1,61 @@
+"""Baselines in the ledger's database, where every worker finds them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from sqlalchemy import delete, insert, select
+
+from airflow_dex.core.ledger.schema import baselines
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.guard import Name
+from airflow_dex.tools.context import ToolContext
+from airflow_dex.tools.explore import stored
+from airflow_dex.tools.explore.relation import Relation
+from airflow_dex.tools.explore.sources import SourceSet
+
+
+@dataclass(frozen=True)
+class Baseline:
+    taken_at: float
+    """The time of its latest snapshot."""
+    covers: frozenset[Name]
+    relations: dict[Name, Relation]
+
+
+def load(context: ToolContext, name: str) -> Baseline | None:
+    key = _key(context, name)
+    with context.database.reading() as connection:
+        row = connection.execute(select(baselines).filter_by(**key)).first()
+    if row is None:
+        return None
+    body = stored.load(row.body, f"The baseline {name}")
+    relations = {relation.name: relation for relation in map(stored.unpacked, body["relations"])}
+    return Baseline(row.taken_at, frozenset(map(tuple, body["covers"])), relations)
+
+
+def save(context: ToolContext, sources: SourceSet, name: str, relations: list[Relation]) -> float:
+    """Replaces the part of the baseline that is in scope, so that several scopes can share one."""
+    key = _key(context, name)
+    while True:
+        # Merged outside the ledger's lock, which admissions wait for.
+        old = load(context, name) or Baseline(0, frozenset(), {})
+        kept = [relation for relation in old.relations.values() if not sources.holds(relation.name)]
+        covers = sorted(old.covers | sources.entries)
+        body = stored.dump(covers=covers, relations=[stored.packed(r) for r in (*kept, *relations)])
+        now = max(context.gate_context.gate.clock.now(), old.taken_at + 0.001)
+        with context.database.writing() as connection:
+            if (connection.scalar(select(baselines.c.taken_at).filter_by(**key)) or 0) == old.taken_at:
+                connection.execute(delete(baselines).filter_by(**key))
+                connection.execute(insert(baselines).values(**key, taken_at=now, body=body))
+                return now
+
+
+def _key(context: ToolContext, name: str) -> dict[str, str]:
+    if not isinstance(name, str) or not re.fullmatch(r"[\w.:-]{1,200}", name):
+        raise DexRefusal(
+            "bad_argument",
+            "That is no name for a baseline. Use up to 200 letters, digits and marks out of _.:-",
+        )
+    return {"account": context.account.name, "name": name}

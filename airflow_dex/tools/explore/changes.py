@@ -1,0 +1,61 @@
+"""How a relation differs from its baseline."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from airflow_dex.tools.explore.relation import Relation
+
+FAILING = (
+    "table_vanished",
+    "column_added",
+    "column_dropped",
+    "column_retyped",
+    "columns_unreadable",
+    "volume_swing",
+)
+"""The kinds that fail a check by default."""
+
+KINDS = (*FAILING, "table_added", "nullability_changed")
+
+_FEW_ROWS = 100
+"""A smaller change is not a volume swing, unless it empties the table."""
+
+
+class Change(NamedTuple):
+    kind: str
+    column: str | None = None
+    before: str | int | None = None
+    after: str | int | None = None
+
+
+def changes(old: Relation | None, new: Relation | None, volume_threshold: float) -> Iterator[Change]:
+    if old is None or new is None:
+        yield Change("table_vanished" if old else "table_added")
+        return
+    if old.columns is not None and old.columns != new.columns:
+        yield from _of_columns(old, new)
+    if old.rows is not None and new.rows is not None:
+        moved = abs(new.rows - old.rows)
+        if (moved >= _FEW_ROWS and moved > volume_threshold * old.rows) or (moved and not new.rows):
+            yield Change("volume_swing", None, old.rows, new.rows)
+
+
+def _of_columns(old: Relation, new: Relation) -> Iterator[Change]:
+    if new.columns is None:
+        yield Change("columns_unreadable")
+        return
+    added = {column.name: column for column in new.columns}
+    for was in old.columns or ():
+        now = added.pop(was.name, None)
+        if now is None:
+            yield Change("column_dropped", was.name, was.type)
+            continue
+        if now.type != was.type:
+            yield Change("column_retyped", was.name, was.type, now.type)
+        if now.nullable != was.nullable:
+            yield Change(
+                "nullability_changed", was.name, *("NULL" if c.nullable else "NOT NULL" for c in (was, now))
+            )
+    yield from (Change("column_added", column.name, None, column.type) for column in added.values())

@@ -1,0 +1,117 @@
+"""Brings profiles up to date: every table's aggregates first, then exact counts with what is left."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.tools.context import ToolContext
+from airflow_dex.tools.explore import keys, statistics
+from airflow_dex.tools.explore.profile_store import ProfileStore
+from airflow_dex.tools.explore.relation import Relation
+from airflow_dex.tools.explore.spending import Spending
+from airflow_dex.tools.explore.statistics import Count, Profile, Statistics
+
+BATCH = 100
+"""Columns in one statement."""
+
+_UNSIZED_FOR = 86_400
+"""Seconds for which a view's profile is reused, since SHOW does not tell when its rows change."""
+
+
+class Profiler:
+    def __init__(
+        self,
+        context: ToolContext,
+        relations: Sequence[Relation],
+        *,
+        refresh: bool = False,
+        any_age: bool = False,
+    ) -> None:
+        """With `any_age`, a stored profile is reused for as long as its table has the same columns."""
+        self._context, self._store = context, ProfileStore(context)
+        self._now = context.gate_context.gate.clock.now()
+        self._max_bytes = context.policy.snowflake.max_full_profile_bytes
+        earlier = {} if refresh else self._store.load(relations)
+        self.profiles: list[Profile] = []
+        for relation in relations:
+            old = earlier.get(relation.name)
+            serves = old and ((any_age and describes(old, relation)) or self._is_current(old, relation))
+            self.profiles.append(old if old and serves else self._new(relation))
+        self.reused = {
+            p.relation.name for p in self.profiles if p is earlier.get(p.relation.name) and not p.missing
+        }
+        # Smallest first, so that a short budget covers the most tables.
+        self._queue = sorted(self.profiles, key=lambda profile: profile.relation.weight)
+
+    def planned(self, *, exact: bool) -> list[str]:
+        """The SQL to price. It guesses which column will get an exact count, since any gives the same scan."""
+        statements = []
+        for profile in self._queue:
+            missing = profile.missing
+            batches = (missing[start : start + BATCH] for start in range(0, len(missing), BATCH))
+            statements += [statistics.aggregates_sql(profile, batch) for batch in batches]
+            guess = [(column.name,) for column in missing if column.discrete and not profile.sample_percent][
+                :1
+            ]
+            if exact and (counted := guess or keys.to_count(profile)):
+                statements.append(statistics.counts_sql(profile.relation, counted))
+        return statements
+
+    def run(self, spending: Spending, *, exact: bool) -> None:
+        progress = self._context.progress
+        for profile in progress.over("Tables profiled", self._queue, len(self._queue)):
+            if profile.relation.columns is None:
+                spending.problems[str(profile.relation)] = "Snowflake cannot list its columns"
+            elif profile.relation.rows == 0 and profile.relation.name not in self.reused:
+                self._store.save(profile)
+            self._aggregate(spending, profile)
+        for profile in progress.over("Keys counted", self._queue if exact else (), len(self._queue)):
+            self._count(spending, profile)
+
+    def must_be_allowed(self, auto_profile: bool) -> None:
+        """Refuses if a profile is missing and auto_profile is off."""
+        lacking = [str(profile.relation) for profile in self.profiles if profile.missing]
+        if lacking and not (auto_profile and self._context.policy.auto_profile):
+            raise DexRefusal(
+                "profile_needed",
+                f"There is no profile of {', '.join(lacking)}, and auto_profile is off. "
+                "Run `airflow-dex profile` or DexProfileOperator first, or turn auto_profile on.",
+            )
+
+    def _aggregate(self, spending: Spending, profile: Profile) -> None:
+        while batch := profile.missing[:BATCH]:
+            rows = spending.attempt(str(profile.relation), statistics.aggregates_sql(profile, batch))
+            if rows is None:
+                return
+            if not rows[0][0] and profile.sample_percent and profile.sample_percent < 100:
+                profile.sample_percent = min(100, profile.sample_percent * 4)  # The sample hit no block.
+                continue
+            profile.columns |= statistics.read_aggregates(batch, rows[0])
+            self._store.save(profile)
+
+    def _count(self, spending: Spending, profile: Profile) -> None:
+        while counted := keys.to_count(profile):
+            rows = spending.attempt(str(profile.relation), statistics.counts_sql(profile.relation, counted))
+            if rows is None:
+                return
+            total, *distinct = rows[0]
+            profile.counts |= {key: Count(total, count) for key, count in zip(counted, distinct, strict=True)}
+            self._store.save(profile)
+
+    def _is_current(self, profile: Profile, relation: Relation) -> bool:
+        fresh = relation.rows is not None or self._now - profile.taken_at < _UNSIZED_FOR
+        too_thin = profile.sample_percent and not statistics.sample_percent(relation, self._max_bytes)
+        return profile.relation == relation and fresh and not too_thin
+
+    def _new(self, relation: Relation) -> Profile:
+        profile = Profile(relation, self._now, statistics.sample_percent(relation, self._max_bytes))
+        if relation.rows == 0:
+            profile.columns = {c.name: Statistics(0, 0, 0 if c.scalar else None) for c in profile.missing}
+        return profile
+
+
+def describes(profile: Profile, relation: Relation) -> bool:
+    """Whether it is a whole profile of the columns that the relation has now, made from rows if it has any."""
+    same = profile.relation.columns == relation.columns and not profile.missing
+    return same and (bool(profile.rows) or relation.rows == 0)

@@ -1,0 +1,1 @@
+"""Reports from the ledger: spend, chargeback, reconciliation and advice."""

@@ -1,0 +1,222 @@
+"""Reads Snowflake's metering through the gate, compares the ledger with it, and books the difference."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from snowflake.connector.errors import ProgrammingError
+from sqlalchemy import func, select
+
+from airflow_dex.core.billing.amounts import show_credits
+from airflow_dex.core.billing.spans import union
+from airflow_dex.core.billing.warehouse import SERVERLESS
+from airflow_dex.core.gate.clock import Clock
+from airflow_dex.core.ledger import reconciled
+from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.core.ledger.pruning import pruned_before
+from airflow_dex.core.ledger.reconciled import Correction
+from airflow_dex.core.ledger.schema import entries
+from airflow_dex.core.snowflake.text import literal
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.tools.context import ToolContext
+from airflow_dex.tools.reports import uses
+from airflow_dex.tools.reports.reconcile import HOUR, Hour, compare
+
+COMPLETE_AFTER = 3 * HOUR
+"""The metering view's documented delay."""
+
+FIGURES = ("metered", "ledger", "others", "error", "acceleration")
+
+_OUR_TAG = '{"app":"dex"%'
+_LONGEST_WINDOW = 7 * 86400
+_NOT_AUTHORIZED = (2003, 3001)
+
+
+@dataclass(frozen=True)
+class Reconciliation:
+    ledger: Ledger
+    clock: Clock
+    account: str
+    warehouses: tuple[str, ...]
+    since: int
+    until: int
+
+    @classmethod
+    def plan(cls, context: ToolContext, days: float) -> Reconciliation:
+        """The complete hours of the last `days`, from the ledger's first entry on."""
+        if not 0 < days <= 365:
+            raise DexRefusal("bad_argument", f"days is {days}. Snowflake keeps a year: use 1 to 365.")
+        account, gate_context = context.account, context.gate_context
+        name, ledger, now = account.name, gate_context.ledger(), gate_context.gate.clock.now()
+        until = int((now - COMPLETE_AFTER) // HOUR * HOUR)
+        # A window that was pruned can have run on into the next day.
+        whole_from = pruned + 86400 if (pruned := pruned_before(ledger.database)) else 0
+        ours = (entries.c.account == name) & (entries.c.window_id != "")
+        with ledger.database.reading() as connection:
+            first = connection.scalar(select(func.min(entries.c.opened_at)).where(ours)) or now
+            since = min(until, int(max(first, whole_from, until - days * 86400) // HOUR * HOUR))
+            used = select(entries.c.warehouse).where(ours, entries.c.opened_at >= since).distinct()
+            warehouses = sorted({*connection.scalars(used), *account.policy.snowflake.warehouses})
+        # Serverless tasks are in no warehouse's metering.
+        metered = tuple(name for name in warehouses if not name.startswith(SERVERLESS))
+        return cls(ledger, gate_context.gate.clock, account.name, metered, since, until)
+
+    @property
+    def queries(self) -> list[str]:
+        """SQL for the metering, other people's queries and our acceleration. Empty if no hour is complete."""
+        if self.since >= self.until or not self.warehouses:
+            return []
+        before, since, until = (
+            f"'{_utc(at):%Y-%m-%d %H:%M:%S}+00:00'::timestamp_ltz"
+            for at in (self.since - 86400, self.since, self.until)
+        )
+        there = f"start_time < {until} and warehouse_name in ({', '.join(map(literal, self.warehouses))})"
+        by_minute = "group by warehouse_name, date_trunc('minute', start_time)"
+        return [
+            "select warehouse_name, start_time, sum(credits_used_compute) "
+            f"from snowflake.account_usage.warehouse_metering_history where start_time >= {since} and {there} "
+            "group by 1, 2",
+            "select warehouse_name, min(start_time), max(end_time) "
+            f"from snowflake.account_usage.query_history where start_time >= {before} and {there} "
+            f"and coalesce(query_tag, '') not like {literal(_OUR_TAG)} {by_minute}",
+            "select warehouse_name, min(start_time), sum(credits_used_query_acceleration) "
+            f"from snowflake.account_usage.query_attribution_history where start_time >= {since} and {there} "
+            f"and query_tag like {literal(_OUR_TAG)} and credits_used_query_acceleration > 0 {by_minute}",
+        ]
+
+    def run(self, connect: Callable[[], Any], tolerance: float, *, apply: bool = False) -> dict[str, Any]:
+        """`connect` gives a gated connection. Figures are credits, and include what `apply` has booked."""
+        if not 0 <= tolerance <= 1:
+            raise DexRefusal("bad_argument", f"tolerance is {tolerance}. Use a share, such as 0.02 for 2%.")
+        results, other_queries = {}, None
+        if self.queries:
+            with closing(connect()) as connection:
+                metered, other_queries, accelerated = (_rows(connection, sql) for sql in self.queries)
+            if metered is None:
+                raise DexRefusal(
+                    "not_allowed", f"The role cannot read WAREHOUSE_METERING_HISTORY. {_grant('USAGE')}"
+                )
+            for name in self.warehouses:
+                hours = self._hours(name, metered, other_queries)
+                results[name] = self._figures(
+                    name, hours, _by_hour(accelerated or (), name), tolerance, apply
+                )
+        return {
+            "since": _utc(self.since).isoformat(),
+            "until": _utc(self.until).isoformat(),
+            "warehouses": results,
+            "saw_other_queries": other_queries is not None,
+            "ok": all(result["ok"] for result in results.values()),
+        }
+
+    def _hours(self, name: str, metered: list[Any], other_queries: list[Any] | None) -> dict[int, Hour]:
+        ours = uses.read(
+            self.ledger.database,
+            self.since - _LONGEST_WINDOW,
+            self.until + HOUR,
+            account=self.account,
+            warehouse=name,
+        )
+        theirs = (
+            (start.timestamp(), end.timestamp() + 0.001)
+            for there, start, end in other_queries or ()
+            if there == name
+        )
+        return compare(
+            ours,
+            _by_hour(metered, name),
+            None if other_queries is None else union(theirs),
+            (self.since, self.until),
+        )
+
+    def _figures(
+        self, name: str, hours: dict[int, Hour], accelerated: dict[int, float], tolerance: float, apply: bool
+    ) -> dict[str, Any]:
+        booked_now = (
+            sum(self._book(each) for each in self._corrections(name, hours, accelerated)) if apply else 0.0
+        )
+        booked = reconciled.booked(self.ledger.database, "reconciled", self.account, name)
+        rows: list[dict[str, Any]] = [
+            {
+                "hour": _utc(start).isoformat(),
+                "metered": hour.metered,
+                "ledger": hour.charged + booked.get(start, 0),
+                "others": hour.others,
+                "error": hour.error - booked.get(start, 0),
+                "acceleration": accelerated.get(start, 0.0),
+            }
+            for start, hour in hours.items()
+        ]
+        total = {key: sum(row[key] for row in rows) for key in FIGURES}
+        margin, slack = tolerance * total["ledger"] + 1e-6, sum(hour.slack for hour in hours.values())
+        return {
+            **total,
+            "booked": booked_now,
+            "ok": -margin <= total["error"] <= margin + slack,
+            "hours": rows,
+        }
+
+    def _corrections(
+        self, name: str, hours: dict[int, Hour], accelerated: dict[int, float]
+    ) -> Iterator[Correction]:
+        """Only the corrections that differ from what is booked, because each one locks the ledger."""
+        usual_rate = max((hour.rate for hour in hours.values()), default=0) or 1
+        for reason in reconciled.REASONS:
+            booked = reconciled.booked(self.ledger.database, reason, self.account, name)
+            for start, hour in hours.items():
+                is_time = reason == "reconciled"
+                credits = hour.proven_error if is_time else accelerated.get(start, booked.get(start, 0))
+                if credits != booked.get(start, 0):
+                    rate = (hour.rate or usual_rate) if is_time else 0
+                    yield Correction(reason, self.account, name, start, credits, rate, hour.shares())
+
+    def _book(self, correction: Correction) -> float:
+        return reconciled.book(self.ledger, correction, self.clock.now())
+
+
+def _by_hour(rows: Iterable[Any], warehouse: str) -> dict[int, float]:
+    """Sums rows of a warehouse, a time and credits."""
+    sums: dict[int, float] = defaultdict(float)
+    for name, start, credits in rows:
+        if name == warehouse:
+            sums[int(start.timestamp() // HOUR * HOUR)] += float(credits or 0)
+    return dict(sums)
+
+
+def failure(result: dict[str, Any]) -> DexRefusal:
+    wrong = "; ".join(
+        f"{name} by {show_credits(abs(w['error']))} too {'little' if w['error'] > 0 else 'much'}, "
+        f"of {show_credits(w['metered'])} metered"
+        for name, w in result["warehouses"].items()
+        if not w["ok"]
+    )
+    blind = f" Without QUERY_HISTORY, others' use of the same hours counts as error. {_grant('GOVERNANCE')}"
+    return DexRefusal(
+        "verify_failed",
+        f"The ledger is off for {wrong}. Check snowflake.rates against your contract, and look for windows "
+        "that were charged in full: airflow-dex ledger list --kind expiry. "
+        "`reconcile --apply` books what is surely ours." + ("" if result["saw_other_queries"] else blind),
+    )
+
+
+def _rows(connection: Any, sql: str) -> list[Any] | None:
+    """None if the role may not read it."""
+    try:
+        return list(connection.cursor().execute(sql))
+    except ProgrammingError as error:
+        if error.errno in _NOT_AUTHORIZED:
+            return None
+        raise
+
+
+def _grant(viewer: str) -> str:
+    return f"Run: GRANT DATABASE ROLE SNOWFLAKE.{viewer}_VIEWER TO ROLE <role>;"
+
+
+def _utc(at: float) -> datetime:
+    return datetime.fromtimestamp(at, UTC)

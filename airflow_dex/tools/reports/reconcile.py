@@ -1,0 +1,121 @@
+"""Compares the ledger with Snowflake's own metering, hour by hour. Pure."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from heapq import nlargest
+from math import inf
+
+from airflow_dex.core.billing.spans import Span, clip, length, union
+from airflow_dex.core.billing.warehouse import MINIMUM, SUSPEND_CHECK
+from airflow_dex.tools.reports.uses import Use
+
+HOUR = 3600
+
+_WINDOWS_PER_DAG = 10
+
+
+@dataclass
+class Hour:
+    """One warehouse's hour, in credits: metered = charged + others + error."""
+
+    metered: float = 0.0
+    charged: float = 0.0
+    """What the gate charged, without the corrections that `reconcile` has booked."""
+    others: float = 0.0
+    shared: bool = False
+    """Other people used the warehouse too, or may have."""
+    slack: float = 0.0
+    """The credits that a late suspend may have added, unseen, to the tails that end in this hour."""
+    rate: float = 0.0
+    """Credits an hour for one cluster; 0 if no gated work had the warehouse up."""
+    tail: float = 0.0
+    _by_dag: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    _largest: dict[str, list[tuple[float, str]]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def error(self) -> float:
+        return self.metered - self.charged - self.others
+
+    @property
+    def proven_error(self) -> float:
+        """The part that is surely ours. In a shared hour, the rest may be other people's clusters or resizes."""
+        return min(self.error, self.slack) if self.shared else self.error
+
+    def add(self, use: Use, credits: float) -> None:
+        self.charged += credits
+        weight = max(credits, 1e-9)
+        self._by_dag[use.dag_id] += weight
+        self._largest[use.dag_id] = nlargest(
+            _WINDOWS_PER_DAG, [*self._largest[use.dag_id], (weight, use.window_id)]
+        )
+
+    def shares(self) -> dict[str, float]:
+        """Each window's share of a correction. A DAG's share follows its spend, and goes on its largest windows."""
+        whole, shares = sum(self._by_dag.values()), defaultdict[str, float](float)
+        for dag_id, windows in self._largest.items():
+            listed = sum(weight for weight, _ in windows)
+            for weight, window_id in windows:
+                shares[window_id] += self._by_dag[dag_id] / whole * weight / listed
+        return dict(shares)
+
+
+def compare(
+    uses: Iterable[Use], metered: Mapping[int, float], other_queries: Sequence[Span] | None, span: Span
+) -> dict[int, Hour]:
+    """One warehouse's hours within `span`, by their start.
+
+    `uses` are in order of opening. `other_queries` are the spans of other people's queries, if known.
+    In an hour with gated work, other people are assigned no more than their queries and tails can explain.
+    """
+    hours = _by_hour(uses)
+    starts = sorted(start for start in {*hours, *metered} if span[0] <= start < span[1])
+    for start in starts:
+        hour = hours[start]
+        hour.metered = metered.get(start, 0.0)
+        reach = max(MINIMUM, hour.tail + SUSPEND_CHECK) if hour.rate else HOUR
+        near = ((a, b + reach) for a, b in other_queries or () if a < start + HOUR and b + reach > start)
+        theirs = length(clip(union(near), start, start + HOUR))
+        hour.shared = other_queries is None or theirs > 0
+        if hour.rate:
+            hour.others = max(0.0, min(hour.metered - hour.charged, theirs * hour.rate / HOUR))
+        elif hour.shared:
+            hour.others = hour.metered
+    return {start: hours[start] for start in starts}
+
+
+def _by_hour(uses: Iterable[Use]) -> dict[int, Hour]:
+    """Spreads each window's charge over the uptime that it added to that of earlier windows."""
+    hours: dict[int, Hour] = defaultdict(Hour)
+    paid_until, rate = -inf, 0.0
+
+    def allow_for_the_check() -> None:
+        for hour, seconds in _in_hours(paid_until, paid_until + SUSPEND_CHECK) if rate else ():
+            hours[hour].slack += seconds * rate / HOUR
+
+    for use in uses:
+        first, last = (use.busy[0][0], use.busy[-1][1]) if use.busy else (use.opened, use.opened)
+        if not (use.busy or use.gate_credits):
+            continue
+        last = min(last, first + use.gate_seconds) if use.expired else last
+        if first > paid_until:
+            allow_for_the_check()
+        start = max(first, paid_until) if paid_until < last + use.tail else first
+        reach = max(first + MINIMUM, last + use.tail + SUSPEND_CHECK)
+        end = max(last, start + 0.001, min(start + use.gate_seconds, reach))
+        for hour, seconds in _in_hours(start, end):
+            hours[hour].add(use, use.gate_credits * seconds / (end - start))
+        for hour, _ in _in_hours(first, end + SUSPEND_CHECK):
+            hours[hour].add(use, 0)  # Claim even an hour that only its late suspend reaches.
+            hours[hour].rate, hours[hour].tail = max(use.rate, hours[hour].rate), use.tail
+        paid_until, rate = max(paid_until, end), use.rate
+    allow_for_the_check()
+    return hours
+
+
+def _in_hours(start: float, end: float) -> Iterator[tuple[int, float]]:
+    for hour in range(int(start // HOUR) * HOUR, int(end) + 1, HOUR):
+        if (seconds := min(end, hour + HOUR) - max(start, hour)) > 0:
+            yield hour, seconds

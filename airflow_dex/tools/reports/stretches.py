@@ -1,0 +1,108 @@
+"""Groups windows into stretches of paid uptime, and shares each stretch's bill among them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from math import inf
+
+from airflow_dex.core.billing.timeline import CLOCK_SKEW
+from airflow_dex.core.billing.warehouse import SUSPEND_CHECK
+from airflow_dex.tools.reports.uses import Use
+
+
+@dataclass(slots=True)
+class Share:
+    """Seconds and credits. Idle is the rest of the bill: gaps, the tail, the minimum and extra clusters."""
+
+    busy_seconds: float = 0.0
+    busy_credits: float = 0.0
+    idle_seconds: float = 0.0
+    idle_credits: float = 0.0
+
+    def add(self, other: Share) -> None:
+        self.busy_seconds += other.busy_seconds
+        self.busy_credits += other.busy_credits
+        self.idle_seconds += other.idle_seconds
+        self.idle_credits += other.idle_credits
+
+
+@dataclass(slots=True)
+class Stretch:
+    """One warehouse's unbroken uptime. It keeps only sums, since a busy warehouse can stay up for months."""
+
+    start: float
+    last_busy: float
+    tail: float = 0.0
+    rate: float = 0.0
+    """The highest rate of its windows."""
+    seconds: float = 0.0
+    credits: float = 0.0
+    _groups: dict[str, list[float]] = field(default_factory=dict)
+    """By group: busy seconds, busy credits and the number of windows."""
+    _edges: list[tuple[float, int, str, float]] = field(default_factory=list)
+    """A heap of the starts and ends still to be passed: the time, 1 or -1, the group and the rate."""
+    _passed: float = -inf
+    _running: int = 0
+    _each: float = 0.0
+    """The busy seconds that a statement would owe by now, had it run from the start."""
+
+    @property
+    def end(self) -> float:
+        """Where its billed seconds end, but no later than the tail and a suspend check after its last statement."""
+        return max(self.last_busy, min(self.start + self.seconds, self.last_busy + self.tail + SUSPEND_CHECK))
+
+    def add(self, use: Use, group: str) -> None:
+        self._pass(use.opened - CLOCK_SKEW)
+        self._groups.setdefault(group, [0.0, 0.0, 0])[2] += 1
+        self.seconds += use.seconds
+        self.credits += use.credits
+        self.tail, self.rate = use.tail, max(self.rate, use.rate)
+        for start, end in use.busy:
+            heappush(self._edges, (start, 1, group, use.rate))
+            heappush(self._edges, (end, -1, group, use.rate))
+            self.start, self.last_busy = min(self.start, start), max(self.last_busy, end)
+
+    def shares(self) -> dict[str, Share]:
+        """By group. A busy second is split evenly among those running in it, and idle time pro rata."""
+        self._pass(inf)
+        seconds, credits, windows = zip(*self._groups.values(), strict=True)
+        split = zip(
+            _split(self.seconds, seconds, windows), _split(self.credits, credits, windows), strict=True
+        )
+        shares = (Share(busy_s, busy_c, idle_s, idle_c) for (busy_s, idle_s), (busy_c, idle_c) in split)
+        return dict(zip(self._groups, shares, strict=True))
+
+    def _pass(self, until: float) -> None:
+        while self._edges and self._edges[0][0] < until:
+            at, step, group, rate = heappop(self._edges)
+            if at > self._passed:
+                self._each += (at - self._passed) / self._running if self._running > 0 else 0
+                self._passed = at
+            self._running += step
+            sums = self._groups[group]
+            sums[0] -= step * self._each
+            sums[1] -= step * self._each * rate / 3600
+
+
+def stretches(uses: Iterable[Use], group_of: Callable[[Use], str] = lambda use: "") -> Iterator[Stretch]:
+    """`uses` come in the order in which they opened. Each warehouse's stretches come out in order."""
+    current: dict[tuple[str, str], Stretch] = {}
+    for use in uses:
+        stretch = current.get(place := (use.account, use.warehouse))
+        if stretch is None or use.opened > stretch.end + CLOCK_SKEW:
+            if stretch:
+                yield stretch
+            start = use.busy[0][0] if use.busy else use.opened
+            stretch = current[place] = Stretch(start, start)
+        stretch.add(use, group_of(use))
+    yield from current.values()
+
+
+def _split(bill: float, parts: tuple[float, ...], windows: tuple[float, ...]) -> list[tuple[float, float]]:
+    """(busy, idle) for each part. Together they come to `bill`."""
+    if (whole := sum(parts)) <= 0:
+        return [(0.0, bill * count / sum(windows)) for count in windows]
+    busy = max(0.0, min(whole, bill))
+    return [(busy * part / whole, (bill - busy) * part / whole) for part in parts]

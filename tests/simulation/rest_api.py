@@ -1,0 +1,61 @@
+"""As much of the SQL API and the REST API as a request or a task graph uses, in simulated time."""
+
+from datetime import UTC, datetime
+
+
+class RestApi:
+    """In place of the hook of one task, in one process."""
+
+    overrides = dict
+
+    def __init__(self, task, process):
+        self._task, self._account, self._step = task, task.schedule.account, process.step
+
+    def execute_query(self, sql, query_tag):
+        given, account = self.overrides(), self._account
+        self._step()
+        self._task.sessions.append(session := account.log_in(given["timeout"], given["warehouse"]))
+        query = account.submit(session, sql)
+        if sql.startswith("execute task"):
+            self._task.graph_run = {"scheduled": account.world.now, "completed": None, "state": "EXECUTING"}
+            account.world.spawn(self._run_graph, 0.5)
+        self._step()
+        return [query.id]
+
+    def get_sql_api_query_status(self, handle):
+        self._step()
+        query = self._account.queries[int(handle)]
+        status = "running" if query.end is None else "success" if query.ok else "error"
+        self._step()
+        return {"status": status, "message": "Code: 000630", "statement_handles": []}
+
+    def cancel_queries(self, handles):
+        self._step()
+        for handle in handles:
+            self._account.cancel(self._account.queries[int(handle)].session)
+        self._step()
+
+    def get(self, path, query, role, warehouse):
+        account, run = self._account, self._task.graph_run
+        self._step()
+        if account.readings["graph_calls"] == "wake":
+            self._task.sessions.append(session := account.log_in(60, warehouse))
+            account.send(account.world, session, "insert into history select 0.05")
+        row = {"run_id": int(run["scheduled"] * 1000), "state": run["state"]}
+        row |= {f"{key}_time": self._written(run[key]) for key in ("scheduled", "completed")}
+        self._step()
+        return [row] if path.endswith("complete-graphs") == bool(run["completed"]) else []
+
+    def _written(self, at):
+        reading = self._account.readings["graph_times"]
+        if not at:
+            return None
+        time = datetime.fromtimestamp(at - 8 * 3600 * (reading == "local"), UTC)
+        return (time if reading == "offset" else time.replace(tzinfo=None)).isoformat()
+
+    def _run_graph(self):
+        task, account, ok = self._task, self._account, True
+        for sql in task.steps:
+            task.sessions.append(session := account.log_in(task.step_timeout, task.warehouse))
+            ok = ok and account.send(account.world, session, sql).ok
+        task.graph_run |= {"completed": account.world.now, "state": "SUCCEEDED" if ok else "FAILED"}

@@ -1,0 +1,195 @@
+"""One try of a task in the simulation, through each of the four executions."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from airflow_dex.core.billing.amounts import Amount
+from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.gate.life_cycle import Request
+from airflow_dex.core.gate.session import Rules
+from airflow_dex.core.policy.model import Policy
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions import connector
+from airflow_dex.executions.container.in_container import ContainerGate
+from airflow_dex.executions.container.messages import ContainerReservation
+from airflow_dex.executions.container.on_worker import ContainerRun
+from airflow_dex.executions.inside.fitting import fit
+from airflow_dex.executions.inside.plan import Plan
+from airflow_dex.executions.inside.task_graph import GraphStart, TaskGraphRun
+from airflow_dex.executions.sql_api.request import SqlApiRequest, Submission
+from tests.simulation.rest_api import RestApi
+from tests.simulation.worker import Worker
+
+
+class Task:
+    """`script` is its requests, and the pauses between them."""
+
+    is_prepaid = False
+
+    def __init__(self, schedule, key, script, budget, warehouse=None):
+        self.schedule, self.key, self.script, self.budget = schedule, key, list(script), budget
+        self.warehouse = warehouse or "XS"
+        self.worker = Worker(schedule, self._retry)
+        self.workers, self.sessions, self.refusal, self.waited = [self.worker], [], None, 0.0
+        self.unwatched = 0.0
+        """The seconds for which it was deferred with no triggerer."""
+
+    @property
+    def queries(self):
+        return [query for session in self.sessions for query in session.queries]
+
+    def run(self):
+        schedule = self.schedule
+        self.gate, self.account = self.worker.new_gate(self.key, schedule.policy)
+        self.rules = Rules(self.account, "write", Amount(self.budget))
+        reserve = self.gate.reserve
+
+        def timed(request):
+            began = schedule.world.now
+            try:
+                return reserve(request)
+            finally:
+                self.waited = max(self.waited, schedule.world.now - began)
+
+        self.gate.reserve = timed
+        try:
+            self.work()
+            schedule.seen["success"] += 1
+        except DexRefusal as refusal:
+            schedule.seen[refusal.code] += 1
+            self.refusal = refusal
+        schedule.seen[type(self).__name__] += 1
+        self.gate.close()
+
+    def _retry(self):
+        rnd = self.schedule.random
+        if self.key.try_number < 3 and rnd.random() < 0.5:
+            self.schedule.start(replace(self.key, try_number=self.key.try_number + 1), rnd.uniform(1, 100))
+
+    def _another_process(self):
+        self.workers.append(worker := Worker(self.schedule))
+        return worker
+
+
+class DriverTask(Task):
+    def work(self):
+        session = self.gate.login(self.rules, self.warehouse, {})
+        self.sessions.append(server := self.worker.log_in(session))
+        run_script(self, self.worker, partial(connector.execute, self.gate, session), server)
+
+
+def run_script(task, worker, execute, server):
+    send = worker.sender(server)
+    try:
+        for sql in task.script:
+            execute(sql, send) if isinstance(sql, str) else worker.sleep(sql)
+    except DexRefusal:
+        before = server.committed
+        with suppress(DexRefusal):
+            execute("drop table if exists staging", send)
+        if server.committed != before:
+            task.schedule.problems.append(f"damaged: {task.key.task_id} committed half a transaction")
+        raise
+
+
+class ApiTask(Task):
+    """It sends the script's first billed request. If it defers, its triggerer may be restarted."""
+
+    deferred, triggerer_away = False, None
+
+    def work(self):
+        sql = next((sql for sql in self.script if "select" in str(sql)), "select a from t where b = 1")
+        session = self.gate.login(self.rules, self.warehouse, {})
+        self.follow(Request(session, self.gate.check(session, sql), sql), sql, SqlApiRequest)
+
+    def follow(self, request, sql, execution_of):
+        gate, reservation = self.gate, self.gate.reserve(request)
+        submission = Submission(request.session, {"sql": sql})
+        execution = execution_of(gate, RestApi(self, self.worker), self.account, reservation, submission)
+        if self.deferred:
+            gate.start(reservation, execution)
+            gate.hand_over(reservation)
+            self.worker.steps_left = -1  # No worker is left to die.
+            outcome = self._in_triggerer(reservation, partial(execution_of, query_ids=execution.query_ids))
+            gate.take_over(reservation, self.account, gate.usage)
+        else:
+            outcome = gate.watch(reservation, execution)
+        gate.settle(reservation, outcome)
+        if outcome.refusal:
+            raise outcome.refusal
+
+    def _in_triggerer(self, reservation, execution_of):
+        world, outcomes = self.schedule.world, []
+
+        def trigger(process):
+            gate, account = process.new_gate(TaskKey(), Policy.model_validate(reservation.policy))
+            account.identify()
+            gate.take_over(reservation, account, gate.usage)
+            outcome = gate.watch(
+                reservation, execution_of(gate, RestApi(self, process), account, reservation)
+            )
+            gate.settle(reservation, outcome)
+            outcomes.append(outcome)
+
+        self.schedule.triggerers.append(self)
+        while not outcomes:
+            self.triggerer = process = self._another_process()
+            world.spawn(partial(trigger, process), self.schedule.random.uniform(0.5, 5))
+            while not (outcomes or process.dead):
+                world.sleep(5)
+            if not outcomes:
+                self.schedule.seen["triggerer restart"] += 1
+                world.sleep(self.triggerer_away or self.schedule.random.choice([10, 90]))
+                self.unwatched += world.now - process.died_at + 5
+        self.schedule.triggerers.remove(self)
+        return outcomes[0]
+
+
+class DeferredTask(ApiTask):
+    deferred = True
+
+
+class GraphTask(ApiTask):
+    """A graph with a task in a row for each of the script's statements. Their timeouts share the budget."""
+
+    is_prepaid = True
+
+    def work(self):
+        self.deferred = self.schedule.random.random() < 0.5
+        self.steps = [sql for sql in self.script if str(sql).startswith(("select", "insert"))] or ["select 1"]
+        self.step_timeout = max(1, int(self.budget / len(self.steps)) - 1)
+        count = len(self.steps)
+        plan = Plan(
+            "It", {self.warehouse: count}, count * self.step_timeout, "", count, polled_on=self.warehouse
+        )
+        session = self.gate.login(self.rules, self.warehouse, {})
+        request = Request(session, prepaid=fit(self.gate, session, plan))
+        graph = GraphStart(("D", "S", "ROOT"), 1, frozenset())
+        self.follow(request, "execute task root", partial(TaskGraphRun, plan=plan, graph=graph))
+
+
+class ContainerTask(Task):
+    is_prepaid = True
+
+    def work(self):
+        run, process, log = ContainerRun(self.gate, self.rules, self.warehouse), self._another_process(), []
+        self.script = [sql for sql in self.script if not str(sql).startswith("use ")]
+
+        def in_container():
+            container = ContainerGate(ContainerReservation.decoded(message), process.connect, process.clock)
+            process.adopt(container.gate)
+            with suppress(DexRefusal):
+                session = container.login(None, {}, [], lambda: None)
+                self.sessions.append(server := process.log_in(session))
+                run_script(self, process, partial(connector.execute_for_dbt, container.gate, session), server)
+            outcome = container.finish()
+            log.append(outcome.line() if outcome else "")
+
+        message = run.message.encoded()
+        self.schedule.world.spawn(in_container, self.schedule.random.choice([1, 10, 40]))
+        while not (log or process.dead):
+            self.worker.sleep(2)
+        run.settle(log)
+        if self.gate.usage.refusal:
+            raise self.gate.usage.refusal
