@@ -143,7 +143,7 @@ def test_a_task_that_runs_dbt_in_a_subprocess_can_start_it_before_the_connector_
 
 
 def loaded_with(module):
-    script = f"import sys, airflow_dex.{module}; print(*sys.modules)"
+    script = f"import sys, airflow, airflow_dex.{module}; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert f"airflow_dex.{module}" in modules
     return modules
