@@ -68,6 +68,31 @@ def test_a_lowered_limit_reaches_a_running_statement(dex, pool, renewed_each_sec
     assert 602 < dex.billed() < 604.2
 
 
+def test_a_limit_of_observe_mode_does_not_reach_a_running_statement(dex, pool, renewed_each_second):
+    finished = pool.submit(dex.hook(budget="1h").run, wait(4))
+    started(dex, wait(4))
+    dex.policy(budget={"mode": "observe", "session_ceiling": 1})
+    finished.result()
+    assert dex.sent(wait(4))[0].error_code is None
+
+
+def test_observe_mode_charges_an_async_query_past_its_lease_and_nobody_cancels_it(dex, monkeypatch):
+    monkeypatch.setattr("airflow_dex.core.ledger.ledger.LEASE", 1)
+    monkeypatch.setattr(windows, "_LAPSES_AFTER", 0)
+    dex.policy(budget={"mode": "observe"})
+    hook = dex.hook()
+    connection = hook.get_conn()
+    connection.cursor().execute_async(wait(6))
+    hook._own_gate_context.close()
+    time.sleep(2)
+    dex.policy(budget={"session_ceiling": 1})
+    refusal(dex.hook().run, QUERY)
+    assert until(lambda: dex.sent(wait(6))[0].ended) and dex.sent(wait(6))[0].error_code is None
+    refusal(dex.hook().run, QUERY)
+    connection.close()
+    dex.assert_ledger_equals_meter()
+
+
 def test_a_stop_by_a_timeout_that_a_raised_limit_has_outdated_is_retried(dex, pool):
     dex.policy(budget={"session_ceiling": 604})
     stopped = pool.submit(refusal, dex.hook(budget="1h").run, wait(60))

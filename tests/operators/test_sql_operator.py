@@ -109,7 +109,9 @@ def test_an_async_query_left_running_is_held_until_its_end_is_proved(dex):
     run = dex.run("""
         @task
         def fire():
-            DexSnowflakeHook(access="write", budget=4).get_cursor().execute_async("select system$wait(60)")
+            connection = DexSnowflakeHook(access="write", budget=4).get_conn()
+            connection.cursor().execute_async("select system$wait(60)")
+            connection.close()
         fire()
     """)
     assert run["tasks"]["fire"]["dex_ledger"]["incomplete"] == ["left_running"]
@@ -195,14 +197,22 @@ def bare():
         hook.run("show tables")
     raise OSError("unrelated")
 
-Careful(task_id="operator", sql="select 1"), bare()
+@task
+def at_once():
+    try:
+        DexSnowflakeHook().run("delete from t")
+    except Exception:
+        pass
+    raise OSError("unrelated")
+
+Careful(task_id="operator", sql="select 1"), bare(), at_once()
 """,
         retries=1,
     )["tasks"]
     outcomes = [
         (task["tries"], task["dex_ledger"]["status"], task["dex_ledger"]["code"]) for task in tasks.values()
     ]
-    assert outcomes == [(2, "failed", None)] * 2
+    assert outcomes == [(2, "failed", None)] * 3
 
 
 def test_a_generator_post_execute_runs(dex):

@@ -117,7 +117,7 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, symptom):
     assert any(problem.startswith(symptom) for problem in found)
 
 
-def quiet(tmp_path, auto_suspend, clusters=1, day=1e6, chosen=None):
+def quiet(tmp_path, auto_suspend, clusters=1, day=1e6, chosen=None, concurrency=1):
     """A schedule with no faults, on the sandbox's default readings and its 30 s suspend check."""
     schedule = Schedule(0, tmp_path, readings(chosen))
     schedule.faults, schedule.slow, schedule.outage = False, False, (0, 0)
@@ -127,7 +127,7 @@ def quiet(tmp_path, auto_suspend, clusters=1, day=1e6, chosen=None):
     account = schedule.account
     account.inherited_timeout = account.planned_bytes = None
     account.timing = dataclasses.replace(account.timing, suspend_check=30, scale_in=120)
-    account.add_warehouse("XS", "X-Small", auto_suspend, clusters)
+    account.add_warehouse("XS", "X-Small", auto_suspend, clusters, concurrency)
     return schedule
 
 
@@ -172,3 +172,22 @@ def test_extra_clusters_are_charged_until_they_scale_in(tmp_path, auto_suspend, 
     billed, metered = play(quiet(tmp_path, auto_suspend, clusters=4), (0, long_one), *[(0, 10)] * 3)
     assert metered > 3 * 130 + max(auto_suspend, 120)
     assert metered - 30 <= billed <= metered + 3 * 15
+
+
+def test_each_extra_cluster_is_charged_from_its_own_last_statement(tmp_path):
+    billed, metered = play(quiet(tmp_path, 600, clusters=4), (0, 20), (0, 40), (0, 70), (0, 100))
+    assert billed == pytest.approx(700 + 140 + 160 + 190, abs=5)
+    assert metered - 30 <= billed <= metered + 5
+
+
+def test_clusters_that_never_start_stop_nothing(tmp_path):
+    schedule = quiet(tmp_path, 600, clusters=10, day=900, concurrency=8)
+    billed, _ = play(schedule, (0, 240), (0, 241))
+    assert ([task.refusal for task in schedule.tasks], billed < 900) == ([None, None], True)
+
+
+def test_a_tail_that_other_people_cover_stops_nothing(tmp_path):
+    schedule = quiet(tmp_path, 600, day=640)
+    schedule.account.submit(schedule.account.log_in(3600), "insert into v select 280")
+    billed, _ = play(schedule, (2, 60), (70, 5), (90, 150))
+    assert ([task.refusal for task in schedule.tasks], billed) == ([None] * 3, pytest.approx(215, abs=2))

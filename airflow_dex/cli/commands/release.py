@@ -41,7 +41,9 @@ def release(args: Namespace) -> int:
 
 
 _ARGUMENTS = (
-    argument("window", metavar="ID", help="An open window's id, or its start, as `status` gives it."),
+    argument(
+        "window", metavar="ID", help="An open window's id, or its first characters, as `status` gives them."
+    ),
     argument("--force", action="store_true", help="Release it even if its work cannot be ended from here."),
     CONFIG,
     CONNECTION,

@@ -65,7 +65,10 @@ def _show(args: Namespace, ledger: Ledger, budgets: list[Budget], task_key: Task
                 "id": w.id,
                 **vars(w.task_key),
                 "warehouse": w.warehouse,
+                "opened": w.opened,
+                "renewed": w.renewed,
                 "deadline": w.deadline,
+                "query_ids": w.query_ids,
                 "hold": _hold(w),
             }
             for w in windows
@@ -97,17 +100,21 @@ def _show(args: Namespace, ledger: Ledger, budgets: list[Budget], task_key: Task
                 w.task_key.task_id,
                 w.warehouse,
                 _hold(w),
+                output.utc(w.opened),
                 output.utc(w.deadline),
             )
             for w in windows
         )
         output.print_table(
-            ["Open window", "DAG", "Run", "Task", "Warehouse", "Hold", "Deadline (UTC)"], held_rows
+            ["Open window", "DAG", "Run", "Task", "Warehouse", "Hold", "Opened (UTC)", "Deadline (UTC)"],
+            held_rows,
         )
 
 
 def _hold(window: Window) -> str:
-    return "prepaid" if window.is_prepaid else "lapsed" if window.has_lapsed(time.time()) else "leased"
+    if window.is_prepaid or not window.has_lapsed(time.time()):
+        return "prepaid" if window.is_prepaid else "leased"
+    return "unwatched" if window.query_ids else "lapsed"
 
 
 _WHICH = (

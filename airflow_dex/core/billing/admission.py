@@ -22,6 +22,7 @@ SHORTEST = 2.0
 
 _PRECISION = 0.05
 _NEVER_HALVED = 900.0
+_SCALES_OUT_WITHIN = 20.0
 
 Clusters = Literal["fewest", "started", "expected"]
 Answer = Literal["granted", "spent", "too_short", "held", "settled", "ended"]
@@ -41,6 +42,8 @@ class WindowRequest:
     """If not, the window opens whatever the answer, and its deadline is the end of its lease."""
     busy: tuple[Span, ...] = ()
     """In a renewal, when its statements have run so far."""
+    counted: int | None = None
+    """In a renewal, how many of its own statements SHOW may count. None if that cannot be told."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +129,8 @@ class Admission:
         """For an open lease. A statement may be running against its present `deadline`, so that never moves back."""
         others = self._others(asked)
         room, bound = self._room(asked, max(asked.deadline, deadline) - self._now)
-        seconds, blocker = self._longest(asked, others, min(room, LEASE))
+        # A running statement is never stopped for a cluster that has not started.
+        seconds, blocker = self._longest(asked, others, min(room, LEASE), clusters="started")
         window = replace(asked, deadline=max(deadline, self._now + room))
         return self._lease(window, others, room, bound, seconds, blocker)
 
@@ -239,8 +243,9 @@ class Admission:
             count = pricing.clusters
         elif clusters == "fewest":
             count = pricing.min_clusters
-        else:  # Each window's statement may start one.
-            count = min(pricing.clusters, max(timeline.clusters, len(there) if clusters == "expected" else 1))
+        else:  # Each new window's statement may yet start one.
+            new = sum(clusters == "expected" and w.opened > self._now - _SCALES_OUT_WITHIN for w in there)
+            count = min(pricing.clusters, max(timeline.clusters, min(len(there), timeline.clusters + new)))
         # Several budgets, and several steps of one decision, ask about the same windows.
         key = (pricing, count, *((window.id, window.deadline, window.lease_until) for window in ours))
         if key not in self._holds:

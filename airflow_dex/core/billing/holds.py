@@ -24,7 +24,10 @@ def hold(windows: Sequence[Window], pricing: Pricing, clusters: int, timeline: T
     running = [(window.opened, window.held_until(now)) for window in windows]
     extra = max(0, clusters - pricing.min_clusters)
     scale_in = timeline.latest.scale_in if extra and pricing.tail else 0
-    reach = union((start, end + max(pricing.tail, scale_in)) for start, end in running)
+    # Where other people have been seen to keep the warehouse up, the first part of a tail is theirs.
+    theirs_until = 0.0 if any(window.may_wake for window in windows) else timeline.others_until
+    tails = [(max(end, theirs_until), end + max(pricing.tail, scale_in)) for _, end in running]
+    reach = union([*running, *((start, end) for start, end in tails if start < end)])
     already_paid, levels = timeline.firmly_paid(), timeline.expected_levels
     paid = [part for span in reach for part in clip(already_paid, *span)]
 

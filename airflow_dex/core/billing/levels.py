@@ -41,7 +41,7 @@ def cost(levels: Sequence[Level], spans: Sequence[Span]) -> Spend:
 def scale_in_time(
     known: float, latest: WarehouseSnapshot, snapshot: WarehouseSnapshot, own: Sequence[Span]
 ) -> float:
-    """When the extra clusters of `snapshot` will stop. `known` is that time as of `latest`."""
+    """When the extra clusters of `snapshot` will stop, on average. `known` is that time as of `latest`."""
     own_end = max((end for _, end in own), default=None)
     if (snapshot.statements or 0) >= snapshot.clusters:
         needed = snapshot.at
@@ -50,7 +50,11 @@ def scale_in_time(
     elif (latest.statements or 0) >= latest.clusters:
         needed = min(own_end or snapshot.at, latest.at + REPORTED_EVERY)
     else:
-        return max(known, snapshot.at)
+        still_needed = max(0, (latest.statements or 0) - (latest.clusters - latest.extra_clusters))
+        postponed = (
+            min(snapshot.at - latest.at, REPORTED_EVERY) * still_needed / max(1, latest.extra_clusters)
+        )
+        return max(known + postponed, snapshot.at)
     return max(known, snapshot.at, needed + snapshot.scale_in)
 
 

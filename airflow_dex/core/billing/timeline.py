@@ -239,6 +239,16 @@ class Timeline:
         return max((cycle.busy_until for cycle in self.cycles), default=0.0)
 
     @property
+    def others_until(self) -> float:
+        """Until when other people's statements keep the present cycle up, their tail included."""
+        latest, cycle = self.latest, self.cycles[-1] if self.cycles else None
+        return (
+            cycle.others_until
+            if latest and cycle and latest.up and latest.resumed_on == cycle.resumed
+            else 0.0
+        )
+
+    @property
     def pricing(self) -> Pricing:
         assert self.latest, "a timeline starts with a snapshot"
         return self.latest.pricing

@@ -49,6 +49,8 @@ class Window:
     """Snowflake aborts its statements five minutes after their client has gone."""
     being_ended: bool = False
     """Somebody else is about to cancel its statements, so its own worker must take their failure as a stop."""
+    only_observed: bool = False
+    """It was opened in observe mode, so no other task may cancel its statements."""
     has_entries: bool = False
     """It has been open across a midnight, or was revived after an expiry."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -32,12 +33,15 @@ def end_lapsed(
     """
     ended = False
     for window in windows:
-        end = _proved_end(window, account, ledger)
-        if end is None and clock.now() > window.surely_over:
-            end = window.deadline
+        recorded = _recorded_end(window, account)
+        end = _proved_end(window, account, ledger, recorded)
         if end is not None:
-            ledger.expire({window.id: end}, clock.now(), "seen_ended", only_lapsed=True)
-        elif spent and _counts_against(window, spent) and _cancel(window, account, ledger, clock):
+            ledger.expire(
+                {window.id: end}, clock.now(), "seen_ended", only_lapsed=True, is_recorded=end == recorded
+            )
+        elif recorded is None and clock.now() > window.surely_over:
+            ledger.expire({window.id: window.deadline}, clock.now(), "deadline_passed", only_lapsed=True)
+        elif spent and _may_be_stopped_by(window, spent) and _cancel(window, account, ledger, clock):
             ledger.expire({window.id: clock.now() + _CANCEL_TAKES}, clock.now(), "cancelled")
         else:
             continue
@@ -72,7 +76,7 @@ def end_earlier_tries(
             window.is_prepaid
         ):  # A container can log in again, and Snowflake's own work has no session of ours.
             ledger.expire({window.id: window.deadline}, clock.now(), "left_running")
-        elif (end := _proved_end(window, account, ledger)) is not None:
+        elif (end := _proved_end(window, account, ledger, _recorded_end(window, account))) is not None:
             ledger.expire({window.id: end}, clock.now(), "retried")
         elif window.sessions and ended.issuperset(window.sessions):
             ledger.expire({window.id: clock.now() + _CANCEL_TAKES}, clock.now(), "retried")
@@ -90,7 +94,7 @@ def end_earlier_tries(
 
 def release(window: Window, account: AccountContext, ledger: Ledger, clock: Clock, *, force: bool) -> None:
     """Cancel what runs in a window, and charge it until now. With `force`, even if its work cannot be ended."""
-    end = None if window.is_prepaid else _proved_end(window, account, ledger)
+    end = None if window.is_prepaid else _proved_end(window, account, ledger, _recorded_end(window, account))
     if end is None and not (_cancel(window, account, ledger, clock) or force):
         what = (
             "is prepaid work, which this command cannot end"
@@ -105,7 +109,17 @@ def release(window: Window, account: AccountContext, ledger: Ledger, clock: Cloc
     ledger.expire({window.id: clock.now() + _CANCEL_TAKES if end is None else end}, clock.now(), "released")
 
 
-def _proved_end(window: Window, account: AccountContext, ledger: Ledger) -> float | None:
+def _recorded_end(window: Window, account: AccountContext) -> float | None:
+    """By Snowflake's record of its queries: infinite while one runs, and None if there is no record to read."""
+    states = [account.metadata.query(query_id) for query_id in window.query_ids]
+    if not (states and all(states)):
+        return None
+    return max(state.span[1] if state and state.span and not state.running else math.inf for state in states)
+
+
+def _proved_end(
+    window: Window, account: AccountContext, ledger: Ledger, recorded: float | None
+) -> float | None:
     """When its statements had ended at the latest. None if they may still be running."""
     if window.warehouse.startswith(SERVERLESS):
         return None
@@ -115,18 +129,17 @@ def _proved_end(window: Window, account: AccountContext, ledger: Ledger) -> floa
         log.info("Cannot tell whether window %s has ended: %s", window.id, error)
         return None
     ledger.observe(window.place, snapshot)
-    states = [account.metadata.query(query_id) for query_id in window.query_ids]
-    if states and all(states):
-        ends = [state.span[1] for state in states if state and state.span and not state.running]
-        return max(ends) if len(ends) == len(states) else None
+    if recorded is not None:
+        return recorded if recorded < math.inf else None
     if snapshot.statements != 0 or snapshot.resuming:
         return None
     # It was idle for a tail before it suspended, unless somebody suspended it, which cut that tail short.
     return snapshot.at if snapshot.up else snapshot.at - snapshot.pricing.tail
 
 
-def _counts_against(window: Window, budget: Budget) -> bool:
-    return budget.total in window.task_key.totals(window.opened) and budget.covers(window.task_key.dag_id)
+def _may_be_stopped_by(window: Window, budget: Budget) -> bool:
+    counts = budget.total in window.task_key.totals(window.opened) and budget.covers(window.task_key.dag_id)
+    return counts and not window.only_observed
 
 
 def _cancel(window: Window, account: AccountContext, ledger: Ledger, clock: Clock) -> bool:

@@ -57,11 +57,12 @@ class AccountContext:
         return self._account
 
     def shared_budgets(self, task_key: TaskKey, now: float) -> list[Budget]:
-        """If the policy file cannot be read just now, the limits that were last read stand."""
+        """The limits that were last read stand while the policy file cannot be read, or has changed its mode."""
         read_at, policy = self._limits or (self._created, self.policy)
         if self.reread_policy and self._clock.elapsed() > read_at + 1:
             try:
-                policy = self.reread_policy()
+                reread = self.reread_policy()
+                policy = reread if reread.budget.mode == policy.budget.mode else policy
             except DexRefusal as error:
                 log.debug("The limits stay as they were: %s", error)
             self._limits = self._clock.elapsed(), policy

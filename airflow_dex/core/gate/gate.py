@@ -384,9 +384,8 @@ class Gate:
         by_others = outcome.cancelled and running.cancelled_at == math.inf
         for held in running.windows:
             # Has the budget more room by now? Has somebody else ended the window?
-            if (
-                at_shared_budget or by_others or held.window.has_lapsed(self.clock.now())
-            ) and not held.unanswered_since:
+            in_doubt = at_shared_budget or held.window.has_lapsed(self.clock.now())
+            if by_others or (in_doubt and not held.unanswered_since):
                 deadline = self.clock.now() + timeouts.MARGIN + 60
                 self._windows.renew(running.usage, held, replace(held.window, deadline=deadline))
         stop = running.why_it_failed(ran, self.clock.now())

@@ -47,6 +47,7 @@ class OpenWindow:
     """The part of `busy` that surely ran on the warehouse."""
     ended: list[tuple[float, float]] = field(default_factory=list)
     """When each request ended, and as how many statements SHOW may count it."""
+    running_with_steps: int = 0
     active_at: float = 0.0
     altered: bool = False
     may_be_running: bool = False
@@ -98,6 +99,11 @@ class OpenWindow:
     def busy_so_far(self, now: float) -> tuple[Span, ...]:
         return _joined([*self.busy, *self.watch.under_way(now)])
 
+    def counted_at(self, at: float) -> int | None:
+        """As how many statements a SHOW at that time may count this window's. None if that cannot be told."""
+        ended = sum(count for end, count in self.ended if end + COUNT_LAG > at)
+        return None if self.running_with_steps or math.isinf(ended) else int(ended) + self.watch.running
+
     def add(self, part: Settlement) -> None:
         """What another gate recorded of work within this window."""
         self.busy += part.usage.busy
@@ -119,14 +125,13 @@ class OpenWindow:
             detail |= {"approximate": True, "incomplete": sorted(self.incomplete)}
         elif self.incomplete or not pricing.tail:
             detail["incomplete"] = [*sorted(self.incomplete), *([] if pricing.tail else ["no_auto_suspend"])]
-        counted = sum(count for end, count in self.ended if not after or end + COUNT_LAG > after.at)
         usage = WindowUsage(
             _joined(self.busy),
             _joined(self.light),
             after,
             self.altered,
             _joined(self.used),
-            int(counted) if math.isfinite(counted) else None,
+            self.counted_at(after.at if after else -math.inf),
             clock_error,
         )
         latest = {sample.statement.exact: sample for sample in self.samples}

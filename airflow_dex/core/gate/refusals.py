@@ -117,10 +117,11 @@ def denied(decision: Decision, estimate: Estimate, policy: Policy, waited: float
         )
     clusters = pricing.clusters / pricing.min_clusters if decision.window.is_prepaid else 1
     limit = status.budget.limit
+    resume = f"one resume costs {limit.show(limit.measure(pricing.resume_cost() * clusters))} or more"
+    why = resume if decision.window.may_wake else "the idle tail would start again after it"
     return DexRefusal(
         "budget_spent" if status.charged or not limit.value else "budget_too_small",
-        f"{_figures(status)}. That does not cover a statement on {display(decision.window.warehouse)}, where "
-        f"one resume costs {limit.show(limit.measure(pricing.resume_cost() * clusters))} or more "
+        f"{_figures(status)}. That does not cover a statement on {display(decision.window.warehouse)}, where {why} "
         f"(AUTO_SUSPEND is {show_seconds(pricing.tail)}). {_fix(status, policy)}.",
         status.budget.name,
     )

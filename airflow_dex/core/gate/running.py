@@ -49,6 +49,7 @@ class Running:
         self.windows[0].estimate += reservation.estimate
         for held in self.windows:
             held.watch.start(reservation.started)
+            held.running_with_steps += reservation.has_steps
             held.altered |= held.window.warehouse in reservation.raises
             held.incomplete |= reservation.incomplete.get(held.window.warehouse, frozenset())
             usage.incomplete |= held.incomplete
@@ -114,6 +115,7 @@ class Running:
         usage.watch.stop(reservation.started, ran)
         for held in self.windows:
             held.watch.stop(reservation.started, ran)
+            held.running_with_steps -= reservation.has_steps
             held.active_at = outcome.ran[1]
             held.may_be_running |= outcome.may_be_running
             held.running_ids = outcome.query_ids if outcome.may_be_running else ()

@@ -114,7 +114,8 @@ class Windows:
             query_ids=held.running_ids,
         )
         enforced = self._mode.enforces(account.policy)
-        request = WindowRequest(window, now, enforced=enforced, busy=held.busy_so_far(now))
+        busy, counted = held.busy_so_far(now), held.counted_at(held.snapshot.at)
+        request = WindowRequest(window, now, enforced=enforced, busy=busy, counted=counted)
         try:
             decision = self._ledger().renew(request, held.snapshot if looked else None)
             if decision.lease_bound and self._end_lapsed(account, decision):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -66,6 +67,9 @@ class Ledger:
                 return Decision("ended", stored)
             if stored.is_prepaid:
                 return Decision("granted", stored)
+            timeline = transaction.timeline(stored.place)
+            if snapshot and transaction.is_alone(stored) and timeline.shows_others(snapshot, request.counted):
+                transaction.correct(timeline.credit_others(snapshot, request.counted), "kept_up_by_others")
             if stored.opened < start_of("day", now):
                 stored = self._charge_until_midnight(transaction, stored, request.busy)
             window = replace(
@@ -80,7 +84,7 @@ class Ledger:
             decision = Decision("granted", _only_recorded(window, now))
             if request.enforced:
                 decision = self._admission_of(transaction, window).renew(window, stored.deadline)
-                if window.pricing != stored.pricing | transaction.timeline(window.place).pricing and (
+                if window.pricing != stored.pricing | timeline.pricing and (
                     decision.lease_bound and decision.window.held_until(now) < now + SHORTEST
                 ):  # The budgets cannot cover the change, so it is not made.
                     window = replace(window, pricing=stored.pricing)
@@ -116,13 +120,24 @@ class Ledger:
         return spend, self._statuses(transaction, window.budgets)
 
     def expire(
-        self, ends: Mapping[str, float], now: float, reason: Expiry, *, only_lapsed: bool = False
+        self,
+        ends: Mapping[str, float],
+        now: float,
+        reason: Expiry,
+        *,
+        only_lapsed: bool = False,
+        is_recorded: bool = False,
     ) -> Spend:
-        """Charge windows that their tasks cannot settle, as if each was busy until its end. `ends` is by window id."""
+        """Charge windows that their tasks cannot settle, as if each was busy until its end. `ends` is by window id.
+
+        An end that Snowflake has not recorded counts no later than the window's statements can have run.
+        """
         with self.transaction(now) as transaction:
             windows = [window for window in transaction.windows.values() if window.id in ends]
             charges = (
-                transaction.expire(window, min(ends[window.id], window.abandoned_until), reason)
+                transaction.expire(
+                    window, min(ends[window.id], math.inf if is_recorded else window.abandoned_until), reason
+                )
                 for window in windows
                 if window.has_lapsed(now) or not only_lapsed
             )
@@ -269,7 +284,7 @@ class Ledger:
 
 def _only_recorded(window: Window, now: float) -> Window:
     """Nothing ends its statements, so its deadline is only how long a dead worker is charged."""
-    return replace(window, deadline=now + LEASE, lease_until=now + LEASE, renewed=now)
+    return replace(window, deadline=now + LEASE, lease_until=now + LEASE, renewed=now, only_observed=True)
 
 
 def _is_settled(entries: Sequence[Any]) -> bool:
@@ -283,7 +298,7 @@ def _after_midnight(settlement: Settlement, earlier: Sequence[Any]) -> Settlemen
     since, usage = max(row.detail["busy"][-1][1] for row in parts), settlement.usage
     midnight = start_of("day", max(row.recorded_at for row in parts))
     busy, light, used = (
-        tuple(clip(spans, since, float("inf"))) for spans in (usage.busy, usage.light, usage.used)
+        tuple(clip(spans, since, math.inf)) for spans in (usage.busy, usage.light, usage.used)
     )
     return replace(
         settlement,

@@ -157,9 +157,14 @@ class TaskContext(GateContext):
 
         def finish(context: Any, state: str) -> None:
             failed = state != "executed"
-            unreported = self.failed != failed or self.gate.is_running or self._open
-            if failed and not self.failed:
-                self._forget_handled_refusals(context.get("exception"))
+            unreported = self.failed != failed or self.gate.is_running or bool(self._open)
+            if (
+                failed
+                and (error := context.get("exception"))
+                and any(usage.refusal for usage in self.gate.usages)
+            ):
+                self._forget_handled_refusals(error)
+                unreported |= not any(usage.refusal for usage in self.gate.usages)
             self.failed = failed
             self.close()
             if unreported or not self.published:
