@@ -83,20 +83,19 @@ class Timeline:
         return corrections
 
     def settle(
-        self, window: Window, usage: WindowUsage, *, alone: bool = True, tail: float | None = None
+        self, window: Window, usage: WindowUsage, *, alone: bool = True, idle_ends: float = math.inf
     ) -> Spend:
         """Add a window's uptime, in place of what an expiry charged for it. Observe `usage.after` first.
 
-        It is not `alone` if another window is open on the warehouse. `tail` is in place of the warehouse's.
+        It is not `alone` if another window is open on the warehouse. No idle time after `idle_ends` is charged.
         """
         before = self._bill()
         for cycle in self.cycles:
             cycle.withdraw(window.id)
         busy = sorted([*usage.busy, *(span for span in usage.light if self._resumed_in(span, usage))])
         self.levels = compute.drained(self.levels, busy)
-        if tail is None:
-            tail = usage.after.pricing.tail if usage.after else window.pricing.tail
-        relieved = self._others_pay_from(window, usage) if alone else math.inf
+        tail = usage.after.pricing.tail if usage.after else window.pricing.tail
+        relieved = min(idle_ends, self._others_pay_from(window, usage) if alone else math.inf)
         if busy:
             self.ended = [each for each in self.ended if each[0] + COUNT_LAG > busy[-1][1]]
             self.ended.append((busy[-1][1], usage.counted))

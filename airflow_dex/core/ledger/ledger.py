@@ -223,7 +223,7 @@ class Ledger:
         midnight, timeline = start_of("day", transaction.now), transaction.timeline(window.place)
         if not (busy := tuple(clip(ran, window.opened, min(midnight, window.deadline)))):
             return replace(window, opened=midnight)
-        spend = timeline.settle(window, WindowUsage(busy, used=busy), tail=0)
+        spend = timeline.settle(window, WindowUsage(busy, used=busy), idle_ends=midnight)
         transaction.close(
             replace(window, deadline=midnight),
             "settlement",
@@ -303,7 +303,7 @@ def _after_midnight(settlement: Settlement, earlier: Sequence[Any]) -> Settlemen
     return replace(
         settlement,
         window=replace(settlement.window, opened=max(midnight, settlement.window.opened), may_wake=False),
-        # The old day was charged no tail, so even a window that was idle since midnight has to leave one.
+        # The old day was charged no tail past midnight, so even a window that was idle since midnight has to leave one.
         usage=replace(usage, busy=busy or ((since, since + 1e-3),), light=light, used=used),
     )
 
