@@ -19,6 +19,7 @@ from airflow_dex.sandbox.records import Login
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.session import Session
 from airflow_dex.sandbox.tasks.runs import GraphRun
+from airflow_dex.sandbox.tokens import Tokens
 from airflow_dex.sandbox.warehouses.replay import Work
 from airflow_dex.sandbox.warehouses.settings import Settings, Timing
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
@@ -55,7 +56,9 @@ class Account:
         #: Every warehouse there has been, since dropping one does not cancel its bill.
         self.metered: list[Warehouse] = []
         self.sessions: dict[int, Session] = {}
-        self.tokens: dict[str, Session] = {}
+        self.tokens = Tokens()
+        #: The session id of each heartbeat.
+        self.heartbeats: list[int] = []
         self.roles: defaultdict[str, Role] = defaultdict(Role, TRANSFORMER=Role())
         self.logins: list[Login] = []
         self.queries: dict[str, Query] = {}

@@ -33,8 +33,10 @@ class Login:
 
     session_id: int
     user: str
-    #: password, key_pair, oauth, programmatic_access_token or workload_identity.
+    #: password, key_pair, oauth, id_token, programmatic_access_token or workload_identity.
     method: str
     application: str | None
     warehouse: str | None
     parameters: dict[str, Any] = field(default_factory=dict)
+    #: The driver's CLIENT_APP_ID, such as PythonConnector or Go. None for the SQL API.
+    client: str | None = None

@@ -158,6 +158,23 @@ class Sandbox:
     def logins(self) -> list[Login]:
         return list(self._state.logins)
 
+    def open_sessions(self) -> list[int]:
+        """The ids of the drivers' sessions that have not logged out or been aborted, oldest first."""
+        sessions = dict.fromkeys(session for _, session in list(self._state.tokens.issued.values()))
+        return [session.id for session in sessions if not session.closed]
+
+    def heartbeats(self) -> list[int]:
+        """The session id of each heartbeat that was accepted, oldest first."""
+        return list(self._state.heartbeats)
+
+    def tokens(self) -> set[str]:
+        """Every session, master, ID and MFA token issued so far, expired or not."""
+        return set(self._state.tokens.issued)
+
+    def expire_tokens(self) -> None:
+        """Expire every session token. The sessions live on, and their master tokens can renew them."""
+        self._state.tokens.expire()
+
     def billed_seconds(self, warehouse: str) -> float:
         """Cluster-seconds, at least 60 for each resume. A tail still to come counts as AUTO_SUSPEND."""
         with self._state.changed:

@@ -1,4 +1,4 @@
-"""The endpoints that the Python connector calls."""
+"""The endpoints that the drivers call."""
 
 from __future__ import annotations
 
@@ -18,14 +18,15 @@ from airflow_dex.sandbox.account import Account
 from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.session import Session
 from airflow_dex.sandbox.wire import replies, rest, sql_api, task_api
-from airflow_dex.sandbox.wire.login import log_in
+from airflow_dex.sandbox.wire.login import log_in, renew
 
 Reply = dict[str, Any]
 
+_TOKEN_EXPIRED = (390112, "Your session has expired. Please login again.")
 _ENDED = {
     "gone": (390111, "Session no longer exists.  New login required to access the service."),
     "expired": (390114, "Authentication token has expired.  The user must authenticate again."),
-    "renewal_fails": (390112, "Your session has expired. Please login again."),
+    "renewal_fails": _TOKEN_EXPIRED,
 }
 
 
@@ -48,9 +49,12 @@ class Call:
         self.body: dict[str, Any] = json.loads((gzip.decompress(body) if zipped else body) or "{}")
 
     def session(self) -> Session:
-        session = self.account.tokens.get(self.token)
+        session = self.account.tokens.owner("session", self.token)
         if session is None or session.closed:
             raise _ended(self.account.readings["ended_session"])
+        if not self.account.tokens.works(session, self.token):
+            code, message = _TOKEN_EXPIRED
+            raise errors.SqlError(code, "08001", message)
         return session
 
     def query(self) -> Query:
@@ -65,14 +69,23 @@ async def _login(call: Call) -> Reply:
 async def _session(call: Call) -> Reply:
     if not call.request.query_params.get("delete"):
         call.session()
-    elif session := call.account.tokens.get(call.token):
-        call.account.end_session(session)
+    elif (session := call.account.tokens.owner("session", call.token)) and not session.closed:
+        call.account.end_session(call.session())
+    return replies.success(None)
+
+
+async def _heartbeat(call: Call) -> Reply:
+    call.account.heartbeats.append(call.session().id)
     return replies.success(None)
 
 
 async def _renew(call: Call) -> Reply:
-    """Always fails: a token lasts as long as its session, so only an ended session asks for a new one."""
-    return replies.failure(_ended("expired"), errorMessage="")
+    session = call.account.tokens.owner("master", call.token)
+    if session is None or session.closed:
+        return replies.failure(_ended("expired"), errorMessage="")
+    if (kind := call.body.get("requestType")) != "RENEW":
+        raise errors.not_modelled(f"token requests of the type {kind}")
+    return replies.success(renew(call.account, session))
 
 
 async def _submit(call: Call) -> Reply:
@@ -142,7 +155,7 @@ async def _unknown(call: Call) -> Reply:
 _ROUTES: dict[str, Callable[[Call], Awaitable[Reply]]] = {
     "/session/v1/login-request": _login,
     "/session": _session,
-    "/session/heartbeat": _session,
+    "/session/heartbeat": _heartbeat,
     "/session/token-request": _renew,
     "/queries/v1/query-request": _submit,
     "/queries/v1/abort-request": _abort_request,

@@ -1,8 +1,7 @@
-"""Logins. Any credential is accepted, and only its kind is kept."""
+"""Logins and renewals. Any credential is accepted, and only its kind is kept."""
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,10 +11,12 @@ from airflow_dex.sandbox.records import Login
 from airflow_dex.sandbox.session import Session
 from airflow_dex.sandbox.sql.functions import VERSION
 from airflow_dex.sandbox.sql.reader import parse_path
+from airflow_dex.sandbox.tokens import MASTER_VALIDITY, SESSION_VALIDITY, Kind
 
 _METHODS = {
     "SNOWFLAKE": "password",
     "USERNAME_PASSWORD_MFA": "password",
+    "ID_TOKEN": "id_token",
     "SNOWFLAKE_JWT": "key_pair",
     "OAUTH": "oauth",
     "PROGRAMMATIC_ACCESS_TOKEN": "programmatic_access_token",
@@ -42,14 +43,27 @@ def log_in(account: Account, data: Mapping[str, Any], wanted: Mapping[str, str])
         session = account.add_session(str(data.get("LOGIN_NAME") or "SANDBOX").upper(), role)
         session.parameters = known
         account.enter(session, warehouse, database, schema)
-        account.tokens[token := secrets.token_urlsafe()] = session
         application = (data.get("CLIENT_ENVIRONMENT") or {}).get("APPLICATION")
-        method = _METHODS[authenticator]
-        account.logins.append(Login(session.id, session.user, method, application, warehouse, given))
+        method, client = _METHODS[authenticator], data.get("CLIENT_APP_ID")
+        account.logins.append(Login(session.id, session.user, method, application, warehouse, given, client))
+
+    def token_if(kind: Kind, parameter: str) -> str | None:
+        return account.tokens.issue(kind, session) if str(given.get(parameter)).upper() == "TRUE" else None
+
     return {
-        "token": token,
-        "masterToken": secrets.token_urlsafe(),
-        "masterValidityInSeconds": 14_400,
+        "token": account.tokens.issue("session", session),
+        "validityInSeconds": SESSION_VALIDITY,
+        "masterToken": account.tokens.issue("master", session),
+        "masterValidityInSeconds": MASTER_VALIDITY,
+        "idToken": token_if("id", "CLIENT_STORE_TEMPORARY_CREDENTIAL"),
+        "idTokenValidityInSeconds": 0,
+        "mfaToken": token_if("mfa", "CLIENT_REQUEST_MFA_TOKEN"),
+        "mfaTokenValidityInSeconds": 0,
+        "displayUserName": session.user,
+        "firstLogin": False,
+        "remMeToken": None,
+        "remMeValidityInSeconds": 0,
+        "healthCheckInterval": 45,
         "sessionId": session.id,
         "serverVersion": VERSION,
         "parameters": driver_parameters(session),
@@ -59,6 +73,16 @@ def log_in(account: Account, data: Mapping[str, Any], wanted: Mapping[str, str])
             "warehouseName": session.warehouse,
             "roleName": session.role,
         },
+    }
+
+
+def renew(account: Account, session: Session) -> dict[str, Any]:
+    return {
+        "sessionToken": account.tokens.issue("session", session),
+        "validityInSecondsST": SESSION_VALIDITY,
+        "masterToken": account.tokens.issue("master", session),
+        "validityInSecondsMT": MASTER_VALIDITY,
+        "sessionId": session.id,
     }
 
 

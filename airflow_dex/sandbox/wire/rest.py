@@ -92,8 +92,10 @@ def _body(request: Request, content: bytes) -> dict[str, Any]:
 def _identify(account: Account, request: Request) -> tuple[str, str]:
     """The user and the kind of credential. A JWT's expiry is checked, and its signature is not."""
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-    session = account.tokens.get(token.removeprefix("Token=").strip('"'))
-    if scheme == "Snowflake" and session and not session.closed:
+    quoted = token.removeprefix("Token=").strip('"')
+    if scheme == "Snowflake" and (session := account.tokens.owner("session", quoted)) and not session.closed:
+        if not account.tokens.works(session, quoted):
+            raise HttpError(401, 390112, "Your session has expired. Please login again.")
         return session.user, "session"
     guess = "KEYPAIR_JWT" if token.count(".") == 2 else "OAUTH"
     kind = request.headers.get("X-Snowflake-Authorization-Token-Type", guess).upper()
