@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from airflow_dex.sandbox.errors import SqlError, canceled
 from airflow_dex.sandbox.records import Statement
-from airflow_dex.sandbox.results import Result
+from airflow_dex.sandbox.results import Chunks, Result
 from airflow_dex.sandbox.session import Session
 
 
@@ -33,6 +33,7 @@ class Query:
         self.started = time.time()
         self.ended: float | None = None
         self.result: Result | None = None
+        self.chunks: Chunks | None = None
         self.error: SqlError | None = None
         self.killed: SqlError | None = None
         #: Inside an owner's-rights procedure, the database and schema that the procedure is in.

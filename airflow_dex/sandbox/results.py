@@ -23,6 +23,22 @@ _TYPES = {
 
 
 @dataclass(frozen=True)
+class Chunk:
+    rows: int
+    #: The bytes of its Arrow stream, before gzip.
+    size: int
+    zipped: bytes
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """The downloadable part of a result, and the key that a download must show."""
+
+    key: bytes
+    parts: list[Chunk]
+
+
+@dataclass(frozen=True)
 class Result:
     columns: list[Column]
     table: pa.Table

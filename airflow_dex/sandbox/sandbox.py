@@ -102,12 +102,14 @@ class Sandbox:
             self._engine.seal()
             self._state = self._new_account(**self._options)
 
-            app = create_app(lambda: self._state)
+            # Not every driver can be given a CA, so chunks come without TLS to a client on this machine.
+            local = self.host in (LOOPBACK, "localhost", "::1")
+            app = create_app(lambda: self._state, lambda: self.plain_url if local else self.url)
             certificate = credentials.write_certificate(scratch / "server.pem", self._names)
             secure = Server(app, self.host, self.port, certificate)
             stack.callback(secure.close)
             # The connector takes a CA only from the environment, so connect() has a port without TLS.
-            plain = Server(app, LOOPBACK, 0)
+            plain = Server(create_app(lambda: self._state, lambda: self.plain_url), LOOPBACK, 0)
             stack.callback(plain.close)
             stack.callback(lambda: self._close(self._state))
             self.port, self._plain_port = secure.port, plain.port
@@ -140,6 +142,11 @@ class Sandbox:
     def url(self) -> str:
         """Where /api/v2 is served. Its certificate is signed by ``ca_file``."""
         return f"https://{self._names[0]}:{self.port}"
+
+    @property
+    def plain_url(self) -> str:
+        """The same endpoints, on loopback and without TLS."""
+        return f"http://{LOOPBACK}:{self._plain_port}"
 
     def connect(self, **overrides: Any) -> snowflake.connector.SnowflakeConnection:
         """A plain connection as the user ADMIN. It needs nothing from ``env``, and closes with the sandbox."""

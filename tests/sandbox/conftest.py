@@ -46,3 +46,24 @@ def api(sandbox):
         yield lambda verb, path, **options: http.request(
             verb, f"{sandbox.url}/api/v2/{path}", timeout=60, **options
         )
+
+
+@pytest.fixture
+def adbc(sandbox):
+    """A connection through ADBC, which wraps the Go driver."""
+    dbapi = pytest.importorskip("adbc_driver_snowflake.dbapi")
+    options = {
+        "account": sandbox.account,
+        "uri.protocol": "http",
+        "uri.host": "127.0.0.1",
+        "uri.port": sandbox.plain_url.rpartition(":")[2],
+        "warehouse": "TRANSFORMING_XS",
+        "db": "ANALYTICS",
+        "schema": "PUBLIC",
+        "client_option.disable_telemetry": "true",
+    }
+    login = {f"adbc.snowflake.sql.{name}": value for name, value in options.items()}
+    with dbapi.connect(
+        db_kwargs={"username": "ADMIN", "password": "sandbox", **login}, autocommit=True
+    ) as each:
+        yield each

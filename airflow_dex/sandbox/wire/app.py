@@ -17,7 +17,7 @@ from airflow_dex.sandbox import errors, runner, statements
 from airflow_dex.sandbox.account import Account
 from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.session import Session
-from airflow_dex.sandbox.wire import replies, rest, sql_api, task_api
+from airflow_dex.sandbox.wire import chunks, replies, rest, sql_api, task_api
 from airflow_dex.sandbox.wire.login import log_in, renew
 
 Reply = dict[str, Any]
@@ -41,7 +41,8 @@ DETACHED_AFTER = 300.0
 class Call:
     """One HTTP request."""
 
-    def __init__(self, account: Account, request: Request, body: bytes) -> None:
+    def __init__(self, account: Account, request: Request, body: bytes, origin: str) -> None:
+        self.origin = origin
         self.account = account
         self.request = request
         self.token = request.headers.get("Authorization", "").partition('"')[2].rstrip('"')
@@ -115,7 +116,7 @@ async def _outcome(call: Call, query: Query) -> Reply:
     await asyncio.wait(either, timeout=replies.LONG_POLL, return_when=asyncio.FIRST_COMPLETED)
     gone.cancel()
     if query.done.done():
-        return replies.outcome(query)
+        return replies.outcome(query, call.origin)
     _abort_if_detached(query)
     return replies.in_progress(query, detached=False)
 
@@ -166,14 +167,14 @@ _ROUTES: dict[str, Callable[[Call], Awaitable[Reply]]] = {
 }
 
 
-def create_app(account: Callable[[], Account]) -> Starlette:
-    """``account`` is asked on each request, since a reset replaces it."""
+def create_app(account: Callable[[], Account], origin: Callable[[], str]) -> Starlette:
+    """``account`` is asked on each request, since a reset replaces it. Chunk URLs begin with ``origin``."""
     statements.load()
 
     def route(path: str, handler: Callable[[Call], Awaitable[Reply]]) -> Route:
         async def endpoint(request: Request) -> Response:
             try:
-                return JSONResponse(await handler(Call(account(), request, await request.body())))
+                return JSONResponse(await handler(Call(account(), request, await request.body(), origin())))
             except errors.SqlError as error:
                 return JSONResponse(replies.failure(error), 404 if handler is _unknown else 200)
             except ClientDisconnect:
@@ -182,4 +183,5 @@ def create_app(account: Callable[[], Account]) -> Starlette:
         return Route(path, endpoint, methods=["GET", "POST"])
 
     api = [rest.route(account, *each) for each in (*sql_api.ROUTES, *task_api.ROUTES)]
-    return Starlette(routes=[*api, *(route(path, handler) for path, handler in _ROUTES.items())])
+    drivers = [route(path, handler) for path, handler in _ROUTES.items()]
+    return Starlette(routes=[*api, chunks.route(account), *drivers])

@@ -11,10 +11,13 @@ import pyarrow.compute as pc
 from fakesnow import arrow, statement_type
 
 from airflow_dex.sandbox.data.columns import Column
-from airflow_dex.sandbox.results import Result
+from airflow_dex.sandbox.query import Query
+from airflow_dex.sandbox.wire import chunks
 
 
-def encode(result: Result) -> dict[str, Any]:
+def encode(query: Query, origin: str) -> dict[str, Any]:
+    """``origin`` is the address from which the client can download chunks."""
+    result = query.outcome()
     table = result.table
     data = {
         "rowtype": [row_type(column) for column in result.columns],
@@ -29,7 +32,10 @@ def encode(result: Result) -> dict[str, Any]:
         return data | {"queryResultFormat": "json", "rowset": list(zip(*columns, strict=True))}
     arrays = [_array(column.combine_chunks()) for column in table.columns]
     fields = [_field(column, array) for column, array in zip(result.columns, arrays, strict=True)]
-    stream = arrow.to_ipc(pa.table(arrays, schema=pa.schema(fields))) if table.num_rows else b""
+    table = pa.table(arrays, schema=pa.schema(fields))
+    if table.num_rows > chunks.INLINE_ROWS:
+        data |= chunks.publish(query, table.slice(chunks.INLINE_ROWS), origin)
+    stream = arrow.to_ipc(table.slice(0, chunks.INLINE_ROWS)) if table.num_rows else b""
     return data | {"queryResultFormat": "arrow", "rowsetBase64": b64encode(stream).decode()}
 
 

@@ -29,7 +29,7 @@ def in_progress(query: Query, *, detached: bool) -> dict[str, Any]:
     return success(data, "333334" if detached else "333333")
 
 
-def outcome(query: Query) -> dict[str, Any]:
+def outcome(query: Query, origin: str) -> dict[str, Any]:
     if query.result is None:
         return failure(query.error or errors.canceled(), queryId=query.id)
     session = query.session
@@ -41,7 +41,7 @@ def outcome(query: Query) -> dict[str, Any]:
             "finalSchemaName": session.schema,
             "finalWarehouseName": session.warehouse,
             "finalRoleName": session.role,
-            **encode(query.result),
+            **encode(query, origin),
         }
     )
 
