@@ -13,6 +13,7 @@ from typing import Any
 
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.catalog import Catalog, Name
+from airflow_dex.sandbox.data.stage import Stage
 from airflow_dex.sandbox.privileges import Access, Role
 from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.records import Login
@@ -46,6 +47,7 @@ class Account:
         #: The parameters set by ALTER ACCOUNT, and each user's by ALTER USER.
         self.parameters: dict[str, Any] = {}
         self.users: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        self.user_stages: defaultdict[str, Stage] = defaultdict(lambda: Stage(""))
         #: The queries that the result cache can answer, each with the state of its tables.
         self.cached: set[tuple[object, ...]] = set()
         #: By handle, the results of the REST calls that were answered with 202.
@@ -126,6 +128,7 @@ class Account:
                     query.kill(errors.canceled())
             session.rollback()
             session.temporary.clear()
+            session.temporary_schemas.clear()
 
     def cancel_graphs(self, task: Name | None = None) -> None:
         """Cancel the unfinished runs of the graph that ``task`` is in, or of all graphs."""

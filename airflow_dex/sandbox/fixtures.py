@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from airflow_dex.sandbox.account import Account
-from airflow_dex.sandbox.data.catalog import Database, DbtProject, Schema, Stage, StagedFile, Table
+from airflow_dex.sandbox.data.catalog import Database, DbtProject, Schema, Table
+from airflow_dex.sandbox.data.stage import Stage
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.privileges import ADMIN
 from airflow_dex.sandbox.query import Query
@@ -57,7 +58,7 @@ def stage_file(account: Account, stage: str, path: str, content: bytes) -> None:
     with _as_admin(account) as run:
         name = run.qualify(parse_path(stage))
         stages = run.catalog.schema(name, write=True).stages
-        stages.setdefault(name.name, Stage(f"{name.name.lower()}/")).files[path] = StagedFile(content)
+        stages.setdefault(name.name, Stage(f"{name.name.lower()}/")).write(path, content)
 
 
 @contextmanager

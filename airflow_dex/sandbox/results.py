@@ -45,6 +45,8 @@ class Result:
     type_id: int = statement_type.SELECT
     #: For a multi-statement request, the ids of its statements.
     children: tuple[str, ...] = ()
+    #: For a PUT or a GET, what tells the driver which files to copy where.
+    transfer: Mapping[str, Any] | None = None
 
     @classmethod
     def of(cls, header: str, rows: Iterable[Mapping[str, Any]], type_id: int = statement_type.SHOW) -> Result:

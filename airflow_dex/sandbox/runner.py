@@ -11,8 +11,9 @@ from typing import Any
 
 import duckdb
 
-from airflow_dex.sandbox import errors, parameters
+from airflow_dex.sandbox import errors, locations, parameters
 from airflow_dex.sandbox.account import Account
+from airflow_dex.sandbox.data import csv_files
 from airflow_dex.sandbox.data.engine import as_sql_error
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.query import Query
@@ -33,6 +34,8 @@ class Request:
     #: Only QUERY_TAG and MULTI_STATEMENT_COUNT are honoured: Snowflake documents no timeout here.
     parameters: Mapping[str, Any] = field(default_factory=dict)
     describe_only: bool = False
+    #: Where the driver has uploaded array binds that were too many for the request.
+    bind_stage: str | None = None
 
 
 def submit(account: Account, session: Session, request: Request) -> Query:
@@ -79,12 +82,19 @@ def _request(run: Execution, request: Request) -> Result:
         raise errors.SqlError(8, "0A000", message)
     if len(statements) == 1:
         sql = statements[0]
-        if request.bindings:
-            sql = binds.bind(sql, request.bindings, lambda path: run.relation(run.qualify(path)).columns)
+        if bindings := _uploaded(run, request.bind_stage) if request.bind_stage else request.bindings:
+            sql = binds.bind(sql, bindings, lambda path: run.relation(run.qualify(path)).columns)
         return _timed(run, sql)
     if request.bindings or request.describe_only:
         raise errors.not_modelled("binding or describing a multi-statement request")
     return _batch(run, statements)
+
+
+def _uploaded(run: Execution, location: str) -> binds.Bindings:
+    stage, prefix = locations.location(run, location)
+    files = [csv_files.bind_columns(file.content) for file in stage.files(prefix).values()]
+    columns = ([value for part in parts for value in part] for parts in zip(*files, strict=True))
+    return {str(position): {"type": None, "value": values} for position, values in enumerate(columns, 1)}
 
 
 def _batch(run: Execution, statements: list[str]) -> Result:

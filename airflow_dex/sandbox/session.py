@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from airflow_dex.sandbox import errors, parameters
-from airflow_dex.sandbox.data.catalog import Name, Table, View
+from airflow_dex.sandbox.data.catalog import Name, Schema, Table, View
 from airflow_dex.sandbox.data.transaction import Transaction
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
 
@@ -24,6 +24,8 @@ class Session:
     inherited: dict[str, dict[str, Any]] = field(default_factory=dict)
     variables: dict[str, Any] = field(default_factory=dict)
     temporary: dict[Name, Table | View] = field(default_factory=dict)
+    #: By database and schema, the temporary stages and file formats.
+    temporary_schemas: dict[tuple[str, str], Schema] = field(default_factory=dict)
     #: Query ids, oldest first, for LAST_QUERY_ID.
     history: list[str] = field(default_factory=list)
     #: The query id that each request id started, so that a resent request runs nothing twice.

@@ -111,7 +111,7 @@ def test_a_wait_in_a_view_is_paid_by_each_reader(sandbox, sql):
         "grant ownership on table t to role r",
         "create stream s on table t",
         "create materialized view m as select * from t",
-        "put file:data.csv @s",
+        "put file://data.csv @%t",
         "alter table t set tag a = 'b'",
         "alter table t add constraint k unique (a)",
         "create table u (a int) change_tracking = true",

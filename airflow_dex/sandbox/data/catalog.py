@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import threading
 import time
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from sqlglot import exp
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.columns import Column
 from airflow_dex.sandbox.data.engine import Engine, Storage
+from airflow_dex.sandbox.data.stage import Stage
 from airflow_dex.sandbox.privileges import Access
 
 if TYPE_CHECKING:
@@ -89,24 +89,6 @@ class DbtProject:
     warehouse: str | None = None
     statements: tuple[str, ...] = ()
     created_on: float = field(default_factory=time.time)
-
-
-@dataclass(frozen=True)
-class StagedFile:
-    content: bytes
-    staged: float = field(default_factory=time.time)
-
-    @property
-    def md5(self) -> str:
-        return hashlib.md5(self.content, usedforsecurity=False).hexdigest()
-
-
-@dataclass
-class Stage:
-    #: What the names of its files begin with. Nothing is ever fetched from it.
-    url: str
-    file_format: dict[str, Any] = field(default_factory=dict)
-    files: dict[str, StagedFile] = field(default_factory=dict)
 
 
 @dataclass

@@ -61,14 +61,17 @@ def bind(sql: str, bindings: Bindings, columns_of: Callable[[tuple[str, ...]], l
     reader.expect("VALUES")
     head, items = sql[: reader.tokens[reader.position - 1].end], reader.group()
     reader.end()
-    # The connector calls any array that holds a NULL text, so the type of its column stands in.
+    # The connector calls any array that holds a NULL text, and uploaded arrays have no type.
+    # There, the type of the column stands in.
     kinds, positions = {}, itertools.count(1)
     for name, item in zip(names, items, strict=False):
         for token in tokenize(item):
             if token.kind == "bind":
                 key = str(next(positions)) if token.text == "?" else token.text[1:]
                 kinds[key] = families.get(name, "TEXT") if item == token.text else "TEXT"
-    kinds |= {key: each["type"] for key, each in bindings.items() if None not in each["value"]}
+    kinds |= {
+        key: each["type"] for key, each in bindings.items() if None not in (each["type"], *each["value"])
+    }
     columns = [[_decode(kinds[key], value) for value in each["value"]] for key, each in bindings.items()]
     rows = (dict(zip(bindings, row, strict=True)) for row in zip(*columns, strict=True))
     return head + ", ".join(substitute(f"({', '.join(items)})", "bind", row) for row in rows)

@@ -10,7 +10,7 @@ from sqlglot import exp
 from airflow_dex.sandbox import errors, history, information_schema
 from airflow_dex.sandbox.data.catalog import Name, Table, View, securable
 from airflow_dex.sandbox.data.engine import Storage
-from airflow_dex.sandbox.sql import functions, table_functions, trees
+from airflow_dex.sandbox.sql import functions, infer_schema, table_functions, trees
 from airflow_dex.sandbox.sql.translate import parse, to_duckdb
 
 if TYPE_CHECKING:
@@ -100,12 +100,19 @@ class Plan:
         values = ", ".join(to_duckdb(argument.copy()) for argument in given)
         return list(self._run.duck(f"SELECT {values}")[0]) if values else []
 
+    def _named_arguments(self, node: exp.Func) -> dict[str, Any]:
+        return dict(zip((each.name.lower() for each in node.expressions), self._arguments(node), strict=True))
+
     def _relation(
         self, node: exp.Table | exp.TableFromRows, scope: tuple[str, str] | None, depth: int
     ) -> None:
         if isinstance(node.this, exp.Anonymous) and node.this.name.upper() == "RESULT_SCAN":
             result = self._run.account.result(*self._arguments(node.this))
             self._register(node, result.table, "RESULT_SCAN")
+            return
+        if isinstance(node.this, exp.Anonymous) and node.this.name.upper() == "INFER_SCHEMA":
+            inferred = infer_schema.call(self._run, self._named_arguments(node.this))
+            self._register(node, inferred.as_view(), "INFER_SCHEMA")
             return
         if isinstance(node.this, exp.Dot):
             self._table_function(node, node.this)
@@ -145,9 +152,7 @@ class Plan:
             raise errors.not_modelled(f"this call of the table function {call.name}")
         name = self._run.qualify((*(part.name for part in path), call.name.upper()))
         self._run.catalog.database(name.database)
-        arguments = dict(
-            zip((each.name.lower() for each in call.expressions), self._arguments(call), strict=True)
-        )
+        arguments = self._named_arguments(call)
         self.reads_information_schema = True
         self._register(
             node, table_functions.call(self._run.account, name.name, arguments).as_view(), name.name

@@ -95,7 +95,8 @@ async def _submit(call: Call) -> Reply:
         session = call.session()
         if request_id not in session.requests:
             bindings, parameters = body.get("bindings") or {}, body.get("parameters") or {}
-            request = runner.Request(body["sqlText"], bindings, parameters, bool(body.get("describeOnly")))
+            describe_only, bind_stage = bool(body.get("describeOnly")), body.get("bindStage")
+            request = runner.Request(body["sqlText"], bindings, parameters, describe_only, bind_stage)
             session.requests[request_id] = runner.submit(call.account, session, request).id
     query = call.account.queries[session.requests[request_id]]
     if not body.get("asyncExec"):

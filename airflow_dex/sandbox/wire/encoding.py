@@ -24,6 +24,7 @@ def encode(query: Query, origin: str) -> dict[str, Any]:
         "total": table.num_rows,
         "returned": table.num_rows,
         "statementTypeId": result.type_id,
+        **(result.transfer or {}),
     }
     if result.children:
         data["resultIds"] = ",".join(result.children)

@@ -22,8 +22,7 @@ _METHODS = {
     "PROGRAMMATIC_ACCESS_TOKEN": "programmatic_access_token",
     "WORKLOAD_IDENTITY": "workload_identity",
 }
-# A threshold of 0 keeps array binds in the request, where the driver would otherwise upload them.
-_FOR_DRIVERS = {"CLIENT_TELEMETRY_ENABLED": False, "CLIENT_STAGE_ARRAY_BINDING_THRESHOLD": 0}
+_FOR_DRIVERS = ("AUTOCOMMIT", "CLIENT_STAGE_ARRAY_BINDING_THRESHOLD", "TIMEZONE")
 
 
 def log_in(account: Account, data: Mapping[str, Any], wanted: Mapping[str, str]) -> dict[str, Any]:
@@ -87,7 +86,7 @@ def renew(account: Account, session: Session) -> dict[str, Any]:
 
 
 def driver_parameters(session: Session) -> list[dict[str, Any]]:
-    values = {name: session.parameter(name) for name in ("AUTOCOMMIT", "TIMEZONE")} | _FOR_DRIVERS
+    values = {name: session.parameter(name) for name in _FOR_DRIVERS} | {"CLIENT_TELEMETRY_ENABLED": False}
     return [{"name": name, "value": value} for name, value in values.items()]
 
 
