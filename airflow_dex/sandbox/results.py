@@ -45,6 +45,7 @@ class Result:
     type_id: int = statement_type.SELECT
     #: For a multi-statement request, the ids of its statements.
     children: tuple[str, ...] = ()
+    child_types: tuple[int, ...] = ()
     #: For a PUT or a GET, what tells the driver which files to copy where.
     transfer: Mapping[str, Any] | None = None
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import duckdb
 
-from airflow_dex.sandbox import errors, locations, parameters
+from airflow_dex.sandbox import errors, parameters
 from airflow_dex.sandbox.account import Account
 from airflow_dex.sandbox.data import csv_files
 from airflow_dex.sandbox.data.engine import as_sql_error
@@ -20,11 +20,12 @@ from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.registry import dispatch
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.session import Session
-from airflow_dex.sandbox.sql import binds, lexer
+from airflow_dex.sandbox.sql import binds, lexer, locations
 
 log = logging.getLogger(__name__)
 _MAX_NESTING = 16
 _LATE_BY = 3.0
+_MULTI_STATEMENT = 0xA000
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def _batch(run: Execution, statements: list[str]) -> Result:
     children = []
     for number, sql in enumerate(statements, 1):
         try:
-            children.append(run_child(run, sql)[0])
+            children.append(run_child(run, sql))
         except errors.SqlError as error:
             run.query.check()
             message = (
@@ -115,8 +116,11 @@ def _batch(run: Execution, statements: list[str]) -> Result:
                 f'"{sql[:20]}..." (statement {number}).\n{error.message}'
             )
             raise errors.SqlError(100132, "P0000", message) from None
-    result = Result.text("multiple statement execution", "Multiple statements executed successfully.")
-    return replace(result, children=tuple(children))
+    result = Result.text(
+        "multiple statement execution", "Multiple statements executed successfully.", _MULTI_STATEMENT
+    )
+    ids, types = zip(*((query_id, each.type_id) for query_id, each in children), strict=True)
+    return replace(result, children=ids, child_types=types)
 
 
 def _timed(run: Execution, sql: str, work: Callable[[Execution, str], Result] = dispatch) -> Result:

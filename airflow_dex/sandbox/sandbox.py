@@ -252,7 +252,7 @@ class Sandbox:
         given = zip(
             self._options, (auto_suspend, suspend_check, hidden_columns, scale_in, chosen), strict=True
         )
-        options = self._options | {name: value for name, value in given if value is not None}
+        options: dict[str, Any] = self._options | {name: value for name, value in given if value is not None}
         old, self._state = self._state, self._new_account(**options)
         self._close(old)
 

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from snowflake.connector.pandas_tools import write_pandas
 
@@ -76,7 +77,20 @@ def test_many_binds_go_through_a_stage(sandbox):
     assert any(each.sql.startswith("PUT") for each in sandbox.statements())
 
 
-def test_adbc_ingests_a_table(adbc, sql):
+def test_parquet_is_loaded_by_name_or_as_one_variant(sql, tmp_path):
+    pq.write_table(pa.table({"note": ["a"], "id": [1]}), tmp_path / "f")
+    sql("create stage s file_format = (type = parquet)", f"put file://{tmp_path}/f @s")
+    sql("create table t (id int, note text, absent int)", "create table v (v variant)")
+    with fails(2019):
+        sql("copy into t from @s")
+    sql("copy into t from @s match_by_column_name = case_insensitive", "copy into v from @s")
+    assert sql("select t.*, v:note::text from t, v") == [(1, "a", None, "a")]
+
+
+def test_adbc_puts_a_file(adbc, sql, csv):
     with adbc.cursor() as cursor:
-        assert cursor.adbc_ingest("T", pa.table({"id": [1, 2], "note": ["a", None]})) == 2
-    assert sql("select * from t") == [(1, "a"), (2, None)]
+        cursor.execute(f"put file://{csv} @~")
+    assert sql("create table t (id int, note text)", "copy into t from @~", "select * from t") == [
+        (1, "x"),
+        (2, "y"),
+    ]

@@ -48,6 +48,14 @@ def substitute(sql: str, kind: str, values: Mapping[str, Any]) -> str:
     return "".join([*pieces, sql[copied:]])
 
 
+def count(sql: str) -> int:
+    """How many values the statement takes."""
+    marks = (
+        [token.text for token in tokenize(sql) if token.kind == "bind"] if re.search(r"\?|:\d", sql) else []
+    )
+    return marks.count("?") + len({mark for mark in marks if mark[1:].isdigit()})
+
+
 def bind(sql: str, bindings: Bindings, columns_of: Callable[[tuple[str, ...]], list[Column]]) -> str:
     """Apply a request's bindings. Arrays, as executemany sends them, become the rows of one INSERT."""
     if not any(isinstance(binding["value"], list) for binding in bindings.values()):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from airflow_dex.sandbox import errors, locations
+from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data import parquet_files
 from airflow_dex.sandbox.results import Result
+from airflow_dex.sandbox.sql import locations
 from airflow_dex.sandbox.sql.reader import parse_path
 
 if TYPE_CHECKING:

@@ -78,6 +78,11 @@ def name_columns(tree: exp.Expr) -> None:
             alias.set("this", column)
 
 
+def _is_lone_relation(node: exp.Expr) -> bool:
+    named = isinstance(node, exp.Table) or (isinstance(node, exp.Subquery) and bool(node.alias))
+    return named and not node.args.get("joins")
+
+
 def adapt(node: exp.Expr) -> None:
     """Rewrite the references that mean nothing to DuckDB."""
     if isinstance(node, exp.Column):
@@ -94,6 +99,11 @@ def adapt(node: exp.Expr) -> None:
         node.replace(exp.cast(local, "DATE" if isinstance(node, exp.CurrentDate) else "TIME"))
     elif isinstance(node, exp.Placeholder):
         node.replace(exp.null())
+    elif isinstance(node, exp.Subquery) and _is_lone_relation(node.this):
+        # Snowflake allows parentheses round one table, as Snowpark writes it.
+        for key in ("alias", "joins", "laterals", "pivots", "sample"):
+            node.this.set(key, node.args.get(key) or node.this.args.get(key))
+        node.replace(node.this)
     elif isinstance(node, exp.Update):
         for assignment in node.expressions:
             if isinstance(assignment.this, exp.Column):

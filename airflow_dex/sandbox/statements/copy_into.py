@@ -7,13 +7,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from airflow_dex.sandbox import errors, locations
+from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data import csv_files, parquet_files
 from airflow_dex.sandbox.data.columns import quote
 from airflow_dex.sandbox.data.stage import Stage, StagedFile
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
+from airflow_dex.sandbox.sql import locations
 from airflow_dex.sandbox.sql.reader import Reader
 from airflow_dex.sandbox.sql.translate import parse, to_duckdb
 from airflow_dex.sandbox.statements import stages

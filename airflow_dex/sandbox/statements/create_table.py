@@ -17,7 +17,7 @@ from airflow_dex.sandbox.statements.ddl import CREATE, Creation
 from airflow_dex.sandbox.statements.select import describe, parse_query
 
 
-@handles(f"{CREATE} ((LOCAL|GLOBAL) )?((TEMP|TEMPORARY|VOLATILE|TRANSIENT) )?TABLE", ddl=True)
+@handles(f"{CREATE} ((LOCAL|GLOBAL|SCOPED) )?((TEMP|TEMPORARY|VOLATILE|TRANSIENT) )?TABLE", ddl=True)
 def create_table(run: Execution, reader: Reader) -> Result:
     creation, name = Creation.read(reader, "TABLE"), run.qualify(reader.path())
     if kept := creation.keeps_relation(run, name):

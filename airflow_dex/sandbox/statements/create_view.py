@@ -14,7 +14,7 @@ from airflow_dex.sandbox.statements.ddl import CREATE, Creation
 from airflow_dex.sandbox.statements.select import describe, parse_query
 
 
-@handles(f"{CREATE} (SECURE )?((LOCAL|GLOBAL) )?((TEMP|TEMPORARY|VOLATILE) )?VIEW", ddl=True)
+@handles(f"{CREATE} (SECURE )?((LOCAL|GLOBAL|SCOPED) )?((TEMP|TEMPORARY|VOLATILE) )?VIEW", ddl=True)
 def create_view(run: Execution, reader: Reader) -> Result:
     creation, name = Creation.read(reader, "VIEW"), run.qualify(reader.path())
     if kept := creation.keeps_relation(run, name):

@@ -68,14 +68,14 @@ class Creation:
         return Result.status(f"{self.kind.title()} {name.name} successfully created.")
 
 
-def find(run: Execution, name: Name, kind: str) -> Table | View | None:
+def find(run: Execution, name: Name, kind: str | None = None) -> Table | View | None:
     """The table or view that a DROP or an ALTER names, if there is one."""
     if name not in run.session.temporary and not run.catalog.has(name.database, name.schema):
         return None
     relation = run.session.temporary.get(name) or run.catalog.schema(name, write=True).relations.get(
         name.name
     )
-    if relation and kind_of(relation) != kind:
+    if relation and kind and kind_of(relation) != kind:
         raise errors.wrong_kind(kind_of(relation), kind)
     return relation
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 
 from fakesnow import statement_type
 from sqlglot import exp
@@ -20,12 +21,15 @@ from airflow_dex.sandbox.sql.translate import parse
 _COUNTS = {"INSERT": "rows inserted", "UPDATE": "rows updated", "DELETE": "rows deleted"}
 
 
-@handles("INSERT|UPDATE|DELETE|MERGE")
+@handles("INSERT|UPDATE|DELETE|MERGE", describable=True)
 def write(run: Execution, reader: Reader) -> Result:
     tree = parse(reader.sql)
     overwrite, actions = bool(tree.args.get("overwrite")), _actions(tree)
-    table, plan = plan_write(run, tree)
+    table, plan = plan_write(run, tree, dry=run.describe_only)
     run.duck(f"EXPLAIN {plan.sql(table.storage)}")  # one that does not compile wakes no warehouse
+    if run.describe_only:
+        answer = _answer(tree, actions, Counter())
+        return replace(answer, table=answer.table.slice(0, 0))
     run.use_warehouse()
     with run.writing() as transaction:
         appends = isinstance(tree, exp.Insert) and not overwrite
@@ -43,6 +47,10 @@ def write(run: Execution, reader: Reader) -> Result:
         if last_row is not None:
             run.duck(f"DELETE FROM {target.name} WHERE rowid <= {last_row}")
         run.cursor.commit()
+    return _answer(tree, actions, counts)
+
+
+def _answer(tree: exp.Expr, actions: list[str], counts: Counter[str]) -> Result:
     row = {f"number of {_COUNTS[action]}": counts[action] for action in actions}
     if isinstance(tree, exp.Update):
         row["number of multi-joined rows updated"] = 0

@@ -33,9 +33,13 @@ def alter(run: Execution, reader: Reader) -> Result:
     reader.expect("ALTER")
     kind, optional = reader.expect("TABLE", "VIEW"), reader.accept("IF EXISTS")
     name = run.qualify(reader.path())
+    if kind == "TABLE" and reader.at("RENAME TO") and isinstance(ddl.find(run, name), View):
+        kind = "VIEW"  # the one change that ALTER TABLE makes to a view
     if optional and not ddl.find(run, name, kind):
         return Result.status()
     relation = _existing(run, name, kind)
+    if kind == "VIEW" and reader.at("SWAP"):
+        raise errors.syntax("unexpected 'SWAP'")
     if move := reader.accept("RENAME TO", "SWAP WITH"):
         other = run.qualify(reader.path())
         reader.end()
@@ -71,7 +75,7 @@ def _rename(run: Execution, name: Name, new: Name, kind: str) -> None:
     relation, temporary = _existing(run, name, kind), name in run.session.temporary
     relations = run.catalog.schema(new, write=True).relations
     if new in run.session.temporary if temporary else new.name in relations:
-        raise errors.exists(str(new))
+        raise errors.exists(new.name)
     ddl.remove(run, name)
     ddl.put(run, new, relation, temporary=temporary)
 
@@ -79,7 +83,8 @@ def _rename(run: Execution, name: Name, new: Name, kind: str) -> None:
 def _swap(run: Execution, one: Name, other: Name, kind: str) -> None:
     first, second, temporary = _existing(run, one, kind), _existing(run, other, kind), run.session.temporary
     if (one in temporary) != (other in temporary):
-        raise errors.not_modelled("swapping a temporary table with a permanent one")
+        message = "Swapping of a temporary table with another non-temporary table is not allowed."
+        raise errors.SqlError(1486, "42601", message)
     ddl.put(run, one, second, temporary=one in temporary)
     ddl.put(run, other, first, temporary=one in temporary)
 

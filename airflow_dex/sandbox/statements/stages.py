@@ -5,13 +5,14 @@ from __future__ import annotations
 from email.utils import formatdate
 from typing import Any
 
-from airflow_dex.sandbox import errors, locations
+from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data import csv_files, parquet_files
 from airflow_dex.sandbox.data.catalog import Name, Schema
 from airflow_dex.sandbox.data.stage import Stage
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
+from airflow_dex.sandbox.sql import locations
 from airflow_dex.sandbox.sql.reader import Reader
 from airflow_dex.sandbox.statements.ddl import CREATE, Creation, already_dropped
 

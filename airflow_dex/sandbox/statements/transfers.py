@@ -62,7 +62,7 @@ def _internal_location(run: Execution, reader: Reader) -> tuple[Stage, str]:
 
 
 def _answer(type_id: int, directory: Path, transfer: dict[str, Any]) -> Result:
-    stage_info = {
+    stage_info: dict[str, Any] = {
         "locationType": "LOCAL_FS",
         "location": f"{directory}/",
         "region": None,

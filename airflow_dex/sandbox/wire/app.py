@@ -150,6 +150,10 @@ async def _monitor(call: Call) -> Reply:
         return replies.success({"queries": [replies.status(query)] if query else []})
 
 
+async def _telemetry(call: Call) -> Reply:
+    return replies.success("Log Received")
+
+
 async def _unknown(call: Call) -> Reply:
     raise errors.not_modelled(f"the endpoint {call.request.url.path}")
 
@@ -164,6 +168,8 @@ _ROUTES: dict[str, Callable[[Call], Awaitable[Reply]]] = {
     "/queries/{id}/result": _result,
     "/queries/{id}/abort-request": _abort_query,
     "/monitoring/queries/{id}": _monitor,
+    "/monitoring/queries//{id}": _monitor,  # as connector 5 spells it
+    "/telemetry/send": _telemetry,
     "/{path:path}": _unknown,
 }
 

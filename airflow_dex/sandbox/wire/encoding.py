@@ -12,22 +12,26 @@ from fakesnow import arrow, statement_type
 
 from airflow_dex.sandbox.data.columns import Column
 from airflow_dex.sandbox.query import Query
+from airflow_dex.sandbox.sql import binds
 from airflow_dex.sandbox.wire import chunks
 
 
 def encode(query: Query, origin: str) -> dict[str, Any]:
     """``origin`` is the address from which the client can download chunks."""
     result = query.outcome()
-    table = result.table
+    table, bound = result.table, binds.count(query.sql)
     data = {
         "rowtype": [row_type(column) for column in result.columns],
         "total": table.num_rows,
         "returned": table.num_rows,
         "statementTypeId": result.type_id,
+        "numberOfBinds": bound,
+        "arrayBindSupported": bound > 0 and result.type_id == statement_type.INSERT,
         **(result.transfer or {}),
     }
     if result.children:
         data["resultIds"] = ",".join(result.children)
+        data["resultTypes"] = ",".join(map(str, result.child_types))
     if result.type_id != statement_type.SELECT:
         columns = ([_text(value) for value in column.to_pylist()] for column in table.columns)
         return data | {"queryResultFormat": "json", "rowset": list(zip(*columns, strict=True))}
