@@ -40,6 +40,10 @@ def test_values_and_nulls_round_trip_in_every_bind_style(sandbox, style, marks):
         (f"select sum(l_quantity), count(*) from {TPCH}.lineitem where l_orderkey = 1", [(Decimal(145), 6)]),
         ("""select parse_json('{"a": [1, 2]}'):a[1]::int""", [(2,)]),
         ("with c as (select 1 a) select c.a, d.a from (c), ((c)) d", [(1, 1)]),
+        (
+            "select width_bucket(column1, 0, 10, 5) from values (-9), (0), (2), (99), (null)",
+            [(0,), (1,), (2,), (6,), (None,)],
+        ),
         ("select value::int from table(flatten(input => [1, 2]))", [(1,), (2,)]),
         ("select $2 from values (1, 'a')", [("a",)]),
         ("select current_date = current_timestamp()::date", [(True,)]),

@@ -73,7 +73,7 @@ def complete_task_graphs(
         for graph in account.graph_runs
         if (graph.ended or 0) > time.time() - 3600 and _named(graph.root.name, root_task_name)
     ]
-    rows.sort(key=lambda row: -row["completed_time"])
+    rows.sort(key=lambda row: -(row["completed_time"] or 0))
     return [row for row in rows if row["state"] != "SUCCEEDED" or not error_only]
 
 
