@@ -1,5 +1,6 @@
 """A simple session through each client but the Python connector."""
 
+import atexit
 import threading
 from datetime import date, datetime
 from decimal import Decimal
@@ -16,6 +17,8 @@ def snowpark(sandbox):
     connection = sandbox.connect(paramstyle="qmark")
     module = pytest.importorskip("snowflake.snowpark")
     with module.Session.builder.configs({"connection": connection}).create() as session:
+        # Its exit handler would log to a stream that pytest has closed.
+        atexit.unregister(session._close_at_exit)
         yield session
 
 
