@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Literal
+import re
+from typing import Literal, cast, get_args
 
 Code = Literal[
     # The guard
@@ -62,6 +63,12 @@ class DexRefusal(Exception):
         self.message = message
         self.budget = budget
         """The one that was too small, by its key in the policy or as "task". None if more would not have helped."""
+
+    @classmethod
+    def found_in(cls, text: str) -> DexRefusal | None:
+        """The refusal that a driver's error quotes, as one does that came through the proxy."""
+        found = re.search(rf"\[({'|'.join(get_args(Code))})\] (.*)", text, re.DOTALL)
+        return cls(cast("Code", found[1]), found[2]) if found else None
 
     def adding(self, words: str) -> DexRefusal:
         """The same, with more to say."""

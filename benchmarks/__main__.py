@@ -8,6 +8,7 @@ ALL = (
     "ledger",
     "restless",
     "statements",
+    "proxy",
     "footprint",
     "estimates",
     "runs",

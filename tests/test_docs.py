@@ -26,10 +26,10 @@ def examples(page, language):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        account_of_hook = page.parent / target if target else page
-        assert account_of_hook.exists(), target
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", account_of_hook.read_text(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]
@@ -57,7 +57,9 @@ def test_policies_are_valid(tmp_path, policy):
     assert file.read(tmp_path / "dex.yml").policy().snowflake.warehouse == "TRANSFORMING_XS"
 
 
-@pytest.mark.parametrize("source", examples("docs/tasks.md", "python"))
+@pytest.mark.parametrize(
+    "source", examples("docs/tasks.md", "python") + examples("docs/other-clients.md", "python")
+)
 def test_the_authors_examples_run(dex, source):
     run = dex.run_file(source, re.search(r'DAG\("(\w+)"', source)[1])
     assert run["run_state"] == "success"

@@ -7,8 +7,7 @@ from importlib import import_module, metadata
 import pytest
 
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.executions.client.dbt_airflow_dex import names
-from airflow_dex.integration import patches
+from airflow_dex.integration import names, patches
 from tests.support import ROOT
 
 SEAMS = [seam for group in patches.SEAMS.values() for seam in group]
@@ -24,11 +23,6 @@ def test_every_name_exists_in_its_library(seam):
 
 def test_the_docs_list_is_the_one_in_the_code():
     assert (ROOT / "docs/patches.md").read_text().endswith(patches.as_markdown() + "\n")
-
-
-def test_dbts_module_checks_the_names_in_the_table():
-    listed = [seam[:3] for seam in (*patches.SEAMS["connector"], *patches.SEAMS["dbt"])]
-    assert list(names.IN_DBT) == listed
 
 
 def test_every_private_attribute_of_another_library_is_in_the_table():
@@ -123,12 +117,12 @@ def run(dex, body):
             "from airflow_dex.operators.sql_api import DexSnowflakeSqlApiOperator as Api\nApi(task_id='t', sql='select 1')",
         ),
         (
-            "dbt.adapters.snowflake.connections:SnowflakeCredentials",
-            "auth_args",
-            OWN_COSMOS.format(module="local", kind="DbtRunLocalOperator", more="install_deps=False"),
+            "snowflake.connector.network:SnowflakeRestful",
+            "use_session",
+            "from airflow_dex.operators.bash import DexBashOperator\nDexBashOperator(task_id='t', bash_command='true')",
         ),
     ],
-    ids=["SQL API", "dbt"],
+    ids=["SQL API", "proxy"],
 )
 def test_our_operators_refuse_for_good(dex, hide, where, name, body):
     hide(where, name)

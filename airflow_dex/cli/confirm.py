@@ -31,10 +31,8 @@ BUDGET = argument(
 
 def confirmed(args: Namespace, policy: Policy, quote: dict[str, Any]) -> Options:
     """Options with the agreed budget. `quote` has `billed_seconds`, `credits` and `dollars`."""
-    from airflow_dex.integration.task.gate_context import priced
-
-    ceiling = priced(policy, policy.budget.ceiling, "budget.ceiling")
-    budget = priced(policy, args.budget, "--budget") or ceiling
+    ceiling = policy.budget_of(policy.budget.ceiling, "budget.ceiling")
+    budget = policy.budget_of(args.budget, "--budget") or ceiling
     estimate = show_cost(quote)
     if budget and ceiling:
         second = Spend(1, quote["credits"] / quote["billed_seconds"] if quote["billed_seconds"] else 1 / 3600)

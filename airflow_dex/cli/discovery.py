@@ -10,27 +10,17 @@ from typing import Any
 from snowflake.connector.config_manager import CONFIG_MANAGER
 
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.integration.dbt_files import ProfilesFile, read_yaml
+from airflow_dex.integration.dbt_files import LOGIN_FIELDS, ProfilesFile, read_yaml
 from airflow_dex.integration.task import credentials
 
 Login = dict[str, Any]
-
-_KEYS = (
-    "account user password role warehouse database schema authenticator token token_file_path host port "
-    "workload_identity_provider private_key private_key_file private_key_file_pwd"
-)
-_ALIASES = {
-    "private_key_path": "private_key_file",
-    "private_key_passphrase": "private_key_file_pwd",
-    "private_key_raw": "private_key",
-}
 
 
 def discover(conn_id: str, connection_name: str | None) -> tuple[str, Login]:
     """Where the login came from, and the connector's arguments."""
     for source, login in _candidates(connection_name):
         if login.get("account"):
-            return source, _usable(login)
+            return source, credentials.usable(login)
     raise DexRefusal(
         "credentials",
         f"No Snowflake login was found. Create the Airflow connection {conn_id!r}; or add one to "
@@ -52,7 +42,7 @@ def _candidates(connection_name: str | None) -> Iterator[tuple[str, Login]]:
         "connections.toml",
         dict(named.get(connection_name or config["default_connection_name"], {})),
     )
-    variables = {key: os.environ.get(f"SNOWFLAKE_{key.upper()}") for key in (*_KEYS.split(), *_ALIASES)}
+    variables = {key: os.environ.get(f"SNOWFLAKE_{key.upper()}") for key in LOGIN_FIELDS}
     yield "environment", {key: value for key, value in variables.items() if value}
     for folder in filter(None, (os.environ.get("DBT_PROFILES_DIR"), ".", "~/.dbt")):
         if (path := Path(folder).expanduser() / "profiles.yml").is_file():
@@ -66,15 +56,5 @@ def _dbt_target(path: Path) -> Login:
     for name in profiles.names if wanted is None else [str(wanted)]:
         _, target = profiles.target(name)
         if target and target.get("type") == "snowflake":
-            return {key: profiles.render(target[key]) for key in (*_KEYS.split(), *_ALIASES) if key in target}
+            return profiles.login(target)
     return {}
-
-
-def _usable(found: Login) -> Login:
-    login = {_ALIASES.get(key, key): value for key, value in found.items()}
-    passphrase = login.pop("private_key_file_pwd", None)
-    if path := login.pop("private_key_file", None):
-        credentials.check_key_file(path)
-    if path or login.get("private_key"):
-        login["private_key"] = credentials.private_key(path, login.get("private_key"), passphrase)
-    return login

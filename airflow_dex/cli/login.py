@@ -15,7 +15,8 @@ from airflow_dex.cli import discovery
 from airflow_dex.cli.confirm import confirmed
 from airflow_dex.cli.policy import policy_path
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.integration.task.gate_context import GateContext, Parameters
+from airflow_dex.executions.logins import Parameters
+from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.logins import parameters_of
 from airflow_dex.tools.context import ToolContext
 

@@ -1,59 +1,77 @@
-"""Runs dbt in the window that its task holds, and prints the outcome that the task settles from."""
+"""Runs dbt through a proxy in the windows that its task holds, and prints the outcome that the task settles from."""
 
 from __future__ import annotations
 
-import base64
 import json
 import os
 import signal
+import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from dbt.cli.main import cli
-
-from airflow_dex.executions.client.dbt_airflow_dex import ADDRESS, logins, patches
-from airflow_dex.executions.container import LOGIN, PROFILES, RESERVATION
-from airflow_dex.executions.container.dbt import DbtConnections
+from airflow_dex.executions import logins
+from airflow_dex.executions.container import FROM_STDIN, LOGIN, PROFILES, RESERVATION
+from airflow_dex.executions.container.in_container import ContainerGate
 from airflow_dex.executions.container.messages import ContainerReservation
+from airflow_dex.executions.dbt.invocation import Invocation
+from airflow_dex.executions.dbt.sessions import DbtSessions
+from airflow_dex.executions.proxy import environment
+from airflow_dex.executions.proxy.proxy import Proxy
+from airflow_dex.guard import display
 
 
-def main(arguments: list[str]) -> None:
+def main(arguments: list[str]) -> int:
     if missing := [name for name in (RESERVATION, PROFILES, LOGIN) if name not in os.environ]:
         sys.exit(f"[not_gated] {missing[0]} is not set. Start this container from a gated Cosmos task.")
-    # Taken out of the environment, so that dbt's env_var() cannot read them.
     try:
         reservation = ContainerReservation.decoded(os.environ.pop(RESERVATION))
     except ValueError:
         sys.exit(
             "[not_gated] The image has another version of airflow-dex than the worker. Rebuild the image."
         )
-    connections = DbtConnections(reservation, logins.unpacked(_decoded(os.environ.pop(LOGIN))))
-    profiles = _decoded(os.environ.pop(PROFILES))
-
-    def stop(*_: object) -> None:
-        connections.container.gate.stop()
-        raise KeyboardInterrupt
-
-    signal.signal(signal.SIGTERM, stop)
-    patches.install(connections.log_in)
+    profiles, login = logins.unpacked(os.environ.pop(PROFILES)), _login()
+    container: ContainerGate = ContainerGate(
+        reservation, lambda: logins.open_metadata_session(container.gate, login, container.warehouse)
+    )
+    proxy = Proxy(container.gate, dbt := DbtSessions(container.gate))
+    secret = proxy.invite(partial(_log_in, container, login))
+    status = 1
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "profiles.yml").write_text(json.dumps(profiles, ensure_ascii=False), encoding="utf-8")
-        os.environ.update(
-            {ADDRESS: "container", "DBT_PROFILES_DIR": folder, "DBT_PROFILE": next(iter(profiles))}
-        )
+        env = environment.for_client(os.environ, proxy.port, secret, login)
+        env |= {"DBT_PROFILES_DIR": folder, "DBT_PROFILE": next(iter(profiles))}
+        dbt.invocation = Invocation(["dbt", *arguments], env, Path.cwd())
         try:
-            cli(arguments, prog_name="dbt")
+            with dbt.invocation.naming_nodes() as command, subprocess.Popen(command, env=env) as process:
+
+                def stop(*_: object) -> None:
+                    container.gate.stop()
+                    process.terminate()
+
+                signal.signal(signal.SIGTERM, stop)
+                status = process.wait()
         finally:
-            if outcome := connections.container.finish():
+            proxy.close(succeeded=status == 0)
+            if outcome := container.finish():
                 print(f"\n{outcome.line()}", flush=True)
+    return 128 - status if status < 0 else status
 
 
-def _decoded(text: str) -> Any:
-    """JSON, which the task sends in base64: Kubernetes expands $(NAME) in a variable's value."""
-    return json.loads(text if text.lstrip().startswith("{") else base64.b64decode(text))
+def _login() -> logins.Arguments:
+    text = os.environ.pop(LOGIN)
+    if text == FROM_STDIN and not (text := sys.stdin.readline().strip()):
+        sys.exit("[credentials] No login came on standard input. The image's entrypoint must pass that on.")
+    return logins.unpacked(text)
+
+
+def _log_in(
+    container: ContainerGate, login: logins.Arguments, wanted: logins.Arguments, _: str
+) -> logins.Login:
+    wanted = {"warehouse": container.warehouse and display(container.warehouse), **wanted}
+    return logins.open_for_client(container.gate, container.rules(), login.copy, wanted)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(main(sys.argv[1:]))

@@ -1,10 +1,11 @@
-"""A statement that a driver sends in its own session, from the hook or from dbt."""
+"""A statement that a driver sends in its own session, directly or through the proxy."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from airflow_dex.core.billing.spans import within
 from airflow_dex.core.billing.warehouse import CACHED_WITHIN
@@ -12,12 +13,25 @@ from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.clock import Clock
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.life_cycle import Execution, Outcome, Request, Reservation
-from airflow_dex.core.gate.session import CANCELLED, Reply, Send, Session
+from airflow_dex.core.gate.session import CANCELLED, TIMEOUT, Reply, Send, Session
 from airflow_dex.core.gate.usage import BudgetUsage
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import Verdict
 
 log = logging.getLogger(__name__)
+
+
+class Manner(NamedTuple):
+    """How a client wants a request run."""
+
+    asynchronous: bool = False
+    describe_only: bool = False
+    parameters: dict[str, Any] | None = None
+    """Those that it sets for this request alone. The gate may lower a timeout among them before it is sent."""
+    is_withdrawn: Callable[[], bool] = bool
+
+
+_PLAINLY = Manner()
 
 
 def execute(
@@ -27,10 +41,9 @@ def execute(
     send: Send,
     usage: BudgetUsage | None = None,
     node: str = "",
-    *,
-    asynchronous: bool = False,
-) -> None:
-    """Send one request, if it may run. Raises DexRefusal if it may not, or was stopped.
+    manner: Manner = _PLAINLY,
+) -> bool:
+    """Send one request, if it may run, and say whether it succeeded. Raises DexRefusal if it may not, or was stopped.
 
     The server's answer, success or error, stays with the client that `send` belongs to.
     """
@@ -39,10 +52,17 @@ def execute(
         gate.catch_up(session)
         session.finish_rollback(send, usage.refusal or refusals.stopped())
         verdict = gate.check(session, sql, usage)
+        if manner.describe_only:  # It is compiled, and not run.
+            reply = send(sql, True)
+            session.history.append((reply.query_id, True))
+            return reply.ok
         session.refuse_rest_of_transaction(sql, verdict)
         # Snowflake would take a query that nobody waits for as one whose client has died.
-        session.aborts_detached &= not (asynchronous or verdict.sets_abort_detached)
-        reservation = gate.reserve(Request(session, verdict, sql, send, usage, node))
+        session.aborts_detached &= not (manner.asynchronous or verdict.sets_abort_detached)
+        reservation = gate.reserve(
+            Request(session, verdict, sql, send, usage, node, None, manner.is_withdrawn)
+        )
+        _cap_own_timeout(manner.parameters, reservation.timeout)
         statement = DriverStatement(reservation, session, session.as_meant(sql, verdict), send, gate.clock)
         outcome = gate.start(reservation, statement)
         reply = statement.reply
@@ -55,27 +75,66 @@ def execute(
         if reply.ok:
             gate.guard.created.update(verdict.creates)
             credit_savings(gate, session, verdict)
+        return reply.ok
     except DexRefusal as cause:
         refusal = refusals.with_progress(cause, session)
         session.roll_back(send, cause)
         raise gate.refuse(refusal, usage) from None
 
 
+def _cap_own_timeout(parameters: dict[str, Any] | None, most: int | None) -> None:
+    """A request's own timeout takes the place of its session's. 0 means none."""
+    for name, value in list((parameters or {}).items()):
+        if (
+            parameters
+            and most
+            and name.upper() == TIMEOUT
+            and not (str(value).isdigit() and 0 < int(value) <= most)
+        ):
+            parameters[name] = most
+
+
 def execute_for_dbt(
-    gate: Gate, session: Session, sql: str, send: Send, usage: BudgetUsage | None = None, node: str = ""
-) -> None:
+    gate: Gate,
+    session: Session,
+    sql: str,
+    send: Send,
+    usage: BudgetUsage | None = None,
+    node: str = "",
+    manner: Manner = _PLAINLY,
+) -> bool:
     """dbt ends a node at its first error, and would go on to its next node in the same transaction."""
-    failed, session.lost_transaction = False, None
-
-    def sending(text: str, is_clients: bool) -> Reply:
-        nonlocal failed
-        reply = send(text, is_clients)
-        failed |= not reply.ok
-        return reply
-
-    execute(gate, session, sql, sending, usage, node)
-    if failed:
+    session.lost_transaction = None
+    if not (ok := execute(gate, session, sql, send, usage, node, manner)) and session.is_timed:
         session.roll_back(send)
+    return ok
+
+
+def execute_own(gate: Gate, session: Session, sql: str, send: Send, usage: BudgetUsage) -> Reply:
+    """A free statement that the gate adds to a client's session."""
+    session.finish_rollback(send)
+    verdict, reply = gate.check(session, sql, usage), Reply(ok=False)
+    reservation = gate.reserve(Request(session, verdict, sql, send, usage))
+    try:
+        session.note(sql, verdict, reply := send(sql, False), by_client=False)
+    finally:
+        gate.settle(reservation, Outcome(reply.ok), keep_open=True)
+    return reply
+
+
+def reply_of(answer: Mapping[str, Any], *, running: bool = False) -> Reply:
+    """From Snowflake's answer to a query request."""
+    data = answer.get("data") or {}
+    return Reply(
+        bool(answer.get("success")),
+        data.get("queryId") or "",
+        str(answer.get("code") or ""),
+        running,
+        data.get("finalWarehouseName"),
+        data.get("finalDatabaseName"),
+        data.get("finalSchemaName"),
+        answer.get("message") or "",
+    )
 
 
 def credit_savings(gate: Gate, session: Session, verdict: Verdict) -> None:

@@ -10,6 +10,14 @@ import yaml  # dbt's own parser, so that `yes` and `010` mean here what they mea
 
 from airflow_dex.exceptions import Code, DexRefusal
 
+LOGIN_FIELDS = (
+    *("account", "user", "role", "warehouse", "database", "schema", "host", "port", "protocol"),
+    *("proxy_host", "proxy_port", "authenticator", "password", "token", "token_file_path"),
+    *("private_key", "private_key_raw", "private_key_file", "private_key_path"),
+    *("private_key_file_pwd", "private_key_passphrase", "workload_identity_provider"),
+)
+"""As dbt, the connector or the Snowflake CLI names them."""
+
 
 def read_yaml(path: Path, code: Code = "bad_argument", *, may_be_empty: bool = False) -> dict[str, Any]:
     """`code` is the code of the refusal if the file cannot be read."""
@@ -44,6 +52,13 @@ class ProfilesFile:
             return name, None if fields is None else {**fields}
         except (AttributeError, TypeError):
             raise self._refusal("is not laid out as dbt's profiles are") from None
+
+    def login(self, target: Mapping[str, Any]) -> dict[str, Any]:
+        """The fields of a target that bear on its login, rendered."""
+        login = {key: value for key in LOGIN_FIELDS if key in target and (value := self.render(target[key]))}
+        if str(login.get("authenticator")).lower() == "jwt":  # dbt's name for a token that is ready to use.
+            login["authenticator"] = "oauth"
+        return login | ({"account": str(login["account"]).replace("_", "-")} if "account" in login else {})
 
     def render(self, value: Any) -> Any:
         """A field's value, with its Jinja rendered as dbt would."""

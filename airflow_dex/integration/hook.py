@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlparse
 
 from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 from airflow.providers.snowflake.utils.openlineage import fix_snowflake_sqlalchemy_uri
 
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.integration import lineage, patches
+from airflow_dex.integration import clients, lineage, patches
+from airflow_dex.integration.task import forks, parent
 from airflow_dex.integration.task.errors import FinalRefusal
 from airflow_dex.integration.task.options import OnRefusal, Options, Written
 
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 
     from airflow_dex.guard import Access
     from airflow_dex.integration.task.gate_context import GateContext
+
+forks.follow()
 
 
 class DexSnowflakeHook(SnowflakeHook):
@@ -52,49 +56,62 @@ class DexSnowflakeHook(SnowflakeHook):
         self.options = Options(access, budget, scope, on_refusal, ignore_estimate)
         self.gate_context: GateContext | None = None
         """Set by an operator; otherwise the running task's, or this hook's own."""
+        self._own: GateContext | None = None
 
     def get_conn(self) -> SnowflakeConnection:
+        with parent.logging_in(self, self.options):
+            return self._connect()
+
+    def get_sqlalchemy_engine(self, engine_kwargs: dict[str, Any] | None = None) -> Engine:
+        if own := sorted((engine_kwargs or {}).keys() & {"creator", "pool"}):
+            raise FinalRefusal(
+                "not_gated",
+                f"get_sqlalchemy_engine with {own[0]} would reach Snowflake past the gate. "
+                "Use connect_args, poolclass or the pool_ arguments.",
+            )
+        with parent.logging_in(self, self.options):
+            return clients.gate_engine(super().get_sqlalchemy_engine(engine_kwargs), self._connect)
+
+    def get_uri(self) -> str:
+        if not parent.address:
+            return clients.proxy_uri(self, self._context, self.options, self._connect)
+        with parent.logging_in(self, self.options):
+            clients.gate_engines_of(uri := super().get_uri(), self._connect)
+        return uri
+
+    def get_snowpark_session(self) -> Any:
+        with parent.logging_in(self, self.options):
+            return clients.snowpark_session(super().get_snowpark_session, self, self._connect)
+
+    def _connect(self, arguments: dict[str, Any] | None = None) -> SnowflakeConnection:
+        """By default, with the connection's own arguments."""
         # DAG files import this module, and parsing them must not pay for the gate.
         from airflow_dex.integration.task.logins import parameters_of
-        from airflow_dex.integration.task.task_context import current_gate_context
 
-        gate_context = self.gate_context or current_gate_context() or self._own_gate_context
-        connection: SnowflakeConnection = gate_context.connect(
-            self.get_conn_id(), parameters_of(self), self.options, self.warehouse
+        if parent.address:
+            return parent.connect(arguments or self._get_conn_params())
+        context, parameters = self._context, parameters_of(self)
+        if arguments:
+            with context.refusing(self.options):
+                parameters()  # It checks the credential.
+        connection: SnowflakeConnection = context.connect(
+            self.get_conn_id(), arguments.copy if arguments else parameters, self.options, self.warehouse
         )
         return connection
 
-    @cached_property
+    @property
+    def _context(self) -> GateContext:
+        from airflow_dex.integration.task.task_context import current_gate_context
+
+        return self.gate_context or current_gate_context() or self._own_gate_context
+
+    @property
     def _own_gate_context(self) -> GateContext:
         from airflow_dex.integration.task.gate_context import GateContext
 
-        return GateContext()
-
-    def get_sqlalchemy_engine(self, engine_kwargs: dict[str, Any] | None = None) -> Engine:
-        from sqlalchemy import NullPool, create_engine
-
-        given = dict(engine_kwargs or {})
-        if reserved := sorted(given.keys() & {"creator", "pool", "connect_args"}):
-            _refuse(
-                f"get_sqlalchemy_engine with {reserved[0]}", "Set those in the connection or on the hook."
-            )
-
-        def connect() -> SnowflakeConnection:
-            connection = self.get_conn()
-            connection.autocommit(False)
-            return connection
-
-        # With no pool, closing a connection settles it.
-        pooling = (
-            {} if any(key.startswith(("pool", "max_overflow")) for key in given) else {"poolclass": NullPool}
-        )
-        return create_engine("snowflake://", creator=connect, **pooling, **given)
-
-    def get_uri(self) -> NoReturn:
-        _refuse("get_uri", "Use get_sqlalchemy_engine().")
-
-    def get_snowpark_session(self) -> NoReturn:
-        _refuse("get_snowpark_session", "Run the code as a stored procedure, with CALL.")
+        if self._own is None or self._own.process != os.getpid():
+            self._own = GateContext()
+        return self._own
 
     @cached_property
     def dialect_name(self) -> str:
@@ -114,7 +131,3 @@ class DexSnowflakeHook(SnowflakeHook):
 
     def get_openlineage_database_specific_lineage(self, task_instance: Any) -> None:
         lineage.emit_query_events(self, task_instance)
-
-
-def _refuse(method: str, fix: str) -> NoReturn:
-    raise FinalRefusal("not_gated", f"{method} would reach Snowflake past the gate. {fix}")

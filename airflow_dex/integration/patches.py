@@ -11,7 +11,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.executions.client.dbt_airflow_dex import names
+from airflow_dex.integration import names
 
 Group = Literal[
     "task start",
@@ -25,7 +25,7 @@ Group = Literal[
     "Cosmos on the worker",
     "Docker",
     "Kubernetes",
-    "dbt",
+    "proxy",
     "OpenLineage",
     "unchecked",
 ]
@@ -52,7 +52,6 @@ _HOOK = "airflow.providers.snowflake.hooks.snowflake:SnowflakeHook"
 _API_HOOK = "airflow.providers.snowflake.hooks.sql_api:SnowflakeSqlApiHook"
 _API_OPERATOR = "airflow.providers.snowflake.operators.snowflake:SnowflakeSqlApiOperator"
 _CONNECTION = "snowflake.connector.connection:SnowflakeConnection"
-_DBT_MANAGER = "dbt.adapters.snowflake.connections:SnowflakeConnectionManager"
 _WAYS_IN = (
     "get_conn",
     "get_sqlalchemy_engine",
@@ -107,11 +106,11 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
         Seam(_SDK, "airflow.sdk.observability.stats", ("incr", "gauge"), "read", "Sends the metrics."),
     ),
     "hook": (
-        Seam(_PROVIDER, _HOOK, _WAYS_IN, "overridden", "`DexSnowflakeHook` gates or refuses each way in."),
+        Seam(_PROVIDER, _HOOK, _WAYS_IN, "overridden", "`DexSnowflakeHook` gates each way in."),
         Seam(
             _PROVIDER,
             _HOOK,
-            ("_get_conn_params", "_get_field"),
+            ("_get_conn_params", "_get_field", "_conn_params_to_sqlalchemy_uri"),
             "read",
             "Logs in with the arguments that the stock hook would use.",
         ),
@@ -122,7 +121,7 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             _HOOK,
             _WAYS_IN,
             "patched on import",
-            "`gate_all` gates each way in, or warns of it. No listener sees a statement.",
+            "`gate_all` gates each way in. No listener sees a statement.",
         ),
     ),
     "connector": (
@@ -196,9 +195,13 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
         Seam(
             _COSMOS,
             "cosmos.operators.local:AbstractDbtLocalBase",
-            ("run_command(cmd, env, context)",),
+            (
+                "run_command(cmd, env, context)",
+                "run_subprocess(command, env, cwd)",
+                "run_dbt_runner(command, env, cwd)",
+            ),
             "patched",
-            "Serves the gate for as long as dbt runs on the worker.",
+            "Serves the proxy for as long as dbt runs on the worker, and learns where its project is.",
         ),
         Seam(
             _COSMOS,
@@ -218,10 +221,10 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
     "Cosmos on the worker": (
         Seam(
             _COSMOS,
-            "cosmos.operators.local:AbstractDbtLocalBase",
-            ("_discover_invocation_mode",),
-            "read",
-            "Tells whether dbt will run in the task's own process.",
+            "cosmos.operators.watcher:DbtProducerWatcherOperator",
+            ("_make_parse_callable",),
+            "patched",
+            "On the running task only: learns of each node's end before its consumer does.",
         ),
         Seam(
             _COSMOS,
@@ -247,7 +250,7 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
         Seam(
             _COSMOS,
             "cosmos.operators._watcher.state",
-            ("safe_xcom_push",),
+            ("safe_xcom_push", "is_dbt_node_status_terminal", "DBT_SUCCESS_STATUSES"),
             "read",
             "Pushes a node's figures under the lock that Cosmos's own threads take.",
         ),
@@ -256,9 +259,9 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
         Seam(
             "apache-airflow-providers-docker",
             "airflow.providers.docker.operators.docker:DockerOperator",
-            ("_run_image_with_mounts", "_private_environment"),
+            ("_run_image_with_mounts", "cli"),
             "patched",
-            "On the running task only: keeps the container's log, and passes the login unseen.",
+            "On the running task only: keeps the container's log, and passes the login on its standard input.",
         ),
     ),
     "Kubernetes": (
@@ -267,13 +270,14 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             "airflow.providers.cncf.kubernetes.operators.pod:KubernetesPodOperator",
             (
                 "await_pod_completion(pod)",
+                "get_or_create_pod(pod_request_obj)",
                 "deferrable",
                 "reattach_on_restart",
                 "log_pod_spec_on_failure",
                 "pod_request_obj",
             ),
             "patched",
-            "On the running task only: reads the pod's log before it is deleted, and keeps the login out of errors.",
+            "On the running task only: reads the pod's log before it is deleted, and makes a Secret for the login.",
         ),
         Seam(
             "apache-airflow-providers-cncf-kubernetes",
@@ -283,42 +287,26 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             "Reads the outcome that the container prints.",
         ),
     ),
-    "dbt": (
-        Seam(_CONNECTOR, "snowflake.connector", ("connect",), "patched", "Logs dbt in through the gate."),
+    "proxy": (
         Seam(
-            "dbt-snowflake",
-            "dbt.adapters.snowflake.connections:SnowflakeCredentials",
-            ("auth_args",),
-            "patched",
-            "Lets dbt start without a credential.",
-        ),
-        Seam(
-            "dbt-snowflake",
-            _DBT_MANAGER,
-            ("add_query(sql, auto_begin)", "commit", "release"),
-            "patched",
-            "Keeps seeds and microbatches whole when stopped, and settles each node.",
-        ),
-        Seam(
-            "dbt-snowflake",
-            _DBT_MANAGER,
-            ("_stripped_queries", "get_if_exists"),
+            _CONNECTOR,
+            _CONNECTION,
+            ("rest", "_session_parameters", "_next_sequence_counter"),
             "read",
-            "Splits a request as dbt does, and finds the thread's connection.",
+            "Tells a client its session's parameters, and numbers its requests.",
         ),
         Seam(
-            "dbt-core",
-            "dbt.task.base:ConfiguredTask",
-            ("__init__", "manifest"),
-            "patched",
-            "Learns which relations the project builds.",
-        ),
-        Seam(
-            "dbt-common",
-            "dbt_common.events.contextvars",
-            ("get_node_info",),
+            _CONNECTOR,
+            "snowflake.connector.network:SnowflakeRestful",
+            (
+                "request(client, _no_results, _include_retry_params)",
+                "use_session",
+                "server_url",
+                "token",
+                "close",
+            ),
             "read",
-            "Tells which node sent a statement.",
+            "Sends a client's requests on, with the connector's own certificate checks, retries and token renewal.",
         ),
     ),
     "OpenLineage": (
@@ -414,7 +402,7 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             _HOOK,
             ("_get_openlineage_authority",),
             "overridden",
-            "The stock one calls `get_uri`, which `DexSnowflakeHook` refuses.",
+            "The stock one calls `get_uri`, which would start the proxy.",
         ),
         Seam(
             _PROVIDER,
@@ -459,7 +447,13 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             "Selects nodes for the dbt tools as Cosmos would.",
         ),
         Seam(_COSMOS, "cosmos.dbt.graph", ("DbtNode",), "read", "The nodes to select from."),
-        Seam("dbt-core", "dbt.cli.main", ("cli",), "read", "Starts dbt in a container."),
+        Seam(
+            "dbt-snowflake",
+            "dbt.adapters.snowflake.connections:SnowflakeCredentials",
+            ("connection_info",),
+            "patched",
+            "Hides the proxy's port from partial parsing. Without it, dbt parses the whole project in each task.",
+        ),
     ),
 }
 

@@ -17,7 +17,8 @@ from airflow_dex.core.gate.quoting import quote_script
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.policy.shared import shared_budgets
-from airflow_dex.integration.task.gate_context import GateContext, Parameters
+from airflow_dex.executions.logins import Parameters
+from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.options import Options
 from airflow_dex.tools.progress import Progress
 

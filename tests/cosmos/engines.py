@@ -18,6 +18,8 @@ from tests.support import ROOT
 class Image:
     def __init__(self, dex, virtualenv, folder, monkeypatch):
         self._dex, self.project, self.runs = dex, folder / "project", []
+        self.specs, self.secrets, self.deleted_secrets = [], {}, []
+        """What `docker inspect` or a pod's spec would show; and the cluster's Secrets."""
         self.before_start = lambda env: None
         self.meanwhile = lambda process: None
         shutil.copytree(ROOT / "airflow_dex", folder / "site" / "airflow_dex")
@@ -32,7 +34,7 @@ class Image:
         monkeypatch.setattr(DockerOperator, "cli", self._engine())
         monkeypatch.setattr(DockerOperator, "hook", Mock())
         monkeypatch.setattr(KubernetesPodOperator, "pod_manager", self._cluster())
-        monkeypatch.setattr(KubernetesPodOperator, "client", Mock())
+        monkeypatch.setattr(KubernetesPodOperator, "client", self._api())
         monkeypatch.setattr(KubernetesPodOperator, "hook", Mock(get_namespace=lambda: "default"))
         monkeypatch.setattr(KubernetesPodOperator, "find_pod", lambda operator, *_, **__: operator.pod)
 
@@ -40,14 +42,16 @@ class Image:
         shutil.copytree(project, self.project, ignore=shutil.ignore_patterns("target", "logs"))
         return str(self.project)
 
-    def _run(self, command, env):
+    def _run(self, command, env, stdin=b""):
         """The worker's key file is out of reach meanwhile."""
         self.before_start(env)
         key = self._dex.sandbox.key_file
         away = key.rename(key.with_suffix(".away"))
-        piped = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        piped = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         try:
             with subprocess.Popen(command, env=self.env | env, cwd=self.project, **piped) as process:
+                process.stdin.write(stdin)
+                process.stdin.flush()
                 self.meanwhile(process)
                 log = process.stdout.readlines()
         finally:
@@ -55,20 +59,50 @@ class Image:
         self.runs.append(SimpleNamespace(command=command, env=env, log=log, code=process.returncode))
 
     def _engine(self):
-        def create_container(command, environment, entrypoint, **_):
-            self._run([*(entrypoint or []), *command], environment)
+        written = []
+
+        def create_container(**spec):
+            self.specs.append(spec)
             return {"Id": "container"}
 
-        return Mock(
+        def attach(**_):
+            spec = self.specs[-1]
+            stdin = written.pop() if spec.get("stdin_open") else b""
+            self._run([*(spec["entrypoint"] or []), *spec["command"]], dict(spec["environment"]), stdin)
+            yield from self.runs[-1].log
+
+        return SimpleNamespace(
             create_container=create_container,
-            attach=lambda **_: self.runs[-1].log,
+            create_host_config=dict,
+            images=lambda name: [name],
+            attach=attach,
+            attach_socket=lambda container, params: SimpleNamespace(sendall=written.append, close=list),
+            start=lambda container: None,
             wait=lambda _: {"StatusCode": self.runs[-1].code},
+        )
+
+    def _api(self):
+        return Mock(
+            create_namespaced_secret=lambda _, body: self.secrets.update({body["metadata"]["name"]: body}),
+            patch_namespaced_secret=lambda name, _, body: self.secrets[name]["metadata"].update(
+                body["metadata"]
+            ),
+            delete_namespaced_secret=lambda name, _: self.deleted_secrets.append(self.secrets.pop(name)),
+        )
+
+    def _value(self, variable):
+        source = variable.value_from and variable.value_from.secret_key_ref
+        return (
+            self.secrets[source.name]["stringData"][source.key]
+            if source and source.name in self.secrets
+            else variable.value
         )
 
     def _cluster(self):
         def create_pod(pod):
+            self.specs.append(pod.to_dict())
             container = pod.spec.containers[0]
-            self._run([*container.command, *container.args], {v.name: v.value for v in container.env})
+            self._run([*container.command, *container.args], {v.name: self._value(v) for v in container.env})
             pod.status = V1PodStatus(phase="Failed" if self.runs[-1].code else "Succeeded")
             return pod
 

@@ -2,8 +2,11 @@
 
 import json
 import time
+from unittest.mock import Mock
 
 import pytest
+from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
+from kubernetes.client import ApiException
 
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.cosmos import DexSnowflakeProfileMapping
@@ -54,7 +57,32 @@ def test_a_group_keeps_each_nodes_budget_and_warehouse(dex, image, checked_in):
         "success",
         XL,
     )
+    assert [spec["environment"]["AIRFLOW_DEX_LOGIN"] for spec in image.specs] == ["-", "-"]
     dex.assert_ledger_equals_meter()
+
+
+def test_one_container_spends_on_several_warehouses_and_keeps_each_nodes_budget(dex, image):
+    files = {
+        "models/small.sql": model(),
+        "models/large.sql": model(snowflake_warehouse=XL),
+        "models/runaway.sql": model(WAITS, meta={"dex": {"budget": 2}}),
+        "dbt_project.yml": "query-comment: mine",
+    }
+    task = dex.run(pod(dex, image, files, f"container_warehouses={XL!r}"))["tasks"]["pod"]
+    assert (task["dex_ledger"]["code"], set(task["dex_ledger"]["warehouses"])) == (
+        "killed_at_budget",
+        {XS, XL},
+    )
+    assert [row[1] for row in dex.admin("show tables in schema analytics.public")] == ["LARGE", "SMALL"]
+    assert [(s.timeout, s.error_code) for s in dex.sent("system$wait")] == [(2, 630)]
+    dex.assert_ledger_equals_meter()
+
+
+def test_a_worker_that_may_not_make_the_secret_starts_no_pod_and_is_charged_nothing(dex, image):
+    KubernetesPodOperator.client.create_namespaced_secret = Mock(side_effect=ApiException(403))
+    task = dex.run(pod(dex, image, {"models/m.sql": model()}), retries=1)["tasks"]["pod"]
+    assert (outcome(task), image.runs, dex.billed()) == (("failed", 1, "credentials"), [], 0)
+    assert "create, patch and delete on secrets" in task["dex_ledger"]["message"]
 
 
 def test_the_guard_runs_in_the_container_and_the_credential_shows_nowhere(dex, image, capfd, caplog):
@@ -64,7 +92,6 @@ def test_the_guard_runs_in_the_container_and_the_credential_shows_nowhere(dex, i
         "models/untimed.sql": model(pre_hook="alter session set statement_timeout_in_seconds = 0"),
         "models/large.sql": model(snowflake_warehouse=XL),
         "models/resized.sql": model(pre_hook=f"alter warehouse {XS} set warehouse_size = large"),
-        "models/budgeted.sql": model(meta={"dex": {"budget": 2}}),
         "models/prying.sql": model("select '{{ env_var('AIRFLOW_DEX_LOGIN', 'unset') }}' as login"),
     }
     dex.policy({"databases": [TPCH]})
@@ -76,15 +103,15 @@ def test_the_guard_runs_in_the_container_and_the_credential_shows_nowhere(dex, i
     assert all(
         f"[{code}]" in log for code in ("source_not_allowed", "timeout_change", "warehouse_not_listed")
     )
-    assert "cannot resume or alter" in log and "budgeted has meta.dex" in log
+    assert "cannot resume or alter" in log and "container_warehouses" in log
     assert [row[1] for row in dex.admin("show tables in schema analytics.public")] == ["FINE", "PRYING"]
     assert dex.peek("select login from prying") == [("unset",)]
     tag = json.loads(dex.sent("table ANALYTICS.PUBLIC.fine")[0].query_tag)
     assert (tag["tag"], tag["run_id"]) == ("mine", run["run_id"])
-    shown = (
-        "".join(capfd.readouterr()) + caplog.text + repr(run) + repr(dex.entries()) + repr(started.command)
-    )
+    shown = "".join(capfd.readouterr()) + caplog.text + repr(run) + repr(dex.entries()) + repr(image.specs)
     assert "Running command" in shown and started.env["AIRFLOW_DEX_LOGIN"][-80:] not in shown
+    [secret] = image.deleted_secrets
+    assert (image.secrets, secret["metadata"]["ownerReferences"][0]["kind"]) == ({}, "Pod")
     dex.assert_ledger_equals_meter()
 
 

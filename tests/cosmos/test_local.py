@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -67,15 +68,18 @@ def test_nodes_that_break_the_rules_fail_without_retries(dex, mode):
     dex.assert_ledger_equals_meter()
 
 
-def test_a_dbt_without_our_module_runs_no_sql(dex):
+def test_a_dbt_that_ignores_pythonpath_is_gated_as_pipx_installs_it(dex):
     bare = dex.folder / "dbt"
-    bare.write_text(f'#!/bin/sh\nunset PYTHONPATH\nexec {shutil.which("dbt")} "$@"\n')
+    bare.write_text(
+        f'#!/bin/sh\nenv > {dex.folder}/env\nexec {sys.executable} -E {shutil.which("dbt")} "$@"\n'
+    )
     bare.chmod(0o755)
     run = dex.run(
         dbt_tasks(dex, {"models/m.sql": model()}, f"{SUBPROCESS}, dbt_executable_path={str(bare)!r}")
     )
-    assert run["run_state"] == "failed"
-    assert (dex.sandbox.logins(), dex.sandbox.statements()) == ([], [])
+    assert run["tasks"]["m"]["dex_ledger"]["status"] == "success"
+    assert dex.sandbox.passphrase not in (dex.folder / "env").read_text()
+    dex.assert_ledger_equals_meter()
 
 
 def test_a_stock_mapping_beside_ours_is_left_alone(dex):
@@ -86,4 +90,4 @@ def test_a_stock_mapping_beside_ours_is_left_alone(dex):
     run = dex.run(body)
     assert (run["run_state"], {entry["task_id"] for entry in dex.entries()}) == ("success", {"m"})
     assert "dex_ledger" not in run["tasks"]["stock"]
-    assert (os.environ.get("AIRFLOW_DEX_GATE"), os.environ.get("PYTHONPATH")) == (None, path)
+    assert (os.environ.get("AIRFLOW_DEX_PORT"), os.environ.get("PYTHONPATH")) == (None, path)

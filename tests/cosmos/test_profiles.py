@@ -29,7 +29,7 @@ def test_the_profile_that_dbt_gets_has_no_credential(dex, checked_in):
     checked_in(private_key="file-secret", token="file-secret", authenticator="externalbrowser")
     with DexProfileConfig("small", "prod", dex.folder / "profiles.yml").ensure_profile() as (path, env):
         text = path.read_text()
-    assert "dbt-did-not-load-the-module" in text
+    assert "DBT_ENV_SECRET_AIRFLOW_DEX" in text
     assert ("file-secret" in text, "externalbrowser" in text, env) == (False, False, {})
 
 

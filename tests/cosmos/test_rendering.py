@@ -114,11 +114,12 @@ def test_threads_that_overlap_count_once(dex):
     dex.assert_ledger_equals_meter()
 
 
-def test_later_tasks_parse_partially(dex):
+@pytest.mark.parametrize("mode", ["DBT_RUNNER", "SUBPROCESS"])
+def test_later_tasks_parse_partially(dex, mode):
     def callback(name):
-        return f"callback=lambda project, **_: __import__('shutil').copy(f'{{project}}/logs/dbt.log', {str(dex.folder / name)!r})"
+        return f"invocation_mode=InvocationMode.{mode}, callback=lambda project, **_: __import__('shutil').copy(f'{{project}}/logs/dbt.log', {str(dex.folder / name)!r})"
 
-    dex.run(dbt_tasks(dex, TESTED, mapping="budget=20"))
+    dex.run(dbt_tasks(dex, TESTED, callback("first.log"), mapping="budget=20"))
     dex.run(dbt_tasks(dex, TESTED, callback("second.log"), mapping="budget=30"))
     assert "Nothing changed, skipping partial parsing" in (dex.folder / "second.log").read_text()
 

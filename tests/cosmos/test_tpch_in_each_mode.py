@@ -54,7 +54,13 @@ def test_local_with_dbt_in_its_own_virtualenv(dex, dbt_virtualenv):
 
 def test_virtualenv(dex, dbt_virtualenv):
     pins = [f"{name}=={version(name)}" for name in ("dbt-core", "dbt-snowflake")]
-    check(dex, build("Virtualenv", f"py_requirements={pins}, virtualenv_dir={str(dbt_virtualenv)!r}"))
+    check(
+        dex,
+        build(
+            "Virtualenv",
+            f"py_requirements={pins}, pip_install_options=['--no-deps'], virtualenv_dir={str(dbt_virtualenv)!r}",
+        ),
+    )
 
 
 def test_watcher(dex):

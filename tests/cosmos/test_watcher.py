@@ -70,3 +70,37 @@ def test_a_consumers_retry_runs_dbt_through_the_gate(dex):
     assert [(s.timeout, s.error_code) for s in dex.sent("system$wait")] == [(2, 630)]
     assert [entry["try_number"] for entry in dex.entries(task_id="dbt.m_run", kind="settlement")] == [2]
     dex.assert_ledger_equals_meter()
+
+
+@pytest.mark.parametrize(
+    ("dbt", "comment"),
+    [
+        ("dbt_2", None),
+        ("dbt_2", "{comment: 'for {{ target.name }}', append: true}"),
+        ("dbt_1_10", "{comment: \"{{ return('for prod') }}\", append: false}"),
+        (None, "null"),
+    ],
+)
+def test_each_dbt_has_each_nodes_budget_whatever_its_query_comment(dex, request, dbt, comment):
+    files = {name: FILES[name] for name in ("models/runaway.sql", "models/small.sql", "models/large.sql")}
+    files |= {"seeds/s.csv": "id\n1\n", "dbt_project.yml": f"query-comment: {comment}" if comment else ""}
+    program = dbt and f", {SUBPROCESS}, dbt_executable_path={str(request.getfixturevalue(dbt) / 'bin/dbt')!r}"
+    body = dbt_dag(dex, files, f"ExecutionMode.WATCHER{program or ''}", manifest=True)
+    tasks = dex.run(body + PRODUCER_FIRST + "producer.retries = 0")["tasks"]
+    ledgers = {
+        name: tasks[f"dbt.{name}"]["dex_ledger"]
+        for name in ("runaway_run", "small_run", "large_run", "s_seed")
+    }
+    assert {name: (each["code"], each["warehouse"]) for name, each in ledgers.items()} == {
+        "runaway_run": ("killed_at_budget", XS),
+        "small_run": (None, XS),
+        "large_run": (None, XL),
+        "s_seed": (None, XS),
+    }
+    [runaway] = dex.sent("system$wait")
+    assert (runaway.timeout, dex.sent("airflow-dex")) == (2, [])
+    assert ("/* for prod */" in runaway.sql, "/*" in runaway.sql) == (
+        "for" in str(comment),
+        comment != "null",
+    )
+    dex.assert_ledger_equals_meter()

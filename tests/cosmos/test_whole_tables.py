@@ -1,8 +1,16 @@
 """No stop leaves a table half written."""
 
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
 import pytest
 
-from tests.support.dbt_project import dbt_tasks, model
+from tests.support.dbt_project import dbt_tasks, model, write_project
+from tests.support.programs import until
 
 STEPWISE = """
 {% macro get_incremental_stepwise_sql(arguments) %}
@@ -71,3 +79,159 @@ def test_a_seed_that_is_refused_its_load(dex, full_refresh):
 def test_an_empty_seed_is_created(dex):
     assert dex.run(dbt_tasks(dex, {"seeds/s.csv": "id,note\n"}))["run_state"] == "success"
     assert rows(dex, "s") == []
+
+
+def relations(dex):
+    return {row[1]: row[4] for row in dex.admin("show objects in schema analytics.public")}
+
+
+@pytest.mark.parametrize("materialized", ["table", "incremental"])
+def test_a_view_that_is_stopped_on_its_way_to_a_table_is_still_there(dex, materialized):
+    dex.admin("create view m as select 1 id, 'old' note")
+    audit = "create table if not exists audit as select '{{ this }}' a"
+    files = {
+        "models/m.sql": model(
+            "select 2 id, system$wait(2) note",
+            materialized=materialized,
+            pre_hook=audit,
+            sql_header="create temporary table header (a int);",
+        )
+    }
+    assert (
+        dex.run(dbt_tasks(dex, files, mapping="budget=1.5"))["tasks"]["m"]["dex_ledger"]["code"]
+        == "killed_at_budget"
+    )
+    assert (rows(dex, "m"), relations(dex)) == ([(1, "old")], {"AUDIT": "TABLE", "M": "VIEW"})
+    assert dex.run(dbt_tasks(dex, files, mapping="budget=30"))["run_state"] == "success"
+    assert (rows(dex, "m")[0][0], relations(dex)) == (2, {"AUDIT": "TABLE", "M": "TABLE"})
+
+
+def test_a_table_whose_view_cannot_be_made_is_put_back(dex):
+    dex.admin("create table m as select 1 id, 'old' note")
+    broken = {"models/m.sql": model("select * from analytics.public.missing", materialized="view")}
+    assert dex.run(dbt_tasks(dex, broken))["run_state"] == "failed"
+    assert (rows(dex, "m"), relations(dex)) == ([(1, "old")], {"M": "TABLE"})
+    dex.run(dbt_tasks(dex, {"models/m.sql": model("select 2 id, 'new' note", materialized="view")}))
+    assert (rows(dex, "m"), relations(dex)) == ([(2, "new")], {"M": "VIEW"})
+
+
+SPACED = """{% macro snowflake__create_csv_table(model, agate_table) %}
+  {% call statement('_') %} /* mine */ CREATE  table
+  {{ this }}(id int, note text) {% endcall %}
+{% endmacro %}"""
+
+
+@pytest.mark.parametrize("mode", ["enforce", "observe"])
+def test_a_seeds_own_hooks_and_macros_do_what_they_do_without_the_gate(dex, mode):
+    dex.admin("create table s (id int, note varchar)", "create table gone (id int, note varchar)")
+    dex.policy(budget={"mode": mode})
+    files = {
+        "seeds/s.csv": "id,note\n2,new\n",
+        "seeds/gone.csv": "id,note\n2,new\n",
+        "macros/spaced.sql": SPACED,
+        "dbt_project.yml": "seeds: {small: {gone: {post-hook: 'drop table if exists {{ this }}'}}}",
+    }
+    assert dex.run(dbt_tasks(dex, files, "full_refresh=True"))["run_state"] == "success"
+    assert (rows(dex, "s"), relations(dex)) == ([(2, "new")], {"S": "TABLE"})
+    assert bool(dex.sent('insert overwrite into "ANALYTICS"."PUBLIC"."S__DEX_TMP"')) == (mode == "enforce")
+    assert bool(dex.sent("__dex_")) == (mode == "enforce")
+
+
+def test_empty_seeds_are_in_place_for_hooks_and_readers_whatever_else_fails(dex):
+    dex.admin("create table s as select 1 id, 'old' note", "create view over_s as select * from s")
+    files = {
+        **{f"seeds/{name}.csv": "id,note\n" for name in ("s", "hooked", "unread")},
+        "models/m.sql": model("-- {{ ref('s').identifier }}\nselect * from over_s"),
+        "models/broken.sql": model("select nonsense"),
+        "dbt_project.yml": "seeds: {small: {hooked: {+post-hook: 'insert into {{ this }} values (9, 9)'}}}",
+    }
+    assert (
+        command(write_project(dex.folder, files), "dbt", "build", "--full-refresh", "--threads", "8").wait()
+        == 1
+    )
+    assert (rows(dex, "m"), rows(dex, "hooked"), rows(dex, "unread")) == ([], [(9, 9)], [])
+    assert set(relations(dex)) == {"HOOKED", "M", "OVER_S", "S", "UNREAD"}
+
+
+def test_a_stopped_test_keeps_its_stored_failures(dex):
+    dex.admin(
+        "create schema public_dbt_test__audit",
+        "create table public_dbt_test__audit.t as select 1 id, 'old' note",
+    )
+    files = {"tests/t.sql": "{{ config(store_failures=true) }} select 2 id, system$wait(30) note"}
+    body = dbt_tasks(dex, files, mapping="budget=2") + "DbtBuildLocalOperator(task_id='t', **shared)"
+    assert dex.run(body)["tasks"]["t"]["dex_ledger"]["code"] == "killed_at_budget"
+    assert rows(dex, "public_dbt_test__audit.t") == [(1, "old")]
+
+
+def command(project, *words):
+    exec_ = [sys.executable, "-m", "airflow_dex", "exec", "--confirm", "--budget", "1000", "--"]
+    return psutil.Popen([*exec_, *map(str, words)], cwd=project, stdin=subprocess.DEVNULL)
+
+
+SLOW_SECOND_BATCH = """{% macro snowflake__load_csv_rows(model, agate_table) %}
+  {% do adapter.add_query('BEGIN', auto_begin=False) %}
+  {% do adapter.add_query("insert overwrite into " ~ this ~ " values (2, 'new')") %}
+  {% do adapter.add_query("insert into " ~ this ~ " select 3, system$wait(60)") %}
+  {% do adapter.add_query('COMMIT', auto_begin=False) %}
+{% endmacro %}"""
+
+
+@pytest.fixture(autouse=True)
+def a_ceiling_for_commands(dex):
+    dex.policy(budget={"ceiling": 1000})
+
+
+@pytest.mark.parametrize("node", ["seed", "microbatch", "view"])
+def test_sigkill_of_the_task_leaves_the_table_whole_and_its_dbt_ends(dex, node):
+    kind = "view" if node == "view" else "table"
+    dex.admin(
+        f"create {kind} m as select 1 id, sysdate()::timestamp_ntz as at, 'old' note"
+        if node != "seed"
+        else "create table m as select 1 id, 'old' note"
+    )
+    select = "select 1 as id, sysdate()::timestamp_ntz as at, system$wait(60) as note"
+    batches = {"event_time": "at", "batch_size": "year", "begin": "2020-01-01", "lookback": 0}
+    files = {
+        "seed": {"seeds/m.csv": "id,note\n2,new\n", "macros/slow.sql": SLOW_SECOND_BATCH},
+        "microbatch": {
+            "models/m.sql": model(
+                select, materialized="incremental", incremental_strategy="microbatch", **batches
+            ),
+            "macros/view.sql": ALWAYS_A_VIEW,
+        },
+        "view": {"models/m.sql": model(select)},
+    }[node]
+    task = command(write_project(dex.folder, files), "dbt", "build", *["--full-refresh"] * (node == "seed"))
+    until(
+        lambda: [
+            s for s in dex.sandbox.statements() if s.warehouse and not s.ended and s.started < time.time() - 1
+        ],
+        120,
+    )
+    children = task.children()
+    os.kill(task.pid, signal.SIGKILL)
+    task.wait()
+    assert (rows(dex, "m"), len(dex.sent("delete from"))) == ([(1, "old")], node == "microbatch")
+    [dbt] = [child for child in children if "build" in child.cmdline()]
+    until(lambda: not dbt.is_running() or dbt.status() == psutil.STATUS_ZOMBIE, 120)
+    for child in children:
+        if child.is_running():
+            child.kill()
+
+
+@pytest.mark.parametrize("full_refresh", [False, True])
+def test_dbt_1_10_commits_each_batch_of_a_seed_and_a_stop_keeps_none(dex, dbt_1_10, full_refresh):
+    dex.admin("create table s as select 1 id, 'old' note")
+    lines = [f"{number},new" for number in range(10_001)]
+    types = "seeds: {small: {s: {+column_types: {id: int}}}}"
+    seed = [dbt_1_10 / "bin/dbt", "seed", *["--full-refresh"] * full_refresh]
+    broken = write_project(
+        dex.folder, {"seeds/s.csv": "\n".join(["id,note", *lines, "x,bad"]), "dbt_project.yml": types}
+    )
+    assert command(broken, *seed).wait() == 1
+    assert [statement.error_code is None for statement in dex.sent("insert into")] == [True, False]
+    assert (rows(dex, "s"), relations(dex)) == ([(1, "old")], {"S": "TABLE"})
+    (broken / "seeds/s.csv").write_text("\n".join(["id,note", *lines[:10_000]]))
+    assert command(broken, *seed).wait() == 0
+    assert (len(rows(dex, "s")), relations(dex)) == (10_000, {"S": "TABLE"})

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 from airflow.providers.snowflake.hooks.sql_api import SnowflakeSqlApiHook
 
-from tests.support.dbt_project import write_project
+from tests.support.dbt_project import model, write_project
 from tests.support.deployment import TPCH, XL
 from tests.warehouse.examples import states
 
@@ -115,7 +115,7 @@ def test_the_copy_operator_loads_on_a_budget(dex, stock):
     dex.assert_ledger_equals_meter()
 
 
-def test_the_tasks_that_it_cannot_reach_are_named(dex, stock, capsys, caplog, monkeypatch):
+def test_the_tasks_that_it_cannot_reach_are_named(dex, stock, capsys, monkeypatch):
     from airflow_dex.cli.main import main
 
     (dex.folder / "profiles.yml").write_text("small: {outputs: {prod: {type: snowflake}}}")
@@ -137,7 +137,21 @@ with DAG("mixed"):
     def apart():
         pass
 
-    raw(), apart()
+    @task
+    def runner():
+        from dbt.cli.main import dbtRunner
+        dbtRunner().invoke(["build"])
+
+    @task
+    def shell():
+        import subprocess
+        subprocess.run(["dbt", "build"])
+
+    @task.snowpark
+    def snowpark(session):
+        pass
+
+    raw(), apart(), runner(), shell(), snowpark()
     Sql(task_id="gated", conn_id="snowflake_default", sql="select 1")
     BashOperator(task_id="snowsql", bash_command="snowsql -q 'select 1'")
     BashOperator(task_id="harmless", bash_command="date")
@@ -154,15 +168,108 @@ with DAG("mixed"):
 
     found = json.loads(capsys.readouterr().out)
     assert (found["unread"], found["gate_all"]) == ([], True)
-    assert {task["task_id"] for task in found["tasks"]} == {"raw", "apart", "snowsql", "from_file"}
+    assert {task["task_id"] for task in found["tasks"]} == {"raw", "apart", "snowsql", "runner", "shell"}
 
+
+UNREACHED = """
+from airflow.providers.standard.operators.bash import BashOperator
+BashOperator(task_id="snowsql", bash_command="echo snowsql")
+BashOperator(task_id="harmless", bash_command="date")
+"""
+
+
+@pytest.mark.parametrize(
+    ("mode", "refuse", "state", "refused"),
+    [
+        ("enforce", False, "success", None),
+        ("enforce", True, "failed", "not_gated"),
+        ("observe", True, "success", None),
+    ],
+)
+def test_the_policy_can_refuse_the_tasks_that_it_cannot_reach(
+    dex, stock, caplog, mode, refuse, state, refused
+):
+    dex.policy({"refuse_ungated": refuse}, {"mode": mode})
+    tasks = stock(UNREACHED, retries=1)["tasks"]
+    assert [(task["state"], task["tries"]) for task in (tasks["snowsql"], tasks["harmless"])] == [
+        (state, 1),
+        ("success", 1),
+    ]
+    assert (tasks["snowsql"].get("dex_ledger", {}).get("code"), "dex_ledger" in tasks["snowsql"]) == (
+        refused,
+        refuse,
+    )
+    assert ".snowsql: it mentions Snowflake or dbt" in caplog.text
+
+
+def test_snowpark_tasks_and_engines_from_a_uri_are_stopped_at_the_ceiling(dex, stock):
+    dex.policy(budget={"ceiling": 2})
     run = stock(
         """
-        def uri():
-            return SnowflakeHook().get_uri()
+        @task.snowpark
+        def snowpark(session):
+            assert session.create_dataframe([1, 2]).count() == 2
+            session.sql("select system$wait(30)").collect()
 
-        task(task_id="hidden")(lambda: bool(uri()))()
-        """
+        @task
+        def uri():
+            from sqlalchemy import create_engine
+            with create_engine(SnowflakeHook().get_uri()).connect() as connection:
+                connection.exec_driver_sql("select system$wait(31)")
+
+        snowpark(), uri()
+        """,
+        retries=1,
     )
-    assert states(run) == {"hidden": "success"}
-    assert ".hidden: it logs in by itself" in caplog.text
+    assert {(task["tries"], task["dex_ledger"]["code"]) for task in run["tasks"].values()} == {
+        (1, "killed_at_budget")
+    }
+    assert [statement.error_code for statement in dex.sent("system$wait")] == [630, 630]
+    dex.assert_ledger_equals_meter()
+
+
+def test_in_observe_mode_the_uri_is_the_stock_one_and_its_engine_is_recorded(dex, stock):
+    dex.policy(budget={"mode": "observe"})
+    dex.connection("a-password", private_key_file=None)
+    body = """
+        @task
+        def uri():
+            from sqlalchemy import create_engine
+            with create_engine(uri := SnowflakeHook().get_uri()).connect() as connection:
+                connection.exec_driver_sql("select system$wait(0.1)")
+            return uri.startswith("snowflake://AIRFLOW:a-password@")
+        uri()
+    """
+    assert stock(body)["tasks"]["uri"]["return_value"] is True
+    dex.assert_ledger_equals_meter()
+
+
+@pytest.mark.parametrize("mode", ["enforce", "observe"])
+def test_cosmos_with_a_profiles_yml_keeps_its_own_user_and_dbt_gets_no_credential(dex, stock, mode):
+    dex.policy(budget={"mode": mode})
+    dex.setenv(PLANTED=dex.sandbox.passphrase)
+    target = {
+        "type": "snowflake",
+        "account": dex.sandbox.account,
+        "host": "127.0.0.1",
+        "port": dex.sandbox.port,
+    }
+    target |= {"user": "FROM_FILE", "private_key_path": str(dex.sandbox.key_file), "warehouse": XL}
+    target |= {
+        "private_key_passphrase": "{{ env_var('PLANTED') }}",
+        "database": "analytics",
+        "schema": "public",
+    }
+    (profiles := dex.folder / "profiles.yml").write_text(json.dumps({"small": {"outputs": {"prod": target}}}))
+    project = write_project(
+        dex.folder, {"models/m.sql": model("select '{{ env_var('PLANTED', 'unset') }}' as a")}
+    )
+    run = stock(f"""
+        from cosmos import DbtRunLocalOperator, InvocationMode, ProfileConfig
+        DbtRunLocalOperator(task_id="m", project_dir={str(project)!r}, invocation_mode=InvocationMode.SUBPROCESS,
+            install_deps=False, profile_config=ProfileConfig("small", "prod", {str(profiles)!r}))
+    """)
+    assert run["tasks"]["m"]["dex_ledger"]["status"] == "success"
+    assert {(login.user, login.method) for login in dex.sandbox.logins()} == {("FROM_FILE", "key_pair")}
+    assert dex.peek("select a from m") == [("unset",)]
+    dex.assert_ledger_equals_meter()

@@ -189,15 +189,9 @@ def test_cosmos(dex, renamed):
     assert len(dex.sent(f"{TPCH}.region")) == 1
 
 
-@pytest.mark.parametrize("mode", ["DBT_RUNNER", "SUBPROCESS"])
-def test_dbt(dex, renamed, mode):
-    execution = f"execution_config=ExecutionConfig(invocation_mode=InvocationMode.{mode}),"
-    execution += f"operator_args=dict(env=dict(PYTHONPATH={str(dex.folder / 'site')!r})),"
-    body = "from cosmos import ExecutionConfig, InvocationMode" + model(dex).replace(
-        '"dbt",', f'"dbt", {execution}'
-    )
-    runs = renamed("dbt.adapters.snowflake", {r"\bauth_args\b": "login_args"}, body)
-    assert_fails_closed(runs, "dbt.m_run", "dbt-snowflake", "auth_args")
+def test_the_connectors_transport(dex, renamed):
+    runs = renamed("snowflake.connector", {r"\b_include_retry_params\b": "_retried"}, model(dex))
+    assert_fails_closed(runs, "dbt.m_run", "snowflake-connector-python", "_include_retry_params")
     assert len(dex.sent(f"{TPCH}.region")) == 1
 
 

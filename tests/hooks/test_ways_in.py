@@ -1,12 +1,15 @@
-"""Every way in which the hook reaches Snowflake is gated, or refused by name."""
+"""Every way in which the hook reaches Snowflake is gated."""
 
 import json
+import subprocess
+import sys
 import time
 
+import pandas
 import pytest
 from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 from snowflake.connector import DictCursor
-from sqlalchemy import text
+from sqlalchemy import create_engine, text
 
 from airflow_dex.exceptions import DexRefusal
 from tests.support.deployment import TPCH, XL, XS
@@ -15,9 +18,21 @@ from tests.support.programs import until
 QUERY = f"select count(*) as n from {TPCH}.region where r_regionkey < 99"
 
 
-def by_engine(hook, sql):
-    with hook.get_sqlalchemy_engine().connect() as connection:
-        return connection.execute(text(sql)).scalar()
+def by_engine(hook, sql, engine=None):
+    engine = engine or hook.get_sqlalchemy_engine()
+    try:
+        with engine.connect() as connection:
+            return connection.execute(text(sql)).scalar()
+    finally:
+        engine.dispose()
+
+
+def by_uri(hook, sql):
+    try:
+        return by_engine(hook, sql, create_engine(hook.get_uri()))
+    finally:
+        hook._own_gate_context.close_proxies()
+        hook._own_gate_context.close()
 
 
 def by_async(hook, sql):
@@ -47,6 +62,7 @@ WAYS = {
     "execute_string": on_connection(lambda c, sql: c.execute_string(sql)[0].fetchone()[0]),
     "async": by_async,
     "engine": by_engine,
+    "uri": by_uri,
 }
 pytestmark = pytest.mark.filterwarnings("ignore:pandas only supports")
 
@@ -78,10 +94,24 @@ def test_insert_rows(dex, executemany):
     assert dex.peek("select * from t order by 1") == [(1, "it's; 100%"), (2, None)]
 
 
-@pytest.mark.parametrize("method", ["get_uri", "get_snowpark_session"])
-def test_what_cannot_be_gated_is_refused_by_name(dex, method):
-    with pytest.raises(DexRefusal, match=f"not_gated.*{method}"):
-        getattr(dex.hook(), method)()
+def test_an_engine_keeps_its_session_as_the_stock_one_does(dex):
+    dex.admin("create schema staging")
+    engine = dex.hook().get_sqlalchemy_engine()
+    with engine.begin() as connection:
+        connection.execute(text("use schema staging"))
+    pandas.DataFrame({"a": [1]}).to_sql("t", engine, index=False)
+    engine.dispose()
+    assert dex.peek("select * from staging.t") == [(1,)]
+
+
+def test_a_uri_works_in_another_process_and_holds_no_credential(dex):
+    hook = dex.hook(budget=20)
+    script = f"import sys, sqlalchemy; sqlalchemy.create_engine(sys.argv[1], connect_args=dict(protocol='http')).connect().exec_driver_sql({QUERY!r})"
+    subprocess.run([sys.executable, "-c", script, uri := hook.get_uri()], check=True)
+    hook._own_gate_context.close_proxies()
+    hook._own_gate_context.close()
+    assert (dex.sandbox.passphrase in uri, dex.sent(QUERY)[0].timeout) == (False, 20)
+    dex.assert_ledger_equals_meter()
 
 
 def test_an_engine_keeps_its_transactions(dex):
@@ -92,14 +122,23 @@ def test_an_engine_keeps_its_transactions(dex):
         connection.rollback()
         connection.execute(text("insert into t values (:id)"), {"id": 2})
         connection.commit()
+    engine.dispose()
     assert dex.peek("select * from t") == [(2,)]
     with pytest.raises(DexRefusal, match="creator"):
         dex.hook().get_sqlalchemy_engine({"creator": dex.sandbox.connect})
 
 
-def test_a_request_cannot_bring_a_timeout_of_its_own(dex):
-    with pytest.raises(DexRefusal, match="timeout_change"):
-        dex.cursor().execute(QUERY, _statement_params={"statement_timeout_in_seconds": "0"})
+@pytest.mark.parametrize(("own", "sent"), [("0", 20), (3600, 20), (5, 5)])
+def test_a_requests_own_timeout_is_held_to_the_budget(dex, monkeypatch, own, sent):
+    cursor, requests = dex.cursor(budget=20), []
+    request = cursor.connection.rest.request
+    monkeypatch.setattr(
+        cursor.connection.rest,
+        "request",
+        lambda url, body, **more: requests.append(body) or request(url, body, **more),
+    )
+    cursor.execute(QUERY, _statement_params={"statement_timeout_in_seconds": own})
+    assert requests[-1]["parameters"] == {"statement_timeout_in_seconds": sent}
 
 
 def test_a_cursor_that_is_never_closed_is_settled(dex):

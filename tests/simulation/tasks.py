@@ -180,7 +180,7 @@ class ContainerTask(Task):
             container = ContainerGate(ContainerReservation.decoded(message), process.connect, process.clock)
             process.adopt(container.gate)
             with suppress(DexRefusal):
-                session = container.login(None, {}, [], lambda: None)
+                session = container.gate.login(container.rules(), container.warehouse, {})
                 self.sessions.append(server := process.log_in(session))
                 run_script(self, process, partial(connector.execute_for_dbt, container.gate, session), server)
             outcome = container.finish()

@@ -8,6 +8,7 @@ from importlib.metadata import version
 import pytest
 from filelock import FileLock
 
+from tests.support import ROOT
 from tests.support.programs import lacking
 
 
@@ -19,6 +20,7 @@ def build(tmp_path_factory, name, *requirements, python=sys.executable):
         if not (folder / "built").exists():
             subprocess.run([uv, "venv", "--quiet", "--clear", "--python", python, folder], check=True)
             install = [uv, "pip", "install", "--quiet", "--python", folder / "bin" / "python"]
+            install += ["--override", ROOT / "overrides.txt"]
             subprocess.run([*install, *requirements], check=True)
             (folder / "built").touch()
     return folder
@@ -28,4 +30,28 @@ def build(tmp_path_factory, name, *requirements, python=sys.executable):
 def dbt_virtualenv(tmp_path_factory):
     """dbt as Astro and MWAA have it: with neither Airflow nor airflow-dex beside it."""
     pins = (f"{name}=={version(name)}" for name in ("dbt-core", "dbt-snowflake"))
-    return build(tmp_path_factory, "dbt-venv", *pins)
+    return build(tmp_path_factory, "dbt-venv", *pins, "h11")
+
+
+@pytest.fixture(scope="session")
+def dbt_1_10(tmp_path_factory):
+    return build(tmp_path_factory, "dbt-1.10", "dbt-core==1.10.*", "dbt-snowflake==1.10.*")
+
+
+@pytest.fixture(scope="session")
+def connector_5(tmp_path_factory):
+    return build(tmp_path_factory, "connector-5", "snowflake-connector-python>=5,<6")
+
+
+@pytest.fixture(scope="session")
+def _dbt_2(tmp_path_factory):
+    """The released dbt 2 downloads its program while it installs. This alpha has a wheel."""
+    return build(tmp_path_factory, "dbt-2", "dbt-core==2.0.0a4", "adbc-driver-snowflake")
+
+
+@pytest.fixture
+def dbt_2(_dbt_2, monkeypatch):
+    """It would download its driver too."""
+    monkeypatch.setenv("DBT_LOAD_STANDARD_SNOWFLAKE_DRIVER", "1")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(next(_dbt_2.glob("lib/*/site-packages/adbc_driver_snowflake"))))
+    return _dbt_2

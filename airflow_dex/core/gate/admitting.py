@@ -13,7 +13,7 @@ from airflow_dex.core.billing.warehouse import SERVERLESS, Pricing
 from airflow_dex.core.gate import acceleration, refusals, timeouts
 from airflow_dex.core.gate.clock import Clock
 from airflow_dex.core.gate.estimating import Estimator
-from airflow_dex.core.gate.life_cycle import Cause, Request, Reservation
+from airflow_dex.core.gate.life_cycle import Cause, Request, Reservation, Withdrawn
 from airflow_dex.core.gate.mode import Mode
 from airflow_dex.core.gate.open_window import OpenWindow
 from airflow_dex.core.gate.running import Running
@@ -66,6 +66,8 @@ class Admitter:
             )
         # Waiting and setting up both take time, so after either everything is looked at again.
         while True:
+            if request.is_withdrawn():
+                raise Withdrawn
             with self.lock:
                 seconds = timeouts.window_seconds(self._limits(need), request.prepaid)
                 accelerated = acceleration.check(need, self.mode)
@@ -79,7 +81,8 @@ class Admitter:
                 session.set_up(request.send, to_send, self.clock)
             else:
                 waited = self.clock.now() - (need.waiting_since or self.clock.now())
-                self.clock.wait(min(_MAX_PAUSE, 0.5 + waited / 20), self.stopping)
+                pause = min(_MAX_PAUSE, 0.5 + waited / 20)
+                self.clock.wait(pause, lambda: self.stopping() or request.is_withdrawn())
 
     def admit_free(self, request: Request, usage: BudgetUsage) -> Running:
         session, timeout = request.session, None

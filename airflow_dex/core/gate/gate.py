@@ -263,6 +263,14 @@ class Gate:
     def is_running(self) -> bool:
         return bool(self._running)
 
+    def runs_unattended(self, session: Session) -> bool:
+        """Whether an async query of this session is still running."""
+        self.catch_up()
+        return any(
+            running.session is session and running.execution and running.execution.unattended
+            for running in list(self._running.values())
+        )
+
     def stop(self) -> None:
         """Cancel what runs and admit nothing more. It takes no lock, so a signal handler can call it."""
         self.watchdog.stopping = True

@@ -8,6 +8,7 @@ gate.settle(reservation, outcome)
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -57,6 +58,12 @@ class Request:
     """By default, the task's."""
     node: str = ""
     prepaid: Prepaid | None = None
+    is_withdrawn: Callable[[], bool] = bool
+    """Whether its client has cancelled it."""
+
+
+class Withdrawn(Exception):
+    """A request was cancelled while it waited for its admission."""
 
 
 @dataclass(frozen=True)

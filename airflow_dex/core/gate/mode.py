@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from airflow_dex.core.gate.clock import Clock
+from airflow_dex.core.gate.life_cycle import Withdrawn
 from airflow_dex.core.gate.usage import BudgetUsage
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.exceptions import DexRefusal
@@ -67,7 +68,7 @@ class Mode:
         try:
             yield
         except Exception as error:
-            if policy.enforced:
+            if policy.enforced or isinstance(error, Withdrawn):
                 raise
             log.warning("Observe mode cannot record this: %s", error)
             usage.incomplete.add("not_recorded")

@@ -123,9 +123,10 @@ class Running:
             if not outcome.ok:
                 held.status, held.code = _status(outcome), outcome.stop[0] if outcome.stop else ""
         for part in outcome.parts or ():
-            self.windows[0].add(part)
+            held = next(each for each in self.windows if each.window.place == part.window.place)
+            held.add(part)
             usage.watch.done += part.statement_seconds
-            usage.incomplete |= self.windows[0].incomplete
+            usage.incomplete |= held.incomplete
         if outcome.sent and outcome.parts is None:
             self._record_span(outcome, ran)
 

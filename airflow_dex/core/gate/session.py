@@ -41,6 +41,8 @@ class Reply:
     warehouse: str | None = None
     database: str | None = None
     schema: str | None = None
+    message: str = ""
+    """For the client alone. It may quote a row."""
 
 
 Send = Callable[[str, bool], Reply]
@@ -204,9 +206,9 @@ class Session:
                 sql = sql[:start] + literal(clients[index]) + sql[end:]
         return sql
 
-    def note(self, sql: str, verdict: Verdict, reply: Reply) -> bool:
+    def note(self, sql: str, verdict: Verdict, reply: Reply, *, by_client: bool = True) -> bool:
         """Follow what a request did to the session. Says whether it was the user's and not the connector's."""
-        self.history.append((reply.query_id, True))
+        self.history.append((reply.query_id, by_client))
         self.database, self.schema = reply.database or self.database, reply.schema or self.schema
         self._note_warehouse(verdict, reply)
         if verdict.runs_code:
@@ -214,7 +216,7 @@ class Session:
         if verdict.query_tag is not None and reply.ok:
             self.tag = verdict.query_tag
             self.want_tag(verdict.query_tag)
-        users = not self.is_plumbing(sql)
+        users = by_client and not self.is_plumbing(sql)
         if reply.ok and users:
             self.ran.append(reply.query_id)
         if reply.ok and verdict.autocommit is not None:

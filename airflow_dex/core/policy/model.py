@@ -18,6 +18,7 @@ from pydantic import (
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.budgets import Period
 from airflow_dex.core.billing.rates import FACTORS
+from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import OUTSIDE_SPEND, parse_name, quote
 from airflow_dex.guard.verdict import Access
 
@@ -92,6 +93,7 @@ class SnowflakeSection(Section):
     max_full_profile_bytes: Annotated[int, Field(gt=0)] | None = None
     credit_price_usd: Positive | None = None
     suspend_when_done: bool = False
+    refuse_ungated: bool = False
     connection_name: str | None = None
     allow_outside_spend: Annotated[tuple[Annotated[str, _one_of(OUTSIDE_SPEND)], ...], Listed] = ()
     rates: dict[Annotated[str, _one_of(FACTORS)], Positive] = {}
@@ -175,6 +177,13 @@ class Policy(Section):
 
     def priced(self, amount: Amount) -> Amount:
         return amount.at_price(self.snowflake.credit_price_usd)
+
+    def budget_of(self, written: object, key: str) -> Amount | None:
+        """A budget as a task, a node or a command wrote it under this key."""
+        try:
+            return None if written is None else self.priced(Amount.parse(written))
+        except ValueError as error:
+            raise DexRefusal("policy_invalid", f"{key}: {error}") from None
 
     def portable(self) -> dict[str, Any]:
         """The keys that a gate needs, as plain data for a trigger or a container. The alerts may hold a token."""

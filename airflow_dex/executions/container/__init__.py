@@ -7,3 +7,6 @@ COMMAND = ["python", "-m", "airflow_dex.container"]
 
 RESERVATION, PROFILES, LOGIN = "AIRFLOW_DEX_RESERVATION", "AIRFLOW_DEX_PROFILES", "AIRFLOW_DEX_LOGIN"
 """The environment variables that the task passes. Only the last is secret."""
+
+FROM_STDIN = "-"
+"""As the value of LOGIN: the login is the first line of standard input."""

@@ -1,9 +1,8 @@
-"""The gate in a container. It is the worker's own, on a prepaid window in place of the ledger."""
+"""The gate in a container. It is the worker's own, on prepaid windows in place of the ledger."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 from airflow_dex.core.billing.budgets import TaskKey
@@ -16,9 +15,7 @@ from airflow_dex.core.snowflake.metadata import MetadataSession
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.container.messages import ContainerOutcome, ContainerReservation
 from airflow_dex.executions.container.prepaid_ledger import PrepaidLedger
-from airflow_dex.guard import Name, Verdict, display
-
-_ON_WORKER = "Run it in LOCAL, VIRTUALENV or WATCHER mode"
+from airflow_dex.guard import Verdict, display
 
 
 class ContainerGate:
@@ -26,11 +23,12 @@ class ContainerGate:
         self, given: ContainerReservation, connect: Callable[[], Any], clock: Clock | None = None
     ) -> None:
         """`connect` opens the gate's own session."""
-        self._given, self.window = given, next(iter(given.reservation.windows), None)
-        ledger: Any = PrepaidLedger(self.window)
+        self._given, self._windows = given, given.reservation.windows
+        self.warehouse = self._windows[0].warehouse if self._windows else None
+        ledger: Any = PrepaidLedger(self._windows)
         self._ledger: PrepaidLedger = ledger
         self.gate = Gate(
-            self.window.task_key if self.window else TaskKey(), lambda: ledger, None, clock=clock
+            self._windows[0].task_key if self._windows else TaskKey(), lambda: ledger, None, clock=clock
         )
         self.gate.usage.watch.done, self.gate.usage.settled_credits = given.used.seconds, given.used.credits
         policy = Policy.model_validate(given.reservation.policy)
@@ -38,47 +36,28 @@ class ContainerGate:
             policy, MetadataSession(connect), self.gate.clock
         )
 
-    def login(
-        self,
-        warehouse: str | None,
-        parameters: Mapping[str, Any],
-        builds: list[Name],
-        budgeted_node: Callable[[], str | None],
-    ) -> Session:
-        """The project may read what it `builds`. `budgeted_node` names the running node, if that has meta.dex."""
-        given, window = self._given, self.window
-        if window and self._account.name != window.account:
-            problem = f"The container logs in to {self._account.name}, but its window is in {window.account}."
-            self._object(DexRefusal("credentials", f"{problem} Give it the connection's account."))
-        sources = (*given.sources, *builds) if given.sources else ()
-        rules = Rules(
-            self._account,
-            "write",
-            given.reservation.limit,
-            sources,
-            ignore_estimate=True,
-            also_check=partial(self._must_fit, budgeted_node),
-        )
-        return self.gate.login(rules, warehouse or (window.warehouse if window else None), parameters)
+    def rules(self) -> Rules:
+        if self._windows and (reserved_in := self._windows[0].account) != self._account.name:
+            problem = f"The container logs in to {self._account.name}, but its window is in {reserved_in}."
+            refusal = DexRefusal("credentials", f"{problem} Give it the connection's account.")
+            self.gate.mode.object(self._account.policy, self.gate.usage, refusal)
+        limit, sources = self._given.reservation.limit, self._given.sources
+        return Rules(self._account, "write", limit, sources, ignore_estimate=True, also_check=self._must_fit)
 
-    def _must_fit(self, budgeted_node: Callable[[], str | None], session: Session, verdict: Verdict) -> None:
+    def _must_fit(self, session: Session, verdict: Verdict) -> None:
         """Refuses what would need a reservation of its own, which only the worker can make."""
         if any(change.resumes or change.settings for change in verdict.warehouse_changes):
             raise DexRefusal(
-                "not_gated", f"In a container, dbt cannot resume or alter a warehouse. {_ON_WORKER}."
+                "not_gated",
+                "In a container, dbt cannot resume or alter a warehouse. Run it in LOCAL, VIRTUALENV or WATCHER mode.",
             )
-        used = (name or session.warehouse for name in verdict.warehouses if verdict.cost)
-        if self.window and (other := next((name for name in used if name != self.window.warehouse), None)):
+        used = {name or session.warehouse for name in verdict.warehouses if verdict.cost}
+        reserved = [window.warehouse for window in self._windows]
+        if reserved and (other := next(filter(None, used.difference(reserved)), None)):
             raise DexRefusal(
                 "warehouse_not_listed",
-                f"A container has one window, here on {display(self.window.warehouse)}, so it cannot use "
-                f"{display(other)}. {_ON_WORKER}, or in a task of its own whose profile names that warehouse.",
-            )
-        if (node := budgeted_node()) not in (None, self._given.node):
-            raise DexRefusal(
-                "not_gated",
-                f"{node} has meta.dex, which a container keeps only for the node that Cosmos made the task for. "
-                f"{_ON_WORKER}, or in a task of its own.",
+                f"The container has reserved {', '.join(map(display, reserved))}, so it cannot use {display(other)}. "
+                "Add that to container_warehouses, on the profile mapping or DexProfileConfig.",
             )
 
     def finish(self) -> ContainerOutcome | None:
@@ -91,14 +70,8 @@ class ContainerGate:
         return ContainerOutcome(
             reservation_id=self._given.reservation.id,
             parts=ledger.settlements,
-            snapshots=list(ledger.cycles.values()),
+            snapshots=[(warehouse, snapshot) for (warehouse, _), snapshot in ledger.cycles.items()],
             refusals=list(ledger.refusals.values()),
-            query_ids=gate.usage.query_ids,
-            incomplete=gate.usage.incomplete,
+            query_ids=[query_id for usage in gate.usages for query_id in usage.query_ids],
+            incomplete={kind for usage in gate.usages for kind in usage.incomplete},
         )
-
-    def _object(self, refusal: DexRefusal) -> None:
-        try:
-            self.gate.mode.object(self._account.policy, self.gate.usage, refusal)
-        except DexRefusal:
-            raise self.gate.refuse(refusal) from None

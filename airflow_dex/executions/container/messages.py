@@ -36,14 +36,12 @@ class ContainerReservation(_Message):
     used: Spend
     """What the task had used of its own budget before."""
     sources: tuple[tuple[str, ...], ...]
-    node: str
-    """The dbt node whose own budget the reservation's limit is, if any."""
 
 
 class ContainerOutcome(_Message):
     reservation_id: str
     parts: list[Settlement] = []
-    snapshots: list[WarehouseSnapshot] = []
+    snapshots: list[tuple[str, WarehouseSnapshot]] = []
     refusals: list[tuple[Code, str, str | None]] = []
     query_ids: list[str] = []
     incomplete: set[str] = set()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.life_cycle import Execution, Outcome, Prepaid, Request
@@ -22,14 +22,14 @@ class ContainerRun(Execution):
 
     cancel_on_stop = False
 
-    def __init__(self, gate: Gate, rules: Rules, warehouse: str | None, node: str = "") -> None:
+    def __init__(self, gate: Gate, rules: Rules, warehouse: str | None, others: Sequence[str] = ()) -> None:
+        """It reserves the `others` too, each for the whole time."""
         self._gate, self._policy = gate, rules.account.policy
         used = gate.usage.used(gate.clock.now())
-        request = Request(gate.login(rules, warehouse, {}), prepaid=Prepaid(start_up=START_UP))
-        self.reservation = gate.reserve(request)
-        self.message = ContainerReservation(
-            reservation=self.reservation, used=used, sources=rules.sources, node=node
-        )
+        session = gate.login(rules, warehouse, {})
+        warehouses = (session.warehouse, *others) if session.warehouse else ()
+        self.reservation = gate.reserve(Request(session, prepaid=Prepaid(None, warehouses, START_UP)))
+        self.message = ContainerReservation(reservation=self.reservation, used=used, sources=rules.sources)
         gate.start(self.reservation, self)
 
     def start(self) -> None:
@@ -41,6 +41,10 @@ class ContainerRun(Execution):
 
     def cancel(self) -> None:
         """The gate in the container keeps the deadline."""
+
+    def withdraw(self) -> None:
+        """No container was started, so nothing is charged."""
+        self._gate.settle(self.reservation, Outcome(ok=False, sent=False))
 
     def settle(self, lines: Iterable[str]) -> bool:
         """False if the log has no outcome. Then the work may still be running, and is charged in full."""
@@ -56,8 +60,6 @@ class ContainerRun(Execution):
                 gate.mode.object(self._policy, usage, refusal)
         except DexRefusal as refusal:
             gate.refuse(refusal)
-        snapshots = tuple(
-            (w.warehouse, each) for w in self.reservation.windows for each in reported.snapshots
-        )
+        snapshots = tuple(reported.snapshots)
         gate.settle(self.reservation, Outcome(ok=True, parts=tuple(reported.parts), snapshots=snapshots))
         return True

@@ -1,7 +1,8 @@
-"""Stands in for the ledger in a container: it grants windows out of the one that the worker has prepaid."""
+"""Stands in for the ledger in a container: it grants windows out of those that the worker has prepaid."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,34 +17,36 @@ from airflow_dex.exceptions import Code, DexRefusal
 class PrepaidLedger:
     """It has those of the ledger's methods that a gate calls, and keeps what the worker needs to settle."""
 
-    def __init__(self, prepaid: Window | None) -> None:
+    def __init__(self, prepaid: Sequence[Window]) -> None:
         """With no window, observe mode has been unable to record the task."""
-        self._prepaid, self._deadline = prepaid, prepaid.deadline if prepaid else 0.0
+        self._prepaid = {window.place: window for window in prepaid}
+        self._deadlines = {window.place: window.deadline for window in prepaid}
         self.settlements: list[Settlement] = []
-        self.cycles: dict[float | None, WarehouseSnapshot] = {}
-        """The last look at each time that the warehouse was up, by when it resumed."""
+        self.cycles: dict[tuple[str, float | None], WarehouseSnapshot] = {}
+        """The last look at each time that a warehouse was up, by its name and when it resumed."""
         self.refusals: dict[Code, tuple[Code, str, str | None]] = {}
         self.left_running = False
 
     def reserve(self, request: WindowRequest, snapshot: WarehouseSnapshot) -> Decision:
-        prepaid = self._prepaid
-        if not prepaid or request.window.place != prepaid.place:
+        if not (prepaid := self._prepaid.get(request.window.place)):
             raise DexRefusal(
                 "warehouse_not_listed", f"The container has no window on {request.window.warehouse}."
             )
         if (snapshot.resumed_on or 0) > prepaid.opened:
-            self.cycles[snapshot.resumed_on] = snapshot
+            self.cycles[prepaid.warehouse, snapshot.resumed_on] = snapshot
         # The prepaid window holds one minimum at most. Time that it gives up pays for the others.
-        resumes, shortfall = len(self.cycles) + 1, max(0.0, MINIMUM - prepaid.pricing.tail)
-        self._deadline = prepaid.deadline - (
-            0.0 if resumes == 1 and prepaid.may_wake else resumes * shortfall
+        resumes = 1 + sum(warehouse == prepaid.warehouse for warehouse, _ in self.cycles)
+        given_up = (
+            0.0 if resumes == 1 and prepaid.may_wake else resumes * max(0.0, MINIMUM - prepaid.pricing.tail)
         )
-        if request.enforced and self._deadline < request.now + SHORTEST:
+        self._deadlines[prepaid.place] = prepaid.deadline - given_up
+        if request.enforced and prepaid.deadline - given_up < request.now + SHORTEST:
             raise _ended(prepaid)
         return self.renew(request)
 
     def renew(self, request: WindowRequest, snapshot: WarehouseSnapshot | None = None) -> Decision:
-        deadline = min(request.window.deadline, self._deadline) if request.enforced else request.now + MINIMUM
+        deadline = min(request.window.deadline, self._deadlines[request.window.place])
+        deadline = deadline if request.enforced else request.now + MINIMUM
         window = replace(
             request.window, deadline=deadline, lease_until=deadline, renewed=request.now, budgets=()
         )

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from cosmos.profiles.base import BaseProfileMapping
 
-from airflow_dex.integration.cosmos.mapping import (
-    CREDENTIAL_FIELDS,
-    DexSnowflakeProfileMapping,
-    without_credential,
-)
+from airflow_dex.executions.dbt.profile import CREDENTIAL_FIELDS, through_proxy
+from airflow_dex.integration.cosmos.mapping import DexSnowflakeProfileMapping
 from airflow_dex.integration.cosmos.modes import IN_CONTAINER, ON_WORKER, mode_of
-from airflow_dex.integration.cosmos.profiles import is_gated
+from airflow_dex.integration.cosmos.profiles import DexProfileConfig, FileMapping, is_gated
+from airflow_dex.integration.dbt_files import ProfilesFile
+from airflow_dex.integration.task import kinds
+
+if TYPE_CHECKING:
+    from airflow_dex.executions.logins import Parameters
 
 _LOGIN_FIELDS = CREDENTIAL_FIELDS | {"account", "user"}
 
@@ -28,7 +33,28 @@ class _Adopted(DexSnowflakeProfileMapping):
 
     @property
     def profile(self) -> dict[str, Any]:
-        return without_credential({**self.defaults, **self.filter_null(self._stock.profile)})
+        return through_proxy({**self.defaults, **self.filter_null(self._stock.profile)})
+
+
+class _OwnLogin(FileMapping):
+    """The proxy logs in with the file's own account, user and credential."""
+
+    path: Path
+
+    def login(self, env: Mapping[str, Any]) -> Parameters:
+        from airflow_dex.integration.task import credentials
+
+        profiles = ProfilesFile(self.path, {**os.environ, **env}, {}, "credentials")
+        return credentials.usable(profiles.login(self._target)).copy
+
+
+class _AdoptedFile(DexProfileConfig):
+    def _new_mapping(self, target: dict[str, Any]) -> FileMapping:
+        if target.get("oauth_client_id") or target.get("authenticator") == "externalbrowser":
+            raise ValueError("Only dbt itself can make this login.")
+        mapping = _OwnLogin(self.conn_id, target)
+        mapping.path = Path(str(self.profiles_yml_filepath))
+        return mapping
 
 
 def adopt(operator: Any) -> bool:
@@ -37,10 +63,7 @@ def adopt(operator: Any) -> bool:
     False, with the task unchanged, for one that is not Cosmos's, has a profiles.yml or another adapter's
     mapping, logs in with `profile_args`, or does not run dbt on the worker. It reads no connection.
     """
-    mapped = getattr(operator, "partial_kwargs", None)
-    kind = type(operator) if mapped is None else operator.operator_class
-    config = getattr(operator, "profile_config", None) if mapped is None else mapped.get("profile_config")
-    mode = mode_of(kind) if isinstance(kind, type) else None
+    config, mode = _config_and_mode(operator)
     if is_gated(config):
         return mode in ON_WORKER + IN_CONTAINER
     stock = getattr(config, "profile_mapping", None)
@@ -50,9 +73,32 @@ def adopt(operator: Any) -> bool:
     if _LOGIN_FIELDS & stock.profile_args.keys():
         return False
     config = copy.copy(config)  # Other tasks, in other DAGs too, may share it.
-    config.profile_mapping = _Adopted(stock)  # type: ignore[union-attr]
-    if mapped is None:
-        operator.profile_config = config
+    config.profile_mapping = _Adopted(stock)
+    return _set_config(operator, config)
+
+
+def adopt_file(operator: Any) -> bool:
+    """The same, for a task whose profiles.yml has a Snowflake target."""
+    config, mode = _config_and_mode(operator)
+    if mode not in ON_WORKER or not getattr(config, "profiles_yml_filepath", None):
+        return False
+    try:
+        adopted = _AdoptedFile(config.profile_name, config.target_name, config.profiles_yml_filepath)
+        return bool(adopted.mapping) and _set_config(operator, adopted)
+    except ValueError:
+        return False
+
+
+def _config_and_mode(operator: Any) -> tuple[Any, str | None]:
+    kind = (
+        getattr(operator, "operator_class", None) if hasattr(operator, "partial_kwargs") else type(operator)
+    )
+    return kinds.argument(operator, "profile_config"), mode_of(kind) if isinstance(kind, type) else None
+
+
+def _set_config(operator: Any, config: Any) -> bool:
+    if hasattr(operator, "partial_kwargs"):
+        operator.partial_kwargs["profile_config"] = config
     else:
-        mapped["profile_config"] = config
+        operator.profile_config = config
     return True

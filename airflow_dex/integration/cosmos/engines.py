@@ -1,11 +1,16 @@
-"""What differs between Docker and Kubernetes: how a secret gets in, and how the log gets out."""
+"""What differs between Docker and Kubernetes: how a secret gets in unseen, and how the log gets out."""
 
 from __future__ import annotations
 
 import logging
+import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from typing import Any, Protocol
+
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.container import FROM_STDIN
+from airflow_dex.integration.wrap import overriding
 
 log = logging.getLogger(__name__)
 
@@ -15,49 +20,80 @@ _LAST_LINES = 1000
 
 class Engine(Protocol):
     log: list[str]
+    may_have_started: bool
 
     def adapted(self, program: str) -> AbstractContextManager[None]:
         """While this lasts, the operator starts `program` where it would start dbt, and its log is kept."""
 
     def secret(self, name: str, value: str) -> dict[str, str]:
-        """Passes a secret variable. Returns it if it has to go with the ordinary ones."""
+        """Passes a secret for this variable. Returns the ordinary variables that this takes."""
 
 
 class Docker:
+    """The secret is written to the container's standard input, which the engine neither stores nor shows."""
+
     def __init__(self, operator: Any) -> None:
-        self._operator = operator
+        self._operator, self._secret = operator, ""
         self.log: list[str] = []
+        self.may_have_started = False
 
     def adapted(self, program: str) -> AbstractContextManager[None]:
         operator, run = self._operator, self._operator._run_image_with_mounts
 
         def run_and_keep_log(*args: Any, **kwargs: Any) -> None:
+            # A terminal would echo the secret into the log.
+            settings = {"do_xcom_push": True, "xcom_all": True, "retrieve_output": False, "tty": False}
             try:
-                with overriding(operator, do_xcom_push=True, xcom_all=True, retrieve_output=False):
+                with overriding(operator, **settings), self._writing_secret(operator.cli):
                     self.log = run(*args, **kwargs) or []
             except Exception as error:
                 self.log = getattr(error, "logs", None) or []
                 raise
 
         return overriding(
-            operator,
-            _run_image_with_mounts=run_and_keep_log,
-            environment=dict(operator.environment),
-            _private_environment=dict(operator._private_environment),
+            operator, _run_image_with_mounts=run_and_keep_log, environment=dict(operator.environment)
         )
 
     def secret(self, name: str, value: str) -> dict[str, str]:
-        self._operator._private_environment[name] = value
-        return {}
+        self._secret = value
+        return {name: FROM_STDIN}
+
+    def _writing_secret(self, client: Any) -> AbstractContextManager[None]:
+        create, start = client.create_container, client.start
+
+        def start_and_write(container: str) -> None:
+            with closing(client.attach_socket(container, params={"stdin": 1, "stream": 1})) as attached:
+                self.may_have_started = True
+                start(container)
+                # Over a Unix socket or plain HTTP, the client gives a reader that wraps the socket.
+                getattr(attached, "_sock", attached).sendall(f"{self._secret}\n".encode())
+
+        return overriding(
+            client, create_container=lambda **given: create(**given, stdin_open=True), start=start_and_write
+        )
 
 
 class Kubernetes:
+    """The secret is in a Secret that lasts as long as the task, or as its pod if the task is killed."""
+
     def __init__(self, operator: Any) -> None:
         self._operator = operator
+        self._secrets: dict[str, str] = {}
         self.log: list[str] = []
+        self.may_have_started = False
 
-    def adapted(self, program: str) -> AbstractContextManager[None]:
-        operator, wait = self._operator, self._operator.await_pod_completion
+    @contextmanager
+    def adapted(self, program: str) -> Iterator[None]:
+        operator = self._operator
+        create, wait = operator.get_or_create_pod, operator.await_pod_completion
+
+        def create_with_secret(pod_request_obj: Any, context: Any) -> Any:
+            name = self._add_secret(pod_request_obj, ending) if self._secrets else None
+            self.may_have_started = True
+            pod = create(pod_request_obj=pod_request_obj, context=context)
+            if name:
+                self._tie_to_pod(name, pod)
+            return pod
 
         def wait_and_keep_log(pod: Any) -> None:
             wait(pod=pod)
@@ -68,33 +104,74 @@ class Kubernetes:
             except Exception as error:
                 log.warning("The pod's log cannot be read: %s", error)
 
-        return overriding(
-            operator,
-            await_pod_completion=wait_and_keep_log,
-            cmds=[program] if operator.cmds == ["dbt"] else operator.cmds,
-            # The worker holds the window, and an earlier try's pod has another one.
-            deferrable=False,
-            reattach_on_restart=False,
-            # These would show the login, in the task's error and in its lineage.
-            log_pod_spec_on_failure=False,
-            env_vars=operator.env_vars,
-            pod_request_obj=operator.pod_request_obj,
-        )
+        with (
+            ExitStack() as ending,
+            overriding(
+                operator,
+                get_or_create_pod=create_with_secret,
+                await_pod_completion=wait_and_keep_log,
+                cmds=[program] if operator.cmds == ["dbt"] else operator.cmds,
+                # The worker holds the window, and an earlier try's pod has another one.
+                deferrable=False,
+                reattach_on_restart=False,
+                env_vars=operator.env_vars,
+                pod_request_obj=operator.pod_request_obj,
+            ),
+        ):
+            yield
 
     def secret(self, name: str, value: str) -> dict[str, str]:
-        own = any(getattr(secret, "deploy_target", None) == name for secret in self._operator.secrets)
-        return {} if own else {name: value}
+        if not any(getattr(secret, "deploy_target", None) == name for secret in self._operator.secrets):
+            self._secrets[name] = value
+        return {}
 
+    def _add_secret(self, pod: Any, ending: ExitStack) -> str:
+        from kubernetes.client import ApiException, V1EnvVar, V1EnvVarSource, V1SecretKeySelector
 
-@contextmanager
-def overriding(operator: Any, **attributes: Any) -> Iterator[None]:
-    """Afterwards the operator is as it was, whatever has been assigned to these meanwhile."""
-    own = vars(operator)
-    before = {name: own[name] for name in attributes if name in own}
-    own.update(attributes)
-    try:
-        yield
-    finally:
-        for name in attributes:
-            del own[name]
-        own.update(before)
+        name, namespace = f"airflow-dex-{uuid.uuid4().hex}", pod.metadata.namespace
+        metadata = {"name": name, "labels": {"app.kubernetes.io/managed-by": "airflow-dex"}}
+        try:
+            self._operator.client.create_namespaced_secret(
+                namespace, {"metadata": metadata, "stringData": self._secrets}
+            )
+        except ApiException as error:
+            if error.status not in (401, 403):
+                raise
+            raise DexRefusal(
+                "credentials",
+                f"The worker may not create a Secret in the namespace {namespace}, for the pod's login. Give its role "
+                "the verbs create, patch and delete on secrets, or give the task a Secret of your own for "
+                f"{', '.join(self._secrets)}.",
+            ) from None
+        ending.callback(self._delete_secret, name, namespace)
+        container = pod.spec.containers[0]
+        container.env = [
+            *(container.env or ()),
+            *(
+                V1EnvVar(
+                    name=key,
+                    value_from=V1EnvVarSource(secret_key_ref=V1SecretKeySelector(name=name, key=key)),
+                )
+                for key in self._secrets
+            ),
+        ]
+        return name
+
+    def _tie_to_pod(self, name: str, pod: Any) -> None:
+        try:
+            made = self._operator.pod_manager.read_pod(pod).metadata
+            owner = {"apiVersion": "v1", "kind": "Pod", "name": made.name, "uid": made.uid}
+            self._operator.client.patch_namespaced_secret(
+                name, made.namespace, {"metadata": {"ownerReferences": [owner]}}
+            )
+        except Exception as error:
+            log.warning(
+                "The Secret %s will outlast its pod if this task is killed: %s", name, type(error).__name__
+            )
+
+    def _delete_secret(self, name: str, namespace: str) -> None:
+        try:
+            self._operator.client.delete_namespaced_secret(name, namespace)
+        except Exception as error:
+            if getattr(error, "status", None) != 404:  # Then it went with its pod.
+                log.warning("Delete the Secret %s in %s, which holds a login: %s", name, namespace, error)

@@ -1,61 +1,81 @@
-"""Runs dbt on the worker, in a subprocess or under dbtRunner, with its line to the gate."""
+"""Runs dbt on the worker, in a subprocess or under dbtRunner, with the task's proxy as its Snowflake."""
 
 from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
-from cosmos.constants import InvocationMode
+from airflow.sdk.log import mask_secret
 
-from airflow_dex.executions import client
-from airflow_dex.executions.client.dbt_airflow_dex import ADDRESS
+from airflow_dex.executions.dbt import profile
+from airflow_dex.executions.dbt.invocation import Invocation
+from airflow_dex.executions.dbt.sessions import DbtSessions
+from airflow_dex.executions.logins import open_for_client
+from airflow_dex.executions.proxy import environment
+from airflow_dex.executions.proxy.commands import refusing_orphans
+from airflow_dex.executions.proxy.proxy import Proxy
+from airflow_dex.integration import patches
 from airflow_dex.integration.cosmos import producer
 from airflow_dex.integration.cosmos.profiles import mapping_of
 from airflow_dex.integration.cosmos.rules import prepare
-from airflow_dex.integration.cosmos.server import GateServer
 from airflow_dex.integration.task.task_context import gate_context_of
+from airflow_dex.integration.wrap import overriding
 
 
 @contextmanager
 def gated_dbt(operator: Any, env: dict[str, Any], context: Any) -> Iterator[dict[str, Any]]:
-    """Yields the environment to run dbt in."""
+    """Around the operator's `run_command`. Yields the environment to run dbt in."""
     mapping, gate_context = mapping_of(operator.profile_config), gate_context_of(operator, context)
     assert mapping
+    gate = gate_context.gate
+    dbt = DbtSessions(gate, charges_each_node=producer.is_producer(operator))
     with (
-        gate_context.running(mapping.options, runs_dbt=True),
-        producer.nodes_of(operator, gate_context) as node_ended,
+        gate_context.running(mapping.options, runs_client=True),
+        producer.handing_over(operator, gate_context, dbt),
+        _restoring(profile.PORT, profile.SECRET, "PYTHONPATH"),
+        Proxy(gate, dbt) as proxy,
+        overriding(operator, _dex_invoke=partial(_invoke, proxy, dbt)),
     ):
-        rules, parameters = prepare(gate_context, mapping)
-        if not operator.invocation_mode:
-            operator._discover_invocation_mode()
-        if operator.invocation_mode == InvocationMode.DBT_RUNNER:
-            from airflow_dex.executions.client.dbt_airflow_dex.patches import install
+        rules, parameters = prepare(gate_context, mapping, env)
 
-            install()
+        def log_in(wanted: dict[str, Any], _: str) -> Any:
+            patches.require("proxy")
+            return open_for_client(gate, rules, parameters, wanted)
+
+        mask_secret(secret := proxy.invite(log_in))
+        yield environment.for_client(env, proxy.port, secret, parameters(), mapping.secret_variables)
+
+
+def _invoke(
+    proxy: Proxy,
+    dbt: DbtSessions,
+    run: Callable[..., Any],
+    command: list[str],
+    env: Any,
+    cwd: str,
+    *,
+    in_process: bool,
+) -> Any:
+    """Around each dbt command, `dbt deps` too."""
+    dbt.invocation = Invocation(command, {**os.environ, **env} if in_process else env, cwd)
+    with ExitStack() as stack:
+        if in_process:
+            import_module("airflow_dex.executions.dbt.plugin.dbt_airflow_dex")
         else:
-            path = [str(Path(client.__file__).parent), *filter(None, [env.get("PYTHONPATH")])]
-            env = {**env, "PYTHONPATH": os.pathsep.join(map(str, path))}
-            # The gate needs the connector at dbt's first statement, and can load it while dbt starts.
+            # The proxy needs the connector at dbt's first login, and can load it while dbt starts.
             threading.Thread(target=import_module, args=["snowflake.connector"], daemon=True).start()
-
-        with (
-            GateServer(gate_context, rules, parameters, node_ended) as server,
-            _restoring(ADDRESS, "PYTHONPATH"),
-        ):
-            yield {**env, ADDRESS: server.address}
+            stack.enter_context(refusing_orphans(proxy))
+        return run(stack.enter_context(dbt.invocation.naming_nodes()), env, cwd)
 
 
 @contextmanager
 def _restoring(*names: str) -> Iterator[None]:
-    """For OpenLineage, Cosmos copies dbt's environment into this process's and leaves it there.
-
-    The next dbt that this process starts would then look for a gate that has closed.
-    """
+    """For OpenLineage, Cosmos copies dbt's environment into this process's and leaves it there."""
     before = {name: os.environ[name] for name in names if name in os.environ}
     try:
         yield

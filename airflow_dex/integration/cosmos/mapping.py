@@ -2,36 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from cosmos.profiles.snowflake.base import SnowflakeBaseProfileMapping
 
+from airflow_dex.executions.dbt.profile import CREDENTIAL_FIELDS, through_proxy
 from airflow_dex.integration.task.options import OnRefusal, Options, Written
 
-NO_KEY = "/airflow-dex/dbt-did-not-load-the-module-dbt_airflow_dex/so-it-has-no-credential"
-"""The profile's only way to log in is a key file that does not exist. Its name is dbt's error message."""
-
-CREDENTIAL_FIELDS = frozenset(
-    [
-        "password",
-        "token",
-        "private_key",
-        "private_key_path",
-        "private_key_passphrase",
-        "authenticator",
-        "oauth_client_id",
-        "oauth_client_secret",
-        "workload_identity_provider",
-    ]
-)
+if TYPE_CHECKING:
+    from airflow_dex.executions.logins import Parameters
 
 
 class DexSnowflakeProfileMapping(SnowflakeBaseProfileMapping):
     """Replaces any of Cosmos's Snowflake mappings, and gates the dbt tasks that use it.
 
-    The profile holds no credential: the gate supplies the connection's at each login. There is no ``access``
-    argument, because dbt tasks write.
+    The profile holds no credential: dbt logs in to the task's proxy, which uses the connection's. There is no
+    ``access`` argument, because dbt tasks write.
 
     :param conn_id: The Airflow connection to Snowflake.
     :param profile_args: Profile fields, as in Cosmos, but no credential. The warehouse, database and schema
@@ -41,6 +28,7 @@ class DexSnowflakeProfileMapping(SnowflakeBaseProfileMapping):
     :param scope: Databases or schemas that narrow the policy's ``snowflake.databases``.
     :param on_refusal: If a task does not fit its budgets: "fail", "skip", or "ask" for an approval.
     :param ignore_estimate: Run up to the budget even if the estimate does not fit.
+    :param container_warehouses: In KUBERNETES and DOCKER mode, more warehouses to reserve besides the task's own.
     """
 
     airflow_connection_type = "snowflake"
@@ -64,29 +52,36 @@ class DexSnowflakeProfileMapping(SnowflakeBaseProfileMapping):
         scope: str | Sequence[str] | None = None,
         on_refusal: OnRefusal = "fail",
         ignore_estimate: bool = False,
+        container_warehouses: str | Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(conn_id, profile_args, *args, **kwargs)
         if given := sorted(CREDENTIAL_FIELDS & self.profile_args.keys()):
             raise ValueError(f"profile_args has {given[0]}. Move it to the Airflow connection {conn_id!r}.")
         self.options = Options("write", budget, scope, on_refusal, ignore_estimate)
+        self.container_warehouses = container_warehouses
         self.defaults: dict[str, Any] = {}
         """The policy's warehouse, database and schema, known once a task runs."""
 
     @property
     def profile(self) -> dict[str, Any]:
         fields = {**self.mapped_params, **self.profile_defaults, **self.defaults, **self.profile_args}
-        return without_credential(fields)
+        return through_proxy(fields)
+
+    def login(self, env: Mapping[str, Any]) -> Parameters:
+        """The gate's own session uses the profile's role, in place of the connection's."""
+        from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
+
+        from airflow_dex.integration.task.logins import parameters_of
+
+        return parameters_of(
+            SnowflakeHook(snowflake_conn_id=self.conn_id, role=plain(self.profile_args.get("role")))
+        )
 
     @property
-    def role(self) -> str | None:
-        """The profile's role, which the gate's own session uses in place of the connection's."""
-        return plain(self.profile_args.get("role"))
-
-
-def without_credential(fields: dict[str, Any]) -> dict[str, Any]:
-    kept = {key: value for key, value in fields.items() if value is not None and key not in CREDENTIAL_FIELDS}
-    return {**kept, "user": kept.get("user") or "unnamed", "private_key_path": NO_KEY}
+    def secret_variables(self) -> list[str]:
+        """The environment variables that hold its credential."""
+        return [f"AIRFLOW_CONN_{self.conn_id.upper()}"]
 
 
 def plain(value: Any) -> str | None:

@@ -2,54 +2,77 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
-from cosmos.operators._watcher.state import safe_xcom_push
+from cosmos.operators._watcher.state import DBT_SUCCESS_STATUSES, is_dbt_node_status_terminal, safe_xcom_push
 from cosmos.operators.watcher import DbtProducerWatcherOperator
 
 from airflow_dex.core.gate.usage import BudgetUsage
+from airflow_dex.executions.dbt.sessions import DbtSessions
 from airflow_dex.integration.cosmos.consumer import xcom_key
 from airflow_dex.integration.task.task_context import TaskContext
+from airflow_dex.integration.wrap import overriding
 
 log = logging.getLogger(__name__)
 
 
+def is_producer(operator: Any) -> bool:
+    return isinstance(operator, DbtProducerWatcherOperator)
+
+
 @contextmanager
-def nodes_of(operator: Any, gate_context: TaskContext) -> Iterator[Callable[[BudgetUsage], None] | None]:
-    """Around a task's dbt. Yields what to do as each node ends, which for any but a producer is nothing."""
-    if not isinstance(operator, DbtProducerWatcherOperator):
+def handing_over(operator: Any, gate_context: TaskContext, dbt: DbtSessions) -> Iterator[None]:
+    """Around a task's dbt. For any but a producer it does nothing."""
+    if not is_producer(operator):
         operator._dex_ran_in = gate_context.ti
-        yield None
+        yield
         return
     consumers, lock = _consumers(operator), threading.Lock()
     handed: dict[str, dict[BudgetUsage, None]] = defaultdict(dict)
+    make_reader = operator._make_parse_callable
 
-    def hand_over(usage: BudgetUsage) -> None:
-        # dbt waits for this before it reports the node, so the figures are there before its status is.
-        if consumer := consumers.get(usage.task_key.node):
-            with lock:
-                try:
-                    safe_xcom_push(
-                        gate_context.ti,
-                        xcom_key(consumer),
-                        gate_context.report([*{**handed[consumer], usage: None}]),
-                    )
-                    handed[consumer][usage] = None
-                except Exception as error:
-                    log.warning("%s's figures stay with the producer: %s", usage.task_key.node, error)
+    def hand_over(node: str, status: str) -> None:
+        usage = dbt.node_ended(node, succeeded=status in DBT_SUCCESS_STATUSES)
+        consumer = consumers.get(node)
+        if usage and consumer and usage not in handed[consumer]:
+            figures = gate_context.report([*handed[consumer], usage])
+            safe_xcom_push(gate_context.ti, xcom_key(consumer), figures)
+            handed[consumer][usage] = None
+
+    def read_line(read: Callable[[str, Any], None], line: str, more: Any) -> None:
+        """Cosmos learns of a node's end from this line, so the figures are there before its status is."""
+        if ended := _ended_node(line):
+            try:
+                with lock:
+                    hand_over(*ended)
+            except Exception as error:
+                log.warning("%s's figures stay with the producer: %s", ended[0], error)
+        read(line, more)
 
     try:
-        yield hand_over
+        with overriding(operator, _make_parse_callable=lambda: partial(read_line, make_reader())):
+            yield
     finally:
         # The producer reports the rest, so that the tasks of a run still sum to the run.
         gate_context.close()
         for usages in handed.values():
             gate_context.gate.usages[:] = [usage for usage in gate_context.gate.usages if usage not in usages]
+
+
+def _ended_node(line: str) -> tuple[str, str] | None:
+    """Its id and its status, if this line of dbt's log says that it has ended."""
+    with suppress(ValueError, LookupError, TypeError):
+        node = json.loads(line)["data"]["node_info"] if '"node_status"' in line else {}
+        if is_dbt_node_status_terminal(node["node_status"]):
+            return node["unique_id"], node["node_status"]
+    return None
 
 
 def _consumers(producer: Any) -> dict[str, str]:

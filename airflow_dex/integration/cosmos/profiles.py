@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,32 +11,44 @@ from typing import Any
 from cosmos.config import ProfileConfig
 
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.integration.cosmos.mapping import (
-    CREDENTIAL_FIELDS,
-    DexSnowflakeProfileMapping,
-    without_credential,
-)
+from airflow_dex.executions.dbt.profile import CREDENTIAL_FIELDS, through_proxy
+from airflow_dex.integration.cosmos.mapping import DexSnowflakeProfileMapping
 from airflow_dex.integration.dbt_files import ProfilesFile
 from airflow_dex.integration.task.options import OnRefusal, Options, Written
 
 
-class _FileMapping(DexSnowflakeProfileMapping):
+class FileMapping(DexSnowflakeProfileMapping):
     """Its `profile_args` are a target in the file. Their Jinja is left for dbt to render."""
+
+    def __init__(self, conn_id: str, target: dict[str, Any]) -> None:
+        super().__init__(
+            conn_id, {name: value for name, value in target.items() if name not in CREDENTIAL_FIELDS}
+        )
+        self._target = target
+
+    @property
+    def secret_variables(self) -> list[str]:
+        def named_in(fields: dict[str, Any]) -> set[str]:
+            return {
+                name for value in fields.values() for name in re.findall(r"env_var\(\s*.(\w+)", str(value))
+            }
+
+        return [*super().secret_variables, *named_in(self._target) - named_in(self.profile_args)]
 
     @property
     def profile(self) -> dict[str, Any]:
-        return without_credential({"account": "unnamed", **self.defaults, **self.profile_args})
+        return through_proxy({"account": "unnamed", **self.defaults, **self.profile_args})
 
     @property
     def mock_profile(self) -> dict[str, Any]:
-        return without_credential({**super().mock_profile, **self.profile_args})
+        return through_proxy({**super().mock_profile, **self.profile_args})
 
 
 @dataclass
 class DexProfileConfig(ProfileConfig):
     """Replaces a ProfileConfig that has ``profiles_yml_filepath``, and gates the dbt tasks that use it.
 
-    dbt gets a copy of the target without its credential, and logs in through the gate.
+    dbt gets a copy of the target without its credential, and logs in to the task's proxy.
 
     :param conn_id: The Airflow connection whose account, user and credential dbt logs in with.
     :param budget: The most statement time for each dbt task: seconds, "15m", "2 credits" or "$5". By default,
@@ -43,6 +56,7 @@ class DexProfileConfig(ProfileConfig):
     :param scope: Databases or schemas that narrow the policy's ``snowflake.databases``.
     :param on_refusal: If a task does not fit its budgets: "fail", "skip", or "ask" for an approval.
     :param ignore_estimate: Run up to the budget even if the estimate does not fit.
+    :param container_warehouses: In KUBERNETES and DOCKER mode, more warehouses to reserve besides the task's own.
     """
 
     conn_id: str = "snowflake_default"
@@ -50,7 +64,8 @@ class DexProfileConfig(ProfileConfig):
     scope: str | Sequence[str] | None = None
     on_refusal: OnRefusal = "fail"
     ignore_estimate: bool = False
-    _mappings: dict[tuple[Any, ...], _FileMapping] = field(default_factory=dict, init=False, repr=False)
+    container_warehouses: str | Sequence[str] = ()
+    _mappings: dict[tuple[Any, ...], FileMapping] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not self.profiles_yml_filepath:
@@ -66,14 +81,17 @@ class DexProfileConfig(ProfileConfig):
         # Cosmos applies a node's meta.cosmos.profile_config to a copy of this object, which shares the cache.
         key = (self.profiles_yml_filepath, self.profile_name, self.target_name, self.conn_id)
         if key not in self._mappings:
-            target = {name: value for name, value in self._target().items() if name not in CREDENTIAL_FIELDS}
-            self._mappings[key] = _FileMapping(self.conn_id, target)
+            self._mappings[key] = self._new_mapping(self._target())
             self._mappings[key].options = self._options
+            self._mappings[key].container_warehouses = self.container_warehouses
         return self._mappings[key]
 
     def ensure_profile(self, *args: Any, **kwargs: Any) -> Any:
         mapped = ProfileConfig(self.profile_name, self.target_name, profile_mapping=self.mapping)
         return mapped.ensure_profile(*args, **kwargs)
+
+    def _new_mapping(self, target: dict[str, Any]) -> FileMapping:
+        return FileMapping(self.conn_id, target)
 
     def _target(self) -> dict[str, Any]:
         path = Path(str(self.profiles_yml_filepath))

@@ -10,10 +10,9 @@ from functools import cache, partial
 from typing import Any
 
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.executions.client.dbt_airflow_dex import ADDRESS, names
-from airflow_dex.executions.client.dbt_airflow_dex.wrap import wrap
 from airflow_dex.integration import patches
 from airflow_dex.integration.cosmos.modes import IN_CONTAINER, ON_WORKER, mode_of, not_gated
+from airflow_dex.integration.wrap import wrap
 
 
 @cache
@@ -27,6 +26,8 @@ def install() -> None:
     _wrap(AbstractDbtBase, "execute", _execute)
     _wrap(AbstractDbtBase, "build_cmd", _build_cmd)
     _wrap(AbstractDbtLocalBase, "run_command", _run_command)
+    _wrap(AbstractDbtLocalBase, "run_subprocess", _invoke)
+    _wrap(AbstractDbtLocalBase, "run_dbt_runner", _invoke)
     _wrap(BaseConsumerSensor, "poke", _consume)
     _wrap(BaseConsumerSensor, "execute_complete", _consume)
 
@@ -64,29 +65,23 @@ def _build_cmd(build_cmd: Any, operator: Any, context: Any, *args: Any, **kwargs
 def _run_command(
     run_command: Any, operator: Any, cmd: list[str], env: Any, context: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    """A dbt in another process checks its own names, and stops before it logs in if one is gone."""
-    if not (refusal := patches.missing("Cosmos on the worker") or _missing_in_own_dbt(operator)):
-        from airflow_dex.integration.cosmos.local import gated_dbt
-
-        with gated_dbt(operator, env, context) as gated_env:
-            try:
-                return run_command(operator, cmd, gated_env, context, *args, **kwargs)
-            except Exception:
-                if not (fault := names.left_by_dbt(gated_env[ADDRESS])):
-                    raise
-                refusal = DexRefusal("not_gated", fault)
+    refusal = patches.missing("Cosmos on the worker")
     # Only a task that gate_all adopted has a stock profile to go back to, and only in observe mode may it.
-    getattr(operator, "_dex_without_gate", partial(_refuse, operator, context))(refusal)
-    return run_command(operator, cmd, env, context, *args, **kwargs)
+    if (is_spared := getattr(operator, "_dex_is_spared", None)) and is_spared(env, refusal):
+        return run_command(operator, cmd, env, context, *args, **kwargs)
+    if refusal:
+        return _refuse(operator, context, refusal)
+    from airflow_dex.integration.cosmos.local import gated_dbt
+
+    with gated_dbt(operator, env, context) as gated_env:
+        return run_command(operator, cmd, gated_env, context, *args, **kwargs)
 
 
-def _missing_in_own_dbt(operator: Any) -> DexRefusal | None:
-    from cosmos.constants import InvocationMode
-
-    if not operator.invocation_mode:
-        operator._discover_invocation_mode()
-    return (
-        patches.missing("connector", "dbt") if operator.invocation_mode == InvocationMode.DBT_RUNNER else None
+def _invoke(run: Any, operator: Any, command: list[str], env: Any, cwd: str, **kwargs: Any) -> Any:
+    if not (invoke := getattr(operator, "_dex_invoke", None)):
+        return run(operator, command, env, cwd, **kwargs)
+    return invoke(
+        partial(run, operator, **kwargs), command, env, cwd, in_process=run.__name__ == "run_dbt_runner"
     )
 
 

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 from snowflake.connector.errors import Error
 
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration import clients
+from airflow_dex.integration.gate_all import running
 from airflow_dex.integration.gate_all.current import WRITE, current_gate_context
 from airflow_dex.integration.gate_all.observing import observes, sparing
+from airflow_dex.integration.task import parent
 from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.logins import account_of, parameters_of
 
 
 def connect(hook: Any, arguments: dict[str, Any] | None = None) -> Any:
     """None if observe mode cannot follow this connection, which then has to be made without the gate."""
+    if _goes_through_parent(hook):
+        return parent.connect(arguments or hook._get_conn_params())
     gate_context, conn_id = current_gate_context(), hook.get_conn_id()
     # An error of the connector's is the task's own login failing. A second attempt could lock its user out.
     with sparing(gate_context, conn_id, but=Error):
@@ -32,6 +40,30 @@ def connect(hook: Any, arguments: dict[str, Any] | None = None) -> Any:
                 gate_context.gate.mode.note(gate_context.gate.usage, refusal)
         return gate_context.connect(conn_id, parameters, WRITE, keep_warehouse=True)
     return None
+
+
+def logging_in(hook: Any) -> AbstractContextManager[None]:
+    return (
+        parent.logging_in(hook, WRITE, keeps_warehouse=True) if _goes_through_parent(hook) else nullcontext()
+    )
+
+
+def _goes_through_parent(hook: Any) -> bool:
+    return bool(parent.address) and not observes(current_gate_context(), hook.get_conn_id())
+
+
+def uri(hook: Any, stock: Callable[[Any], str]) -> str:
+    """Observe mode gives the stock URI, which may be meant for another host. It follows this process's engines."""
+    gate_context = current_gate_context()
+    if not (parent.address or observes(gate_context, hook.get_conn_id())):
+        return clients.proxy_uri(hook, gate_context, WRITE, partial(connect, hook), keep_warehouse=True)
+    ti = running.context()["ti"]
+
+    def in_this_task(arguments: dict[str, Any]) -> Any:
+        return connect(hook, arguments) if running.context() and running.context()["ti"] is ti else None
+
+    clients.gate_engines_of(written := stock(hook), in_this_task)
+    return written
 
 
 def can_follow(gate_context: GateContext, conn_id: str) -> bool:

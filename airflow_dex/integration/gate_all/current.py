@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.gate_all import running
 from airflow_dex.integration.gate_all.observing import observes, sparing
-from airflow_dex.integration.task import callbacks, paths
+from airflow_dex.integration.task import callbacks, parent, paths
 from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.options import Options
 
@@ -27,9 +26,7 @@ def refuse_or_spare(refusal: DexRefusal, conn_id: str) -> None:
         gate_context = current_gate_context()
     except ImportError:  # What is gone is a name that a task's context imports.
         ti = running.context()["ti"]
-        bundle = getattr(ti, "bundle_instance", None)
-        path = paths.policy_path(bundle and Path(bundle.path))
-        gate_context = GateContext(TaskKey(ti.dag_id, ti.run_id, ti.task_id), path)
+        gate_context = GateContext(TaskKey(ti.dag_id, ti.run_id, ti.task_id), paths.policy_path_of(ti))
     if not observes(gate_context, conn_id):
         with gate_context.refusing(WRITE):
             raise refusal
@@ -44,7 +41,7 @@ def current_gate_context() -> GateContext:
 
     context = running.context()
     gate_context = gate_context_of(context["ti"].task, context)
-    if running.is_forked():
+    if parent.address:
         return _forked(gate_context, os.getpid())
     _report_after_callbacks(gate_context)
     return gate_context
@@ -52,7 +49,7 @@ def current_gate_context() -> GateContext:
 
 @cache
 def _forked(gate_context: TaskContext, pid: int) -> GateContext:
-    """A child process can share neither its parent's sessions nor its line to Airflow."""
+    """For observe mode, in which a child must not depend on its parent's gate."""
     return GateContext(gate_context.gate.task_key, gate_context.policy_path)
 
 

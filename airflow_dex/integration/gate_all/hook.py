@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.executions.client.dbt_airflow_dex.wrap import wrap
-from airflow_dex.integration import lineage
-from airflow_dex.integration.gate_all import checking, reach, running
+from airflow_dex.integration import clients, lineage
+from airflow_dex.integration.gate_all import checking, running
+from airflow_dex.integration.task import kinds
+from airflow_dex.integration.wrap import wrap
 
 
 def patch(module: ModuleType) -> None:
@@ -32,28 +34,30 @@ def replace(module: ModuleType, kind: str, name: str, gated: Callable[..., Any])
     A name that is gone must not break the module's import. `checking` refuses the work that would need it.
     """
     if hasattr(owner := getattr(module, kind, None), name):
-        wrap(owner, name, gated, lambda *_: running.context() is not None)
+        wrap(owner, name, gated, _is_stock_in_a_task)
+
+
+def _is_stock_in_a_task(caller: Any, *_: object) -> bool:
+    return running.context() is not None and "DexSnowflakeHook" not in kinds.lineage(caller)
 
 
 def _get_conn(stock: Callable[..., Any], hook: Any) -> Any:
     if not checking.can_gate(hook.get_conn_id(), *checking.HOOK):
         return stock(hook)
-    from airflow_dex.integration.gate_all.connecting import connect
+    from airflow_dex.integration.gate_all.connecting import connect, logging_in
 
-    return connect(hook) or stock(hook)
+    with logging_in(hook):
+        return connect(hook) or stock(hook)
 
 
 def _get_engine(stock: Callable[..., Any], hook: Any, *args: Any, **kwargs: Any) -> Any:
     """The stock engine with its URL, pool and arguments. Only the login is ours."""
     if not checking.can_gate(hook.get_conn_id(), *checking.HOOK):
         return stock(hook, *args, **kwargs)
-    from sqlalchemy import event
+    from airflow_dex.integration.gate_all.connecting import connect, logging_in
 
-    from airflow_dex.integration.gate_all.connecting import connect
-
-    engine = stock(hook, *args, **kwargs)
-    event.listen(engine, "do_connect", lambda _dialect, _record, _args, arguments: connect(hook, arguments))
-    return engine
+    with logging_in(hook):
+        return clients.gate_engine(stock(hook, *args, **kwargs), partial(connect, hook))
 
 
 def _get_df(stock: Callable[..., Any], hook: Any, *args: Any, **kwargs: Any) -> Any:
@@ -65,15 +69,23 @@ def _get_df(stock: Callable[..., Any], hook: Any, *args: Any, **kwargs: Any) -> 
 
 
 def _get_uri(stock: Callable[..., str], hook: Any) -> str:
-    # Airflow's own callers want only the dialect or the host.
-    if not sys._getframe(2).f_globals["__name__"].startswith(("airflow.providers.", "airflow_dex.")):
-        running.say_ungated(reach.OWN_LOGIN)
-    return stock(hook)
+    # These of Airflow's own callers want only the dialect or the host.
+    is_read = sys._getframe(2).f_code.co_name in ("dialect_name", "_get_openlineage_authority")
+    if is_read or not checking.can_gate(hook.get_conn_id(), *checking.HOOK, "proxy"):
+        return stock(hook)
+    from airflow_dex.integration.gate_all.connecting import logging_in, uri
+
+    with logging_in(hook):
+        return uri(hook, stock)
 
 
 def _get_snowpark_session(stock: Callable[..., Any], hook: Any) -> Any:
-    running.say_ungated(reach.SNOWPARK)
-    return stock(hook)
+    if not checking.can_gate(hook.get_conn_id(), *checking.HOOK):
+        return stock(hook)
+    from airflow_dex.integration.gate_all.connecting import connect, logging_in
+
+    with logging_in(hook):
+        return clients.snowpark_session(partial(stock, hook), hook, partial(connect, hook))
 
 
 def _get_lineage(stock: Callable[..., Any], hook: Any, task_instance: Any) -> None:

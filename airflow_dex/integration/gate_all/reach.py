@@ -10,14 +10,13 @@ from typing import Any
 from airflow_dex.integration.task import kinds
 
 OWN_LOGIN = (
-    "it logs in by itself, with the connector or a URI. Use the hook's get_conn or get_sqlalchemy_engine"
+    "it logs in by itself. Use the hook's get_conn, get_sqlalchemy_engine, get_uri or get_snowpark_session"
 )
-SNOWPARK = "Snowpark opens its own session. Run the code as a stored procedure, with CALL"
+_OWN_DBT = "its function starts dbt by itself. Use Cosmos or DexBashOperator"
 SQL_API_HOOK = "it calls SnowflakeSqlApiHook by itself. Use SnowflakeSqlApiOperator"
-_ELSEWHERE = "it mentions Snowflake or dbt, and runs in another process. Use a SQL operator or Cosmos"
+_ELSEWHERE = "it mentions Snowflake or dbt, and runs in another process. Use DexBashOperator or Cosmos"
 
 _BY_PACKAGE = {
-    "airflow.providers.snowflake.operators.snowpark": SNOWPARK,
     "airflow.providers.snowflake.operators.snowpark_containers": "a compute pool is not a warehouse",
     "airflow.providers.snowflake.operators.cortex_agent": "Cortex bills by the token",
     "airflow.providers.dbt.cloud": "dbt Cloud logs in by itself",
@@ -27,9 +26,9 @@ _COMMANDS = ("bash_command", "command", "cmds", "arguments", "image", "requireme
 
 _MENTION = re.compile(r"snowflake|snowsql|\bsnow\s+sql\b|\bdbt\b", re.IGNORECASE)
 _IN_SOURCE = {
-    r"snowflake\.snowpark|get_snowpark_session": SNOWPARK,
+    r"dbtRunner|dbt\.cli|\A(?=.*\bdbt\b)(?=.*(subprocess|Popen|os\.system|run_command))": _OWN_DBT,
     r"SnowflakeSqlApiHook": SQL_API_HOOK,
-    r"snowflake\.connector\.connect|snowflake://|SnowflakeHook.*\.get_uri\(": OWN_LOGIN,
+    r"snowflake\.connector\.connect|snowflake://|Session\.builder|adbc_driver_snowflake": OWN_LOGIN,
 }
 
 

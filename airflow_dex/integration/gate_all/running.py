@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -21,7 +20,7 @@ _PATCHES = {
     "airflow.providers.openlineage.sqlparser": "lineage",
 }
 
-_begun: tuple[Any, int] | None = None
+_begun: Any = None
 
 
 @cache
@@ -37,11 +36,11 @@ def patch_on_import() -> None:
 
 def begin(context: Any) -> None:
     global _begun
-    _begun = context, os.getpid()
+    _begun = context
 
 
 def has_begun(ti: Any) -> bool:
-    return _begun is not None and _begun[0]["ti"] is ti
+    return _begun is not None and _begun["ti"] is ti
 
 
 def context() -> Any:
@@ -53,11 +52,7 @@ def context() -> Any:
     try:
         return get_current_context()
     except RuntimeError:
-        return _begun and _begun[0]
-
-
-def is_forked() -> bool:
-    return _begun is not None and _begun[1] != os.getpid()
+        return _begun
 
 
 def say_ungated(why: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from airflow_dex.integration.gate_all import checking, reach, running
+from airflow_dex.integration.gate_all import checking, reach, refusing, running
 from airflow_dex.integration.gate_all.hook import replace
 from airflow_dex.integration.task import kinds
 
@@ -34,4 +34,5 @@ def patch(module: ModuleType) -> None:
 def _execute_query(stock: Callable[..., Any], hook: Any, *args: Any, **kwargs: Any) -> Any:
     if "airflow_dex" not in kinds.lineage(hook):
         running.say_ungated(reach.SQL_API_HOOK)
+        refusing.refuse_if_wanted(reach.SQL_API_HOOK, hook.snowflake_conn_id)
     return stock(hook, *args, **kwargs)

@@ -9,14 +9,16 @@ from typing import Any
 
 from wrapt import register_post_import_hook
 
+from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration import patches
-from airflow_dex.integration.gate_all import checking, reach, running, switch
-from airflow_dex.integration.task import ending, kinds
+from airflow_dex.integration.gate_all import checking, reach, refusing, running, switch
+from airflow_dex.integration.task import ending, forks, kinds
 
 
 def prepare(dag: Any) -> None:
     if switch.is_on():
         running.patch_on_import()
+        forks.follow()
         checking.check_at_each_credential()
     if _concerns_us(dag):
         _follow_tasks()
@@ -96,6 +98,10 @@ def _begin(context: Any) -> None:
         return
     if why := reach.why_not(ti.task):
         running.say_ungated(why)
+        try:
+            refusing.refuse_if_wanted(why, kinds.argument(ti.task, "snowflake_conn_id"))
+        except DexRefusal as refusal:  # Raised now, it would be taken for a template's error.
+            ti.task.pre_execute = partial(_raise, refusal)
     elif kinds.is_ours(ti.task):
         return
     elif "cosmos" in kinds.lineage(ti.task):

@@ -12,6 +12,7 @@ from airflow_dex.core.gate.life_cycle import Outcome, Request
 from airflow_dex.core.gate.session import TAG, TIMEOUT, Session
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.connector import credit_savings
+from airflow_dex.executions.logins import new_session
 from airflow_dex.guard import parse_name, quote
 from airflow_dex.integration.requests.task import RequestTask
 from airflow_dex.integration.task.logins import parameters_of
@@ -50,7 +51,7 @@ class Statements(RequestTask):
             warehouse = self.usual_warehouse(given)
         tag = {key.upper(): value for key, value in (given["session_parameters"] or {}).items()}.get(TAG)
         given |= {"warehouse": warehouse, "session_parameters": {TAG: tag, TIMEOUT: self.operator.timeout}}
-        session, _ = self.gate_context.login(self.gate_context.rules(account, self.options), given, warehouse)
+        session = new_session(self.gate, self.gate_context.rules(account, self.options), given, warehouse)
         session.database, session.schema = (_stored(given[key]) for key in ("database", "schema"))
         return session
 

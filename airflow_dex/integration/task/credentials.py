@@ -20,6 +20,11 @@ _METHODS = {
     "programmatic_access_token": "token",
     "workload_identity": "workload_identity",
 }
+_ALIASES = {
+    "private_key_path": "private_key_file",
+    "private_key_passphrase": "private_key_file_pwd",
+    "private_key_raw": "private_key",
+}
 
 
 def method(parameters: Mapping[str, Any]) -> str:
@@ -30,6 +35,17 @@ def method(parameters: Mapping[str, Any]) -> str:
     if parameters.get("private_key") or parameters.get("private_key_file"):
         return "key_pair"
     return _METHODS.get(str(parameters.get("authenticator")).lower(), "password")
+
+
+def usable(found: Mapping[str, Any]) -> dict[str, Any]:
+    """The connector's arguments, from a login as a file or the environment has it."""
+    login = {_ALIASES.get(key, key): value for key, value in found.items()}
+    passphrase = login.pop("private_key_file_pwd", None)
+    if path := login.pop("private_key_file", None):
+        check_key_file(path)
+    if path or login.get("private_key"):
+        login["private_key"] = private_key(path, login.get("private_key"), passphrase)
+    return login
 
 
 def check_key_file(path: str) -> None:

@@ -5,20 +5,20 @@ from __future__ import annotations
 import atexit
 import logging
 import math
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.gate import report
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.gate.session import TAG, TIMEOUT, Reply, Rules, Session
-from airflow_dex.core.gate.tags import query_tag
+from airflow_dex.core.gate.session import Rules, Send
 from airflow_dex.core.gate.usage import BudgetUsage
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.policy import file
@@ -26,19 +26,21 @@ from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.snowflake import catalog
 from airflow_dex.core.snowflake.metadata import MetadataSession
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.executions import connector
-from airflow_dex.executions.client.dbt_airflow_dex.logins import with_key_loaded
-from airflow_dex.executions.client.dbt_airflow_dex.routing import Send, route
-from airflow_dex.guard import display, narrow, parse_name
+from airflow_dex.executions import connector, logins
+from airflow_dex.executions.logins import Parameters
+from airflow_dex.executions.routing import route
+from airflow_dex.guard import narrow
 from airflow_dex.integration import patches
 from airflow_dex.integration.task import credentials, paths, settings
 from airflow_dex.integration.task.errors import for_airflow
 from airflow_dex.integration.task.options import Options
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from socket import socket
 
-Parameters = Callable[[], dict[str, Any]]
-"""Gives the connector's arguments, anew for each login, since tokens expire."""
+    from airflow_dex.executions.proxy.proxy import Proxy
+
+log = logging.getLogger(__name__)
 
 
 class GateContext:
@@ -52,7 +54,10 @@ class GateContext:
         """The task instance, if it is a task's."""
         self.reported: dict[str, Any] = {}
         """What its report has besides, or in place of, the usual figures."""
+        self.process = os.getpid()
         self._open = 0
+        """Connections and proxies."""
+        self._proxies: dict[socket | None, Proxy] = {}
         self._price: float | None = None
         self._method: str | None = None
         self.failed = False
@@ -67,12 +72,9 @@ class GateContext:
         if key not in self.gate.accounts:
             policy = self.policy(conn_id)
             self._price, self._method = policy.snowflake.credit_price_usd, credentials.method(given)
-            own = {TAG: query_tag(self.gate.task_key)}
 
             def connect() -> Any:
-                pin = policy.snowflake.warehouse
-                arguments = {**parameters(), "warehouse": _as_login(pin), "session_parameters": own}
-                return log_in({"network_timeout": 90, **arguments})
+                return logins.open_metadata_session(self.gate, parameters(), policy.snowflake.warehouse)
 
             self._first_use(policy)
             account = AccountContext(policy, MetadataSession(connect), self.gate.clock, conn_id)
@@ -89,24 +91,6 @@ class GateContext:
         return Rules(
             account, options.access or listed.default_access, budget, tuple(sources), options.ignore_estimate
         )
-
-    def login(
-        self, rules: Rules, parameters: dict[str, Any], warehouse: str | None
-    ) -> tuple[Session, dict[str, Any]]:
-        """A session, and the connector's arguments for it. `warehouse` is one that the task itself named."""
-        given = parameters.get("session_parameters") or {}
-        warehouse = self.gate.mode.warehouse(rules.account.policy, warehouse, parameters.get("warehouse"))
-        try:
-            session = self.gate.login(rules, parse_name(warehouse)[-1] if warehouse else None, given)
-        except ValueError as error:
-            raise DexRefusal("warehouse_not_listed", f"The task's warehouse is not a name: {error}") from None
-        ours = session.login_parameters()
-        kept = {key: value for key, value in given.items() if key.upper() not in ours}
-        return session, {
-            **parameters,
-            "warehouse": _as_login(session.warehouse),
-            "session_parameters": kept | ours,
-        }
 
     def connect(
         self,
@@ -126,50 +110,34 @@ class GateContext:
             rules = replace(
                 self.rules(self.account(conn_id, parameters), options), keeps_warehouse=keep_warehouse
             )
-            given = parameters()
-            session, arguments = self.login(
-                rules, {**given, "warehouse": None} if keep_warehouse else given, warehouse
-            )
-        if keep_warehouse:
-            arguments["warehouse"] = given.get("warehouse")
-        connection = log_in(arguments)
-        session.id, session.database, session.schema = (
-            connection.session_id,
-            connection.database,
-            connection.schema,
-        )
-        if not session.pinned:
-            session.warehouse = connection.warehouse or None
-            self.gate.usage.warehouse = self.gate.usage.warehouse or session.warehouse
+            session, connection = logins.open_session(self.gate, rules, parameters(), warehouse)
 
-        def execute(sql: str, request: dict[str, Any], send: Send) -> None:
-            own_timeout = TIMEOUT in map(str.upper, request.get("statement_params") or ())
-            if session.is_timed and (connection.session_id != session.id or own_timeout):
+        def execute(sql: str, send: Send, manner: connector.Manner) -> None:
+            if session.is_timed and connection.session_id != session.id:
                 with self.refusing(options):
                     raise DexRefusal(
                         "timeout_change",
-                        "The request sets its own timeout, or its connection has logged in again without ours. "
-                        "Use budget= to limit it, and get each connection from the hook.",
+                        "The connection has logged in again, without the gate's timeout. Get each one from the hook.",
                     )
             self.failed = True
-
-            def sending(text: str, is_clients: bool) -> Reply:
-                reply = Reply(**send(text, is_clients))
-                self.failed = not reply.ok if is_clients else self.failed
-                return reply
-
             try:
-                connector.execute(
-                    self.gate, session, sql, sending, asynchronous=bool(request.get("_no_results"))
-                )
+                self.failed = not connector.execute(self.gate, session, sql, send, manner=manner)
             except DexRefusal as refusal:
                 raise self._raised(refusal, options) from None
 
-        self._open += 1
-        atexit.unregister(self.gate.close)
-        atexit.register(self.gate.close)
+        self._opened()
         route(connection, execute, self._closed)
         return connection
+
+    def proxy(self, listener: socket | None = None) -> Proxy:
+        """One that serves until this context is closed for good. Without a `listener`, it is always the same."""
+        from airflow_dex.executions.proxy.proxy import Proxy
+
+        patches.require("proxy")
+        if listener not in self._proxies:
+            self._proxies[listener] = Proxy(self.gate, listener=listener)
+            self._opened()
+        return self._proxies[listener]
 
     @contextmanager
     def refusing(self, options: Options) -> Iterator[None]:
@@ -204,7 +172,23 @@ class GateContext:
     def close(self) -> None:
         with self._settling():
             self.gate.close()
-        atexit.unregister(self.gate.close)
+        if not self._proxies:
+            atexit.unregister(self._at_exit)
+
+    def close_proxies(self) -> None:
+        while self._proxies:
+            self._proxies.popitem()[1].close()
+            self._open -= 1
+
+    def _opened(self) -> None:
+        self._open += 1
+        atexit.unregister(self._at_exit)
+        atexit.register(self._at_exit)
+
+    def _at_exit(self) -> None:
+        if os.getpid() == self.process:  # A forked child has a copy of its parent's windows.
+            self.close_proxies()
+            self.gate.close()
 
     def _first_use(self, policy: Policy) -> None:
         """Before each connection's account is first used."""
@@ -234,21 +218,4 @@ class GateContext:
 
 
 def own_budget(policy: Policy, options: Options) -> Amount | None:
-    return priced(policy, policy.budget.ceiling if options.budget is None else options.budget, "budget")
-
-
-def priced(policy: Policy, written: object, key: str) -> Amount | None:
-    try:
-        return None if written is None else policy.priced(Amount.parse(written))
-    except ValueError as error:
-        raise DexRefusal("policy_invalid", f"{key}: {error}") from None
-
-
-def log_in(arguments: dict[str, Any]) -> Any:
-    import snowflake.connector  # It takes half a second, and some tasks never log in.
-
-    return snowflake.connector.connect(**with_key_loaded(arguments))
-
-
-def _as_login(warehouse: str | None) -> str | None:
-    return display(warehouse) if warehouse else None
+    return policy.budget_of(policy.budget.ceiling if options.budget is None else options.budget, "budget")

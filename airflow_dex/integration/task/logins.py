@@ -10,10 +10,11 @@ from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.logins import Parameters
 from airflow_dex.guard import parse_name
 from airflow_dex.integration import patches
 from airflow_dex.integration.task import credentials
-from airflow_dex.integration.task.gate_context import GateContext, Parameters
+from airflow_dex.integration.task.gate_context import GateContext
 
 
 def parameters_of(hook: SnowflakeHook) -> Parameters:

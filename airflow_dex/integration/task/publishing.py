@@ -22,9 +22,10 @@ def publish(ti: Any, ledger: dict[str, Any]) -> None:
 
 
 def summary(ledger: dict[str, Any]) -> str:
+    where = " and ".join(ledger["warehouses"]) or ledger["warehouse"] or "no warehouse"
     line = (
         f"{ledger['status']}: billed {show_cost(ledger)} "
-        f"for {show_seconds(ledger['statement_seconds'])} of statements on {ledger['warehouse'] or 'no warehouse'}"
+        f"for {show_seconds(ledger['statement_seconds'])} of statements on {where}"
     )
     if ledger["estimated_seconds"] is not None:
         line += f"; estimated {show_seconds(ledger['estimated_seconds'])} ({ledger['estimate_quality']})"

@@ -41,7 +41,7 @@ def report_run(task: Any, context: Any) -> dict[str, Any]:
     log.info("dex: %s", summary)
     context["ti"].xcom_push(key="dex_summary", value=summary)
     # The run's summary must not be replaced by that of this task, which spent nothing.
-    gate_context.published = True
+    gate_context.published = totals
     return totals
 
 

@@ -7,13 +7,14 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from airflow.sdk import get_current_context
-from airflow.sdk.exceptions import AirflowTaskTimeout
+from airflow.sdk.exceptions import AirflowSkipException, AirflowTaskTimeout
 
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import TaskKey
@@ -43,7 +44,8 @@ class TaskContext(GateContext):
             task_key = TaskKey(ti.dag_id, ti.run_id, ti.task_id, index, ti.try_number)
         super().__init__(task_key, paths.policy_path(_bundle_root(task, ti)), _time_left(task))
         self.ti, self._scopes = ti, 0
-        self._timed_out = self.published = False
+        self._timed_out = False
+        self.published: dict[str, Any] | None = None
         self._signals = Signals(self.gate, self.ledger, context or {})
         self.approved, self.answered = Spend(), False
         """What an approval added to its own budget, and whether this try has had its one answer."""
@@ -67,10 +69,11 @@ class TaskContext(GateContext):
         return super().for_airflow(refusal if self._scopes else self._ask(refusal, options), options)
 
     @contextmanager
-    def running(self, options: Options, *, runs_dbt: bool = False) -> Iterator[None]:
+    def running(self, options: Options, *, runs_client: bool = False) -> Iterator[None]:
         """Around an operator's work. However that ends, everything is settled and the XComs are pushed.
 
-        A refusal fails dbt with an error that shows no sign of it. So with `runs_dbt`, any refusal is the cause.
+        A refusal fails dbt or a command with an error that shows no sign of it. So with `runs_client`, any refusal is
+        taken as the cause.
         """
         self._scopes += 1
         try:
@@ -78,7 +81,7 @@ class TaskContext(GateContext):
             self.failed = False
         except BaseException as error:
             self.failed, self._timed_out = True, isinstance(error, AirflowTaskTimeout)
-            if not runs_dbt:
+            if not runs_client or isinstance(error, AirflowSkipException):
                 self._forget_handled_refusals(error)
             refusal = report.worst_refusal(self.gate.usages)
             if isinstance(error, DexRefusal) and (refusal is None or refusal.code != error.code):
@@ -100,8 +103,10 @@ class TaskContext(GateContext):
             ledger = self.report()
             if self.failed and (self._timed_out or self.gate.stopping):
                 ledger["status"] = "stopped"
+            if ledger == self.published:  # As when a pool's connection is closed after the task.
+                return
             publish(self.ti, ledger)
-            self.published = True
+            self.published = deepcopy(ledger)
             if self.ti:
                 self._signals.send(ledger)
 
@@ -166,6 +171,7 @@ class TaskContext(GateContext):
                 self._forget_handled_refusals(error)
                 unreported |= not any(usage.refusal for usage in self.gate.usages)
             self.failed = failed
+            self.close_proxies()
             self.close()
             if unreported or not self.published:
                 self.at_rest()

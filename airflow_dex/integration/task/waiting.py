@@ -9,7 +9,6 @@ from airflow_dex.core.billing.amounts import Amount, Spend
 from airflow_dex.core.billing.warehouse import Pricing
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task.errors import for_airflow
-from airflow_dex.integration.task.gate_context import priced
 from airflow_dex.integration.task.headroom import Need
 from airflow_dex.integration.task.logins import account_of, listed_warehouse
 from airflow_dex.integration.task.task_context import gate_context_of
@@ -28,7 +27,7 @@ def unmet_need(sensor: Any, context: Any) -> Need | None:
         account, task_key = account_of(gate_context, sensor.conn_id), gate_context.gate.task_key
         warehouse = listed_warehouse(account, sensor.warehouse)
         snapshot = account.snapshot(warehouse)
-        cost = _cost(priced(account.policy, sensor.headroom, "headroom") or _A_STATEMENT, snapshot.pricing)
+        cost = _cost(account.policy.budget_of(sensor.headroom, "headroom") or _A_STATEMENT, snapshot.pricing)
         need = Need(
             str(gate_context.policy_path),
             task_key.dag_id,

@@ -78,7 +78,7 @@ class _Task:
 
 @contextmanager
 def _running(operator: Any, context: Any) -> Iterator[_Task]:
-    with gate_context_of(operator, context).running(Options(), runs_dbt=True):
+    with gate_context_of(operator, context).running(Options(), runs_client=True):
         yield _Task(operator, context)
 
 

@@ -15,8 +15,13 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.executions import client
-from airflow_dex.executions.client.dbt_airflow_dex import ADDRESS
+from airflow_dex.executions.dbt import profile as proxied
+from airflow_dex.executions.dbt.invocation import Invocation
+from airflow_dex.executions.dbt.sessions import DbtSessions
+from airflow_dex.executions.logins import open_for_client
+from airflow_dex.executions.proxy import environment
+from airflow_dex.executions.proxy.proxy import Proxy
+from airflow_dex.integration import patches
 from airflow_dex.integration.dbt_files import read_yaml
 from airflow_dex.integration.task.options import Options
 from airflow_dex.tools.context import ToolContext
@@ -30,8 +35,6 @@ _WRITTEN_BY_DBT = ("target", "logs", "profiles.yml", ".user.yml")
 
 class Workspace:
     def __init__(self, project: Project, context: ToolContext, target: Target, folder: Path) -> None:
-        from airflow_dex.integration.cosmos.mapping import NO_KEY
-
         settings, executable = project.settings(), project.executable()
         if not executable or not project.folder:
             raise DexRefusal(
@@ -41,7 +44,7 @@ class Workspace:
         self._folder, self.output = folder / "project", folder / "target"
         _mirror(project.folder.absolute(), self._folder)
 
-        output = {"type": "snowflake", "threads": 4, **target.fields, "private_key_path": NO_KEY}
+        output = proxied.through_proxy({"type": "snowflake", "threads": 4, **target.fields})
         output = {key: value for key, value in output.items() if value} | {"threads": int(output["threads"])}
         profile = project.profile.name or str(settings.get("profile"))
         (folder / "profiles.yml").write_text(json.dumps({profile: {"outputs": {target.name: output}}}))
@@ -55,7 +58,7 @@ class Workspace:
         ]
         paths = {"DBT_TARGET_PATH": str(self.output), "DBT_LOG_PATH": str(folder / "logs")}
         self._env = {**os.environ, **project.env, **paths}
-        self._env.pop(ADDRESS, None)
+        self._env.pop(proxied.SECRET, None)
 
         packages = self._folder / settings.get("packages-install-path", "dbt_packages")
         declared = any((self._folder / name).exists() for name in ("packages.yml", "dependencies.yml"))
@@ -78,13 +81,17 @@ class Workspace:
         return Manifest.read(self.output / "manifest.json")
 
     def _start_gated(self, command: tuple[str, ...], options: Options) -> subprocess.CompletedProcess[str]:
-        from airflow_dex.integration.cosmos.server import GateServer
-
-        gate_context = self._context.gate_context
-        path = os.pathsep.join(filter(None, [str(Path(client.__file__).parent), self._env.get("PYTHONPATH")]))
-        gate_context.gate.usage.refusal, rules = None, gate_context.rules(self._context.account, options)
-        with GateServer(gate_context, rules, self._context.parameters, builds=False) as server:
-            done = self._start(command, {**self._env, "PYTHONPATH": path, ADDRESS: server.address})
+        gate_context, parameters = self._context.gate_context, self._context.parameters
+        gate, rules = gate_context.gate, gate_context.rules(self._context.account, options)
+        gate.usage.refusal, dbt = None, DbtSessions(gate, builds=False)
+        dbt.invocation = Invocation([self._executable, *command, *self._flags], self._env, self._folder)
+        patches.require("proxy")
+        with Proxy(gate, dbt) as proxy:
+            secret = proxy.invite(lambda wanted, _: open_for_client(gate, rules, parameters, wanted))
+            hidden = [f"AIRFLOW_CONN_{self._context.conn_id.upper()}"]
+            done = self._start(
+                command, environment.for_client(self._env, proxy.port, secret, parameters(), hidden)
+            )
         if refusal := gate_context.gate.usage.refusal:
             raise refusal
         return done

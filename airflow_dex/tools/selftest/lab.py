@@ -11,9 +11,9 @@ from typing import Any
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.session import TAG, TIMEOUT
 from airflow_dex.core.snowflake.metadata import Row
+from airflow_dex.executions.logins import Parameters, log_in
 from airflow_dex.executions.sql_api.hook import SqlApiHook
 from airflow_dex.guard import Name, display, quote
-from airflow_dex.integration.task.gate_context import Parameters, log_in
 
 TABLE = "dex_selftest"
 LONGEST_STATEMENT = 20

@@ -8,6 +8,7 @@ from typing import Any
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import BudgetStatus
 from airflow_dex.core.gate import refusals, report
+from airflow_dex.executions.dbt.sessions import node_budget
 from airflow_dex.integration.task.gate_context import own_budget
 from airflow_dex.integration.task.options import Options
 from airflow_dex.tools.context import ToolContext
@@ -36,10 +37,6 @@ def own(prices: list[Price], context: ToolContext, options: Options, *, covers_t
             continue
         limit = default
         if (meta := price.node.meta.get("dex")) is not None:
-            from airflow_dex.integration.cosmos.rules import (
-                node_budget,  # Importing Cosmos takes longer than most plans.
-            )
-
             limit = node_budget(policy, price.node.id, meta)
         if limit is None:
             if covers_tail:

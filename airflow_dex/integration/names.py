@@ -1,59 +1,12 @@
-"""Finds out whether another library still has a name that the gate relies on, and lists those used inside dbt."""
+"""Finds out whether another library still has a name that the gate relies on."""
 
 from __future__ import annotations
 
 import inspect
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
 from typing import Any
-
-from . import ADDRESS
-
-IN_DBT = (
-    (
-        "snowflake-connector-python",
-        "snowflake.connector.connection:SnowflakeConnection",
-        ("cmd_query(sql, sequence_counter, request_id, statement_params, _no_results)", "close"),
-    ),
-    (
-        "snowflake-connector-python",
-        "snowflake.connector.connection:SnowflakeConnection",
-        ("_next_sequence_counter",),
-    ),
-    ("snowflake-connector-python", "snowflake.connector", ("connect",)),
-    ("dbt-snowflake", "dbt.adapters.snowflake.connections:SnowflakeCredentials", ("auth_args",)),
-    (
-        "dbt-snowflake",
-        "dbt.adapters.snowflake.connections:SnowflakeConnectionManager",
-        ("add_query(sql, auto_begin)", "commit", "release"),
-    ),
-    (
-        "dbt-snowflake",
-        "dbt.adapters.snowflake.connections:SnowflakeConnectionManager",
-        ("_stripped_queries", "get_if_exists"),
-    ),
-    ("dbt-core", "dbt.task.base:ConfiguredTask", ("__init__", "manifest")),
-    ("dbt-common", "dbt_common.events.contextvars", ("get_node_info",)),
-)
-"""The groups `connector` and `dbt` of `airflow_dex.integration.patches`, which dbt cannot import."""
-
-
-def require() -> None:
-    """Stops dbt before it logs in. The reason is left beside the gate's socket, for the task to report."""
-    if fault := next(filter(None, (missing(*row) for row in IN_DBT)), None):
-        if (address := Path(os.environ.get(ADDRESS, ""))).is_socket():
-            _note(str(address)).write_text(fault, encoding="utf-8")
-        raise RuntimeError(f"[not_gated] {fault}")
-
-
-def left_by_dbt(address: str) -> str | None:
-    """Why the dbt that was given this address could not be gated, if it could not."""
-    with suppress(OSError):
-        return _note(address).read_text(encoding="utf-8")
-    return None
 
 
 def missing(library: str, where: str, names: Iterable[str], *, defined_there: bool = False) -> str | None:
@@ -109,7 +62,3 @@ def _version(library: str) -> str | None:
     with suppress(metadata.PackageNotFoundError):
         return metadata.version(library)
     return None
-
-
-def _note(address: str) -> Path:
-    return Path(f"{address}.not_gated")

@@ -1,0 +1,135 @@
+"""One dbt command: its project, and the manifest that tells what its nodes are."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.dbt import comments
+from airflow_dex.guard import Name, parse_name
+
+_PARSE_FLAGS = ("--project-dir", "--profiles-dir", "--profile", "--target", "--vars")
+_PROJECT = "dbt_project.yml"
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str = ""
+    relation: Name = ()
+    meta: Any = None
+    """Its `meta.dex`."""
+    is_incremental: bool = False
+    """It is built by dbt's own incremental materialization, which drops its temporary relation when it has written."""
+
+
+class Invocation:
+    def __init__(self, command: Sequence[str], env: Mapping[str, str], cwd: str | Path) -> None:
+        self._command, self._env, self._cwd = list(command), env, cwd
+        self._project = Path(cwd, self._flag("--project-dir") or env.get("DBT_PROJECT_DIR") or "")
+        target = self._flag("--target-path") or env.get("DBT_TARGET_PATH") or "target"
+        self._manifest = self._project / target / "manifest.json"
+        self._stamp, self._lock = _stamp(self._manifest), threading.Lock()
+        self._nodes: dict[str, Node] | None = None
+
+    @contextmanager
+    def naming_nodes(self) -> Iterator[list[str]]:
+        """The command to run. Where the project overrides `query-comment`, it runs on a folder of links to it.
+
+        Only dbt_project.yml differs there. The proxy takes what that adds out of each statement again.
+        """
+        settings = None
+        with suppress(OSError, yaml.YAMLError):  # dbt will say what is wrong.
+            text = (self._project / _PROJECT).read_bytes()
+            settings = (
+                yaml.safe_load(text) if b"query-comment" in text and "deps" not in self._command else None
+            )
+        overrides = isinstance(settings, dict) and "query-comment" in settings
+        if not (settings and overrides and (comment := comments.marked(settings["query-comment"]))):
+            yield self._command
+            return
+        with suppress(OSError):
+            self._manifest.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="dex-project-") as folder:
+            for child in self._project.absolute().iterdir():
+                if child.name != _PROJECT:
+                    Path(folder, child.name).symlink_to(child)
+            Path(folder, _PROJECT).write_text(
+                yaml.safe_dump({**settings, "query-comment": comment}, sort_keys=False)
+            )
+            yield [*_without_flag(self._command, "--project-dir"), "--project-dir", folder]
+
+    def nodes(self) -> dict[str, Node]:
+        """By id. Call it only once dbt has begun to send statements."""
+        with self._lock:
+            if self._nodes is None:
+                is_new = _stamp(self._manifest) not in (None, self._stamp)
+                self._nodes = _nodes_of(self._manifest.read_bytes() if is_new else self._parsed())
+            return self._nodes
+
+    def _parsed(self) -> bytes:
+        """dbt 2 writes its manifest only as it ends, and --no-write-json writes none."""
+        flags = [part for flag in _PARSE_FLAGS if (value := self._flag(flag)) for part in (flag, value)]
+        with tempfile.TemporaryDirectory(prefix="dex-manifest-") as folder:
+            command = [self._command[0], "parse", *flags, "--target-path", folder, "--log-path", folder]
+            env = {name: value for name, value in self._env.items() if not name.endswith("_WRITE_JSON")}
+            try:
+                subprocess.run(command, env=env, cwd=self._cwd, stdin=subprocess.DEVNULL, capture_output=True)
+                return Path(folder, "manifest.json").read_bytes()
+            except OSError:
+                raise DexRefusal(
+                    "not_gated",
+                    "dbt wrote no manifest.json before it ran, and `dbt parse` gave none either, so its nodes' "
+                    "budgets are unknown. Remove --no-write-json, or check that `dbt parse` works.",
+                ) from None
+
+    def _flag(self, name: str) -> str | None:
+        """Its last value."""
+        value = None
+        for before, word in zip(["", *self._command], self._command, strict=False):
+            value = (
+                word
+                if before == name
+                else word.removeprefix(f"{name}=")
+                if word.startswith(f"{name}=")
+                else value
+            )
+        return value
+
+
+def _nodes_of(manifest: bytes) -> dict[str, Node]:
+    content = json.loads(manifest)
+    is_overridden = any(
+        ".materialization_incremental_" in name and name.split(".")[1] not in ("dbt", "dbt_snowflake")
+        for name in content.get("macros", ())
+    )
+    nodes = {}
+    for key, node in {**content["nodes"], **content.get("unit_tests", {})}.items():
+        config, relation = node.get("config") or {}, ()
+        with suppress(ValueError):
+            relation = parse_name(node.get("relation_name") or "")  # type: ignore[assignment]
+        meta = {**(node.get("meta") or {}), **(config.get("meta") or {})}.get("dex")
+        nodes[key] = Node(
+            key, relation, meta, config.get("materialized") == "incremental" and not is_overridden
+        )
+    return nodes
+
+
+def _without_flag(command: list[str], name: str) -> list[str]:
+    pairs = zip(["", *command], command, strict=False)
+    return [word for before, word in pairs if name not in (before, word.partition("=")[0])]
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        return path.stat().st_mtime_ns, path.stat().st_size
+    return None

@@ -1,0 +1,181 @@
+"""dbt's sessions. Each of dbt's threads has one, and builds one node at a time in it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from airflow_dex.core.billing.amounts import Amount
+from airflow_dex.core.gate.gate import Gate
+from airflow_dex.core.gate.session import Reply, Send, Session
+from airflow_dex.core.gate.usage import BudgetUsage
+from airflow_dex.core.policy.model import Policy
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions import connector
+from airflow_dex.executions.dbt import comments
+from airflow_dex.executions.dbt.increments import Increment
+from airflow_dex.executions.dbt.invocation import Invocation, Node
+from airflow_dex.executions.dbt.replacing import Replacement, Unfinished
+from airflow_dex.executions.dbt.statements import Statement
+
+
+class DbtSessions:
+    def __init__(self, gate: Gate, *, charges_each_node: bool = False, builds: bool = True) -> None:
+        """A node is charged by itself if it has a budget of its own, or with `charges_each_node`.
+
+        For a dbt that `builds` nothing, a node's own budget adds nothing, and its history stays as it is.
+        """
+        self.gate, self._charges_each_node, self.builds = gate, charges_each_node, builds
+        self.invocation: Invocation | None = None
+        """Known where the task itself starts dbt. Without it, nodes have no budgets of their own."""
+        self.sessions: list[DbtSession] = []
+        self.is_interrupted = False
+        """dbt has begun to cancel its own statements, as it does on Ctrl-C."""
+        self._usages: dict[str, BudgetUsage] = {}
+        self._lock = threading.Lock()
+
+    def add(self, session: Session, send_own: Callable[[str], Reply]) -> DbtSession:
+        self.sessions.append(added := DbtSession(self, session, send_own))
+        return added
+
+    def node_ended(self, node_id: str, *, succeeded: bool) -> BudgetUsage | None:
+        """For a caller that reads dbt's log. Returns the node's usage, settled, if it has one of its own."""
+        for each in list(self.sessions):
+            each.leave(node_id, succeeded=succeeded)
+        if usage := self._usages.get(node_id):
+            self.gate.rest(usage)
+        return usage
+
+    def nodes(self, policy: Policy) -> dict[str, Node]:
+        with self.gate.mode.sparing(policy, self.gate.usage):
+            return self.invocation.nodes() if self.invocation else {}
+        self.invocation = None
+        return {}
+
+    def usage_of(self, node: Node, policy: Policy) -> BudgetUsage:
+        with self._lock:
+            if node.id and node.id not in self._usages and (node.meta is not None or self._charges_each_node):
+                self._usages[node.id] = self.gate.node_usage(node.id, partial(self._budget, policy, node))
+        return self._usages.get(node.id, self.gate.usage)
+
+    def _budget(self, policy: Policy, node: Node) -> Amount | None:
+        with self.gate.mode.objecting(policy, self.gate.usage):
+            return node_budget(policy, node.id, node.meta)
+        return None
+
+
+class DbtSession:
+    def __init__(self, all_: DbtSessions, session: Session, send_own: Callable[[str], Reply]) -> None:
+        self._all, self._gate, self._session = all_, all_.gate, session
+        self._send: Send = lambda sql, _: send_own(sql)
+        self._policy, self._node, self._usage = session.rules.account.policy, Node(), all_.gate.usage
+        self._replacement = Replacement(session, self._run, self._try)
+        self._increment = Increment(session, self._run)
+        self._lock, self._knows_sources = threading.RLock(), False
+
+    def execute(self, sql: str, send: Send, manner: connector.Manner) -> None:
+        node_id, sql = comments.read(sql)
+        statement = Statement.read(sql)
+        last = self._node
+        try:
+            self._allow_what_is_built()
+            self._enter(self._node_of(node_id, statement))
+        except DexRefusal as refusal:
+            raise self._gate.refuse(refusal) from None
+        if self._usage.refusal and self._usage.refusal.code == "policy_invalid":
+            raise self._usage.refusal
+        run = partial(connector.execute_for_dbt, self._gate, self._session, usage=self._usage, manner=manner)
+        if not (self._session.is_timed and self._all.builds) or manner.describe_only:
+            run(sql, send, node=self._node.id)
+            return
+        self._all.is_interrupted |= statement.words[:2] == ("SELECT", "SYSTEM$CANCEL_ALL_QUERIES")
+        is_first = self._node != last and not self._node.id.startswith("seed.")
+        try:
+            for other in list(self._all.sessions):
+                if other._node != self._node and not self._all.is_interrupted:
+                    other._replacement.before_another_node(statement, is_first=is_first)
+            self._increment.before(statement, self._node)
+            if not run(self._replacement.before(statement, self._node), send, node=self._node.id):
+                if not statement.only_looks:  # dbt goes on after a DESCRIBE of what is not there.
+                    self._undo()
+                return
+            self._replacement.after(statement)
+            if statement.verb == "create":  # It may have been built under another name.
+                self._gate.guard.created.add(statement.name)
+        except Exception:
+            self._undo()
+            raise
+
+    def leave(self, node_id: str, *, succeeded: bool) -> None:
+        with self._lock:
+            if self._node.id == node_id and self._replacement.is_undecided:
+                self._enter(Node(), succeeded=succeeded)
+
+    def end(self, *, in_order: bool) -> None:
+        """Unless it is `in_order`, dbt may have died in the middle of its node."""
+        self._all.sessions.remove(self)
+        was_stopped = self._all.is_interrupted or self._gate.stopping or self._gate.time_left() < 1
+        self._enter(Node(), succeeded=in_order and not was_stopped)
+
+    def _node_of(self, node_id: str, statement: Statement) -> Node:
+        """dbt 2 leaves the comment off a seed's rows, and off statements that need no warehouse."""
+        if not self._all.builds:
+            return Node()
+        if node_id:
+            return self._all.nodes(self._policy).get(node_id) or Node(node_id)
+        if statement.verb == "insert" and statement.name != self._node.relation:
+            seeds = (node for node in self._all.nodes(self._policy).values() if node.id.startswith("seed."))
+            if seed := next((node for node in seeds if node.relation == statement.name), None):
+                return seed
+        is_bare = not statement.sql.rstrip("; \n").endswith("*/") and not statement.sql.startswith("/*")
+        return (
+            self._node if is_bare and statement.words[0] in ("INSERT", "BEGIN", "COMMIT", "SHOW") else Node()
+        )
+
+    def _enter(self, node: Node, *, succeeded: bool = True) -> None:
+        with self._lock:
+            if node == self._node:
+                return
+            try:
+                if succeeded and not self._all.is_interrupted:
+                    if node.id:  # An increment that is still open when its session ends was cut short.
+                        self._increment.finish()
+                    self._replacement.finish()
+            finally:
+                self._undo()
+                if self._usage is not self._gate.usage:
+                    self._gate.rest(self._usage)
+                self._node, self._usage = node, self._all.usage_of(node, self._policy)
+
+    def _undo(self) -> None:
+        self._increment.reset()
+        self._replacement.undo()
+
+    def _allow_what_is_built(self) -> None:
+        """The project may read every relation that it builds."""
+        rules = self._session.rules
+        if rules.sources and not self._knows_sources:
+            built = (node.relation for node in self._all.nodes(self._policy).values() if node.relation)
+            self._session.rules, self._knows_sources = replace(rules, sources=(*rules.sources, *built)), True
+
+    def _try(self, sql: str) -> Reply:
+        """One of the gate's own steps. They need no warehouse, so no budget can stop them."""
+        return connector.execute_own(self._gate, self._session, sql, self._send, self._usage)
+
+    def _run(self, sql: str) -> Reply:
+        if not (reply := self._try(sql)).ok:
+            self._session.roll_back(self._send)
+            raise Unfinished(f"`{sql}` failed: {reply.message}")
+        return reply
+
+
+def node_budget(policy: Policy, node: str, meta: Any) -> Amount | None:
+    """`meta` is the node's `meta.dex`."""
+    if meta is None:
+        return None
+    if not isinstance(meta, dict) or meta.keys() != {"budget"}:
+        raise DexRefusal("policy_invalid", f"{node}: write meta.dex as {{budget: 10m}}.")
+    return policy.budget_of(meta["budget"], f"{node}: meta.dex.budget")

@@ -1,0 +1,139 @@
+"""Logs a client's session in to Snowflake, with the gate's timeout, tag and warehouse."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from cryptography.hazmat.primitives.serialization import load_der_private_key
+
+from airflow_dex.core.gate.gate import Gate
+from airflow_dex.core.gate.session import TAG, Rules, Session
+from airflow_dex.core.gate.tags import query_tag
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.guard import display, parse_name
+
+Arguments = dict[str, Any]
+"""The connector's."""
+
+Parameters = Callable[[], Arguments]
+"""Gives them anew for each login, since tokens expire."""
+
+_SECRETS = (
+    "password",
+    "token",
+    "private_key",
+    "private_key_file_pwd",
+    "oauth_client_secret",
+    "proxy_password",
+)
+_WHO_AND_WHERE = frozenset(
+    [
+        *_SECRETS,
+        *("account", "user", "region", "host", "port", "protocol", "authenticator", "private_key_file"),
+        *("token_file_path", "oauth_client_id", "workload_identity_provider", "passcode", "no_proxy"),
+        *(
+            "proxy_host",
+            "proxy_port",
+            "proxy_user",
+            "client_request_mfa_token",
+            "client_store_temporary_credential",
+        ),
+    ]
+)
+
+
+class Login(NamedTuple):
+    session: Session
+    connection: Any
+    """The connector's, and not yet gated."""
+
+
+def new_session(gate: Gate, rules: Rules, arguments: Arguments, warehouse: str | None) -> Session:
+    """`warehouse` is one that the task itself named. The one in `arguments` is what a stock task would use."""
+    usual = None if rules.keeps_warehouse else arguments.get("warehouse")
+    warehouse = gate.mode.warehouse(rules.account.policy, warehouse, usual)
+    return gate.login(rules, warehouse_name(warehouse), arguments.get("session_parameters") or {})
+
+
+def open_session(gate: Gate, rules: Rules, arguments: Arguments, warehouse: str | None) -> Login:
+    session, given = new_session(gate, rules, arguments, warehouse), arguments.get("session_parameters") or {}
+    ours = session.login_parameters()
+    kept = {key: value for key, value in given.items() if key.upper() not in ours}
+    chosen = {} if rules.keeps_warehouse else {"warehouse": session.warehouse and display(session.warehouse)}
+    connection = log_in({**arguments, **chosen, "session_parameters": kept | ours})
+    session.id, session.database, session.schema = (
+        connection.session_id,
+        connection.database,
+        connection.schema,
+    )
+    if not session.pinned:
+        session.warehouse = connection.warehouse or None
+        gate.usage.warehouse = gate.usage.warehouse or session.warehouse
+    return Login(session, connection)
+
+
+def open_for_client(gate: Gate, rules: Rules, parameters: Parameters, wanted: Arguments) -> Login:
+    """For a client that logs in to the proxy. A warehouse that it asks for counts as named by the task."""
+    named = None if rules.keeps_warehouse else wanted.get("warehouse")
+    return open_session(gate, rules, as_client_wants(parameters(), wanted), named)
+
+
+def open_metadata_session(gate: Gate, arguments: Arguments, warehouse: str | None) -> Any:
+    own = {
+        "warehouse": warehouse and display(warehouse),
+        "session_parameters": {TAG: query_tag(gate.task_key)},
+    }
+    return log_in({"network_timeout": 90, **arguments, **own})
+
+
+def log_in(arguments: Arguments) -> Any:
+    import snowflake.connector  # It takes half a second, and some tasks never log in.
+
+    if isinstance(key := arguments.get("private_key"), bytes):
+        # The key was checked when it was first read. Given bytes, the connector checks it again, for 50 ms.
+        key = load_der_private_key(key, None, unsafe_skip_rsa_key_validation=True)
+        arguments = {**arguments, "private_key": key}
+    return snowflake.connector.connect(**arguments)
+
+
+def warehouse_name(written: str | None) -> str | None:
+    try:
+        return parse_name(written)[-1] if written else None
+    except ValueError as error:
+        raise DexRefusal("warehouse_not_listed", f"The task's warehouse is not a name: {error}") from None
+
+
+def as_client_wants(connections: Arguments, wanted: Arguments) -> Arguments:
+    """The account, user and credential stay the connection's.
+
+    >>> as_client_wants({"user": "u", "role": "a"}, {"user": "x", "role": "b", "session_parameters": {"c": 1}})
+    {'user': 'u', 'role': 'b', 'session_parameters': {'C': 1}}
+    """
+    both = {**(connections.get("session_parameters") or {}), **(wanted.get("session_parameters") or {})}
+    parameters = {key.upper(): value for key, value in both.items()}
+    return {**connections, **without_login(wanted), "session_parameters": parameters}
+
+
+def without_login(arguments: Arguments) -> Arguments:
+    return {key: value for key, value in arguments.items() if key not in _WHO_AND_WHERE and value is not None}
+
+
+def secrets_in(arguments: Arguments) -> set[str]:
+    return {value for key in _SECRETS if isinstance(value := arguments.get(key), str) and value}
+
+
+def packed(arguments: Mapping[str, Any]) -> str:
+    """As one word, which no shell or container runtime rewrites."""
+    key = arguments.get("private_key")
+    plain = {**arguments, "private_key": base64.b64encode(key).decode()} if key else arguments
+    return base64.b64encode(json.dumps(plain, default=str).encode()).decode()
+
+
+def unpacked(text: str) -> Arguments:
+    """From `packed`, or from plain JSON."""
+    arguments: Arguments = json.loads(text if text.lstrip().startswith("{") else base64.b64decode(text))
+    key = arguments.get("private_key")
+    return {**arguments, "private_key": base64.b64decode(key)} if key else arguments

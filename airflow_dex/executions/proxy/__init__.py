@@ -1,0 +1,1 @@
+"""Serves the protocol of Snowflake's drivers on loopback, and puts every client's statements through the gate."""

@@ -1,0 +1,65 @@
+"""The answers that the proxy gives in Snowflake's place."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from airflow_dex.core.gate.session import CANCELLED
+from airflow_dex.exceptions import DexRefusal
+
+Answer = dict[str, Any]
+
+REFUSAL = "dexRefusal"
+"""The key, in an answer's data, of a refusal's arguments."""
+
+TOKEN_EXPIRED = "390112"
+"""A driver renews its token on this code, and then sends the same request again."""
+
+LOGIN_EXPIRED = "390114"
+
+_OURS = "099999"
+"""Drivers need a number. None of them acts on this one."""
+
+
+def success(data: Any = None, code: str | None = None) -> Answer:
+    return {"success": True, "code": code, "message": None, "data": data}
+
+
+def failure(message: str, code: str = _OURS, state: str = "HY000", **data: Any) -> Answer:
+    return {
+        "success": False,
+        "code": code,
+        "message": message,
+        "data": {"sqlState": state, "errorCode": code, **data},
+    }
+
+
+def in_progress(request_id: str) -> Answer:
+    return success({"queryId": request_id, "getResultUrl": f"/queries/{request_id}/result"}, "333333")
+
+
+def cancelled() -> Answer:
+    return failure("SQL execution canceled", CANCELLED, "57014")
+
+
+def wrong_secret() -> Answer:
+    message = (
+        "Incorrect username or password was specified. airflow-dex's proxy takes only its task's secret."
+    )
+    return failure(message, "390100", "08004")
+
+
+def no_session() -> Answer:
+    return failure("Session no longer exists. New login required to access the service.", "390111", "08001")
+
+
+def of_error(error: Exception) -> Answer:
+    if isinstance(error, DexRefusal):
+        return failure(
+            str(error), _OURS, "57014" if "killed" in error.code else "42501", **{REFUSAL: error.args}
+        )
+    number, state = getattr(error, "errno", None), getattr(error, "sqlstate", None)
+    code = f"{number:06d}" if isinstance(number, int) and number > 0 and state else _OURS
+    message = getattr(error, "raw_msg", None) or f"{type(error).__name__}: {error}"
+    # The proxy has already tried to renew the real token.
+    return failure(message, LOGIN_EXPIRED if code == TOKEN_EXPIRED else code, state or "HY000")

@@ -1,0 +1,65 @@
+"""What a driver asks for when it logs in, and what it is told."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from airflow_dex.executions.logins import Arguments
+from airflow_dex.executions.proxy import answers
+
+_IN_URL = {"warehouse": "warehouse", "databaseName": "database", "schemaName": "schema", "roleName": "role"}
+
+_ASKS_FOR_TOKENS = ("CLIENT_STORE_TEMPORARY_CREDENTIAL", "CLIENT_REQUEST_MFA_TOKEN")
+
+
+def secret_of(data: Mapping[str, Any]) -> tuple[str, str]:
+    """The task's secret, and what follows it after a colon."""
+    secret, _, more = str(data.get("PASSWORD") or data.get("TOKEN") or "").partition(":")
+    return secret, more
+
+
+def wanted(data: Mapping[str, Any], query: Mapping[str, str]) -> Arguments:
+    """As the connector's arguments."""
+    parameters = {name.upper(): value for name, value in (data.get("SESSION_PARAMETERS") or {}).items()}
+    application = str((data.get("CLIENT_ENVIRONMENT") or {}).get("APPLICATION") or "")
+    arguments = {
+        **{argument: query.get(name) for name, argument in _IN_URL.items()},
+        "application": re.sub(r"[^\w.]+", "_", application).strip("_."),
+        # Snowflake chooses a result's format, and a stage's credentials, by the driver and its version.
+        "internal_application_name": data.get("CLIENT_APP_ID"),
+        "internal_application_version": data.get("CLIENT_APP_VERSION"),
+        "secondary_roles": data.get("SECONDARY_ROLES"),
+        "client_session_keep_alive": parameters.get("CLIENT_SESSION_KEEP_ALIVE"),
+        "session_parameters": {
+            name: value for name, value in parameters.items() if name not in _ASKS_FOR_TOKENS
+        },
+    }
+    return {name: value for name, value in arguments.items() if value}
+
+
+def accepted(connection: Any, token: str) -> answers.Answer:
+    """Made anew, so that none of the real login's tokens can be in it."""
+    known = connection._session_parameters.items()
+    return answers.success(
+        {
+            **tokens(token),
+            "sessionId": connection.session_id,
+            "parameters": [
+                {"name": name, "value": value} for name, value in known if name not in _ASKS_FOR_TOKENS
+            ],
+            "sessionInfo": {
+                "databaseName": connection.database,
+                "schemaName": connection.schema,
+                "warehouseName": connection.warehouse,
+                "roleName": connection.role,
+            },
+        }
+    )
+
+
+def tokens(token: str) -> dict[str, Any]:
+    """One token serves as both, for as long as the task lasts. A login and a renewal use different keys."""
+    valid = ("validityInSeconds", "masterValidityInSeconds", "validityInSecondsST", "validityInSecondsMT")
+    return {**dict.fromkeys(("token", "sessionToken", "masterToken"), token), **dict.fromkeys(valid, 14_400)}

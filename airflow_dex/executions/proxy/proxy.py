@@ -1,0 +1,209 @@
+"""Logs clients in, and routes their requests.
+
+A client is given an address and a secret that both end with the task. It never has the credential, or a token that
+Snowflake would accept.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import re
+import secrets
+import socket
+import time
+import uuid
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.parse import parse_qsl
+
+from airflow_dex.core.gate.gate import Gate
+from airflow_dex.core.gate.session import Send, Session
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions import connector
+from airflow_dex.executions.dbt.sessions import DbtSession, DbtSessions
+from airflow_dex.executions.logins import Arguments, Login
+from airflow_dex.executions.proxy import answers, login_request, server, unknown
+from airflow_dex.executions.proxy.answers import Answer
+from airflow_dex.executions.proxy.queries import Queries
+from airflow_dex.executions.proxy.server import Request, Response
+from airflow_dex.executions.proxy.upstream import Upstream
+
+log = logging.getLogger(__name__)
+
+LogIn = Callable[[Arguments, str], Login]
+"""Is given what the client wants, and whatever followed the secret in its password."""
+
+MAX_LOGIN = 1 << 20
+MAX_REQUEST = 1 << 28
+
+_CANCEL_TAKES = 3.0
+_IS_DBT = re.compile(r"(?<![a-z])dbt(?![a-z])", re.IGNORECASE)
+_OF_A_QUERY = re.compile(r"/queries/([\w-]+)/(result|abort-request)")
+_RUNS_NOTHING = re.compile(r"/session/heartbeat|/telemetry/send(/sessionless)?|/monitoring/queries/+[\w-]+")
+
+
+@dataclass(eq=False)
+class _Client:
+    session: Session
+    upstream: Upstream
+    queries: Queries
+    dbt: DbtSession | None
+    logs_out: bool
+    """dbt 2 never does, so that is no sign that it died."""
+
+
+class Proxy:
+    """Serves until it is closed. As a context manager, it takes an exception to mean that its clients failed."""
+
+    def __init__(
+        self, gate: Gate, dbt: DbtSessions | None = None, listener: socket.socket | None = None
+    ) -> None:
+        self._gate, self._dbt = gate, dbt or DbtSessions(gate)
+        self._log_ins: dict[bytes, LogIn] = {}
+        self._clients: dict[bytes, _Client] = {}
+        self._open: set[_Client] = set()
+        self.is_closed = False
+        self.listener = listener or server.listen()
+        self.port: int = self.listener.getsockname()[1]
+        self._server: server.Server | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        self.close(succeeded=error is None)
+
+    def invite(self, log_in: LogIn, secret: str = "") -> str:
+        """The secret with which a client gets a session from `log_in`."""
+        secret = secret or secrets.token_urlsafe(32)
+        self._log_ins[_digest(secret)] = log_in
+        self._server = self._server or server.Server(self.listener, self._respond)
+        return secret
+
+    def close(self, *, succeeded: bool = False) -> None:
+        """Cancels what clients still wait for, and ends the sessions that they left open."""
+        self.is_closed = True
+        self._server.close() if self._server else self.listener.close()
+        self._end(list(self._open), succeeded=succeeded)
+
+    def _respond(self, request: Request) -> Response:
+        try:
+            answer = self._answer(request)
+        except server.TooLarge:
+            answer = answers.failure(f"[sql_too_large] The request is over {MAX_REQUEST >> 20} MB. Split it.")
+        except (ValueError, LookupError, AttributeError, TypeError, zlib.error, RecursionError):
+            log.debug("A request could not be read.", exc_info=True)
+            answer = Response(b'{"success": false, "message": "The request cannot be read."}', 400)
+        except Exception as error:
+            answer = answers.of_error(error)
+        return answer if isinstance(answer, Response) else Response(json.dumps(answer).encode())
+
+    def _answer(self, request: Request) -> Answer | Response:
+        path, _, query_string = request.target.partition("?")
+        query = dict(parse_qsl(query_string))
+        if path == "/session/v1/login-request":
+            return self._log_in(json.loads(request.read(MAX_LOGIN))["data"], query)
+        token = request.headers.get("authorization", "").partition('"')[2].rstrip('"')
+        client = None if self.is_closed else self._clients.get(_digest(token))
+        body = request.read(MAX_REQUEST if client else MAX_LOGIN)
+        if not client:
+            return answers.no_session()
+        wants_json = request.headers.get("accept") == "application/json"
+
+        if path == "/queries/v1/query-request":
+            statement = json.loads(body)
+            if not isinstance(statement["sqlText"], str):
+                raise ValueError("sqlText is not text")
+            return client.queries.submit(_id(query.get("requestId")), statement, wants_json=wants_json)
+        if path == "/queries/v1/abort-request":
+            return client.queries.cancel(_id(json.loads(body)["requestId"]))
+        if of_a_query := _OF_A_QUERY.fullmatch(path):
+            if of_a_query[2] == "result":
+                return client.queries.result(of_a_query[1])
+            if client.queries.knows(of_a_query[1]):
+                return client.queries.cancel(of_a_query[1])
+        if path == "/session/token-request":
+            return answers.success(login_request.tokens(token))
+        if path == "/session" and query.get("delete"):
+            return self._log_out(token, client)
+        if of_a_query or _RUNS_NOTHING.fullmatch(path):
+            return client.upstream.call(
+                request.method, request.target, json.loads(body or "{}"), wants_json=wants_json
+            )
+        if unknown.is_harmless(request.method, path, query_string, body):
+            return client.upstream.stream(request, body)
+        refusal = DexRefusal(
+            "not_gated",
+            f"{path[:200]!r} may run SQL or give out a token past the gate. Use a driver's cursor.",
+        )
+        return Response(json.dumps(answers.of_error(refusal)).encode(), 403)
+
+    def _log_in(self, data: dict[str, Any], query: dict[str, str]) -> Answer:
+        secret, more = login_request.secret_of(data)
+        if self.is_closed or not (log_in := self._log_ins.get(_digest(secret))):
+            return answers.wrong_secret()
+        wanted = login_request.wanted(data, query)
+        if is_dbt := bool(_IS_DBT.search(wanted.get("application", ""))):
+            # dbt commits nothing by itself, whatever the Airflow connection's own parameters say.
+            wanted["session_parameters"] = {**wanted.get("session_parameters", {}), "AUTOCOMMIT": True}
+        try:
+            session, connection = log_in(wanted, more)
+        except DexRefusal as refusal:
+            return answers.of_error(self._gate.refuse(refusal))
+        except Exception as error:
+            return answers.of_error(error)
+
+        def execute(sql: str, send: Send, manner: connector.Manner) -> None:
+            if client.dbt:
+                client.dbt.execute(sql, send, manner)
+            else:
+                connector.execute(self._gate, session, sql, send, manner=manner)
+
+        queries = Queries(upstream := Upstream(connection), execute)
+        dbt = self._dbt.add(session, queries.send_own) if is_dbt else None
+        client = _Client(session, upstream, queries, dbt, data.get("CLIENT_APP_ID") != "Go")
+        self._open.add(client)
+        if self.is_closed:
+            self._end([client], succeeded=False)
+            return answers.no_session()
+        self._clients[_digest(token := secrets.token_urlsafe(32))] = client
+        return login_request.accepted(connection, token)
+
+    def _log_out(self, token: str, client: _Client) -> Answer:
+        self._clients.pop(_digest(token), None)
+        self._end([client], succeeded=True)
+        return answers.success()
+
+    def _end(self, clients: list[_Client], *, succeeded: bool) -> None:
+        clients = [client for client in clients if client in self._open]
+        self._open.difference_update(clients)
+        unfinished, patience = [], time.monotonic() + _CANCEL_TAKES
+        for client in clients:
+            with suppress(Exception):
+                unfinished += client.queries.cancel_all()
+        for done in unfinished:
+            done.wait(max(0.0, patience - time.monotonic()))
+        for client in clients:
+            try:
+                if client.dbt:
+                    client.dbt.end(in_order=(succeeded or not client.logs_out) and not unfinished)
+            except Exception as error:
+                log.error("dbt's last write could not be completed: %s", error)
+            # An async query that is left running keeps its session, as it does without the proxy.
+            client.upstream.close(
+                log_out=self._gate.stopping or not self._gate.runs_unattended(client.session)
+            )
+
+
+def _digest(secret: str) -> bytes:
+    """Secrets are looked up by their hashes, so that the time of a look-up tells nothing."""
+    return hashlib.sha256(secret.encode(errors="replace")).digest()
+
+
+def _id(written: str | None) -> str:
+    return str(uuid.UUID(written) if written else uuid.uuid4())

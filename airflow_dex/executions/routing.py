@@ -1,0 +1,57 @@
+"""Puts every request of one of the connector's own connections through the gate."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from airflow_dex.core.gate.session import Reply, Send
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.connector import Manner, reply_of
+
+Execute = Callable[[str, Send, Manner], None]
+"""Sends the SQL, or raises."""
+
+
+def route(connection: Any, execute: Execute, closed: Callable[[], None]) -> None:
+    """`cmd_query` is below every cursor class and every way to execute, and sees SQL with its binds filled in."""
+    request, close, process = connection.cmd_query, connection.close, os.getpid()
+
+    def gated_request(sql: str, sequence_counter: int, request_id: uuid.UUID, **options: Any) -> Any:
+        if os.getpid() != process:
+            raise DexRefusal(
+                "not_gated",
+                "This connection was opened before the process forked. Get a new one from the hook in the child. "
+                "For an engine, call engine.dispose(close=False) there first.",
+            )
+        if options.get("statement_params"):
+            options["statement_params"] = dict(options["statement_params"])
+        answers = []
+        manner = Manner(
+            bool(options.get("_no_results")),
+            bool(options.get("describe_only")),
+            options.get("statement_params"),
+        )
+
+        def send(text: str, is_clients: bool) -> Reply:
+            if not is_clients:
+                return reply_of(request(text, connection._next_sequence_counter(), uuid.uuid4()))
+            answers.append(request(text, sequence_counter, request_id, **options))
+            return reply_of(answers[0], running=manner.asynchronous)
+
+        execute(sql, send, manner)
+        return answers[0]
+
+    def gated_close(*args: Any, **kwargs: Any) -> None:
+        if os.getpid() != process:
+            return  # Logging out would end the parent's session.
+        was_open = not connection.is_closed()
+        try:
+            close(*args, **kwargs)
+        finally:
+            if was_open:
+                closed()
+
+    connection.cmd_query, connection.close = gated_request, gated_close

@@ -1,0 +1,91 @@
+"""In a process that a task has forked: logs in through the task's own proxy, and so shares its budget.
+
+The child does not look the connection up, since it would share its parent's one line to Airflow with its siblings.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.task.errors import for_airflow
+from airflow_dex.integration.task.options import Options
+from airflow_dex.integration.wrap import overriding
+
+address: tuple[int, str] | None = None
+"""The parent's port and secret. None in the task's own process."""
+
+_HOOK_ARGUMENTS = (
+    "account",
+    "region",
+    "warehouse",
+    "database",
+    "schema",
+    "role",
+    "authenticator",
+    "session_parameters",
+)
+
+
+class Wanted(NamedTuple):
+    """It travels after the secret in the child's password."""
+
+    hook_arguments: dict[str, Any]
+    options: Options
+    keeps_warehouse: bool
+
+    @classmethod
+    def decoded(cls, text: str) -> Wanted:
+        hook_arguments, options, keeps_warehouse = json.loads(base64.urlsafe_b64decode(text))
+        return cls(hook_arguments, Options(**options), keeps_warehouse)
+
+
+def logging_in(hook: Any, options: Options, *, keeps_warehouse: bool = False) -> AbstractContextManager[None]:
+    """In a child, the hook's arguments for the connector lead to the parent while this lasts."""
+    if not address:
+        return nullcontext()
+    given = {
+        "snowflake_conn_id": hook.get_conn_id(),
+        **{name: getattr(hook, name, None) for name in _HOOK_ARGUMENTS},
+    }
+    wanted = base64.urlsafe_b64encode(
+        json.dumps([given, vars(options), keeps_warehouse], default=list).encode()
+    )
+    password = f"{address[1]}:{wanted.decode()}"
+    login = {
+        "account": "parent",
+        "user": "child",
+        "password": password,
+        "host": "127.0.0.1",
+        "port": address[0],
+    }
+    return overriding(hook, _get_conn_params=login.copy)
+
+
+def connect(arguments: dict[str, Any]) -> Any:
+    """A connection that raises refusals as one in the task's own process does."""
+    from snowflake.connector.errors import Error
+
+    from airflow_dex.executions import logins
+    from airflow_dex.executions.proxy import answers, environment
+
+    environment.exempt_loopback()
+    try:
+        connection = logins.log_in({**arguments, "protocol": "http"})
+    except Error as error:
+        if refusal := DexRefusal.found_in(str(error)):
+            raise for_airflow(refusal) from None
+        raise
+    request = connection.cmd_query
+
+    def raising_refusals(*args: Any, **kwargs: Any) -> Any:
+        answer = request(*args, **kwargs)
+        if refused := answer["data"].get(answers.REFUSAL):
+            raise for_airflow(DexRefusal(*refused))
+        return answer
+
+    connection.cmd_query = raising_refusals
+    return connection

@@ -1,0 +1,92 @@
+"""The processes that a task forks share its budget."""
+
+import pytest
+
+from tests.gate.test_budgets import QUERY
+
+POOL = """
+import multiprocessing, sys, types
+from concurrent.futures import ProcessPoolExecutor
+from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
+
+def work(sql):
+    return {hook}.get_first(sql)[0]
+
+@task
+def t():
+    # A pool finds its function by name.
+    work.__module__, work.__qualname__ = "forked", "work"
+    sys.modules["forked"] = types.SimpleNamespace(work=work)
+    {before}
+    with ProcessPoolExecutor(4, multiprocessing.get_context("fork")) as pool:
+        return list(pool.map(work, {statements}))
+t()
+"""
+OURS = "DexSnowflakeHook(access='write', budget={})"
+
+
+@pytest.mark.parametrize(
+    "before", ["pass", f"work({QUERY!r})", f"cursor = DexSnowflakeHook().get_cursor().execute({QUERY!r})"]
+)
+def test_children_are_charged_to_the_task(dex, postgres, before):
+    dex.sandbox.reset(auto_suspend=600)
+    dex.use_ledger(postgres.new_database())
+    statements = [f"select system$wait(1), {number}" for number in range(8)]
+    task = dex.run(POOL.format(hook=OURS.format(60), before=before, statements=statements))["tasks"]["t"]
+    assert task["return_value"] == ["waited 1 seconds"] * 8
+    assert task["dex_ledger"]["billed_seconds"] == pytest.approx(dex.billed(), abs=0.1)
+    assert task["dex_ledger"]["statement_seconds"] > 2
+    dex.assert_ledger_equals_meter()
+
+
+@pytest.mark.parametrize("hook", [OURS.format(None), "SnowflakeHook()"])
+def test_children_are_stopped_at_the_tasks_one_budget(dex, hook):
+    dex.setenv(AIRFLOW__DEX__GATE_ALL=str(hook == "SnowflakeHook()"))
+    dex.policy(budget={"ceiling": 4})
+    statements = [f"select system$wait(2), {number}" for number in range(12)]
+    task = dex.run(POOL.format(hook=hook, before="pass", statements=statements), retries=1)["tasks"]["t"]
+    assert (
+        task["state"],
+        task["tries"],
+        task["dex_ledger"]["code"] in ("killed_at_budget", "budget_spent"),
+    ) == ("failed", 1, True)
+    assert 3 < task["dex_ledger"]["statement_seconds"] < 5.5
+    dex.assert_ledger_equals_meter()
+
+
+def test_a_childs_engine_and_snowpark_session_go_through_the_parent(dex):
+    uses = "(lambda hook: [hook.get_snowpark_session().sql(sql).collect()[0][0], hook.get_sqlalchemy_engine().connect().exec_driver_sql(sql).scalar()])"
+    body = POOL.replace("{hook}.get_first(sql)[0]", f"{uses}({{hook}})")
+    task = dex.run(body.format(hook=OURS.format(60), before="pass", statements=["select system$wait(1)"]))[
+        "tasks"
+    ]["t"]
+    assert (task["return_value"], task["dex_ledger"]["statement_seconds"] > 2) == (
+        [["waited 1 seconds"] * 2],
+        True,
+    )
+
+
+def test_a_child_cannot_use_or_close_its_parents_connection(dex):
+    task = dex.run(f"""
+        @task
+        def t():
+            import os
+            connection = DexSnowflakeHook().get_conn()
+            if not (child := os.fork()):
+                try:
+                    connection.cursor().execute({QUERY!r})
+                except Exception as error:
+                    connection.close()
+                    os._exit(5 if "before the process forked" in str(error) else 1)
+                os._exit(0)
+            return [os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), connection.cursor().execute("select 1").fetchone()[0]]
+        t()
+    """)["tasks"]["t"]
+    assert (list(task["return_value"]), dex.sent(QUERY)) == ([5, 1], [])
+
+
+def test_a_child_still_names_the_real_account_for_lineage(dex):
+    """OpenLineage reads a task's lineage in a fork."""
+    body = POOL.format(hook="DexSnowflakeHook()", before="pass", statements=[None])
+    task = dex.run(body.replace("get_first(sql)[0]", "_get_openlineage_authority(sql)"))["tasks"]["t"]
+    assert task["return_value"] == [dex.hook()._get_openlineage_authority(None)]
