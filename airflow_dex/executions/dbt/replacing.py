@@ -82,7 +82,8 @@ class Replacement:
                 return statement.sql
             if statement.verb == "drop":
                 self._drop = statement
-                return f"drop table if exists {_beside(statement.name, 'tmp')}"  # Left by a task that was killed.
+                # This gives dbt an answer, and removes what a task that was killed has left.
+                return f"drop table if exists {_beside(statement.name, 'tmp')}"
             if node.id.startswith("seed."):
                 if _creates_table(statement) and statement.after == "(" and statement.words[1] != "OR":
                     self._try(f"drop table if exists {_beside(statement.name, 'tmp')}")

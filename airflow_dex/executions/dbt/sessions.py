@@ -38,6 +38,7 @@ class DbtSessions:
         self._lock = threading.Lock()
 
     def add(self, session: Session, send_own: Callable[[str], Reply]) -> DbtSession:
+        self.is_interrupted &= bool(self.sessions)  # A command may start dbt again.
         self.sessions.append(added := DbtSession(self, session, send_own))
         return added
 
