@@ -36,44 +36,45 @@ def timed(logins: list[dict[str, object]], sql: str, count: int) -> list[list[fl
     return times
 
 
-def main() -> None:
-    with stage() as sandbox:
-        from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
+def measure(sandbox_port: int) -> None:
+    from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 
-        from airflow_dex.executions.logins import open_for_client
-        from airflow_dex.integration.task.gate_context import GateContext
-        from airflow_dex.integration.task.logins import parameters_of
-        from airflow_dex.integration.task.options import Options
+    from airflow_dex.executions.logins import open_for_client
+    from airflow_dex.integration.task.gate_context import GateContext
+    from airflow_dex.integration.task.logins import parameters_of
+    from airflow_dex.integration.task.options import Options
 
-        context, parameters = GateContext(), parameters_of(SnowflakeHook())
-        rules = context.rules(context.account("snowflake_default", parameters), Options("write", "1h"))
-        proxy = context.proxy()
-        secret = proxy.invite(lambda wanted, _: open_for_client(context.gate, rules, parameters, wanted))
-        direct = {"account": "a", "user": "u", "password": "p", "host": "127.0.0.1", "port": sandbox.port}
-        direct |= {"warehouse": "TRANSFORMING_XS"}
-        logins = [direct, {**direct, "password": secret, "port": proxy.port, "protocol": "http"}]
+    context, parameters = GateContext(), parameters_of(SnowflakeHook())
+    rules = context.rules(context.account("snowflake_default", parameters), Options("write", "1h"))
+    proxy = context.proxy()
+    secret = proxy.invite(lambda wanted, _: open_for_client(context.gate, rules, parameters, wanted))
+    direct = {"account": "a", "user": "u", "password": "p", "host": "127.0.0.1", "port": sandbox_port}
+    direct |= {"warehouse": "TRANSFORMING_XS"}
+    logins = [direct, {**direct, "password": secret, "port": proxy.port, "protocol": "http"}]
 
-        for name, sql in STATEMENTS.items():
-            stock, ours = (statistics.quantiles(each, n=100) for each in timed(logins, sql, 2000))
-            added = [f"{1000 * (ours[at] - stock[at]):.2f} ms" for at in (49, 98)]
-            print(
-                f"{name}: adds {added[0]} at the median, {added[1]} at p99 (direct: {1000 * stock[49]:.2f} ms)"
-            )
-        for rows, count in ((1_000_000, 9), (10_000_000, 3)):
-            stock_time, our_time = map(statistics.median, timed(logins, ROWS.format(rows), count))
-            tracemalloc.start(3)
-            timed(logins[1:], ROWS.format(rows), 1)
-            kept = tracemalloc.take_snapshot().filter_traces(
-                [tracemalloc.Filter(True, "*/executions/*", all_frames=True)]
-            )
-            tracemalloc.stop()
-            print(
-                f"{rows:,} rows: {our_time:.2f} s against {stock_time:.2f} s ({our_time / stock_time - 1:+.1%}); "
-                f"the proxy keeps {sum(each.size for each in kept.traces) / 1e6:.2f} MB"
-            )
-        context.close_proxies()
-        context.close()
+    for name, sql in STATEMENTS.items():
+        stock, ours = (statistics.quantiles(each, n=100) for each in timed(logins, sql, 2000))
+        median, p99 = (f"{1000 * (ours[at] - stock[at]):.2f} ms" for at in (49, 98))
+        print(f"{name}: adds {median} at the median, {p99} at p99 (direct: {1000 * stock[49]:.2f} ms)")
+    for rows, count in ((1_000_000, 9), (10_000_000, 3)) if "--statements" not in sys.argv else ():
+        stock_time, our_time = map(statistics.median, timed(logins, ROWS.format(rows), count))
+        tracemalloc.start()
+        timed(logins[1:], ROWS.format(rows), 1)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        print(
+            f"{rows:,} rows: {our_time:.2f} s against {stock_time:.2f} s ({our_time / stock_time - 1:+.1%}); "
+            f"the proxy's peak is {peak / 1e6:.1f} MB"
+        )
+    context.close_proxies()
+    context.close()
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:] and sys.argv[1].isdigit():
+        measure(int(sys.argv[1]))
+    else:
+        with stage() as sandbox:  # The sandbox, the proxy and the client each have a process.
+            subprocess.run(
+                [sys.executable, "-m", "benchmarks.proxy", str(sandbox.port), *sys.argv[1:]], check=True
+            )

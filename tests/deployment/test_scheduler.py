@@ -173,14 +173,12 @@ def an_orphaned_dbt_sends_nothing_more(dex, airflow):
     run = airflow.trigger("orphan")
     statement = running(dex, run)
     worker = psutil.Process(pid(run))
-    orphans = worker.children()
+    dbt, answerer = sorted(worker.children(), key=lambda child: "orphans.py" in " ".join(child.cmdline()))
     worker.kill()
     killed = time.time()
     assert outcome(dex, statement).error_code is None
-    until(
-        lambda: not any(orphan.is_running() and orphan.status() != psutil.STATUS_ZOMBIE for orphan in orphans)
-    )
-    assert orphans
+    until(lambda: not dbt.is_running() or dbt.status() == psutil.STATUS_ZOMBIE)
+    answerer.kill()
     assert [s.sql for s in dex.sandbox.statements() if s.started > killed] == []
 
 

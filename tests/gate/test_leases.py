@@ -9,6 +9,7 @@ import pytest
 from snowflake.connector.errors import ProgrammingError
 
 from airflow_dex.core.billing import windows
+from airflow_dex.core.billing.budgets import period_of
 from airflow_dex.core.gate import open_window, running
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.exceptions import DexRefusal
@@ -43,7 +44,9 @@ def started(dex, sql):
 @pytest.mark.parametrize(("day", "timeout"), [(6120, 3600), ("4h", 3600), (2400, 1799)])
 def test_ten_clusters_do_not_shorten_the_timeout(dex, day, timeout):
     dex.admin(f"alter warehouse {XS} set max_cluster_count = 10")
-    dex.policy(budget={"ceiling": "1h", "session_ceiling": day})
+    # A timeout may reach into the next period, so take one that is not about to end.
+    per = max(("day", "week", "month"), key=lambda period: period_of(period, time.time())[1])
+    dex.policy(budget={"ceiling": "1h"}, budgets={"all": {"limit": day, "per": per}})
     dex.hook().run(wait(1))
     assert dex.sent(wait(1))[0].timeout == pytest.approx(timeout, abs=11)
 

@@ -1,6 +1,7 @@
 """DexExecuteTaskOperator."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -55,6 +56,7 @@ def test_a_serverless_task_is_charged_its_seconds_with_no_minimum_and_no_tail(de
     size = "serverless_task_max_statement_size = 'SMALL'"
     graph(dex, f"root {size} user_task_timeout_ms = 20000 as select system$wait(1.2)")
     tries.resume(tries.fire(tries.defer()))
+    time.sleep(1)  # Each run is rounded up to a second, and no second is charged twice.
     tries.execute()
 
     assert [e["billed_seconds"] for e in dex.entries(warehouse=SERVERLESS)] == [pytest.approx(2, abs=1)] * 2
