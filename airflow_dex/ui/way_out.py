@@ -106,7 +106,7 @@ def offer(chosen: Sequence[Card], statuses: Sequence[BudgetStatus], besides: Spe
             for card in chosen
             if (each := card.limits.get(budget.name)) and each.unit == limit.unit
         ]
-        lower_by = max(0.0, limit.value - budget.topped_up - min(theirs, default=limit.value))
+        lower_by = max(0.0, budget.as_written - min(theirs, default=limit.value))
         if bills and (lacking := limit.measure(bill) - status.left + lower_by) > 0:
             top_ups.append((budget, limit.written(lacking)))
         elif not budget.topped_up and any(_is_short_by_unknown(card, budget) for card in chosen):

@@ -172,19 +172,14 @@ def test_the_triggerer_and_the_pages_under_a_real_airflow(dex, installed, postgr
     }
     components = ("api-server", "scheduler", "triggerer")
 
-    def triggers():
-        return len(
-            {each.session_id for each in dex.sandbox.statements() if each.query_tag == '{"app":"dex"}'}
-        )
-
     with Cluster(dex.folder, postgres.new_database(), dags, env, components) as airflow:
         run = airflow.trigger("d")
-        until(triggers, 300)
+        until(dex.polled_by_triggers, 300)
         triggerer = airflow._processes["triggerer"]
         triggerer.terminate()
         triggerer.wait(120)
         airflow.start("triggerer")
-        until(lambda: triggers() >= 2, 300)
+        until(lambda: dex.polled_by_triggers() >= 2, 300)
         assert run.task("t")["state"] == "deferred"
         assert not any(statement.ended for statement in dex.sent("system$wait(801)"))
 

@@ -1,7 +1,5 @@
 """In observe mode our own hook and operators fail nothing that the stock ones would run."""
 
-import shutil
-
 import pytest
 import sqlalchemy
 
@@ -11,9 +9,7 @@ from tests.support.deployment import XS
 
 
 def open_key_file(dex):
-    key = shutil.copy(dex.sandbox.key_file, dex.folder)
-    (dex.folder / dex.sandbox.key_file.name).chmod(0o644)
-    dex.connection(private_key_file=key)
+    dex.use_open_key_file()
 
 
 def misspelt(dex):

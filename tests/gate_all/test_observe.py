@@ -1,7 +1,5 @@
 """In observe mode, gate_all changes no task's outcome."""
 
-import shutil
-
 import pytest
 import snowflake.connector
 
@@ -26,9 +24,7 @@ def ledger_breaks_at_settlement(dex, monkeypatch):
 
 
 def open_key_file(dex, monkeypatch):
-    key = shutil.copy(dex.sandbox.key_file, dex.folder)
-    (dex.folder / dex.sandbox.key_file.name).chmod(0o644)
-    dex.connection(private_key_file=key)
+    dex.use_open_key_file()
 
 
 def misspelt_policy(dex, monkeypatch):

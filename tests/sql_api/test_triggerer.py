@@ -55,11 +55,6 @@ SETTINGS = {
 }
 
 
-def polled_by_triggers(dex):
-    """A trigger's own session carries no task in its tag."""
-    return len({each.session_id for each in dex.sandbox.statements() if each.query_tag == '{"app":"dex"}'})
-
-
 def test_a_cancel_in_the_middle_of_a_poll_keeps_its_message():
     async def poll():
         asyncio.get_running_loop().call_later(0.05, asyncio.current_task().cancel, "by a user")
@@ -94,7 +89,7 @@ def test_reservations_outlive_the_worker_and_the_triggerer(dex, postgres):
 
     with Cluster(dex.folder, database, dags, dex.env | SETTINGS, components) as airflow:
         run = airflow.trigger("restarted")
-        until(lambda: polled_by_triggers(dex) >= 4, 300)
+        until(lambda: dex.polled_by_triggers() >= 4, 300)
         assert {run.task(name)["state"] for name in ("statement", "graph", "killed", "timed_out")} == {
             "deferred"
         }
@@ -109,9 +104,9 @@ def test_reservations_outlive_the_worker_and_the_triggerer(dex, postgres):
         until(lambda: run.xcom("timed_out")["status"] == "stopped", 90, every=0.5)
         assert all(s.ended for s in dex.sent("system$wait(802)"))
 
-        before = polled_by_triggers(dex)
+        before = dex.polled_by_triggers()
         airflow.start("triggerer")
-        until(lambda: polled_by_triggers(dex) >= before + 3, 300)
+        until(lambda: dex.polled_by_triggers() >= before + 3, 300)
         overrun = airflow.trigger("overrun")
         run.mark("killed", "failed")
         lock.commit()

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import shutil
 import textwrap
 from contextlib import ExitStack
 from pathlib import Path
@@ -73,6 +74,12 @@ class Deployment:
         connection["extra"] = {k: v for k, v in (connection["extra"] | extra).items() if v is not None}
         self.setenv(AIRFLOW_CONN_SNOWFLAKE_DEFAULT=json.dumps(connection))
 
+    def use_open_key_file(self):
+        """A copy of the key that anybody may read."""
+        key = shutil.copy(self.sandbox.key_file, self.folder)
+        Path(key).chmod(0o644)
+        self.connection(private_key_file=key)
+
     def hook(self, access="write", **options):
         return DexSnowflakeHook(access=access, **options)
 
@@ -102,6 +109,12 @@ class Deployment:
         return [
             s for s in statements if containing.lower() in s.sql.lower() and not s.sql.startswith("explain")
         ]
+
+    def polled_by_triggers(self):
+        """A trigger's own session carries no task in its tag."""
+        return len(
+            {each.session_id for each in self.sandbox.statements() if each.query_tag == '{"app":"dex"}'}
+        )
 
     def entries(self, **equal):
         return list(reading.find(settings.ledger().database, **equal))

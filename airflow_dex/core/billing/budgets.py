@@ -18,6 +18,9 @@ PERIODS: tuple[Period, ...] = ("day", "week", "month")
 _ZONES_DIFFER_BY = 900
 """Every zone's midnight falls on a quarter of an hour."""
 
+OWN = "task"
+"""The name of a task's own budget, among the shared ones."""
+
 
 @dataclass(frozen=True)
 class TaskKey:
@@ -56,6 +59,11 @@ class Budget:
     """The part of the limit that top-ups and approvals added."""
 
     @property
+    def as_written(self) -> float:
+        """The limit without its top-ups."""
+        return self.limit.value - self.topped_up
+
+    @property
     def key(self) -> str:
         """Names this budget in this period or run."""
         return f"{self.name}/{self.total}"
@@ -83,8 +91,7 @@ class Budget:
     def raised_by(self, added: Spend) -> Budget:
         """With `added` in place of any earlier top-ups."""
         more = self.limit.measure(added)
-        value = self.limit.value - self.topped_up + more
-        return replace(self, limit=replace(self.limit, value=value), topped_up=more)
+        return replace(self, limit=replace(self.limit, value=self.as_written + more), topped_up=more)
 
     def at(self, now: float) -> Budget:
         """The same limit, for the period that holds this time."""

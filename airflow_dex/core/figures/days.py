@@ -6,6 +6,7 @@ A day is summed by the first task or reader that finds it missing, and again onc
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 
@@ -104,7 +105,7 @@ def catch_up(database: Database, now: float) -> None:
 
 def make_final(database: Database, before: float) -> None:
     """Before entries are pruned. The sums of their days then stand for good."""
-    last = int(-(-before // DAY))
+    last = math.ceil(before / DAY)
     up_to_date(database, range(last))
     with database.writing() as connection:
         connection.execute(days.update().where(days.c.day < last).values(is_final=True))

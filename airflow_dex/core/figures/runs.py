@@ -16,6 +16,7 @@ from airflow_dex.core.figures.stretches import Share, stretches
 from airflow_dex.core.figures.uses import Use
 from airflow_dex.core.ledger import reading
 from airflow_dex.core.ledger.database import Database
+from airflow_dex.core.ledger.records import LATE, REVIVED
 
 PARTS = ("statements", "idle", "tail", "corrections")
 
@@ -118,7 +119,7 @@ def _later(database: Database, dag_id: str, run_id: str, bill: RunBill) -> dict[
     windows = {use.window_id for use in bill.uses}
     by_window, by_reason = defaultdict[str, Spend](Spend), dict[str, Correction]()
     for entry in reading.find(database, dag_id=dag_id, run_id=run_id, kind="correction"):
-        is_own = entry["code"] in ("late_settlement", "revived") or entry["detail"].get("in_xcom")
+        is_own = entry["code"] in (LATE, REVIVED) or entry["detail"].get("in_xcom")
         if entry["window_id"] in windows and not is_own:
             spend, reason = Spend(entry["billed_seconds"], entry["credits"]), entry["code"]
             by_window[entry["window_id"]] += spend

@@ -24,7 +24,6 @@ _NAMES = (
     "task_id",
     "node",
     "map_index",
-    "try_number",
 )
 _FIGURES = (
     "kind",
@@ -68,9 +67,7 @@ class Use:
     estimated_seconds: float | None = None
     shown_by: str = ""
     """The WATCHER consumer that shows it."""
-    node: str = ""
     map_index: int = -1
-    try_number: int = 0
 
 
 class _Detail(Struct, gc=False):
@@ -112,14 +109,14 @@ def _folded(rows: Iterable[Any]) -> Iterator[Use]:
     uses: dict[str, Use] = {}
     latest = None
     for row in rows:
-        opened, window_id, account, warehouse, dag_id, run_id, task_id, node, map_index, try_number = row[:10]
-        kind, code, seconds, credits, reserved, ran, estimate, written = row[10:]
+        opened, window_id, account, warehouse, dag_id, run_id, task_id, node, map_index = row[:9]
+        kind, code, seconds, credits, reserved, ran, estimate, written = row[9:]
         if opened != latest:
             yield from uses.values()
             uses, latest = {}, opened
         if not (use := uses.get(window_id)):
             use = uses[window_id] = Use(opened, window_id, account, warehouse, dag_id, run_id, task_id, node)
-            use.node, use.map_index, use.try_number = node, map_index, try_number
+            use.map_index = map_index
         use.seconds += seconds
         use.credits += credits
         if code in REASONS:

@@ -8,13 +8,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from airflow_dex.core.billing.amounts import Amount, Spend
-from airflow_dex.core.billing.budgets import BudgetStatus, TaskKey
+from airflow_dex.core.billing.budgets import OWN, BudgetStatus, TaskKey
 from airflow_dex.core.billing.warehouse import Pricing
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.exceptions import Shortfall
-
-OWN = "task"
-"""The name of a task's own budget, among the shared ones."""
 
 CEILING = "budget.ceiling"
 
@@ -70,7 +67,7 @@ class Shortage:
         if raised and pays_bill and self.task_key.task_id:
             sentences.append("Its own budget pays for the idle tail too, since no shared budget applies.")
         if not raised and all(
-            s.budget.resets and _as_written(s) >= s.budget.limit.measure(bill) for s in short
+            s.budget.resets and s.budget.as_written >= s.budget.limit.measure(bill) for s in short
         ):
             sentences.append(f"Or wait until {when(max(s.budget.resets or 0 for s in short))}.")
         return Fix(" ".join(sentences) + or_else, shortfall)
@@ -84,8 +81,6 @@ def _raise_shared(status: BudgetStatus, bill: Spend) -> str:
     name, limit = status.budget.name, status.budget.limit
     key = f"{name}.limit" if name.startswith("budgets.") else name
     more = limit.measure(bill) - status.left
-    return f"{key} to {limit.written(_as_written(status) + more)} (or top it up by {limit.written(more)})"
-
-
-def _as_written(status: BudgetStatus) -> float:
-    return status.budget.limit.value - status.budget.topped_up
+    return (
+        f"{key} to {limit.written(status.budget.as_written + more)} (or top it up by {limit.written(more)})"
+    )

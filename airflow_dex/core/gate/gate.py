@@ -469,7 +469,7 @@ class Gate:
             now, budgets = self.clock.now(), [status.budget for status in usage.statuses.values()]
             detail: dict[str, Any] = {"message": refusal.message, "budget": refusal.budget}
             if refusal.shortfall:
-                limits = {each.name: [each.limit.value - each.topped_up, each.limit.unit] for each in budgets}
+                limits = {each.name: [each.as_written, each.limit.unit] for each in budgets}
                 detail |= {"shortfall": refusal.shortfall, "limits": limits}
             if self.tasks_of_nodes is not None:
                 detail["shown_by"] = usage.shown_by

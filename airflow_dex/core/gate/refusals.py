@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from airflow_dex.core.billing.amounts import Amount, Spend, show_seconds
+from airflow_dex.core.billing.budgets import OWN as OWN
 from airflow_dex.core.billing.budgets import BudgetStatus
 from airflow_dex.core.billing.windows import GRACE, Window
 from airflow_dex.core.estimator import KILL_COUNTS_FOR, Estimate
-from airflow_dex.core.gate.fixes import OWN as OWN
 from airflow_dex.core.gate.fixes import Fix, when
 from airflow_dex.core.gate.session import Session
 from airflow_dex.core.policy.model import Policy

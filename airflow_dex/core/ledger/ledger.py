@@ -20,10 +20,16 @@ from airflow_dex.core.estimator import Sample, Statement
 from airflow_dex.core.ledger import history, reading
 from airflow_dex.core.ledger.batch import Batch
 from airflow_dex.core.ledger.database import Database
-from airflow_dex.core.ledger.records import ENDED_BY_OTHERS, MIDNIGHT, Entry, Expiry, Settlement
+from airflow_dex.core.ledger.records import (
+    ENDED_BY_OTHERS,
+    LATE,
+    MIDNIGHT,
+    REVIVED,
+    Entry,
+    Expiry,
+    Settlement,
+)
 from airflow_dex.core.ledger.transaction import LedgerTransaction
-
-_LATE = "late_settlement"
 
 _LOOKED_UP_WITHIN = 86400.0
 """A window with query ids is left open this much longer, for a gate to look up when they really ended."""
@@ -224,7 +230,7 @@ class Ledger:
             return Decision("ended", window)
         if window.is_prepaid or not earlier or _is_settled(earlier):
             return Decision("settled", window)
-        transaction.correct({window.id: transaction.timeline(window.place).withdraw(window.id)}, "revived")
+        transaction.correct({window.id: transaction.timeline(window.place).withdraw(window.id)}, REVIVED)
         opened = max(row.opened_at for row in earlier if row.kind == "expiry")
         return replace(window, opened=opened, has_entries=True)
 
@@ -272,7 +278,7 @@ class Ledger:
             "correction" if late else "settlement",
             settlement.status,
             spend,
-            code=_LATE if late else settlement.code,
+            code=LATE if late else settlement.code,
             statement_seconds=settlement.statement_seconds,
             estimate=settlement.estimate,
             detail={**settlement.detail, **_for_reports(settlement)},
@@ -312,7 +318,7 @@ def _charged(entries: Sequence[Any]) -> Spend:
 
 
 def _is_settled(entries: Sequence[Any]) -> bool:
-    return any((row.kind == "settlement" and row.code != MIDNIGHT) or row.code == _LATE for row in entries)
+    return any((row.kind == "settlement" and row.code != MIDNIGHT) or row.code == LATE for row in entries)
 
 
 def _after_midnight(settlement: Settlement, earlier: Sequence[Any]) -> Settlement:

@@ -25,6 +25,9 @@ NeedKind = Literal[
 Needed = tuple[NeedKind, str]
 """One thing that a task needed of its policy. `needs.py` says what each kind holds."""
 
+LATE, REVIVED = "late_settlement", "revived"
+"""The codes of the corrections that a task itself makes to its window, once others have ended it."""
+
 MIDNIGHT = "midnight"
 """The code of the settlement for a window's time before midnight in UTC or a budget's zone. The window stays open."""
 

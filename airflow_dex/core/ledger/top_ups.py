@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import select
 
 from airflow_dex.core.billing.amounts import Amount, Spend
-from airflow_dex.core.billing.budgets import Budget, TaskKey
+from airflow_dex.core.billing.budgets import OWN, Budget, TaskKey
 from airflow_dex.core.ledger.batch import Batch
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.ledger.records import Entry, Kind, Status
@@ -52,13 +52,13 @@ class Raise:
     @classmethod
     def more_time(cls, refused: TaskKey, written: object, rate: float) -> Raise:
         """For the task's own budget, in the try after the `refused` one."""
-        budget = Budget("task", Amount(0), _NEXT_TRY)
+        budget = Budget(OWN, Amount(0), _NEXT_TRY)
         return cls(budget, Spend.of(_as_spend(written, budget, None).seconds, rate), refused)
 
     @property
     def is_large(self) -> bool:
         limit = self.budget.limit
-        return limit.measure(self.spend) > max(limit.value - self.budget.topped_up, limit.measure(_LARGE))
+        return limit.measure(self.spend) > max(self.budget.as_written, limit.measure(_LARGE))
 
     def __str__(self) -> str:
         whose = "the task's own budget" if self.budget.total == _NEXT_TRY else self.budget.name

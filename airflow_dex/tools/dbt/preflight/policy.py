@@ -91,14 +91,14 @@ def names(context: ToolContext) -> Iterator[Finding]:
 
 def overrides(policies: PolicyFile, context: ToolContext) -> Iterator[Finding]:
     """An override for other connections may be for other accounts, so only its connections are looked for."""
-    checked = set(context.policy.snowflake.warehouses)
+    checked, overridden = set(context.policy.snowflake.warehouses), policies.each_policy()[1:]
     for index, (selector, _) in enumerate(policies.overrides):
         for conn_id in (each for each in selector.connections or () if each == escape(each)):
             try:
                 BaseHook.get_connection(conn_id)
             except Exception:
                 yield warning(f"overrides[{index}].connections has {conn_id!r}, which is no connection here.")
-        named = [] if selector.connections else policies.each_policy()[index + 1].snowflake.named_warehouses()
+        named = [] if selector.connections else overridden[index].snowflake.named_warehouses()
         for name in (each for each in named if each not in checked):
             checked.add(name)
             if context.account.metadata.warehouse(name) is None:
