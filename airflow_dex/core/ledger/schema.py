@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
 
-REVISION = "0004"
+REVISION = "0005"
 VERSION_TABLE = "dex_schema_version"
 
 metadata = MetaData()
@@ -167,3 +167,41 @@ profiles = Table(
     Column("taken_at", Double, nullable=False),
     Column("body", Text, nullable=False),
 )
+
+builds = Table(
+    "dex_builds",
+    metadata,
+    Column("account", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("node", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("builders", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    Index("dex_builds_node", "account", "node"),
+)
+"""What each build depended on when it last succeeded, as hashes, and who is building it now."""
+
+REUSE_KEYS = ("dag_id", "task_id", "model", "warehouse")
+
+reuses = Table(
+    "dex_reuses",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("at", Double, nullable=False),
+    *(Column(name, Text, nullable=False) for name in (*REUSE_KEYS, "run_id")),
+    Column("map_index", Integer, nullable=False),
+    *(Column(name, Double, nullable=False) for name in ("builds", "seconds", "credits")),
+    Index("dex_reuses_at", "at"),
+    Index("dex_reuses_run", "dag_id", "run_id"),
+)
+"""The builds that were not sent, with the statement time that each took when it last ran."""
+
+reuse_days = Table(
+    "dex_reuse_days",
+    metadata,
+    Column("day", Integer, primary_key=True),
+    *(Column(name, Text, primary_key=True) for name in REUSE_KEYS),
+    *(Column(name, Double, nullable=False) for name in ("builds", "seconds", "credits")),
+    sqlite_with_rowid=False,
+)
+"""Their sums by UTC day, which outlast pruning."""
