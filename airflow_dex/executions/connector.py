@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from airflow_dex.core.billing.spans import within
@@ -13,6 +14,7 @@ from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.clock import Clock
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.life_cycle import Execution, Outcome, Request, Reservation
+from airflow_dex.core.gate.reusing import Subject, Turn
 from airflow_dex.core.gate.session import CANCELLED, TAG, TIMED_OUT, TIMEOUT, Reply, Send, Session
 from airflow_dex.core.gate.usage import BudgetUsage
 from airflow_dex.exceptions import DexRefusal
@@ -32,6 +34,10 @@ class Manner(NamedTuple):
     cleans_up: bool = False
     goes_on: bool = False
     """The client goes on to other work after a refusal, so the first one stays the cause."""
+    has_binds: bool = False
+    subject: Subject = Subject()
+    only_describe: Callable[[], None] | None = None
+    """Has the request compiled, and not run."""
 
 
 _PLAINLY = Manner()
@@ -64,20 +70,10 @@ def execute(
         session.refuse_rest_of_transaction(sql, verdict)
         # Snowflake would take a query that nobody waits for as one whose client has died.
         session.aborts_detached &= not (manner.asynchronous or verdict.sets_abort_detached)
-        reservation = gate.reserve(
-            Request(session, verdict, sql, send, usage, node, None, manner.is_withdrawn, manner.cleans_up)
+        request = Request(
+            session, verdict, sql, send, usage, node, None, manner.is_withdrawn, manner.cleans_up
         )
-        _cap_own_timeout(manner.parameters, reservation.timeout)
-        _add_to_tag(manner.parameters, session, verdict)
-        statement = DriverStatement(reservation, session, session.as_meant(sql, verdict), send, gate.clock)
-        outcome = gate.start(reservation, statement)
-        reply = statement.reply
-        if session.note(sql, verdict, reply) and reply.query_id:
-            usage.query_ids.append(reply.query_id)
-        if outcome:
-            gate.settle(reservation, outcome, keep_open=True)
-            if outcome.refusal:
-                raise outcome.refusal
+        reply = _reuse_or_run(gate, request, manner)
         if reply.ok:
             gate.guard.created.update(verdict.creates)
             credit_savings(gate, session, verdict)
@@ -88,6 +84,55 @@ def execute(
         is_worse = bool(usage.refusal and usage.refusal.retryable and not refusal.retryable)
         follows = usage.refusal and (manner.cleans_up or (manner.goes_on and not is_worse))
         raise gate.refuse(refusal, usage, is_cause=not (follows or gate.is_cleaning_up)) from None
+
+
+def _reuse_or_run(gate: Gate, request: Request, manner: Manner) -> Reply:
+    assert request.send and request.usage, "`execute` has given both"
+    turn = request.session.reuse.turn(request.sql, request.verdict, request.usage, _subject(manner))
+    try:
+        answer = turn.answer(request.send)
+        reply, seconds = (answer, 0.0) if answer else _run(gate, request, manner, turn)
+    except BaseException:
+        turn.end(None)
+        raise
+    turn.end(reply, seconds)
+    return reply
+
+
+def _run(gate: Gate, request: Request, manner: Manner, turn: Turn) -> tuple[Reply, float]:
+    """The answer, and the seconds of work that it took."""
+    session, sql, verdict = request.session, request.sql, request.verdict
+    assert request.send and request.usage, "`execute` has given both"
+    reservation = gate.reserve(request)
+    _cap_own_timeout(manner.parameters, reservation.timeout)
+    _add_to_tag(manner.parameters, session, verdict)
+    statement = DriverStatement(
+        reservation, session, session.as_meant(sql, verdict), request.send, gate.clock
+    )
+    turn.begin(reservation)
+    outcome = gate.start(reservation, statement)
+    reply = statement.reply
+    if session.note(sql, verdict, reply) and reply.query_id:
+        request.usage.query_ids.append(reply.query_id)
+    if not outcome:
+        return reply, 0.0
+    gate.settle(reservation, outcome, keep_open=True)
+    if outcome.refusal:
+        raise outcome.refusal
+    return reply, outcome.ran[1] - outcome.ran[
+        0
+    ] - outcome.waited if outcome.ran and reservation.windows else 0.0
+
+
+def _subject(manner: Manner) -> Subject:
+    """What a request brings besides its SQL may change its result, and does not fit a query in its place."""
+    parameters = {name.upper() for name in manner.parameters or ()} - {TAG, TIMEOUT, "MULTI_STATEMENT_COUNT"}
+    doubt = (
+        "it is sent asynchronously" * manner.asynchronous
+        or "it has bind variables" * manner.has_binds
+        or f"it is sent with {min(parameters, default='')}" * bool(parameters)
+    )
+    return replace(manner.subject, doubt=doubt) if doubt else manner.subject
 
 
 def _add_to_tag(parameters: dict[str, Any] | None, session: Session, verdict: Verdict) -> None:
@@ -130,11 +175,13 @@ def execute_own(gate: Gate, session: Session, sql: str, send: Send, usage: Budge
     """A free statement that the gate adds to a client's session."""
     session.finish_rollback(send)
     verdict, reply = gate.check(session, sql, usage), Reply(ok=False)
+    turn = session.reuse.turn(sql, verdict, usage, Subject(wanted=False))
     reservation = gate.reserve(Request(session, verdict, sql, send, usage))
     try:
         session.note(sql, verdict, reply := send(sql, False), by_client=False)
     finally:
         gate.settle(reservation, Outcome(reply.ok), keep_open=True)
+        turn.end(reply)
     return reply
 
 
@@ -153,6 +200,7 @@ def reply_of(answer: Mapping[str, Any], *, running: bool = False, with_rows: boo
         answer.get("message") or "",
         data.get("finalRoleName"),
         [dict(zip(names, row, strict=True)) for row in data.get("rowset") or ()] if names else (),
+        data,
     )
 
 

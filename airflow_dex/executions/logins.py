@@ -72,6 +72,8 @@ def open_session(gate: Gate, rules: Rules, arguments: Arguments, warehouse: str 
     session.id, session.role = connection.session_id, connection.role or None
     session.database, session.schema = connection.database, connection.schema
     session.take_on(session.role)
+    if session.is_timed:
+        session.reuse = gate.reuse_in(session, connection)
     if not session.pinned:
         session.warehouse = connection.warehouse or None
         gate.usage.warehouse = gate.usage.warehouse or session.warehouse

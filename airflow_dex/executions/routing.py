@@ -10,6 +10,7 @@ from typing import Any
 from airflow_dex.core.gate.session import Reply, Send
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.connector import Manner, reply_of
+from airflow_dex.executions.own_statements import is_own
 
 Execute = Callable[[str, Send, Manner], None]
 """Sends the SQL, or raises."""
@@ -26,12 +27,15 @@ def route(connection: Any, execute: Execute, closed: Callable[[], None]) -> None
                 "This connection was opened before the process forked. Get a new one from the hook in the child. "
                 "For an engine, call engine.dispose(close=False) there first.",
             )
+        if is_own.get():
+            return request(sql, sequence_counter, request_id, **options)
         options["statement_params"] = dict(options.get("statement_params") or {})
         answers = []
         manner = Manner(
             bool(options.get("_no_results")),
             bool(options.get("describe_only")),
             options.get("statement_params"),
+            has_binds=bool(options.get("binding_params") or options.get("binding_stage")),
         )
 
         def send(text: str, is_clients: bool) -> Reply:

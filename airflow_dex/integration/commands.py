@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from airflow_dex.executions.dbt.sessions import DbtSessions
+from airflow_dex.executions.dbt.subjects import is_full_refresh
 from airflow_dex.executions.logins import Parameters, open_for_client
 from airflow_dex.executions.proxy import environment
 from airflow_dex.executions.proxy.commands import refusing_orphans, settings_for_any_client
@@ -35,7 +37,9 @@ def gated_command(
     place = {key: given.get(key) for key in ("account", "role", "database", "schema")}
     place["warehouse"] = gate.mode.warehouse(policy, warehouse or pin, warehouse or given.get("warehouse"))
     place["user"] = given.get("user") or "unnamed"
-    with Proxy(gate) as proxy, refusing_orphans(proxy):
+    dbt = DbtSessions(gate)
+    dbt.is_full_refresh = is_full_refresh(command, env)
+    with Proxy(gate, dbt) as proxy, refusing_orphans(proxy):
         secret = proxy.invite(lambda wanted, _: open_for_client(gate, rules, parameters, wanted))
         kept = environment.for_client(env, proxy.port, secret, given, [f"AIRFLOW_CONN_{conn_id.upper()}"])
         with settings_for_any_client(proxy.port, secret, place, command, env) as settings:

@@ -38,6 +38,8 @@ class DexSnowflakeHook(SnowflakeHook):
     :param scope: Databases or schemas that narrow the policy's ``snowflake.databases``.
     :param on_refusal: If the task does not fit its budgets: "fail", "skip", or "ask" for an approval.
     :param ignore_estimate: Run up to the budget even if the estimate does not fit.
+    :param reuse_unchanged: Leave a build unsent if nothing that it depends on has changed. By default, the policy's
+        ``snowflake.reuse_unchanged``.
     """
 
     def __init__(
@@ -48,12 +50,13 @@ class DexSnowflakeHook(SnowflakeHook):
         scope: str | Sequence[str] | None = None,
         on_refusal: OnRefusal = "fail",
         ignore_estimate: bool = False,
+        reuse_unchanged: bool | None = None,
         **kwargs: Any,
     ) -> None:
         if refusal := patches.missing("hook"):
             raise FinalRefusal(*refusal.args)
         super().__init__(*args, **kwargs)
-        self.options = Options(access, budget, scope, on_refusal, ignore_estimate)
+        self.options = Options(access, budget, scope, on_refusal, ignore_estimate, reuse_unchanged)
         self.gate_context: GateContext | None = None
         """Set by an operator; otherwise the running task's, or this hook's own."""
         self._own: GateContext | None = None

@@ -29,6 +29,8 @@ class DexBashOperator(BashOperator):
     :param scope: Databases or schemas that narrow the policy's ``snowflake.databases``. Templated.
     :param on_refusal: If the task does not fit its budgets: "fail", "skip", or "ask" for an approval.
     :param ignore_estimate: Run up to the budget even if the estimate does not fit.
+    :param reuse_unchanged: Leave a build unsent if nothing that it depends on has changed. By default, the policy's
+        ``snowflake.reuse_unchanged``.
     """
 
     template_fields: Sequence[str] = (*BashOperator.template_fields, "warehouse", "budget", "scope")
@@ -43,6 +45,7 @@ class DexBashOperator(BashOperator):
         scope: str | Sequence[str] | None = None,
         on_refusal: OnRefusal = "fail",
         ignore_estimate: bool = False,
+        reuse_unchanged: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -53,8 +56,12 @@ class DexBashOperator(BashOperator):
             budget,
             scope,
         )
-        self.on_refusal, self.ignore_estimate = on_refusal, ignore_estimate
-        check_early(budget, access=access, on_refusal=on_refusal)
+        self.on_refusal, self.ignore_estimate, self.reuse_unchanged = (
+            on_refusal,
+            ignore_estimate,
+            reuse_unchanged,
+        )
+        check_early(budget, access=access, on_refusal=on_refusal, reuse_unchanged=reuse_unchanged)
 
     def execute(self, context: Context) -> Any:
         from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
@@ -68,7 +75,9 @@ class DexBashOperator(BashOperator):
             gate_context_of(self, context),
             parameters_of(SnowflakeHook(snowflake_conn_id=self.conn_id)),
         )
-        options = Options(self.access, self.budget, self.scope, self.on_refusal, self.ignore_estimate)
+        options = Options(
+            self.access, self.budget, self.scope, self.on_refusal, self.ignore_estimate, self.reuse_unchanged
+        )
         command, env = str(self.bash_command), self.get_env(context)
         with (
             task.running(options, runs_client=True),

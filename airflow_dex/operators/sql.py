@@ -27,6 +27,8 @@ class DexSQLExecuteQueryOperator(SQLExecuteQueryOperator):
     :param scope: Databases or schemas that narrow the policy's ``snowflake.databases``. Templated.
     :param on_refusal: If the task does not fit its budgets: "fail", "skip", or "ask" for an approval.
     :param ignore_estimate: Run up to the budget even if the estimate does not fit.
+    :param reuse_unchanged: Leave a build unsent if nothing that it depends on has changed. By default, the policy's
+        ``snowflake.reuse_unchanged``.
     """
 
     template_fields: Sequence[str] = (*SQLExecuteQueryOperator.template_fields, "budget", "scope")
@@ -40,17 +42,24 @@ class DexSQLExecuteQueryOperator(SQLExecuteQueryOperator):
         scope: str | Sequence[str] | None = None,
         on_refusal: OnRefusal = "fail",
         ignore_estimate: bool = False,
+        reuse_unchanged: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(conn_id=conn_id, **kwargs)
         self.access, self.budget, self.scope = access, budget, scope
-        self.on_refusal, self.ignore_estimate = on_refusal, ignore_estimate
-        check_early(budget, access=access, on_refusal=on_refusal)
+        self.on_refusal, self.ignore_estimate, self.reuse_unchanged = (
+            on_refusal,
+            ignore_estimate,
+            reuse_unchanged,
+        )
+        check_early(budget, access=access, on_refusal=on_refusal, reuse_unchanged=reuse_unchanged)
 
     def get_hook(self, conn_id: str, hook_params: dict[str, Any] | None = None) -> DexSnowflakeHook:  # type: ignore[override]
         from airflow_dex.hooks.snowflake import DexSnowflakeHook
 
-        options = Options(self.access, self.budget, self.scope, self.on_refusal, self.ignore_estimate)
+        options = Options(
+            self.access, self.budget, self.scope, self.on_refusal, self.ignore_estimate, self.reuse_unchanged
+        )
         return DexSnowflakeHook(**{**(hook_params or {}), "snowflake_conn_id": conn_id, **vars(options)})
 
     def execute(self, context: Context) -> Any:

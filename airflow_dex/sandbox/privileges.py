@@ -61,6 +61,12 @@ class Access:
             message = f"SQL access control error:\nInsufficient privileges to operate on {target}"
             raise errors.SqlError(3001, "42501", message)
 
+    def revoke_from_all(self, kind: str, *path: str) -> None:
+        for role in self.roles.values():
+            for each in PRIVILEGES[kind]:
+                if role.decided.get((each, kind, path)):
+                    del role.decided[each, kind, path]
+
     def own(self, kind: str, *path: str) -> None:
         """Give the role every privilege on an object that it has just made."""
         if self.session:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from airflow_dex.core.billing.admission import Decision
 from airflow_dex.core.billing.amounts import Amount, Spend
 from airflow_dex.core.billing.budgets import BudgetStatus, TaskKey
+from airflow_dex.core.billing.spans import Span
 from airflow_dex.core.billing.timeline import CLOCK_SKEW
 from airflow_dex.core.billing.warehouse import WarehouseSnapshot
 from airflow_dex.core.gate import abandoned, refusals, timeouts
@@ -24,6 +25,7 @@ from airflow_dex.core.gate.guarding import Guard
 from airflow_dex.core.gate.life_cycle import UNREAD, Execution, Outcome, Request, Reservation
 from airflow_dex.core.gate.mode import Mode
 from airflow_dex.core.gate.open_window import OpenWindow
+from airflow_dex.core.gate.reusing import Reuse
 from airflow_dex.core.gate.running import Running
 from airflow_dex.core.gate.session import ABORT_DETACHED, TAG, Rules, Send, Session, users_timeout
 from airflow_dex.core.gate.tags import query_tag
@@ -75,6 +77,8 @@ class Gate:
         """For a WATCHER's producer: the task that shows each of its dbt nodes."""
         self.handed_over: list[BudgetUsage] = []
         """The usages that those tasks report, in place of this one."""
+        self.reuse_in: Callable[[Session, Any], Reuse] = lambda session, connection: Reuse()
+        """Is given each enforced session, with the connector's connection."""
         self._ledger, self._lock = cache(ledger), self.clock.new_lock()
         self._running: dict[str, Running] = {}
         self._cleared_up: set[AccountContext] = set()
@@ -363,6 +367,13 @@ class Gate:
     def pay_own_bill(self, pays: bool = True) -> None:
         """The task's own budget then covers the minimum and the tail, even where a shared one applies."""
         self._windows.own_bill = pays
+
+    def charge_unreserved(
+        self, account: AccountContext, usage: BudgetUsage, warehouse: str, ran: Span, query_id: str
+    ) -> None:
+        """For a statement of the gate's own that was taken to be free, and was not."""
+        with self._lock:
+            self._windows.charge_unreserved(account, usage, warehouse, ran, query_id)
 
     def deliver_outbox(self) -> None:
         """Settle what earlier tasks on this host could not."""

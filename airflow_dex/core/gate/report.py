@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 
 from airflow_dex.core.billing.amounts import Amount, Spend
@@ -12,10 +13,11 @@ from airflow_dex.core.billing.budgets import Budget, BudgetStatus
 from airflow_dex.core.estimator import Estimate
 from airflow_dex.core.gate.open_window import MAX_IDS
 from airflow_dex.core.gate.refusals import OWN
+from airflow_dex.core.gate.reusing import Decided
 from airflow_dex.core.gate.usage import BudgetUsage
 from airflow_dex.exceptions import DexRefusal
 
-_MAX_OWN = 20
+_MAX_OWN, _MAX_BUILDS = 20, 200
 _STATUS_OF = {
     "killed_at_budget": "killed",
     "killed_by_holds": "killed",
@@ -67,8 +69,27 @@ def report(usages: Sequence[BudgetUsage], now: float, *, failed: bool, price: fl
         "budgets": budgets,
         "incomplete": sorted({reason for usage in usages for reason in usage.incomplete}),
         "would_refuse": sorted({code for usage in usages for code in usage.objections}),
+        "reuse": _reuse([each for usage in usages for each in usage.decided]),
         "suspended": first.suspended,
         "advice": sorted(first.advice),
+    }
+
+
+def _reuse(decided: Sequence[Decided]) -> dict[str, Any] | None:
+    """A node of several statements counts as built if any of them was."""
+    if not decided:
+        return None
+    built = {each.name: each.why_built for each in reversed(decided) if each.why_built}
+    names = list(dict.fromkeys(each.name for each in decided))
+    reused = [name for name in names if name not in built]
+    return {
+        "reused_count": len(reused),
+        "built_count": len(built),
+        "reused": reused[:_MAX_BUILDS],
+        "built": dict(islice(((name, built[name]) for name in names if name in built), _MAX_BUILDS)),
+        "saved_seconds": _rounded(sum(each.saved_seconds for each in decided)),
+        "saved_credits": round(sum(each.saved_credits for each in decided), 8),
+        "requests": sum(each.requests for each in decided),
     }
 
 

@@ -12,6 +12,7 @@ from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.clock import Clock
+from airflow_dex.core.gate.reusing import Reuse
 from airflow_dex.core.gate.tags import query_tag
 from airflow_dex.core.snowflake.metadata import MetadataSession, Row
 from airflow_dex.core.snowflake.text import literal
@@ -47,6 +48,8 @@ class Reply:
     role: str | None = None
     rows: Sequence[Row] = ()
     """Of a SHOW that the gate sent."""
+    data: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """The very answer that its client gets."""
 
 
 Send = Callable[[str, bool], Reply]
@@ -71,6 +74,8 @@ class Rules:
     """False where it is the policy's `default_access`."""
     is_scoped: bool = False
     """`sources` come from its own `scope`."""
+    reuses: bool = False
+    """Whether a build is left unsent if nothing that it depends on has changed."""
 
 
 def users_timeout(account: AccountContext, parameters: Mapping[str, Any]) -> int | None:
@@ -130,6 +135,7 @@ class Session:
     """Every query id, and whether the client sent it."""
     set_up_at: float = float("-inf")
     set_up_took: float = 0.0
+    reuse: Reuse = field(default_factory=Reuse)
 
     @property
     def metadata(self) -> MetadataSession:

@@ -12,6 +12,7 @@ from airflow_dex.core.billing.amounts import Amount, Spend
 from airflow_dex.core.billing.budgets import BudgetStatus, TaskKey
 from airflow_dex.core.estimator import Estimate
 from airflow_dex.core.gate.open_window import OpenWindow
+from airflow_dex.core.gate.reusing import Decided
 from airflow_dex.core.gate.stopwatch import Stopwatch
 from airflow_dex.exceptions import DexRefusal
 
@@ -48,6 +49,8 @@ class BudgetUsage:
     """The warehouses that it suspended. What that gave back to its run is taken off `billed`."""
     advice: set[str] = field(default_factory=set)
     """What failed nothing, but needs a person."""
+    decided: list[Decided] = field(default_factory=list)
+    """Each build that was reused, or that could not be."""
     shown_by: str = ""
     """The task that shows its figures, where that is another: a WATCHER's consumer."""
     reports: bool = True

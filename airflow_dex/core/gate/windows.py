@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from airflow_dex.core.billing.admission import SHORTEST, Decision, WindowRequest
 from airflow_dex.core.billing.amounts import Amount, Spend
 from airflow_dex.core.billing.budgets import Budget, BudgetStatus, TaskKey
+from airflow_dex.core.billing.spans import Span
 from airflow_dex.core.billing.timeline import Timeline
 from airflow_dex.core.billing.warehouse import DETACHED_ABORT, Pricing, WarehouseSnapshot
 from airflow_dex.core.billing.windows import GRACE, Window, WindowUsage
@@ -191,6 +192,21 @@ class Windows:
         usage.billed[window.warehouse] += spend
         usage.ran_on[window.warehouse] += held.watch.done
         usage.settled_credits += held.statement_credits(self._clock.now())
+
+    def charge_unreserved(
+        self, account: AccountContext, usage: BudgetUsage, warehouse: str, ran: Span, query_id: str
+    ) -> None:
+        snapshot, task_key = account.snapshot(warehouse), usage.task_key
+        budgets = tuple(account.shared_budgets(task_key, snapshot.at))
+        window = Window(
+            self._clock.new_id(), task_key, account.name, warehouse, *ran, snapshot.pricing, budgets
+        )
+        with self._ledger().transaction(snapshot.at, budgets) as transaction:
+            transaction.open(window)
+        held = OpenWindow(account, Decision("granted", window), snapshot, snapshot.at, busy=[ran], used=[ran])
+        held.query_ids, held.ended = [query_id], [(ran[1], 1)]
+        settlement = held.settlement(snapshot, usage.id, self._clock.error)
+        usage.billed[warehouse] += self._charge(usage, settlement, snapshot)
 
     def forget(self, usage: BudgetUsage, held: OpenWindow) -> None:
         del usage.windows[held.key]

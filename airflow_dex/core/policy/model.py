@@ -56,6 +56,16 @@ def _duration(written: object) -> float:
     return amount.value
 
 
+def _age(written: object) -> float:
+    days = re.fullmatch(r"([0-9]{1,5}(?:\.[0-9]+)?) *(d|days?)", str(written).strip().lower())
+    try:
+        return float(days[1]) * 86400 if days else _duration(written)
+    except ValueError:
+        raise ValueError(
+            f'{str(written)[:40]!r} is not an age. Write days ("7d") or a time ("12h").'
+        ) from None
+
+
 def _class_path(text: str) -> str:
     if not re.fullmatch(r"\w+(\.\w+)+", text):
         raise ValueError("is not the import path of a class, such as package.module.SomeNotifier.")
@@ -134,6 +144,8 @@ class SnowflakeSection(Section):
     exact_ranges: Annotated[tuple[ColumnName, ...], Listed] = ()
     credit_price_usd: Positive | None = None
     suspend_when_done: bool = False
+    reuse_unchanged: bool = False
+    reuse_max_age: Annotated[float, PlainValidator(_age)] = 7 * 86400.0
     refuse_ungated: bool = False
     connection_name: str | None = None
     allow_outside_spend: Annotated[tuple[Annotated[str, _one_of(OUTSIDE_SPEND)], ...], Listed] = ()

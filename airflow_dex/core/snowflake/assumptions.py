@@ -30,6 +30,7 @@ def _docs(page: str) -> str:
 _SHOW = _docs("sql-reference/sql/show-warehouses")
 _TIMEOUT = _docs("sql-reference/parameters#statement-timeout-in-seconds")
 _BATCH = _docs("developer-guide/sql-api/submitting-multiple-statements")
+_TOKEN = _docs("sql-reference/functions/system_last_change_commit_time")
 _SPEC = "Snowflake's OpenAPI spec for tasks"
 _NONE = "Unconfirmed"
 
@@ -139,6 +140,38 @@ ASSUMPTIONS: Mapping[str, Assumption] = {
         {"planned": "Yes", "unplanned": "No"},
         "If not, an estimate takes the tables' sizes from SHOW",
     ),
+    "token_cost": Assumption(
+        "Does reading a table's change token and its GET_DDL use a warehouse?",
+        "Two authors report that the token does not",
+        {"free": "No", "wakes": "Yes"},
+        "Each task that reads one checks. If it does, that is charged, and nothing is reused for a day",
+    ),
+    "status_size": Assumption(
+        "Does a query's status say whether it used a warehouse?",
+        "Replies in GrowthBook's tests have a size only if it did",
+        {"given": "Yes", "absent": "No"},
+        "If not, a reading counts as using the warehouse if that resumed just then, with no gated work on it",
+        "nothing",
+    ),
+    "token_of_no_op": Assumption(
+        "Does a committed DML that changes no row move the token?",
+        f"{_TOKEN}: each DML does. For one that changes no row, that is unconfirmed",
+        {"moved": "Yes", "kept": "No"},
+        "A transaction that has changed no row is rolled back before its COMMIT",
+    ),
+    "token_of_ddl": Assumption(
+        "Do SWAP, CLONE, UNDROP and ALTER TABLE move the token?",
+        _NONE,
+        {"kept": "No, and a clone has its source's", "moved": "Yes"},
+        "A table is also known by its `created_on`, its rows and its definition",
+    ),
+    "token_rights": Assumption(
+        "Is SELECT on a table enough to read its token?",
+        _NONE,
+        {"select": "Yes", "more": "No"},
+        "What reads a table whose token cannot be read is built",
+        "nothing",
+    ),
     "api_timeout": Assumption(
         "Which HTTP status does polling the SQL API give for a statement that timed out?",
         f"{_docs('developer-guide/sql-api/reference')} lists 408 for the submission only",
@@ -174,6 +207,22 @@ ASSUMPTIONS: Mapping[str, Assumption] = {
         _TIMEOUT,
         {"replaces": "Yes, and SHOW PARAMETERS gives the one in force"},
         "The gate reads the inherited timeout, and never sets a higher one",
+    ),
+    "token": Assumption(
+        "Does each change to a standard table's rows show at once, in its token and in SHOW's `rows`?",
+        _TOKEN,
+        {"shows": "Yes, TRUNCATE too. A transaction that is rolled back leaves the token as it was"},
+        "[Reuse](reuse.md) rests on it. No other kind of table is trusted",
+    ),
+    "policies": Assumption(
+        "Can a role tell that a masking or row access policy applies to what it reads?",
+        f"{_docs('sql-reference/functions/get_ddl')} shows policies and tags, and "
+        f"{_docs('user-guide/security-row-intro')} has a row access policy in EXPLAIN",
+        {
+            "shown": "Yes. A mask that comes from a tag on the schema or the database shows only as another plan"
+        },
+        "What reads a table with a policy or a tag is built, and so is what has another plan",
+        "nothing",
     ),
     "request_tag": Assumption(
         "Does a QUERY_TAG among a request's parameters apply to that request alone?",

@@ -23,6 +23,8 @@ Answer = TypeVar("Answer")
 SESSION_ENDED = frozenset({390104, *range(390110, 390116)})
 """The codes for a session that is gone, or whose tokens have expired or are not known."""
 
+_SIZE = "warehouseExternalSize"
+
 
 @dataclass(frozen=True)
 class Account:
@@ -42,6 +44,8 @@ class QueryState:
     queued: float | None = None
     """Its seconds in the warehouse's queue, if the record has them."""
     session_id: int = 0
+    used_warehouse: bool | None = None
+    """None if the record does not say."""
 
 
 class MetadataSession:
@@ -132,7 +136,8 @@ class MetadataSession:
             stats = found[0].get("stats")
             queued = float(stats.get("queuedLoadTime") or 0) / 1000 if stats else None
             span, session_id = (start, end) if 0 < start <= end else None, int(found[0].get("sessionId") or 0)
-            return QueryState(running, status.name == "SUCCESS", span, queued, session_id)
+            used = bool(found[0][_SIZE]) if _SIZE in found[0] else None
+            return QueryState(running, status.name == "SUCCESS", span, queued, session_id, used)
 
         try:
             return self._in_session(ask)

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import yaml
 
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.dbt import comments
+from airflow_dex.executions.dbt.declared import Declared
 from airflow_dex.guard import Name, parse_name
 
 _PARSE_FLAGS = ("--project-dir", "--profiles-dir", "--profile", "--target", "--vars")
@@ -30,16 +32,22 @@ class Node:
     """Its `meta.dex`."""
     is_incremental: bool = False
     """It is built by dbt's own incremental materialization, which drops its temporary relation when it has written."""
+    is_declared: bool = False
+    """It is among the manifest's nodes."""
 
 
 class Invocation:
     def __init__(self, command: Sequence[str], env: Mapping[str, str], cwd: str | Path) -> None:
+        self.cuts_seeds = any(word.startswith(("--empty", "--sample")) for word in command) or any(
+            name.endswith(("_EMPTY", "_SAMPLE")) and name.startswith("DBT_") for name in env
+        )
         self._command, self._env, self._cwd = list(command), env, cwd
-        self._project = Path(cwd, self._flag("--project-dir") or env.get("DBT_PROJECT_DIR") or "")
+        self.project = Path(cwd, self._flag("--project-dir") or env.get("DBT_PROJECT_DIR") or "")
         target = self._flag("--target-path") or env.get("DBT_TARGET_PATH") or "target"
-        self._manifest = self._project / target / "manifest.json"
+        self._manifest = self.project / target / "manifest.json"
         self._stamp, self._lock = _stamp(self._manifest), threading.Lock()
         self._nodes: dict[str, Node] | None = None
+        self._text = b""
 
     @contextmanager
     def naming_nodes(self) -> Iterator[list[str]]:
@@ -49,7 +57,7 @@ class Invocation:
         """
         settings = None
         with suppress(OSError, yaml.YAMLError):  # dbt will say what is wrong.
-            text = (self._project / _PROJECT).read_bytes()
+            text = (self.project / _PROJECT).read_bytes()
             settings = (
                 yaml.safe_load(text) if b"query-comment" in text and "deps" not in self._command else None
             )
@@ -60,7 +68,7 @@ class Invocation:
         with suppress(OSError):
             self._manifest.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="dex-project-") as folder:
-            for child in self._project.absolute().iterdir():
+            for child in self.project.absolute().iterdir():
                 if child.name != _PROJECT:
                     Path(folder, child.name).symlink_to(child)
             Path(folder, _PROJECT).write_text(
@@ -73,8 +81,16 @@ class Invocation:
         with self._lock:
             if self._nodes is None:
                 is_new = _stamp(self._manifest) not in (None, self._stamp)
-                self._nodes = _nodes_of(self._manifest.read_bytes() if is_new else self._parsed())
+                self._text = self._manifest.read_bytes() if is_new else self._parsed()
+                self._nodes = _nodes_of(self._text)
             return self._nodes
+
+    @cached_property
+    def declared(self) -> Declared:
+        """Call `nodes` first."""
+        settings = yaml.safe_load((self.project / _PROJECT).read_bytes())
+        variables = yaml.safe_load(self._flag("--vars") or "{}")
+        return Declared(json.loads(self._text), variables, settings.get("vars"), self._env)
 
     def _parsed(self) -> bytes:
         """dbt 2 writes its manifest only as it ends, and --no-write-json writes none."""
@@ -118,9 +134,8 @@ def _nodes_of(manifest: bytes) -> dict[str, Node]:
         with suppress(ValueError):
             relation = parse_name(node.get("relation_name") or "")  # type: ignore[assignment]
         meta = {**(node.get("meta") or {}), **(config.get("meta") or {})}.get("dex")
-        nodes[key] = Node(
-            key, relation, meta, config.get("materialized") == "incremental" and not is_overridden
-        )
+        is_incremental = config.get("materialized") == "incremental" and not is_overridden
+        nodes[key] = Node(key, relation, meta, is_incremental, key in content["nodes"])
     return nodes
 
 

@@ -69,6 +69,10 @@ class Replacement:
         """Something waits for a statement that may never come."""
         return bool(self._load.idle_since if self._load else self._drop)
 
+    @property
+    def is_loading(self) -> bool:
+        return self._load is not None
+
     def before(self, statement: Statement, node: Node) -> str:
         """The SQL to send."""
         with self._lock:

@@ -9,16 +9,19 @@ from typing import Any
 
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.gate.gate import Gate
+from airflow_dex.core.gate.reusing import Subject
 from airflow_dex.core.gate.session import Reply, Send, Session
 from airflow_dex.core.gate.usage import BudgetUsage
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions import connector
-from airflow_dex.executions.dbt import comments
+from airflow_dex.executions.dbt import comments, subjects
 from airflow_dex.executions.dbt.increments import Increment
 from airflow_dex.executions.dbt.invocation import Invocation, Node
 from airflow_dex.executions.dbt.replacing import Replacement, Unfinished
 from airflow_dex.executions.dbt.statements import Statement
+
+_ONLY_OF_REUSE = ({"reuse_unchanged": True}, {"reuse_unchanged": False})
 
 
 class DbtSessions:
@@ -30,6 +33,7 @@ class DbtSessions:
         self.gate, self._charges_each_node, self.builds = gate, charges_each_node, builds
         self.invocation: Invocation | None = None
         """Known where the task itself starts dbt. Without it, nodes have no budgets of their own."""
+        self.is_full_refresh = False
         self.sessions: list[DbtSession] = []
         self.is_interrupted = False
         """dbt has begun to cancel its own statements, as it does on Ctrl-C."""
@@ -58,7 +62,8 @@ class DbtSessions:
 
     def usage_of(self, node: Node, policy: Policy) -> BudgetUsage:
         with self._lock:
-            if node.id and node.id not in self._usages and (node.meta is not None or self._charges_each_node):
+            is_apart = self._charges_each_node or node.meta not in (None, *_ONLY_OF_REUSE)
+            if node.id and node.id not in self._usages and is_apart:
                 self._usages[node.id] = self.gate.node_usage(node.id, partial(self._budget, policy, node))
         return self._usages.get(node.id, self.gate.usage)
 
@@ -75,6 +80,7 @@ class DbtSession:
         self._policy, self._node, self._usage = session.rules.account.policy, Node(), all_.gate.usage
         self._replacement = Replacement(session, self._run, self._try)
         self._increment = Increment(session, self._run)
+        self._subject, self._has_inserted = subjects.NOT_A_BUILD, False
         self._lock = threading.RLock()
 
     def execute(self, sql: str, send: Send, manner: connector.Manner) -> None:
@@ -94,6 +100,10 @@ class DbtSession:
             and (not self._node.id or "-on-run-end-" in self._node.id)
         ):
             manner = manner._replace(cleans_up=True)
+        if self._subject is not subjects.NOT_A_BUILD:
+            manner = self._for_reuse(statement, manner)
+        else:
+            manner = manner._replace(subject=subjects.NOT_A_BUILD)
         run = partial(connector.execute_for_dbt, self._gate, self._session, usage=self._usage, manner=manner)
         if not (self._session.is_timed and self._all.builds) or manner.describe_only:
             run(sql, send, node=self._node.id)
@@ -107,13 +117,16 @@ class DbtSession:
             self._increment.before(statement, self._node)
             if not run(self._replacement.before(statement, self._node), send, node=self._node.id):
                 if not statement.only_looks:  # dbt goes on after a DESCRIBE of what is not there.
-                    self._undo()
+                    self._undo(succeeded=False)
                 return
             self._replacement.after(statement)
+            self._has_inserted |= statement.verb == "insert" and manner.subject.seed is not None
+            if self._has_inserted and statement.is_commit and not self._replacement.is_loading:
+                self._session.reuse.seed_loaded()
             if statement.verb == "create":  # It may have been built under another name.
                 self._gate.guard.created.add(statement.name)
         except Exception:
-            self._undo()
+            self._undo(succeeded=False)
             raise
 
     def leave(self, node_id: str, *, succeeded: bool) -> None:
@@ -152,14 +165,28 @@ class DbtSession:
                         self._increment.finish()
                     self._replacement.finish()
             finally:
-                self._undo()
+                self._undo(succeeded=True)
                 if self._usage is not self._gate.usage:
                     self._gate.rest(self._usage)
                 self._node, self._usage = node, self._all.usage_of(node, self._policy)
+                self._subject = self._subject_of(node)
 
-    def _undo(self) -> None:
+    def _undo(self, *, succeeded: bool) -> None:
         self._increment.reset()
         self._replacement.undo()
+        self._session.reuse.node_ended(succeeded=succeeded)
+        self._has_inserted = False
+
+    def _subject_of(self, node: Node) -> Subject:
+        if not self._session.reuse.wants(subjects.wanted_by(node)):
+            return subjects.NOT_A_BUILD
+        return subjects.of_node(node, self._all.invocation, is_full_refresh=self._all.is_full_refresh)
+
+    def _for_reuse(self, statement: Statement, manner: connector.Manner) -> connector.Manner:
+        if manner.only_describe and subjects.only_wants_columns(statement):
+            manner.only_describe()
+            return manner._replace(describe_only=True)
+        return manner._replace(subject=subjects.of_statement(self._subject, self._node, statement))
 
     def _allow_what_is_built(self) -> None:
         """The project may read every relation that it builds."""
@@ -184,6 +211,10 @@ def node_budget(policy: Policy, node: str, meta: Any) -> Amount | None:
     """`meta` is the node's `meta.dex`."""
     if meta is None:
         return None
-    if not isinstance(meta, dict) or meta.keys() != {"budget"}:
-        raise DexRefusal("policy_invalid", f"{node}: write meta.dex as {{budget: 10m}}.")
-    return policy.budget_of(meta["budget"], f"{node}: meta.dex.budget")
+    is_known = isinstance(meta, dict) and meta and meta.keys() <= {"budget", "reuse_unchanged"}
+    if not (is_known and isinstance(meta.get("reuse_unchanged", False), bool)):
+        raise DexRefusal(
+            "policy_invalid",
+            f"{node}: write meta.dex as {{budget: 10m}}, {{reuse_unchanged: true}}, or both.",
+        )
+    return policy.budget_of(meta.get("budget"), f"{node}: meta.dex.budget")

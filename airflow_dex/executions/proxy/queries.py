@@ -91,6 +91,8 @@ class Queries:
             bool(body.get("describeOnly")),
             parameters := dict(body.get("parameters") or {}),
             lambda: query.is_withdrawn,
+            has_binds=bool(body.get("bindings") or body.get("bindStage")),
+            only_describe=lambda: body.update(describeOnly=True),
         )
 
         def send(sql: str, is_clients: bool) -> Reply:

@@ -15,6 +15,7 @@ from airflow.sdk.log import mask_secret
 from airflow_dex.executions.dbt import profile
 from airflow_dex.executions.dbt.invocation import Invocation
 from airflow_dex.executions.dbt.sessions import DbtSessions
+from airflow_dex.executions.dbt.subjects import is_full_refresh
 from airflow_dex.executions.logins import open_for_client
 from airflow_dex.executions.proxy import environment
 from airflow_dex.executions.proxy.commands import refusing_orphans
@@ -62,7 +63,11 @@ def _invoke(
     in_process: bool,
 ) -> Any:
     """Around each dbt command, `dbt deps` too."""
-    dbt.invocation = Invocation(command, {**os.environ, **env} if in_process else env, cwd)
+    seen = {**os.environ, **env} if in_process else env
+    dbt.invocation, dbt.is_full_refresh = (
+        Invocation(command, seen, cwd),
+        is_full_refresh(" ".join(command), seen),
+    )
     with ExitStack() as stack:
         if in_process:
             import_module("airflow_dex.executions.dbt.plugin.dbt_airflow_dex")

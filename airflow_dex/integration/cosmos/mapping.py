@@ -30,6 +30,8 @@ class DexSnowflakeProfileMapping(SnowflakeBaseProfileMapping):
     :param scope: Databases or schemas that narrow the policy's ``snowflake.databases``.
     :param on_refusal: If a task does not fit its budgets: "fail", "skip", or "ask" for an approval.
     :param ignore_estimate: Run up to the budget even if the estimate does not fit.
+    :param reuse_unchanged: Leave a build unsent if nothing that it depends on has changed. By default, the policy's
+        ``snowflake.reuse_unchanged``.
     :param container_warehouses: In KUBERNETES and DOCKER mode, more warehouses to reserve besides the task's own.
     """
 
@@ -54,13 +56,14 @@ class DexSnowflakeProfileMapping(SnowflakeBaseProfileMapping):
         scope: str | Sequence[str] | None = None,
         on_refusal: OnRefusal = "fail",
         ignore_estimate: bool = False,
+        reuse_unchanged: bool | None = None,
         container_warehouses: str | Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(conn_id, profile_args, *args, **kwargs)
         if given := sorted(CREDENTIAL_FIELDS & self.profile_args.keys()):
             raise ValueError(f"profile_args has {given[0]}. Move it to the Airflow connection {conn_id!r}.")
-        self.options = Options("write", budget, scope, on_refusal, ignore_estimate)
+        self.options = Options("write", budget, scope, on_refusal, ignore_estimate, reuse_unchanged)
         self.container_warehouses = container_warehouses
         self.defaults: dict[str, Any] = {}
         """The policy's warehouse, database and schema, known once a task runs."""

@@ -55,6 +55,8 @@ class DexProfileConfig(ProfileConfig):
     :param scope: Databases or schemas that narrow the policy's ``snowflake.databases``.
     :param on_refusal: If a task does not fit its budgets: "fail", "skip", or "ask" for an approval.
     :param ignore_estimate: Run up to the budget even if the estimate does not fit.
+    :param reuse_unchanged: Leave a build unsent if nothing that it depends on has changed. By default, the policy's
+        ``snowflake.reuse_unchanged``.
     :param container_warehouses: In KUBERNETES and DOCKER mode, more warehouses to reserve besides the task's own.
     """
 
@@ -64,6 +66,7 @@ class DexProfileConfig(ProfileConfig):
     on_refusal: OnRefusal = "fail"
     ignore_estimate: bool = False
     container_warehouses: str | Sequence[str] = ()
+    reuse_unchanged: bool | None = None
     _mappings: dict[tuple[Any, ...], FileMapping] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -73,7 +76,9 @@ class DexProfileConfig(ProfileConfig):
                 "with profile_mapping=DexSnowflakeProfileMapping(...)."
             )
         super().__post_init__()
-        self._options = Options("write", self.budget, self.scope, self.on_refusal, self.ignore_estimate)
+        self._options = Options(
+            "write", self.budget, self.scope, self.on_refusal, self.ignore_estimate, self.reuse_unchanged
+        )
 
     @property
     def mapping(self) -> DexSnowflakeProfileMapping:

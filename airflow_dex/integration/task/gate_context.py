@@ -25,10 +25,13 @@ from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.policy import file
 from airflow_dex.core.policy.mode import says_observe
 from airflow_dex.core.policy.model import BudgetSection, Labels, Policy
+from airflow_dex.core.reuse.session import SessionReuse
+from airflow_dex.core.reuse.task import TaskReuse
 from airflow_dex.core.snowflake import catalog
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions import connector, logins
 from airflow_dex.executions.logins import Arguments, Parameters
+from airflow_dex.executions.own_statements import OwnStatements
 from airflow_dex.executions.routing import route
 from airflow_dex.guard import display, has_pattern, narrow
 from airflow_dex.integration import patches
@@ -51,6 +54,10 @@ class GateContext:
     ) -> None:
         self.ledger: Callable[[], Ledger] = cache(settings.ledger)
         self.gate = Gate(task_key or TaskKey(), self.ledger, settings.outbox(), time_limit=time_limit)
+        self.reuse = TaskReuse(self.gate, self.ledger)
+        self.gate.reuse_in = lambda session, connection: SessionReuse(
+            self.reuse, session, OwnStatements(connection)
+        )
         self.policy_path = policy_path or paths.policy_path()
         self.labels = Labels()
         self.is_command = False
@@ -141,6 +148,7 @@ class GateContext:
             options.ignore_estimate,
             has_own_access=bool(options.access),
             is_scoped=bool(options.scope),
+            reuses=listed.reuse_unchanged if options.reuse_unchanged is None else options.reuse_unchanged,
         )
 
     def connect(
@@ -228,6 +236,7 @@ class GateContext:
     def close(self) -> None:
         with self._settling():
             self.gate.close()
+        self.reuse.write()
         if not self._proxies:
             atexit.unregister(self._at_exit)
 

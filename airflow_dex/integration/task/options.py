@@ -29,12 +29,16 @@ class Options:
     on_refusal: OnRefusal = "fail"
     ignore_estimate: bool = False
     """Run up to the budget even if the estimate says that it will not do."""
+    reuse_unchanged: bool | None = None
+    """By default, the policy's."""
 
     def __post_init__(self) -> None:
         if self.access not in (None, "read", "write"):
             raise ValueError(f'access is {self.access!r}. Use "read" or "write".')
         if self.on_refusal not in ("fail", "skip", "ask"):
             raise ValueError(f'on_refusal is {self.on_refusal!r}. Use "fail", "skip" or "ask".')
+        if not isinstance(self.reuse_unchanged, bool | None):
+            raise ValueError(f"reuse_unchanged is {self.reuse_unchanged!r}. Use True, False or None.")
         if self.budget is not None:
             try:
                 Amount.parse(self.budget)

@@ -29,6 +29,8 @@ def summary(ledger: dict[str, Any]) -> str:
     )
     if ledger["estimated_seconds"] is not None:
         line += f"; estimated {show_seconds(ledger['estimated_seconds'])} ({ledger['estimate_quality']})"
+    if reuse := ledger["reuse"]:
+        line += _of_reuse(reuse)
     if ledger["would_refuse"]:
         line += f"; enforce mode would refuse it ({', '.join(ledger['would_refuse'])})"
     if ledger["suspended"]:
@@ -37,3 +39,14 @@ def summary(ledger: dict[str, Any]) -> str:
         line += f"; incomplete ({', '.join(ledger['incomplete'])})"
     line = ". ".join([line, *ledger["advice"]])
     return " ".join((f"{line}. [{ledger['code']}] {ledger['message']}" if ledger["code"] else line).split())
+
+
+def _of_reuse(reuse: dict[str, Any]) -> str:
+    count, words = reuse["reused_count"], ""
+    if count:
+        what = reuse["reused"][0] if count == 1 else f"{count:,} builds"
+        words += f"; reused {what}, which last took {show_seconds(reuse['saved_seconds'])}"
+    for name, why in list(reuse["built"].items())[:1]:
+        more = reuse["built_count"] - 1
+        words += f"; not reused: {name} ({why})" + f" and {more:,} more" * bool(more)
+    return words

@@ -59,6 +59,9 @@ class TaskContext(GateContext):
         self._wants_to_ask = False
         self._children: dict[int, GateContext] = {}
         self._follow(task)
+        # Clearing a task that has run raises its max_tries, and a retry does not.
+        if (getattr(ti, "max_tries", 0) or 0) > (task.retries or 0):
+            self.reuse.must_run = "its task was cleared"
         if ti:
             self.gate.before_each_window(cache(partial(restore_if_abandoned, self)))
 

@@ -58,10 +58,15 @@ class Table:
     loaded: set[tuple[str, str]] = field(default_factory=set)
     created_on: float = field(default_factory=time.time)
     last_altered: float = field(default_factory=time.time)
+    #: What SYSTEM$LAST_CHANGE_COMMIT_TIME gives.
+    token: int = field(default_factory=time.time_ns)
     #: The transaction that has changed existing rows, for which other such writers wait.
     locked_by: Transaction | None = None
     #: Held while rows are copied from, or committed to, ``storage``.
     latch: threading.RLock = field(default_factory=threading.RLock)
+
+    def move_token(self, to: int = 0) -> None:
+        self.token = max(self.token + 1, to or time.time_ns())
 
 
 @dataclass(eq=False)
@@ -94,6 +99,8 @@ class DbtProject:
 @dataclass
 class Schema:
     relations: dict[str, Table | View] = field(default_factory=dict)
+    #: For UNDROP, the table that was last dropped or replaced under each name.
+    dropped: dict[str, Table] = field(default_factory=dict)
     #: By name and number of parameters.
     procedures: dict[tuple[str, int], Procedure] = field(default_factory=dict)
     dbt_projects: dict[str, DbtProject] = field(default_factory=dict)

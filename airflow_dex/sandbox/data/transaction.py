@@ -27,6 +27,8 @@ class Transaction:
         #: The files that COPY has loaded, and the tables whose record of them TRUNCATE has cleared.
         self.loaded: defaultdict[Table, set[tuple[str, str]]] = defaultdict(set)
         self.truncated: set[Table] = set()
+        #: The tables whose change tokens its commit moves, all to the same value.
+        self.written: set[Table] = set()
         #: By table name, whether it is HOLDING or WAITING for the lock, and the query that asked.
         self.requested: dict[str, tuple[str, str]] = {}
         self._open = True
@@ -50,6 +52,7 @@ class Transaction:
             return True
 
     def for_insert(self, table: Table) -> Storage:
+        self.written.add(table)
         with table.latch:
             if table not in self._copies and table not in self._inserted:
                 self._inserted[table] = self._engine.create(table.columns)
@@ -57,6 +60,7 @@ class Transaction:
 
     def for_change(self, table: Table) -> Storage:
         """The transaction's own copy of a table that it has locked."""
+        self.written.add(table)
         with table.latch:
             if table not in self._copies:
                 copy = self._engine.create(table.columns)
@@ -81,6 +85,9 @@ class Transaction:
                     del self._copies[table]
             for table in self.truncated | self.loaded.keys():
                 table.loaded = self.loaded_files(table)
+            committed = time.time_ns()
+            for table in self.written:
+                table.move_token(committed)
         finally:
             self.close()
 
@@ -88,7 +95,7 @@ class Transaction:
         """Forget what was not committed, and release the locks."""
         with self._changed:
             self._open = False
-            self._inserted, self._copies = {}, {}
+            self._inserted, self._copies, self.written = {}, {}, set()
             while self._locked:
                 self._locked.pop().locked_by = None
             self._changed.notify_all()

@@ -5,6 +5,7 @@ Each is evaluated once per statement, before DuckDB sees it, so its arguments mu
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -89,6 +90,7 @@ CONTEXT: dict[str, Callable[..., str | None]] = {
     "CURRENT_REGION": lambda run: REGION,
     "CURRENT_ROLE": lambda run: run.session.role,
     "CURRENT_SCHEMA": lambda run: run.session.schema,
+    "CURRENT_SECONDARY_ROLES": lambda run: json.dumps({"value": "ALL" * run.session.has_secondary_roles}),
     "CURRENT_SESSION": lambda run: str(run.session.id),
     "CURRENT_TRANSACTION": lambda run: run.session.transaction and str(run.session.transaction.id),
     "CURRENT_USER": lambda run: run.session.user,

@@ -10,7 +10,7 @@ from sqlglot import exp
 from airflow_dex.sandbox import errors, history, information_schema
 from airflow_dex.sandbox.data.catalog import Name, Table, View, securable
 from airflow_dex.sandbox.data.engine import Storage
-from airflow_dex.sandbox.sql import functions, infer_schema, table_functions, trees
+from airflow_dex.sandbox.sql import functions, infer_schema, of_relations, table_functions, trees
 from airflow_dex.sandbox.sql.translate import parse, to_duckdb
 
 if TYPE_CHECKING:
@@ -44,8 +44,10 @@ class Plan:
         self.tables: dict[str, Table] = {}
         self.wait = 0.0
         self.reads_information_schema = False
+        self._reads_token = False
         self._resolve(tree, scope, depth=0)
-        self.needs_warehouse = bool(self.wait or tree.find(exp.From))
+        wakes = self._reads_token and run.account.readings["token_cost"] == "wakes"
+        self.needs_warehouse = bool(self.wait or wakes or tree.find(exp.From))
         self._sql = to_duckdb(tree)
 
     def sql(self, target: Storage | None = None) -> str:
@@ -83,6 +85,12 @@ class Plan:
             answer = functions.CONTEXT[name](self._run, *self._arguments(node))
         elif name in functions.CONTROL:
             answer = None if self._dry else functions.CONTROL[name](self._run, *self._arguments(node))
+        elif name == "GET_DDL":
+            answer = of_relations.definition(self._run, *self._arguments(node))
+        elif name == "SYSTEM$LAST_CHANGE_COMMIT_TIME":
+            self._reads_token = True
+            node.replace(exp.Literal.number(of_relations.change_token(self._run, *self._arguments(node))))
+            return
         elif name == "SYSTEM$WAIT":
             seconds, answer = functions.wait(*self._arguments(node))
             self.wait += seconds
@@ -97,8 +105,10 @@ class Plan:
         given = [each.expression if isinstance(each, exp.Kwarg) else each for each in node.expressions]
         if any(argument.find(exp.Column) for argument in given):
             raise errors.not_modelled(f"{node.name.upper()} of a column")
+        if all(argument.is_string for argument in given):
+            return [argument.name for argument in given]
         values = ", ".join(to_duckdb(argument.copy()) for argument in given)
-        return list(self._run.duck(f"SELECT {values}")[0]) if values else []
+        return list(self._run.duck(f"SELECT {values}")[0])
 
     def _named_arguments(self, node: exp.Func) -> dict[str, Any]:
         return dict(zip((each.name.lower() for each in node.expressions), self._arguments(node), strict=True))

@@ -13,7 +13,7 @@ from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.definitions import read_columns
 from airflow_dex.sandbox.sql.plan import Plan
 from airflow_dex.sandbox.sql.reader import Reader
-from airflow_dex.sandbox.statements.ddl import CREATE, Creation
+from airflow_dex.sandbox.statements.ddl import CREATE, Creation, note_ddl
 from airflow_dex.sandbox.statements.select import describe, parse_query
 
 
@@ -38,6 +38,8 @@ def create_table(run: Execution, reader: Reader) -> Result:
                 raise errors.wrong_kind("VIEW", "TABLE")
             rows = source.storage
             run.duck(f"INSERT INTO {table.storage.name} FROM {rows.name}")
+            table.token = source.token
+            note_ddl(run, table)
     else:
         reader.end()
         if not declared or not all(column.type for column in declared):
@@ -45,7 +47,7 @@ def create_table(run: Execution, reader: Reader) -> Result:
         table = Table(declared, run.engine.create(declared))
     table.comment, table.cluster_by = options.get("comment", ""), options.get("cluster_by", "")
     table.kind = "TEMPORARY" if creation.temporary else next(iter(creation.modifiers), "TABLE")
-    return creation.publish(run, name, table)
+    return creation.publish(run, name, table, copies_grants="copy_grants" in options)
 
 
 def with_declared(columns: list[Column], declared: list[Column]) -> list[Column]:
@@ -73,6 +75,8 @@ def _options(reader: Reader) -> dict[str, str]:
     while option := reader.accept("COPY GRANTS", "COMMENT =", "CLUSTER BY"):
         if option == "COMMENT =":
             options["comment"] = reader.take("string").value
-        elif option == "CLUSTER BY":
+        elif option == "COPY GRANTS":
+            options["copy_grants"] = ""
+        else:
             options["cluster_by"] = f"LINEAR({', '.join(reader.group())})"
     return options

@@ -20,13 +20,13 @@ def create_view(run: Execution, reader: Reader) -> Result:
     if kept := creation.keeps_relation(run, name):
         return kept
     declared = read_columns(run, reader.group()) if reader.at("(") else []
-    comment = ""
+    comment, copies_grants = "", False
     while (option := reader.expect("COPY GRANTS", "COMMENT =", "AS")) != "AS":
+        copies_grants |= option == "COPY GRANTS"
         if option == "COMMENT =":
             comment = reader.take("string").value
     query = parse_query(reader.rest())
     plan = Plan(run, query.copy(), dry=True, scope=(name.database, name.schema))
     columns = with_declared(describe(run, plan), declared)
-    return creation.publish(
-        run, name, View(columns, query, reader.sql, "SECURE" in creation.modifiers, comment)
-    )
+    view = View(columns, query, reader.sql, "SECURE" in creation.modifiers, comment)
+    return creation.publish(run, name, view, copies_grants=copies_grants)

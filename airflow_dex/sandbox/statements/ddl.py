@@ -57,12 +57,18 @@ class Creation:
             raise errors.SqlError(1998, "42710", message)
         return self.keeps(name.name, exists=old is not None)
 
-    def publish(self, run: Execution, name: Name, relation: Table | View) -> Result:
+    def publish(
+        self, run: Execution, name: Name, relation: Table | View, *, copies_grants: bool = False
+    ) -> Result:
         """Give a finished table or view its name. Until now, a kill leaves the old one in place."""
         with run.account.changed:
             run.query.check()
             if kept := self.keeps_relation(run, name):
                 return kept
+            if not self.temporary:
+                keep_for_undrop(run, name)
+                if name.name in run.catalog.schema(name).relations and not copies_grants:
+                    run.access.revoke_from_all(securable(relation), *name)
             put(run, name, relation, temporary=self.temporary)
             run.access.own(securable(relation), *name)
         return Result.status(f"{self.kind.title()} {name.name} successfully created.")
@@ -90,6 +96,18 @@ def put(run: Execution, name: Name, relation: Table | View, *, temporary: bool) 
 def remove(run: Execution, name: Name) -> None:
     if not run.session.temporary.pop(name, None):
         del run.catalog.schema(name, write=True).relations[name.name]
+
+
+def keep_for_undrop(run: Execution, name: Name) -> None:
+    schema = run.catalog.schema(name, write=True)
+    if isinstance(table := schema.relations.get(name.name), Table):
+        schema.dropped[name.name] = table
+
+
+def note_ddl(run: Execution, *relations: Table | View) -> None:
+    for relation in relations:
+        if isinstance(relation, Table) and run.account.readings["token_of_ddl"] == "moved":
+            relation.move_token()
 
 
 def already_dropped(kind: str, name: str, optional: object) -> Result:

@@ -36,6 +36,7 @@ def write(run: Execution, reader: Reader) -> Result:
         if not appends:
             run.lock(transaction, table)
         run.start(plan)
+        moves_token = table in transaction.written or run.account.readings["token_of_no_op"] == "moved"
         target = transaction.for_insert(table) if appends else transaction.for_change(table)
         # The commit is out of a kill's reach, so a statement that fails has never written.
         run.cursor.begin()
@@ -47,6 +48,8 @@ def write(run: Execution, reader: Reader) -> Result:
         if last_row is not None:
             run.duck(f"DELETE FROM {target.name} WHERE rowid <= {last_row}")
         run.cursor.commit()
+        if not (moves_token or overwrite or counts.total()):
+            transaction.written.discard(table)
     return _answer(tree, actions, counts)
 
 

@@ -86,7 +86,7 @@ def _role(run: Execution, name: str) -> Role:
 
 
 def _securable(run: Execution, reader: Reader) -> Securable:
-    kind = reader.expect(*PRIVILEGES)
+    kind = reader.accept(*PRIVILEGES)  # dbt leaves it out for a table or a view.
     if kind == "ACCOUNT":
         return kind, ()
     if kind == "WAREHOUSE":

@@ -1,4 +1,4 @@
-"""DROP, RENAME, SWAP and COMMENT for tables and views. None of them touches a row."""
+"""DROP, UNDROP, RENAME, SWAP and COMMENT for tables and views. None of them touches a row."""
 
 from __future__ import annotations
 
@@ -24,8 +24,26 @@ def drop(run: Execution, reader: Reader) -> Result:
     with run.account.changed:
         if not ddl.find(run, name, kind):
             return ddl.already_dropped(kind.title(), str(name), optional)
+        if name not in run.session.temporary:
+            ddl.keep_for_undrop(run, name)
         ddl.remove(run, name)
     return Result.status(f"{name.name} successfully dropped.")
+
+
+@handles("UNDROP TABLE", ddl=True)
+def undrop(run: Execution, reader: Reader) -> Result:
+    reader.expect("UNDROP TABLE")
+    name = run.qualify(reader.path())
+    reader.end()
+    with run.account.changed:
+        schema = run.catalog.schema(name, write=True)
+        if name.name in schema.relations:
+            raise errors.exists(name.name)
+        if name.name not in schema.dropped:
+            raise errors.missing("Table", str(name))
+        schema.relations[name.name] = schema.dropped.pop(name.name)
+        ddl.note_ddl(run, schema.relations[name.name])
+    return Result.status(f"Table {name.name} successfully restored.")
 
 
 @handles("ALTER (TABLE|VIEW)", ddl=True)
@@ -53,6 +71,7 @@ def alter(run: Execution, reader: Reader) -> Result:
         relation.cluster_by = f"LINEAR({', '.join(keys)})"
     else:
         alter_columns(run, reader, relation)
+    ddl.note_ddl(run, relation)
     return Result.status()
 
 
@@ -87,6 +106,7 @@ def _swap(run: Execution, one: Name, other: Name, kind: str) -> None:
         raise errors.SqlError(1486, "42601", message)
     ddl.put(run, one, second, temporary=one in temporary)
     ddl.put(run, other, first, temporary=one in temporary)
+    ddl.note_ddl(run, second)
 
 
 def _existing(run: Execution, name: Name, kind: str) -> Table | View:

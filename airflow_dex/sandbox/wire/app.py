@@ -147,8 +147,7 @@ async def _monitor(call: Call) -> Reply:
         query = call.account.queries.get(call.request.path_params["id"])
         if query and query.session is not session and call.account.readings["query_status"] == "empty":
             query = None
-        with_stats = call.account.readings["queue_time"] == "given"
-        return replies.success({"queries": [replies.status(query, with_stats=with_stats)] if query else []})
+        return replies.success({"queries": [replies.status(query, call.account)] if query else []})
 
 
 async def _telemetry(call: Call) -> Reply:

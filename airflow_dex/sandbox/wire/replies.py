@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 from airflow_dex.sandbox import errors
+from airflow_dex.sandbox.account import Account
 from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.wire.encoding import encode
 from airflow_dex.sandbox.wire.login import driver_parameters
@@ -46,7 +47,7 @@ def outcome(query: Query, origin: str) -> dict[str, Any]:
     )
 
 
-def status(query: Query, *, with_stats: bool) -> dict[str, Any]:
+def status(query: Query, account: Account) -> dict[str, Any]:
     """An entry of /monitoring/queries. Times are in milliseconds."""
     entry = {
         "id": query.id,
@@ -59,7 +60,10 @@ def status(query: Query, *, with_stats: bool) -> dict[str, Any]:
         "totalDuration": int(((query.ended or time.time()) - query.started) * 1000),
         "warehouseName": query.warehouse,
     }
-    if with_stats:  # Snowflake leaves out a figure that is 0.
+    if account.readings["status_size"] == "given":
+        used = account.warehouses.get(query.warehouse or "")
+        entry["warehouseExternalSize"] = used and used.settings.size
+    if account.readings["queue_time"] == "given":  # Snowflake leaves out a figure that is 0.
         queued = {"queuedLoadTime": int(query.queued * 1000)} if query.queued >= 0.001 else {}
         entry["stats"] = {"producedRows": query.result.table.num_rows if query.result else 0, **queued}
     if query.error:

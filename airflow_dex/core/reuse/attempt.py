@@ -1,0 +1,258 @@
+"""One build: whether it can be reused, and if not, the record that it leaves."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from airflow_dex.core.billing.amounts import show_seconds
+from airflow_dex.core.gate.reusing import Subject
+from airflow_dex.core.gate.session import Session
+from airflow_dex.core.ledger import builds
+from airflow_dex.core.reuse import grants
+from airflow_dex.core.reuse.reading import Reader, Reading
+from airflow_dex.core.reuse.records import Doubt, Record, Seen, digest
+from airflow_dex.core.reuse.relations import Relation, about
+from airflow_dex.core.reuse.task import TaskReuse
+from airflow_dex.core.reuse.token_cost import STOPPED
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.guard import Name, Verdict, display, parse_name
+from airflow_dex.guard.builds import Build
+from airflow_dex.guard.stability import stability, tokens_of
+
+log = logging.getLogger(__name__)
+
+FAILED = "it failed last time"
+CHANGED_ROWS = "its last run changed rows"
+
+_DBTS_OWN = "__DBT_TMP"
+
+
+def key_of_table(name: Name) -> str:
+    return f"table {display(*name)}"
+
+
+@dataclass
+class Attempt:
+    task: TaskReuse
+    session: Session
+    reader: Reader
+    key: builds.Key
+    build: Build
+    subject: Subject
+    record: Record | None = None
+    """The earlier build's, and then its own."""
+    why: str = ""
+    """Why it is built. Empty if it is reused."""
+    counts: dict[str, int] = field(default_factory=dict)
+    type_id: int = 0
+    seconds: float = 0.0
+    _new: Record | None = None
+    """What it depends on, unless that is in doubt."""
+    _before: Reading = field(default_factory=Reading)
+    _inputs: dict[Name, Relation] = field(default_factory=dict)
+    _builder: str = ""
+
+    # Before
+
+    def decide(self, sql: str, verdict: Verdict, doubt: str = "") -> None:
+        """Never fails: whatever goes wrong, it is built."""
+        with self._doubting():
+            if doubt:
+                raise Doubt(doubt)
+            self._new = self._depends_on(sql, verdict)
+            self.why = (
+                self.task.must_run or self.subject.must_run or self._change_since(self.record, self._new)
+            )
+
+    def _depends_on(self, sql: str, verdict: Verdict) -> Record:
+        build, subject = self.build, self.subject
+        if subject.is_snapshot and build.kind == "scratch":
+            from airflow_dex.core.reuse.timestamps import without_dbts
+
+            sql = without_dbts(sql)
+        tokens = [] if subject.seed else tokens_of(sql)
+        own = stability(tokens[build.body :])
+        if doubt := own.doubt or "reads something whose name is not known" * verdict.reads_unknown:
+            raise Doubt(f"it {doubt}")
+        if own.reads_clock and build.kind not in ("scratch", "change"):
+            raise Doubt("it reads the clock")
+
+        stored = builds.read(self.task.database, self.key.account, [self.key.key, STOPPED])
+        self.task.token_cost.must_not_be_stopped(stored.get(STOPPED))
+        self.record = Record.read(stored[self.key.key].body) if self.key.key in stored else None
+        settings = self.reader.settings()
+        reads = [*verdict.reads, *[build.target] * (build.kind == "change")]
+        expected = map(parse_name, self.record.inputs) if self.record else ()
+        self._before = before = self.reader.read([*reads, *[build.target] * build.replaces], expected)
+        if self.session.may_be_open and before.context["transaction"]:
+            raise Doubt("a procedure or a batch has left a transaction open")
+        self._inputs = inputs = before.inputs(reads)
+        self._must_not_depend_on_clock(sql, own.reads_clock)
+
+        facts = {"file": subject.seed[1]} if subject.seed else {"sql": digest(tokens)}
+        facts |= {"session": digest(settings, before.session), "config": subject.config or ""}
+        if own.reads_date or any(each.definition.query.reads_date for each in inputs.values()):
+            facts["date"] = digest(before.context["date"])
+        # A plan has the time in it where a view reads the clock.
+        under = (inputs[name].definition.reads if _is_dbts(name) else [name] for name in reads)
+        plan = self.reader.plan({name for names in under for name in names}, inputs)
+        return Record(build.kind, facts=facts, inputs=self._as_seen(inputs), plan=plan, code=subject.code)
+
+    def _must_not_depend_on_clock(self, sql: str, reads_clock: bool) -> None:
+        views = [each for each in self._inputs.values() if each.definition.query.reads_clock]
+        for view in views:
+            if not (_is_dbts(view.name) and self.build.kind == "change"):
+                raise Doubt(about(view.name, "reads the clock"))
+        if reads_clock or views:
+            from airflow_dex.core.reuse.timestamps import only_stamps  # sqlglot takes long to import.
+
+            *schema, table = self.build.target
+            texts = [sql, *(view.text for view in views)]
+            if not only_stamps(texts, (*schema, table.removesuffix(_DBTS_OWN))):
+                raise Doubt("it reads the clock, which may choose its rows")
+
+    def _as_seen(self, inputs: dict[Name, Relation]) -> dict[str, Seen]:
+        """A table that has changed is looked up, in case it was only built the same again."""
+        earlier = self.record.inputs if self.record else {}
+        seen = {display(*name): Seen(each.stamp) for name, each in inputs.items()}
+        seen |= {name: earlier[name] for name, now in seen.items() if now.matches(earlier.get(name))}
+        tables = (name for name, each in inputs.items() if not each.is_view)
+        if changed := [
+            key_of_table(name) for name in tables if seen[display(*name)] != earlier.get(display(*name))
+        ]:
+            for stored in builds.read(self.task.database, self.key.account, changed).values():
+                if (
+                    (its := Record.read(stored.body))
+                    and its.target
+                    and its.target.stamp == seen[its.name].stamp
+                ):
+                    seen[its.name] = its.target
+        return seen
+
+    def _change_since(self, old: Record | None, new: Record) -> str:
+        build, before, age = (
+            self.build,
+            self._before,
+            self.session.rules.account.policy.snowflake.reuse_max_age,
+        )
+        if old is None or (old.kind != new.kind and not old.unusable):
+            return "no earlier build of it is on record"
+        if change := (old.facts and old.change_in(new.facts, new.inputs)) or old.unusable:
+            return change
+        for name in self._inputs:
+            is_as_before = new.inputs[display(*name)].stamp == old.inputs[display(*name)].stamp
+            if is_as_before and self.task.written.get(name, 0) > old.at:
+                return about(name, "was written just now, and this session does not see that yet")
+        if self.task.gate.clock.now() - old.at > age:
+            return f"its last build is over {show_seconds(age)} old"
+        if new.plan != old.plan:
+            return "Snowflake would read its inputs in another way, as under a new mask"
+        if not build.replaces:
+            return ""
+        if build.target not in before.relations:
+            return about(build.target, before.doubts[build.target])
+        if not old.target or before.relations[build.target].stamp != old.target.stamp:
+            return about(build.target, "was changed after it was built, by a hook or by somebody else")
+        return grants.change_in(old, self.reader.grants(build.target)) if build.revokes else ""
+
+    def begin(self, seconds: float) -> None:
+        """It is sent now, and may run for that long."""
+        if self.build.replaces and not self._builder:
+            with self._doubting():
+                now, self._builder = self.task.gate.clock.now(), self.task.gate.clock.new_id()
+                builds.begin(self.task.database, self.key, self._builder, now, now + seconds)
+
+    # After
+
+    def finish(self, unusable: str = "") -> None:
+        """Once what it wrote is committed, and before any hook. Never fails."""
+        build, new, now = self.build, self._new, self.task.gate.clock.now()
+        if new is None and not (self._builder or self.record):
+            return
+        try:
+            if new and not unusable:
+                new = self._as_built(new)
+        except Exception as error:
+            unusable = f"last time, {_as_reason(error)}"
+        if unusable or not new:
+            new = replace(new or Record(build.kind), unusable=unusable or f"last time, {self.why}")
+        self.record = new = replace(new, at=now)
+        with self._doubting():
+            if self._builder:
+                overlapped = replace(new, unusable="another build overlapped its last one", target=None)
+                builder, self._builder = self._builder, ""
+                builds.finish(
+                    self.task.database, self.key, builder, self.subject.node, now, new.text, overlapped.text
+                )
+            elif unusable or not build.replaces:
+                builds.keep(self.task.database, self.key, self.subject.node, now, new.text)
+
+    def _as_built(self, new: Record) -> Record:
+        build, before = self.build, self._before
+        after = self.reader.read([*self._inputs, *filter(None, [build.target])])
+        for name, was in self._inputs.items():
+            if (now := after.relations.get(name)) is None or (now.stamp, now.created) != (
+                was.stamp,
+                was.created,
+            ):
+                raise Doubt(about(name, "changed while it ran"))
+        if after.session != before.session or (
+            "date" in new.facts and after.context["date"] != before.context["date"]
+        ):
+            raise Doubt("the date changed while it ran")
+        warehouse = self.session.warehouse or ""
+        account = self.session.rules.account
+        rate = account.snapshot(warehouse, fresher_than=math.inf).pricing.rate if warehouse else 0
+        new = replace(new, name=display(*build.target), seconds=self.seconds, warehouse=warehouse, rate=rate)
+        new = replace(new, counts=self.counts, type_id=self.type_id)
+        if build.kind in ("test", "change"):
+            return new
+        if build.target not in after.relations:
+            raise Doubt(about(build.target, after.doubts[build.target]))
+        target = after.relations[build.target]
+        if build.kind == "scratch":
+            return new if target.rows == 0 else replace(new, unusable=CHANGED_ROWS)
+        self._must_be_all_ours(target)
+        content = "" if new.inputs else digest(new.facts, target.definition.digest)
+        held = self.reader.grants(build.target) if build.revokes else frozenset()
+        return replace(new, target=Seen(target.stamp, content), grants=held)
+
+    def _must_be_all_ours(self, target: Relation) -> None:
+        definition = target.definition
+        if definition.doubt or definition.is_temporary:
+            raise Doubt(about(target.name, definition.doubt or "is a temporary table"))
+        if self.build.kind != "table":
+            if definition.has_defaults:
+                raise Doubt(about(target.name, "has a column with a default"))
+            if target.rows != sum(self.counts.values()):  # An INSERT waits for no lock.
+                raise Doubt(f"somebody else added rows to {display(*target.name)}")
+
+    @contextmanager
+    def _doubting(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._new, self.why = None, _as_reason(error)
+
+
+def _is_dbts(name: Name) -> bool:
+    return name[-1].upper().endswith(_DBTS_OWN)
+
+
+def _as_reason(error: Exception) -> str:
+    """Snowflake's own words may quote a value, and a reason goes into the ledger."""
+    if isinstance(error, Doubt):
+        return str(error)
+    if isinstance(error, DexRefusal):
+        return f"its record could not be read or written ({error.code})"
+    if (number := getattr(error, "errno", None)) is None:
+        log.warning("Reuse failed.", exc_info=error)
+    else:
+        log.info("Reuse could not read what it needs: %s", error)
+    return f"what it reads could not be looked up ({type(error).__name__}{f' {number}' if number else ''})"

@@ -1,0 +1,177 @@
+"""Asks a session what its tables and views are like now. It sends only SHOW, EXPLAIN and a SELECT of no table."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import takewhile
+
+from airflow_dex.core.reuse import relations
+from airflow_dex.core.reuse.records import Doubt, digest
+from airflow_dex.core.reuse.relations import Relation, about
+from airflow_dex.core.snowflake.metadata import Row
+from airflow_dex.core.snowflake.paging import PAGE
+from airflow_dex.core.snowflake.text import like, literal
+from airflow_dex.guard import Name, display, quote
+
+Ask = Callable[[str], list[Row]]
+
+TOKEN = "system$last_change_commit_time"
+
+MAX_RELATIONS = 500
+"""That one build may read, through its views."""
+
+_CONTEXT = ("role", "secondary_roles", "database", "schema", "date", "transaction")
+_CHANGES_NO_RESULT = re.compile(
+    r"QUERY_TAG|AUTOCOMMIT|ABORT_DETACHED_QUERY|LOCK_TIMEOUT|MULTI_STATEMENT_COUNT|USE_CACHED_RESULT"
+    r"|(STATEMENT_(QUEUED_)?TIMEOUT|CLIENT|JDBC|ODBC|PYTHON_CONNECTOR|GO|JS|TRACE|LOG|METRIC)_.*"
+)
+_IN_THE_WAY = ("QUOTED_IDENTIFIERS_IGNORE_CASE", "TRANSACTION_ABORT_ON_ERROR")
+
+
+@dataclass
+class Reading:
+    context: Row = field(default_factory=dict)
+    """By the names in _CONTEXT."""
+    relations: dict[Name, Relation] = field(default_factory=dict)
+    doubts: dict[Name, str] = field(default_factory=dict)
+    """Why each of the others could not be read."""
+
+    @property
+    def session(self) -> list[object]:
+        return [self.context[name] for name in _CONTEXT[:4]]
+
+    def inputs(self, reads: Iterable[Name]) -> dict[Name, Relation]:
+        """Those, and all that their views read. Raises Doubt if one of them could change unseen."""
+        found: dict[Name, Relation] = {}
+        for name in (pending := list(reads)):
+            if name not in found:
+                if doubt := self.doubts.get(name) or self.relations[name].doubt_as_input:
+                    raise Doubt(about(name, doubt))
+                found[name] = self.relations[name]
+                pending += found[name].definition.reads
+        return found
+
+
+class Reader:
+    def __init__(self, ask: Ask, ask_for_tokens: Ask) -> None:
+        self._ask, self._ask_for_tokens = ask, ask_for_tokens
+        self.temporary: set[Name] = set()
+        """The session's own tables, whose tokens are not needed."""
+        self.settings = cache(self._settings)
+        self._is_local = cache(self._look_up_database)
+
+    def read(
+        self, names: Iterable[Name], expected: Iterable[Name] = (), most: int = MAX_RELATIONS
+    ) -> Reading:
+        """Follows views. With what they are `expected` to read, it takes one SHOW for each schema and one SELECT."""
+        reading, wanted = Reading(), list(dict.fromkeys([*names, *expected]))
+        while wanted or not reading.context:
+            if len(reading.relations) + len(wanted) > most:
+                raise Doubt(f"it reads more than {most} tables and views")
+            self._add(reading, wanted)
+            under = (name for each in reading.relations.values() for name in each.definition.reads)
+            wanted = [
+                n for n in dict.fromkeys(under) if n not in reading.relations and n not in reading.doubts
+            ]
+        return reading
+
+    def plan(self, reads: Collection[Name], known: Collection[Name]) -> str:
+        """A hash of how the session would read them. It fails without the right to, and shows any mask."""
+        if not reads:
+            return ""
+        every = ", ".join(f"{quote(*name)} t{number}" for number, name in enumerate(sorted(reads)))
+        [row] = self._ask(f"explain using json select * from {every}")
+        steps = [step for steps in json.loads(row["content"])["Operations"] for step in steps]
+        listed = {".".join(name).replace('"', "") for name in known}
+        for step in steps:
+            operation, objects = (
+                step["operation"],
+                [each.replace('"', "") for each in step.get("objects", ())],
+            )
+            if "Secure" in operation or (operation.endswith("Scan") and not listed.issuperset(objects)):
+                raise Doubt(
+                    f"Snowflake reads {', '.join(objects) or 'it'} through a policy or a materialized view"
+                )
+        return digest(
+            sorted(repr([step.get(k) for k in ("operation", "objects", "expressions")]) for step in steps)
+        )
+
+    def grants(self, table: Name) -> frozenset[str]:
+        rows = self._ask(f"show grants on table {quote(*table)}")
+        return frozenset(f"{row['privilege']} to {row['grantee_name']}" for row in rows)
+
+    def _settings(self) -> str:
+        values = {row["key"]: str(row["value"]) for row in self._ask("show parameters")}
+        for key in _IN_THE_WAY:
+            if values.get(key, "").lower() == "true":
+                raise Doubt(f"{key} is on in its session")
+        return digest(sorted(each for each in values.items() if not _CHANGES_NO_RESULT.fullmatch(each[0])))
+
+    def _add(self, reading: Reading, names: list[Name]) -> None:
+        rows = self._listed(names, reading.doubts)
+        calls = [f'current_{name}()::varchar as "{name}"' for name in _CONTEXT]
+        for number, (name, row) in enumerate(rows.items()):
+            calls.append(f"get_ddl('table', {literal(quote(*name))}) as d{number}")
+            if row["kind"] != "VIEW" and name not in self.temporary:
+                calls.append(f"{TOKEN}({literal(quote(*name))})::varchar as t{number}")
+        if not rows and reading.context:
+            return
+        [answer] = self._ask_for_tokens(f"select {', '.join(calls)}")
+        reading.context = reading.context or {name: answer[name] for name in _CONTEXT}
+        for number, (name, row) in enumerate(rows.items()):
+            text, token, is_view = answer[f"d{number}"], answer.get(f"t{number}"), row["kind"] == "VIEW"
+            definition = relations.definition_of(name, text)
+            if is_view or token or definition.is_temporary:
+                count = None if row.get("rows") is None else int(row["rows"])
+                relation = Relation(name, is_view, str(row["created_on"]), count, token, text, definition)
+                reading.relations[name] = relation
+            else:
+                reading.doubts[name] = "has no change token"
+
+    def _listed(self, names: list[Name], doubts: dict[Name, str]) -> dict[Name, Row]:
+        """Their rows in SHOW OBJECTS. The others go into `doubts`."""
+        by_schema: dict[Name, list[str]] = defaultdict(list)
+        for name in names:
+            if len(name) != 3 or name[1] == "INFORMATION_SCHEMA" or not self._is_local(name[0]):
+                doubts[name] = "is in a share, a replica or a system schema, whose changes may not show"
+            else:
+                by_schema[name[:2]].append(name[2])
+        listed = {}
+        for schema, wanted in by_schema.items():
+            rows = self._objects(schema, wanted)
+            for name in ((*schema, each) for each in wanted):
+                found = rows.get(name[2], [])
+                if not found:
+                    doubts[name] = "is not a table or a view that its role can list"
+                elif doubt := "is hidden by a temporary table" * len(found[1:2]) or relations.kind_in_doubt(
+                    found[0]
+                ):
+                    doubts[name] = doubt
+                else:
+                    listed[name] = found[0]
+        return listed
+
+    def _objects(self, schema: Name, names: list[str]) -> dict[str, list[Row]]:
+        first, last = min(names), max(names)
+        shared = "".join(
+            a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
+        )
+        pattern = like(first if first == last else f"{shared}%")
+        rows = self._ask(f"show objects like {pattern} in schema {quote(*schema)}")
+        if len(rows) >= PAGE and len(names) > 1:  # The answer was cut short.
+            return {name: self._objects(schema, [name]).get(name, []) for name in names}
+        found = defaultdict(list)
+        for row in rows:
+            found[row["name"]].append(row)
+        return found
+
+    def _look_up_database(self, database: str) -> bool:
+        rows = [row for row in self._ask(f"show databases like {like(database)}") if row["name"] == database]
+        if not rows:
+            raise Doubt(f"its role cannot list the database {display(database)}")
+        return not rows[0]["origin"] and rows[0].get("kind", "STANDARD") == "STANDARD"

@@ -1,0 +1,117 @@
+"""One table or view, from its row in SHOW OBJECTS, its definition and its change token. Pure."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from airflow_dex.core.reuse.records import digest
+from airflow_dex.core.snowflake.metadata import Row
+from airflow_dex.guard import Name, Sources, check, display
+from airflow_dex.guard.lexer import is_string
+from airflow_dex.guard.spend import OUTSIDE_SPEND
+from airflow_dex.guard.stability import Stability, in_upper_case, stability, tokens_of
+
+_OTHER_KINDS = ("dynamic", "hybrid", "iceberg", "external", "event", "interactive")
+_OPENING = re.compile(r"CREATE OR REPLACE ((?:\w+ )*?)(TABLE|VIEW) ")
+_PROTECTED = re.compile(
+    r" (?:MASKING|ACCESS|PROJECTION|AGGREGATION|JOIN|PRIVACY) POLICY | TAG \( | UNKNOWN_(?:POLICY|TAG) "
+)
+
+
+@dataclass(frozen=True)
+class Definition:
+    digest: str
+    """Comments and clustering keys are left out, which dbt sets after each build."""
+    doubt: str = ""
+    """Why its rows may change unseen."""
+    is_protected: bool = False
+    is_temporary: bool = False
+    has_defaults: bool = False
+    reads: tuple[Name, ...] = ()
+    query: Stability = Stability()  # noqa: RUF009
+
+
+@dataclass(frozen=True)
+class Relation:
+    name: Name
+    is_view: bool
+    created: str
+    rows: int | None
+    token: str | None
+    text: str
+    definition: Definition
+
+    @property
+    def stamp(self) -> str:
+        """A view is known by its text, so making it again changes nothing. An empty scratch table likewise."""
+        if self.is_view or (self.definition.is_temporary and self.rows == 0):
+            return self.definition.digest
+        return digest(self.created, self.token, self.rows, self.definition.digest)
+
+    @property
+    def doubt_as_input(self) -> str:
+        if self.definition.is_protected:
+            return "has a policy or a tag, so what it shows can change unseen"
+        if self.definition.is_temporary and not self.is_view and self.rows != 0:
+            return "is a temporary table with rows in it"
+        return self.definition.doubt
+
+
+def kind_in_doubt(row: Row) -> str:
+    """From its row in SHOW OBJECTS."""
+    kind = next((kind for kind in _OTHER_KINDS if row.get(f"is_{kind}") in ("Y", "true", True)), "")
+    return kind and _unsound(f"{kind} table")
+
+
+@lru_cache(maxsize=256)
+def definition_of(name: Name, text: str) -> Definition:
+    """`text` is what GET_DDL gives."""
+    written = _without_remarks(tokens_of(text))
+    tokens = in_upper_case(written)
+    plain = f"{' '.join(token for token in tokens if not is_string(token))} "
+    opening = _OPENING.match(plain)
+    kind = f"{opening[1]}{opening[2]}" if opening else "OBJECT"
+    found = digest(written), bool(_PROTECTED.search(plain)), "TEMPORARY" in kind
+    if kind.removeprefix("TEMPORARY ").removeprefix("TRANSIENT ") not in ("TABLE", "VIEW"):
+        return Definition(found[0], _unsound(kind.lower()))
+    if kind.endswith("TABLE"):
+        doubt = "has a virtual column" * ("AS" in tokens)
+        has_defaults = not {"DEFAULT", "AUTOINCREMENT", "IDENTITY"}.isdisjoint(tokens)
+        return Definition(found[0], doubt, *found[1:], has_defaults)
+    query = stability(tokens[tokens.index("AS") :])
+    verdict = check(text, "write", allow=OUTSIDE_SPEND, sources=Sources((), name[0], name[1]), collects=True)
+    doubt = query.doubt or "reads something whose name is not known" * verdict.reads_unknown
+    return Definition(found[0], doubt, *found[1:], reads=verdict.reads, query=query)
+
+
+def about(name: Name, doubt: str) -> str:
+    return f"{display(*name)} {doubt}"
+
+
+def _unsound(kind: str) -> str:
+    return f"is a{'n' * (kind[0] in 'aeiou')} {kind}, whose changes may not show"
+
+
+def _without_remarks(written: list[str]) -> list[str]:
+    """A view's query is kept whole."""
+    kept, index, tokens = [], 0, in_upper_case(written)
+    while index < len(tokens) and tokens[index] != "AS":
+        after = index + 1 + (tokens[index + 1 : index + 2] == ["="])
+        if tokens[index] == "COMMENT" and any(map(is_string, tokens[after : after + 1])):
+            index = after + 1
+        elif tokens[index : index + 2] == ["CLUSTER", "BY"]:
+            index = _after_brackets(tokens, tokens.index("(", index))
+        else:
+            kept.append(tokens[index])
+            index += 1
+    return kept + written[index:]
+
+
+def _after_brackets(tokens: list[str], index: int) -> int:
+    depth = 1
+    while depth:
+        index += 1
+        depth += (tokens[index] == "(") - (tokens[index] == ")")
+    return index + 1

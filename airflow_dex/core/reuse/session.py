@@ -1,0 +1,302 @@
+"""One session's requests, as reuse follows them.
+
+Each statement is judged by itself: it is left unsent only if it would leave everything as it is. So any mix of sent
+and unsent statements gives what sending them all would.
+"""
+
+from __future__ import annotations
+
+import logging
+from contextlib import suppress
+from typing import Protocol
+
+from airflow_dex.core.gate.life_cycle import Reservation
+from airflow_dex.core.gate.reusing import Reuse, Subject, Turn
+from airflow_dex.core.gate.session import MAX_TIMEOUT, Reply, Send, Session
+from airflow_dex.core.gate.usage import BudgetUsage
+from airflow_dex.core.ledger.builds import Key
+from airflow_dex.core.reuse import answers
+from airflow_dex.core.reuse.attempt import CHANGED_ROWS, FAILED, Attempt, key_of_table
+from airflow_dex.core.reuse.reading import Reader
+from airflow_dex.core.reuse.task import TaskReuse
+from airflow_dex.core.snowflake.metadata import Row
+from airflow_dex.guard import Cost, Verdict, display, fingerprint, lexer, quote
+from airflow_dex.guard.builds import Build, build_in
+
+log = logging.getLogger(__name__)
+
+_MAX_ALIKE = 20
+"""Of the statements in a task that differ only in their literals, later ones are just sent."""
+
+_COMMITS_WITHIN = 600.0
+_A_QUERY = Verdict(Cost.LIGHT)
+_ROLLBACK = Verdict(Cost.FREE, transaction="end")
+
+
+class OwnStatements(Protocol):
+    """Runs the gate's SQL in a client's session."""
+
+    last_id: str
+
+    def rows(self, sql: str) -> list[Row]: ...
+    def result(self, query_id: str) -> list[Row]: ...
+
+
+class SessionReuse(Reuse):
+    def __init__(self, task: TaskReuse, session: Session, own: OwnStatements) -> None:
+        self._task, self._session, self._own, self._clock = task, session, own, task.gate.clock
+        self._reader, self._usage, self._requests = (
+            Reader(self._ask, self._ask_for_tokens),
+            task.gate.usage,
+            0,
+        )
+        self._lock = self._clock.new_lock()
+        self._writes: list[_Turn] = []
+        """Those that are under way, or belong to the open transaction."""
+        self._of_node: list[Attempt] = []
+        self._seed: Attempt | None = None
+        self._is_seed_loaded = self._has_async_write = False
+
+    def wants(self, subject: Subject) -> bool:
+        return self._session.rules.reuses if subject.wanted is None else subject.wanted
+
+    def turn(self, sql: str, verdict: Verdict, usage: BudgetUsage, subject: Subject) -> Turn:
+        verb = _first_word(sql)
+        turn = _Turn(self, sql, verdict, verb)
+        with self._lock:
+            self._usage, self._requests = usage, 0
+            if not self._is_in_transaction:
+                self._end_transaction(committed=False)
+            elif verdict.transaction == "end" and not verdict.has_steps:
+                self._roll_back_if_nothing_changed()
+            has_written = self._has_async_write or not all(each.changed_nothing for each in self._writes)
+            is_unknown = verdict.cost is Cost.BILLED and verb not in ("SELECT", "WITH", "(", "CREATE")
+            if verdict.writes_rows or verdict.has_steps or is_unknown:
+                self._writes.append(turn)
+            if self.wants(subject) and not self._task.gate.stopping:
+                turn.attempt = self._attempt(sql, verdict, subject, has_written=has_written)
+        return turn
+
+    def seed_loaded(self) -> None:
+        if (seed := self._seed) and not self._is_seed_loaded:
+            self._is_seed_loaded = True
+            if seed.why:
+                seed.finish()
+
+    def node_ended(self, *, succeeded: bool) -> None:
+        for attempt in self._of_node:
+            if not succeeded:
+                attempt.finish(FAILED)
+            elif attempt is self._seed and attempt.why and not self._is_seed_loaded:
+                attempt.finish("the end of its last load could not be told")
+        self._of_node, self._seed, self._is_seed_loaded = [], None, False
+
+    # Deciding
+
+    def _attempt(self, sql: str, verdict: Verdict, subject: Subject, *, has_written: bool) -> Attempt | None:
+        session, build = self._session, None
+        if subject.seed:
+            if self._seed:
+                return None if self._is_seed_loaded else self._seed
+            build = Build("seed", subject.seed[0])
+        else:
+            build = build_in(sql, verdict, (session.database, session.schema), subject.node)
+        if not (build and (key := self._key(build, sql, subject))):
+            return None
+        attempt, doubt = Attempt(self._task, session, self._reader, key, build, subject), subject.doubt
+        if has_written or (build.kind in ("table", "scratch") and self._is_in_transaction):
+            doubt = "it is part of a transaction that has other work in it"
+        elif "__DEX_" in "".join(build.target[-1:]):
+            doubt = "dbt drops it first"
+        if build.kind == "scratch":
+            self._reader.temporary.add(build.target)
+        attempt.decide(sql, verdict, doubt)
+        if build.kind == "scratch" and not attempt.why:
+            attempt.why = self._make_empty(sql, build)
+        if subject.node:
+            self._of_node.append(attempt)
+        self._seed = attempt if subject.seed else None
+        self._report(attempt)
+        return attempt
+
+    def _key(self, build: Build, sql: str, subject: Subject) -> Key | None:
+        account, task_key = self._session.rules.account.name, self._task.gate.task_key
+        if build.replaces:
+            return Key(account, key_of_table(build.target))
+        whose = subject.node or f"{task_key.dag_id} {task_key.task_id} {task_key.map_index}"
+        self._task.sent[shape := f"{build.kind} {whose} {fingerprint(sql)}"] += 1
+        return (
+            Key(account, f"{shape} {self._task.sent[shape]}")
+            if self._task.sent[shape] <= _MAX_ALIKE
+            else None
+        )
+
+    def _make_empty(self, sql: str, build: Build) -> str:
+        """Makes the temporary table that a query with no rows would. Returns why it could not, if so."""
+        matches = lexer.pattern("").finditer(sql)
+        query = sql[[next(matches) for _ in range(build.body + 1)][-1].end() :]
+        # A view's names resolve in its own schema, and the query's in the session's.
+        place = (self._session.database, self._session.schema) if self._session.schema else build.target[:2]
+        view = quote(*map(str, place), f"{build.target[-1]}__DEX_EMPTY")
+        replace_it = "or replace " * (lexer.tokenize(sql[:2000])[1:2] == ["OR"])
+        try:
+            self._ask(f"create or replace temporary view {view} as {query}")
+            try:
+                self._ask(f"create {replace_it}temporary table {quote(*build.target)} like {view}")
+            finally:
+                with suppress(Exception):
+                    self._ask(f"drop view {view}")
+        except Exception as error:
+            log.info("No empty table could be made: %s", error)
+            return "its temporary table could not be made without a warehouse"
+        return ""
+
+    def _report(self, attempt: Attempt) -> None:
+        name = attempt.subject.node or display(*attempt.build.target)
+        if attempt.why:
+            self._task.note_built(self._usage, name, attempt.why, self._requests)
+            return
+        assert attempt.record, "only what is on record is reused"
+        self._task.note_reused(self._usage, name, attempt.subject.node, attempt.record, self._requests + 1)
+        self._follow_grants(attempt)
+
+    def _follow_grants(self, attempt: Attempt) -> None:
+        """Without a manifest, nothing says beforehand that the task will grant the same as last time."""
+        if attempt.build.revokes and attempt.subject.config is not None and attempt.record:
+            self._task.follow_grants(attempt.key, attempt.build.target, attempt.record)
+
+    # After a request
+
+    def _ended(self, turn: _Turn, reply: Reply | None) -> None:
+        with self._lock:
+            verdict, ok = turn.verdict, bool(reply and reply.ok and not reply.running)
+            self._has_async_write |= bool(reply and reply.running and turn in self._writes)
+            if verdict.has_steps or (
+                turn.verb == "ALTER" and verdict.query_tag is None and _sets_session(turn.sql)
+            ):
+                self._reader.settings.cache_clear()
+            if ok and turn.verb == "GRANT":
+                self._task.note_grant(lexer.tokenize(turn.sql))
+            if (attempt := turn.attempt) and attempt.why and turn.was_sent:
+                if reply and ok:
+                    self._built(turn, attempt, reply)
+                else:
+                    attempt.finish(FAILED)
+            if not self._is_in_transaction:
+                self._end_transaction(committed=ok and turn.verb != "ROLLBACK")
+            elif turn in self._writes[2:] and not turn.awaits_commit and self._writes[1].has_changed_rows:
+                self._writes.remove(turn)  # However many there are, they say no more than the first two.
+
+    def _built(self, turn: _Turn, attempt: Attempt, reply: Reply) -> None:
+        kind, counts = attempt.build.kind, answers.counts_in(reply.data)
+        attempt.type_id = int(reply.data.get("statementTypeId") or 0)
+        turn.changed_nothing = kind == "change" and counts is not None and not any(counts.values())
+        if kind in ("table", "overwrite", "change") and not turn.changed_nothing:
+            self._task.written[attempt.build.target] = self._clock.now()
+        if kind == "seed":
+            if turn.verb == "INSERT":
+                attempt.counts = {name: attempt.counts.get(name, 0) + n for name, n in (counts or {}).items()}
+        elif kind == "test":
+            attempt.finish("" if self._has_passed(reply.query_id) else "it found failing rows last time")
+        elif kind in ("table", "scratch"):
+            attempt.finish()
+            self._follow_grants(attempt)
+        elif turn.changed_nothing or (kind == "overwrite" and counts):
+            attempt.counts, turn.awaits_commit = counts or {}, True
+        else:
+            attempt.finish(CHANGED_ROWS)
+
+    def _has_passed(self, query_id: str) -> bool:
+        with suppress(Exception):
+            return answers.has_passed(self._own.result(query_id))
+        return False
+
+    # Transactions
+
+    @property
+    def _is_in_transaction(self) -> bool:
+        return self._session.begun or self._session.uncommitted
+
+    def _roll_back_if_nothing_changed(self) -> None:
+        """A commit might move the tables' tokens, and then no later run could tell that nothing had changed."""
+        writes = self._writes
+        is_all_known = not (self._session.may_be_open or self._has_async_write)
+        if (
+            is_all_known
+            and all(each.changed_nothing for each in writes)
+            and any(each.was_sent for each in writes)
+        ):
+            with suppress(Exception):
+                self._own.rows("rollback")
+                self._session.note("rollback", _ROLLBACK, Reply(True, self._own.last_id), by_client=False)
+                self._end_transaction(committed=True)
+
+    def _end_transaction(self, *, committed: bool) -> None:
+        ended = [each for each in self._writes if each.has_ended]
+        self._writes = [each for each in self._writes if not each.has_ended]
+        changing = [each for each in (*ended, *self._writes) if not each.changed_nothing]
+        for turn in ended:
+            if turn.attempt and turn.awaits_commit:
+                is_alone = changing in ([], [turn])
+                turn.attempt.finish(
+                    "" if committed and is_alone else "its transaction had other work, or failed"
+                )
+
+    # Its own statements
+
+    def _ask(self, sql: str) -> list[Row]:
+        self._requests += 1
+        try:
+            return self._own.rows(sql)
+        finally:
+            self._session.history.append((self._own.last_id, False))
+
+    def _ask_for_tokens(self, sql: str) -> list[Row]:
+        session, sent, rows = self._session, self._clock.now(), self._ask(sql)
+        ran = (sent, self._clock.now())
+        self._task.token_cost.check(
+            session.rules.account, session.warehouse, self._usage, sql, self._own.last_id, ran
+        )
+        return rows
+
+
+class _Turn(Turn):
+    def __init__(self, reuse: SessionReuse, sql: str, verdict: Verdict, verb: str) -> None:
+        self._reuse, self.sql, self.verdict, self.verb = reuse, sql, verdict, verb
+        self.attempt: Attempt | None = None
+        self.was_sent = self.has_ended = self.changed_nothing = self.awaits_commit = False
+
+    @property
+    def has_changed_rows(self) -> bool:
+        return self.has_ended and not self.changed_nothing
+
+    def answer(self, send: Send) -> Reply | None:
+        if not (attempt := self.attempt) or attempt.why or not (record := attempt.record):
+            return None
+        reply = send(sql := answers.stand_in(record, attempt.build.target), True)
+        if reply.ok and record.counts:
+            answers.make_like_dml(reply.data, record)
+        attempt.session.note(sql, _A_QUERY, reply)
+        self.changed_nothing = True
+        return reply
+
+    def begin(self, reservation: Reservation) -> None:
+        self.was_sent = True
+        if attempt := self.attempt:
+            seconds = reservation.timeout or attempt.session.timeout or MAX_TIMEOUT
+            attempt.begin(seconds + _COMMITS_WITHIN * (attempt.build.kind != "table") + 60)
+
+    def end(self, reply: Reply | None, seconds: float = 0.0) -> None:
+        self.has_ended = True
+        if self.attempt:
+            self.attempt.seconds += seconds
+        self._reuse._ended(self, reply)
+
+
+def _first_word(sql: str) -> str:
+    match = lexer.pattern("").match(sql)
+    return match[1].upper() if match else ""
+
+
+def _sets_session(sql: str) -> bool:
+    return lexer.tokenize(sql)[1:2] == ["SESSION"]

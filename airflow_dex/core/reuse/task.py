@@ -1,0 +1,87 @@
+"""What a task's sessions share of reuse, and what is written when the task is at rest."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from airflow_dex.core.gate.gate import Gate
+from airflow_dex.core.gate.reusing import Decided
+from airflow_dex.core.gate.usage import BudgetUsage
+from airflow_dex.core.ledger import builds, reuses
+from airflow_dex.core.ledger.database import Database
+from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.core.reuse import grants
+from airflow_dex.core.reuse.records import Record
+from airflow_dex.core.reuse.token_cost import TokenCost
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.guard import Name
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Granting:
+    table: Name
+    record: Record
+    given: set[str] = field(default_factory=set)
+
+
+class TaskReuse:
+    def __init__(self, gate: Gate, ledger: Callable[[], Ledger], must_run: str = "") -> None:
+        self.gate, self._ledger, self.must_run = gate, ledger, must_run
+        self.token_cost = TokenCost(gate, ledger)
+        self.sent: Counter[str] = Counter()
+        """How often it has sent each shape of statement."""
+        self.written: dict[Name, float] = {}
+        """When it last changed each table. Its other sessions may not see that at once."""
+        self._granting: dict[builds.Key, _Granting] = {}
+        self._saved: list[reuses.Saved] = []
+        self._counted: set[str] = set()
+
+    @property
+    def database(self) -> Database:
+        return self._ledger().database
+
+    def note_built(self, usage: BudgetUsage, name: str, why: str, requests: int) -> None:
+        if not any(each.name == name and each.why_built for each in usage.decided[-3:]):
+            log.info("dex: %s is built: %s.", name, why)
+        usage.decided.append(Decided(name, why, requests))
+
+    def note_reused(self, usage: BudgetUsage, name: str, node: str, record: Record, requests: int) -> None:
+        is_new, credits = name not in self._counted, record.seconds * record.rate / 3600
+        if is_new:
+            log.info("dex: %s is reused: nothing that it depends on has changed.", name)
+        self._counted.add(name)
+        usage.decided.append(Decided(name, "", requests, record.seconds, credits))
+        task_key, now = self.gate.task_key, self.gate.clock.now()
+        self._saved.append(
+            reuses.Saved(task_key, now, node, record.warehouse, is_new + 0, record.seconds, credits)
+        )
+
+    def follow_grants(self, key: builds.Key, table: Name, record: Record) -> None:
+        """From now on, what the task grants on the table is something that it would grant after any build."""
+        self._granting[key] = _Granting(table, record)
+
+    def note_grant(self, tokens: list[str]) -> None:
+        for each in list(self._granting.values()):
+            each.given |= grants.given_by(tokens, each.table)
+
+    def write(self) -> None:
+        """Never fails. What is lost understates the saving, or costs one build."""
+        saved, self._saved = self._saved, []
+        changed = {key: each for key, each in self._granting.items() if each.given != each.record.granted}
+        if not (saved or changed):
+            return
+        try:
+            with self.database.transaction() as batch:
+                reuses.add(batch, saved)
+                for key, each in changed.items():
+                    old, each.record = each.record, replace(each.record, granted=frozenset(each.given))
+                    builds.amend(batch, key, old.text, each.record.text)
+        except DexRefusal as error:
+            log.warning("What reuse saved is not in the ledger: %s", error)

@@ -1,0 +1,134 @@
+"""What a project declares of a node that its statements do not show beforehand: hooks, grants, a seed's file."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+Raw = dict[str, Any]
+
+_CHANGES_NOTHING = ("meta", "tags", "docs", "group", "access", "enabled")
+_VARIABLE = re.compile(r"\b(env_)?var\s*\(\s*(?:['\"](\w+)['\"])?")
+_OF_SNAPSHOTS = re.compile(r"(\w+__)?(snapshot_|materialization_snapshot)")
+_OF_USERS = re.compile(r"macro\.(?!dbt\.|dbt_snowflake\.)")
+
+
+class Declared:
+    """`variables` are those of --vars, and `project_variables` the `vars` of dbt_project.yml."""
+
+    def __init__(
+        self,
+        manifest: Raw,
+        variables: Mapping[str, Any] | None = None,
+        project_variables: Any = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self._nodes: dict[str, Raw] = manifest["nodes"]
+        self._macros = {
+            key: raw for key, raw in manifest.get("macros", {}).items() if _OF_USERS.match(key)
+        }
+        self._version = manifest.get("metadata", {}).get("dbt_version")
+        self._variables, self._project_variables, self._env = variables or {}, project_variables, env or {}
+        self._hooks = cache(self._hash_of_hooks)
+        self._code: dict[str, str] = {}
+
+    def config(self, node_id: str) -> str:
+        """It changes with whatever dbt does around the node's build. Hooks are rendered only when they run."""
+        node = self._nodes[node_id]
+        config = node.get("config") or {}
+        hooks = tuple(hook["sql"] for key in ("pre-hook", "post-hook") for hook in config.get(key) or ())
+        docs = config.get("persist_docs") and [node.get("description"), node.get("columns")]
+        return _digest(
+            self._version, _settings(node), docs, self._hooks(hooks), self._hooks(self._operations)
+        )
+
+    def code(self, node_id: str) -> str:
+        """It changes with the node's source, and with that of the views and ephemeral models that it reads."""
+        pending = [node_id]
+        while pending:
+            node = self._nodes[pending[-1]]
+            views = [key for key in _depends_on(node, "nodes") if self._is_view(key)]
+            if unknown := [key for key in views if key not in self._code]:
+                pending += unknown
+                continue
+            own = [node.get(key) for key in ("raw_code", "checksum", "test_metadata")]
+            macros = self._sources(_depends_on(node, "macros"))
+            under = [self._code[key] for key in sorted(views)]
+            self._code[pending.pop()] = _digest(own, _settings(node), macros, under)
+        return self._code[node_id]
+
+    def seed_file(self, node_id: str, project: Path) -> str:
+        """A hash of it, or nothing if it cannot be read. dbt's own checksum leaves out files over 1 MB."""
+        node = self._nodes[node_id]
+        try:
+            with (project / (node.get("root_path") or "") / node["original_file_path"]).open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError:
+            return ""
+
+    def is_stock_snapshot(self, node_id: str) -> bool:
+        strategy = (self._nodes[node_id].get("config") or {}).get("strategy")
+        return strategy in ("check", "timestamp") and not any(map(_OF_SNAPSHOTS.match, self._by_name))
+
+    def always_refreshes(self, node_id: str) -> bool:
+        return (self._nodes[node_id].get("config") or {}).get("full_refresh") is True
+
+    @cached_property
+    def _operations(self) -> tuple[str, ...]:
+        """on-run-start and on-run-end."""
+        return tuple(
+            raw.get("raw_code", "")
+            for key, raw in sorted(self._nodes.items())
+            if key.startswith("operation.")
+        )
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        ids: dict[str, list[str]] = {}
+        for key, macro in self._macros.items():
+            ids.setdefault(macro["name"], []).append(key)
+        return ids
+
+    def _hash_of_hooks(self, hooks: tuple[str, ...]) -> str:
+        called = (key for word in re.findall(r"\w+", " ".join(hooks)) for key in self._by_name.get(word, ()))
+        texts = [*hooks, *self._sources(called)]
+        values: list[object] = []
+        for is_env, name in sorted(set(_VARIABLE.findall(" ".join(texts)))):
+            if is_env:
+                values.append(None if name.startswith("DBT_ENV_SECRET") else self._env.get(name))
+            else:
+                values.append(
+                    [self._variables.get(name) if name else self._variables, self._project_variables]
+                )
+        return _digest(texts, values)
+
+    def _sources(self, macros: Iterable[str]) -> list[str]:
+        """Of the project's and its packages' macros, and of those that they call."""
+        found: dict[str, str] = {}
+        for key in (pending := list(macros)):
+            if key in self._macros and key not in found:
+                found[key] = self._macros[key].get("macro_sql", "")
+                pending += _depends_on(self._macros[key], "macros")
+        return [found[key] for key in sorted(found)]
+
+    def _is_view(self, node_id: str) -> bool:
+        return (self._nodes.get(node_id, {}).get("config") or {}).get("materialized") in ("view", "ephemeral")
+
+
+def _settings(node: Raw) -> Raw:
+    return {key: value for key, value in (node.get("config") or {}).items() if key not in _CHANGES_NOTHING}
+
+
+def _depends_on(raw: Raw, kind: str) -> list[str]:
+    return list((raw.get("depends_on") or {}).get(kind) or ())
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.blake2b(
+        json.dumps(parts, sort_keys=True, default=str).encode(), digest_size=16
+    ).hexdigest()

@@ -1,0 +1,96 @@
+"""Tells whether a query gives the same rows whenever its tables hold the same rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from airflow_dex.guard import lexer
+from airflow_dex.guard.stable_functions import KEYWORDS, STABLE, TYPES
+from airflow_dex.guard.words import words
+
+CLOCKS = words("CURRENT_TIMESTAMP CURRENT_TIME LOCALTIMESTAMP LOCALTIME SYSDATE SYSTIMESTAMP GETDATE")
+
+_NEEDS_NO_BRACKETS = {
+    "CURRENT_USER": "calls CURRENT_USER",
+    "NEXTVAL": "draws from a sequence",
+    '"NEXTVAL"': "draws from a sequence",
+    "AUTOINCREMENT": "draws from a sequence",
+    "TABLESAMPLE": "takes a sample",
+    "SAMPLE": "takes a sample",
+    "?": "has bind variables",
+}
+_OPENS_NO_CALL = KEYWORDS | TYPES | STABLE | CLOCKS
+_BEFORE_A_COLUMN_LIST = words(") AS REFERENCES")
+
+
+@dataclass(frozen=True)
+class Stability:
+    doubt: str = ""
+    """What it does that may give other rows. The clock and the date are not counted here."""
+    reads_clock: bool = False
+    reads_date: bool = False
+
+
+def tokens_of(sql: str) -> list[str]:
+    """As they are written, since a path into a VARIANT has a case. `lexer.tokenize` also skips rows."""
+    tokens = [token for token in lexer.every_token(sql) if token]
+    while tokens[-1:] == [";"]:
+        tokens.pop()
+    return tokens
+
+
+def in_upper_case(tokens: list[str]) -> list[str]:
+    return [token if token[0] in "'\"$@" else token.upper() for token in tokens]
+
+
+def stability(tokens: list[str]) -> Stability:
+    """
+    >>> stability(tokens_of("select upper(a), current_date from t"))
+    Stability(doubt='', reads_clock=False, reads_date=True)
+    >>> stability(tokens_of("select db.s.upper(a) from t")).doubt
+    'calls UPPER, which is not known to give the same value each time'
+    """
+    padded = ["", *in_upper_case(tokens), ""]
+    doubts = (_doubt(padded, index) for index in range(1, len(padded) - 1))
+    found = {token.strip('"').upper() for token in set(tokens)}
+    return Stability(next(filter(None, doubts), ""), not CLOCKS.isdisjoint(found), "CURRENT_DATE" in found)
+
+
+def _doubt(tokens: list[str], index: int) -> str:
+    before, token, after = tokens[index - 1 : index + 2]
+    if token in _NEEDS_NO_BRACKETS:
+        return _NEEDS_NO_BRACKETS[token]
+    if after == "(" and lexer.is_name(token):
+        is_known = token in _OPENS_NO_CALL and before != "."
+        if not (is_known or before in _BEFORE_A_COLUMN_LIST or _opens_cte(tokens, index)):
+            return f"calls {lexer.stored(token)[:100]}, which is not known to give the same value each time"
+    elif token == ":" and after[:1].isdigit() and not lexer.is_string(before):
+        return _NEEDS_NO_BRACKETS["?"]
+    elif token[0] == "$" and token[1:2] != "$" and not token[1:].isdigit():
+        return "reads a session variable"
+    elif lexer.is_path(token) or (token.startswith(("'@", "$$@")) and _is_in_from(tokens, index)):
+        return "reads a stage"
+    return ""
+
+
+def _opens_cte(tokens: list[str], index: int) -> bool:
+    """`name (a, b) AS (`"""
+    index += 3
+    while tokens[index : index + 1] == [","]:
+        index += 2
+    return tokens[index : index + 3] == [")", "AS", "("]
+
+
+def _is_in_from(tokens: list[str], index: int) -> bool:
+    """Whether the string there stands in a FROM clause's own list, and not in a call or a row."""
+    depth = 0
+    for at in range(index - 1, 0, -1):
+        token = tokens[at]
+        depth += (token == ")") - (token == "(")
+        if depth < 0:
+            if tokens[at - 1] not in ("FROM", "JOIN", "(", "TABLE"):
+                return False
+            depth = 0
+        elif not depth and token in ("FROM", "USING", "SELECT", "WHERE", "VALUES"):
+            return token in ("FROM", "USING")
+    return False

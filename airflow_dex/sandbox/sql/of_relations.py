@@ -1,0 +1,72 @@
+"""The functions that tell about a table or a view: its change token, and its definition."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from airflow_dex.sandbox import errors
+from airflow_dex.sandbox.data.catalog import Name, Table, View, securable
+from airflow_dex.sandbox.data.columns import Column, quote
+from airflow_dex.sandbox.sql.reader import Reader, parse_path
+
+if TYPE_CHECKING:
+    from airflow_dex.sandbox.execution import Execution
+
+
+def change_token(run: Execution, text: str) -> int:
+    name, relation = _relation(run, text)
+    if isinstance(relation, View):
+        raise errors.not_modelled("SYSTEM$LAST_CHANGE_COMMIT_TIME of a view")
+    if run.account.readings["token_rights"] == "more" and name not in run.session.temporary:
+        run.access.require("UPDATE", securable(relation), *name)
+    return relation.token
+
+
+def definition(run: Execution, kind: str, text: str) -> str:
+    if kind.upper() not in ("TABLE", "VIEW"):
+        raise errors.not_modelled(f"GET_DDL of a {kind}")
+    name, relation = _relation(run, text)
+    if run.catalog.database(name.database).read_only:
+        raise errors.read_only(name.database)
+    comment = f" COMMENT={_string(relation.comment)}" if relation.comment else ""
+    if isinstance(relation, View):
+        columns = ",\n".join(f"\t{_name(column.name)}{_comment(column)}" for column in relation.columns)
+        secure = "secure " * relation.secure
+        return f"create or replace {secure}view {_name(name.name)}(\n{columns}\n){comment} as {_query(relation)};"
+    kind = "dynamic table" if relation.dynamic else f"{relation.kind} TABLE".removeprefix("TABLE ")
+    keys = f"cluster by {relation.cluster_by}" if relation.cluster_by else ""
+    lines = [f"\t{_column(column)}" for column in relation.columns]
+    if primary := [_name(column.name) for column in relation.columns if column.primary_key]:
+        lines.append(f"\tprimary key ({', '.join(primary)})")
+    columns = ",\n".join(lines)
+    return f"create or replace {kind} {_name(name.name)} {keys}(\n{columns}\n){comment};"
+
+
+def _relation(run: Execution, text: str) -> tuple[Name, Table | View]:
+    name = run.qualify(parse_path(text))
+    return name, run.relation(name)
+
+
+def _query(view: View) -> str:
+    reader = Reader(view.text)
+    while not reader.accept("AS"):
+        _ = reader.group() if reader.at("(") else reader.take()
+    return reader.rest()
+
+
+def _column(column: Column) -> str:
+    default = f" DEFAULT {column.default}" if column.default else ""
+    required = "" if column.nullable else " NOT NULL"
+    return f"{_name(column.name)} {column.declared_type}{required}{default}{_comment(column)}"
+
+
+def _comment(column: Column) -> str:
+    return f" COMMENT {_string(column.comment)}" if column.comment else ""
+
+
+def _name(stored: str) -> str:
+    return stored if stored.isascii() and stored.isidentifier() and stored.isupper() else quote(stored)
+
+
+def _string(text: str) -> str:
+    return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"

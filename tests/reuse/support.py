@@ -1,0 +1,36 @@
+from tests.support.deployment import XS
+
+
+def switch_on(dex, snowflake=None, **budget):
+    dex.policy({"reuse_unchanged": True, **(snowflake or {})}, budget)
+
+
+def suspend(dex):
+    """Returns what has been billed so far. With nothing up, any later use shows as more."""
+    if dex.state() == "STARTED":
+        dex.admin(f"alter warehouse {XS} suspend")
+    return dex.sandbox.billed_seconds(XS)
+
+
+def task(dex, *statements, autocommit=False, **options):
+    """Runs them as a task of the hook's would, and returns what its XCom would say of reuse."""
+    hook = dex.hook(**options)
+    hook.run(list(statements), autocommit=autocommit)
+    return hook._own_gate_context.report()["reuse"]
+
+
+def why(dex, *statements, **options):
+    """Why the first was built, or None if it was reused."""
+    return next(iter(task(dex, *statements, **options)["built"].values()), None)
+
+
+def of_run(run):
+    """The names of what a run's tasks reused; and why each of the others was built."""
+    assert run["run_state"] == "success", run
+    found = [each for task in run["tasks"].values() if (each := task.get("dex_ledger", {}).get("reuse"))]
+    reused = {_short(name) for each in found for name in each["reused"]}
+    return reused, {_short(name): why for each in found for name, why in each["built"].items()}
+
+
+def _short(name):
+    return name.split(".")[2]

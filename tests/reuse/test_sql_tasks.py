@@ -1,0 +1,250 @@
+"""Reuse for plain SQL, through the hook and the operator."""
+
+import pytest
+
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.task import settings
+from tests.reuse.support import suspend, switch_on, task, why
+from tests.support.deployment import TPCH, XS
+
+BUILD = "create or replace table t as select * from v"
+MERGE = "merge into log using src s on log.id = s.id when not matched then insert values (s.id, sysdate())"
+SRC, VIEW, TARGET = "ANALYTICS.PUBLIC.SRC", "ANALYTICS.PUBLIC.V", "ANALYTICS.PUBLIC.T"
+
+
+def set_up(dex, readings=None):
+    dex.sandbox.reset(600, 30, readings=readings)
+    dex.peek("create table src (id int, note varchar)")
+    dex.admin("create table twin like src", "create table log (id int, at timestamp_ntz)")
+    # One commit, so the two have one token.
+    dex.admin(
+        "use warehouse peek",
+        "begin",
+        "insert into src values (1, 'a')",
+        "insert into twin values (1, 'b')",
+        "commit",
+    )
+    dex.admin("create view v as select * from src", "create role reader")
+    switch_on(dex)
+
+
+@pytest.fixture
+def built(dex):
+    set_up(dex)
+    assert why(dex, BUILD) == "no earlier build of it is on record"
+    return dex
+
+
+def test_an_unchanged_build_is_not_sent_even_with_the_budget_spent(built):
+    before, _ = suspend(built), switch_on(built, session_ceiling=0)
+    report = task(built, f"/* another comment */ {BUILD.replace(' as ', '  as ')};")
+
+    assert (report["reused"], report["built"], report["saved_seconds"] > 0) == ([TARGET], {}, True)
+    assert (len(built.sent(BUILD)), built.sandbox.billed_seconds(XS), built.state()) == (
+        1,
+        before,
+        "SUSPENDED",
+    )
+    # Its settings and the database, once for a session; SHOW, the tokens, EXPLAIN, the grants, and the answer.
+    assert report["requests"] == 7
+
+
+CHANGES = {
+    "an update that keeps rows and bytes": (["update src set note = 'z'"], f"{SRC} changed"),
+    "a truncate": (["truncate table src"], f"{SRC} changed"),
+    "a swap": (["alter table src swap with twin"], f"{SRC} changed"),
+    "a clone": (["create or replace table src clone twin"], f"{SRC} changed"),
+    "an undrop": (["drop table src", "alter table twin rename to src", "drop table src", "undrop table src"], f"{SRC} changed"),
+    "a renamed column": (["alter table src rename column note to other"], f"{SRC} changed"),
+    "a new view": (["create or replace view v as select * from src where id > 1"], f"{VIEW} changed"),
+    "an edited target": (["update t set note = 'z'"], f"{TARGET} was changed after"),
+    "a swapped target": (["alter table t swap with twin"], f"{TARGET} was changed after"),
+    "a wider target": (["alter table t add column more int"], f"{TARGET} was changed after"),
+    "a dropped target": (["drop table t"], f"{TARGET} is not a table"),
+    "a grant": (["grant select on table t to role reader"], "would revoke its grant of SELECT to READER"),
+    "a setting": (["alter user airflow set timezone = 'Asia/Tokyo'"], "session setting changed"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("reading", ["kept", "moved"])
+@pytest.mark.parametrize("change", CHANGES)
+def test_each_change_forces_one_build(dex, change, reading):
+    set_up(dex, {"token_of_ddl": reading})
+    statements, words = CHANGES[change]
+    task(dex, BUILD)
+    dex.admin("use warehouse peek", *statements)
+
+    assert words in why(dex, BUILD)
+    assert dex.peek("select * from t") == dex.peek("select * from v")
+    assert why(dex, BUILD) is None
+
+
+def test_what_leaves_the_result_as_it_is_forces_none(built):
+    built.admin("create or replace view v as select *  from src -- again", "comment on table t is 'mine'")
+    built.admin("use warehouse peek", "begin", "delete from src", "rollback", "alter table t cluster by (id)")
+    assert why(built, "alter session set query_tag = 'other'", BUILD, budget=33) is None
+
+
+@pytest.mark.parametrize(
+    ("before", "query", "words"),
+    [
+        ([], "select random() as r from src", "it calls RANDOM"),
+        ([], "select current_timestamp as at from src", "it reads the clock"),
+        ([], "select * from src sample (50)", "it takes a sample"),
+        (["create view w as select uuid_string() as u from src"], "select * from w", "W calls UUID_STRING"),
+        (["create view w as select sysdate() as at from src"], "select * from w", "W reads the clock"),
+        (["create secure view w as select * from src"], "select * from w", "W is a secure view"),
+        ([], f"select * from {TPCH}.region", "REGION is in a share"),
+        ([], "select table_name from information_schema.tables", "a system schema"),
+        (
+            [f"create dynamic table w target_lag = '1 hour' warehouse = {XS} as select * from src"],
+            "select * from w",
+            "W is a dynamic table",
+        ),
+    ],
+)
+def test_in_doubt_it_builds_and_says_why(dex, before, query, words):
+    set_up(dex)
+    dex.admin("select 1", *before)
+    assert [words in why(dex, f"create or replace table t as {query}") for _ in range(2)] == [True, True]
+    assert len(dex.sent("create or replace table t as")) == 2
+
+
+def test_a_token_that_the_role_may_not_read(dex):
+    set_up(dex, {"token_rights": "more"})
+    dex.admin("revoke update on table src from role transformer")
+    assert ["could not be looked up" in why(dex, BUILD) for _ in range(2)] == [True, True]
+
+
+def test_a_build_that_would_now_fail_fails(built):
+    built.admin("revoke select on view v from role transformer", "create table direct as select 1 as a")
+    with pytest.raises(Exception, match="does not exist or not authorized"):
+        task(built, BUILD)
+    task(built, direct := "create or replace table u as select * from direct")
+    built.admin("revoke select on table direct from role transformer")
+    with pytest.raises(Exception, match="Insufficient privileges"):
+        task(built, direct)
+
+
+def test_a_change_in_the_middle_of_a_build_is_not_recorded(built, monkeypatch):
+    from airflow_dex.sandbox.statements.ddl import Creation
+
+    publish = Creation.publish
+
+    def after_a_change(*args, **kwargs):
+        monkeypatch.setattr(Creation, "publish", publish)
+        built.peek("update src set note = 'late'")
+        return publish(*args, **kwargs)
+
+    built.peek("update src set note = 'early'")
+    monkeypatch.setattr(Creation, "publish", after_a_change)
+    task(built, BUILD)
+    assert (built.peek("select note from t"), why(built, BUILD)) == ([("early",)], f"{SRC} changed")
+    assert built.peek("select note from t") == [("late",)]
+
+
+def test_the_date_and_the_age(built):
+    dated = "create or replace table d as select current_date as day from src"
+    assert [why(built, dated) is None for _ in range(2)] == [False, True]
+    switch_on(built, {"reuse_max_age": "0.001s"})
+    assert "old" in why(built, BUILD)
+
+
+@pytest.mark.parametrize("reading", ["moved", "kept"])
+def test_dml_is_reused_once_it_has_changed_nothing(dex, reading):
+    set_up(dex, {"token_of_no_op": reading})
+    child = "create or replace table child as select * from log"
+    assert [list(task(dex, MERGE, child)["built"].values()) for _ in range(3)] == [
+        ["no earlier build of it is on record", "it is part of a transaction that has other work in it"],
+        ["ANALYTICS.PUBLIC.LOG changed", "last time, it is part of a transaction that has other work in it"],
+        [],
+    ]
+    cursor = dex.cursor()
+    assert (cursor.execute(MERGE).rowcount, cursor.fetchall(), len(dex.sent("merge into"))) == (0, [(0,)], 2)
+    assert cursor.execute("select * from table(result_scan(last_query_id()))").fetchall() == [(0,)]
+
+    dex.peek("insert into src values (2, 'b')")
+    assert why(dex, MERGE) == f"{SRC} changed"
+    assert dex.peek("select count(*) from log") == [(2,)]
+
+
+def test_dml_that_the_clock_steers_or_that_follows_a_write_is_sent(built):
+    aged = "delete from log where at > sysdate()"
+    assert ["may choose its rows" in why(built, aged) for _ in range(2)] == [True, True]
+    assert [why(built, MERGE) is None for _ in range(3)] == [False, False, True]
+    assert "transaction" in why(built, "insert into src values (7, 'g')", MERGE)
+    assert built.peek("select id from log order by 1") == [(1,), (7,)]
+
+
+def test_no_write_is_lost_to_the_rollback_of_an_idle_transaction(built):
+    task(built, MERGE)
+    task(built, MERGE, "insert into twin values (5, 'e')")
+    task(built, "begin", MERGE, "update twin set note = 'f' where id = 5", "commit", autocommit=True)
+    assert built.peek("select note from twin where id = 5") == [("f",)]
+
+
+def test_an_overwrite_is_reused_with_its_count(built):
+    overwrite = "insert overwrite into twin select * from src"
+    assert [why(built, overwrite) is None for _ in range(2)] == [False, True]
+    assert built.cursor().execute(overwrite).rowcount == 1
+    for _ in range(2):
+        task(built, overwrite, "insert into twin values (9, 'i')")
+        assert built.peek("select id from twin order by 1") == [(1,), (9,)]
+
+
+def test_binds_async_requests_and_the_guard(built):
+    cursor = built.cursor()
+    cursor.execute_async(BUILD)
+    cursor.get_results_from_sfqid(cursor.sfqid)
+    cursor.fetchall()
+    assert len(built.sent(BUILD)) == 2
+    for note in ("a", "b"):
+        cursor.execute("create or replace table b as select ? as note", [note], _force_qmark_paramstyle=True)
+    assert built.peek("select note from b") == [("b",)]
+    task(built, BUILD)
+    with pytest.raises(DexRefusal, match="not_read_only"):
+        task(built, BUILD, access="read")
+
+
+@pytest.mark.parametrize("status", ["given", "absent"])
+def test_a_token_that_wakes_the_warehouse_is_charged_and_ends_reuse(dex, status):
+    set_up(dex, {"token_cost": "wakes", "status_size": status})
+    switch_on(dex, session_ceiling=0)
+    for _ in range(2):
+        with pytest.raises(DexRefusal, match="budget_spent"):
+            task(dex, BUILD)
+    assert len(dex.sent("system$last_change_commit_time")) == 1
+    assert dex.billed() >= 600
+    dex.assert_ledger_equals_meter()
+    switch_on(dex)
+    assert "uses a warehouse" in why(dex, BUILD)
+
+
+def test_an_unreadable_status_alone_does_not_end_it(dex):
+    set_up(dex, {"query_status": "empty"})
+    assert [why(dex, BUILD) is None for _ in range(3)] == [False, True, True]
+
+
+def test_it_is_off_by_default_and_in_observe_mode_and_a_task_can_choose(built):
+    assert task(built, BUILD, reuse_unchanged=False) is None
+    built.policy({"reuse_unchanged": True}, {"mode": "observe"})
+    assert task(built, BUILD) is None
+    built.policy()
+    reads = len(built.sent("get_ddl"))
+    assert (task(built, BUILD), len(built.sent(BUILD)), len(built.sent("get_ddl"))) == (None, 4, reads)
+    assert [why(built, BUILD, reuse_unchanged=True) is None for _ in range(2)] == [False, True]
+
+
+def test_the_operator_says_so_and_the_ledger_keeps_no_value(dex_on_each_ledger):
+    set_up(dex := dex_on_each_ledger)
+    dex.policy(overrides=[{"dags": "nightly", "snowflake": {"reuse_unchanged": True}}])
+    body = """Sql(task_id="t", access="write", sql="create or replace table t as select 'hunter2' as a from v")"""
+    first = dex.run(body, dag_id="nightly")["tasks"]["t"]
+    before, second = suspend(dex), dex.run(body, dag_id="nightly")["tasks"]["t"]
+
+    assert f"not reused: {TARGET} (no earlier build of it is on record)" in first["dex_summary"]
+    assert f"; reused {TARGET}, which last took" in second["dex_summary"]
+    assert (second["dex_ledger"]["billed_seconds"], dex.sandbox.billed_seconds(XS)) == (0, before)
+    with settings.ledger().database.reading() as connection:
+        stored = connection.exec_driver_sql("select * from dex_builds").all()
+    assert (len(stored), "hunter2" in str(stored)) == (1, False)
