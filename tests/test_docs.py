@@ -55,7 +55,14 @@ def test_every_setting_is_explained():
     }
 
 
-@pytest.mark.parametrize("policy", examples("README.md", "yaml") + examples("docs/configuration.md", "yaml"))
+@pytest.mark.parametrize(
+    "policy",
+    [
+        each
+        for page in ("README.md", "docs/configuration.md", "docs/reuse.md")
+        for each in examples(page, "yaml")
+    ],
+)
 def test_policies_are_valid(tmp_path, policy):
     (tmp_path / "dex.yml").write_text(policy)
     assert file.read(tmp_path / "dex.yml").policy().snowflake.warehouse == "TRANSFORMING_XS"

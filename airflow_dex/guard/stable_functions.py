@@ -21,8 +21,8 @@ _IN_A_VARIANT = """
     VARCHAR"""
 
 STABLE = words(
-    # The session's role, database and schema are compared, and so is the date.
-    """CURRENT_DATABASE CURRENT_DATE CURRENT_ROLE CURRENT_SCHEMA """
+    # The date and the session's role are compared.
+    """CURRENT_DATE CURRENT_ROLE """
     # Conditions
     """BOOLAND BOOLNOT BOOLOR BOOLXOR COALESCE DECODE EQUAL_NULL GREATEST GREATEST_IGNORE_NULLS IFF IFNULL LEAST
     LEAST_IGNORE_NULLS NULLIF NULLIFZERO NVL NVL2 ZEROIFNULL """

@@ -24,6 +24,7 @@ _COLUMNS = {
         "credits",
         "dollars",
     ),
+    "reused": ("dag_id", "task_id", "model", "warehouse", "builds", "seconds", "credits", "dollars"),
     "raises": ("opened_at", "kind", "status", "who", "budget", "amount", "withdrawn", "why", *_TASK[:4]),
     "tries": (
         *("opened_at", *_TASK, "node", "status", "code", "warehouse"),

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import Budget, BudgetStatus
+from airflow_dex.core.figures import reused
 from airflow_dex.core.figures.bill import Bill, Row, Scope, regrouped
 from airflow_dex.core.figures.runs import RunBill, run_bill
 from airflow_dex.core.ledger import claims, limits
@@ -128,6 +129,10 @@ class Page:
         return next(iter(regrouped(self._days, lambda row: "")), None)
 
     @cached_property
+    def saved(self) -> Row:
+        return reused.total(self._reused)
+
+    @cached_property
     def advice(self) -> list[Advice]:
         """It draws on all work on a warehouse, so only a user who may see all of its DAGs gets it."""
         visible = self.rights.dags
@@ -182,6 +187,8 @@ class Page:
             return self._raises()
         if name == "tries":
             return self._tries(enough)
+        if name == "reused":
+            return self._reused
         if place.run:
             return []
         if name == "jumps":
@@ -240,6 +247,12 @@ class Page:
     @cached_property
     def _limits(self) -> list[limits.Limits]:
         return limits.of(self._database, self._scope.dags)
+
+    @cached_property
+    def _reused(self) -> list[Row]:
+        if self.place.run:
+            return reused.in_run(self._database, self.place.run_id, self._scope, self.place.map_index)
+        return reused.in_span(self._database, *self.span, self._scope)
 
     @cached_property
     def _days(self) -> list[Row]:

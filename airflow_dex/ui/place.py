@@ -10,7 +10,7 @@ from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.ui import periods
 
 Id = Annotated[str, Field(max_length=250, pattern=r"^[^\x00]*$")]
-ListName = Literal["dags", "teams", "models", "warehouses", "refusals", "jumps", "raises", "tries"]
+ListName = Literal["dags", "teams", "models", "warehouses", "refusals", "jumps", "raises", "tries", "reused"]
 
 
 class Place(BaseModel):

@@ -66,6 +66,7 @@ def test_budgets_hold_across_workers_stops_and_retries(dex, postgres):
             ("dbt_process", "mark"),
         ):
             a_stop_cancels_and_settles_once(dex, airflow, dag_id, how)
+        a_retry_reuses_and_a_cleared_task_builds(dex, airflow)
         an_orphaned_dbt_sends_nothing_more(dex, airflow)
         a_dagrun_timeout_restores_the_size(dex, airflow)
         a_killed_worker_is_charged_five_minutes(dex, airflow, orphaned)
@@ -151,6 +152,19 @@ def a_retry_ends_its_earlier_try(dex, airflow):
     [earlier] = run.xcom("t")["earlier_tries"]
     assert (earlier["try_number"], earlier["status"]) == (1, "unknown")
     assert dex.billed(XL) == pytest.approx(dex.sandbox.billed_seconds(XL), abs=3)
+
+
+def a_retry_reuses_and_a_cleared_task_builds(dex, airflow):
+    dex.policy({"reuse_unchanged": True})
+    build = "create or replace table kept as select * from t"
+    run = airflow.trigger("retried", sql=f"{build}; select * from nowhere", again=build, budget=60)
+    assert (run.ended(), run.xcom("t")["reuse"]["reused"]) == ("success", ["ANALYTICS.PUBLIC.KEPT"])
+    airflow.api(
+        "POST", "/dags/retried/clearTaskInstances", dag_run_id=run.id, dry_run=False, only_failed=False
+    )
+    assert run.ended() == "success"
+    assert run.xcom("t")["reuse"]["built"] == {"ANALYTICS.PUBLIC.KEPT": "its task was cleared"}
+    dex.policy()
 
 
 def a_stop_cancels_and_settles_once(dex, airflow, dag_id, how):

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.cosmos import test_tpch_in_each_mode as tpch
 from tests.cosmos.test_jaffle_shop import PROJECT
 from tests.cosmos.test_watcher import PRODUCER_FIRST
 from tests.dbt_tools.support import only_in_full
@@ -244,3 +245,9 @@ def test_an_unchanged_project_bills_nothing_and_a_change_builds_its_descendants(
     tests = {name for name in everything if name.startswith(("unique_", "not_null_", "relationships_"))}
     of_descendants = {name for name in tests if "m1_" in name or "customers" in name}
     assert (built.keys(), reused) == (descendants | of_descendants, set())
+
+
+@only_in_full
+def test_of_a_project_that_reads_a_share_only_the_seed_is_reused(dex):
+    dag = tpch.build("Local", "")
+    assert [of_run(dex.run(dag))[0] for _ in range(2)] == [set(), {"region_targets"}]

@@ -22,6 +22,8 @@ _COLUMNS = {
 
 def report(args: Namespace) -> int:
     from airflow_dex.cli.policy import policy_if_any
+    from airflow_dex.core.billing.amounts import show_cost
+    from airflow_dex.core.figures import reused
     from airflow_dex.core.figures.bill import Bill
     from airflow_dex.integration.task import settings
     from airflow_dex.tools.reports.chargeback import chargeback, ranking
@@ -35,8 +37,13 @@ def report(args: Namespace) -> int:
     result = chargeback(
         ranking(bill, since or 0, until, args.by, policy.teams), policy.snowflake.credit_price_usd
     )
+    saved, price = (
+        reused.total(reused.in_span(bill.database, since or 0, until)),
+        policy.snowflake.credit_price_usd,
+    )
+    saved["dollars"] = None if price is None else saved["credits"] * price
     if args.json:
-        output.print_json({"by": args.by, "since": args.since, "until": args.until, **result})
+        output.print_json({"by": args.by, "since": args.since, "until": args.until, **result, "reuse": saved})
         return 0
     print(f"From {output.utc(since or 0)} to {output.utc(until) if until else 'now'}, UTC", file=sys.stderr)
     output.print_table(
@@ -46,6 +53,9 @@ def report(args: Namespace) -> int:
             for row in (*result["rows"], {"name": "Total", **result["total"]})
         ),
     )
+    if saved["builds"]:
+        cost = show_cost({**saved, "billed_seconds": saved["seconds"]})
+        print(f"\nReuse left {saved['builds']:,.0f} build(s) unsent, whose statements last took {cost}.")
     return 0
 
 

@@ -81,6 +81,9 @@ def _replayed(uses: list[Use]) -> Replayed:
     one.then["suspend_when_done"] = one.price(_suspended_after_each_run(uses, tail))
     if tail > SHORT_TAIL:
         one.then["auto_suspend"] = one.price(with_tail(busy, SHORT_TAIL))
+    if any(use.without_repeats is not None for use in uses):
+        left = [use.busy if use.without_repeats is None else use.without_repeats for use in uses]
+        one.then["reuse_unchanged"] = one.price(with_tail([span for spans in left for span in spans], tail))
 
     dbt, sql = [use for use in uses if use.is_dbt], [use for use in uses if not use.is_dbt]
     runs = grouped(dbt, lambda use: (use.dag_id, use.run_id)).values()

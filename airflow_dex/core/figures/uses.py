@@ -68,6 +68,8 @@ class Use:
     shown_by: str = ""
     """The WATCHER consumer that shows it."""
     map_index: int = -1
+    without_repeats: list[Span] | None = None
+    """`busy`, less the builds that reuse would probably have saved. None if it had none."""
 
 
 class _Detail(Struct, gc=False):
@@ -80,6 +82,7 @@ class _Detail(Struct, gc=False):
     models: list[str] | None = None
     per_query: bool = False
     shown_by: str = ""
+    without_repeats: list[Span] | None = None
 
 
 _DETAIL = json.Decoder(_Detail)
@@ -135,5 +138,6 @@ def _folded(rows: Iterable[Any]) -> Iterator[Use]:
             )
             use.rate, use.tail, use.size = detail.rate, detail.tail, detail.size or detail.rate
             use.shown_by, models = detail.shown_by, [node] if node else detail.models or []
+            use.without_repeats = detail.without_repeats
             use.is_dbt, use.model = bool(models), models[0] if len(models) == 1 else ""
     yield from uses.values()

@@ -75,6 +75,9 @@ class Admitter:
             need.statement, need.estimate = self.estimator.estimate(
                 session, request.sql, request.verdict, size, request.node, self.clock.now()
             )
+            need.repeats = self.estimator.repeats(
+                session, request.sql, request.verdict, need.statement, self.clock.now()
+            )
         # Waiting and setting up both take time, so after either everything is looked at again.
         while True:
             if request.is_withdrawn():
@@ -163,6 +166,7 @@ class Admitter:
             raises=need.raises,
             statement=need.statement,
             estimate=need.estimate,
+            repeats=need.repeats,
             uptime=need.usage.uptime,
             too_long=prepaid.too_long if prepaid else "",
             policy=need.account.portable_policy,

@@ -12,6 +12,8 @@ from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.session import Session
 from airflow_dex.core.snowflake import catalog
 from airflow_dex.guard import Verdict, exact_hash, fingerprint
+from airflow_dex.guard.builds import build_in
+from airflow_dex.guard.stability import stability, tokens_of
 
 if TYPE_CHECKING:
     from airflow_dex.core.ledger.ledger import Ledger
@@ -46,6 +48,25 @@ class Estimator:
         writes = verdict.writes_rows or bool(verdict.creates)
         statement = Statement(fingerprint(sql), exact_hash(sql), size, scanned, writes, node)
         return statement, estimate(statement, self._history_of(account, statement), now)
+
+    def repeats(self, session: Session, sql: str, verdict: Verdict, statement: Statement, now: float) -> bool:
+        """Whether reuse would probably have left it unsent: a build with the SQL and the bytes of its last run."""
+        last = max(self._history_of(session.rules.account, statement), key=lambda each: each.at, default=None)
+        if (
+            not last
+            or last.killed
+            or (last.statement.exact, last.statement.bytes) != (statement.exact, statement.bytes)
+        ):
+            return False
+        if (session.rules.reuses and session.is_timed) or (verdict.reads and statement.bytes is None):
+            return False
+        build = build_in(sql, verdict, (session.database, session.schema), statement.node)
+        if not build or build.kind in ("scratch", "change"):
+            return False
+        found = stability(tokens_of(sql)[build.body :])
+        return not (
+            found.doubt or found.reads_clock or (found.reads_date and last.at // 86400 != now // 86400)
+        )
 
     def _history_of(self, account: AccountContext, statement: Statement) -> list[Sample]:
         key = (account.name, statement.fingerprint, statement.node)

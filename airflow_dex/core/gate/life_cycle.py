@@ -93,6 +93,8 @@ class Reservation:
     """The pricing to which it takes each warehouse that it resumes or makes more expensive."""
     statement: Statement | None = None
     estimate: Estimate = field(default_factory=Estimate)
+    repeats: bool = False
+    """Reuse is off, and would probably have left it unsent."""
     uptime: float | None = None
     """What the minimum and the tail were expected to add."""
     too_long: str = ""

@@ -45,6 +45,8 @@ class OpenWindow:
     light: list[Span] = field(default_factory=list)
     used: list[Span] = field(default_factory=list)
     """The part of `busy` that surely ran on the warehouse."""
+    repeats: list[Span] = field(default_factory=list)
+    """The spans of `busy` that reuse would probably have saved."""
     ended: list[tuple[float, float]] = field(default_factory=list)
     """When each request ended, and as how many statements SHOW may count it."""
     running_with_steps: int = 0
@@ -143,6 +145,8 @@ class OpenWindow:
             detail |= {"approximate": True, "incomplete": sorted(self.incomplete)}
         elif self.incomplete or pricing.never_suspends:
             detail["incomplete"] = [*sorted(self.incomplete), *["no_auto_suspend"] * pricing.never_suspends]
+        if repeats := set(self.repeats):
+            detail["without_repeats"] = _joined([span for span in self.busy if span not in repeats])
         usage = WindowUsage(
             _joined(self.busy),
             _joined(self.light),

@@ -185,6 +185,7 @@ class Running:
                 held.ended.append((ran[1], math.inf if reservation.has_steps else 1))
                 (held.light if light else held.busy).append(ran)
                 held.used += [ran] if used else []
+                held.repeats += [ran] if reservation.repeats and outcome.ok else []
             else:
                 held.busy = list(outcome.busy.get(held.window.warehouse, [ran]))
                 # The calls that followed it are statements too, and come after its end.

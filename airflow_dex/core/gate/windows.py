@@ -52,6 +52,7 @@ class Need:
     raises: dict[str, Pricing]
     statement: Statement | None = None
     estimate: Estimate = field(default_factory=Estimate)
+    repeats: bool = False
     waiting_since: float | None = None
     opened: set[str] = field(default_factory=set)
     """The ids of the windows that were opened for it."""

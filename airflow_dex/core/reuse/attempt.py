@@ -96,18 +96,18 @@ class Attempt:
         self._must_not_depend_on_clock(sql, own.reads_clock)
 
         facts = {"file": subject.seed[1]} if subject.seed else {"sql": digest(tokens)}
-        facts |= {"session": digest(settings, before.session), "config": subject.config or ""}
+        facts |= {"session": digest(settings, before.roles), "config": subject.config or ""}
         if own.reads_date or any(each.definition.query.reads_date for each in inputs.values()):
             facts["date"] = digest(before.context["date"])
         # A plan has the time in it where a view reads the clock.
-        under = (inputs[name].definition.reads if _is_dbts(name) else [name] for name in reads)
+        under = (inputs[name].definition.reads if is_dbts(name) else [name] for name in reads)
         plan = self.reader.plan({name for names in under for name in names}, inputs)
         return Record(build.kind, facts=facts, inputs=self._as_seen(inputs), plan=plan, code=subject.code)
 
     def _must_not_depend_on_clock(self, sql: str, reads_clock: bool) -> None:
         views = [each for each in self._inputs.values() if each.definition.query.reads_clock]
         for view in views:
-            if not (_is_dbts(view.name) and self.build.kind == "change"):
+            if not (is_dbts(view.name) and self.build.kind == "change"):
                 raise Doubt(about(view.name, "reads the clock"))
         if reads_clock or views:
             from airflow_dex.core.reuse.timestamps import only_stamps  # sqlglot takes long to import.
@@ -202,9 +202,7 @@ class Attempt:
                 was.created,
             ):
                 raise Doubt(about(name, "changed while it ran"))
-        if after.session != before.session or (
-            "date" in new.facts and after.context["date"] != before.context["date"]
-        ):
+        if "date" in new.facts and after.context["date"] != before.context["date"]:
             raise Doubt("the date changed while it ran")
         warehouse = self.session.warehouse or ""
         account = self.session.rules.account
@@ -241,7 +239,7 @@ class Attempt:
             self._new, self.why = None, _as_reason(error)
 
 
-def _is_dbts(name: Name) -> bool:
+def is_dbts(name: Name) -> bool:
     return name[-1].upper().endswith(_DBTS_OWN)
 
 

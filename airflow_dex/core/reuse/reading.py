@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import takewhile
@@ -25,7 +25,7 @@ TOKEN = "system$last_change_commit_time"
 MAX_RELATIONS = 500
 """That one build may read, through its views."""
 
-_CONTEXT = ("role", "secondary_roles", "database", "schema", "date", "transaction")
+_CONTEXT = ("role", "secondary_roles", "date", "transaction")
 _CHANGES_NO_RESULT = re.compile(
     r"QUERY_TAG|AUTOCOMMIT|ABORT_DETACHED_QUERY|LOCK_TIMEOUT|MULTI_STATEMENT_COUNT|USE_CACHED_RESULT"
     r"|(STATEMENT_(QUEUED_)?TIMEOUT|CLIENT|JDBC|ODBC|PYTHON_CONNECTOR|GO|JS|TRACE|LOG|METRIC)_.*"
@@ -42,8 +42,8 @@ class Reading:
     """Why each of the others could not be read."""
 
     @property
-    def session(self) -> list[object]:
-        return [self.context[name] for name in _CONTEXT[:4]]
+    def roles(self) -> list[object]:
+        return [self.context["role"], self.context["secondary_roles"]]
 
     def inputs(self, reads: Iterable[Name]) -> dict[Name, Relation]:
         """Those, and all that their views read. Raises Doubt if one of them could change unseen."""
@@ -65,15 +65,13 @@ class Reader:
         self.settings = cache(self._settings)
         self._is_local = cache(self._look_up_database)
 
-    def read(
-        self, names: Iterable[Name], expected: Iterable[Name] = (), most: int = MAX_RELATIONS
-    ) -> Reading:
+    def read(self, names: Iterable[Name], expected: Iterable[Name] = ()) -> Reading:
         """Follows views. With what they are `expected` to read, it takes one SHOW for each schema and one SELECT."""
         reading, wanted = Reading(), list(dict.fromkeys([*names, *expected]))
         while wanted or not reading.context:
-            if len(reading.relations) + len(wanted) > most:
-                raise Doubt(f"it reads more than {most} tables and views")
-            self._add(reading, wanted)
+            if len(reading.relations) + len(wanted) > MAX_RELATIONS:
+                raise Doubt(f"it reads more than {MAX_RELATIONS} tables and views")
+            self.add_to(reading, wanted)
             under = (name for each in reading.relations.values() for name in each.definition.reads)
             wanted = [
                 n for n in dict.fromkeys(under) if n not in reading.relations and n not in reading.doubts
@@ -112,7 +110,8 @@ class Reader:
                 raise Doubt(f"{key} is on in its session")
         return digest(sorted(each for each in values.items() if not _CHANGES_NO_RESULT.fullmatch(each[0])))
 
-    def _add(self, reading: Reading, names: list[Name]) -> None:
+    def add_to(self, reading: Reading, names: Sequence[Name]) -> None:
+        """Just these, without what their views read."""
         rows = self._listed(names, reading.doubts)
         calls = [f'current_{name}()::varchar as "{name}"' for name in _CONTEXT]
         for number, (name, row) in enumerate(rows.items()):
@@ -133,7 +132,7 @@ class Reader:
             else:
                 reading.doubts[name] = "has no change token"
 
-    def _listed(self, names: list[Name], doubts: dict[Name, str]) -> dict[Name, Row]:
+    def _listed(self, names: Sequence[Name], doubts: dict[Name, str]) -> dict[Name, Row]:
         """Their rows in SHOW OBJECTS. The others go into `doubts`."""
         by_schema: dict[Name, list[str]] = defaultdict(list)
         for name in names:

@@ -15,7 +15,7 @@ _MAX_NAMED = 3
 _CHANGES = {
     "sql": "its SQL changed",
     "file": "its file changed",
-    "session": "its role, its schema or a session setting changed",
+    "session": "its role or a session setting changed",
     "config": "its config, its hooks or its grants changed",
     "date": "it reads the date, which changed",
 }

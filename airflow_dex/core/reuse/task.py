@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.reusing import Decided
@@ -59,6 +59,7 @@ class TaskReuse:
         self._counted.add(name)
         usage.decided.append(Decided(name, "", requests, record.seconds, credits))
         task_key, now = self.gate.task_key, self.gate.clock.now()
+        task_key = replace(task_key, task_id=usage.shown_by or task_key.task_id)
         self._saved.append(
             reuses.Saved(task_key, now, node, record.warehouse, is_new + 0, record.seconds, credits)
         )
@@ -81,7 +82,10 @@ class TaskReuse:
             with self.database.transaction() as batch:
                 reuses.add(batch, saved)
                 for key, each in changed.items():
-                    old, each.record = each.record, replace(each.record, granted=frozenset(each.given))
+                    old, each.record = (
+                        each.record,
+                        structs.replace(each.record, granted=frozenset(each.given)),
+                    )
                     builds.amend(batch, key, old.text, each.record.text)
         except DexRefusal as error:
             log.warning("What reuse saved is not in the ledger: %s", error)

@@ -29,9 +29,7 @@ class Declared:
         env: Mapping[str, str] | None = None,
     ) -> None:
         self._nodes: dict[str, Raw] = manifest["nodes"]
-        self._macros = {
-            key: raw for key, raw in manifest.get("macros", {}).items() if _OF_USERS.match(key)
-        }
+        self._macros = {key: raw for key, raw in manifest.get("macros", {}).items() if _OF_USERS.match(key)}
         self._version = manifest.get("metadata", {}).get("dbt_version")
         self._variables, self._project_variables, self._env = variables or {}, project_variables, env or {}
         self._hooks = cache(self._hash_of_hooks)

@@ -29,6 +29,11 @@ _WORDS = {
         "Build each dbt project in one process: use Cosmos's ExecutionMode.WATCHER.",
         "This assumes that the models then run with no pause between them.",
     ),
+    "reuse_unchanged": (
+        "Stop rebuilding what has not changed: set snowflake.reuse_unchanged in the policy.",
+        "This counts each table and test that had the SQL and the input bytes of its last run. One that reads a "
+        "share or a masked table would still be built.",
+    ),
     "serverless": (
         "Run its SQL tasks as Snowflake serverless tasks, which have no minimum and no tail.",
         "No budget here caps those. This assumes the same speed, at 0.9 of the Gen1 rate.",

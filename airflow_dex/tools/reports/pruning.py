@@ -49,6 +49,8 @@ def prune(database: Database, before: float, now: float, *, really: bool) -> Pru
         mark = {"key": _PRUNED, "at": max(before, pruned_before(database))}
         with database.transaction() as marking:
             marking.write("DELETE FROM dex_needs WHERE seen_at < ?", before)
+            marking.write("DELETE FROM dex_builds WHERE at < ? AND builders = '{}'", before)
+            marking.write("DELETE FROM dex_reuses WHERE at < ?", before)
             marking.insert("dex_claims", mark, on_conflict=replacing("key", "at"))
     for table, old in (
         (entries, (entries.c.opened_at < before) & entries.c.window_id.not_in(correctable)),

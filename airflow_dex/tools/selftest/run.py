@@ -28,7 +28,7 @@ from airflow_dex.guard import display
 from airflow_dex.integration.task.logins import listed_warehouse
 from airflow_dex.integration.task.options import Options
 from airflow_dex.tools.context import ToolContext
-from airflow_dex.tools.selftest import rest, sessions, warehouses
+from airflow_dex.tools.selftest import rest, sessions, tokens, warehouses
 from airflow_dex.tools.selftest.lab import LONGEST_STATEMENT, TABLE, Lab, Unexpected, Untested, busy_for
 
 log = logging.getLogger(__name__)
@@ -41,9 +41,13 @@ _FIRST_CYCLE: tuple[Experiment, ...] = (
     sessions.session_timeout,
     sessions.abort_session,
     sessions.ended_session,
+    tokens.token_cost,
     sessions.free_batch,
     sessions.alter_session,
     sessions.write_plans,
+    tokens.token,
+    tokens.token_of_no_op,
+    tokens.token_of_ddl,
     sessions.timeout,
     sessions.stopped_transaction,
     sessions.batch_timeout,

@@ -37,7 +37,7 @@ def own(prices: list[Price], context: ToolContext, options: Options, *, covers_t
             continue
         limit = default
         if (meta := price.node.meta.get("dex")) is not None:
-            limit = node_budget(policy, price.node.id, meta)
+            limit = node_budget(policy, price.node.id, meta) or default
         if limit is None:
             if covers_tail:
                 raise refusals.no_budget(policy)

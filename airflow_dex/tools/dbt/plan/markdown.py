@@ -80,7 +80,7 @@ def comparison(plan: dict[str, Any]) -> list[str]:
 
 def basis(node: dict[str, Any]) -> str:
     edited = {"yes": " of the old code", "maybe": ", maybe of older code", None: ""}
-    return f"{node['estimate_quality']}{edited[node['edited_since_history']]}"
+    return "reused" if node["reused"] else f"{node['estimate_quality']}{edited[node['edited_since_history']]}"
 
 
 def seconds_before(plan: dict[str, Any], key: str) -> str:
@@ -91,10 +91,13 @@ def seconds_before(plan: dict[str, Any], key: str) -> str:
 
 def summary(plan: dict[str, Any]) -> str:
     unknown = f" It leaves out {plan['unknown']:,} node(s) of unknown cost." if plan["unknown"] else ""
+    saved = show_seconds(plan["saved_seconds"])
+    reused = f" As things stand, {plan['reused_count']:,} would be reused, which saves {saved}."
     return (
         f"The run should bill {show_cost(plan)}, of which "
         f"{show_seconds(plan['uptime_seconds'])} is idle uptime. Its {plan['node_count']:,} node(s) have "
         f"{show_seconds(plan['statement_seconds'])} of statements, up to {plan['threads']} at a time.{unknown}"
+        f"{reused if plan['reused_count'] else ''}"
     )
 
 

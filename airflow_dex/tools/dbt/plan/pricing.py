@@ -26,6 +26,15 @@ class Price:
     estimate: Estimate
     edited: Literal["yes", "maybe"] | None = None
     """Whether the node has changed since the runs that it is priced from."""
+    saved: float | None = None
+    """For a node that would be reused, the seconds that its build last took."""
+
+    def reused(self, saved: float) -> Price:
+        """Its hooks still run. Its history has them and the build together."""
+        rest = max(0.0, (self.estimate.seconds or 0) - saved) * _has_hooks(self.node)
+        return Price(
+            self.node, self.warehouse if rest else None, Estimate(rest, 0, rest, "history"), saved=saved
+        )
 
 
 def prices(
@@ -49,7 +58,7 @@ def prices(
     found = []
     for node in build.nodes:
         runs = history.get(node.id, [])
-        if _is_free(node) and not (runs and (node.config.get("pre-hook") or node.config.get("post-hook"))):
+        if _is_free(node) and not (runs and _has_hooks(node)):
             found.append(Price(node, None, Estimate(0, 0, 0)))
             continue
         warehouse = build.target.warehouse_of(node)
@@ -66,6 +75,10 @@ def prices(
         else:
             found.append(Price(node, warehouse, guess))
     return found
+
+
+def _has_hooks(node: Node) -> bool:
+    return bool(node.config.get("pre-hook") or node.config.get("post-hook"))
 
 
 def _is_free(node: Node) -> bool:

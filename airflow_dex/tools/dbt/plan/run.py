@@ -16,7 +16,7 @@ from airflow_dex.core.gate import refusals
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.dbt.build import Build, runs
-from airflow_dex.tools.dbt.plan import fitting, graph
+from airflow_dex.tools.dbt.plan import fitting, graph, reusing
 from airflow_dex.tools.dbt.plan.earlier import difference
 from airflow_dex.tools.dbt.plan.pricing import Price, prices
 from airflow_dex.tools.dbt.plan.schedule import finish_times
@@ -36,7 +36,9 @@ def plan(build: Build, context: ToolContext, pace: Pace, against: Path | None = 
     """With `against`, only what differs from that project is priced, with everything that is built from it."""
     if against is None:
         unasked = dict.fromkeys(("changes", "not_compared", "before"))
-        return _report(build, context, pace, prices(build, context)) | unasked
+        saved = reusing.reused(build, context)
+        priced = [p.reused(saved[p.node.id]) if p.node.id in saved else p for p in prices(build, context)]
+        return _report(build, context, pace, priced) | unasked
     found = difference(build, context, against)
     rebuilt, selected = build.manifest.with_descendants(found.changes), {node.id for node in build.nodes}
     build = replace(build, nodes=[node for node in build.nodes if node.id in rebuilt])
@@ -81,6 +83,8 @@ def _report(build: Build, context: ToolContext, pace: Pace, priced: list[Price])
         **bill,
         "low_seconds": round(low.seconds, 3),
         "threads": pace.threads,
+        "reused_count": sum(each.saved is not None for each in priced),
+        "saved_seconds": round(sum(each.saved or 0 for each in priced), 3),
         "budgets": budgets,
         "nodes": [_line(each) for each in sorted(priced, key=lambda each: -(each.estimate.seconds or 0))],
     }
@@ -165,4 +169,5 @@ def _line(price: Price) -> dict[str, Any]:
         "high": estimate.high and round(estimate.high, 3),
         "estimate_quality": estimate.quality if price.warehouse else "free",
         "edited_since_history": price.edited,
+        "reused": price.saved is not None,
     }

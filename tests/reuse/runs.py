@@ -1,0 +1,261 @@
+"""A dbt project's run over the tables in memory: through the real gate, or straight to the tables."""
+
+import itertools
+import json
+import random
+from collections import Counter
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.gate.account import AccountContext
+from airflow_dex.core.gate.gate import Gate
+from airflow_dex.core.gate.session import Reply, Rules
+from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.core.policy.model import Policy
+from airflow_dex.core.reuse.session import SessionReuse
+from airflow_dex.core.reuse.task import TaskReuse
+from airflow_dex.core.snowflake import assumptions
+from airflow_dex.core.snowflake.metadata import MetadataSession
+from airflow_dex.executions import connector
+from airflow_dex.executions.dbt.invocation import Invocation
+from airflow_dex.executions.dbt.sessions import DbtSessions
+from tests.reuse import tables
+from tests.simulation.account import Account
+from tests.simulation.worker import Worker
+from tests.simulation.world import World
+
+POLICY = Policy.model_validate(
+    {"snowflake": {"warehouse": "XS"}, "budget": {"ceiling": "30m", "session_ceiling": "100h"}}
+)
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    kind: str
+    """table, view, seed, test, merge or snapshot; or sql, which is a SQL task's table."""
+    parents: tuple = ()
+    value: str = "value"
+    rows: tuple = ()
+    """A seed's."""
+    grants: tuple = ()
+    writes_in_hook: bool = False
+    seconds: float = 1.0
+
+    @property
+    def id(self):
+        return f"{self.kind if self.kind in ('seed', 'test', 'snapshot') else 'model'}.p.{self.name}"
+
+    def statements(self, exists, full_refresh=False):
+        """As dbt would send them."""
+        this, scratch = f"D.S.{self.name}", f"D.S.{self.name}__dbt_tmp"
+        query = f"select id, {self.value} from {' join '.join(f'D.S.{name}' for name in self.parents)}"
+        if self.kind == "test":
+            return [f"select count(*) as failures from D.S.{self.parents[0]} dbt_internal_test"]
+        if self.kind == "seed":
+            first, *rest = (f"({key}, {value})" for key, value in self.rows)
+            sent = [f"drop table if exists {this}"] * (exists and full_refresh)
+            sent += [f"create table {this} (id int, value int)"] * (full_refresh or not exists)
+            sent += ["begin", f"insert overwrite into {this} values {first}"]
+            sent += [*(f"insert into {this} values {row}" for row in rest), "commit"]
+        elif self.kind in ("merge", "snapshot") and exists and not full_refresh:
+            kind = "view" if self.kind == "merge" else "table"
+            newer = f"{query} where id > (select max(id) from {this})"
+            sent = [f"create or replace temporary {kind} {scratch} as ({newer})", "begin"]
+            sent += [f"merge into {this} using {scratch} on 1 = 1 when not matched then insert values (1)"]
+            sent += ["commit", f"drop {kind} if exists {scratch}"]
+        else:
+            sent = [f"create or replace {'view' if self.kind == 'view' else 'table'} {this} as ({query})"]
+        sent += [f"update {this} set value = value + 1"] * self.writes_in_hook
+        return sent + [f"grant select on {this} to {role}" for role in self.grants]
+
+
+class Stage:
+    """What the runs share: the time, the account, the tables and the ledger. It is also a worker's schedule."""
+
+    def __init__(self, seed, folder, readings=None, ledger=None):
+        self.random, self.world, self.folder = random.Random(seed), World(), folder
+        self.account = Account(self.world, self.random, assumptions.readings(readings))
+        self.account.inherited_timeout = None
+        self.data, self.ledger = (
+            tables.Data(self.account.readings),
+            ledger or Ledger(f"sqlite:///{folder}/ledger.db"),
+        )
+        self.ids, self.workers, self.seen = itertools.count(), [], Counter()
+        self.faults = self.slow = False
+        self.round_trip = 0.08
+
+
+class Run(Worker):
+    """One task. With no `warehouse`, the gate reserves nothing, and a statement only takes its time."""
+
+    def __init__(self, stage, nodes, *, reuses=True, full_refresh=False, warehouse=None, on_skip=None):
+        super().__init__(stage, self._abandon)
+        self._stage, self._warehouse, self._on_skip = stage, warehouse, on_skip
+        self._seconds = {node.name: node.seconds for node in nodes}
+        number, self.full_refresh = next(stage.ids), full_refresh
+        self.gate = self.adopt(
+            Gate(TaskKey("d", f"r{number}", "t", -1, 1), lambda: stage.ledger, None, clock=self.clock)
+        )
+        account = AccountContext(POLICY, MetadataSession(self.connect), self.clock)
+        account.metadata._opening, account.metadata._explaining = self.clock.new_lock(), self.clock.new_lock()
+        self._rules = Rules(
+            account, "write", POLICY.budget.ceiling, keeps_warehouse=not warehouse, reuses=reuses
+        )
+        self._reuse, self._dbt, self._sessions = (
+            TaskReuse(self.gate, lambda: stage.ledger),
+            DbtSessions(self.gate),
+            [],
+        )
+        self._dbt.invocation, self._dbt.is_full_refresh = (
+            _invocation(stage.folder / f"run{number % 4}", nodes),
+            full_refresh,
+        )
+
+    def step(self):
+        self.sleep(self._stage.round_trip / 2)
+        self.steps_left -= 1
+        if self.steps_left == 0:
+            self._stage.seen["crash"] += 1
+            self.dead = True
+            self._abandon()
+            self.world.die()
+
+    def client(self):
+        return Client(self)
+
+    def close(self):
+        for each in list(self._dbt.sessions):
+            each.end(in_order=True)
+        self.gate.close()
+        self._reuse.write()
+
+    def _abandon(self):
+        for each in self._sessions:
+            each.has_been_answered()
+
+
+class Client:
+    """One of dbt's threads, with its session."""
+
+    def __init__(self, run):
+        self._run, stage = run, run._stage
+        self._session = run.gate.login(run._rules, run._warehouse, {})
+        self._session.database, self._session.schema = "D", "S"
+        self._server = run.log_in(self._session)
+        self.tables = tables.Session(stage.data, self._work, lambda: stage.world.sleep(0.1))
+        self._session.reuse, self.last_id = SessionReuse(run._reuse, self._session, self), "0"
+        self._dbt = run._dbt.add(self._session, self._send)
+        self._sent, self._rows = [], []
+        run._sessions.append(self.tables)
+
+    def execute(self, node, sql):
+        """The rows of its answer. Raises SqlError."""
+        run, replies = self._run, []
+        before = self.tables.fork() if run._on_skip else None
+
+        def send(text, is_clients):
+            reply = self._send(text)
+            replies.extend([(text, reply, self._rows)] * is_clients)
+            return reply
+
+        try:
+            if node.kind == "sql":
+                self._dbt.execute("describe D.S.X", lambda text, _: self._send(text), connector.Manner())
+                connector.execute(run.gate, self._session, sql, send)
+            else:
+                self._dbt.execute(f'{sql}\n/* {{"node_id": "{node.id}"}} */', send, connector.Manner())
+        finally:
+            self.tables.has_been_answered()
+        [(text, reply, rows)] = replies
+        if not reply.ok:
+            raise tables.SqlError(reply.message)
+        if text.startswith("select") and "dbt_internal_test" not in text and run._on_skip:
+            run._on_skip(node, sql, (before, self.tables.fork()))
+        return rows
+
+    def _send(self, sql):
+        try:
+            rows = self.rows(sql)
+        except tables.SqlError as error:
+            return Reply(False, self.last_id, message=str(error))
+        data = {
+            "rowtype": [{"name": name} for name in rows[0]],
+            "rowset": [list(row.values()) for row in rows],
+        }
+        return Reply(True, self.last_id, data=data)
+
+    def _work(self, name):
+        run = self._run
+        seconds = run._seconds.get(name.removesuffix("__DBT_TMP"), 1.0)
+        if run._warehouse:
+            self.last_id = run._stage.account.send(run, self._server, f"insert {seconds}").query_id
+        else:
+            run.world.sleep(seconds)
+
+    # As the gate's own statements
+
+    def rows(self, sql):
+        self._run._stage.seen["requests"] += 1
+        self._run.step()
+        try:
+            if self._run._warehouse:
+                self.last_id = self._run._stage.account.send(
+                    self._run, self._server, sql if "TIMEOUT" in sql else "show"
+                ).query_id
+            self._rows = self.tables.execute(sql)
+            return self._rows
+        finally:
+            self._run.step()
+
+    def result(self, query_id):
+        self._run.step(), self._run.step()
+        return self._rows
+
+
+def build(client, nodes, *, full_refresh=False):
+    """Each node in turn. Returns what became of each: a test's result, "ok" or "error"."""
+    existing, results = set(client.tables.data.tables), {}
+    for node in nodes:
+        try:
+            for sql in node.statements(node.name in existing, full_refresh):
+                rows = client.execute(node, sql)
+            results[node.name] = rows if node.kind == "test" else "ok"
+        except Exception as error:
+            if not isinstance(error, tables.SqlError) and type(error).__name__ != "Unfinished":
+                raise
+            client.tables.pending, results[node.name] = None, "error"
+    return results
+
+
+def straight_to(data):
+    """A client with no gate, which always builds."""
+    session = tables.Session(data)
+
+    def execute(node, sql):
+        rows = session.execute(sql)
+        session.has_been_answered()
+        return rows
+
+    return SimpleNamespace(tables=session, execute=execute)
+
+
+def _invocation(folder, nodes):
+    (folder / "target").mkdir(parents=True, exist_ok=True)
+    (folder / "target/manifest.json").unlink(missing_ok=True)
+    (folder / "dbt_project.yml").write_text("name: p")
+    invocation, declared = Invocation(["dbt", "build"], {}, folder), {}
+    for node in nodes:
+        config = {"materialized": "incremental" if node.kind == "merge" else node.kind, "grants": node.grants}
+        config["post-hook"] = [{"sql": "update {{ this }} set value = value + 1"}] * node.writes_in_hook
+        declared[node.id] = {
+            "config": config,
+            "original_file_path": f"{node.name}.csv",
+            "raw_code": node.value,
+        }
+        declared[node.id]["relation_name"] = None if node.kind == "test" else f"D.S.{node.name}"
+        if node.rows:
+            (folder / f"{node.name}.csv").write_text(str(node.rows))
+    (folder / "target/manifest.json").write_text(json.dumps({"nodes": declared}))
+    return invocation

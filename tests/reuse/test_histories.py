@@ -1,0 +1,72 @@
+"""No wrong reuse in seeded histories, and the histories would notice one. `histories.py` runs any number."""
+
+import pytest
+
+from airflow_dex.core.ledger import builds
+from airflow_dex.core.reuse import grants
+from airflow_dex.core.reuse.attempt import Attempt
+from airflow_dex.core.reuse.records import digest
+from airflow_dex.core.reuse.relations import Relation
+from tests.reuse.histories import WrongReuse, play
+
+
+def test_no_reuse_is_wrong():
+    seen = play(range(200))
+    changes = (
+        "update",
+        "swap",
+        "clone",
+        "undrop",
+        "column",
+        "view",
+        "grant",
+        "revoke",
+        "unreadable",
+        "hidden mask",
+    )
+    kinds = ("table", "sql", "seed", "test", "merge", "snapshot")
+    wanted = {"crash", "concurrent runs", *changes, *(f"in mid-run: {each}" for each in changes)}
+    assert (wanted | {f"reused: {kind}" for kind in kinds}) - seen.keys() == set()
+
+
+def trusts_the_token_alone(patch):
+    def stamp(relation):
+        return digest(relation.token, relation.rows, relation.definition.digest)
+
+    patch(Relation, "stamp", property(stamp))
+
+
+def records_the_inputs_as_they_are_afterwards(patch):
+    as_built = Attempt._as_built
+
+    def from_after(attempt, new):
+        attempt._inputs = attempt.reader.read(attempt._inputs).inputs(attempt._inputs)
+        new.inputs.update(attempt._as_seen(attempt._inputs))
+        return as_built(attempt, new)
+
+    patch(Attempt, "_as_built", from_after)
+
+
+def overlooks_an_overlap(patch):
+    finish = builds.finish
+    patch(builds, "finish", lambda *given: finish(*given[:-1], given[-2]))
+
+
+def overlooks_a_grant(patch):
+    patch(grants, "change_in", lambda record, now: "")
+
+
+@pytest.mark.parametrize(
+    "bug",
+    [
+        trusts_the_token_alone,
+        records_the_inputs_as_they_are_afterwards,
+        overlooks_an_overlap,
+        overlooks_a_grant,
+    ],
+)
+def test_a_planted_bug_is_caught(monkeypatch, bug):
+    bug(monkeypatch.setattr)
+    with pytest.raises(WrongReuse) as caught:
+        play(range(1000))
+    print(caught.value)
