@@ -112,13 +112,13 @@ def week(way: str, every: dict[str, int], nodes: list[Node]) -> tuple[float, flo
                 stage.data.change(name, rows=((number + 1000, number),))
             for node in nodes * len(every):
                 changed |= {node.name} if changed.intersection(node.parents) else set()
-            if way != "reuse":
+            if way in ("stock", "perfect"):
                 clients = [ungated(stage, nodes) for _ in range(THREADS)]
                 needed = {node.name for node in nodes} if way == "stock" or number == -2 else changed
                 return dbt_build(stage, nodes, clients, lambda node: node.name in needed)
             run = Run(stage, nodes, warehouse="XS")
             dbt_build(stage, nodes, [run.client() for _ in range(THREADS)], lambda node: True)
-            run.close()
+            run.close(suspends=way == "suspending")
             requests.append(sum(each.requests for usage in run.gate.usages for each in usage.decided))
             return None
 
@@ -134,18 +134,18 @@ def week(way: str, every: dict[str, int], nodes: list[Node]) -> tuple[float, flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="*", default=[1], help="of the projects")
-    print(
-        f"{'':<34}{'stock':>10}{'reuse':>10}{'perfect':>10}{'of stock':>10}{'over perfect':>14}{'requests':>10}"
-    )
+    ways = ("stock", "reuse", "perfect", "suspending")
     for seed in parser.parse_args().seeds:
-        nodes = project(seed)
-        for title, every in (("as scheduled", EVERY), ("all changes hourly", dict.fromkeys(EVERY, 1))):
-            (stock, _), (ours, requests), (perfect, _) = (
-                week(w, every, nodes) for w in ("stock", "reuse", "perfect")
+        for title, every in (("as scheduled", EVERY), ("everything changes hourly", dict.fromkeys(EVERY, 1))):
+            (stock, _), (ours, requests), (perfect, _), (less, _) = (
+                week(w, every, project(seed)) for w in ways
             )
-            hours = "".join(f"{seconds / 3600:>8.1f} h" for seconds in (stock, ours, perfect))
-            shares = f"{ours / stock:>10.1%}{ours / perfect - 1:>+14.1%}{requests:>10.1f}"
-            print(f"{f'project {seed}, {title}':<34}{hours}{shares}", flush=True)
+            print(
+                f"project {seed}, {title}: stock {stock / 3600:.1f} h; with reuse {ours / stock:.1%} of that, "
+                f"{ours / perfect - 1:+.1%} on a perfect skipper, {requests:.1f} requests a node; "
+                f"with suspend_when_done too, {less / stock:.1%}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

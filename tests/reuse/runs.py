@@ -11,6 +11,7 @@ from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.session import Reply, Rules
+from airflow_dex.core.gate.suspending import suspend
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.reuse.session import SessionReuse
@@ -125,11 +126,13 @@ class Run(Worker):
     def client(self):
         return Client(self)
 
-    def close(self):
+    def close(self, *, suspends=False):
         for each in list(self._dbt.sessions):
             each.end(in_order=True)
         self.gate.close()
         self._reuse.write()
+        if suspends:
+            suspend(self.gate, self._stage.ledger, self._rules.account, self._warehouse)
 
     def _abandon(self):
         for each in self._sessions:

@@ -192,6 +192,17 @@ def test_an_overwrite_is_reused_with_its_count(built):
         assert built.peek("select id from twin order by 1") == [(1,), (9,)]
 
 
+def test_an_overwrite_that_is_then_swapped_away_is_not_recorded(built):
+    for _ in range(3):
+        task(built, "insert overwrite into twin select 5, 'e'", "alter table twin swap with src")
+    assert built.peek("select * from twin union all select * from src") == [(5, "e")] * 2
+
+
+def test_a_setting_that_comes_with_a_tag_counts(built):
+    report = task(built, BUILD, "alter session set query_tag = 'x' timezone = 'Asia/Tokyo'", BUILD)
+    assert report["built"] == {TARGET: "its role or a session setting changed"}
+
+
 def test_binds_async_requests_and_the_guard(built):
     cursor = built.cursor()
     cursor.execute_async(BUILD)

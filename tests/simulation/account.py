@@ -224,6 +224,8 @@ class Connection:
             return {"a": "SIMULATED", "r": "AWS", "t": datetime.fromtimestamp(account.world.now, UTC)}
         if sql.startswith("show warehouses"):
             return account.row(sql.split("'")[1])
+        if sql.startswith("alter warehouse"):
+            return {"status": "done"} if account.suspend(sql.split('"')[1]) else 90064
         if sql == "show locks":
             return {"status": "HOLDING"}
         if sql.startswith("show parameters"):

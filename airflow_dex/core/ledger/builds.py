@@ -24,6 +24,8 @@ class Key(NamedTuple):
 
 
 def read(database: Database, account: str, keys: Collection[str]) -> dict[str, Stored]:
+    if not keys:
+        return {}
     with database.reading() as connection:
         if not database.is_current:  # Only a write migrates, and an older ledger has no records.
             return {}

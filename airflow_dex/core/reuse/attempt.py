@@ -123,24 +123,18 @@ class Attempt:
         seen = {display(*name): Seen(each.stamp) for name, each in inputs.items()}
         seen |= {name: earlier[name] for name, now in seen.items() if now.matches(earlier.get(name))}
         tables = (name for name, each in inputs.items() if not each.is_view)
-        if changed := [
-            key_of_table(name) for name in tables if seen[display(*name)] != earlier.get(display(*name))
-        ]:
-            for stored in builds.read(self.task.database, self.key.account, changed).values():
-                if (
-                    (its := Record.read(stored.body))
-                    and its.target
-                    and its.target.stamp == seen[its.name].stamp
-                ):
-                    seen[its.name] = its.target
+        changed = [name for name in tables if seen[display(*name)] != earlier.get(display(*name))]
+        for stored in builds.read(
+            self.task.database, self.key.account, list(map(key_of_table, changed))
+        ).values():
+            its = Record.read(stored.body)
+            if its and its.target and its.target.stamp == seen[its.name].stamp:
+                seen[its.name] = its.target
         return seen
 
     def _change_since(self, old: Record | None, new: Record) -> str:
-        build, before, age = (
-            self.build,
-            self._before,
-            self.session.rules.account.policy.snowflake.reuse_max_age,
-        )
+        build, before = self.build, self._before
+        age = self.session.rules.account.policy.snowflake.reuse_max_age
         if old is None or (old.kind != new.kind and not old.unusable):
             return "no earlier build of it is on record"
         if change := (old.facts and old.change_in(new.facts, new.inputs)) or old.unusable:
@@ -197,10 +191,8 @@ class Attempt:
         build, before = self.build, self._before
         after = self.reader.read([*self._inputs, *filter(None, [build.target])])
         for name, was in self._inputs.items():
-            if (now := after.relations.get(name)) is None or (now.stamp, now.created) != (
-                was.stamp,
-                was.created,
-            ):
+            now = after.relations.get(name)
+            if not now or (now.stamp, now.created) != (was.stamp, was.created):
                 raise Doubt(about(name, "changed while it ran"))
         if "date" in new.facts and after.context["date"] != before.context["date"]:
             raise Doubt("the date changed while it ran")

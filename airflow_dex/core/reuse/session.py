@@ -45,11 +45,8 @@ class OwnStatements(Protocol):
 class SessionReuse(Reuse):
     def __init__(self, task: TaskReuse, session: Session, own: OwnStatements) -> None:
         self._task, self._session, self._own, self._clock = task, session, own, task.gate.clock
-        self._reader, self._usage, self._requests = (
-            Reader(self._ask, self._ask_for_tokens),
-            task.gate.usage,
-            0,
-        )
+        self._reader = Reader(self._ask, self._ask_for_tokens)
+        self._usage, self._requests = task.gate.usage, 0
         self._lock = self._clock.new_lock()
         self._writes: list[_Turn] = []
         """Those that are under way, or belong to the open transaction."""
@@ -125,11 +122,8 @@ class SessionReuse(Reuse):
             return Key(account, key_of_table(build.target))
         whose = subject.node or f"{task_key.dag_id} {task_key.task_id} {task_key.map_index}"
         self._task.sent[shape := f"{build.kind} {whose} {fingerprint(sql)}"] += 1
-        return (
-            Key(account, f"{shape} {self._task.sent[shape]}")
-            if self._task.sent[shape] <= _MAX_ALIKE
-            else None
-        )
+        count = self._task.sent[shape]
+        return Key(account, f"{shape} {count}") if count <= _MAX_ALIKE else None
 
     def _make_empty(self, sql: str, build: Build) -> str:
         """Makes the temporary table that a query with no rows would. Returns why it could not, if so."""
@@ -171,9 +165,7 @@ class SessionReuse(Reuse):
         with self._lock:
             verdict, ok = turn.verdict, bool(reply and reply.ok and not reply.running)
             self._has_async_write |= bool(reply and reply.running and turn in self._writes)
-            if verdict.has_steps or (
-                turn.verb == "ALTER" and verdict.query_tag is None and _sets_session(turn.sql)
-            ):
+            if verdict.has_steps or _sets_more_than_a_tag(turn):
                 self._reader.settings.cache_clear()
             if ok and turn.verb == "GRANT":
                 self._task.note_grant(lexer.tokenize(turn.sql))
@@ -183,7 +175,8 @@ class SessionReuse(Reuse):
                 else:
                     attempt.finish(FAILED)
             if not self._is_in_transaction:
-                self._end_transaction(committed=ok and turn.verb != "ROLLBACK")
+                # DDL commits too, but may have changed the target by the time that it is read.
+                self._end_transaction(committed=ok and (turn.verb == "COMMIT" or turn.awaits_commit))
             elif turn in self._writes[2:] and not turn.awaits_commit and self._writes[1].has_changed_rows:
                 self._writes.remove(turn)  # However many there are, they say no more than the first two.
 
@@ -298,5 +291,7 @@ def _first_word(sql: str) -> str:
     return match[1].upper() if match else ""
 
 
-def _sets_session(sql: str) -> bool:
-    return lexer.tokenize(sql)[1:2] == ["SESSION"]
+def _sets_more_than_a_tag(turn: _Turn) -> bool:
+    tokens = lexer.tokenize(turn.sql) if turn.verb == "ALTER" else []
+    is_tag = tokens[3:4] == ["QUERY_TAG"] and len([token for token in tokens if token != ";"]) in (4, 6)
+    return tokens[1:2] == ["SESSION"] and not (is_tag and "," not in tokens)

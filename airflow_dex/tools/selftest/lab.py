@@ -48,9 +48,10 @@ class Lab:
         self._session = self._session or self.log_in()
         return self._session
 
-    def log_in(self) -> Any:
+    def log_in(self, warehouse: str | None = None) -> Any:
         ours = {TAG: self.tag, TIMEOUT: LONGEST_STATEMENT, "AUTOCOMMIT": True}
-        arguments = {**self.parameters(), "warehouse": display(self.warehouse), "session_parameters": ours}
+        named = warehouse or display(self.warehouse)
+        arguments = {**self.parameters(), "warehouse": named, "session_parameters": ours}
         return self.closing.enter_context(closing(log_in({**arguments, "autocommit": True})))
 
     def run(self, *statements: str, **options: Any) -> list[Any]:

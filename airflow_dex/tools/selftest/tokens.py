@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+from snowflake.connector.errors import Error
+
 from airflow_dex.core.reuse.reading import TOKEN
-from airflow_dex.tools.selftest.lab import TABLE, Lab, Unexpected
+from airflow_dex.tools.selftest.lab import TABLE, Lab, Unexpected, Untested
 
 _ONE, _OTHER = f"{TABLE}_one", f"{TABLE}_other"
+_NO_WAREHOUSE = 606
 
 
 def token_cost(lab: Lab) -> str:
-    """Expects the warehouse to be suspended."""
-    lab.run(f"create temporary table {_ONE} (n int)")
-    read = f"select {TOKEN}('{_ONE}'), get_ddl('table', '{_ONE}')"
-    if not lab.wakes(lambda: lab.run(read)):
-        return "free"
-    lab.suspend()  # The next experiment needs it so.
-    lab.await_suspended(20)
-    return "wakes"
+    """In a session with no warehouse, what needs one fails, and so costs nothing."""
+    cursor = lab.log_in(f"{TABLE}_none").cursor()
+    if cursor.execute("select current_warehouse()").fetchone()[0]:
+        raise Untested("a session could not be opened without a warehouse")
+    cursor.execute(f"create temporary table {_ONE} (n int)")
+    try:
+        cursor.execute(f"select {TOKEN}('{_ONE}'), get_ddl('table', '{_ONE}')")
+    except Error as error:
+        if error.errno != _NO_WAREHOUSE:
+            raise
+        return "wakes"
+    return "free"
 
 
 def token(lab: Lab) -> str:
+    lab.run(f"create temporary table {_ONE} (n int)")
     for change, rows in (
         (f"insert into {_ONE} values (1), (2)", 2),
         (f"update {_ONE} set n = 3 - n", 2),
