@@ -18,17 +18,49 @@ _OPTIONS = {
     ),
 }
 
+_INTEGRATION = "dex"
+_MODULES = {
+    "hooks": ("snowflake",),
+    "operators": (
+        "bash",
+        "dbt",
+        "drift",
+        "explore",
+        "inside",
+        "reconcile",
+        "report",
+        "selftest",
+        "sql",
+        "sql_api",
+        "warehouse",
+    ),
+    "sensors": ("budget",),
+    "triggers": ("budget", "sql_api"),
+}
+
 
 def get_provider_info() -> dict[str, Any]:
     options = {
         name: {"description": text, "type": "string", "default": "", "example": None, "version_added": None}
         for name, text in _OPTIONS.items()
     }
+    modules = {
+        kind: [
+            {
+                "integration-name": _INTEGRATION,
+                "python-modules": [f"airflow_dex.{kind}.{name}" for name in names],
+            }
+        ]
+        for kind, names in _MODULES.items()
+    }
+    # No connection type: the first package by name that registers `snowflake` takes over every such connection.
     return {
         "package-name": "airflow-dex",
         "name": "dex",
         "description": "Hard Snowflake budgets for SQL tasks and Cosmos dbt tasks.",
         "versions": [__version__],
+        "integrations": [{"integration-name": _INTEGRATION, "tags": ["service"]}],
+        **modules,
         "cli": ["airflow_dex.cli.mount.get_commands"],
         "config": {
             "dex": {"description": "Where airflow-dex finds its policy and ledger.", "options": options}
