@@ -6,13 +6,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from airflow.providers.common.compat.sdk import conf
+from airflow_dex.integration.task.airflow_config import option
 
 
 def policy_path(bundle: Path | None = None) -> Path:
     """A relative `config_file` starts at the bundle's root; outside a task, that is the DAGs folder."""
-    root = bundle or Path(conf.get("core", "dags_folder") or "")
-    return root.expanduser() / Path(conf.get("dex", "config_file", fallback="") or "dex.yml").expanduser()
+    root = bundle or Path(option("core", "dags_folder"))
+    return root.expanduser() / Path(option("dex", "config_file") or "dex.yml").expanduser()
 
 
 def policy_path_of(ti: Any) -> Path:

@@ -7,13 +7,13 @@ import re
 from functools import lru_cache
 from importlib.util import find_spec
 
-from airflow.providers.common.compat.sdk import conf
-from airflow.sdk import BaseHook
 from sqlalchemy import URL
 
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.ledger.outbox import Outbox
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.task import ledger_connection
+from airflow_dex.integration.task.airflow_config import option
 from airflow_dex.integration.task.paths import home
 
 _LIBPQ_EXTRAS = ("sslmode", "sslcert", "sslkey", "sslrootcert", "sslcrl", "options", "connect_timeout")
@@ -24,7 +24,7 @@ def outbox() -> Outbox:
 
 
 def ledger() -> Ledger:
-    conn_id = conf.get("dex", "ledger_conn_id", fallback="")
+    conn_id = option("dex", "ledger_conn_id")
     return _ledger(_postgres(conn_id) if conn_id else _sqlite(), os.getpid())
 
 
@@ -35,9 +35,7 @@ def _ledger(url: URL, pid: int) -> Ledger:
 
 
 def _sqlite() -> URL:
-    executors = [
-        name.strip() for name in re.split("[,;]", conf.get("core", "executor") or "") if name.strip()
-    ]
+    executors = [name.strip() for name in re.split("[,;]", option("core", "executor")) if name.strip()]
     remote = [name for name in executors if not re.search(r"(^|[.:=])LocalExecutor$", name)]
     # The Kubernetes executor's pods are told that their executor is the local one.
     if remote or os.environ.get("AIRFLOW_IS_K8S_EXECUTOR_POD"):
@@ -51,7 +49,7 @@ def _sqlite() -> URL:
 
 def _postgres(conn_id: str) -> URL:
     try:
-        connection = BaseHook.get_connection(conn_id)
+        connection = ledger_connection.find(conn_id)
     except Exception as error:
         raise DexRefusal(
             "ledger_unreachable",
