@@ -16,6 +16,7 @@ ALL = (
     "plan",
     "explore",
     "pages",
+    "commands",
     "deferring",
 )
 

@@ -1,4 +1,7 @@
-"""The pages and the reports on a large ledger."""
+"""The pages and the reports on a large ledger.
+
+python -m benchmarks.pages [--sqlite 1000000 10000000] [--postgres 1000000] [--only report]
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,6 @@ import random
 import statistics
 import tempfile
 import time
-import timeit
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -110,6 +112,9 @@ def fill(ledger: Ledger, copies: int) -> None:
     for dag_id in dags:
         with ledger.database.transaction() as batch:
             limits.note(batch, dag_id, limits.Limits(budgets, 3), NOW)
+    with ledger.database.writing() as connection:
+        if connection.dialect.name == "postgresql":  # As autovacuum would have by then.
+            connection.exec_driver_sql("ANALYZE")
 
 
 def jobs(ledger: Ledger) -> dict[str, tuple[Callable[[], object], int]]:
@@ -121,7 +126,6 @@ def jobs(ledger: Ledger) -> dict[str, tuple[Callable[[], object], int]]:
 
     run = {"dag_id": "dag_1.0", "run_id": f"run_{SEED // RUN - 1}"}
     return {
-        "summing every day": (lambda: days.up_to_date(ledger.database, range(int(NOW // 86400))), 1),
         "overview page": show(),
         "the same, 90 days": show(period="90d"),
         "its advice": show("advice.html"),
@@ -138,33 +142,41 @@ def jobs(ledger: Ledger) -> dict[str, tuple[Callable[[], object], int]]:
     }
 
 
-def measure(url: str, count: int) -> None:
+def print_times(name: str, job: Callable[[], object], repeats: int) -> None:
+    elapsed, processor = [], []
+    for _ in range(repeats):
+        began, began_processor = time.perf_counter(), time.process_time()
+        job()
+        elapsed.append(1000 * (time.perf_counter() - began))
+        processor.append(1000 * (time.process_time() - began_processor))
+    medians = statistics.median(elapsed), statistics.median(processor)
+    print(f"  {name:<20}{medians[0]:>9,.0f} ms elapsed{medians[1]:>9,.0f} ms of processor time", flush=True)
+
+
+def measure(url: str, count: int, only: str) -> None:
     ledger = Ledger(url)
     fill(ledger, count // SEED)
-    with ledger.database.writing() as connection:
-        if connection.dialect.name == "postgresql":  # As autovacuum would have by then.
-            connection.exec_driver_sql("ANALYZE")
     print(
-        f"{connection.dialect.name}: {count:,} entries of {SEED_DAGS * count // SEED} DAGs over {DAYS} days"
+        f"{ledger.database.engine.name}: {count:,} entries of {SEED_DAGS * count // SEED} DAGs over {DAYS} days"
     )
+    print_times("summing every day", lambda: days.up_to_date(ledger.database, range(int(NOW // 86400))), 1)
     for name, (job, repeats) in jobs(ledger).items():
-        print(
-            f"  {name:<20}{1000 * statistics.median(timeit.repeat(job, number=1, repeat=repeats)):>9,.0f} ms",
-            flush=True,
-        )
+        if only in name:
+            print_times(name, job, repeats)
 
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--sqlite", type=int, nargs="*", default=[1_000_000, 10_000_000], metavar="ENTRIES")
     parser.add_argument("--postgres", type=int, nargs="*", default=[1_000_000], metavar="ENTRIES")
+    parser.add_argument("--only", default="", metavar="WORD", help="only the work with this in its name")
     args = parser.parse_args()
     for count in args.sqlite:
         with tempfile.TemporaryDirectory() as folder:
-            measure(f"sqlite:///{folder}/ledger.db", count)
+            measure(f"sqlite:///{folder}/ledger.db", count, args.only)
     for count in args.postgres:
         with Postgres() as postgres:
-            measure(with_driver(postgres.new_database()), count)
+            measure(with_driver(postgres.new_database()), count, args.only)
 
 
 if __name__ == "__main__":
