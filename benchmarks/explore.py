@@ -2,7 +2,8 @@
 
 python -m benchmarks.explore [--tables 50000 500000]
 
-The sandbox shares this process, so its own work is in the times. Against Snowflake the round trips decide.
+The commands run in a process of their own, which has already imported Airflow, so that their processor time is told
+from the sandbox's. Against Snowflake the round trips decide.
 """
 
 from __future__ import annotations
@@ -10,29 +11,32 @@ from __future__ import annotations
 import argparse
 import io
 import json
+import multiprocessing
 import os
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 from airflow_dex.cli.main import main as airflow_dex
 from airflow_dex.cli.output import print_table
-from airflow_dex.sandbox import Sandbox
 
 COLUMNS = (
     "id int, customer_id int, name varchar(50), total number(12,2), day date, note text, doc variant, x float"
 )
 
 
-def timed(sandbox: Sandbox, *arguments: str) -> tuple[str, str, dict]:
-    """CPU seconds, round trips and the result."""
-    printed, sent, began = io.StringIO(), len(sandbox.statements()), time.process_time()
+def run_command(*arguments: str) -> tuple[float, float, int]:
+    """Its processor seconds, its elapsed seconds, and how many relations it found."""
+    printed, began, began_processor = io.StringIO(), time.perf_counter(), time.process_time()
     with redirect_stdout(printed), redirect_stderr(io.StringIO()):
         status = airflow_dex([*arguments, "--json"])
-    seconds = time.process_time() - began
+    times = time.process_time() - began_processor, time.perf_counter() - began
     assert status == 0, printed.getvalue()[:500]
-    return f"{seconds:.1f}", f"{len(sandbox.statements()) - sent:,}", json.loads(printed.getvalue())
+    result = json.loads(printed.getvalue())
+    found = result.get("compared") or result["relations"]
+    return *times, found if isinstance(found, int) else len(found)
 
 
 def infer_joins(tables: int) -> str:
@@ -53,21 +57,26 @@ def infer_joins(tables: int) -> str:
 
 
 def main() -> None:
+    from airflow_dex.sandbox import Sandbox  # The commands' process imports this module too.
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", type=int, nargs="+", default=[50_000, 500_000], help="multiples of 1,000")
     sizes = parser.parse_args().tables
     rows = []
-    with tempfile.TemporaryDirectory() as home, Sandbox() as sandbox:
+    commands = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    with tempfile.TemporaryDirectory() as home, Sandbox() as sandbox, commands:
         policy = Path(home, "dex.yml")
         policy.write_text("snowflake: {databases: [RAW]}")
         os.environ.update(sandbox.env, AIRFLOW_HOME=home, AIRFLOW__DEX__CONFIG_FILE=str(policy))
-        timed(sandbox, "inventory")  # Imports Airflow.
+        commands.submit(run_command, "inventory").result()  # Imports Airflow.
 
         def measure(layout: str, count: int, *arguments: str) -> None:
-            seconds, trips, result = timed(sandbox, *arguments)
-            found = result.get("compared") or result["relations"]
-            assert (found if isinstance(found, int) else len(found)) == count
-            rows.append((" ".join(arguments), f"{count:,}", layout, seconds, trips))
+            sent, began = len(sandbox.statements()), time.process_time()
+            ours, elapsed, found = commands.submit(run_command, *arguments).result()
+            times = (f"{seconds:.1f}" for seconds in (ours, time.process_time() - began, elapsed))
+            assert found == count
+            trips = len(sandbox.statements()) - sent
+            rows.append((" ".join(arguments), f"{count:,}", layout, *times, f"{trips:,}"))
 
         for count, arguments in ((sizes[0], ["--no-columns"]), (2_000, [])):
             sandbox.reset()
@@ -80,9 +89,13 @@ def main() -> None:
             for command in ("inventory", "snapshot", "check"):
                 measure("1,000 to a schema", tables, command)
     rows += [
-        ("inferring joins", f"{tables:,}", "2 to a schema", infer_joins(tables), "0") for tables in sizes
+        ("inferring joins", f"{tables:,}", "2 to a schema", infer_joins(tables), None, None, "0")
+        for tables in sizes
     ]
-    print_table(["Work", ">Tables", "Layout", ">CPU seconds", ">Round trips"], rows)
+    print_table(
+        ["Work", ">Tables", "Layout", ">Our CPU s", ">Sandbox's CPU s", ">Elapsed s", ">Round trips"], rows
+    )
+    print(f"Load average: {os.getloadavg()[0]:.1f}")
 
 
 if __name__ == "__main__":
