@@ -39,17 +39,21 @@ def run_command(*arguments: str) -> tuple[float, float, int]:
     return *times, found if isinstance(found, int) else len(found)
 
 
-def infer_joins(tables: int) -> str:
-    """Every table has a key of the same name, which is the worst case."""
+def infer_joins(tables: int, *, same_names: bool) -> str:
+    """With the same names in every schema, each key has the most rivals. Without, no name is met twice."""
     from airflow_dex.tools.explore import joins, keys
     from airflow_dex.tools.explore.relation import Column, Relation
     from airflow_dex.tools.explore.statistics import Profile, Statistics
 
-    columns = (Column("ID", "NUMBER(38,0)"), Column("CUSTOMER_ID", "NUMBER(38,0)"))
-    figures = {"ID": Statistics(100, 100, 100, 1, 100), "CUSTOMER_ID": Statistics(100, 100, 10, 1, 10)}
-    names = [("RAW", f"S{n // 2}", "ORDERS" if n % 2 else "CUSTOMERS") for n in range(tables)]
-    relations = [Relation(name, "TABLE", 100, 1, "", columns) for name in names]
-    profiles = {relation.name: Profile(relation, 0, None, figures) for relation in relations}
+    profiles = {}
+    for n in range(tables):
+        mark = "" if same_names else n // 2
+        reference = f"CUSTOMER{mark}_ID"
+        columns = (Column("ID", "NUMBER(38,0)"), Column(reference, "NUMBER(38,0)"))
+        figures = {"ID": Statistics(100, 100, 100, 1, 100), reference: Statistics(100, 100, 10, 1, 10)}
+        name = ("RAW", f"S{n // 2}", f"ORDER{mark}S" if n % 2 else f"CUSTOMER{mark}S")
+        profiles[name] = Profile(Relation(name, "TABLE", 100, 1, "", columns), 0, None, figures)
+    relations = [profile.relation for profile in profiles.values()]
     began = time.process_time()
     found = list(joins.infer(relations, {name: keys.keys(p) for name, p in profiles.items()}, profiles))
     assert len(found) == tables
@@ -88,10 +92,10 @@ def main() -> None:
                 sandbox.add_tables(f"raw.s{schema}", [f"T{n}" for n in range(1000)], COLUMNS)
             for command in ("inventory", "snapshot", "check"):
                 measure("1,000 to a schema", tables, command)
-    rows += [
-        ("inferring joins", f"{tables:,}", "2 to a schema", infer_joins(tables), None, None, "0")
-        for tables in sizes
-    ]
+    for tables in sizes:
+        for layout, same_names in (("the same 2 in each schema", True), ("all named differently", False)):
+            seconds = infer_joins(tables, same_names=same_names)
+            rows.append(("inferring joins", f"{tables:,}", layout, seconds, None, None, "0"))
     print_table(
         ["Work", ">Tables", "Layout", ">Our CPU s", ">Sandbox's CPU s", ">Elapsed s", ">Round trips"], rows
     )

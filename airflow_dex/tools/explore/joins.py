@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from airflow_dex.guard import Name, display
 from airflow_dex.tools.explore import naming
 from airflow_dex.tools.explore.keys import Key
-from airflow_dex.tools.explore.naming import Claim
+from airflow_dex.tools.explore.naming import Claim, Words
 from airflow_dex.tools.explore.relation import Column, Relation
 from airflow_dex.tools.explore.statistics import Profile, Statistics
 
@@ -48,7 +48,7 @@ def infer(
     for relation in relations:
         if relation.name not in profiles:
             continue
-        split = naming.without_prefix(column.name for column in relation.columns or ())
+        split = naming.without_prefix(*[column.name for column in relation.columns or ()])
         for column in relation.columns or ():
             words = split[column.name]
             # BILLING_CUSTOMER_ID bears the name CUSTOMER_ID too.
@@ -67,12 +67,13 @@ class _Index:
         self._parents: dict[tuple[Name, str, str], list[_Parent]] = defaultdict(list)
         for relation in relations:
             for name, parent in _names_of_keys(relation, keys[relation.name]):
+                family = parent.column.family
                 for depth in range(4):
-                    self._parents[relation.name[:depth], name, parent.column.family].append(parent)
+                    self._parents[relation.name[:depth], name, family].append(parent)
         for parents in self._parents.values():
             parents.sort(key=lambda parent: (-parent.claim, -(parent.relation.rows or 0)))
 
-    def join_of(self, child: Relation, column: Column, names: list[list[str]]) -> Join | None:
+    def join_of(self, child: Relation, column: Column, names: list[Words]) -> Join | None:
         def is_itself(parent: _Parent) -> bool:
             return (parent.relation.name, parent.column) == (child.name, column)
 
@@ -92,15 +93,15 @@ class _Index:
             )
 
         for words in names if column.discrete else ():
-            name = "".join(words)
-            places = (self._parents.get((child.name[:depth], name, column.family), []) for depth in range(4))
+            name, family = "".join(words), column.family
+            places = (self._parents.get((child.name[:depth], name, family), []) for depth in range(4))
             rivals = [parent for parents in places for parent in parents[:_RIVALS]]
             # A key is among the rivals for its own name, so two tables with one key get one join between them.
-            best = max((p for p in rivals if self._overlaps(child, column, p)), key=rank, default=None)
+            ranked = sorted(rivals, key=rank, reverse=True)
+            best = next((p for p in ranked if self._overlaps(child, column, p)), None)
             if best and not is_itself(best):
-                equals = [
-                    p for p in rivals if likelihood(p) >= likelihood(best) and p.relation is not best.relation
-                ]
+                to_match = likelihood(best)
+                equals = [p for p in rivals if p.relation is not best.relation and likelihood(p) >= to_match]
                 return Join(
                     *(child.name, column.name, best.relation.name, best.column.name, "inferred"),
                     doubt=_doubt(child, column, best, equals),
@@ -139,7 +140,7 @@ def _doubt(child: Relation, column: Column, parent: _Parent, equals: list[_Paren
 
 def _names_of_keys(relation: Relation, keys: list[Key]) -> Iterator[tuple[str, _Parent]]:
     """A table's own id counts even if it is no key, or its children would be joined to some other table."""
-    split = naming.without_prefix(column.name for column in relation.columns or ())
+    split = naming.without_prefix(*[column.name for column in relation.columns or ()])
     bases = {key.columns[0]: key.basis for key in keys if len(key.columns) == 1}
     for column in relation.columns or ():
         stem, basis = "".join(split[column.name]), bases.get(column.name)

@@ -139,7 +139,7 @@ def _is_nearly_unique(profile: Profile, name: str) -> bool:
 
 def _is_own(profile: Profile, name: str) -> bool:
     """Whether it is named as the key of this table, and not of another."""
-    words = naming.without_prefix(profile.columns)[name]
+    words = naming.without_prefix(*profile.columns)[name]
     return (
         naming.names_a_key(name) and naming.claim(profile.relation.name[2], words) >= naming.Claim.ABBREVIATED
     )

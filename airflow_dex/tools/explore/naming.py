@@ -3,8 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from enum import IntEnum
+from functools import lru_cache
+
+Words = tuple[str, ...]
+
+_cached = lru_cache(maxsize=65_536)
+"""Keys and joins ask about each name many times, and many tables have the same columns."""
 
 _KEY_WORDS = frozenset({"ID", "UUID", "GUID", "PK", "SK", "FK", "CODE", "NO", "NUM", "NBR", "SEQ", "SKU"})
 _PROSE = frozenset({"COMMENT", "COMMENTS", "DESC", "DESCRIPTION", "NOTE", "NOTES", "TEXT", "BODY", "MESSAGE"})
@@ -19,14 +25,16 @@ _PERSONAL = re.compile(
 )
 
 
-def words(name: str) -> list[str]:
+@_cached
+def words(name: str) -> Words:
     """
     >>> words("billingCustomer id")
-    ['BILLING', 'CUSTOMER', 'ID']
+    ('BILLING', 'CUSTOMER', 'ID')
     """
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
+    return tuple(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper()))
 
 
+@_cached
 def names_a_key(name: str) -> bool:
     last = "".join(words(name)[-1:])
     # Unquoted, CustomerId is stored as CUSTOMERID.
@@ -52,11 +60,12 @@ def sounds_personal(name: str) -> bool:
     return bool(_PERSONAL.search("_".join(words(name))))
 
 
-def without_prefix(columns: Iterable[str]) -> dict[str, list[str]]:
+@lru_cache(maxsize=256)
+def without_prefix(*columns: str) -> Mapping[str, Words]:
     """Each column's words, less a short first one that all of the table's columns share.
 
-    >>> without_prefix(["O_ORDERKEY", "O_CUSTKEY"])
-    {'O_ORDERKEY': ['ORDERKEY'], 'O_CUSTKEY': ['CUSTKEY']}
+    >>> without_prefix("O_ORDERKEY", "O_CUSTKEY")
+    {'O_ORDERKEY': ('ORDERKEY',), 'O_CUSTKEY': ('CUSTKEY',)}
     """
     split = {column: words(column) for column in columns}
     firsts = {parts[0] if len(parts) > 1 else "" for parts in split.values()}
@@ -82,9 +91,10 @@ class Claim(IntEnum):
     """CUSTOMERS, or any table for a plain ID."""
 
 
-def claim(table: str, key_words: list[str]) -> Claim:
+@_cached
+def claim(table: str, key_words: Words) -> Claim:
     """
-    >>> [claim(table, ["CUST", "ID"]).name for table in ("DIM_CUSTS", "CUSTOMERS", "CUST_NOTES", "CARDS")]
+    >>> [claim(table, ("CUST", "ID")).name for table in ("DIM_CUSTS", "CUSTOMERS", "CUST_NOTES", "CARDS")]
     ['OWN', 'ABBREVIATED', 'RELATED', 'NONE']
     """
     stem, names = "".join(key_words), entities(table)
@@ -96,17 +106,18 @@ def claim(table: str, key_words: list[str]) -> Claim:
     return Claim.ABBREVIATED if len(_unlayered(table)) == 1 else Claim.RELATED
 
 
-def entities(table: str) -> set[str]:
+@_cached
+def entities(table: str) -> frozenset[str]:
     """What one row of the table may be called.
 
     >>> sorted(entities("DIM_CATEGORIES") & {"CATEGORY", "DIM"})
     ['CATEGORY']
     """
     name = "".join(_unlayered(table))
-    return {name, name.removesuffix("S"), name.removesuffix("ES"), re.sub("IES$", "Y", name)}
+    return frozenset({name, name.removesuffix("S"), name.removesuffix("ES"), re.sub("IES$", "Y", name)})
 
 
-def _unlayered(table: str) -> list[str]:
+def _unlayered(table: str) -> Words:
     parts = words(table)
     layered = len(parts) > 1 and parts[0] in ("DIM", "FCT", "FACT", "STG", "RAW", "SRC", "TBL")
     return parts[layered:]
