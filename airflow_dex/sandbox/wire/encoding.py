@@ -33,7 +33,7 @@ def encode(query: Query, origin: str) -> dict[str, Any]:
         data["resultIds"] = ",".join(result.children)
         data["resultTypes"] = ",".join(map(str, result.child_types))
     if result.type_id != statement_type.SELECT:
-        columns = ([_text(value) for value in column.to_pylist()] for column in table.columns)
+        columns = map(_texts, table.columns)
         return data | {"queryResultFormat": "json", "rowset": list(zip(*columns, strict=True))}
     arrays = [_array(column.combine_chunks()) for column in table.columns]
     fields = [_field(column, array) for column, array in zip(result.columns, arrays, strict=True)]
@@ -54,6 +54,11 @@ def row_type(column: Column) -> dict[str, Any]:
         "length": column.length,
         "byteLength": column.length,
     }
+
+
+def _texts(column: pa.ChunkedArray) -> list[str | None]:
+    values: list[Any] = column.to_pylist()
+    return values if pa.types.is_string(column.type) else [_text(value) for value in values]
 
 
 def _text(value: Any) -> str | None:

@@ -72,13 +72,17 @@ class Relation:
         return next((column for column in self.columns or () if column.name == name), None)
 
     def describe(self) -> dict[str, Any]:
-        columns = None if self.columns is None else [column._asdict() for column in self.columns]
+        # Written out, since `_asdict` takes three times as long and an inventory has a great many columns.
+        columns = [
+            {"name": name, "type": type_, "nullable": nullable}
+            for name, type_, nullable in self.columns or ()
+        ]
         return {
             "name": str(self),
             "kind": self.kind,
             "rows": self.rows,
             "bytes": self.bytes,
-            "columns": columns,
+            "columns": None if self.columns is None else columns,
         }
 
 
