@@ -36,6 +36,9 @@ class Command:
     arguments: tuple[Argument, ...] = ()
 
     def __call__(self, args: Namespace) -> int:
+        from airflow_dex.integration.task import ledger_connection
+
+        ledger_connection.is_command = True
         in_use.names.clear()
         try:
             status, refusal = self.run(args), None

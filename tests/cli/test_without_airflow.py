@@ -161,6 +161,32 @@ print("null")
     assert python(FIND_TWICE, {"AIRFLOW__DEX__LEDGER_CONN_ID": "books"}, {}) == [expected, True, expected]
 
 
+@pytest.mark.parametrize(
+    ("answer", "ledger"),
+    [
+        ('return "postgresql://u:p@db.invalid/secret"', "secret"),
+        ("return None", "env"),
+        ("raise PermissionError", "ledger_unreachable"),
+    ],
+)
+def test_a_command_looks_in_the_workers_secrets_backend_first_as_a_task_does(python, answer, ledger):
+    program = """
+import json
+from argparse import Namespace
+from airflow_dex.cli.command import Command
+from airflow_dex.integration.task import settings
+
+def run(args):
+    print(json.dumps({"ledger": settings.ledger().database.engine.url.database}))
+
+Command("find", "", run)(Namespace(json=True))
+"""
+    backend = f"{BACKEND.partition('return')[0]}{answer}"
+    variables = {**POSTGRES, "AIRFLOW__WORKERS__SECRETS_BACKEND": "vault.Backend"}
+    printed = python(program, variables, {"lib/vault.py": backend})
+    assert printed.get("ledger", printed.get("code")) == ledger
+
+
 def test_the_ledgers_commands_import_neither_airflow_nor_the_connector(python):
     program = """
 import json, sys

@@ -9,11 +9,17 @@ from urllib.parse import parse_qsl, unquote
 
 import msgspec
 
+from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import airflow_config
 from airflow_dex.integration.task.airflow_config import NeedsAirflow
 
 if TYPE_CHECKING:
     from airflow.sdk import Connection
+
+is_command = False
+"""Whether this process runs one of our commands. Airflow gives the workers' secrets backend to tasks only."""
+
+_ENVIRONMENT_BACKEND = "airflow.secrets.environment_variables.EnvironmentVariablesBackend"
 
 # Airflow reads a query's values as JSON where it can, so only words, paths and whole numbers are plain.
 _PLAIN_PAIR = r"[a-z][a-z_]*=(?!true\b|false\b|null\b)(?:[a-z/][\w./-]*|[1-9]\d*)"
@@ -43,7 +49,24 @@ def find(conn_id: str) -> Connection | PlainConnection:
     except NeedsAirflow:
         from airflow.sdk import BaseHook
 
-        return BaseHook.get_connection(conn_id)
+        has_own_backend = is_command and airflow_config.option("workers", "secrets_backend")
+        return (has_own_backend and _as_a_worker(conn_id)) or BaseHook.get_connection(conn_id)
+
+
+def _as_a_worker(conn_id: str) -> Connection | None:
+    """A task looks in the workers' backend and the environment before it asks the API server."""
+    from airflow.configuration import ensure_secrets_loaded
+
+    try:
+        found = (backend.get_connection(conn_id) for backend in ensure_secrets_loaded([_ENVIRONMENT_BACKEND]))
+        return next(filter(None, found), None)
+    except Exception as error:
+        raise DexRefusal(
+            "ledger_unreachable",
+            f"Tasks look for the connection {conn_id!r} in [workers] secrets_backend, which cannot be read here "
+            f"({type(error).__name__}). Run this on a worker. Or, if this host has the same connection, "
+            "set AIRFLOW__WORKERS__SECRETS_BACKEND to an empty value for this command.",
+        ) from None
 
 
 def without_airflow(conn_id: str) -> PlainConnection:

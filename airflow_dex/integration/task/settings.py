@@ -50,6 +50,8 @@ def _sqlite() -> URL:
 def _postgres(conn_id: str) -> URL:
     try:
         connection = ledger_connection.find(conn_id)
+    except DexRefusal:
+        raise
     except Exception as error:
         raise DexRefusal(
             "ledger_unreachable",
