@@ -13,6 +13,7 @@ ALL = (
     "estimates",
     "runs",
     "bill",
+    "reuse",
     "plan",
     "explore",
     "pages",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from functools import lru_cache
 
 from airflow_dex.sandbox.data.columns import Column
 from airflow_dex.sandbox.execution import Execution
@@ -34,7 +34,7 @@ def show_columns(run: Execution, reader: Reader) -> Result:
             "schema_name": name.schema,
             "table_name": name.name,
             "column_name": column.name,
-            "data_type": json.dumps(_data_type(column), separators=(",", ":")),
+            "data_type": _data_type(column),
             "null?": "true" if column.nullable else "NOT_NULL",
             "default": column.default or "",
             "kind": "COLUMN",
@@ -91,7 +91,8 @@ def describe(run: Execution, reader: Reader) -> Result:
     return Result.of(_DESCRIBED, rows)
 
 
-def _data_type(column: Column) -> dict[str, Any]:
+@lru_cache(maxsize=4096)
+def _data_type(column: Column) -> str:
     facts = {"precision": column.precision, "scale": column.scale, "length": column.length}
     known = {key: value for key, value in facts.items() if value is not None}
-    return {"type": column.family, **known, "nullable": column.nullable}
+    return json.dumps({"type": column.family, **known, "nullable": column.nullable}, separators=(",", ":"))
