@@ -8,6 +8,7 @@ ALL = (
     "ledger",
     "restless",
     "statements",
+    "network",
     "proxy",
     "footprint",
     "estimates",

@@ -5,6 +5,9 @@ from __future__ import annotations
 import base64
 import json
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from cryptography.hazmat.primitives.serialization import load_der_private_key
@@ -52,7 +55,9 @@ class Login(NamedTuple):
     """The connector's, and not yet gated."""
 
 
-def new_session(gate: Gate, rules: Rules, arguments: Arguments, warehouse: str | None) -> Session:
+def new_session(
+    gate: Gate, rules: Rules, arguments: Arguments, warehouse: str | None, *, guesses: bool = False
+) -> Session:
     """`warehouse` is one that the task itself named. The one in `arguments` is what a stock task would use."""
     policy, usual = rules.account.policy, None if rules.keeps_warehouse else arguments.get("warehouse")
     chosen = None
@@ -60,11 +65,24 @@ def new_session(gate: Gate, rules: Rules, arguments: Arguments, warehouse: str |
         chosen = warehouse_name(gate.mode.warehouse(policy, warehouse, usual))
     if chosen and not warehouse:
         rules.account.needs.add(("usual_warehouse", chosen))
-    return gate.login(rules, chosen, arguments.get("session_parameters") or {})
+    return gate.login(rules, chosen, arguments.get("session_parameters") or {}, guesses=guesses)
 
 
 def open_session(gate: Gate, rules: Rules, arguments: Arguments, warehouse: str | None) -> Login:
-    session, given = new_session(gate, rules, arguments, warehouse), arguments.get("session_parameters") or {}
+    """A task's first login does not wait for the gate's own, and is made again if that shows it to be wrong."""
+    _connector()  # Before a second thread could import it too.
+    if gate.mode.records(rules.account.policy) and rules.account.read_ahead():
+        login = _logged_in(gate, new_session(gate, rules, arguments, warehouse, guesses=True), arguments)
+        with ExitStack() as unless_right:
+            unless_right.callback(login.connection.close)
+            if gate.confirm(login.session, arguments.get("session_parameters") or {}):
+                unless_right.pop_all()
+                return login
+    return _logged_in(gate, new_session(gate, rules, arguments, warehouse), arguments)
+
+
+def _logged_in(gate: Gate, session: Session, arguments: Arguments) -> Login:
+    given = arguments.get("session_parameters") or {}
     ours = session.login_parameters()
     kept = {key: value for key, value in given.items() if key.upper() not in ours}
     chosen = {"warehouse": session.warehouse and display(session.warehouse)} if session.pinned else {}
@@ -88,19 +106,26 @@ def open_for_client(gate: Gate, rules: Rules, parameters: Parameters, wanted: Ar
 
 def metadata_session(gate: Gate, parameters: Parameters, warehouse: str | None) -> MetadataSession:
     own: Arguments = {"warehouse": warehouse and display(warehouse), "session_parameters": {}}
-    return MetadataSession(
-        lambda: log_in({"network_timeout": 90, **parameters(), **own}), query_tag(gate.task_key)
-    )
+
+    def connect() -> Any:
+        connection = log_in({"network_timeout": 90, **parameters(), **own})
+        connection.telemetry_enabled = False  # Sending it would take one more request at the end.
+        return connection
+
+    return MetadataSession(connect, query_tag(gate.task_key))
 
 
 def log_in(arguments: Arguments) -> Any:
-    import snowflake.connector  # It takes half a second, and some tasks never log in.
-
     if isinstance(key := arguments.get("private_key"), bytes):
         # The key was checked when it was first read. Given bytes, the connector checks it again, for 50 ms.
         key = load_der_private_key(key, None, unsafe_skip_rsa_key_validation=True)
         arguments = {**arguments, "private_key": key}
-    return snowflake.connector.connect(**arguments)
+    return _connector().connect(**arguments)
+
+
+def _connector() -> ModuleType:
+    """It takes half a second to import, and some tasks never log in."""
+    return import_module("snowflake.connector")
 
 
 def warehouse_name(written: str | None) -> str | None:

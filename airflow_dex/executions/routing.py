@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
+import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from airflow_dex.core.gate.session import Reply, Send
@@ -52,11 +55,25 @@ def route(connection: Any, execute: Execute, closed: Callable[[], None]) -> None
     def gated_close(*args: Any, **kwargs: Any) -> None:
         if os.getpid() != process:
             return  # Logging out would end the parent's session.
-        was_open = not connection.is_closed()
-        try:
+        if connection.is_closed():
             close(*args, **kwargs)
-        finally:
-            if was_open:
-                closed()
+            return
+        with _meanwhile(partial(close, *args, **kwargs)):
+            closed()
 
     connection.cmd_query, connection.close = gated_request, gated_close
+
+
+@contextmanager
+def _meanwhile(work: Callable[[], object]) -> Iterator[None]:
+    """Has ended when the block has. At the interpreter's exit no thread can start, so it then comes first."""
+    thread = threading.Thread(target=work, name="dex-logout")
+    try:
+        thread.start()
+    except RuntimeError:
+        work()
+    try:
+        yield
+    finally:
+        if thread.ident:
+            thread.join()

@@ -63,3 +63,21 @@ def test_so_is_a_block(dex, readings):
     block = f"execute immediate $$ begin {'call system$wait(1); ' * 12}end $$"
     assert refusal(dex.hook(budget=2).run, block).code == "killed_at_budget"
     assert 2 <= ran(dex) < 3.6
+
+
+@pytest.mark.parametrize(
+    ("setting", "has_key", "logins"),
+    [
+        ("statement_timeout_in_seconds = 900", True, 2),
+        ("statement_timeout_in_seconds = 7", True, 3),
+        ("query_tag = 'theirs'", True, 3),
+        ("statement_timeout_in_seconds = 7", False, 2),
+    ],
+)
+def test_only_a_login_that_cannot_lock_its_user_out_is_made_on_a_guess(dex, setting, has_key, logins):
+    dex.admin(f"alter user airflow set {setting}")
+    if not has_key:
+        dex.connection(password="secret", private_key_file=None)
+    before = len(dex.sandbox.logins())
+    dex.hook().run(QUERY)
+    assert (len(dex.sandbox.logins()) - before, dex.sandbox.open_sessions()) == (logins, [])

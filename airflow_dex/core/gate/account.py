@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
+import threading
 from collections.abc import Callable
-from functools import cache, cached_property
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from airflow_dex.core.billing.budgets import Budget, TaskKey
@@ -32,8 +34,11 @@ class AccountContext:
         self.policy, self.metadata, self._clock, self.conn_id = policy, metadata, clock, conn_id
         self._seen: dict[str, tuple[Row, WarehouseSnapshot]] = {}
         self._account: Account | None = None
-        # Before Python 3.12, a cached_property has one lock for all instances, which a request must not hold.
-        self._inherited = cache(metadata.inherited_parameters)
+        self._parameters: dict[str, str] | None = None
+        self._identifying, self._inheriting = clock.new_lock(), clock.new_lock()
+        self._reading_ahead: threading.Thread | None = None
+        self.logs_in_freely = False
+        """Two logins at once ask nobody anything, and two failures lock nobody out."""
         self.reread_policy: Callable[[], Policy] | None = None
         """Gives the policy as it is now, so that a changed limit reaches a running task."""
         self._limits: tuple[float, Policy] | None = None
@@ -50,17 +55,38 @@ class AccountContext:
 
     def identify(self) -> Account:
         """The first call logs in, and sets the clock to Snowflake's."""
-        if self._account is None:
-            self.metadata.open()
-            answers: list[Account] = []
+        with self._identifying:
+            if self._account is None:
+                self.metadata.open()
+                answers: list[Account] = []
 
-            def read() -> float:
-                answers.append(self.metadata.account())
-                return answers[-1].time
+                def read() -> float:
+                    answers.append(self.metadata.account())
+                    return answers[-1].time
 
-            self._clock.sync(read)
-            self._account = answers[-1]
-        return self._account
+                self._clock.sync(read)
+                self._account = answers[-1]
+            return self._account
+
+    def read_ahead(self) -> bool:
+        """Begins to read what every task needs, while its own session logs in. False if that is not to be done."""
+        if self._parameters is not None or not self.logs_in_freely:
+            return False
+
+        def read() -> None:
+            with suppress(Exception):  # Whoever needs it asks again, and gets the error.
+                self._inherited()
+                self.identify()
+
+        if not self._reading_ahead:
+            (thread := threading.Thread(target=read, name="dex-read-ahead", daemon=True)).start()
+            self._reading_ahead = thread
+        return True
+
+    def close(self) -> None:
+        if self._reading_ahead:
+            self._reading_ahead.join()
+        self.metadata.close()
 
     def shared_budgets(self, task_key: TaskKey, now: float) -> list[Budget]:
         """The limits that were last read stand while the policy file cannot be read, or has changed its mode."""
@@ -85,6 +111,12 @@ class AccountContext:
     @property
     def inherited_tag(self) -> str:
         return self._inherited().get("QUERY_TAG") or ""
+
+    def _inherited(self) -> dict[str, str]:
+        with self._inheriting:
+            if self._parameters is None:
+                self._parameters = self.metadata.inherited_parameters()
+            return self._parameters
 
     def snapshot(self, warehouse: str, *, fresher_than: float = 0.0) -> WarehouseSnapshot:
         """The warehouse now, or as it was seen within the last `fresher_than` seconds."""

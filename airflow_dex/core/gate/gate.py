@@ -27,7 +27,7 @@ from airflow_dex.core.gate.mode import Mode
 from airflow_dex.core.gate.open_window import OpenWindow
 from airflow_dex.core.gate.reusing import Reuse
 from airflow_dex.core.gate.running import Running
-from airflow_dex.core.gate.session import ABORT_DETACHED, TAG, Rules, Send, Session, users_timeout
+from airflow_dex.core.gate.session import ABORT_DETACHED, TAG, TIMEOUT, Rules, Send, Session, users_timeout
 from airflow_dex.core.gate.tags import query_tag
 from airflow_dex.core.gate.usage import BudgetUsage
 from airflow_dex.core.gate.watchdog import Watchdog
@@ -102,28 +102,45 @@ class Gate:
 
     # Before any work
 
-    def login(self, rules: Rules, warehouse: str | None, parameters: Mapping[str, Any]) -> Session:
-        """A session to be. The client logs in with its warehouse and `login_parameters()`, then sets its id."""
+    def login(
+        self, rules: Rules, warehouse: str | None, parameters: Mapping[str, Any], *, guesses: bool = False
+    ) -> Session:
+        """A session to be. The client logs in with its warehouse and `login_parameters()`, then sets its id.
+
+        With `guesses`, its user and its account are taken to set no tag and no timeout. `confirm` then checks that.
+        """
         policy, given = rules.account.policy, {key.upper(): value for key, value in parameters.items()}
         session = Session(self.task_key, rules, warehouse)
         session.autocommit = str(given.get("AUTOCOMMIT", True)).lower() == "true"
         session.tag_is_inherited = True
         with self.mode.sparing(policy, self.usage):
             if self.mode.records(policy):
-                inherited = rules.account.inherited_tag
+                inherited = "" if guesses else rules.account.inherited_tag
                 users = inherited if given.get(TAG) is None else str(given[TAG])
                 session.tag = session.tag_at_login = query_tag(self.task_key, users)
                 session.tag_is_inherited = bool(inherited)
         if self.mode.enforces(policy):
             session.is_timed, session.pinned = True, not rules.keeps_warehouse
             session.warehouse = warehouse or (policy.snowflake.warehouse if session.pinned else None)
-            session.users_timeout = users_timeout(rules.account, given)
+            if not guesses or given.get(TIMEOUT) is not None:
+                session.users_timeout = users_timeout(rules.account, given)
             limit = rules.budget if rules.budget and rules.budget.unit == "seconds" else None
             own_budget = self.usage.seconds_left(limit, 1, self.clock.now())
             session.timeout = timeouts.at_login(session, own_budget, self.time_left())
             session.aborts_detached = session.abort_is_set = ABORT_DETACHED not in given
         self.usage.warehouse = self.usage.warehouse or session.warehouse
         return session
+
+    def confirm(self, session: Session, parameters: Mapping[str, Any]) -> bool:
+        """Whether a session that was made on a guess has logged in as it should have."""
+        account, given = session.rules.account, {key.upper(): value for key, value in parameters.items()}
+        with self.mode.sparing(account.policy, self.usage):
+            session.tag_is_inherited = bool(account.inherited_tag)
+            if session.is_timed:
+                session.users_timeout = users_timeout(account, given)
+            hides_tag = session.tag_is_inherited and given.get(TAG) is None
+            return not (hides_tag or (session.timeout or 0) > (session.users_timeout or math.inf))
+        return False
 
     def check(
         self, session: Session, sql: str, usage: BudgetUsage | None = None, send: Send | None = None
@@ -358,7 +375,7 @@ class Gate:
                 self.settle(running.reservation, self.interrupt(running.reservation))
         self.rest()
         for account in self.accounts.values():
-            account.metadata.close()
+            account.close()
 
     def before_each_window(self, hook: Callable[[AccountContext, str], None]) -> None:
         """`hook` is given the account and the warehouse, before each window opens there."""

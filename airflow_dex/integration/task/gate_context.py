@@ -127,6 +127,7 @@ class GateContext:
             self._first_use(policy)
             metadata = logins.metadata_session(self.gate, parameters, policy.snowflake.warehouse)
             account = AccountContext(policy, metadata, self.gate.clock, conn_id)
+            account.logs_in_freely = self._method not in ("password", "sso")
             account.reread_policy, self.gate.accounts[key] = partial(self.policy, conn_id), account
         return self.gate.accounts[key]
 
