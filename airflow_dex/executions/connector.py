@@ -41,6 +41,7 @@ class Manner(NamedTuple):
 
 
 _PLAINLY = Manner()
+_CHANGE_NO_RESULT = {TAG, TIMEOUT, "MULTI_STATEMENT_COUNT", "_PLAN_UUID"}  # The last is Snowpark's.
 
 
 def execute(
@@ -126,11 +127,11 @@ def _run(gate: Gate, request: Request, manner: Manner, turn: Turn) -> tuple[Repl
 
 def _subject(manner: Manner) -> Subject:
     """What a request brings besides its SQL may change its result, and does not fit a query in its place."""
-    parameters = {name.upper() for name in manner.parameters or ()} - {TAG, TIMEOUT, "MULTI_STATEMENT_COUNT"}
+    parameters = {name.upper() for name in manner.parameters or ()} - _CHANGE_NO_RESULT
     doubt = (
         "it is sent asynchronously" * manner.asynchronous
         or "it has bind variables" * manner.has_binds
-        or f"it is sent with {min(parameters, default='')}" * bool(parameters)
+        or f"it is sent with the parameter {min(parameters, default='')}" * bool(parameters)
     )
     return replace(manner.subject, doubt=doubt) if doubt else manner.subject
 

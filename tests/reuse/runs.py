@@ -250,7 +250,10 @@ def _invocation(folder, nodes):
     (folder / "dbt_project.yml").write_text("name: p")
     invocation, declared = Invocation(["dbt", "build"], {}, folder), {}
     for node in nodes:
-        config = {"materialized": "incremental" if node.kind == "merge" else node.kind, "grants": node.grants}
+        config = {
+            "materialized": "incremental" if node.kind == "merge" else node.kind,
+            "grants": {"select": node.grants},
+        }
         config["post-hook"] = [{"sql": "update {{ this }} set value = value + 1"}] * node.writes_in_hook
         declared[node.id] = {
             "config": config,

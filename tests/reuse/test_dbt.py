@@ -145,6 +145,28 @@ def test_hooks_and_grants_run_and_a_change_in_them_forces_a_build(dex):
     )
 
 
+def test_a_grant_that_a_hook_may_stop_giving_is_revoked_at_once(dex):
+    dex.admin("create role reader", "create role other")
+    from_meta = (
+        "{% for r in model.config.meta.readers %}grant select on table {{ this }} to role {{ r }}{% endfor %}"
+    )
+
+    def run(readers, hook):
+        files = {
+            "dbt_project.yml": "on-run-end: ['grant select on table {{ target.schema }}.ended to role other']",
+            "models/schema.yml": SOURCES,
+            "models/steered.sql": model("select 1 as a", post_hook=from_meta, meta={"readers": readers}),
+            "models/ended.sql": model("select 1 as a"),
+            "models/a.sql": model("select 1 as a"),
+            "models/b.sql": model("select * from {{ ref('a') }}", post_hook=hook),
+        }
+        return of_run(build(dex, files))[0]
+
+    run(["reader"], ["grant select on table a to role reader"])
+    assert run([], []) == {"ended"}
+    assert [row[3] for row in dex.admin("show grants to role reader")] == []
+
+
 def test_a_failure_is_never_reused(dex):
     files = {
         "models/schema.yml": SOURCES,
@@ -158,8 +180,8 @@ def test_a_failure_is_never_reused(dex):
     assert (second["run_state"], second["tasks"]["all"]["dex_ledger"]["reuse"]["built"]) == (
         "failed",
         {
-            "test.small.fails": "it found failing rows last time",
-            "test.small.warns": "it found failing rows last time",
+            "test.small.fails": "it failed, warned or found rows last time",
+            "test.small.warns": "it failed, warned or found rows last time",
         },
     )
     dex.peek("delete from orders where id = 1")
@@ -244,7 +266,8 @@ def test_an_unchanged_project_bills_nothing_and_a_change_builds_its_descendants(
     built = of_run(dex.run(dag))[1]
     tests = {name for name in everything if name.startswith(("unique_", "not_null_", "relationships_"))}
     of_descendants = {name for name in tests if "m1_" in name or "customers" in name}
-    assert (built.keys(), reused) == (descendants | of_descendants, set())
+    # In LOCAL mode, a test of two models runs in the task of each.
+    assert (built.keys(), reused - tests) == (descendants | of_descendants, set())
 
 
 @only_in_full

@@ -53,7 +53,7 @@ def overlooks_an_overlap(patch):
 
 
 def overlooks_a_grant(patch):
-    patch(grants, "change_in", lambda record, now: "")
+    patch(grants, "change_in", lambda *_: "")
 
 
 @pytest.mark.parametrize(

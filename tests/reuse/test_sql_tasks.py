@@ -155,8 +155,11 @@ def test_dml_is_reused_once_it_has_changed_nothing(dex, reading):
     set_up(dex, {"token_of_no_op": reading})
     child = "create or replace table child as select * from log"
     assert [list(task(dex, MERGE, child)["built"].values()) for _ in range(3)] == [
-        ["no earlier build of it is on record", "it is part of a transaction that has other work in it"],
-        ["ANALYTICS.PUBLIC.LOG changed", "last time, it is part of a transaction that has other work in it"],
+        [
+            "this SQL has not yet been seen to change no row",
+            "it is part of a transaction that has other work in it",
+        ],
+        ["its last run changed rows", "last time, it is part of a transaction that has other work in it"],
         [],
     ]
     cursor = dex.cursor()
@@ -174,6 +177,24 @@ def test_dml_that_the_clock_steers_or_that_follows_a_write_is_sent(built):
     assert [why(built, MERGE) is None for _ in range(3)] == [False, False, True]
     assert "transaction" in why(built, "insert into src values (7, 'g')", MERGE)
     assert built.peek("select id from log order by 1") == [(1,), (7,)]
+
+
+def test_a_reused_answer_has_the_same_columns(built):
+    def answer():
+        cursor = built.cursor()
+        cursor.execute("begin").execute("update src set note = 'z' where id = 77")
+        found = [column.name for column in cursor.description], cursor.fetchall()
+        cursor.execute("commit")
+        return found
+
+    assert (answer(), len(built.sent("update src"))) == (answer(), 1)
+
+
+def test_snowparks_overwrite_is_reused(built):
+    for _ in range(2):
+        with built.hook().get_snowpark_session() as session:
+            session.table("src").write.save_as_table("copied", mode="overwrite")
+    assert len(built.sent("successfully created")) == 1
 
 
 def test_no_write_is_lost_to_the_rollback_of_an_idle_transaction(built):

@@ -90,7 +90,10 @@ class Cluster:
         """Of every component so far, with the tasks that have ended."""
         parents = self._processes.values()
         total = 0.0
-        for process in [*parents, *(child for parent in parents for child in parent.children(recursive=True))]:
+        for process in [
+            *parents,
+            *(child for parent in parents for child in parent.children(recursive=True)),
+        ]:
             with suppress(psutil.NoSuchProcess):
                 total += sum(process.cpu_times()[:4])
         return total

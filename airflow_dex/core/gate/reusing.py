@@ -22,6 +22,10 @@ class Subject:
     """Whether it may be reused. None leaves that to its task."""
     config: str | None = None
     """A hash of its node's settings, hooks and grants. None if they are not known."""
+    grants: frozenset[str] = frozenset()
+    """Those in its node's config, each as "SELECT to READER"."""
+    steady: tuple[str, ...] = ()
+    """The nodes whose hooks give the same grants while `config` stays the same: its own, and on-run-end."""
     code: str = ""
     """A hash of its node's source, for a plan to compare."""
     must_run: str = ""

@@ -25,7 +25,7 @@ def stand_in(record: Record, target: Name) -> str:
 def make_like_dml(data: dict[str, Any], record: Record) -> None:
     """A driver counts the affected rows only in an answer that says that it is DML's."""
     data.pop("rowsetBase64", None)
-    rows = [[str(count) for count in record.counts.values()]]
+    rows = [[str(count) for _, count in record.counts]]
     data.update(statementTypeId=record.type_id, queryResultFormat="json", rowset=rows)
 
 

@@ -135,8 +135,12 @@ class Attempt:
     def _change_since(self, old: Record | None, new: Record) -> str:
         build, before = self.build, self._before
         age = self.session.rules.account.policy.snowflake.reuse_max_age
+        if old is None and build.kind in ("scratch", "change"):
+            return "this SQL has not yet been seen to change no row"
         if old is None or (old.kind != new.kind and not old.unusable):
             return "no earlier build of it is on record"
+        if old.unusable == CHANGED_ROWS:
+            return CHANGED_ROWS
         if change := (old.facts and old.change_in(new.facts, new.inputs)) or old.unusable:
             return change
         for name in self._inputs:
@@ -153,7 +157,11 @@ class Attempt:
             return about(build.target, before.doubts[build.target])
         if not old.target or before.relations[build.target].stamp != old.target.stamp:
             return about(build.target, "was changed after it was built, by a hook or by somebody else")
-        return grants.change_in(old, self.reader.grants(build.target)) if build.revokes else ""
+        return (
+            grants.change_in(old, self.subject.grants, self.reader.grants(build.target))
+            if build.revokes
+            else ""
+        )
 
     def begin(self, seconds: float) -> None:
         """It is sent now, and may run for that long."""
@@ -200,7 +208,7 @@ class Attempt:
         account = self.session.rules.account
         rate = account.snapshot(warehouse, fresher_than=math.inf).pricing.rate if warehouse else 0
         new = replace(new, name=display(*build.target), seconds=self.seconds, warehouse=warehouse, rate=rate)
-        new = replace(new, counts=self.counts, type_id=self.type_id)
+        new = replace(new, counts=tuple(self.counts.items()), type_id=self.type_id)
         if build.kind in ("test", "change"):
             return new
         if build.target not in after.relations:

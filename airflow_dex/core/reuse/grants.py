@@ -29,11 +29,12 @@ def given_by(tokens: list[str], table: Name) -> set[str]:
     )
 
 
-def change_in(record: Record, now: frozenset[str]) -> str:
+def change_in(record: Record, declared: frozenset[str], now: frozenset[str]) -> str:
     """What a build would do to the table's grants, if anything, that the rest of its task would not undo."""
     if lost := sorted(record.grants - now):
         return f"a build would grant {lost[0]} again"
-    for grant in sorted(now - record.grants - record.granted):
-        if f"ALL to {grant.partition(' to ')[2]}" not in record.granted:
-            return f"a build would revoke its grant of {grant}. To keep that, give the table COPY GRANTS"
+    given_again = declared | record.granted
+    for grant in sorted(now - record.grants - given_again):
+        if f"ALL to {grant.partition(' to ')[2]}" not in given_again:
+            return f"a build would revoke its grant of {grant}, as it has no COPY GRANTS"
     return ""

@@ -53,8 +53,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
     grants: frozenset[str] = frozenset()
     """Those that the target had when it was new."""
     granted: frozenset[str] = frozenset()
-    """Those that its task went on to give."""
-    counts: dict[str, int] = {}
+    """Those that hooks went on to give, and will give again."""
+    counts: tuple[tuple[str, int], ...] = ()
     """Snowflake's answer to DML, and the type of statement that it said that was."""
     type_id: int = 0
     seconds: float = 0.0

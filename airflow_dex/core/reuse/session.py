@@ -59,7 +59,7 @@ class SessionReuse(Reuse):
 
     def turn(self, sql: str, verdict: Verdict, usage: BudgetUsage, subject: Subject) -> Turn:
         verb = _first_word(sql)
-        turn = _Turn(self, sql, verdict, verb)
+        turn = _Turn(self, sql, verdict, verb, subject.node)
         with self._lock:
             self._usage, self._requests = usage, 0
             if not self._is_in_transaction:
@@ -155,9 +155,10 @@ class SessionReuse(Reuse):
         self._follow_grants(attempt)
 
     def _follow_grants(self, attempt: Attempt) -> None:
-        """Without a manifest, nothing says beforehand that the task will grant the same as last time."""
-        if attempt.build.revokes and attempt.subject.config is not None and attempt.record:
-            self._task.follow_grants(attempt.key, attempt.build.target, attempt.record)
+        if attempt.build.revokes and attempt.subject.steady and attempt.record:
+            self._task.follow_grants(
+                attempt.key, attempt.build.target, attempt.record, attempt.subject.steady
+            )
 
     # After a request
 
@@ -168,7 +169,7 @@ class SessionReuse(Reuse):
             if verdict.has_steps or _sets_more_than_a_tag(turn):
                 self._reader.settings.cache_clear()
             if ok and turn.verb == "GRANT":
-                self._task.note_grant(lexer.tokenize(turn.sql))
+                self._task.note_grant(lexer.tokenize(turn.sql), turn.node)
             if (attempt := turn.attempt) and attempt.why and turn.was_sent:
                 if reply and ok:
                     self._built(turn, attempt, reply)
@@ -190,7 +191,9 @@ class SessionReuse(Reuse):
             if turn.verb == "INSERT":
                 attempt.counts = {name: attempt.counts.get(name, 0) + n for name, n in (counts or {}).items()}
         elif kind == "test":
-            attempt.finish("" if self._has_passed(reply.query_id) else "it found failing rows last time")
+            attempt.finish(
+                "" if self._has_passed(reply.query_id) else "it failed, warned or found rows last time"
+            )
         elif kind in ("table", "scratch"):
             attempt.finish()
             self._follow_grants(attempt)
@@ -254,8 +257,8 @@ class SessionReuse(Reuse):
 
 
 class _Turn(Turn):
-    def __init__(self, reuse: SessionReuse, sql: str, verdict: Verdict, verb: str) -> None:
-        self._reuse, self.sql, self.verdict, self.verb = reuse, sql, verdict, verb
+    def __init__(self, reuse: SessionReuse, sql: str, verdict: Verdict, verb: str, node: str) -> None:
+        self._reuse, self.sql, self.verdict, self.verb, self.node = reuse, sql, verdict, verb, node
         self.attempt: Attempt | None = None
         self.was_sent = self.has_ended = self.changed_nothing = self.awaits_commit = False
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 from msgspec import structs
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 class _Granting:
     table: Name
     record: Record
+    nodes: Collection[str]
     given: set[str] = field(default_factory=set)
 
 
@@ -64,13 +65,14 @@ class TaskReuse:
             reuses.Saved(task_key, now, node, record.warehouse, is_new + 0, record.seconds, credits)
         )
 
-    def follow_grants(self, key: builds.Key, table: Name, record: Record) -> None:
-        """From now on, what the task grants on the table is something that it would grant after any build."""
-        self._granting[key] = _Granting(table, record)
+    def follow_grants(self, key: builds.Key, table: Name, record: Record, nodes: Collection[str]) -> None:
+        """From now on, what these nodes grant on the table is something that they would grant after any build."""
+        self._granting[key] = _Granting(table, record, nodes)
 
-    def note_grant(self, tokens: list[str]) -> None:
+    def note_grant(self, tokens: list[str], node: str) -> None:
         for each in list(self._granting.values()):
-            each.given |= grants.given_by(tokens, each.table)
+            if node in each.nodes:
+                each.given |= grants.given_by(tokens, each.table)
 
     def write(self) -> None:
         """Never fails. What is lost understates the saving, or costs one build."""
@@ -82,10 +84,8 @@ class TaskReuse:
             with self.database.transaction() as batch:
                 reuses.add(batch, saved)
                 for key, each in changed.items():
-                    old, each.record = (
-                        each.record,
-                        structs.replace(each.record, granted=frozenset(each.given)),
-                    )
+                    old = each.record
+                    each.record = structs.replace(old, granted=frozenset(each.given))
                     builds.amend(batch, key, old.text, each.record.text)
         except DexRefusal as error:
             log.warning("What reuse saved is not in the ledger: %s", error)

@@ -10,10 +10,19 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from airflow_dex.guard.lexer import stored
+
 Raw = dict[str, Any]
 
 _CHANGES_NOTHING = ("meta", "tags", "docs", "group", "access", "enabled")
 _VARIABLE = re.compile(r"\b(env_)?var\s*\(\s*(?:['\"](\w+)['\"])?")
+_QUOTE = '"'
+_JINJA = re.compile(r"\{[{%].*?[%}]\}", re.DOTALL)
+_DIFFERS_BY_RUN = re.compile(
+    r"\b(run_query|statement|load_\w+|adapter|api|model|config|graph|modules|run_started_at|invocation_\w+|results"
+    r"|(database_)?schemas|selected_resources|flags|is_incremental|should_\w+|builtins|context|dbt|target|random"
+    r"|thread_id|ref|source|DBT_ENV_SECRET\w*)\b(?!\.(schema|database)\b)"
+)
 _OF_SNAPSHOTS = re.compile(r"(\w+__)?(snapshot_|materialization_snapshot)")
 _OF_USERS = re.compile(r"macro\.(?!dbt\.|dbt_snowflake\.)")
 
@@ -32,18 +41,32 @@ class Declared:
         self._macros = {key: raw for key, raw in manifest.get("macros", {}).items() if _OF_USERS.match(key)}
         self._version = manifest.get("metadata", {}).get("dbt_version")
         self._variables, self._project_variables, self._env = variables or {}, project_variables, env or {}
-        self._hooks = cache(self._hash_of_hooks)
+        self._hooks = cache(self._read_hooks)
         self._code: dict[str, str] = {}
 
     def config(self, node_id: str) -> str:
         """It changes with whatever dbt does around the node's build. Hooks are rendered only when they run."""
         node = self._nodes[node_id]
         config = node.get("config") or {}
-        hooks = tuple(hook["sql"] for key in ("pre-hook", "post-hook") for hook in config.get(key) or ())
         docs = config.get("persist_docs") and [node.get("description"), node.get("columns")]
-        return _digest(
-            self._version, _settings(node), docs, self._hooks(hooks), self._hooks(self._operations)
+        hooks = [self._hooks(self._hooks_of(key))[0] for key in (node_id, *self._operations)]
+        return _digest(self._version, _settings(node), docs, hooks)
+
+    def grants(self, node_id: str) -> frozenset[str]:
+        given = (self._nodes[node_id].get("config") or {}).get("grants") or {}
+        return frozenset(
+            f"{privilege.lstrip('+').upper()} to {stored(role if role.startswith(_QUOTE) else role.upper())}"
+            for privilege, roles in given.items()
+            for role in ([roles] if isinstance(roles, str) else roles or ())
         )
+
+    def steady(self, node_id: str) -> tuple[str, ...]:
+        """Of this node and the operations, those whose hooks depend on nothing that `config` leaves out."""
+        steady = {key for key in (node_id, *self._operations) if self._hooks(self._hooks_of(key))[1]}
+        unnamed = (
+            [""] if self._operations and steady.issuperset(self._operations) else []
+        )  # As dbt 1 sends them.
+        return (*sorted(steady), *unnamed)
 
     def code(self, node_id: str) -> str:
         """It changes with the node's source, and with that of the views and ephemeral models that it reads."""
@@ -79,11 +102,7 @@ class Declared:
     @cached_property
     def _operations(self) -> tuple[str, ...]:
         """on-run-start and on-run-end."""
-        return tuple(
-            raw.get("raw_code", "")
-            for key, raw in sorted(self._nodes.items())
-            if key.startswith("operation.")
-        )
+        return tuple(sorted(key for key in self._nodes if key.startswith("operation.")))
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
@@ -92,7 +111,15 @@ class Declared:
             ids.setdefault(macro["name"], []).append(key)
         return ids
 
-    def _hash_of_hooks(self, hooks: tuple[str, ...]) -> str:
+    def _hooks_of(self, node_id: str) -> tuple[str, ...]:
+        node = self._nodes[node_id]
+        if node_id.startswith("operation."):
+            return (node.get("raw_code", ""),)
+        config = node.get("config") or {}
+        return tuple(hook["sql"] for key in ("pre-hook", "post-hook") for hook in config.get(key) or ())
+
+    def _read_hooks(self, hooks: tuple[str, ...]) -> tuple[str, bool]:
+        """A hash of them, and whether that is all that they depend on."""
         called = (key for word in re.findall(r"\w+", " ".join(hooks)) for key in self._by_name.get(word, ()))
         texts = [*hooks, *self._sources(called)]
         values: list[object] = []
@@ -103,7 +130,8 @@ class Declared:
                 values.append(
                     [self._variables.get(name) if name else self._variables, self._project_variables]
                 )
-        return _digest(texts, values)
+        jinja = " ".join(part for text in texts for part in _JINJA.findall(text))
+        return _digest(texts, values), not _DIFFERS_BY_RUN.search(jinja)
 
     def _sources(self, macros: Iterable[str]) -> list[str]:
         """Of the project's and its packages' macros, and of those that they call."""

@@ -80,7 +80,7 @@ class DbtSession:
         self._policy, self._node, self._usage = session.rules.account.policy, Node(), all_.gate.usage
         self._replacement = Replacement(session, self._run, self._try)
         self._increment = Increment(session, self._run)
-        self._subject, self._has_inserted = subjects.NOT_A_BUILD, False
+        self._subject, self._has_inserted = subjects.other_than_a_build(self._node), False
         self._lock = threading.RLock()
 
     def execute(self, sql: str, send: Send, manner: connector.Manner) -> None:
@@ -100,10 +100,7 @@ class DbtSession:
             and (not self._node.id or "-on-run-end-" in self._node.id)
         ):
             manner = manner._replace(cleans_up=True)
-        if self._subject is not subjects.NOT_A_BUILD:
-            manner = self._for_reuse(statement, manner)
-        else:
-            manner = manner._replace(subject=subjects.NOT_A_BUILD)
+        manner = self._for_reuse(statement, manner)
         run = partial(connector.execute_for_dbt, self._gate, self._session, usage=self._usage, manner=manner)
         if not (self._session.is_timed and self._all.builds) or manner.describe_only:
             run(sql, send, node=self._node.id)
@@ -179,10 +176,12 @@ class DbtSession:
 
     def _subject_of(self, node: Node) -> Subject:
         if not self._session.reuse.wants(subjects.wanted_by(node)):
-            return subjects.NOT_A_BUILD
+            return subjects.other_than_a_build(node)
         return subjects.of_node(node, self._all.invocation, is_full_refresh=self._all.is_full_refresh)
 
     def _for_reuse(self, statement: Statement, manner: connector.Manner) -> connector.Manner:
+        if self._subject.wanted is False:
+            return manner._replace(subject=self._subject)
         if manner.only_describe and subjects.only_wants_columns(statement):
             manner.only_describe()
             return manner._replace(describe_only=True)

@@ -13,7 +13,6 @@ from airflow_dex.executions.dbt.statements import Statement
 
 log = logging.getLogger(__name__)
 
-NOT_A_BUILD = Subject(wanted=False)
 FULL_REFRESH = "it is a full refresh"
 
 _BUILT = ("model.", "seed.", "snapshot.", "test.")
@@ -31,7 +30,7 @@ def is_full_refresh(command: str, env: Mapping[str, str]) -> bool:
 def wanted_by(node: Node) -> Subject:
     """As much as is known without its manifest's entry."""
     if not node.id.startswith(_BUILT):
-        return NOT_A_BUILD
+        return other_than_a_build(node)
     return Subject(node.id, node.meta.get("reuse_unchanged") if isinstance(node.meta, dict) else None)
 
 
@@ -49,14 +48,13 @@ def of_node(node: Node, invocation: Invocation | None, *, is_full_refresh: bool)
 def _with_declared(subject: Subject, node: Node, invocation: Invocation) -> Subject:
     declared, seed = invocation.declared, None
     if node.id.startswith("seed.") and not invocation.cuts_seeds:
-        seed = (
-            (node.relation, checksum)
-            if (checksum := declared.seed_file(node.id, invocation.project))
-            else None
-        )
+        checksum = declared.seed_file(node.id, invocation.project)
+        seed = (node.relation, checksum) if checksum else None
     return replace(
         subject,
         config=declared.config(node.id),
+        grants=declared.grants(node.id),
+        steady=declared.steady(node.id),
         code=declared.code(node.id),
         must_run=subject.must_run or FULL_REFRESH * declared.always_refreshes(node.id),
         seed=seed,
@@ -80,9 +78,19 @@ def of_statement(subject: Subject, node: Node, statement: Statement) -> Subject:
         is_build = statement.writes_rows and (
             is_microbatch or is_seeds or "__dbt_tmp" in statement.sql.lower()
         )
-    if subject.seed and statement.verb == "create":
-        subject = replace(subject, must_run=subject.must_run or "its table is new")
-    return subject if is_build else NOT_A_BUILD
+    if not is_build:
+        return other_than_a_build(node)
+    if statement.verb == "create" and "__DBT_TMP" not in statement.name[-1].upper():
+        why = subject.must_run or "its table is new"
+        if subject.seed:
+            return replace(subject, must_run=why)
+        if node.is_incremental or node.id.startswith("snapshot."):  # Its later runs send other SQL.
+            return replace(subject, doubt=why)
+    return subject
+
+
+def other_than_a_build(node: Node) -> Subject:
+    return Subject(node.id, wanted=False)
 
 
 def only_wants_columns(statement: Statement) -> bool:
