@@ -1,21 +1,24 @@
-"""Reserve plus settle as the ledger grows, beside dex; and admissions a second from 32 processes."""
+"""Reserve plus settle as the ledger grows, beside dex; each call with 1,000 windows open; and admissions a second."""
 
 from __future__ import annotations
 
+import itertools
 import multiprocessing
+import random
 import statistics
 import sys
 import tempfile
 import time
 import uuid
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from airflow_dex.core.billing.admission import WindowRequest
-from airflow_dex.core.billing.amounts import Spend
-from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.billing.amounts import Amount, Spend
+from airflow_dex.core.billing.budgets import Budget, TaskKey, period_of
 from airflow_dex.core.billing.warehouse import WarehouseSnapshot
-from airflow_dex.core.billing.windows import Window, WindowUsage
+from airflow_dex.core.billing.windows import LEASE, RENEW_EVERY, Window, WindowUsage
 from airflow_dex.core.estimator import Sample, Statement
 from airflow_dex.core.ledger import schema
 from airflow_dex.core.ledger.ledger import Ledger
@@ -25,6 +28,7 @@ from tests.support.postgres import Postgres, with_driver
 from tests.support.windows import NOON, PRICING, day
 
 DAGS, RACERS, REQUESTS = 100, 32, 100
+OPEN_WINDOWS, WAREHOUSES = 1000, (1, 20, 100)
 
 
 def task(ledger: Ledger, limit: float, now: float) -> bool:
@@ -85,6 +89,90 @@ def reserve_and_settle(ledger: Ledger, start: float) -> float:
     return statistics.median(times)
 
 
+def window_of(number: int, warehouses: int, now: float) -> Window:
+    """One of ten in its run. It has four budgets: the day's, the month's, its run's, and that of one of four teams."""
+    dag = number // 10 % DAGS
+    key = TaskKey(
+        f"team_{dag % 4}_dag_{dag}", "scheduled__2027-01-15T00:00:00+00:00", f"task_{number}", -1, 1
+    )
+    (today, midnight), (month, month_end) = period_of("day", now), period_of("month", now)
+    budgets = (
+        Budget("budget.session_ceiling", Amount(1e9), today, resets=midnight),
+        Budget("budgets.all", Amount(1e9, "credits"), month, resets=month_end),
+        Budget("budget.run_ceiling", Amount(1e9), key.run_total),
+        Budget("budgets.team", Amount(1e9), today, (f"team_{dag % 4}_*",), midnight),
+    )
+    where = ("AWS_US_WEST_2.ACCOUNT", f"WAREHOUSE_{random.Random(number).randrange(warehouses)}")
+    more = {"sessions": (10**15 + number,), "lease_until": now, "aborts_detached": True}
+    return Window(uuid.uuid4().hex, key, *where, now, now + 7200, PRICING, budgets, **more)
+
+
+def seen_up(now: float) -> WarehouseSnapshot:
+    return WarehouseSnapshot(now, PRICING, up=True, resumed_on=NOON - 3600)
+
+
+def short_statement(window: Window) -> Settlement:
+    end = window.opened + 0.01
+    return Settlement(
+        window, WindowUsage(((window.opened, end),), after=seen_up(end)), statement_seconds=0.01
+    )
+
+
+def open_many(ledger: Ledger, warehouses: int) -> None:
+    """In the ten minutes before noon, as many tasks have been settled as have been left running."""
+    rnd = random.Random(0)
+    times = sorted(NOON - rnd.uniform(RENEW_EVERY, 600) for _ in range(OPEN_WINDOWS))
+    for number, now in enumerate(times):
+        window = ledger.reserve(WindowRequest(window_of(number, warehouses, now), now), seen_up(now)).window
+        ledger.settle(short_statement(window), now + 0.01)
+    with ledger.transaction(NOON) as transaction:
+        for number, opened in enumerate(times):
+            renewed = NOON - rnd.uniform(0, RENEW_EVERY)
+            window = window_of(number, warehouses, opened)
+            transaction.open(replace(window, renewed=renewed, lease_until=renewed + LEASE))
+
+
+def timed_calls(url: str, warehouses: int, start: float) -> tuple[float, list[list[float]]]:
+    """The seconds that a new process takes to connect; and to reserve, renew and settle, for each of 20 windows."""
+    # Two connections take turns, since SQLite drops its cache of pages whenever another one has written.
+    ledgers, rounds = [Ledger(url), Ledger(url)], []
+    turns = itertools.cycle(ledgers)
+
+    def timed(call: Callable[..., Any], *arguments: object) -> Any:
+        began = time.perf_counter()
+        result = call(next(turns), *arguments)
+        rounds[-1].append(time.perf_counter() - began)
+        return result
+
+    rounds.append([])
+    for _ in ledgers:
+        timed(Ledger.history, "A", Statement("fingerprint", "exact", 1))
+    for number in range(20):
+        rounds.append([])
+        now = start + number / 10
+        window = timed(
+            Ledger.reserve, WindowRequest(window_of(number, warehouses, now), now), seen_up(now)
+        ).window
+        timed(Ledger.renew, WindowRequest(window, now + 0.01))
+        timed(Ledger.settle, short_statement(window), now + 0.02)
+    return rounds[0][0], rounds[1:]
+
+
+def with_many_open(url: str, warehouses: int) -> str:
+    """Medians over five new processes."""
+    open_many(Ledger(url), warehouses)
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        runs = [pool.apply(timed_calls, (url, warehouses, NOON + 2 * n)) for n in range(5)]
+
+    def medians(rounds: list[list[float]]) -> str:
+        return ", ".join(f"{1000 * statistics.median(call):.1f}" for call in zip(*rounds, strict=True))
+
+    connect = medians([[seconds] for seconds, _ in runs])
+    first = medians([rounds[0] for _, rounds in runs])
+    later = medians([each for _, rounds in runs for each in rounds[1:]])
+    return f"connect {connect} ms; reserve, renew and settle {first} ms at first, and {later} ms later"
+
+
 def racer(url: str, limit: float, asked: Any, start: Any, results: Any) -> None:
     """Each request, whoever makes it, comes a second after the one before, and so adds a second to the bill."""
     ledger, granted = Ledger(url), 0
@@ -118,6 +206,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Postgres("-c fsync=on") as postgres:
         for limit in (100_000, 2_500):  # The second runs out.
             print(f"{RACERS} processes on Postgres:", race(with_driver(postgres.new_database()), limit))
+        for count in WAREHOUSES:
+            urls = {
+                "SQLite": f"sqlite:///{folder}/{count}.db",
+                "Postgres": with_driver(postgres.new_database()),
+            }
+            for name, url in urls.items():
+                print(
+                    f"{OPEN_WINDOWS:,} windows open on {count} warehouses, {name}:",
+                    with_many_open(url, count),
+                )
         ledgers = [Ledger(f"sqlite:///{folder}/ledger.db"), Ledger(with_driver(postgres.new_database()))]
         print(f"{'entries':>10}{'SQLite ms':>11}{'Postgres ms':>13}{'dex ms':>10}")
         for step, (before, size) in enumerate(zip([0, *sizes], sizes, strict=False)):
