@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from airflow_dex.core.billing import admission
+from airflow_dex.core.billing import holds
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.billing.timeline import Timeline
@@ -49,9 +49,9 @@ def end_a_cycle_at_updated_on(monkeypatch):
 
 
 def ignore_others_holds(monkeypatch):
-    hold = admission.hold
+    hold = holds.hold
     monkeypatch.setattr(
-        admission, "hold", lambda windows, *rest: hold(windows[-1:], *rest) * (len(windows) < 2)
+        holds, "hold", lambda groups, *rest: hold(groups, *rest) * (sum(len(g.windows) for g in groups) < 2)
     )
 
 

@@ -3,28 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import or_
 from typing import Literal
 
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import Budget, BudgetStatus
-from airflow_dex.core.billing.holds import hold
+from airflow_dex.core.billing.holds import Clusters, Holds
 from airflow_dex.core.billing.spans import Span
 from airflow_dex.core.billing.timeline import Timeline
-from airflow_dex.core.billing.windows import LEASE, Window
+from airflow_dex.core.billing.windows import LEASE, Outline, Window
 
 SHORTEST = 2.0
 """A shorter window is of no use: the smallest timeout is one second, and it has to be sent."""
 
 _PRECISION = 0.05
 _NEVER_HALVED = 900.0
-_SCALES_OUT_WITHIN = 20.0
 
-Clusters = Literal["fewest", "started", "expected"]
 Answer = Literal["granted", "spent", "too_short", "held", "settled", "ended"]
 
 
@@ -76,139 +71,123 @@ def prepaid_share(room: float, try_number: int) -> float:
 
 
 class Admission:
-    """The open windows, with the timelines of their warehouses and what each budget has been charged."""
+    """Decides about one window, from the other open ones, the warehouses' timelines and the budgets' charges."""
 
     def __init__(
         self,
         now: float,
-        windows: Sequence[Window],
-        timelines: Mapping[str, Timeline],
+        others: Sequence[Outline],
+        timeline_of: Callable[[str], Timeline],
         charged: Mapping[Budget, Spend],
         added: Mapping[Budget, Spend],
     ) -> None:
         """`added` is what top-ups have raised each budget by."""
-        self._now, self._windows, self._timelines, self._charged = now, windows, timelines, charged
+        self._now, self._timeline_of, self._charged = now, timeline_of, charged
         self._raised = {budget: budget.raised_by(spend) for budget, spend in added.items()}
-        self._zones = {budget.zone for budget in charged}
-        self._totals = {window.id: window.task_key.totals(window.opened, self._zones) for window in windows}
-        self._holds: dict[tuple[object, ...], Spend] = {}
+        self._others = self._holds_of(others)
 
-    def status(self, budget: Budget, windows: Sequence[Window] | None = None) -> BudgetStatus:
-        places: dict[str, list[Window]] = defaultdict(list)
-        for window in self._windows if windows is None else windows:
-            places[window.place].append(window)
-        held = sum((self._hold(budget, there, "expected") for there in places.values()), Spend())
-        return BudgetStatus(self._raised.get(budget, budget), self._charged[budget], held)
+    def status(self, budget: Budget, granted: Outline | None = None) -> BudgetStatus:
+        return self._status(budget, self._others.total(budget, granted))
 
     def admit(self, request: WindowRequest) -> Decision:
         """For a new window."""
         asked, now = request.window, self._now
         wanted, needed = asked.deadline - now, max(SHORTEST, request.min_seconds)
-        others = self._others(asked)
         room, bound = self._room(asked, 2 * wanted if asked.is_prepaid else wanted)
         if bound and room < needed:
-            return self._decision("spent" if room < SHORTEST else "too_short", asked, others, bound, room)
+            return self._decision("spent" if room < SHORTEST else "too_short", asked, bound, room)
 
         if asked.is_prepaid:
             share = prepaid_share(room, asked.task_key.try_number) if bound else room
             length = min(wanted, max(needed, share))
         else:
             length = min(room, LEASE)
-        seconds, blocker = self._longest(asked, others, length)
-        if waits_for := self._worth_waiting(request, others, room, seconds, blocker):
-            by_holds = self._is_cut_by_holds(asked, others, seconds)
-            return replace(self._decision("held", asked, others, waits_for, room), by_holds=by_holds)
+        seconds, blocker = self._longest(asked, self._others, length)
+        if waits_for := self._worth_waiting(request, room, seconds, blocker):
+            by_holds = self._is_cut_by_holds(asked, seconds)
+            return replace(self._decision("held", asked, waits_for, room), by_holds=by_holds)
 
         if not asked.is_prepaid:
-            return self._lease(replace(asked, deadline=now + room), others, room, bound, seconds, blocker)
-        window = replace(asked, deadline=now + seconds)
+            return self._lease(asked, now + room, room, bound, seconds, blocker)
         bound = (blocker or bound) if seconds < wanted else None
-        decision = self._decision("granted", window, [*others, window], bound, room)
+        decision = self._decision("granted", replace(asked, deadline=now + seconds), bound, room)
         return replace(decision, by_holds=seconds < min(wanted, room) - 1)
 
     def renew(self, asked: Window, deadline: float) -> Decision:
         """For an open lease. A statement may be running against its present `deadline`, so that never moves back."""
-        others = self._others(asked)
         room, bound = self._room(asked, max(asked.deadline, deadline) - self._now)
         # A running statement is never stopped for a cluster that has not started.
-        seconds, blocker = self._longest(asked, others, min(room, LEASE), clusters="started")
-        window = replace(asked, deadline=max(deadline, self._now + room))
-        return self._lease(window, others, room, bound, seconds, blocker)
+        seconds, blocker = self._longest(asked, self._others, min(room, LEASE), clusters="started")
+        return self._lease(asked, max(deadline, self._now + room), room, bound, seconds, blocker)
 
     def _lease(
         self,
-        window: Window,
-        others: Sequence[Window],
+        asked: Window,
+        deadline: float,
         room: float,
         bound: Budget | None,
         seconds: float,
         blocker: Budget | None,
     ) -> Decision:
-        window = replace(window, lease_until=self._now + seconds, renewed=self._now)
-        windows = [*others, window]
-        decision = self._decision("granted", window, windows, bound, room)
+        window = replace(asked, deadline=deadline, lease_until=self._now + seconds, renewed=self._now)
+        decision = self._decision("granted", window, bound, room)
         if not (lease_bound := blocker or (bound if room < LEASE else None)):
             return decision
-        by_holds = bool(blocker) and self._is_cut_by_holds(window, others, seconds)
-        return replace(decision, lease_bound=self.status(lease_bound, windows), by_holds=by_holds)
+        by_holds = bool(blocker) and self._is_cut_by_holds(window, seconds)
+        return replace(decision, lease_bound=self.status(lease_bound, window.outline), by_holds=by_holds)
 
-    def _decision(
-        self, answer: Answer, window: Window, windows: Sequence[Window], bound: Budget | None, room: float
-    ) -> Decision:
-        statuses = {budget: self.status(budget, windows) for budget in {*window.budgets, bound} if budget}
-        lapsed = tuple(w for w in windows if w.account == window.account and w.has_lapsed(self._now))
-        mine = tuple(statuses[budget] for budget in window.budgets)
-        return Decision(answer, window, mine, statuses[bound] if bound else None, room, lapsed=lapsed)
+    def _decision(self, answer: Answer, window: Window, bound: Budget | None, room: float) -> Decision:
+        granted = window.outline if answer == "granted" else None
+        statuses = tuple(self.status(budget, granted) for budget in window.budgets)
+        return Decision(answer, window, statuses, self.status(bound, granted) if bound else None, room)
 
-    def _others(self, asked: Window) -> list[Window]:
-        self._totals[asked.id] = asked.task_key.totals(asked.opened, self._zones)
-        return [window for window in self._windows if window.id != asked.id]
+    def _status(self, budget: Budget, held: Spend) -> BudgetStatus:
+        return BudgetStatus(self._raised.get(budget, budget), self._charged[budget], held)
+
+    def _holds_of(self, windows: Sequence[Outline]) -> Holds:
+        return Holds(windows, self._timeline_of, self._now)
 
     def _room(self, asked: Window, most: float) -> tuple[float, Budget | None]:
         """What the budgets could pay for if this window ran alone. That sets the server's timeout."""
         if asked.is_prepaid:
-            return self._longest(asked, [], most, asked.budgets)
-        return self._longest(asked, [], most, asked.budgets, "fewest", past_resets=True)
+            return self._longest(asked, self._holds_of([]), most, asked.budgets)
+        return self._longest(asked, self._holds_of([]), most, asked.budgets, "fewest", past_resets=True)
 
     def _worth_waiting(
-        self,
-        request: WindowRequest,
-        others: Sequence[Window],
-        room: float,
-        seconds: float,
-        blocker: Budget | None,
+        self, request: WindowRequest, room: float, seconds: float, blocker: Budget | None
     ) -> Budget | None:
         """The budget to wait for, if any. `seconds` fit beside the others, and `blocker` allows no more."""
-        asked, needed = request.window, max(SHORTEST, request.min_seconds)
+        asked, needed, others = request.window, max(SHORTEST, request.min_seconds), self._others.windows
         useful = min(room, max(needed, request.expected_seconds))
 
-        def longest(beside: Sequence[Window]) -> tuple[float, Budget | None]:
+        def longest(beside: Holds) -> tuple[float, Budget | None]:
             if asked.is_prepaid:
                 return self._longest(asked, beside, useful)
             return self._longest(asked, beside, useful, clusters="fewest", past_resets=True)
 
         if others and not (blocker or asked.is_prepaid) and useful > seconds:
-            seconds, blocker = longest(others)
+            seconds, blocker = longest(self._others)
         if not blocker or seconds < needed:
             return blocker
         # A live lease gives back a minute at most. A prepaid or a lapsed window may give back hours.
-        live = [window for window in others if not (window.is_prepaid or window.has_lapsed(self._now))]
-        return blocker if len(live) < len(others) and seconds < longest(live)[0] - 1 else None
+        live = [w for w in others if not (w.lease_until is None or w.has_lapsed(self._now))]
+        return blocker if len(live) < len(others) and seconds < longest(self._holds_of(live))[0] - 1 else None
 
-    def _is_cut_by_holds(self, asked: Window, others: Sequence[Window], seconds: float) -> bool:
+    def _is_cut_by_holds(self, asked: Window, seconds: float) -> bool:
         """Whether clearly more than `seconds` would fit if the others stopped now."""
-        now = self._now
         stopped = [
-            replace(window, deadline=min(now, window.abandoned_until))
-            for window in others
-            if not window.is_prepaid
+            window._replace(deadline=min(self._now, window.abandoned_until))
+            for window in self._others.windows
+            if window.lease_until is not None
         ]
-        return self._longest(asked, stopped, seconds + SHORTEST, clusters="started")[1] is None
+        return (
+            self._longest(asked, self._holds_of(stopped), seconds + SHORTEST, clusters="started")[1] is None
+        )
 
     def _longest(
         self,
         asked: Window,
-        beside: Sequence[Window],
+        beside: Holds,
         most: float,
         budgets: Sequence[Budget] | None = None,
         clusters: Clusters = "expected",
@@ -216,17 +195,14 @@ class Admission:
         past_resets: bool = False,
     ) -> tuple[float, Budget | None]:
         """How many seconds from now fit, up to `most`, and the budget that allows no more."""
-        here = [window for window in beside if window.place == asked.place]
-        elsewhere = [window for window in beside if window.place != asked.place]
-        seconds, bound = max(0.0, most), None
+        seconds, bound, outline = max(0.0, most), None, asked.outline
         for budget in self._charged if budgets is None else budgets:
-            status = self.status(budget, elsewhere)
+            status = self._status(budget, beside.elsewhere(budget, outline.place))
 
             def left(seconds: float, budget: Budget = budget, status: BudgetStatus = status) -> float:
                 end = self._now + seconds
-                trial = replace(asked, deadline=end, lease_until=None if asked.is_prepaid else end)
-                held = self._hold(budget, [*here, trial], clusters)
-                return status.left - status.budget.limit.measure(held) + 1e-9
+                trial = outline._replace(deadline=end, lease_until=None if asked.is_prepaid else end)
+                return status.left - status.budget.limit.measure(beside.here(budget, trial, clusters)) + 1e-9
 
             longest = _last_that_fits(left, seconds)
             if past_resets and budget.resets and longest < seconds and self._now + longest > budget.resets:
@@ -234,24 +210,6 @@ class Admission:
             if longest < seconds:
                 seconds, bound = longest, budget
         return seconds, bound
-
-    def _hold(self, budget: Budget, there: Sequence[Window], clusters: Clusters) -> Spend:
-        """Of the windows on one warehouse."""
-        timeline = self._timelines[there[0].place]
-        pricing = reduce(or_, {window.pricing for window in there}, timeline.pricing)
-        ours = [w for w in there if budget.total in self._totals[w.id] and budget.covers(w.task_key.dag_id)]
-        if any(window.is_prepaid for window in ours):
-            count = pricing.clusters
-        elif clusters == "fewest":
-            count = pricing.min_clusters
-        else:  # Each new window's statement may yet start one.
-            new = sum(clusters == "expected" and w.opened > self._now - _SCALES_OUT_WITHIN for w in there)
-            count = min(pricing.clusters, max(timeline.clusters, min(len(there), timeline.clusters + new)))
-        # Several budgets, and several steps of one decision, ask about the same windows.
-        key = (pricing, count, *((window.id, window.deadline, window.lease_until) for window in ours))
-        if key not in self._holds:
-            self._holds[key] = hold(ours, pricing, count, timeline, self._now)
-        return self._holds[key]
 
 
 def _room_in_later_periods(budget: Budget, window: Window) -> float:

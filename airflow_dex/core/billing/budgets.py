@@ -11,6 +11,7 @@ from typing import Literal
 from zoneinfo import ZoneInfo
 
 from airflow_dex.core.billing.amounts import Amount, Spend
+from airflow_dex.core.billing.spans import Span
 
 Period = Literal["day", "week", "month"]
 PERIODS: tuple[Period, ...] = ("day", "week", "month")
@@ -81,6 +82,19 @@ class Budget:
     def zone(self) -> str:
         """Where its period begins at midnight. Empty for UTC."""
         return self.total.partition("@")[2] if self.resets else ""
+
+    @property
+    def span(self) -> Span | None:
+        """The start and the end of its period.
+
+        >>> Budget("day", Amount(1), "day:1969-12-31@America/New_York", resets=18000).span
+        (-68400.0, 18000.0)
+        """
+        if not (period := self.period):
+            return None
+        first = datetime.fromisoformat(self.total.partition(":")[2].partition("@")[0])
+        noon = first.replace(hour=12, tzinfo=ZoneInfo(self.zone) if self.zone else UTC).timestamp()
+        return start_of(period, noon, self.zone), period_of(period, noon, self.zone)[1]
 
     @property
     def title(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 Span = tuple[float, float]
@@ -13,18 +14,19 @@ def union(spans: Iterable[Span]) -> list[Span]:
     [(0, 3), (5, 9)]
     """
     merged: list[Span] = []
+    first = last = -math.inf
     for start, end in sorted(spans):
-        if end <= start:
-            continue
-        if merged and start <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(merged[-1][1], end))
-        else:
-            merged.append((start, end))
-    return merged
+        if start > last:
+            if first < last:
+                merged.append((first, last))
+            first, last = start, end
+        elif end > last:
+            last = end
+    return [*merged, (first, last)] if first < last else merged
 
 
 def clip(spans: Iterable[Span], start: float, end: float) -> list[Span]:
-    return [(max(a, start), min(b, end)) for a, b in spans if max(a, start) < min(b, end)]
+    return [(max(a, start), min(b, end)) for a, b in spans if a < end and start < b and a < b and start < end]
 
 
 def within(span: Span, bounds: Span) -> Span:

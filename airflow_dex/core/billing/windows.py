@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import Budget, TaskKey
@@ -19,6 +20,9 @@ GRACE = 900.0
 
 _LAPSES_AFTER = 5.0
 """A worker whose lease has just ended needs this long to cancel and settle."""
+
+_LOOKED_UP_WITHIN = 86400.0
+"""A window with query ids is left open this much longer, for a gate to look up when they really ended."""
 
 
 @dataclass(frozen=True)
@@ -68,18 +72,13 @@ class Window:
         return self.lease_until is None
 
     def has_lapsed(self, now: float) -> bool:
-        return self.lease_until is not None and self.lease_until + _LAPSES_AFTER < now
+        return _has_lapsed(self.lease_until, now)
 
     def held_until(self, now: float) -> float:
-        """A lapsed lease rolls forward, since a paused worker looks like a dead one."""
-        if self.lease_until is None:
-            return self.deadline
-        return min(self.deadline, now + LEASE if self.has_lapsed(now) else max(now, self.lease_until))
+        return _held_until(self.deadline, self.lease_until, now)
 
     def cost_of_queries(self, until: float) -> Spend:
-        """On an adaptive warehouse."""
-        since_renewal = max(0.0, until - max(self.opened, self.renewed))
-        return Spend.of(max(0.0, self.query_seconds + self.queries * since_renewal), self.pricing.rate)
+        return self.outline.cost_of_queries(until)
 
     @property
     def abandoned_until(self) -> float:
@@ -90,6 +89,71 @@ class Window:
     def surely_over(self) -> float:
         """The same, if the worker lived on without the ledger for its whole grace."""
         return min(self.deadline, self.abandoned_until + RENEW_EVERY + GRACE)
+
+    @property
+    def outline(self) -> Outline:
+        key = self.task_key
+        return Outline(
+            id=self.id,
+            place=self.place,
+            dag_id=key.dag_id,
+            totals=(key.run_total, key.own_total),
+            opened=self.opened,
+            deadline=self.deadline,
+            lease_until=self.lease_until,
+            abandoned_until=self.abandoned_until,
+            expires=self.surely_over + _LOOKED_UP_WITHIN * bool(self.query_ids),
+            may_wake=self.may_wake,
+            pricing=tuple(vars(self.pricing).values()),
+            queries=(self.query_seconds, self.queries, max(self.opened, self.renewed)),
+        )
+
+
+class Outline(NamedTuple):
+    """What other windows' admissions need to know of a window. A thousand can be read in a millisecond.
+
+    The ledger stores it as a list, so a change of its fields needs a migration that clears the stored ones.
+    """
+
+    id: str
+    place: str
+    dag_id: str
+    totals: tuple[str, str]
+    """The keys of its run's total and of its own."""
+    opened: float
+    deadline: float
+    lease_until: float | None
+    abandoned_until: float
+    expires: float
+    """After this it is charged without its task's settlement."""
+    may_wake: bool
+    pricing: tuple[float, float, int, int, bool]
+    queries: tuple[float, int, float]
+    """On an adaptive warehouse: its statements' seconds so far, how many may be running, and since when."""
+
+    def has_lapsed(self, now: float) -> bool:
+        return _has_lapsed(self.lease_until, now)
+
+    def held_until(self, now: float) -> float:
+        return _held_until(self.deadline, self.lease_until, now)
+
+    def cost_of_queries(self, until: float) -> Spend:
+        """On an adaptive warehouse."""
+        so_far, running, since = self.queries
+        return Spend.of(max(0.0, so_far + running * max(0.0, until - since)), rate=self.pricing[0])
+
+
+def _has_lapsed(lease_until: float | None, now: float) -> bool:
+    return lease_until is not None and lease_until + _LAPSES_AFTER < now
+
+
+def _held_until(deadline: float, lease_until: float | None, now: float) -> float:
+    """A lapsed lease rolls forward, since a paused worker looks like a dead one."""
+    if lease_until is None:
+        return deadline
+    if lease_until < now:
+        lease_until = now + LEASE if _has_lapsed(lease_until, now) else now
+    return lease_until if lease_until < deadline else deadline
 
 
 @dataclass(frozen=True)

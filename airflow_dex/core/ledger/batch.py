@@ -25,6 +25,10 @@ class Batch:
         self.flush()
         return self._connection
 
+    @property
+    def dialect(self) -> str:
+        return self._connection.dialect.name
+
     def read(self, sql: str, *values: object) -> Sequence[Any]:
         self.write(sql, *values)
         self.flush()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -31,9 +31,6 @@ from airflow_dex.core.ledger.records import (
 )
 from airflow_dex.core.ledger.transaction import LedgerTransaction
 
-_LOOKED_UP_WITHIN = 86400.0
-"""A window with query ids is left open this much longer, for a gate to look up when they really ended."""
-
 
 class Ledger:
     def __init__(self, url: str | URL) -> None:
@@ -58,12 +55,12 @@ class Ledger:
                 decision = replace(decision, window=_only_recorded(window, now), lease_bound=None)
             if decision.answer == "granted" or not request.enforced:
                 transaction.open(decision.window)
-            return decision
+            return _with_lapsed(transaction, decision)
 
     def renew(self, request: WindowRequest, snapshot: WarehouseSnapshot | None = None) -> Decision:
         """Move a lease on as far as the budgets cover, and the deadline too if the request has a later one."""
         asked, now = request.window, request.now
-        with self.transaction(now, asked.budgets) as transaction:
+        with self._transaction(now, asked.budgets, asked.id) as transaction:
             if snapshot:
                 transaction.observe(asked.place, snapshot)
             stored = transaction.windows.get(asked.id) or self._revive(transaction, asked)
@@ -99,6 +96,7 @@ class Ledger:
                 ):  # The budgets cannot cover the change, so it is not made.
                     window = replace(window, pricing=stored.pricing)
                     decision = self._admission_of(transaction, window).renew(window, stored.deadline)
+                decision = _with_lapsed(transaction, decision)
             transaction.open(decision.window)
             return decision
 
@@ -118,7 +116,7 @@ class Ledger:
     def settle(self, settlement: Settlement, now: float) -> tuple[Spend, list[BudgetStatus]]:
         """Charge a window. Returns all that it has been charged, and where its budgets now stand."""
         window, usage = settlement.window, settlement.usage
-        with self.transaction(now, window.budgets) as transaction:
+        with self._transaction(now, window.budgets, window.id) as transaction:
             stored = transaction.windows.get(window.id)
             earlier = transaction.entries_of(window.id) if not stored or stored.has_entries else []
             spend = _charged(earlier)
@@ -145,7 +143,7 @@ class Ledger:
         An end that Snowflake has not recorded counts no later than the window's statements can have run.
         """
         with self.transaction(now) as transaction:
-            windows = [window for window in transaction.windows.values() if window.id in ends]
+            windows = transaction.windows.whole([each for each in transaction.windows if each in ends])
             charges = (
                 transaction.expire(
                     window, min(ends[window.id], math.inf if is_recorded else window.abandoned_until), reason
@@ -184,7 +182,10 @@ class Ledger:
 
     def statuses(self, budgets: Sequence[Budget], now: float) -> list[BudgetStatus]:
         with self.database.reading() as connection:
-            return self.statuses_in(LedgerTransaction(Batch(connection), now, budgets), budgets)
+            transaction = LedgerTransaction(
+                Batch(connection), now, budgets, outlined=self.database.is_current
+            )
+            return self.statuses_in(transaction, budgets)
 
     def open_windows(self) -> list[Window]:
         with self.database.reading() as connection:
@@ -197,11 +198,18 @@ class Ledger:
         with self.database.reading() as connection:
             return history.of(Batch(connection), account, statement)
 
-    @contextmanager
-    def transaction(self, now: float, budgets: Sequence[Budget] = ()) -> Iterator[LedgerTransaction]:
+    def transaction(
+        self, now: float, budgets: Sequence[Budget] = ()
+    ) -> AbstractContextManager[LedgerTransaction]:
         """One transaction, which no other overlaps."""
+        return self._transaction(now, budgets, "")
+
+    @contextmanager
+    def _transaction(
+        self, now: float, budgets: Sequence[Budget], window_id: str
+    ) -> Iterator[LedgerTransaction]:
         with self.database.transaction() as batch:
-            transaction = LedgerTransaction(batch, now, budgets)
+            transaction = LedgerTransaction(batch, now, budgets, outlined=True, window_id=window_id)
             transaction.keep_new_zones()
             yield transaction
             transaction.save()
@@ -215,9 +223,9 @@ class Ledger:
         by: TaskKey | None = None,
     ) -> Spend:
         corrected = transaction.observe(place, snapshot, reason, by)
-        for window in list(transaction.windows.values()):
-            if window.surely_over + _LOOKED_UP_WITHIN * bool(window.query_ids) < transaction.now:
-                transaction.expire(window, window.abandoned_until, "deadline_passed")
+        windows, now = transaction.windows, transaction.now
+        for window in windows.whole([each.id for each in windows.outlines if each.expires < now]):
+            transaction.expire(window, window.abandoned_until, "deadline_passed")
         transaction.charge_late_suspends(place)
         if not transaction.is_in_use(place):
             transaction.correct(transaction.timeline(place).credit_others(snapshot), "kept_up_by_others")
@@ -292,20 +300,27 @@ class Ledger:
         current = transaction.timeline(window.place).pricing
         if window.pricing | current != current:
             # Making the warehouse more expensive re-prices every window that is open on it.
-            there = (other for other in transaction.windows.values() if other.place == window.place)
+            there = transaction.windows.whole([other.id for other in transaction.windows.on(window.place)])
             budgets += [budget for other in there if other.id != window.id for budget in other.budgets]
-        return self._admission(transaction, budgets, window.place)
+        return _admission(transaction, budgets, window.id)
 
     def statuses_in(self, transaction: LedgerTransaction, budgets: Sequence[Budget]) -> list[BudgetStatus]:
-        admission = self._admission(transaction, budgets)
+        admission = _admission(transaction, budgets)
         return [admission.status(budget) for budget in budgets]
 
-    def _admission(
-        self, transaction: LedgerTransaction, budgets: Sequence[Budget], *places: str
-    ) -> Admission:
-        windows = list(transaction.windows.values())
-        timelines = {place: transaction.timeline(place) for place in {*places, *(w.place for w in windows)}}
-        return Admission(transaction.now, windows, timelines, *transaction.totals.of(budgets))
+
+def _admission(transaction: LedgerTransaction, budgets: Sequence[Budget], window_id: str = "") -> Admission:
+    others = [other for other in transaction.windows.outlines if other.id != window_id]
+    return Admission(transaction.now, others, transaction.read_timeline, *transaction.totals.of(budgets))
+
+
+def _with_lapsed(transaction: LedgerTransaction, decision: Decision) -> Decision:
+    windows, own, now = transaction.windows, decision.window, transaction.now
+    account = f"{own.account}/"
+    ids = [
+        w.id for w in windows.outlines if w.has_lapsed(now) and w.place.startswith(account) and w.id != own.id
+    ]
+    return replace(decision, lapsed=tuple(windows.whole(ids))) if ids else decision
 
 
 def _only_recorded(window: Window, now: float) -> Window:

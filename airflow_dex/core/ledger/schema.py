@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
 
-REVISION = "0005"
+REVISION = "0006"
 VERSION_TABLE = "dex_schema_version"
 
 metadata = MetaData()
@@ -119,8 +119,13 @@ claims = Table(
 )
 
 windows = Table(
-    "dex_windows", metadata, Column("id", Text, primary_key=True), Column("body", Text, nullable=False)
+    "dex_windows",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("body", Text, nullable=False),
+    Column("outline", Text),
 )
+"""`outline` is the part of `body` that every admission reads. It is null where an older release wrote the window."""
 
 timelines = Table(
     "dex_timelines", metadata, Column("place", Text, primary_key=True), Column("body", Text, nullable=False)

@@ -15,13 +15,12 @@ from airflow_dex.core.billing.budgets import Budget, TaskKey, start_of
 from airflow_dex.core.billing.timeline import Corrections, Timeline
 from airflow_dex.core.billing.warehouse import WarehouseSnapshot
 from airflow_dex.core.billing.windows import Window
-from airflow_dex.core.ledger import schema, stored_json, totals, trends, zones
+from airflow_dex.core.ledger import open_windows, schema, stored_json, totals, trends, zones
 from airflow_dex.core.ledger.batch import Batch, replacing
 from airflow_dex.core.ledger.records import Entry, Expiry, Kind, Status
 
 _STATE = (
-    "SELECT 'window', id, body, 0, 0 FROM dex_windows "
-    "UNION ALL SELECT 'timeline', place, body, 0, 0 FROM dex_timelines "
+    "SELECT 'timeline', place, body, 0, 0 FROM dex_timelines "
     f"UNION ALL SELECT 'zone', dag_id, '', 0, 0 FROM dex_totals WHERE total = '{zones.IN_USE}'"
 )
 _ENTRIES_OF = (
@@ -33,19 +32,31 @@ _LATEST_CHARGE = (
     .order_by(schema.entries.c.id.desc())
     .limit(1)
 )
-_PUT_WINDOW, _PUT_TIMELINE = replacing("id", "body"), replacing("place", "body")
+_PUT_TIMELINE = replacing("place", "body")
 
 
 class LedgerTransaction:
-    """It reads all that it is likely to need at once. `budgets` are those that it will be asked about."""
+    """It reads all that it is likely to need at once."""
 
-    def __init__(self, batch: Batch, now: float, budgets: Collection[Budget] = ()) -> None:
+    def __init__(
+        self,
+        batch: Batch,
+        now: float,
+        budgets: Collection[Budget] = (),
+        *,
+        outlined: bool = False,
+        window_id: str = "",
+    ) -> None:
+        """It will be asked about these `budgets`, and this window. A ledger of the present format is `outlined`."""
         self.batch, self.now = batch, now
-        sums, values = totals.query(budgets) if budgets else ("", [])
-        rows = self.batch.read(f"{_STATE} UNION ALL {sums}" if sums else _STATE, *values)
-        self.windows: dict[str, Window] = {
-            row[1]: stored_json.decode(row[2], Window) for row in rows if row[0] == "window"
-        }
+        queries = [
+            open_windows.query(batch, window_id) if outlined else (open_windows.WHOLE, []),
+            (_STATE, []),
+        ]
+        queries += [totals.query(budgets)] if budgets else []
+        values = [value for _, some in queries for value in some]
+        rows = batch.read(" UNION ALL ".join(sql for sql, _ in queries), *values)
+        self.windows = open_windows.OpenWindows(batch, rows)
         self.totals = totals.Totals(self.batch)
         self.zones: set[str] = {row[1] for row in rows if row[0] == "zone"}
         self._new_zones = {
@@ -56,6 +67,7 @@ class LedgerTransaction:
         self.totals.note(budgets, [*so_far, *(row for row in rows if row[0] == "total")])
         self._stored: dict[str, str] = {row[1]: row[2] for row in rows if row[0] == "timeline"}
         self._timelines: dict[str, Timeline] = {}
+        self._to_save: set[str] = set()
 
     def keep_new_zones(self) -> None:
         """Before anything is charged."""
@@ -69,31 +81,33 @@ class LedgerTransaction:
         return max(start_of("day", self.now, zone) for zone in ("", *self.zones))
 
     def timeline(self, place: str) -> Timeline:
+        """Changes to it are saved."""
+        self._to_save.add(place)
+        return self.read_timeline(place)
+
+    def read_timeline(self, place: str) -> Timeline:
         if place not in self._timelines:
             body = self._stored.get(place)
             self._timelines[place] = stored_json.decode(body, Timeline) if body else Timeline()
         return self._timelines[place]
 
     def is_in_use(self, place: str) -> bool:
-        return any(window.place == place for window in self.windows.values())
+        return any(window.place == place for window in self.windows.outlines)
 
     def is_alone(self, window: Window) -> bool:
         """Whether no other window is open on its warehouse."""
-        return not any(
-            other.place == window.place and other.id != window.id for other in self.windows.values()
-        )
+        place = window.place
+        return not any(other.place == place and other.id != window.id for other in self.windows.outlines)
 
     def entries_of(self, window_id: str) -> list[Any]:
         return list(self.batch.connection.execute(_ENTRIES_OF, {"id": window_id}))
 
     def open(self, window: Window) -> None:
-        self.windows[window.id] = window
-        row = {"id": window.id, "body": stored_json.encode(window)}
-        self.batch.insert("dex_windows", row, on_conflict=_PUT_WINDOW)
+        self.windows.put(window)
 
     def close(self, window: Window, kind: Kind, status: Status, spend: Spend, **more: Any) -> None:
-        if self.windows.pop(window.id, None):
-            self.batch.write("DELETE FROM dex_windows WHERE id = ?", window.id)
+        if window.id in self.windows:
+            self.windows.remove(window.id)
             more["reserved_seconds"] = window.deadline - window.opened
         pricing = {"rate": window.pricing.rate, "tail": window.pricing.tail}
         pricing |= {"per_query": True, "approximate": True} if window.pricing.per_query else {}
@@ -153,10 +167,11 @@ class LedgerTransaction:
         self.correct(self.timeline(place).charge_late_suspends(self._open_since(place)), "late_suspend")
 
     def save(self) -> None:
-        for place, timeline in self._timelines.items():
+        for place in self._to_save:
+            timeline = self._timelines[place]
             timeline.forget(self.now, self._open_since(place))
             if (body := stored_json.encode(timeline)) != self._stored.get(place):
                 self.batch.insert("dex_timelines", {"place": place, "body": body}, on_conflict=_PUT_TIMELINE)
 
     def _open_since(self, place: str) -> float:
-        return min((w.opened for w in self.windows.values() if w.place == place), default=math.inf)
+        return min([window.opened for window in self.windows.on(place)], default=math.inf)
