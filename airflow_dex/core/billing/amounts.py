@@ -38,7 +38,7 @@ class Spend:
         return Spend(self.seconds + other.seconds, self.credits + other.credits)
 
     def __sub__(self, other: Spend) -> Spend:
-        return self + other * -1
+        return Spend(self.seconds - other.seconds, self.credits - other.credits)
 
     def __mul__(self, factor: float) -> Spend:
         return Spend(self.seconds * factor, self.credits * factor)

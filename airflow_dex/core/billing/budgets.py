@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from functools import lru_cache
 from typing import Literal
 from zoneinfo import ZoneInfo
@@ -90,11 +91,7 @@ class Budget:
         >>> Budget("day", Amount(1), "day:1969-12-31@America/New_York", resets=18000).span
         (-68400.0, 18000.0)
         """
-        if not (period := self.period):
-            return None
-        first = datetime.fromisoformat(self.total.partition(":")[2].partition("@")[0])
-        noon = first.replace(hour=12, tzinfo=ZoneInfo(self.zone) if self.zone else UTC).timestamp()
-        return start_of(period, noon, self.zone), period_of(period, noon, self.zone)[1]
+        return _span(period, self.total, self.zone) if (period := self.period) else None
 
     @property
     def title(self) -> str:
@@ -137,7 +134,12 @@ class BudgetStatus:
 
 
 def matches(name: str, patterns: Sequence[str]) -> bool:
-    return "*" in patterns or any(fnmatchcase(name, pattern) for pattern in patterns)
+    return "*" in patterns or bool(patterns and _any_of(*patterns).match(name))
+
+
+@lru_cache(maxsize=256)
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, patterns)))
 
 
 def period_of(period: Period, at: float, zone: str = "") -> tuple[str, float]:
@@ -152,6 +154,13 @@ def period_of(period: Period, at: float, zone: str = "") -> tuple[str, float]:
 
 def start_of(period: Period, at: float, zone: str = "") -> float:
     return _period(period, int(at // _ZONES_DIFFER_BY), zone)[1]
+
+
+@lru_cache(maxsize=256)
+def _span(period: Period, key: str, zone: str) -> Span:
+    first = datetime.fromisoformat(key.partition(":")[2].partition("@")[0])
+    noon = first.replace(hour=12, tzinfo=ZoneInfo(zone) if zone else UTC).timestamp()
+    return start_of(period, noon, zone), period_of(period, noon, zone)[1]
 
 
 @lru_cache(maxsize=256)

@@ -117,8 +117,10 @@ class Cycle:
         if not spans:
             return Spend()
         first = max(0, sum(level.since <= spans[0][0] for level in levels) - 1)
-        steps = [levels[first]._replace(since=-math.inf), *levels[first + 1 :]]
         woken = self.woken or any(woke for _, _, woke in self.expired.values())
+        if first == len(levels) - 1:
+            return levels[first].per_second * max(MINIMUM * woken, length(spans))
+        steps = [levels[first]._replace(since=-math.inf), *levels[first + 1 :]]
         return Spend(
             _metered([(step.since, step.per_second.seconds) for step in steps], spans, woken),
             _metered([(step.since, step.per_second.credits) for step in steps], spans, woken),

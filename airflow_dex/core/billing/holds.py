@@ -59,6 +59,7 @@ class Holds:
         self._counted: dict[Budget, dict[str, Group]] = {}
         self._added: dict[Outline, Group] = {}
         self._pricings: dict[str, Pricing] = {}
+        self._elsewhere: dict[tuple[Budget, str | None], Spend] = {}
         self._holds: dict[tuple[object, ...], Spend] = {}
 
     def total(self, budget: Budget, added: Outline | None = None) -> Spend:
@@ -68,12 +69,14 @@ class Holds:
 
     def elsewhere(self, budget: Budget, place: str | None) -> Spend:
         """On every warehouse but this one."""
-        holds = [
-            self._hold(other, [ours], [self._all[other]], self._pricing(other), "expected")
-            for other, ours in self._groups(budget).items()
-            if other != place
-        ]
-        return Spend(sum(each.seconds for each in holds), sum(each.credits for each in holds))
+        if (held := self._elsewhere.get((budget, place))) is None:
+            holds = (
+                self._hold(other, [ours], [self._all[other]], self._pricing(other), "expected")
+                for other, ours in self._groups(budget).items()
+                if other != place
+            )
+            held = self._elsewhere[budget, place] = sum(holds, Spend())
+        return held
 
     def here(self, budget: Budget, added: Outline, clusters: Clusters) -> Spend:
         """On the warehouse of `added`, with that window too."""
@@ -136,7 +139,8 @@ def _counted_by(budget: Budget, windows: Sequence[Outline]) -> list[Outline]:
         start, end = span
         counted = [window for window in windows if start <= window.opened < end]
     else:
-        counted = [window for window in windows if budget.total in window.totals] if budget.total else []
+        total = budget.total
+        counted = [w for w in windows if total in (w.run_total, w.own_total)] if total else []
     if "*" in budget.dags:
         return counted
     covered = set(filter(budget.covers, {window.dag_id for window in counted}))

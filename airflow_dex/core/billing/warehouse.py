@@ -44,7 +44,7 @@ class Pricing:
 
     def __or__(self, other: Pricing) -> Pricing:
         """The more expensive of each."""
-        return Pricing(*map(max, vars(self).values(), vars(other).values()))
+        return self if self == other else Pricing(*map(max, vars(self).values(), vars(other).values()))
 
     @property
     def never_suspends(self) -> bool:

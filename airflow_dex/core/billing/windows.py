@@ -97,7 +97,8 @@ class Window:
             id=self.id,
             place=self.place,
             dag_id=key.dag_id,
-            totals=(key.run_total, key.own_total),
+            run_total=key.run_total,
+            own_total=key.own_total,
             opened=self.opened,
             deadline=self.deadline,
             lease_until=self.lease_until,
@@ -105,7 +106,9 @@ class Window:
             expires=self.surely_over + _LOOKED_UP_WITHIN * bool(self.query_ids),
             may_wake=self.may_wake,
             pricing=tuple(vars(self.pricing).values()),
-            queries=(self.query_seconds, self.queries, max(self.opened, self.renewed)),
+            renewed=self.renewed,
+            query_seconds=self.query_seconds,
+            queries=self.queries,
         )
 
 
@@ -118,8 +121,8 @@ class Outline(NamedTuple):
     id: str
     place: str
     dag_id: str
-    totals: tuple[str, str]
-    """The keys of its run's total and of its own."""
+    run_total: str
+    own_total: str
     opened: float
     deadline: float
     lease_until: float | None
@@ -128,8 +131,10 @@ class Outline(NamedTuple):
     """After this it is charged without its task's settlement."""
     may_wake: bool
     pricing: tuple[float, float, int, int, bool]
-    queries: tuple[float, int, float]
-    """On an adaptive warehouse: its statements' seconds so far, how many may be running, and since when."""
+    """The fields of its `Pricing`."""
+    renewed: float
+    query_seconds: float
+    queries: int
 
     def has_lapsed(self, now: float) -> bool:
         return _has_lapsed(self.lease_until, now)
@@ -139,8 +144,8 @@ class Outline(NamedTuple):
 
     def cost_of_queries(self, until: float) -> Spend:
         """On an adaptive warehouse."""
-        so_far, running, since = self.queries
-        return Spend.of(max(0.0, so_far + running * max(0.0, until - since)), rate=self.pricing[0])
+        since_renewal = max(0.0, until - max(self.opened, self.renewed))
+        return Spend.of(max(0.0, self.query_seconds + self.queries * since_renewal), rate=self.pricing[0])
 
 
 def _has_lapsed(lease_until: float | None, now: float) -> bool:

@@ -18,6 +18,7 @@ WHOLE = "SELECT 'window', id, body, 0, 0 FROM dex_windows"
 _JOINS_TEXT = {"sqlite": "group_concat", "postgresql": "string_agg"}
 _PUT = replacing("id", "body", "outline")
 _IDS_AT_ONCE = 500
+_Listed = list[Outline | Window]
 
 
 def query(batch: Batch, window_id: str) -> tuple[str, list[str]]:
@@ -34,7 +35,7 @@ class OpenWindows(Mapping[str, Window]):
         """`rows` include the answer to `query` or to `WHOLE`."""
         self._batch = batch
         joined = next((row[2] for row in rows if row[0] == "outlines"), None) or ""
-        listed = stored_json.decode(f"[{joined}]", list[Outline | Window])
+        listed = stored_json.decode(f"[{joined}]", _Listed)
         self._outlines = {each.id: each if isinstance(each, Outline) else each.outline for each in listed}
         self._whole: dict[str, Window] = {}
         self._note([row for row in rows if row[0] == "window"])

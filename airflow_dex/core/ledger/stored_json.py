@@ -25,8 +25,9 @@ def encode(value: object) -> str:
 
 
 def decode(text: str, kind: type[T]) -> T:
-    for name, stored in _STORED_AS.items():
-        text = text.replace(stored, name)
+    if "{" in text:  # Outlines have no keys, and a thousand of them would take long to search.
+        for name, stored in _STORED_AS.items():
+            text = text.replace(stored, name)
     value: T = _decoder(kind).decode(text)  # type: ignore[arg-type]
     return value
 
