@@ -142,3 +142,30 @@ def test_what_is_stored_keeps_the_names_of_the_format(ledger):  # noqa: F811
     text = stored_json.encode(window)
     assert ('"work":{' in text, '"terms":{' in text) == (True, True)
     assert stored_json.decode(text, type(window)) == window
+
+
+def test_an_older_worker_can_renew_its_window_after_the_migration(ledger_url):
+    window = lease(Ledger("sqlite://")).window
+    older = create_engine(ledger_url, poolclass=NullPool)
+    with older.begin() as connection:
+        upgrade(connection, "0005")
+        connection.execute(schema.windows.insert().values(id=window.id, body=stored_json.encode(window)))
+    newer = Ledger(ledger_url)
+    assert lease(newer).statuses[0].held.seconds == 60 + 60
+    with older.begin() as connection:
+        renewed = stored_json.encode(replace(window, lease_until=NOON + 75))
+        connection.execute(schema.windows.update().filter_by(id=window.id).values(body=renewed))
+    assert held(newer, NOON + 15) == 75 + 60
+
+
+def test_a_thousand_lapsed_leases_are_reported_whole_and_then_expire(ledger):  # noqa: F811
+    first = lease(ledger, seconds=100).window
+    windows = {first, *(replace(first, id=str(number)) for number in range(1100))}
+    with ledger.transaction(NOON) as transaction:
+        for window in [*windows, replace(first, id="elsewhere", account="AB", warehouse="W")]:
+            transaction.open(window)
+        transaction.observe("AB/W", WarehouseSnapshot(NOON, PRICING, up=False))
+    decision = lease(ledger, now=NOON + 70)
+    assert set(decision.lapsed) == windows
+    ledger.observe("A/W", WarehouseSnapshot(NOON + 101, PRICING, up=True))
+    assert ledger.open_windows() == [decision.window]
