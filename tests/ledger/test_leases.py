@@ -1,5 +1,6 @@
 """A lease holds a minute and the tail, and outlives its worker's silence. Each test runs on each database."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -169,3 +170,12 @@ def test_a_thousand_lapsed_leases_are_reported_whole_and_then_expire(ledger):  #
     assert set(decision.lapsed) == windows
     ledger.observe("A/W", WarehouseSnapshot(NOON + 101, PRICING, up=True))
     assert ledger.open_windows() == [decision.window]
+
+
+def test_an_outline_keeps_the_order_of_the_format(ledger):  # noqa: F811
+    window = lease(ledger, aborts_detached=True).window
+    with ledger.database.reading() as connection:
+        [row] = connection.execute(schema.windows.select())
+    times = [NOON + seconds for seconds in (0, 7200, 60, 300, 300 + 15 + 900)]
+    names = [window.id, "A/W", "dag", "run:dag:run", ""]
+    assert json.loads(row.outline) == [*names, *times, True, [1, 60, 1, 1, False], NOON, 0, 1]
