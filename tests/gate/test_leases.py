@@ -151,7 +151,8 @@ def test_a_dead_workers_statement_is_aborted_and_its_window_charged_on_proof(dex
     until(lambda: dex.sent(wait(600))[0].error_code == 604)
     assert dex.billed() == 0  # Its lease has not lapsed, so nobody has looked.
 
-    monkeypatch.setattr(windows.Window, "has_lapsed", lambda window, now: window.warehouse == XS)
+    for kind in (windows.Window, windows.Outline):
+        monkeypatch.setattr(kind, "has_lapsed", lambda window, now: window.place.endswith(f"/{XS}"))
     dex.hook(warehouse=XL).run(QUERY)
     assert [entry["code"] for entry in dex.entries(kind="expiry")] == ["seen_ended"]
     dex.assert_ledger_equals_meter()
