@@ -75,15 +75,16 @@ def main() -> None:
                 to_snowflake.round_trip, to_ledger.round_trip = snowflake, ledger
                 return [seconds_of(operator) for _ in range(rounds)]
 
-            def trips(operator: type, snowflake: float, ledger: float) -> float:
-                return (min(times(operator, snowflake, ledger, 3)) - min(times(operator, 0, 0))) / SLOW
+            def trips(operator: type, slow: tuple[float, float], quick: tuple[float, float]) -> float:
+                return (min(times(operator, *slow, 3)) - min(times(operator, *quick, 3))) / (
+                    sum(slow) - sum(quick)
+                )
 
             times(Gated, 0, 0, 1)  # Creates the ledger.
-            stock, gated = trips(Stock, SLOW, 0), trips(Gated, SLOW, 0)
-            print(
-                f"round trips waited for, to Snowflake: {gated - stock:.1f} beyond the stock operator's {stock:.1f}"
-            )
-            print(f"round trips waited for, to the ledger: {trips(Gated, 0, SLOW):.1f}")
+            stock, gated = (trips(operator, (SLOW, 0), (0, 0)) for operator in (Stock, Gated))
+            print(f"round trips waited for, to Snowflake: {gated - stock:.1f} beyond stock's {stock:.1f}")
+            beside, alone = trips(Gated, (SLOW, SLOW / 4), (SLOW, 0)), trips(Gated, (0, SLOW), (0, 0))
+            print(f"to the ledger: {beside:.1f} if Snowflake is four times as far, and {alone:.1f} in all")
             for network in NETWORKS:
                 ours, theirs = times(Gated, *network), statistics.median(times(Stock, *network))
                 least, usual, most = (pick(ours) - theirs for pick in (min, statistics.median, max))

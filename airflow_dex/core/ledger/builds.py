@@ -26,11 +26,11 @@ class Key(NamedTuple):
 def read(database: Database, account: str, keys: Collection[str]) -> dict[str, Stored]:
     if not keys:
         return {}
-    with database.reading() as connection:
+    with database.looking_up() as batch:
         if not database.is_current:  # Only a write migrates, and an older ledger has no records.
             return {}
         sql = f"SELECT key, at, body FROM dex_builds WHERE account = ? AND key IN {marks(list(keys))}"
-        return {key: Stored(at, body) for key, at, body in Batch(connection).read(sql, account, *keys)}
+        return {key: Stored(at, body) for key, at, body in batch.read(sql, account, *keys)}
 
 
 def of_nodes(database: Database, account: str, since: float) -> list[tuple[str, str]]:

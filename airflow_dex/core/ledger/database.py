@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -19,6 +22,9 @@ from airflow_dex.exceptions import DexRefusal
 
 _PATIENCE = 30
 """Seconds to wait for the lock. A worker that freezes while it holds the lock loses it sooner."""
+
+_PING_AFTER, _USED = 5.0, "used"
+"""A connection that answered within this many seconds is trusted, which spares a round trip."""
 
 _BEGIN = {
     "sqlite": "BEGIN IMMEDIATE",
@@ -43,17 +49,38 @@ class Database:
         else:
             patience = {"connect_timeout": "10", "tcp_user_timeout": "20000", "keepalives_idle": "10"}
             url = url.set(query={**patience, **url.query})
-            options = {"isolation_level": "AUTOCOMMIT", "pool_pre_ping": True}
+            options = {"isolation_level": "AUTOCOMMIT", "use_native_hstore": False}
             if url.get_driver_name() == "psycopg":
                 # Like psycopg2, it then takes several statements at once, and prepares none that a pooler could lose.
                 options["connect_args"] = {"cursor_factory": import_module("psycopg").ClientCursor}
         self.engine = create_engine(url, hide_parameters=True, **options)
         if self.file:
             event.listen(self.engine, "connect", self._use_wal)
+        elif url.get_backend_name() == "postgresql":
+            event.listen(self.engine, "checkin", _note_use)
+            event.listen(self.engine, "checkout", self._ping_if_idle)
         self.name = str(self.file or f"Postgres database {url.database} on {url.host}:{url.port or 5432}")
         self.is_current = False
         """Whether it has been seen to have this release's format."""
         self._migrating = threading.Lock()
+        self._ahead: Future[None] | None = None
+
+    def connect_ahead(self) -> None:
+        """Logs in to Postgres in the background. That takes about ten round trips, which Snowflake's login hides."""
+        if self.engine.dialect.name != "postgresql" or self.is_current or self._ahead:
+            return
+        ahead = self._ahead = Future()
+
+        def connect() -> None:
+            try:
+                with self._connection(to_write=False):
+                    pass
+            except BaseException as error:
+                ahead.set_exception(error)
+            else:
+                ahead.set_result(None)
+
+        threading.Thread(target=connect, name="dex-ledger-login", daemon=True).start()
 
     @contextmanager
     def transaction(self) -> Iterator[Batch]:
@@ -76,8 +103,19 @@ class Database:
             yield connection
 
     @contextmanager
-    def _connected(self, *, to_write: bool) -> Iterator[Connection]:
+    def looking_up(self) -> Iterator[Batch]:
+        """For one short read, which needs no transaction around it and so takes one round trip."""
+        with self._connected(to_write=False) as connection:
+            yield Batch(connection)
+
+    def _connected(self, *, to_write: bool) -> AbstractContextManager[Connection]:
         in_use.names.add(self.name)
+        if self._ahead and not self._ahead.done():
+            self._ahead.result()  # If that fails, a second attempt would only take as long again.
+        return self._connection(to_write=to_write)
+
+    @contextmanager
+    def _connection(self, *, to_write: bool) -> Iterator[Connection]:
         try:
             if self.file and not self.is_current:
                 self.file.parent.mkdir(parents=True, exist_ok=True)
@@ -106,6 +144,14 @@ class Database:
                 connection.invalidate()  # Closing it rolls back, in whatever state it was left.
             raise
 
+    def _ping_if_idle(self, connection: Any, record: Any, _: object) -> None:
+        """A connection that the server or a proxy has closed meanwhile is replaced."""
+        if time.monotonic() - record.info.get(_USED, math.inf) > _PING_AFTER:
+            try:
+                self.engine.dialect.do_ping(connection)
+            except self.engine.dialect.loaded_dbapi.Error:
+                raise exc.InvalidatePoolError from None
+
     def _use_wal(self, connection: Any, _: object) -> None:
         # SQLite does not wait its turn to change the journal mode; it fails.
         with FileLock(f"{self.file}.lock", timeout=_PATIENCE):
@@ -121,6 +167,10 @@ class Database:
                 found = REVISION
             connection.commit()  # Only so that SQLAlchemy knows that nothing is under way.
         self.is_current = found == REVISION
+
+
+def _note_use(_: object, record: Any) -> None:
+    record.info[_USED] = time.monotonic()
 
 
 def _revision(connection: Connection) -> str | None:

@@ -195,8 +195,8 @@ class Ledger:
         return list(reading.find(self.database, **equal))
 
     def history(self, account: str, statement: Statement) -> list[Sample]:
-        with self.database.reading() as connection:
-            return history.of(Batch(connection), account, statement)
+        with self.database.looking_up() as batch:
+            return history.of(batch, account, statement)
 
     def transaction(
         self, now: float, budgets: Sequence[Budget] = ()

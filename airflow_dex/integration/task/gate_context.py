@@ -125,6 +125,8 @@ class GateContext:
             policy = self.policy(conn_id)
             self._price, self._method = policy.snowflake.credit_price_usd, credentials.method(given)
             self._first_use(policy)
+            with suppress(Exception):  # Work that needs the ledger gets the error.
+                self.ledger().database.connect_ahead()
             metadata = logins.metadata_session(self.gate, parameters, policy.snowflake.warehouse)
             account = AccountContext(policy, metadata, self.gate.clock, conn_id)
             account.logs_in_freely = self._method not in ("password", "sso")
