@@ -18,6 +18,7 @@ from airflow.utils.session import create_session
 from sqlalchemy import select
 
 from airflow_dex.integration.version_compat import dag_bag
+from airflow_dex.tools.demo import watcher
 
 
 def run(dag: DAG) -> dict[str, Any]:
@@ -35,6 +36,7 @@ def run(dag: DAG) -> dict[str, Any]:
             for ti in sorted(
                 instances, key=lambda ti: ti.start_date.timestamp() if ti.start_date else float("inf")
             )
+            if not watcher.is_barrier(ti.task_id)
         }
     return {"run_id": dag_run.run_id, "run_state": dag_run.state, "tasks": tasks}
 
@@ -45,7 +47,8 @@ class _Progress:
 
     @hookimpl
     def on_task_instance_running(self, task_instance: Any) -> None:
-        self._say(started=task_instance.task_id)
+        if not watcher.is_barrier(task_instance.task_id):
+            self._say(started=task_instance.task_id)
 
 
 def main(descriptor: int) -> None:
@@ -57,10 +60,12 @@ def main(descriptor: int) -> None:
 
         initdb()
         bag = dag_bag(settings.DAGS_FOLDER)
+        for each in bag.dags.values():
+            watcher.put_producers_first(each)
         get_listener_manager().add_listener(_Progress(say))
         for line in sys.stdin:
             if dag := bag.dags.get(line.strip()):
-                say(tasks=len(dag.tasks))
+                say(tasks=sum(not watcher.is_barrier(task.task_id) for task in dag.tasks))
                 say(result=run(dag))
             else:
                 found, broken = ", ".join(bag.dags) or "none", "".join(bag.import_errors.values())
