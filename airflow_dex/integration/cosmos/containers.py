@@ -75,6 +75,6 @@ def _settle(run: ContainerRun, engine: Engine) -> None:
     elif not run.settle(engine.log):
         log.warning(
             "The container's log has no outcome, so its window is charged in full. If `%s` did not start, add "
-            "`pip install --no-deps airflow-dex h11` to the image.",
+            "h11 and the airflow-dex wheel to the image, with `pip install --no-deps`.",
             " ".join(COMMAND),
         )

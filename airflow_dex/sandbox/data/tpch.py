@@ -27,7 +27,7 @@ def generate(directory: Path, scale: float) -> None:
     """Write one parquet file per table, named like ``lineitem.parquet``."""
     program = shutil.which("tpchgen-cli", path=sysconfig.get_path("scripts")) or shutil.which("tpchgen-cli")
     if program is None:
-        raise RuntimeError("The sandbox needs tpchgen-cli: pip install 'airflow-dex[sandbox]'")
+        raise RuntimeError("The sandbox needs tpchgen-cli. Install airflow-dex with its `sandbox` extra.")
     command = [program, "parquet", f"--scale-factor={scale}", f"--output-dir={directory}"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
