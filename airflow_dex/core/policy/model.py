@@ -1,4 +1,4 @@
-"""The keys of the policy file."""
+"""The keys of the policy file. `python -m docgen` makes their reference and JSON Schema from the docstrings."""
 
 from __future__ import annotations
 
@@ -108,6 +108,11 @@ ColumnName = Annotated[tuple[str, ...], PlainValidator(_column)]
 Number = BeforeValidator(_not_a_flag)
 Positive = Annotated[float, Number, Field(gt=0, allow_inf_nan=False)]
 Zone = Annotated[str, AfterValidator(_zone)]
+Duration = Annotated[float, PlainValidator(_duration)]
+Age = Annotated[float, PlainValidator(_age)]
+ClassPath = Annotated[str, AfterValidator(_class_path)]
+OutsideSpend = Annotated[str, _one_of(OUTSIDE_SPEND)]
+Compute = Annotated[str, _one_of(FACTORS)]
 
 
 def _pattern(text: str) -> str:
@@ -118,7 +123,8 @@ def _pattern(text: str) -> str:
     return text.strip()
 
 
-Patterns = Annotated[tuple[Annotated[str, AfterValidator(_pattern)], ...], Listed, Field(min_length=1)]
+IdPattern = Annotated[str, AfterValidator(_pattern)]
+Patterns = Annotated[tuple[IdPattern, ...], Listed, Field(min_length=1)]
 FreePatterns = Annotated[tuple[str, ...], Listed, Field(min_length=1)]
 
 
@@ -135,21 +141,39 @@ class Section(BaseModel):
 
 class SnowflakeSection(Section):
     warehouse: Name | None = None
+    """The pinned warehouse, on which tasks run unless they name another. Without it, nothing billed runs."""
     other_warehouses: Annotated[tuple[NameOrPattern, ...], Listed] = ()
+    """Warehouses that a task or a dbt model may name in place of the pinned one."""
     databases: Annotated[tuple[Source, ...], Listed] = ()
+    """The databases, schemas or relations that tasks may read. By default, all. A database or a schema
+    can be a pattern."""
     dev_database: Name | None = None
+    """The database in which dbt builds, unless the profile names another. Tasks may read it too."""
     dev_schema: Name | None = None
+    """The schema in which dbt builds, unless the profile names another. Tasks may read it too."""
     default_access: Access = "read"
+    """The access of a task that has no `access` argument."""
     max_full_profile_bytes: Annotated[int, Number, Field(gt=0)] | None = None
+    """A table larger than this is profiled from a sample."""
     exact_ranges: Annotated[tuple[ColumnName, ...], Listed] = ()
+    """The columns whose exact least and greatest values a profile may show and store. Each is written
+    `[[DATABASE.]SCHEMA.]TABLE.COLUMN`, and each part can be a pattern."""
     credit_price_usd: Positive | None = None
+    """The price of a credit. Any amount or figure in dollars needs it."""
     suspend_when_done: bool = False
+    """Suspend a warehouse when a DAG run has no more work for it."""
     reuse_unchanged: bool = False
-    reuse_max_age: Annotated[float, PlainValidator(_age)] = 7 * 86400.0
+    """Do not send a build if nothing that it depends on has changed."""
+    reuse_max_age: Age = 7 * 86400.0
+    """A build that is older than this is never reused."""
     refuse_ungated: bool = False
+    """Under `gate_all`, refuse the tasks that the gate knows it cannot reach."""
     connection_name: str | None = None
-    allow_outside_spend: Annotated[tuple[Annotated[str, _one_of(OUTSIDE_SPEND)], ...], Listed] = ()
-    rates: dict[Annotated[str, _one_of(FACTORS)], Positive] = {}
+    """The entry of `connections.toml` that commands use when there is no Airflow connection."""
+    allow_outside_spend: Annotated[tuple[OutsideSpend, ...], Listed] = ()
+    """The kinds of spend that may run although no budget can cap them."""
+    rates: dict[Compute, Positive] = {}
+    """Your own price factors by kind of compute, such as `{gen2: 1.25}`."""
 
     @property
     def warehouses(self) -> tuple[str, ...]:
@@ -174,38 +198,51 @@ class SnowflakeSection(Section):
 
 class BudgetSection(Section):
     mode: Literal["enforce", "observe"] = "enforce"
+    """`observe` refuses and stops nothing, and records what `enforce` would have refused."""
     ceiling: Limit | None = None
+    """The most statement time for one try of a task that has no `budget` argument."""
     run_ceiling: Limit | None = None
+    """The most that one DAG run may be billed, with its retries and clears."""
     session_ceiling: Limit | None = None
-    max_wait: Annotated[float, PlainValidator(_duration)] = 600.0
+    """The most that everything in the ledger may be billed in one day."""
+    max_wait: Duration = 600.0
+    """How long a task waits while other tasks hold the budget that it needs."""
     timezone: Zone = ""
+    """The time zone in which days, weeks and months begin, such as `Europe/Berlin`. By default, UTC."""
 
 
 class NamedBudget(Section):
     limit: Limit
+    """The most that the DAGs may be billed in one period."""
     per: Period
+    """The period. A week begins on Monday."""
     dags: Patterns = ("*",)
+    """The ids of the DAGs that share this budget."""
     timezone: Zone | None = None
-    """By default, `budget.timezone`."""
+    """The time zone in which the period begins. By default, `budget.timezone`."""
 
 
 class Approvals(Section):
     limit: Limit | None = None
-    """The most that approvals may add to one budget in one period or run. Without it, none is asked for."""
-    timeout: Annotated[float, PlainValidator(_duration)] = 86400.0
+    """The most that approvals may add to one budget in one period or run. Without it, no task asks."""
+    timeout: Duration = 86400.0
+    """How long a task waits for an answer before it fails."""
     approvers: Annotated[tuple[str, ...], Listed] = ()
-    """Airflow's users, by name or id. By default, whoever may top up the budgets that are asked for."""
+    """The Airflow users who may approve, by name or id. By default, whoever may top up those budgets."""
 
 
 class Notifier(Section):
-    notifier: Annotated[str, AfterValidator(_class_path)]
+    notifier: ClassPath
+    """The import path of an Airflow notifier class."""
     arguments: dict[str, Any] = {}
+    """The notifier's arguments. Keep tokens in its connection, not here."""
 
 
 class Alerts(Section):
     at: Annotated[tuple[Annotated[int, Number, Field(gt=0, le=100)], ...], Field(min_length=1)] = (80, 100)
-    """Per cent of a shared budget."""
+    """The thresholds, in per cent of a shared budget that has been charged."""
     notify: tuple[Notifier, ...] = ()
+    """The notifiers to call."""
 
 
 class Labels(NamedTuple):
@@ -229,10 +266,15 @@ class Selector(Section):
     model_config = ConfigDict(extra="ignore")
 
     dags: Patterns | None = None
+    """DAG ids."""
     tasks: Patterns | None = None
+    """Task ids, with their group's prefix."""
     tags: FreePatterns | None = None
+    """The DAG's tags."""
     owners: FreePatterns | None = None
+    """The task's owners."""
     connections: Patterns | None = None
+    """The ids of Airflow connections."""
 
     @model_validator(mode="after")
     def _selects(self) -> Selector:
@@ -260,13 +302,19 @@ class Policy(Section):
     """The policy as it applies to one task and connection."""
 
     snowflake: SnowflakeSection = Field(default_factory=SnowflakeSection)
+    """Where tasks may spend, and what they may read."""
     budget: BudgetSection = Field(default_factory=BudgetSection)
+    """The mode, and the limits for each task, run and day."""
     budgets: dict[str, NamedBudget | None] = {}
+    """More shared budgets, by name. A new one counts what its DAGs have already spent in the period."""
     approvals: Approvals = Field(default_factory=Approvals)
+    """Lets a task with `on_refusal="ask"` ask a person for more budget."""
     alerts: Alerts = Field(default_factory=Alerts)
+    """Calls Airflow notifiers when a shared budget passes a threshold."""
     teams: dict[str, Patterns] = {}
     """Each team's DAGs, for reports. A DAG belongs to the first team that matches it."""
     auto_profile: bool = True
+    """Whether `query` and `cluster` may profile a table that has no profile yet."""
     source: str = ""
     """The file that it came from, for messages."""
     origins: dict[str, int] = {}
