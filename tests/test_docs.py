@@ -1,32 +1,26 @@
 """The manual's examples run, its links lead somewhere, and its tables are complete."""
 
 import re
+import shlex
+import subprocess
+import sys
 import typing
 
 import pytest
 
-from airflow_dex.core.policy import file, model
-from airflow_dex.core.snowflake.assumptions import as_markdown
+from airflow_dex.cli.main import parser
 from airflow_dex.exceptions import Code
-from airflow_dex.provider import get_provider_info
+from airflow_dex.tools.demo import home
+from docgen.__main__ import generated
 from tests.support import ROOT
 from tests.support.deployment import TPCH
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def text(page):
-    return (ROOT / page).read_text()
+from tests.support.manual import PAGES, examples, text
 
 
-def examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", text(page), re.DOTALL)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES)
 def test_links(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        linked = page.parent / target if target else page
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text(page)):
+        linked = (ROOT / page).parent / target if target else ROOT / page
         assert linked.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
@@ -37,39 +31,29 @@ def test_links(page):
 
 def test_every_refusal_code_is_explained():
     assert set(
-        re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", text("docs/refusals.md"), re.MULTILINE)))
+        re.findall(
+            r"`(\w+)`",
+            " ".join(re.findall(r"^\| (`.*?) \|", text("docs/reference/refusals.md"), re.MULTILINE)),
+        )
     ) == set(typing.get_args(Code))
 
 
-def test_every_setting_is_explained():
-    keys = {
-        *model.SnowflakeSection.model_fields,
-        *model.BudgetSection.model_fields,
-        *model.Policy.model_fields,
-    }
-    keys |= set(get_provider_info()["config"]["dex"]["options"])
-    assert keys - set(re.findall(r"`(\w+)\.?`", text("docs/configuration.md"))) == {
-        "source",
-        "origins",
-        "labels",
-    }
+def test_the_generated_files_match_the_code():
+    """If they do not, run `python -m docgen`."""
+    assert [name for name, expected in generated().items() if text(name) != expected] == []
 
 
 @pytest.mark.parametrize(
-    "policy",
-    [
-        each
-        for page in ("README.md", "docs/configuration.md", "docs/reuse.md")
-        for each in examples(page, "yaml")
-    ],
+    "page", [page for page in PAGES if "\nairflow-dex " in "\n".join(["", *examples(page, "sh")])]
 )
-def test_policies_are_valid(tmp_path, policy):
-    (tmp_path / "dex.yml").write_text(policy)
-    assert file.read(tmp_path / "dex.yml").policy().snowflake.warehouse == "TRANSFORMING_XS"
+def test_the_commands_parse(page):
+    for line in re.findall(r"^airflow-dex (.*)", "".join(examples(page, "sh")), re.MULTILINE):
+        parser().parse_args(shlex.split(line.partition(">")[0], comments=True))
 
 
 @pytest.mark.parametrize(
-    "source", examples("docs/tasks.md", "python") + examples("docs/other-clients.md", "python")
+    "source",
+    examples("docs/how-to/sql-tasks.md", "python") + examples("docs/how-to/other-clients.md", "python"),
 )
 def test_the_authors_examples_run(dex, source):
     run = dex.run_file(source, re.search(r'DAG\("(\w+)"', source)[1])
@@ -84,11 +68,19 @@ def test_the_readmes_example_runs(dex):
 
     project = write_project(dex.folder, {"models/m.sql": f"select * from {TPCH}.region"})
     dex.policy_file.write_text(examples("README.md", "yaml")[0])
-    dex.admin("create table log (line varchar)", *examples("README.md", "sql")[0].splitlines())
+    dex.admin("create table log (line varchar)", *examples("docs/how-to/connect.md", "sql")[0].splitlines())
     run = dex.run_file(examples("README.md", "python")[0].replace("dbt/tpch", str(project)), "sales")
     assert {task["dex_ledger"]["status"] for task in run["tasks"].values()} == {"success"}
     assert len(run["tasks"]) == 2
 
 
-def test_the_list_of_assumptions_is_the_one_in_the_code():
-    assert text("docs/assumptions.md").endswith(as_markdown() + "\n")
+def test_the_sandboxs_example_runs(tmp_path):
+    [example] = examples("docs/reference/sandbox.md", "python")
+    done = subprocess.run(
+        [sys.executable, "-c", example],
+        env=home.environment(tmp_path),
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert int(done.stdout.split()[-1]) == pytest.approx(62, abs=2)

@@ -9,7 +9,7 @@ from tests.support.dbt_project import model, write_manifest, write_project
 
 
 def test_the_example_passes_and_a_wrong_dag_id_is_explained(tmp_path):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.DOTALL)[1]
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/how-to/test-cost.md").read_text(), re.DOTALL)[1]
     (tmp_path / "dags").mkdir()
     for name in ("budget_limits.py", "dex.yml"):
         (tmp_path / "dags" / name).write_text((ROOT / "dags" / name).read_text())

@@ -22,10 +22,6 @@ def test_every_name_exists_in_its_library(seam):
     assert any(file.endswith(str(path)) for path in metadata.files(seam.library))
 
 
-def test_the_docs_list_is_the_one_in_the_code():
-    assert (ROOT / "docs/patches.md").read_text().endswith(patches.as_markdown() + "\n")
-
-
 def test_every_private_attribute_of_another_library_is_in_the_table():
     used, own = set(), {"_asdict", "_fields", "_replace", "_getframe"}
     for path in (ROOT / "airflow_dex").rglob("*.py"):

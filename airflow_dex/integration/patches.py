@@ -1,6 +1,6 @@
 """Every patch of another library, and every private or undocumented name of one, that airflow-dex relies on.
 
-A group is checked when its patch is installed or it is first needed. docs/patches.md is printed from here:
+A group is checked when its patch is installed or it is first needed. docs/reference/patches.md is printed from here:
 
     python -m airflow_dex.integration.patches
 """

@@ -8,7 +8,7 @@ from tests.support import ROOT
 from tests.support.dbt_project import write_project
 from tests.support.deployment import XL
 
-MANUAL = (ROOT / "docs" / "dbt.md").read_text()
+MANUAL = (ROOT / "docs" / "how-to" / "dbt.md").read_text()
 
 
 def examples(language):

@@ -14,7 +14,7 @@ from tests.support import ROOT
 from tests.support.deployment import TPCH, XL, XS
 
 PROJECT = ROOT / "dbt" / "tpch"
-MANUAL = (ROOT / "docs" / "dbt-tools.md").read_text()
+MANUAL = (ROOT / "docs" / "how-to" / "check-dbt.md").read_text()
 
 
 def examples(language):

@@ -6,6 +6,7 @@ import os
 import pytest
 
 from tests.support import ROOT, virtualenvs
+from tests.support.manual import examples, missing_from
 from tests.support.virtualenvs import output
 
 pytestmark = pytest.mark.timeout(900)
@@ -24,6 +25,7 @@ def test_the_demo_runs_from_an_install(request, tmp_path, tmp_path_factory, sour
             words in table
             for words in ("ended in success", "revenue_by_region", "000630", "stayed suspended")
         )
+        assert missing_from(table, examples("README.md", "text")[0]) == []
         return
     demo = json.loads(output(venv / "bin" / "airflow-dex", "demo", "--json", cwd=tmp_path, env=env))
     assert demo["run_state"] == "success"

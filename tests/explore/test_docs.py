@@ -7,7 +7,8 @@ from airflow_dex.tools.explore.changes import KINDS
 from tests.explore.support import TPCH
 from tests.support import ROOT
 
-MANUAL = (ROOT / "docs" / "explore.md").read_text()
+MANUAL = (ROOT / "docs" / "how-to" / "explore.md").read_text()
+REFERENCE = (ROOT / "docs" / "reference" / "data-checks.md").read_text()
 
 
 def example(language):
@@ -32,4 +33,4 @@ def test_the_example_of_exact_ranges(cli):
 
 
 def test_every_kind_of_drift_is_described():
-    assert [kind for kind in KINDS if f"`{kind}`" not in MANUAL] == []
+    assert [kind for kind in KINDS if f"`{kind}`" not in REFERENCE] == []

@@ -8,7 +8,7 @@ from pathlib import Path
 from airflow_dex import guard
 from airflow_dex.guard import limits
 
-MANUAL = Path(__file__).resolve().parents[2] / "docs" / "guard.md"
+MANUAL = Path(__file__).resolve().parents[2] / "docs" / "reference" / "guard.md"
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 

@@ -10,7 +10,6 @@ from ruamel.yaml import YAML
 
 from airflow_dex.core.policy import file
 from airflow_dex.exceptions import DexRefusal
-from tests.support import ROOT
 
 WRITE = {"default_access": "write"}
 
@@ -124,26 +123,6 @@ def test_mistakes_in_these_keys_are_named(tmp_path, keys, words):
     YAML(typ="safe", pure=True).dump(keys, tmp_path / "dex.yml")
     with pytest.raises(DexRefusal, match=re.escape(words)):
         file.read(tmp_path / "dex.yml")
-
-
-@pytest.mark.parametrize("page", ["on-call.md", "reports.md"])
-def test_the_docs_policies_load_and_their_commands_parse(tmp_path, page):
-    import shlex
-
-    from airflow_dex.cli.main import parser
-
-    text = (ROOT / "docs" / page).read_text()
-    policies, commands = (
-        re.findall(r"```yaml\n(.*?)```", text, re.S),
-        re.findall(r"^airflow-dex (.*)", text, re.M),
-    )
-    assert policies
-    assert commands
-    for policy in policies:
-        (tmp_path / "dex.yml").write_text(policy)
-        file.read(tmp_path / "dex.yml")
-    for line in commands:
-        parser().parse_args(shlex.split(line.partition(">")[0], comments=True))
 
 
 def test_a_notifiers_error_shows_none_of_its_arguments(dex, capfd, caplog):

@@ -8,8 +8,8 @@ from airflow_dex.core.snowflake.assumptions import ASSUMPTIONS, readings
 from airflow_dex.sandbox.sql import functions
 from tests.cli.test_commands import command  # noqa: F401
 from tests.support.deployment import XL, XS
+from tests.support.manual import examples
 from tests.support.programs import until
-from tests.test_docs import examples
 
 PAID = ("selftest", "--confirm", "--budget", 300)
 TESTED = [name for name, each in ASSUMPTIONS.items() if each.checked_by == "selftest"]
@@ -57,7 +57,7 @@ def test_what_no_reading_foresees_fails_the_task_and_keeps_the_report(dex, monke
     set_up(dex)
     dex.policy(budget={"mode": "observe", "ceiling": None, "session_ceiling": None})
     monkeypatch.setitem(functions.CONTROL, "SYSTEM$CANCEL_ALL_QUERIES", lambda run, session: "0 cancelled.")
-    [example] = examples("docs/assumptions.md", "python")
+    [example] = examples("docs/how-to/connect.md", "python")
     tasks = {
         name: dex.run_file(source, "selftest")["tasks"]["selftest"]
         for name, source in {"price": example.replace(", confirm=True", ""), "test": example}.items()

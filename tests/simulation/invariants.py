@@ -1,4 +1,4 @@
-"""What must be true at the end of a schedule. Each allowance is a bound that docs/cost-model.md states."""
+"""What must be true at the end of a schedule. Each allowance is a bound that docs/explanation/limits.md states."""
 
 import math
 from collections import defaultdict

@@ -234,7 +234,7 @@ def the_tabs_come_with_one_command(dex, airflow):
         return next(each["message"] for each in json.loads(done.stdout)["checks"] if each["check"] == "pages")
 
     command = advice().partition("run: ")[2]
-    assert command in (ROOT / "docs" / "on-call.md").read_text()
+    assert command in (ROOT / "docs" / "reference" / "pages.md").read_text()
     assert airflow.client("viewer").get("/api/v2/plugins").status_code == 403
     airflow.airflow(*command.split()[1:])
     until(lambda: airflow.client("viewer").get("/api/v2/plugins").is_success, 60, every=1)

@@ -1,8 +1,8 @@
 """Everything that airflow-dex reads of Snowflake or expects of it, with the source and the plausible readings.
 
-The sandbox plays any of the readings, `selftest` finds the true one, and docs/assumptions.md is printed from here:
+The sandbox plays any of the readings, `selftest` finds the true one, and docs/reference/assumptions.md comes from here:
 
-    python -m airflow_dex.core.snowflake.assumptions
+    python -m docgen
 """
 
 from __future__ import annotations
@@ -212,7 +212,7 @@ ASSUMPTIONS: Mapping[str, Assumption] = {
         "Does each change to a standard table's rows show at once, in its token and in SHOW's `rows`?",
         _TOKEN,
         {"shows": "Yes, TRUNCATE too. A transaction that is rolled back leaves the token as it was"},
-        "[Reuse](reuse.md) rests on it. No other kind of table is trusted",
+        "[Reuse](../reuse.md) rests on it. No other kind of table is trusted",
     ),
     "policies": Assumption(
         "Can a role tell that a masking or row access policy applies to what it reads?",
@@ -260,7 +260,10 @@ ASSUMPTIONS: Mapping[str, Assumption] = {
         "What does a second cost?",
         f"{_docs('user-guide/cost-understanding-compute')}. The factors other than Gen1's and MEMORY_16X's, "
         "the serverless one, and each extra cluster's minimum are unconfirmed",
-        {"published": "[The listed rates](cost-model.md#rates), and 60 s at least for each start of compute"},
+        {
+            "published": "[The listed rates](../explanation/cost-model.md#rates), "
+            "and 60 s at least for each start of compute"
+        },
         "`snowflake.rates` corrects a factor, and `reconcile --apply` books any difference",
         "reconcile",
     ),
