@@ -45,7 +45,7 @@ DEFINITIONS: dict[str, Schema] = {
     "variable": {"type": "string", "pattern": r"\$\{[A-Za-z_]\w*(?::-[^{}]*)?\}"},
     "amount": _quantity(amounts._UNITS, rf"\$\s*{_NUMBER}"),
     "time": _quantity(_TIMES),
-    "age": _quantity([*_TIMES, "d", "day", "days"]),
+    "age": {**_quantity([*filter(None, _TIMES), "d", "day", "days"]), "type": "string"},
     "name": {"type": "string"},
     "name or pattern": {"type": "string"},
     "pattern": _TEXT,

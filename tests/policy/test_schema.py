@@ -61,6 +61,8 @@ WRONG = [
     "snowflake: {allow_outside_spend: [pipe]}",
     "snowflake: {rates: {gen3: 1}}",
     "snowflake: {credit_price_usd: 0}",
+    "snowflake: {reuse_max_age: 7}",
+    "snowflake: {reuse_max_age: '7'}",
     "snowflake: {suspend_when_done: maybe}",
     "alerts: {at: [101]}",
     "alerts: {at: 80}",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, Literal, NamedTuple
 from zoneinfo import ZoneInfo
@@ -57,13 +58,14 @@ def _duration(written: object) -> float:
 
 
 def _age(written: object) -> float:
-    days = re.fullmatch(r"([0-9]{1,5}(?:\.[0-9]+)?) *(d|days?)", str(written).strip().lower())
-    try:
-        return float(days[1]) * 86400 if days else _duration(written)
-    except ValueError:
-        raise ValueError(
-            f'{str(written)[:40]!r} is not an age. Write days ("7d") or a time ("12h").'
-        ) from None
+    """It needs a unit: whoever writes 7 is unlikely to mean seconds."""
+    text = str(written).strip().lower()
+    if days := re.fullmatch(r"([0-9]{1,5}(?:\.[0-9]+)?) *(d|days?)", text):
+        return float(days[1]) * 86400
+    with suppress(ValueError):
+        if text[-1:].isalpha():
+            return _duration(written)
+    raise ValueError(f'{str(written)[:40]!r} is not an age. Write it with its unit, as in "7d" or "12h".')
 
 
 def _class_path(text: str) -> str:
@@ -165,7 +167,7 @@ class SnowflakeSection(Section):
     reuse_unchanged: bool = False
     """Do not send a build if nothing that it depends on has changed."""
     reuse_max_age: Age = 7 * 86400.0
-    """A build that is older than this is never reused."""
+    """A build that is older than this is never reused. It needs a unit, as in `7d` or `12h`."""
     refuse_ungated: bool = False
     """Under `gate_all`, refuse the tasks that the gate knows it cannot reach."""
     connection_name: str | None = None
