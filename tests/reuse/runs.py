@@ -85,6 +85,7 @@ class Stage:
         )
         self.ids, self.workers, self.seen = itertools.count(), [], Counter()
         self.faults = self.slow = False
+        self.folders = itertools.cycle(range(4))  # More than there are runs at once.
         self.round_trip = 0.08
 
 
@@ -110,7 +111,7 @@ class Run(Worker):
             [],
         )
         self._dbt.invocation, self._dbt.is_full_refresh = (
-            _invocation(stage.folder / f"run{number % 4}", nodes),
+            _invocation(stage.folder / f"run{next(stage.folders)}", nodes),
             full_refresh,
         )
 
@@ -248,7 +249,7 @@ def _invocation(folder, nodes):
     (folder / "target").mkdir(parents=True, exist_ok=True)
     (folder / "target/manifest.json").unlink(missing_ok=True)
     (folder / "dbt_project.yml").write_text("name: p")
-    invocation, declared = Invocation(["dbt", "build"], {}, folder), {}
+    declared = {}
     for node in nodes:
         config = {
             "materialized": "incremental" if node.kind == "merge" else node.kind,
@@ -263,5 +264,6 @@ def _invocation(folder, nodes):
         declared[node.id]["relation_name"] = None if node.kind == "test" else f"D.S.{node.name}"
         if node.rows:
             (folder / f"{node.name}.csv").write_text(str(node.rows))
+    invocation = Invocation(["dbt", "build"], {}, folder)
     (folder / "target/manifest.json").write_text(json.dumps({"nodes": declared}))
     return invocation

@@ -1,5 +1,8 @@
 """No wrong reuse in seeded histories, and the histories would notice one. `histories.py` runs any number."""
 
+import time
+from functools import partial
+
 import pytest
 
 from airflow_dex.core.ledger import builds
@@ -8,6 +11,7 @@ from airflow_dex.core.reuse.attempt import Attempt
 from airflow_dex.core.reuse.records import digest
 from airflow_dex.core.reuse.relations import Relation
 from tests.reuse.histories import WrongReuse, play
+from tests.reuse.runs import Node, Run, Stage, build
 
 
 def test_no_reuse_is_wrong():
@@ -27,6 +31,25 @@ def test_no_reuse_is_wrong():
     kinds = ("table", "sql", "seed", "test", "merge", "snapshot")
     wanted = {"crash", "concurrent runs", *changes, *(f"in mid-run: {each}" for each in changes)}
     assert (wanted | {f"reused: {kind}" for kind in kinds}) - seen.keys() == set()
+
+
+def test_a_seed_whose_file_is_replaced_in_mid_run_is_loaded_again(tmp_path):
+    stage = Stage(0, tmp_path)
+
+    def load(rows, deployed=None):
+        nodes = [Node("N", "seed", rows=rows)]
+        run = Run(stage, nodes)
+        if deployed:
+            time.sleep(0.05)  # A file's time is coarser than the clock.
+            (tmp_path / "run0/N.csv").write_text(str(deployed))
+        build(run.client(), nodes)
+        run.close()
+
+    old, new = ((1, 5),), ((1, 6),)
+    for arguments in [(old, new), (new,)]:
+        stage.world.spawn(partial(load, *arguments))
+        stage.world.run()
+    assert stage.data.tables["N"].rows == new
 
 
 def trusts_the_token_alone(patch):

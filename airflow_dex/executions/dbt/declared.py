@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
+import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import cache, cached_property
@@ -83,12 +85,16 @@ class Declared:
             self._code[pending.pop()] = _digest(own, _settings(node), macros, under)
         return self._code[node_id]
 
-    def seed_file(self, node_id: str, project: Path) -> str:
-        """A hash of it, or nothing if it cannot be read. dbt's own checksum leaves out files over 1 MB."""
+    def seed_file(self, node_id: str, project: Path, unchanged_since: float = math.inf) -> str:
+        """A hash of it, or nothing if it cannot be read. dbt's own checksum leaves out files over 1 MB.
+
+        Nothing, too, if it has changed since that time: dbt may have read it as it was before.
+        """
         node = self._nodes[node_id]
         try:
             with (project / (node.get("root_path") or "") / node["original_file_path"]).open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
+                checksum = hashlib.file_digest(file, "sha256").hexdigest()
+                return checksum if os.fstat(file.fileno()).st_ctime <= unchanged_since else ""
         except OSError:
             return ""
 

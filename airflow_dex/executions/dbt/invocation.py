@@ -6,6 +6,7 @@ import json
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -41,7 +42,7 @@ class Invocation:
         self.cuts_seeds = any(word.startswith(("--empty", "--sample")) for word in command) or any(
             name.endswith(("_EMPTY", "_SAMPLE")) and name.startswith("DBT_") for name in env
         )
-        self._command, self._env, self._cwd = list(command), env, cwd
+        self._command, self._env, self._cwd, self.started = list(command), env, cwd, time.time()
         self.project = Path(cwd, self._flag("--project-dir") or env.get("DBT_PROJECT_DIR") or "")
         target = self._flag("--target-path") or env.get("DBT_TARGET_PATH") or "target"
         self._manifest = self.project / target / "manifest.json"

@@ -48,7 +48,7 @@ def of_node(node: Node, invocation: Invocation | None, *, is_full_refresh: bool)
 def _with_declared(subject: Subject, node: Node, invocation: Invocation) -> Subject:
     declared, seed = invocation.declared, None
     if node.id.startswith("seed.") and not invocation.cuts_seeds:
-        checksum = declared.seed_file(node.id, invocation.project)
+        checksum = declared.seed_file(node.id, invocation.project, invocation.started)
         seed = (node.relation, checksum) if checksum else None
     return replace(
         subject,
