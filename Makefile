@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Without cached bytecode, each of the many processes that the tests start takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo ui test lint docs bench
+.PHONY: install demo ui test test-slow test-all lint docs bench
 
 install: .venv/installed
 
@@ -20,8 +20,16 @@ ui: install
 	$(BIN)/airflow-dex ui $(if $(DATA),--data "$(DATA)")
 
 # The tests spend a third of their time waiting, so three of them fit on two cores.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
+QUICK := $(addprefix tests/,billing gate guard insight ledger policy simulation warehouse)
+
 test: install
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(PYTEST) $(QUICK)
+
+test-slow: install
+	$(PYTEST) $(addprefix --ignore=,$(QUICK))
+
+test-all: test test-slow
 
 lint: install
 	$(BIN)/ruff check .

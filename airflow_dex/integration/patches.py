@@ -394,6 +394,13 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
         ),
         Seam(_CORE, "airflow.models.dag", ("DagModel",), "read", "Lists the DAGs to ask about."),
         Seam(_CORE, "airflow.models.xcom", ("XComModel",), "read", "Reads a rehearsal's results."),
+        Seam(
+            _CORE,
+            "airflow.configuration",
+            ("ensure_secrets_loaded(default_backends)",),
+            "read",
+            "Lets a command find the ledger in the workers' secrets backend.",
+        ),
         Seam(_CORE, "airflow.utils.db", ("initdb",), "read", "Makes a rehearsal's database."),
         Seam(
             _CORE,

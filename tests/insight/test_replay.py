@@ -163,7 +163,7 @@ snowflake:
   other_warehouses: ["load_*"]
   allow_outside_spend: [tasks]
 budget:
-  # Nothing is refused or stopped yet. After a week of runs, `airflow-dex init` writes a policy from them.
+  # Nothing is refused or stopped yet. In a week, `airflow-dex init --output new.yml` writes a policy from the runs.
   mode: observe
 budgets: {fin: {limit: 0.01 credits, per: day}}
 overrides:

@@ -86,18 +86,6 @@ class Cluster:
                     process.kill()
         parent.wait()
 
-    def processor_seconds(self):
-        """Of every component so far, with the tasks that have ended."""
-        parents = self._processes.values()
-        total = 0.0
-        for process in [
-            *parents,
-            *(child for parent in parents for child in parent.children(recursive=True)),
-        ]:
-            with suppress(psutil.NoSuchProcess):
-                total += sum(process.cpu_times()[:4])
-        return total
-
     def api(self, method, path, **body):
         response = self._client.request(method, f"/api/v2{path}", json=body or None)
         assert response.is_success, response.text

@@ -34,7 +34,7 @@ _HEADING = f"""\
 # also has room to resume each warehouse at its most clusters. DAGs that no override names get the largest.
 """
 _NOT_YET = """\
-  # Nothing is refused or stopped yet. After a week of runs, `airflow-dex init` writes a policy from them.
+  # Nothing is refused or stopped yet. In a week, `airflow-dex init --output new.yml` writes a policy from the runs.
 """
 _OBSERVING = f"budget:\n{_NOT_YET}  mode: observe\n"
 _CHANGED = "# Changed, to admit what was seen: "
