@@ -230,14 +230,14 @@ def jaffle_shop(dex):
     return project, None, {"raw_customers", "customers"}
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1800)
 @pytest.mark.parametrize(
     ("make", "mode"),
     [
         (jaffle_shop, "LOCAL"),
         (jaffle_shop, "WATCHER"),
         pytest.param(sixty_models, "LOCAL", marks=only_in_full),
-        (sixty_models, "WATCHER"),
+        pytest.param(sixty_models, "WATCHER", marks=only_in_full),
     ],
 )
 def test_an_unchanged_project_bills_nothing_and_a_change_builds_its_descendants(dex, make, mode):

@@ -84,7 +84,7 @@ def test_advice_prices_it_without_reading_a_token(dex, command, mode):  # noqa: 
     def run(sql):
         dex.hook().run(sql)
         suspend(dex)
-        time.sleep(0.6)
+        time.sleep(1.2)  # Longer than the tail, so that a replay has a cycle for each.
 
     for sql in 3 * ["create or replace table t as select * from orders"] + 2 * [
         "create or replace table r as select random() as r"

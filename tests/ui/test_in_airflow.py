@@ -314,7 +314,7 @@ def the_other_pages(dex, page, airflow, run):
     drill_in()
     screenshot(page, "dag")
     frame.get_by_label("Period").select_option(label="Last 7 days")
-    expect(frame.locator("option:checked")).to_have_text("Last 7 days")
+    expect(frame.locator("option[selected]")).to_have_text("Last 7 days")  # Only the new page has that.
     frame.get_by_role("link", name="sample_finance.close_books").click()
     expect(frame.locator("nav")).to_contain_text("close_books")
     page.reload()
