@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import select
 import threading
 import time
 from collections.abc import Iterator
@@ -24,7 +25,10 @@ _PATIENCE = 30
 """Seconds to wait for the lock. A worker that freezes while it holds the lock loses it sooner."""
 
 _PING_AFTER, _USED = 5.0, "used"
-"""A connection that answered within this many seconds is trusted, which spares a round trip."""
+"""A connection that answered within this many seconds, and has been silent since, is trusted.
+
+That spares a round trip.
+"""
 
 _BEGIN = {
     "sqlite": "BEGIN IMMEDIATE",
@@ -58,7 +62,7 @@ class Database:
             event.listen(self.engine, "connect", self._use_wal)
         elif url.get_backend_name() == "postgresql":
             event.listen(self.engine, "checkin", _note_use)
-            event.listen(self.engine, "checkout", self._ping_if_idle)
+            event.listen(self.engine, "checkout", self._ping_if_in_doubt)
         self.name = str(self.file or f"Postgres database {url.database} on {url.host}:{url.port or 5432}")
         self.is_current = False
         """Whether it has been seen to have this release's format."""
@@ -144,9 +148,10 @@ class Database:
                 connection.invalidate()  # Closing it rolls back, in whatever state it was left.
             raise
 
-    def _ping_if_idle(self, connection: Any, record: Any, _: object) -> None:
+    def _ping_if_in_doubt(self, connection: Any, record: Any, _: object) -> None:
         """A connection that the server or a proxy has closed meanwhile is replaced."""
-        if time.monotonic() - record.info.get(_USED, math.inf) > _PING_AFTER:
+        is_idle = time.monotonic() - record.info.get(_USED, math.inf) > _PING_AFTER
+        if is_idle or _has_spoken(connection):
             try:
                 self.engine.dialect.do_ping(connection)
             except self.engine.dialect.loaded_dbapi.Error:
@@ -171,6 +176,13 @@ class Database:
 
 def _note_use(_: object, record: Any) -> None:
     record.info[_USED] = time.monotonic()
+
+
+def _has_spoken(connection: Any) -> bool:
+    """Postgres speaks unasked when it closes a connection, and hardly otherwise."""
+    poll = select.poll()
+    poll.register(connection.fileno(), select.POLLIN)
+    return bool(poll.poll(0))
 
 
 def _revision(connection: Connection) -> str | None:
