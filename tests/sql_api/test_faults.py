@@ -92,6 +92,22 @@ def test_a_deferred_task_keeps_its_reservation_and_its_trigger_holds_no_secret(d
     dex.assert_ledger_equals_meter()
 
 
+def test_a_kill_is_settled_although_the_triggerer_cancels_it_again_and_again(dex, tries):
+    trigger = tries.defer(sql="select system$wait(60)")
+
+    async def kill_under_cancels():
+        killing = asyncio.create_task(trigger.on_kill())
+        await asyncio.sleep(0)
+        while killing.cancel():
+            await asyncio.sleep(0.005)
+        await trigger.cleanup()
+
+    asyncio.run(kill_under_cancels())
+    assert [s.error_code for s in dex.sent("system$wait(60)")] == [604]
+    assert [entry["status"] for entry in dex.entries()] == ["stopped"]
+    dex.assert_ledger_equals_meter()
+
+
 def test_an_end_that_is_seen_late_and_thrice_is_charged_once_as_it_was(dex, tries):
     dex.sandbox.reset(auto_suspend=2)
     trigger = tries.defer(sql="select system$wait(1)", budget=3)

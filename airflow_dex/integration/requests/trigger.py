@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
@@ -31,6 +32,15 @@ async def _in_thread(call: Callable[[], T], threads: ThreadPoolExecutor = _POLLI
     return await asyncio.shield(sync_to_async(call, thread_sensitive=False, executor=threads)())
 
 
+async def _despite_cancels(work: Awaitable[T]) -> T:
+    """A triggerer may cancel a trigger again until it ends, and `cleanup` would then leave the request unsettled."""
+    task = asyncio.ensure_future(work)
+    while not task.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.shield(task)
+    return task.result()
+
+
 class DexSqlApiTrigger(BaseTrigger):
     """Renews the request's lease, cancels it when it must, and settles it. A restart only interrupts that.
 
@@ -49,13 +59,16 @@ class DexSqlApiTrigger(BaseTrigger):
         try:
             outcome = await self._follow()
         except asyncio.CancelledError:
-            if not HAS_TRIGGER_ON_KILL and await _in_thread(self._is_unwanted):
+            if not HAS_TRIGGER_ON_KILL and await _despite_cancels(_in_thread(self._is_unwanted)):
                 await self.on_kill()
             raise
         await self.cleanup()
         yield TriggerEvent({"request": self.request, "outcome": outcome})
 
     async def on_kill(self) -> None:
+        await _despite_cancels(self._kill())
+
+    async def _kill(self) -> None:
         context = self._context = await _in_thread(lambda: self._context or self._take_over())
         await _in_thread(context.kill)
         await self.cleanup()
