@@ -21,3 +21,8 @@ os.environ["AIRFLOW__COSMOS__CACHE_DIR"] = f"{_HOME.name}/cosmos"
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
 pytest_plugins = ["tests.support.fixtures", "tests.support.virtualenvs"]
+
+
+def pytest_collection_modifyitems(items):
+    """The longest test starts first, so that no worker is left with it at the end."""
+    items.sort(key=lambda item: item.path.name != "test_scheduler.py")

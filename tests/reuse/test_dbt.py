@@ -234,7 +234,7 @@ def jaffle_shop(dex):
 @pytest.mark.parametrize(
     ("make", "mode"),
     [
-        (jaffle_shop, "LOCAL"),
+        pytest.param(jaffle_shop, "LOCAL", marks=only_in_full),
         (jaffle_shop, "WATCHER"),
         pytest.param(sixty_models, "LOCAL", marks=only_in_full),
         pytest.param(sixty_models, "WATCHER", marks=only_in_full),
