@@ -120,9 +120,10 @@ def _run(gate: Gate, request: Request, manner: Manner, turn: Turn) -> tuple[Repl
     gate.settle(reservation, outcome, keep_open=True)
     if outcome.refusal:
         raise outcome.refusal
-    return reply, outcome.ran[1] - outcome.ran[
-        0
-    ] - outcome.waited if outcome.ran and reservation.windows else 0.0
+    if not (outcome.ran and reservation.windows):
+        return reply, 0.0
+    started, ended = outcome.ran
+    return reply, ended - started - outcome.waited
 
 
 def _subject(manner: Manner) -> Subject:

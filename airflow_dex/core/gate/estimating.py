@@ -51,14 +51,14 @@ class Estimator:
 
     def repeats(self, session: Session, sql: str, verdict: Verdict, statement: Statement, now: float) -> bool:
         """Whether reuse would probably have left it unsent: a build with the SQL and the bytes of its last run."""
+        if (session.rules.reuses and session.is_timed) or (verdict.reads and statement.bytes is None):
+            return False
         last = max(self._history_of(session.rules.account, statement), key=lambda each: each.at, default=None)
         if (
             not last
             or last.killed
             or (last.statement.exact, last.statement.bytes) != (statement.exact, statement.bytes)
         ):
-            return False
-        if (session.rules.reuses and session.is_timed) or (verdict.reads and statement.bytes is None):
             return False
         build = build_in(sql, verdict, (session.database, session.schema), statement.node)
         if not build or build.kind in ("scratch", "change"):
