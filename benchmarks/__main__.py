@@ -4,16 +4,16 @@ import subprocess
 import sys
 
 ALL = (
+    "footprint",
+    "runs",
+    "bill",
     "guard",
     "ledger",
     "restless",
     "statements",
     "network",
     "proxy",
-    "footprint",
     "estimates",
-    "runs",
-    "bill",
     "reuse",
     "plan",
     "explore",

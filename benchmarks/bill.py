@@ -14,7 +14,6 @@ from airflow_dex.sandbox.warehouses.settings import Settings, Timing
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
 from benchmarks import dags
 from benchmarks.stage import POLICY, stage
-from tests.support.cluster import Cluster
 
 WAREHOUSE = "TRANSFORMING_XS"
 AUTO_SUSPEND = (600, 60)
@@ -39,10 +38,10 @@ def replayed(sandbox: Sandbox, auto_suspend: int) -> float:
     return warehouse.billed_seconds(at)
 
 
-def metered(sandbox: Sandbox, cluster: Cluster, dag_id: str) -> list[float]:
+def metered(sandbox: Sandbox, airflow: dags.Airflow, dag_id: str) -> list[float]:
     """The seconds billed at each AUTO_SUSPEND."""
     sandbox.reset(auto_suspend=AUTO_SUSPEND[0])
-    dags.run(cluster, dag_id)
+    airflow.run(dag_id)
     seconds = sandbox.billed_seconds(WAREHOUSE)
     if not math.isclose(seconds, replay := replayed(sandbox, AUTO_SUSPEND[0]), abs_tol=2):
         raise RuntimeError(f"The meter read {seconds:.1f} s, but its replay {replay:.1f} s.")
@@ -58,8 +57,8 @@ def main() -> None:
             POLICY.replace(WAREHOUSE, f"{WAREHOUSE}, suspend_when_done: true")
         )
         sources = dags.dbt(models, "LOCAL") | dags.dbt(models, "WATCHER")
-        with dags.airflow(sources) as cluster:
-            bills = {dag_id.replace("_", " "): metered(sandbox, cluster, dag_id) for dag_id in sources}
+        with dags.airflow(sources) as airflow:
+            bills = {dag_id.replace("_", " "): metered(sandbox, airflow, dag_id) for dag_id in sources}
     print(f"{models} models; seconds billed, and their share of each stock bill")
     print(f"{'AUTO_SUSPEND':<14}{'':<15}{'billed':>8}{'stock LOCAL':>14}{'stock WATCHER':>16}")
     for index, setting in enumerate(AUTO_SUSPEND):

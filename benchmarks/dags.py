@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+
+import psutil
 
 from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres
@@ -82,8 +85,32 @@ def sql(tasks: int) -> dict[str, str]:
     return {f"{k}_SQL": _SQL.format(operator=_OPERATORS[k], name=f"{k}_SQL", tasks=tasks) for k in KINDS}
 
 
+@dataclass(frozen=True)
+class Airflow:
+    cluster: Cluster
+    postgres: Postgres
+
+    def run(self, dag_id: str) -> float:
+        """Seconds from the run's start to its end, as Airflow records them."""
+        started = self.cluster.trigger(dag_id)
+        if started.ended(3600, every=1) != "success":
+            raise RuntimeError(f"{dag_id} failed.")
+        record = self.cluster.api("GET", f"/dags/{dag_id}/dagRuns/{started.id}")
+        start, end = (datetime.fromisoformat(record[key]) for key in ("start_date", "end_date"))
+        return (end - start).total_seconds()
+
+    def processor_seconds(self) -> float:
+        """Of Airflow, its tasks and Postgres so far, with the processes that have ended."""
+        total = 0.0
+        for parent in map(psutil.Process, [*self.cluster.pids, self.postgres.pid]):
+            for process in (parent, *parent.children(recursive=True)):
+                with suppress(psutil.NoSuchProcess):
+                    total += sum(process.cpu_times()[:4])
+        return total
+
+
 @contextmanager
-def airflow(dags: dict[str, str]) -> Iterator[Cluster]:
+def airflow(dags: dict[str, str]) -> Iterator[Airflow]:
     """A scheduler with LocalExecutor and an API server, with their database and the ledger on Postgres."""
     with Postgres("-c fsync=on") as postgres:
         env = {
@@ -94,14 +121,4 @@ def airflow(dags: dict[str, str]) -> Iterator[Cluster]:
         }
         files = {f"{dag_id}.py": source for dag_id, source in dags.items()}
         with Cluster(home(), postgres.new_database(), files, env) as cluster:
-            yield cluster
-
-
-def run(cluster: Cluster, dag_id: str) -> float:
-    """Seconds from the run's start to its end, as Airflow records them."""
-    started = cluster.trigger(dag_id)
-    if started.ended(3600, every=3) != "success":
-        raise RuntimeError(f"{dag_id} failed.")
-    record = cluster.api("GET", f"/dags/{dag_id}/dagRuns/{started.id}")
-    start, end = (datetime.fromisoformat(record[key]) for key in ("start_date", "end_date"))
-    return (end - start).total_seconds()
+            yield Airflow(cluster, postgres)

@@ -86,6 +86,10 @@ class Cluster:
                     process.kill()
         parent.wait()
 
+    @property
+    def pids(self):
+        return [process.pid for process in self._processes.values()]
+
     def api(self, method, path, **body):
         response = self._client.request(method, f"/api/v2{path}", json=body or None)
         assert response.is_success, response.text

@@ -43,6 +43,10 @@ class Postgres:
     def stop(self, mode="fast"):
         self._run("pg_ctl", "stop", f"--mode={mode}")
 
+    @property
+    def pid(self):
+        return int((self._folder / "data" / "postmaster.pid").read_text().split()[0])
+
     def new_database(self):
         """Its address, as an Airflow connection's URI."""
         name = f"db{next(self._numbers)}"
