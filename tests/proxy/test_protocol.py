@@ -38,7 +38,8 @@ def test_a_client_gets_the_connections_login_and_its_own_choices(dex, serve):
         schema="staging", application="mine", session_parameters={"query_tag": '{"a": 1}'}
     )
     assert connection.cursor().execute(QUERY).fetchall()
-    login, [statement] = dex.sandbox.logins()[-1], dex.sent(QUERY)
+    [login] = [login for login in dex.sandbox.logins() if login.session_id == connection.session_id]
+    [statement] = dex.sent(QUERY)
     assert (login.user, login.method, login.application, connection.schema) == (
         "AIRFLOW",
         "key_pair",
