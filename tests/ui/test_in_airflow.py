@@ -218,9 +218,9 @@ def a_stock_user_gets_a_run_going(dex, page, airflow, run):
     card.get_by_role("button").click()
     expect(card.locator("output")).to_contain_text("No answer came")
     card.get_by_role("button").click()
+    assert ended_after_try(run, "report", 2) == "success"
     expect(page.locator(".tag.good")).to_have_text("success")
     expect(card).to_have_count(0)
-    assert (run.ended(), run.task("report")["try_number"]) == ("success", 2)
     assert [
         (e["detail"]["who"], e["detail"]["why"]) for e in dex.entries(kind="top_up", dag_id="finance_close")
     ] == [("user", why) for why in ("A slip", "Too much", "Month end")]
@@ -242,11 +242,18 @@ def the_tabs_come_with_one_command(dex, airflow):
 
 def the_whole_run_in_one_step(dex, page, airflow, run):
     frame = page.frame_locator("iframe")
-    page.goto(f"{airflow.url}/dags/stuck/runs/{quote(run.id, safe='')}/plugin/dex-dag_run")
+    held = []
+    page.route("**/static/actions.js", lambda route: held.append(route), times=1)
+    address = f"{airflow.url}/dags/stuck/runs/{quote(run.id, safe='')}/plugin/dex-dag_run"
+    page.goto(address, wait_until="commit")
+    until(lambda: page.wait_for_timeout(500) or held)
+    assert frame.locator("form").count() == 0  # No form shows before the script that sends it has come.
+    held[0].continue_()
     expect(frame.locator("[data-card]")).to_have_count(4)
     screenshot(page, "stuck")
     frame.locator("#whole-run").get_by_label("Why").fill("Late file")
     frame.get_by_role("button", name="Top up and clear all").click()
+    assert ended_after_try(run, "slow", 2) == "failed"
 
     slow = frame.locator("[data-card=slow]")
     expect(slow.locator("h2")).to_contain_text("stopped by its own budget")
@@ -254,12 +261,14 @@ def the_whole_run_in_one_step(dex, page, airflow, run):
     slow.get_by_label("Why").fill("Large file")
     screenshot(page, "refused")
     slow.get_by_role("button", name="Run once with more time").click()
+    assert (ended_after_try(run, "slow", 3), run.task("after")["state"]) == ("success", "success")
     expect(frame.locator("[data-card]")).to_have_count(0)
-    assert (run.ended(), run.task("after")["state"], run.task("slow")["try_number"]) == (
-        "success",
-        "success",
-        3,
-    )
+
+
+def ended_after_try(run, task_id, number):
+    """A cleared task waits for a slot, which can take longer than a page is given to change."""
+    until(lambda: run.task(task_id)["try_number"] == number, 180, every=0.5)
+    return run.ended()
 
 
 def a_watcher_group_in_one_step(dex, page, airflow, run):
@@ -268,8 +277,9 @@ def a_watcher_group_in_one_step(dex, page, airflow, run):
     card = page.locator("[data-card='dbt.slow_run']")
     card.get_by_label("Why").fill("Large file")
     card.get_by_role("button", name="Run once with more time").click()
+    assert ended_after_try(run, "dbt.slow_run", 2) == "success"
     expect(card).to_have_count(0)
-    assert (run.ended(), dex.peek("select count(*) from analytics.public.child")) == ("success", [(1,)])
+    assert dex.peek("select count(*) from analytics.public.child") == [(1,)]
 
 
 def the_other_pages(dex, page, airflow, run):

@@ -95,21 +95,24 @@
     button.disabled = false;
   });
 
-  const cards = document.getElementById("cards");
-  if (cards) {
-    setInterval(async () => {
-      if (document.hidden || document.querySelector("button:disabled")) return;
-      const response = await fetch(`state${location.search}`).catch(() => null);
-      const isTyping = document.activeElement.matches("input") && document.activeElement.form.elements.why?.value;
-      if (response?.ok && (await response.json()) !== cards.dataset.state && !isTyping) location.reload();
-    }, 3000);
+  async function follow(cards) {
+    if (document.hidden) return;
+    const response = await fetch(`state${location.search}`).catch(() => null);
+    if (!response?.ok || (await response.json()) === cards.dataset.state) return;
+    // Checked last, since a reload between a top-up and its clear would leave the task as it was.
+    const isInUse = document.querySelector("button:disabled") || document.activeElement.form?.elements.why?.value;
+    if (!isInUse) location.reload();
   }
 
-  const advice = document.getElementById("advice");
-  if (advice) {
-    fetch(`advice${location.search}`).then(async (response) => {
-      if (response.ok) advice.innerHTML = await response.text();
-      else advice.textContent = `The advice could not be loaded (${response.status}).`;
-    });
+  async function load(advice) {
+    const response = await fetch(`advice${location.search}`);
+    if (response.ok) advice.innerHTML = await response.text();
+    else advice.textContent = `The advice could not be loaded (${response.status}).`;
   }
+
+  document.addEventListener("DOMContentLoaded", () => {
+    const [cards, advice] = ["cards", "advice"].map((id) => document.getElementById(id));
+    if (cards) setInterval(follow, 3000, cards);
+    if (advice) load(advice);
+  });
 })();
