@@ -4,9 +4,6 @@ import subprocess
 import sys
 
 ALL = (
-    "footprint",
-    "runs",
-    "bill",
     "guard",
     "ledger",
     "restless",
@@ -20,6 +17,9 @@ ALL = (
     "pages",
     "commands",
     "deferring",
+    "footprint",
+    "runs",
+    "bill",
 )
 
 failed = []
