@@ -7,7 +7,8 @@ from pathlib import Path
 from airflow_dex.core.ledger import needs
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.policy import file
-from airflow_dex.core.policy.model import Labels, Policy
+from airflow_dex.core.policy.labels import Labels
+from airflow_dex.core.policy.model import Policy
 from airflow_dex.integration.task import paths
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from cryptography.hazmat.primitives.serialization import load_der_private_key
 
 from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.gate.session import Rules, Session
+from airflow_dex.core.gate.session import Rules, Session, in_upper_case
 from airflow_dex.core.gate.tags import query_tag
 from airflow_dex.core.snowflake.metadata import MetadataSession
 from airflow_dex.exceptions import DexRefusal
@@ -141,8 +141,9 @@ def as_client_wants(connections: Arguments, wanted: Arguments) -> Arguments:
     >>> as_client_wants({"user": "u", "role": "a"}, {"user": "x", "role": "b", "session_parameters": {"c": 1}})
     {'user': 'u', 'role': 'b', 'session_parameters': {'C': 1}}
     """
-    both = {**(connections.get("session_parameters") or {}), **(wanted.get("session_parameters") or {})}
-    parameters = {key.upper(): value for key, value in both.items()}
+    parameters = in_upper_case(connections.get("session_parameters")) | in_upper_case(
+        wanted.get("session_parameters")
+    )
     return {**connections, **without_login(wanted), "session_parameters": parameters}
 
 

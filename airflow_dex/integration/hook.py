@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlparse
 
@@ -13,7 +14,7 @@ from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 from airflow.providers.snowflake.utils.openlineage import fix_snowflake_sqlalchemy_uri
 
 from airflow_dex.integration import clients, lineage, patches
-from airflow_dex.integration.task import forks, parent
+from airflow_dex.integration.task import children, parent
 from airflow_dex.integration.task.errors import FinalRefusal, unwrapping
 from airflow_dex.integration.task.options import OnRefusal, Options, Written
 
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
     from airflow_dex.guard import Access
     from airflow_dex.integration.task.gate_context import GateContext
 
-forks.follow()
+children.follow_forks()
+children.announce()  # If a task imports this module as it runs.
 
 
 class DexSnowflakeHook(SnowflakeHook):
@@ -107,7 +109,8 @@ class DexSnowflakeHook(SnowflakeHook):
 
     @property
     def _goes_through_parent(self) -> bool:
-        return bool(parent.address) and not self._context.observes(self.get_conn_id())
+        context = self._context  # First, since that is where a spawned process finds its parent.
+        return bool(parent.address) and not context.observes(self.get_conn_id())
 
     @property
     def _context(self) -> GateContext:
@@ -123,7 +126,8 @@ class DexSnowflakeHook(SnowflakeHook):
         from airflow_dex.integration.task.gate_context import GateContext
 
         if self._own is None or self._own.process != os.getpid():
-            self._own = GateContext()
+            task = parent.join_task()
+            self._own = GateContext(task.key, Path(task.policy_path), task.labels) if task else GateContext()
         return self._own
 
     @cached_property

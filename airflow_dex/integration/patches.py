@@ -1,8 +1,8 @@
 """Every patch of another library, and every private or undocumented name of one, that airflow-dex relies on.
 
-A group is checked when its patch is installed or it is first needed. docs/reference/patches.md is printed from here:
+A group is checked when its patch is installed or it is first needed. docs/reference/patches.md comes from here:
 
-    python -m airflow_dex.integration.patches
+    python -m docgen
 """
 
 from __future__ import annotations
@@ -521,7 +521,3 @@ def as_markdown() -> str:
                 f"| {group} | {seam.library} | `{seam.where}` | {listed} | {seam.use} | {seam.why} |"
             )
     return "\n".join(lines)
-
-
-if __name__ == "__main__":
-    print(as_markdown())

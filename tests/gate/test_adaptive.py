@@ -62,9 +62,8 @@ def test_queries_that_overlap_each_hold_and_a_midnight_divides_the_charge(tmp_pa
     window = reserve(ledger, midnight - 100, limit=4)
     four = replace(window, query_seconds=200, queries=4)
     decision = ledger.renew(WindowRequest(four, midnight - 50))
-    assert decision.window.lease_until == pytest.approx(
-        midnight, abs=0.1
-    )  # 200 s are left, for four at once.
+    # 200 s are left, for four at once.
+    assert decision.window.lease_until == pytest.approx(midnight, abs=0.1)
 
     ledger.renew(
         WindowRequest(

@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives import serialization
 from airflow_dex.integration.task import credentials
 from tests.gate.test_budgets import QUERY, refusal
 from tests.support.dbt_project import dbt_dag
+from tests.support.programs import lacking
 
 
 @pytest.fixture
@@ -106,7 +107,7 @@ def test_a_key_file_that_others_can_reach_is_refused_before_connecting(dex, mode
 def test_a_secret_on_a_read_only_mount_may_be_read_by_its_group(tmp_path, mode, accepted):
     private = ["unshare", "--mount", "--map-root-user"]
     if not shutil.which("unshare") or subprocess.run([*private, "true"], check=False).returncode:
-        pytest.skip("this user cannot make a mount namespace")
+        lacking("unshare, with user namespaces,")
     script = f'mount -t tmpfs none "$0" && touch "$0/k" && chmod {mode} "$0/k" && mount -o remount,ro "$0" && exec "$@"'
     check = f"from airflow_dex.integration.task.credentials import check_key_file; check_key_file({str(tmp_path / 'k')!r})"
     done = subprocess.run(

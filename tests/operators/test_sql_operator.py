@@ -58,7 +58,7 @@ def test_every_outcome_has_its_xcoms_and_the_report_hides_no_failure(dex):
             Sql(task_id="broken", sql="select * from nowhere"),
             Sql(task_id="writes", sql="drop table t", on_refusal="skip"),
             Sql(task_id="runaway", sql="select system$wait(60)", access="write", budget=1),
-            Sql(task_id="dear", sql="{QUERY}", hook_params=large),
+            Sql(task_id="expensive", sql="{QUERY}", hook_params=large),
             Sql(task_id="optional", sql="{QUERY}", hook_params=large, on_refusal="skip"),
         ] >> DexRunReportOperator(task_id="report")
     """, retries=1)  # fmt: skip
@@ -67,7 +67,7 @@ def test_every_outcome_has_its_xcoms_and_the_report_hides_no_failure(dex):
         "broken": ("failed", 2, "failed"),
         "writes": ("failed", 1, "refused"),
         "runaway": ("failed", 1, "killed"),
-        "dear": ("failed", 1, "refused"),
+        "expensive": ("failed", 1, "refused"),
         "optional": ("skipped", 1, "refused"),
     }
     report = run["tasks"].pop("report")
@@ -75,7 +75,12 @@ def test_every_outcome_has_its_xcoms_and_the_report_hides_no_failure(dex):
     totals = report["return_value"]
     assert totals["billed_seconds"] == pytest.approx(dex.sandbox.billed_seconds(XS), abs=2)
     assert totals["dollars"] == pytest.approx(totals["credits"] * 2, abs=1e-5)
-    assert {refusal["task_id"] for refusal in totals["refusals"]} == {"writes", "runaway", "dear", "optional"}
+    assert {refusal["task_id"] for refusal in totals["refusals"]} == {
+        "writes",
+        "runaway",
+        "expensive",
+        "optional",
+    }
 
 
 def test_hooks_in_one_task_share_its_budget(dex):

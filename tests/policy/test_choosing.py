@@ -4,7 +4,8 @@ import pytest
 
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.policy import file
-from airflow_dex.core.policy.model import Labels, Policy
+from airflow_dex.core.policy.labels import Labels
+from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.policy.shared import shared_budgets
 from airflow_dex.exceptions import DexRefusal
 from tests.gate.test_budgets import QUERY, refusal

@@ -1,4 +1,4 @@
-"""A retry sends an earlier try's request again only when it knows of it."""
+"""What a retry does with the request that an earlier try stored."""
 
 import pytest
 

@@ -128,8 +128,7 @@ def test_reservations_outlive_the_worker_and_the_triggerer(dex, postgres):
 
     assert [s.error_code for s in dex.sent("system$wait(801)")] == [604]
     assert dex.peek("select a from t") == [(111,)]
-    assert (
-        len(dex.entries(dag_id="restarted", kind="settlement")) == 5
-    )  # The graph has two: its first look, and its run.
+    # The graph has two: its first look, and its run.
+    assert len(dex.entries(dag_id="restarted", kind="settlement")) == 5
     assert dex.entries(task_id="killed", kind="settlement")[0]["status"] == "stopped"
     dex.assert_ledger_equals_meter()

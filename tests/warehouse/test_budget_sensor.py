@@ -51,7 +51,7 @@ room("fits")
 room("too_long", headroom="2m")
 room("optional", headroom="2m", soft_fail=True)
 room("only_finance", headroom="2m", budget="finance")
-room("dear_warehouse", headroom="1m", budget="finance", warehouse={XL!r})
+room("expensive_warehouse", headroom="1m", budget="finance", warehouse={XL!r})
 room("misspelt", budget="finanse")
 """,
         retries=1,
@@ -62,7 +62,7 @@ room("misspelt", budget="finanse")
         "too_long": "failed",
         "optional": "skipped",
         "only_finance": "success",
-        "dear_warehouse": "failed",
+        "expensive_warehouse": "failed",
         "misspelt": "failed",
     }
     assert {task["tries"] for task in run["tasks"].values()} == {1}

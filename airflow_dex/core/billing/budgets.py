@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from fnmatch import translate
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
 from airflow_dex.core.billing.amounts import Amount, Spend
@@ -36,6 +36,13 @@ class TaskKey:
     node: str = ""
     own_total: str = ""
     """The key of its own total, where its own budget has to cover its bill."""
+
+    @classmethod
+    def of(cls, ti: Any) -> TaskKey:
+        """Of one of Airflow's task instances."""
+        return cls(
+            ti.dag_id, ti.run_id, ti.task_id, -1 if ti.map_index is None else ti.map_index, ti.try_number
+        )
 
     @property
     def run_total(self) -> str:

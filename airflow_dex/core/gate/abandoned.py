@@ -72,9 +72,8 @@ def end_earlier_tries(
     ended = {session for session in sorted(sessions) if session and end_sessions and _end(account, session)}
 
     for window in windows:
-        if (
-            window.is_prepaid
-        ):  # A container can log in again, and Snowflake's own work has no session of ours.
+        if window.is_prepaid:
+            # A container can log in again, and Snowflake's own work has no session of ours.
             ledger.expire({window.id: window.deadline}, clock.now(), "left_running")
         elif (end := _proved_end(window, account, ledger, _recorded_end(window, account))) is not None:
             ledger.expire({window.id: end}, clock.now(), "retried")

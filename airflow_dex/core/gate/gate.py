@@ -27,7 +27,16 @@ from airflow_dex.core.gate.mode import Mode
 from airflow_dex.core.gate.open_window import OpenWindow
 from airflow_dex.core.gate.reusing import Reuse
 from airflow_dex.core.gate.running import Running
-from airflow_dex.core.gate.session import ABORT_DETACHED, TAG, TIMEOUT, Rules, Send, Session, users_timeout
+from airflow_dex.core.gate.session import (
+    ABORT_DETACHED,
+    TAG,
+    TIMEOUT,
+    Rules,
+    Send,
+    Session,
+    in_upper_case,
+    users_timeout,
+)
 from airflow_dex.core.gate.tags import query_tag
 from airflow_dex.core.gate.usage import BudgetUsage
 from airflow_dex.core.gate.watchdog import Watchdog
@@ -109,7 +118,7 @@ class Gate:
 
         With `guesses`, its user and its account are taken to set no tag and no timeout. `confirm` then checks that.
         """
-        policy, given = rules.account.policy, {key.upper(): value for key, value in parameters.items()}
+        policy, given = rules.account.policy, in_upper_case(parameters)
         session = Session(self.task_key, rules, warehouse)
         session.autocommit = str(given.get("AUTOCOMMIT", True)).lower() == "true"
         session.tag_is_inherited = True
@@ -133,7 +142,7 @@ class Gate:
 
     def confirm(self, session: Session, parameters: Mapping[str, Any]) -> bool:
         """Whether a session that was made on a guess has logged in as it should have."""
-        account, given = session.rules.account, {key.upper(): value for key, value in parameters.items()}
+        account, given = session.rules.account, in_upper_case(parameters)
         with self.mode.sparing(account.policy, self.usage):
             session.tag_is_inherited = bool(account.inherited_tag)
             if session.is_timed:
@@ -455,9 +464,8 @@ class Gate:
         if outcome.ok or outcome.stop or not outcome.sent:
             return outcome
         if self.stopping and ran[1] > self.clock.now() - _CANCEL_TAKES - CLOCK_SKEW and running.windows:
-            running.mark_cancelled(
-                ran[1], refusals.stopped()
-            )  # dbt's own cancel can come before the watchdog's.
+            # dbt's own cancel can come before the watchdog's.
+            running.mark_cancelled(ran[1], refusals.stopped())
         at_shared_budget = running.reservation.cause == "shared_budget" and running.reached_timeout(ran)
         by_others = outcome.cancelled and running.cancelled_at == math.inf
         for held in running.windows:

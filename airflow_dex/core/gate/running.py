@@ -68,9 +68,8 @@ class Running:
         reservation, times = self.reservation, [math.inf]
         if reservation.timeout is None or not self.windows:
             return math.inf, None
-        if (
-            reservation.cause != "user"
-        ):  # A batch gets no grace: each of its statements starts the clock anew.
+        if reservation.cause != "user":
+            # A batch gets no grace: each of its statements starts the clock anew.
             times.append(
                 reservation.started + reservation.timeout + _SERVER_FIRST * (reservation.statements == 1)
             )
@@ -145,9 +144,7 @@ class Running:
             return
         ran = outcome.ran if outcome.sent and outcome.parts is None else (0.0, 0.0)
         usage.watch.stop(reservation.started, ran)
-        if (
-            usage.watch.started == self._is_alone_until
-        ):  # Otherwise another statement may have worked meanwhile.
+        if usage.watch.started == self._is_alone_until:  # Or else another statement may have worked.
             usage.waited += Spend.of(outcome.waited, sum(held.snapshot.pricing.rate for held in self.windows))
         for held in self.windows:
             held.watch.stop(reservation.started, ran)

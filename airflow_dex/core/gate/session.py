@@ -78,6 +78,11 @@ class Rules:
     """Whether a build is left unsent if nothing that it depends on has changed."""
 
 
+def in_upper_case(parameters: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Snowflake takes a parameter's name in any case."""
+    return {name.upper(): value for name, value in (parameters or {}).items()}
+
+
 def users_timeout(account: AccountContext, parameters: Mapping[str, Any]) -> int | None:
     """The timeout that a login with these upper-case parameters would have had without the gate."""
     if parameters.get(TIMEOUT) is not None:

@@ -353,9 +353,8 @@ class Windows:
         try:
             decision = self._ledger().reserve(request, snapshot)
         except BaseException:
-            if (
-                outbox
-            ):  # The window may have been opened all the same. Left alone, it would expire and be charged.
+            if outbox:
+                # The window may have been opened all the same. Left alone, it would expire and be charged.
                 outbox.keep(Settlement(window, WindowUsage(), "refused", "ledger_unreachable"))
             raise
         if outbox and request.enforced and decision.answer != "granted":

@@ -9,7 +9,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from airflow_dex.core.policy import file, loading
-from airflow_dex.core.policy.model import Labels, Selector
+from airflow_dex.core.policy.labels import Labels
+from airflow_dex.core.policy.model import Selector
 from airflow_dex.exceptions import DexRefusal
 
 _BUDGET_SECTION = re.compile(r"^budget:.*(?:\n(?:[ \t#].*)?$)*", re.MULTILINE)

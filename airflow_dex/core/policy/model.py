@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import (
@@ -22,6 +22,7 @@ from pydantic import (
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.budgets import Period, matches
 from airflow_dex.core.billing.rates import FACTORS
+from airflow_dex.core.policy.labels import Labels
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import OUTSIDE_SPEND, display, has_pattern, is_among, parse_name
 from airflow_dex.guard.verdict import Access
@@ -245,21 +246,6 @@ class Alerts(Section):
     """The thresholds, in per cent of a shared budget that has been charged."""
     notify: tuple[Notifier, ...] = ()
     """The notifiers to call."""
-
-
-class Labels(NamedTuple):
-    """What an override can choose a task by, besides its DAG and its connection."""
-
-    task_id: str = ""
-    tags: tuple[str, ...] = ()
-    owners: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, task: Any) -> Labels:
-        """Of one of Airflow's tasks."""
-        tags = getattr(task.get_dag(), "tags", None) or ()
-        owners = (owner.strip() for owner in str(task.owner or "").split(","))
-        return cls(task.task_id, tuple(sorted(tags)), tuple(filter(None, owners)))
 
 
 class Selector(Section):

@@ -336,7 +336,3 @@ def as_markdown() -> str:
         cells = (f"`{name}`: {each.question}", answers, each.source, each.handling, each.checked_by)
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
-
-
-if __name__ == "__main__":
-    print(as_markdown())

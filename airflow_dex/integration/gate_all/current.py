@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from airflow_dex.core.billing.budgets import TaskKey
-from airflow_dex.core.policy.model import Labels
+from airflow_dex.core.policy.labels import Labels
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.gate_all import running
 from airflow_dex.integration.task import callbacks, parent, paths
@@ -25,8 +25,7 @@ def refuse_or_spare(refusal: DexRefusal, conn_id: str) -> None:
         gate_context = current_gate_context()
     except ImportError:  # What is gone is a name that a task's context imports.
         ti = running.context()["ti"]
-        gate_context = GateContext(TaskKey(ti.dag_id, ti.run_id, ti.task_id), paths.policy_path_of(ti))
-        gate_context.labels = Labels.of(ti.task)
+        gate_context = GateContext(TaskKey.of(ti), paths.policy_path_of(ti), Labels.of(ti.task))
     if not gate_context.observes(conn_id):
         with gate_context.refusing(WRITE):
             raise refusal

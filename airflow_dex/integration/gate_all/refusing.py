@@ -9,7 +9,7 @@ from airflow_dex.integration.task import paths
 
 def refuse_if_wanted(why: str, conn_id: str | None) -> None:
     from airflow_dex.core.policy import file
-    from airflow_dex.core.policy.model import Labels
+    from airflow_dex.core.policy.labels import Labels
 
     ti, conn_id = running.context()["ti"], conn_id or "snowflake_default"
     try:

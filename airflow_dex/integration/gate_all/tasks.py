@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from functools import cache, partial, wraps
 from importlib.util import find_spec
 from types import ModuleType
@@ -12,13 +13,13 @@ from wrapt import register_post_import_hook
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration import patches
 from airflow_dex.integration.gate_all import checking, reach, refusing, running, switch
-from airflow_dex.integration.task import ending, forks, kinds
+from airflow_dex.integration.task import children, ending, kinds
 
 
 def prepare(dag: Any) -> None:
     if switch.is_on():
         running.patch_on_import()
-        forks.follow()
+        children.follow_forks()
         checking.check_at_each_credential()
     if _concerns_us(dag):
         _follow_tasks()
@@ -26,7 +27,11 @@ def prepare(dag: Any) -> None:
 
 def _concerns_us(dag: Any) -> bool:
     """With gate_all off, a DAG that uses the gate still needs its last task to carry out suspend_when_done."""
-    return switch.is_on() or any(map(kinds.is_ours, dag.tasks))
+    return switch.is_on() or _has_our_hook() or any(map(kinds.is_ours, dag.tasks))
+
+
+def _has_our_hook() -> bool:
+    return "airflow_dex.integration.hook" in sys.modules
 
 
 @cache
@@ -90,6 +95,8 @@ def _begin(context: Any) -> None:
     if running.has_begun(ti) or not _concerns_us(ti.task.dag):
         return
     running.begin(context)
+    if _has_our_hook():
+        children.announce(context)
     if ending.may_be_wanted(ti):
         ending.follow(ti, _gate_context)
     if not switch.is_on():

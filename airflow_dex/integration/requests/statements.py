@@ -10,7 +10,7 @@ import snowflake.connector
 from airflow.providers.snowflake.operators.snowflake import SnowflakeSqlApiOperator
 
 from airflow_dex.core.gate.life_cycle import Outcome, Request
-from airflow_dex.core.gate.session import TAG, TIMEOUT, Session
+from airflow_dex.core.gate.session import TAG, TIMEOUT, Session, in_upper_case
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.connector import credit_savings
 from airflow_dex.executions.logins import new_session
@@ -50,7 +50,7 @@ class Statements(RequestTask):
         given = parameters()
         if not self.gate.mode.enforces(account.policy):
             warehouse = self.usual_warehouse(given)
-        tag = {key.upper(): value for key, value in (given["session_parameters"] or {}).items()}.get(TAG)
+        tag = in_upper_case(given["session_parameters"]).get(TAG)
         given |= {"warehouse": warehouse, "session_parameters": {TAG: tag, TIMEOUT: self.operator.timeout}}
         session = new_session(self.gate, self.gate_context.rules(account, self.options), given, warehouse)
         session.database, session.schema = (_stored(given[key]) for key in ("database", "schema"))

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from airflow_dex.integration.task import callbacks
-from airflow_dex.integration.task.paths import policy_path
+from airflow_dex.integration.task.paths import policy_path_of
 
 if TYPE_CHECKING:
     from airflow_dex.integration.task.gate_context import GateContext
@@ -20,9 +19,8 @@ _FOLLOWED = "_dex_ending"
 
 def may_be_wanted(ti: Any) -> bool:
     """A look at the policy file that costs next to nothing. What it says for this DAG is found out later."""
-    bundle = getattr(ti, "bundle_instance", None)
     try:
-        return b"suspend_when_done" in policy_path(bundle and Path(bundle.path)).read_bytes()
+        return b"suspend_when_done" in policy_path_of(ti).read_bytes()
     except OSError:
         return False
 

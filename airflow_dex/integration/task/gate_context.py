@@ -23,8 +23,9 @@ from airflow_dex.core.gate.session import Rules, Send
 from airflow_dex.core.gate.usage import BudgetUsage
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.policy import file
+from airflow_dex.core.policy.labels import Labels
 from airflow_dex.core.policy.mode import says_observe
-from airflow_dex.core.policy.model import BudgetSection, Labels, Policy
+from airflow_dex.core.policy.model import BudgetSection, Policy
 from airflow_dex.core.reuse.session import SessionReuse
 from airflow_dex.core.reuse.task import TaskReuse
 from airflow_dex.core.snowflake import catalog
@@ -50,7 +51,11 @@ log = logging.getLogger(__name__)
 
 class GateContext:
     def __init__(
-        self, task_key: TaskKey | None = None, policy_path: Path | None = None, time_limit: float = math.inf
+        self,
+        task_key: TaskKey | None = None,
+        policy_path: Path | None = None,
+        labels: Labels | None = None,
+        time_limit: float = math.inf,
     ) -> None:
         self.ledger: Callable[[], Ledger] = cache(settings.ledger)
         self.gate = Gate(task_key or TaskKey(), self.ledger, settings.outbox(), time_limit=time_limit)
@@ -59,7 +64,7 @@ class GateContext:
             self.reuse, session, OwnStatements(connection)
         )
         self.policy_path = policy_path or paths.policy_path()
-        self.labels = Labels()
+        self.labels = labels or Labels()
         self.is_command = False
         """A person at a terminal is told of a mistake in the policy, whatever its mode."""
         self.needs = NeedsWriter(self.gate)

@@ -10,7 +10,7 @@ from typing import Any
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import BudgetStatus, TaskKey
 from airflow_dex.core.policy import file
-from airflow_dex.core.policy.model import Labels
+from airflow_dex.core.policy.labels import Labels
 from airflow_dex.core.policy.shared import shared_budgets
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import settings

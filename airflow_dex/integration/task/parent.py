@@ -1,4 +1,4 @@
-"""In a process that a task has forked: logs in through the task's own proxy, and so shares its budget.
+"""In a process that a task has forked or started: logs in through the task's own proxy, and so shares its budget.
 
 The child does not look the connection up, since it would share its parent's one line to Airflow with its siblings.
 """
@@ -7,16 +7,25 @@ from __future__ import annotations
 
 import base64
 import json
+import os
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
+import msgspec
+import psutil
+
+from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.policy.labels import Labels
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task.errors import for_airflow
 from airflow_dex.integration.task.options import Options
 from airflow_dex.integration.wrap import overriding
 
-address: tuple[int, str] | None = None
-"""The parent's port and secret. None in the task's own process."""
+Address = tuple[int, str]
+"""A port and a secret."""
+address: Address | None = None
+"""The parent's. None in the task's own process."""
+VARIABLE = "AIRFLOW_DEX_TASK"
 
 _HOOK_ARGUMENTS = (
     "account",
@@ -28,6 +37,31 @@ _HOOK_ARGUMENTS = (
     "authenticator",
     "session_parameters",
 )
+
+
+class Task(NamedTuple):
+    """What a process that was not forked is told of its task, in `VARIABLE`."""
+
+    process: int
+    address: Address
+    key: TaskKey
+    policy_path: str
+    labels: Labels
+
+    def written(self) -> str:
+        return json.dumps(self, default=vars)
+
+
+def join_task() -> Task | None:
+    """Sets `address`, if a task that is still running started this process."""
+    global address
+    if not (written := os.environ.get(VARIABLE)):
+        return None
+    task = msgspec.json.decode(written, type=Task)
+    if task.process == os.getpid() or not psutil.pid_exists(task.process):
+        return None
+    address = task.address
+    return task
 
 
 class Wanted(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,14 @@ def policy_path(bundle: Path | None = None) -> Path:
     return root.expanduser() / Path(option("dex", "config_file") or "dex.yml").expanduser()
 
 
-def policy_path_of(ti: Any) -> Path:
-    bundle = getattr(ti, "bundle_instance", None)
-    return policy_path(bundle and Path(bundle.path))
+def policy_path_of(ti: Any, task: Any = None) -> Path:
+    """By the task instance's bundle, or else by the file of the task's DAG."""
+    if bundle := getattr(ti, "bundle_instance", None):
+        return policy_path(Path(bundle.path))
+    with suppress(AttributeError, TypeError, IndexError, RuntimeError):
+        dag = (task or ti.task).dag
+        return policy_path(Path(dag.fileloc).parents[len(Path(dag.relative_fileloc).parts) - 1])
+    return policy_path()
 
 
 def home() -> Path:

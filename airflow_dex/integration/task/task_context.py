@@ -11,7 +11,6 @@ from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 from airflow.providers.common.compat.sdk import AirflowSkipException, AirflowTaskTimeout
@@ -22,7 +21,8 @@ from airflow_dex.core.gate import report
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.session import Rules
 from airflow_dex.core.ledger import top_ups
-from airflow_dex.core.policy.model import Labels, Policy
+from airflow_dex.core.policy.labels import Labels
+from airflow_dex.core.policy.model import Policy
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration import patches
 from airflow_dex.integration.task import approvals, callbacks, ending, paths
@@ -41,12 +41,9 @@ _latest: TaskContext | None = None
 
 class TaskContext(GateContext):
     def __init__(self, task: Any, ti: Any, context: Any = None) -> None:
-        task_key = TaskKey(task.dag_id, task_id=task.task_id)
-        if ti:
-            index = -1 if ti.map_index is None else ti.map_index
-            task_key = TaskKey(ti.dag_id, ti.run_id, ti.task_id, index, ti.try_number)
-        super().__init__(task_key, paths.policy_path(_bundle_root(task, ti)), _time_left(task))
-        self.ti, self._scopes, self.labels = ti, 0, Labels.of(task)
+        task_key = TaskKey.of(ti) if ti else TaskKey(task.dag_id, task_id=task.task_id)
+        super().__init__(task_key, paths.policy_path_of(ti, task), Labels.of(task), _time_left(task))
+        self.ti, self._scopes = ti, 0
         self._was_stopped = False
         self.is_in_callbacks = False
         self.published: dict[str, Any] | None = None
@@ -80,8 +77,7 @@ class TaskContext(GateContext):
     def for_child(self, pid: int) -> GateContext:
         """For observe mode, in which a forked child must not depend on its parent's gate."""
         if pid not in self._children:
-            self._children[pid] = GateContext(self.gate.task_key, self.policy_path)
-            self._children[pid].labels = self.labels
+            self._children[pid] = GateContext(self.gate.task_key, self.policy_path, self.labels)
         return self._children[pid]
 
     def for_airflow(self, refusal: DexRefusal, options: Options) -> DexRefusal:
@@ -245,14 +241,6 @@ def current_gate_context() -> TaskContext | None:
     except RuntimeError:  # Airflow's context ends before the task's callbacks run.
         return _latest if _latest and _latest.is_in_callbacks and _latest.process == os.getpid() else None
     return gate_context_of(context["ti"].task, context)
-
-
-def _bundle_root(task: Any, ti: Any) -> Path | None:
-    if bundle := getattr(ti, "bundle_instance", None):
-        return Path(bundle.path)
-    with suppress(AttributeError, TypeError, IndexError, RuntimeError):
-        return Path(task.dag.fileloc).parents[len(Path(task.dag.relative_fileloc).parts) - 1]
-    return None
 
 
 def _time_left(task: Any) -> float:

@@ -21,7 +21,8 @@ from airflow_dex.core.ledger.needs import Needs
 from airflow_dex.core.ledger.schema import timelines
 from airflow_dex.core.ledger.transaction import LedgerTransaction
 from airflow_dex.core.policy.file import PolicyFile, merged
-from airflow_dex.core.policy.model import Labels, Policy
+from airflow_dex.core.policy.labels import Labels
+from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.policy.shared import shared_budgets
 
 _USUAL_CONNECTION = "snowflake_default"

@@ -10,7 +10,8 @@ from airflow.sdk import BaseHook
 
 from airflow_dex.core.billing.budgets import matches
 from airflow_dex.core.policy.file import PolicyFile
-from airflow_dex.core.policy.model import Labels, Selector
+from airflow_dex.core.policy.labels import Labels
+from airflow_dex.core.policy.model import Selector
 from airflow_dex.guard import display, has_pattern, is_among
 from airflow_dex.integration.task import alerts
 from airflow_dex.tools.context import ToolContext

@@ -1,8 +1,16 @@
-"""The processes that a task forks share its budget."""
+"""The processes that a task forks or starts share its budget."""
+
+import os
+import subprocess
+import sys
 
 import pytest
 
+from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.policy.labels import Labels
+from airflow_dex.integration.task import parent
 from tests.gate.test_budgets import QUERY
+from tests.support.programs import free_port
 
 POOL = """
 import multiprocessing, sys, types
@@ -90,3 +98,44 @@ def test_a_child_still_names_the_real_account_for_lineage(dex):
     body = POOL.format(hook="DexSnowflakeHook()", before="pass", statements=[None])
     task = dex.run(body.replace("get_first(sql)[0]", "_get_openlineage_authority(sql)"))["tasks"]["t"]
     assert task["return_value"] == [dex.hook()._get_openlineage_authority(None)]
+
+
+WORKER = """
+from airflow_dex.hooks.snowflake import DexSnowflakeHook
+
+def work(sql):
+    return DexSnowflakeHook(access="write").get_first(sql)[0]
+"""
+SPAWNING = """
+@task
+def t():
+    import multiprocessing
+    from spawned_worker import work
+    work("select system$wait(2)")
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(work, ["select system$wait(3)"])
+t()
+"""
+
+
+@pytest.mark.parametrize(
+    ("mode", "state", "codes"), [("enforce", "failed", ["killed_at_budget"]), ("observe", "success", [])]
+)
+def test_a_spawned_process_has_the_tasks_budget_and_policy(dex, monkeypatch, mode, state, codes):
+    (dex.folder / "spawned_worker.py").write_text(WORKER)
+    monkeypatch.syspath_prepend(dex.folder)
+    dex.policy(overrides=[{"dags": "spawning", "tasks": "t", "budget": {"ceiling": 4, "mode": mode}}])
+    task = dex.run(SPAWNING, retries=1, dag_id="spawning")["tasks"]["t"]
+    assert (task["state"], task["tries"], parent.VARIABLE in os.environ) == (state, 1, False)
+    assert [entry["code"] for entry in dex.entries(kind="refusal")] == codes
+    assert [entry["task_id"] for entry in dex.entries(kind="settlement")] == ["t", "t"]
+    dex.assert_ledger_equals_meter()
+
+
+def test_a_process_that_outlives_its_task_has_a_gate_of_its_own(dex):
+    with subprocess.Popen([sys.executable, "-c", ""]) as ended:
+        pass
+    task = parent.Task(ended.pid, (free_port(), "secret"), TaskKey("d", "r", "t"), "gone.yml", Labels())
+    dex.setenv(**{parent.VARIABLE: task.written()})
+    dex.hook().run(QUERY)
+    assert [entry["task_id"] for entry in dex.entries()] == [""]
