@@ -11,7 +11,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.integration import names, version_compat
+from airflow_dex.integration import names, preloading, version_compat
 
 Group = Literal[
     "task start",
@@ -348,6 +348,13 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             ("GetVariable", "PutVariable", "DeleteVariable", "VariableResult", "ErrorResponse"),
             "read",
             "Before Airflow 3.3, keeps a SQL API request for a retry. `Variable.get` reports an error as not found.",
+        ),
+        Seam(
+            _SDK,
+            f"{preloading.SUPERVISOR}:WatchedSubprocess",
+            ("start",),
+            "read",
+            "A worker loads the gate when this forks its second task. Without it, each task takes 0.1 s longer.",
         ),
         Seam(_SDK, RUNNER, ("SUPERVISOR_COMMS",), "read", "Sends those messages, and reads the answers."),
         Seam(

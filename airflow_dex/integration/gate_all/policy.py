@@ -6,6 +6,10 @@ from typing import Any
 
 from airflow.policies import hookimpl
 
+from airflow_dex.integration.preloading import preload_in_workers
+
+preload_in_workers()
+
 
 @hookimpl
 def dag_policy(dag: Any) -> None:

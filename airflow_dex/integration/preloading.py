@@ -1,0 +1,51 @@
+"""Loads the gate once in a worker, so that the tasks that the worker forks need not load it each time.
+
+That is half of what the gate adds to a short task. It waits for the second task, since a worker in a pod runs only one.
+Every Airflow process imports this module, so it imports nothing at first.
+"""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import os
+import sys
+from importlib import import_module
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+SUPERVISOR = "airflow.sdk.execution_time.supervisor"
+_MODULES = (
+    "airflow_dex.integration.task.task_context",
+    "airflow_dex.integration.gate_all.tasks",
+    "airflow_dex.executions.proxy.commands",
+    "sqlalchemy.dialects.postgresql",
+)
+"""None imports Snowflake's connector or provider, which are large and need not be safe to fork."""
+
+
+def preload_in_workers() -> None:
+    forks = itertools.count(1)
+
+    def before_fork() -> None:
+        caller = sys._getframe().f_back
+        if caller and caller.f_globals.get("__name__") == SUPERVISOR and next(forks) == 2:
+            try:
+                _load()
+            except Exception as error:  # A task that needs the gate gets the error itself.
+                log.debug("The gate was not preloaded: %r", error)
+
+    os.register_at_fork(before=before_fork)
+
+
+def _load() -> None:
+    from airflow_dex.core.policy import file
+    from airflow_dex.guard import check, fingerprint
+
+    for name in _MODULES:
+        import_module(name)
+    # The validators and the patterns are built at their first use.
+    file.parse(b"overrides: [{dags: a, budget: {ceiling: 1m}}]", Path())
+    check(sql := "select 1 from t")
+    fingerprint(sql)
