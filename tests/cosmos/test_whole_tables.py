@@ -8,8 +8,17 @@ import time
 
 import psutil
 import pytest
+from snowflake.connector.errors import ProgrammingError
 
+from airflow_dex.core.gate.session import Reply
+from airflow_dex.executions.dbt import replacing
+from airflow_dex.executions.dbt.invocation import Invocation, Node
+from airflow_dex.executions.dbt.leftovers import Leftovers
+from airflow_dex.executions.dbt.statements import Statement
+from tests.dbt_tools.support import node, write_manifest
+from tests.proxy.conftest import Served
 from tests.support.dbt_project import dbt_tasks, model, write_project
+from tests.support.deployment import XS
 from tests.support.programs import until
 
 STEPWISE = """
@@ -104,6 +113,12 @@ def test_a_view_that_is_stopped_on_its_way_to_a_table_is_still_there(dex, materi
     assert (rows(dex, "m"), relations(dex)) == ([(1, "old")], {"AUDIT": "TABLE", "M": "VIEW"})
     assert dex.run(dbt_tasks(dex, files, mapping="budget=30"))["run_state"] == "success"
     assert (rows(dex, "m")[0][0], relations(dex)) == (2, {"AUDIT": "TABLE", "M": "TABLE"})
+    # A kill between any two of these leaves the view under one of its names.
+    assert [s.sql.split()[:2] for s in dex.sent("__dex_")[-3:]] == [
+        ["alter", "VIEW"],
+        ["alter", "table"],
+        ["drop", "view"],
+    ]
 
 
 def test_a_table_whose_view_cannot_be_made_is_put_back(dex):
@@ -182,12 +197,12 @@ def a_ceiling_for_commands(dex):
     dex.policy(budget={"ceiling": 1000})
 
 
-@pytest.mark.parametrize("node", ["seed", "microbatch", "view"])
-def test_sigkill_of_the_task_leaves_the_table_whole_and_its_dbt_ends(dex, node):
-    kind = "view" if node == "view" else "table"
+@pytest.mark.parametrize("writes", ["seed", "microbatch", "view"])
+def test_sigkill_of_the_task_leaves_the_table_whole_and_its_dbt_ends(dex, writes):
+    kind = "view" if writes == "view" else "table"
     dex.admin(
         f"create {kind} m as select 1 id, sysdate()::timestamp_ntz as at, 'old' note"
-        if node != "seed"
+        if writes != "seed"
         else "create table m as select 1 id, 'old' note"
     )
     select = "select 1 as id, sysdate()::timestamp_ntz as at, system$wait(60) as note"
@@ -201,8 +216,8 @@ def test_sigkill_of_the_task_leaves_the_table_whole_and_its_dbt_ends(dex, node):
             "macros/view.sql": ALWAYS_A_VIEW,
         },
         "view": {"models/m.sql": model(select)},
-    }[node]
-    task = command(write_project(dex.folder, files), "dbt", "build", *["--full-refresh"] * (node == "seed"))
+    }[writes]
+    task = command(write_project(dex.folder, files), "dbt", "build", *["--full-refresh"] * (writes == "seed"))
     until(
         lambda: [
             s for s in dex.sandbox.statements() if s.warehouse and not s.ended and s.started < time.time() - 1
@@ -212,7 +227,7 @@ def test_sigkill_of_the_task_leaves_the_table_whole_and_its_dbt_ends(dex, node):
     children = task.children()
     os.kill(task.pid, signal.SIGKILL)
     task.wait()
-    assert (rows(dex, "m"), len(dex.sent("delete from"))) == ([(1, "old")], node == "microbatch")
+    assert (rows(dex, "m"), len(dex.sent("delete from"))) == ([(1, "old")], writes == "microbatch")
     [dbt] = [child for child in children if "build" in child.cmdline()]
     until(lambda: not dbt.is_running() or dbt.status() == psutil.STATUS_ZOMBIE, 120)
     for child in children:
@@ -235,3 +250,99 @@ def test_dbt_1_10_commits_each_batch_of_a_seed_and_a_stop_keeps_none(dex, dbt_1_
     (broken / "seeds/s.csv").write_text("\n".join(["id,note", *lines[:10_000]]))
     assert command(broken, *seed).wait() == 0
     assert (len(rows(dex, "s")), relations(dex)) == (10_000, {"S": "TABLE"})
+
+
+def test_the_next_run_puts_right_what_a_killed_task_left(dex):
+    left = (
+        "m__dex_saved",
+        "m__dex_tmp",
+        "read__dex_saved",
+        "rebuilt",
+        "rebuilt__dex_saved",
+        "busy__dex_saved",
+    )
+    dex.admin(*(f"create table {name} as select 1 id, 'old' note" for name in (*left, "busy__dex_tmp")))
+    files = {
+        "models/m.sql": model("select 2 id, note from analytics.public.read", materialized="incremental"),
+        "models/rebuilt.sql": model("select 2 id, 'new' note"),
+    }
+    body = dbt_tasks(dex, {}) + "DbtRunLocalOperator(task_id='all', **shared)"
+    write_project(dex.folder, files)
+    assert dex.run(body)["run_state"] == "success"
+    [kept] = (name for name in relations(dex) if name.startswith("REBUILT__DEX_KEPT_"))
+    assert (rows(dex, "m"), rows(dex, kept)) == ([(1, "old"), (2, "old")], [(1, "old")])
+    # Another task may be building the one that this run did not need.
+    assert set(relations(dex)) == {"M", "READ", "REBUILT", kept, "BUSY__DEX_SAVED", "BUSY__DEX_TMP"}
+
+
+def test_leftovers_are_asked_for_only_if_the_listing_has_one_or_comes_in_chunks():
+    asked = []
+    rowtype = [{"name": name} for name in ("name", "database_name", "schema_name")]
+    for more in ({}, {"chunks": [{"rowCount": 9000}]}):
+        answer = {"rowtype": rowtype, "rowset": [["M", "D", "S"]], **more}
+        Leftovers().note_listing(answer, lambda sql: asked.append(sql) or Reply(ok=True))
+    assert asked == ["""show objects like '%__DEX_%' in schema "D"."S\""""]
+
+
+@pytest.fixture
+def thread_of_dbt(dex):
+    """Gives a function that sends a node's statements to a proxy, as one of dbt's threads would."""
+    served = Served(dex)
+    served.proxy._dbt.invocation = Invocation(["dbt"], {}, dex.folder / "run")
+    nodes = [
+        node("s", kind="seed"),
+        node("v", parents=["seed.small.s"]),
+        node("m", parents="v"),
+        node("other"),
+    ]
+    (dex.folder / "run" / "target").mkdir(parents=True)
+    write_manifest(dex.folder / "run" / "target", *nodes)
+    dex.admin("create schema analytics.dbt")
+
+    def start(node_id):
+        cursor = served.connect(application="dbt", warehouse=XS).cursor()
+        return lambda *sent: [cursor.execute(f'{sql}\n/* {{"node_id": "{node_id}"}} */') for sql in sent]
+
+    return start
+
+
+@pytest.mark.parametrize(("starts", "note"), [("other", "old"), ("m", "new")])
+def test_a_seed_between_two_batches_is_put_in_place_only_for_a_node_that_comes_after_it(
+    dex, thread_of_dbt, monkeypatch, starts, note
+):
+    monkeypatch.setattr(replacing, "_BATCH", 1)
+    monkeypatch.setattr(replacing, "_MORE_ROWS_WITHIN", 0)
+    dex.admin("create table dbt.s as select 1 id, 'old' note")
+    seed = thread_of_dbt("seed.small.s")
+    seed("drop table if exists analytics.dbt.s cascade", "create table analytics.dbt.s (id int, note text)")
+    seed("begin", "insert into analytics.dbt.s values (1, 'new')", "commit")
+    thread_of_dbt(f"model.small.{starts}")("select 1")
+    assert rows(dex, "dbt.s") == [(1, note)]
+
+
+PROCEDURE = "() returns string language python runtime_version = '3.11' handler = 'main' as $$ pass $$"
+
+
+def test_a_view_whose_python_model_fails_is_put_back_at_once(dex, thread_of_dbt):
+    dex.admin("create view dbt.m as select 1 id, 'old' note")
+    send = thread_of_dbt("model.small.m")
+    with pytest.raises(ProgrammingError):
+        send(
+            "drop view if exists analytics.dbt.m cascade",
+            f"with m__dbt_sp as procedure {PROCEDURE} call m__dbt_sp()",
+        )
+    assert dex.sent("m__dbt_sp") and rows(dex, "dbt.m") == [(1, "old")]
+
+
+def test_a_saved_relation_outlasts_the_creation_of_a_python_models_procedure():
+    sent = []
+    replacement = replacing.Replacement(None, *[lambda sql: sent.append(sql) or Reply(ok=True)] * 2)
+    for sql in (
+        "drop view if exists d.s.m",
+        f"create or replace procedure d.s.m__dbt_sp {PROCEDURE}",
+        "call d.s.m__dbt_sp()",
+    ):
+        assert not any(each.startswith("drop") for each in sent)
+        replacement.before(statement := Statement.read(sql), Node("model.small.m"))
+        replacement.after(statement)
+    assert sent[-1] == 'drop view if exists "D"."S"."M__DEX_SAVED"'

@@ -35,6 +35,7 @@ class Node:
     """It is built by dbt's own incremental materialization, which drops its temporary relation when it has written."""
     is_declared: bool = False
     """It is among the manifest's nodes."""
+    parents: tuple[str, ...] = ()
 
 
 class Invocation:
@@ -113,13 +114,8 @@ class Invocation:
         """Its last value."""
         value = None
         for before, word in zip(["", *self._command], self._command, strict=False):
-            value = (
-                word
-                if before == name
-                else word.removeprefix(f"{name}=")
-                if word.startswith(f"{name}=")
-                else value
-            )
+            if before == name or word.startswith(f"{name}="):
+                value = word.removeprefix(f"{name}=")
         return value
 
 
@@ -136,8 +132,21 @@ def _nodes_of(manifest: bytes) -> dict[str, Node]:
             relation = parse_name(node.get("relation_name") or "")  # type: ignore[assignment]
         meta = {**(node.get("meta") or {}), **(config.get("meta") or {})}.get("dex")
         is_incremental = config.get("materialized") == "incremental" and not is_overridden
-        nodes[key] = Node(key, relation, meta, is_incremental, key in content["nodes"])
+        parents = tuple((node.get("depends_on") or {}).get("nodes") or ())
+        nodes[key] = Node(key, relation, meta, is_incremental, key in content["nodes"], parents)
     return nodes
+
+
+def comes_after(nodes: Mapping[str, Node], later: str, earlier: str) -> bool | None:
+    """Whether dbt starts one node only when another is done. None for a hook, or a node that is not among `nodes`."""
+    if later.startswith("operation.") or later not in nodes or earlier not in nodes:
+        return None
+    seen, pending = {later}, [later]
+    while pending and earlier not in seen:
+        parents = {key for key in nodes[pending.pop()].parents if key in nodes} - seen
+        seen |= parents
+        pending += parents
+    return earlier in seen
 
 
 def _without_flag(command: list[str], name: str) -> list[str]:

@@ -25,14 +25,16 @@ from airflow_dex.guard import Name, quote
 
 Run = Callable[[str], Reply]
 
+COPY, SAVED = "__DEX_TMP", "__DEX_SAVED"
+"""What is added to a relation's name, for the new one while it is built and for the old one while it is replaced."""
+
 _BATCH = 10_000
 """dbt inserts a seed's rows this many at a time, so a smaller batch is the last."""
 
 _MORE_ROWS_WITHIN = 5.0
-"""How long a new node waits to see whether a seed goes on. It may read the seed through a view."""
+"""How long a node waits to see whether a seed goes on, where it may read the seed and no manifest says so."""
 
 _ROW_END = re.compile(r"'(?:[^'\\]|\\.)*+'|(\)\s*,\s*\()")
-_PYTHON_MODEL = re.compile(r"(\w+)__dbt_sp\b", re.IGNORECASE)
 _TABLES = ("TABLE", "TRANSIENT TABLE")
 
 
@@ -87,10 +89,10 @@ class Replacement:
             if statement.verb == "drop":
                 self._drop = statement
                 # This gives dbt an answer, and removes what a task that was killed has left.
-                return f"drop table if exists {_beside(statement.name, 'tmp')}"
+                return f"drop table if exists {beside(statement.name, COPY)}"
             if node.id.startswith("seed."):
                 if _creates_table(statement) and statement.after == "(" and statement.words[1] != "OR":
-                    self._try(f"drop table if exists {_beside(statement.name, 'tmp')}")
+                    self._try(f"drop table if exists {beside(statement.name, COPY)}")
                     return self._build_beside(statement, is_seed=True)
                 if statement.verb == "truncate" and self._session.begun:
                     self._load = _Load(statement.name, None, is_seed=True)
@@ -101,11 +103,10 @@ class Replacement:
         with self._lock:
             if statement.verb not in ("", "drop"):
                 self._written.add(statement.name[-1].upper().partition("__DBT_")[0])
-            elif python_model := _PYTHON_MODEL.search(statement.sql, 0, 2000):
-                self._written.add(python_model[1].upper())
-            if saved := self._saved:
-                self._saved = None
-                self._run(f"drop {saved.kind} if exists {_beside(saved.name, 'saved')} cascade")
+            elif python_model := statement.python_model:
+                self._written.add(python_model)
+            if not statement.creates_procedure:  # Then the CALL that builds the table is yet to come.
+                self._drop_saved()
             if load := self._load:
                 load.idle_since = (
                     time.monotonic() if statement.is_commit or statement.verb == "create" else None
@@ -113,19 +114,26 @@ class Replacement:
                 if not load.is_seed or (load.is_complete and statement.is_commit):
                     self._publish()
 
-    def before_another_node(self, statement: Statement, *, is_first: bool) -> None:
-        """dbt would not start a node that reads the seed before the seed was done."""
+    def before_another_node(
+        self, statement: Statement, comes_after: Callable[[], bool | None], *, is_first: bool
+    ) -> None:
+        """Puts a seed in place for a node that needs it.
+
+        `comes_after` says whether dbt starts that node only when this one is done, or None if that is not known.
+        """
         if not ((load := self._load) and (since := load.idle_since)):
             return
-        reads_it = statement.mentions(load.name)
+        reads_it, is_later = statement.mentions(load.name), comes_after()
+        # With no manifest, any new node may read the seed through a view.
+        is_done, may_be_done = (reads_it, is_first) if is_later is None else (is_later, reads_it)
         with self._lock:
 
             def has_moved_on() -> bool:
                 return self._load is not load or load.idle_since != since
 
-            if is_first and not reads_it:
+            if may_be_done and not is_done:
                 self._lock.wait_for(has_moved_on, since + _MORE_ROWS_WITHIN - time.monotonic())
-            if (is_first or reads_it) and not has_moved_on():
+            if (is_done or may_be_done) and not has_moved_on():
                 self._publish()
 
     def finish(self) -> None:
@@ -148,7 +156,7 @@ class Replacement:
             if load and load.copy:
                 self._try(f"drop table if exists {load.copy}")
             if saved:
-                self._try(f"alter {saved.kind} {_beside(saved.name, 'saved')} rename to {quote(*saved.name)}")
+                self._try(f"alter {saved.kind} {beside(saved.name, SAVED)} rename to {quote(*saved.name)}")
 
     def _is_yet_to_build(self, node: Node, name: Name) -> bool:
         """Whether this is the node's own relation. Once that is written, any DROP of it is a post-hook's."""
@@ -159,7 +167,7 @@ class Replacement:
             or "__DBT_" in table
         ):
             return False
-        return _is_own(node, name) or not (node.relation or self._written)  # It may have an alias.
+        return is_own(node, name) or not (node.relation or self._written)  # It may have an alias.
 
     def _after_drop(self, drop: Statement, statement: Statement, node: Node) -> str:
         is_target = statement.verb == "create" and statement.name == drop.name
@@ -167,27 +175,34 @@ class Replacement:
             return self._build_beside(
                 statement, is_seed=node.id.startswith("seed.") and statement.after == "("
             )
-        runs_python = _PYTHON_MODEL.search(statement.sql, 0, 2000)
         # A contract's check of the columns, or a sql_header, comes between dbt's DROP and its CREATE.
         if statement.only_looks:
-            may_pass = not (runs_python or statement.mentions(drop.name))
+            may_pass = not statement.mentions(drop.name)
         else:
             may_pass = (
-                bool(statement.verb) and _is_own(node, drop.name) and not statement.mentions(drop.name[-1:])
+                bool(statement.verb) and is_own(node, drop.name) and not statement.mentions(drop.name[-1:])
             )
         if may_pass:
             return statement.sql
-        self._drop, saved = None, _beside(drop.name, "saved")
-        if (is_target or runs_python) and self._try(
-            f"alter {drop.kind} {quote(*drop.name)} rename to {saved}"
-        ).ok:
-            self._saved = drop
+        self._drop = None
+        if (is_target or statement.python_model) and self._save(drop):
             return statement.sql
         self._run(drop.sql)
         return self.before(statement, node)
 
+    def _save(self, drop: Statement) -> bool:
+        """Renames what dbt would drop. False if Snowflake does not allow that."""
+        if ok := self._try(f"alter {drop.kind} {quote(*drop.name)} rename to {beside(drop.name, SAVED)}").ok:
+            self._saved = drop
+        return ok
+
+    def _drop_saved(self) -> None:
+        if saved := self._saved:
+            self._saved = None
+            self._run(saved.on(beside(saved.name, SAVED)))
+
     def _build_beside(self, create: Statement, *, is_seed: bool) -> str:
-        self._load = _Load(create.name, copy := _beside(create.name, "tmp"), is_seed)
+        self._load = _Load(create.name, copy := beside(create.name, COPY), is_seed)
         return create.on(copy)
 
     def _go_on_loading(self, load: _Load, statement: Statement) -> str | None:
@@ -220,15 +235,17 @@ class Replacement:
         ):
             self._run(f"drop table if exists {load.copy} cascade")
         elif load.copy:
-            if drop:
+            if drop and not self._save(drop):
                 self._run(drop.sql)
-            self._load = None  # From here on the copy is all that there is, so no failure may drop it.
+                self._load = None  # From here on the copy is all that there is, so no failure may drop it.
             self._run(f"alter table {load.copy} rename to {name}")
+            self._drop_saved()
         self._load = self._drop = None
         self._lock.notify_all()
 
 
-def _is_own(node: Node, name: Name) -> bool:
+def is_own(node: Node, name: Name) -> bool:
+    """Whether the node builds this relation. With no manifest, that is told from the node's name."""
     return (
         name == node.relation
         if node.relation
@@ -240,8 +257,8 @@ def _creates_table(statement: Statement) -> bool:
     return statement.verb == "create" and statement.kind in _TABLES and "EXISTS" not in statement.words[:7]
 
 
-def _beside(name: Name, purpose: str) -> str:
-    return quote(*name[:-1], f"{name[-1]}__DEX_{purpose.upper()}")
+def beside(name: Name, suffix: str) -> str:
+    return quote(*name[:-1], name[-1] + suffix)
 
 
 def _rows(insert: str) -> int:

@@ -17,7 +17,8 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions import connector
 from airflow_dex.executions.dbt import comments, subjects
 from airflow_dex.executions.dbt.increments import Increment
-from airflow_dex.executions.dbt.invocation import Invocation, Node
+from airflow_dex.executions.dbt.invocation import Invocation, Node, comes_after
+from airflow_dex.executions.dbt.leftovers import Leftovers
 from airflow_dex.executions.dbt.replacing import Replacement, Unfinished
 from airflow_dex.executions.dbt.statements import Statement
 
@@ -38,6 +39,7 @@ class DbtSessions:
         self.is_interrupted = False
         """dbt has begun to cancel its own statements, as it does on Ctrl-C."""
         self.knows_relations = False
+        self.leftovers = Leftovers()
         self._usages: dict[str, BudgetUsage] = {}
         self._lock = threading.Lock()
 
@@ -107,16 +109,28 @@ class DbtSession:
             return
         self._all.is_interrupted |= statement.words[:2] == ("SELECT", "SYSTEM$CANCEL_ALL_QUERIES")
         is_first = self._node != last and not self._node.id.startswith("seed.")
+        answers: list[dict[str, Any]] = []
+
+        def send_and_keep(sql: str, is_clients: bool) -> Reply:
+            reply = send(sql, is_clients)
+            answers.extend([reply.data] if is_clients else ())
+            return reply
+
         try:
             for other in list(self._all.sessions):
                 if other._node != self._node and not self._all.is_interrupted:
-                    other._replacement.before_another_node(statement, is_first=is_first)
+                    is_later = partial(self._comes_after, other._node)
+                    other._replacement.before_another_node(statement, is_later, is_first=is_first)
+            if not self._session.begun:
+                self._all.leftovers.before(statement, self._node, self._try)
             self._increment.before(statement, self._node)
-            if not run(self._replacement.before(statement, self._node), send, node=self._node.id):
+            if not run(self._replacement.before(statement, self._node), send_and_keep, node=self._node.id):
                 if not statement.only_looks:  # dbt goes on after a DESCRIBE of what is not there.
                     self._undo(succeeded=False)
                 return
             self._replacement.after(statement)
+            if statement.words[:3] == ("SHOW", "OBJECTS", "IN"):
+                self._all.leftovers.note_listing(answers[-1], self._try)
             self._has_inserted |= statement.verb == "insert" and manner.subject.seed is not None
             if self._has_inserted and statement.is_commit and not self._replacement.is_loading:
                 self._session.reuse.seed_loaded()
@@ -136,6 +150,9 @@ class DbtSession:
         self._all.sessions.remove(self)
         was_stopped = self._all.is_interrupted or self._gate.stopping or self._gate.time_left() < 1
         self._enter(Node(), succeeded=in_order and not was_stopped)
+
+    def _comes_after(self, other: Node) -> bool | None:
+        return comes_after(self._all.nodes(self._policy), self._node.id, other.id)
 
     def _node_of(self, node_id: str, statement: Statement) -> Node:
         """dbt 2 leaves the comment off a seed's rows, and off statements that need no warehouse."""

@@ -17,6 +17,8 @@ _OPENING = re.compile(
 )
 _VERBS = ("drop", "create", "insert", "delete", "truncate")
 
+_PYTHON_MODEL = re.compile(r"(\w+)__dbt_sp\b", re.IGNORECASE)
+
 _WRITES_ROWS = ("INSERT", "DELETE", "UPDATE", "MERGE", "TRUNCATE")
 _ONLY_LOOKS = ("SELECT", "WITH", "(", "SHOW", "DESCRIBE", "DESC", "EXPLAIN", "USE", "SET")
 
@@ -64,7 +66,18 @@ class Statement:
 
     @property
     def only_looks(self) -> bool:
+        if self.words[0] == "WITH" and self.python_model:
+            return False
         return self.words[0] in _ONLY_LOOKS or self.words[:2] == ("ALTER", "SESSION")
+
+    @property
+    def python_model(self) -> str:
+        """The name of the Python model whose procedure it defines or calls, if any."""
+        return found[1].upper() if (found := _PYTHON_MODEL.search(self.sql, 0, 2000)) else ""
+
+    @property
+    def creates_procedure(self) -> bool:
+        return self.words[0] == "CREATE" and "PROCEDURE" in self.words[:4]
 
     @property
     def is_begin(self) -> bool:
