@@ -10,7 +10,7 @@ from unittest.mock import AsyncMock, Mock
 
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
 from airflow.providers.docker.operators.docker import DockerOperator
-from kubernetes.client import V1PodStatus
+from kubernetes.client import V1ContainerState, V1ContainerStateTerminated, V1ContainerStatus, V1PodStatus
 
 from tests.support import ROOT
 
@@ -103,7 +103,17 @@ class Image:
             self.specs.append(pod.to_dict())
             container = pod.spec.containers[0]
             self._run([*container.command, *container.args], {v.name: self._value(v) for v in container.env})
-            pod.status = V1PodStatus(phase="Failed" if self.runs[-1].code else "Succeeded")
+            code = self.runs[-1].code
+            state = V1ContainerState(terminated=V1ContainerStateTerminated(exit_code=code))
+            status = V1ContainerStatus(
+                name=container.name,
+                image=container.image,
+                image_id="",
+                ready=False,
+                restart_count=0,
+                state=state,
+            )
+            pod.status = V1PodStatus(phase="Failed" if code else "Succeeded", container_statuses=[status])
             return pod
 
         return Mock(

@@ -15,6 +15,7 @@ from airflow_dex.executions.container.messages import ContainerOutcome, Containe
 from airflow_dex.integration.cosmos.rules import prepare
 from airflow_dex.integration.task.gate_context import GateContext
 from tests.cosmos.test_local import outcome
+from tests.cosmos.test_tpch_in_each_mode import build
 from tests.support.dbt_project import IMPORTS, dbt_dag, mapped, model, write_project
 from tests.support.deployment import TPCH, XL, XS
 from tests.support.programs import until
@@ -30,6 +31,12 @@ DbtRunKubernetesOperator(
     profile_config={mapped(mapping)}, {arguments}
 )
 """
+
+
+def reserve(try_number):
+    gate_context = GateContext(TaskKey("dag", "run", "pod", try_number=try_number))
+    rules, _ = prepare(gate_context, DexSnowflakeProfileMapping(budget=10))
+    return gate_context, on_worker.ContainerRun(gate_context.gate, rules, None)
 
 
 def window(env):
@@ -138,13 +145,39 @@ def test_each_resume_is_charged_its_minute_within_the_budget(dex, image):
     dex.assert_ledger_equals_meter()
 
 
-def test_an_image_without_our_module_fails_and_is_charged_in_full(dex, image):
+@pytest.mark.parametrize("mode", ["Kubernetes", "Docker"])
+def test_an_image_without_our_module_fails_and_is_charged_nothing(dex, image, checked_in, monkeypatch, mode):
+    monkeypatch.setattr(on_worker, "CACHED_WITHIN", 0)
     del image.env["PYTHONPATH"]
-    task = dex.run(pod(dex, image, {"models/m.sql": model()}, "budget=10"))["tasks"]["pod"]
+    project = image.holding(write_project(dex.folder, {"models/m.sql": model()}))
+    task = dex.run(build(mode, "image='dbt'", project, checked_in()))["tasks"]["build"]
     assert b"No module named 'airflow_dex'" in b"".join(image.runs[0].log)
     assert not any(login.application == "dbt" for login in dex.sandbox.logins())
-    assert (task["state"], task["dex_ledger"]["incomplete"]) == ("failed", ["left_running"])
-    assert dex.billed() == pytest.approx(10 + on_worker.START_UP + 60, abs=3)
+    assert (task["state"], dex.billed()) == ("failed", 0)
+    dex.assert_ledger_equals_meter()
+
+
+@pytest.mark.parametrize(
+    ("has_exited", "runs_on", "auto_suspend", "in_full"),
+    [(True, False, 60, False), (False, False, 60, True), (True, True, 60, True), (True, False, 50, True)],
+)
+def test_a_container_with_no_outcome_is_charged_until_it_is_proved_over(
+    dex, monkeypatch, has_exited, runs_on, auto_suspend, in_full
+):
+    monkeypatch.setattr(on_worker, "CACHED_WITHIN", 0)
+    dex.sandbox.reset(auto_suspend)
+    gate_context, run = reserve(1)
+    with dex.sandbox.connect() as container:
+        container.cursor().execute(f"use warehouse {XS}").execute("select system$wait(0.1)")
+        if runs_on:
+            container.cursor().execute_async(WAITS)
+            until(lambda: any(statement.warehouse for statement in dex.sent(WAITS)), 60)
+        run.settle([], has_exited=has_exited)
+    gate_context.close()
+    until_deadline = run.reservation.windows[0].deadline - run.reservation.started
+    seconds = until_deadline if in_full else time.time() - run.reservation.started
+    assert dex.sandbox.billed_seconds(XS) - 1 <= dex.billed() <= seconds + auto_suspend + 1
+    assert (dex.billed() > on_worker.START_UP) == in_full
 
 
 def test_a_pod_that_is_told_to_stop_cancels_its_statement(dex, image):
@@ -156,12 +189,6 @@ def test_a_pod_that_is_told_to_stop_cancels_its_statement(dex, image):
 
 
 def test_a_retry_charges_a_dead_workers_window_in_full_and_takes_no_outcome_of_it(dex):
-    def reserve(try_number):
-        gate_context = GateContext(TaskKey("dag", "run", "pod", try_number=try_number))
-        return gate_context, on_worker.ContainerRun(
-            gate_context.gate, prepare(gate_context, DexSnowflakeProfileMapping(budget=10))[0], None
-        )
-
     (dead, first), (retry, second) = reserve(1), reserve(2)
     assert dex.billed() == pytest.approx(10 + on_worker.START_UP + 60, abs=3)
     line, ours = ContainerOutcome(reservation_id=first.reservation.id).line(), second.reservation.id
@@ -194,10 +221,11 @@ def test_a_pod_with_its_own_secret_is_passed_no_credential_and_observe_mode_refu
     dex.policy({"databases": ["ELSEWHERE"]}, {"mode": "observe"})
     secret = "__import__('airflow.providers.cncf.kubernetes.secret', fromlist=['']).Secret"
     arguments = f"secrets=[{secret}('env', 'AIRFLOW_DEX_LOGIN', 'snowflake', 'login')]"
+    arguments += ", extra_context={'dbt_node_config': {'config': {'meta': {'dex': {'budgte': 2}}}}}"
     task = dex.run(pod(dex, image, {"models/m.sql": model()}, arguments=arguments))["tasks"]["pod"]
-    assert (task["state"], task["dex_ledger"]["would_refuse"], passed) == (
+    assert (task["state"], sorted(task["dex_ledger"]["would_refuse"]), passed) == (
         "success",
-        ["source_not_allowed"],
+        ["policy_invalid", "source_not_allowed"],
         [None],
     )
     assert {login.user for login in dex.sandbox.logins() if login.application == "dbt"} == {"POD"}

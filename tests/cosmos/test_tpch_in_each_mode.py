@@ -70,7 +70,7 @@ def test_watcher(dex):
 
 
 def in_two_containers(mode, project, profile_on):
-    """A container has one warehouse, and one of the models runs on the large one."""
+    """Each reserves only its profile's warehouse, and one of the models runs on the large one."""
     small = build(mode, "image='dbt', exclude='revenue_by_region'", project, profile_on(XS), "small")
     large = build(mode, "image='dbt', select='revenue_by_region'", project, profile_on(XL), "large")
     return f"{small}{large}small >> large"

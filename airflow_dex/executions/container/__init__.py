@@ -1,6 +1,6 @@
-"""dbt in a container. The worker prepays one window, and a gate in the container spends it.
+"""dbt in a container. The worker prepays a window on each warehouse, and a gate in the container spends them.
 
-All of this runs in the image too, so it needs nothing that dbt-snowflake does not bring.
+All of this runs in the image too, so it may need only h11 and what dbt-snowflake brings.
 """
 
 COMMAND = ["python", "-m", "airflow_dex.container"]

@@ -28,8 +28,8 @@ class ContainerGate:
         """`metadata` makes the gate's own session, on a warehouse."""
         self._given, self._windows = given, given.reservation.windows
         self.warehouse = self._windows[0].warehouse if self._windows else None
-        ledger: Any = PrepaidLedger(self._windows)
-        self._ledger: PrepaidLedger = ledger
+        self._ledger = PrepaidLedger(self._windows)
+        ledger: Any = self._ledger  # It is no Ledger, but has the methods that a gate calls.
         self.gate = Gate(
             self._windows[0].task_key if self._windows else TaskKey(), lambda: ledger, None, clock=clock
         )
@@ -72,11 +72,11 @@ class ContainerGate:
         gate.close()
         if ledger.left_running:
             return None
-        looks = [(warehouse, snapshot) for (warehouse, _), snapshot in ledger.cycles.items()]
+        snapshots = [(warehouse, snapshot) for (warehouse, _), snapshot in ledger.cycles.items()]
         return ContainerOutcome(
             reservation_id=self._given.reservation.id,
             parts=ledger.settlements,
-            snapshots=sorted([*looks, *ledger.resuming], key=lambda look: look[1].at),
+            snapshots=sorted([*snapshots, *ledger.resuming], key=lambda pair: pair[1].at),
             refusals=list(ledger.refusals.values()),
             query_ids=[query_id for usage in gate.usages for query_id in usage.query_ids],
             incomplete={kind for usage in gate.usages for kind in usage.incomplete},

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Sequence
 
+from airflow_dex.core.billing.warehouse import CACHED_WITHIN, MINIMUM
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.life_cycle import Execution, Outcome, Prepaid, Request
 from airflow_dex.core.gate.session import Rules
@@ -50,11 +51,13 @@ class ContainerRun(Execution):
         """No container was started, so nothing is charged."""
         self._gate.settle(self.reservation, Outcome(ok=False, sent=False))
 
-    def settle(self, lines: Iterable[str]) -> bool:
-        """False if the log has no outcome. Then the work may still be running, and is charged in full."""
+    def settle(self, lines: Iterable[str], *, has_exited: bool = False) -> bool:
+        """False if the log has no outcome. Then the window is charged in full, unless the work is proved over."""
         gate, usage = self._gate, self._gate.usage
         if not (reported := ContainerOutcome.found(lines, self.reservation.id)):
-            gate.settle(self.reservation, self.poll())
+            # A task that has been told to stop has no time to wait for a proof.
+            proved = self._proved_over() if has_exited and not gate.stopping else None
+            gate.settle(self.reservation, proved or self.poll())
             return False
         usage.query_ids += reported.query_ids
         usage.incomplete |= reported.incomplete
@@ -68,3 +71,21 @@ class ContainerRun(Execution):
         snapshots = tuple(reported.snapshots)
         gate.settle(self.reservation, Outcome(ok=True, parts=tuple(reported.parts), snapshots=snapshots))
         return True
+
+    def _proved_over(self) -> Outcome | None:
+        """After the container has exited. Each warehouse counts as busy until now, unless it stayed suspended."""
+        reservation, clock = self.reservation, self._gate.clock
+        clock.sleep(CACHED_WITHIN)  # A statement that still compiles is not counted as running.
+        busy = {}
+        for window, before in zip(reservation.windows, reservation.snapshots, strict=True):
+            try:
+                after = self._account.snapshot(window.warehouse)
+            except Exception as error:
+                log.warning("Cannot tell whether the container's statements have ended: %s", error)
+                return None
+            # With a shorter tail, resumes that nobody saw may have cost more than the time that has passed.
+            if after.resuming or not after.proves_idle(before) or (after.up and after.pricing.tail < MINIMUM):
+                return None
+            busy[window.warehouse] = [(reservation.started, clock.now())] if after.up else []
+        ended = clock.now() if any(busy.values()) else reservation.started
+        return Outcome(ok=False, ran=(reservation.started, ended), busy=busy)

@@ -23,9 +23,9 @@ class PrepaidLedger:
         self._deadlines = {window.place: window.deadline for window in prepaid}
         self.settlements: list[Settlement] = []
         self.cycles: dict[tuple[str, float | None], WarehouseSnapshot] = {}
-        """The last look at each time that a warehouse was up, by its name and when it resumed."""
+        """The latest snapshot of each cycle, by the warehouse and when it resumed."""
         self.resuming: list[tuple[str, WarehouseSnapshot]] = []
-        """The looks at a warehouse that was still resuming when its statements had been stopped."""
+        """The snapshots of a warehouse that was still resuming when its statements had been stopped."""
         self.refusals: dict[Code, RefusalArguments] = {}
         self.left_running = False
 

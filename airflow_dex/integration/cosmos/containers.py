@@ -40,12 +40,14 @@ def gated_container(operator: Any, context: Any) -> Iterator[None]:
             profile["warehouse"] = warehouse
         mask_secret(login := logins.packed(parameters()))
         meta = (node.get("config", {}).get("meta") or {}).get("dex")
-        budget = node_budget(rules.account.policy, node.get("unique_id") or "", meta) or rules.budget
+        gate, policy, budget = gate_context.gate, rules.account.policy, rules.budget
+        with gate.mode.objecting(policy, gate.usage):
+            budget = node_budget(policy, node.get("unique_id") or "", meta) or budget
         others = mapping.container_warehouses
         names = map(logins.warehouse_name, [others] if isinstance(others, str) else others)
         variables = operator.vars if isinstance(operator.vars, dict) else {}
         own = logins.warehouse_name(rendered(profile.get("warehouse"), env, variables))
-        run = ContainerRun(gate_context.gate, replace(rules, budget=budget), own, [*filter(None, names)])
+        run = ContainerRun(gate, replace(rules, budget=budget), own, [*filter(None, names)])
         ending.callback(lambda: _settle(run, engine))
         profiles = {
             config.profile_name: {"target": config.target_name, "outputs": {config.target_name: profile}}
@@ -72,9 +74,9 @@ def _own_node(operator: Any) -> dict[str, Any]:
 def _settle(run: ContainerRun, engine: Engine) -> None:
     if not engine.may_have_started:
         run.withdraw()
-    elif not run.settle(engine.log):
+    elif not run.settle(engine.log, has_exited=engine.has_exited):
         log.warning(
-            "The container's log has no outcome, so its window is charged in full. If `%s` did not start, add "
-            "h11 and the airflow-dex wheel to the image, with `pip install --no-deps`.",
+            "The container's log has no outcome, so it is charged the most that it can have cost. If `%s` did "
+            "not start, add h11 and the airflow-dex wheel to the image, with `pip install --no-deps`.",
             " ".join(COMMAND),
         )

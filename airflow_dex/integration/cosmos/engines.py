@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from typing import Any, Protocol
 
 from airflow_dex.exceptions import DexRefusal
@@ -21,6 +21,8 @@ _LAST_LINES = 1000
 class Engine(Protocol):
     log: list[str]
     may_have_started: bool
+    has_exited: bool
+    """The engine has said so, and the container can send nothing more."""
 
     def adapted(self, program: str) -> AbstractContextManager[None]:
         """While this lasts, the operator starts `program` where it would start dbt, and its log is kept."""
@@ -35,7 +37,7 @@ class Docker:
     def __init__(self, operator: Any) -> None:
         self._operator, self._secret = operator, ""
         self.log: list[str] = []
-        self.may_have_started = False
+        self.may_have_started = self.has_exited = False
 
     def adapted(self, program: str) -> AbstractContextManager[None]:
         operator, run = self._operator, self._operator._run_image_with_mounts
@@ -45,9 +47,10 @@ class Docker:
             settings = {"do_xcom_push": True, "xcom_all": True, "retrieve_output": False, "tty": False}
             try:
                 with overriding(operator, **settings), self._writing_secret(operator.cli):
-                    self.log = run(*args, **kwargs) or []
+                    self.log, self.has_exited = run(*args, **kwargs) or [], True
             except Exception as error:
-                self.log = getattr(error, "logs", None) or []
+                # Only the errors for an exit code have the log.
+                self.log, self.has_exited = getattr(error, "logs", None) or [], hasattr(error, "logs")
                 raise
 
         return overriding(
@@ -80,7 +83,7 @@ class Kubernetes:
         self._operator = operator
         self._secrets: dict[str, str] = {}
         self.log: list[str] = []
-        self.may_have_started = False
+        self.may_have_started = self.has_exited = False
 
     @contextmanager
     def adapted(self, program: str) -> Iterator[None]:
@@ -103,6 +106,10 @@ class Kubernetes:
                 self.log = b"".join(lines).decode(errors="replace").splitlines()
             except Exception as error:
                 log.warning("The pod's log cannot be read: %s", error)
+            with suppress(Exception):
+                self.has_exited = _has_exited(
+                    operator.pod_manager.read_pod(pod), operator.base_container_name
+                )
 
         with (
             ExitStack() as ending,
@@ -175,3 +182,9 @@ class Kubernetes:
         except Exception as error:
             if getattr(error, "status", None) != 404:  # Then it went with its pod.
                 log.warning("Delete the Secret %s in %s, which holds a login: %s", name, namespace, error)
+
+
+def _has_exited(pod: Any, container: str) -> bool:
+    """A container on a node that was lost is reported as terminated too, and may still run."""
+    ends = (each.state.terminated for each in pod.status.container_statuses or () if each.name == container)
+    return any(end and end.reason != "ContainerStatusUnknown" for end in ends)
