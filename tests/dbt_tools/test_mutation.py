@@ -88,7 +88,7 @@ unit_tests:
     dex.assert_ledger_equals_meter()
 
 
-def test_when_the_budget_runs_out_the_rest_are_not_run(dex):
+def test_when_the_budget_runs_out_the_rest_are_not_run(dex, caplog, capfd):
     dex.policy(TARGET)
     dex.admin(
         "create schema analytics.dbt",
@@ -109,6 +109,8 @@ def test_when_the_budget_runs_out_the_rest_are_not_run(dex):
     )
     assert counts["survived"] > 0 and counts["not_run"] > 10 and sum(counts.values()) == 20
     assert task["dex_ledger"]["statement_seconds"] < 5
+    logged = caplog.text + "".join(capfd.readouterr())
+    assert "survived (line 1)" in logged and "'secret" not in logged
     assert "secret" not in str([task, dex.entries()])
     dex.assert_ledger_equals_meter()
 

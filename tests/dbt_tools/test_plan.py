@@ -1,12 +1,18 @@
 """`plan` and the plan operator."""
 
+import os
 import time
+from types import SimpleNamespace
 
 import pytest
 from snowflake.connector import DictCursor
 
-from airflow_dex.tools.dbt.plan import variables
+from airflow_dex.core.billing.amounts import Amount, Spend
+from airflow_dex.core.billing.budgets import Budget, BudgetStatus
+from airflow_dex.core.billing.warehouse import Pricing, WarehouseSnapshot
+from airflow_dex.tools.dbt.plan import fitting, variables
 from airflow_dex.tools.dbt.plan.history import _runs
+from airflow_dex.tools.dbt.plan.run import _lowest_spend
 from tests.dbt_tools.support import (
     TARGET,
     from_manifest,
@@ -111,12 +117,59 @@ def test_what_is_charged_today_and_each_node_s_own_budget_count(dex, plan, comma
     assert command("plan", "--json", "--manifest", "manifest.json").json["budgets"][0]["fits"] == "unlikely"
 
 
-def test_a_model_that_was_killed_is_refused_until_it_is_edited(dex, plan):
+def test_a_model_that_was_killed_is_refused_until_its_sql_may_have_changed(dex, plan):
     remember(dex, time.time(), {"a": 600.001}, runs=2, killed=True)
-    assert not plan(nodes=[node("a")])["fits"]
-    assert plan("--project-dir", write_project(dex.folder, {"models/a.sql": "select 2"}), nodes=[node("a")])[
-        "fits"
-    ]
+    sources = ["models/a.sql", "models/v.sql", "macros/m.sql", "dbt_project.yml"]
+    project = write_project(dex.folder, dict.fromkeys([*sources, "models/table.sql"], ""))
+
+    def fits(edited="", sql="select 1", macro="", **config):
+        for path in project.rglob("*.*"):
+            os.utime(path, None if path == project / edited else (0, 0))
+        own = {"macro_sql": macro, "package_name": "small", "original_file_path": "macros/m.sql"}
+        view = node("v", sql, ["table"], materialized="view", macros=["macro.small.m"])
+        nodes = [node("table"), view, node("a", parents="v", **config)]
+        return plan("--project-dir", project, nodes=nodes, macros={"macro.small.m": own})["fits"]
+
+    assert not fits() and not fits("models/table.sql")
+    assert [name for name in sources if not fits(name)] == []
+    assert fits(sql="select {{ var('n') }}") and fits(macro="{{ env_var('N') }}")
+    assert fits(materialized="incremental")
+
+
+def test_a_macro_may_hide_a_filter(dex, plan, monkeypatch):
+    monkeypatch.setattr("airflow_dex.core.estimator._READ_RATE", 1)
+
+    def fits(**more):
+        return plan(nodes=[source("lineitem"), node("a", parents=["source.small.lineitem"], **more)])["fits"]
+
+    assert (fits(), fits(macros=["macro.small.recent"])) == (False, True)
+
+
+@pytest.mark.parametrize(("resets", "fits"), [(None, "no"), (2000, "no"), (500, "unlikely")])
+def test_a_budget_that_resets_during_the_run_refuses_nothing(resets, fits):
+    status = BudgetStatus(Budget("day", Amount(100), "day:1970-01-01", resets=resets), Spend(), Spend())
+    assert fitting.shared(status, Spend(900, 1), Spend(1000, 1), ends=1000)["fits"] == fits
+
+
+def test_the_low_end_is_on_the_fewest_clusters():
+    snapshot = WarehouseSnapshot(0, Pricing(1, 60, clusters=4), up=True, clusters=3, extra_clusters=2)
+    assert _lowest_spend(SimpleNamespace(snapshot=lambda _: snapshot), XS, [(0, 100)]).seconds == 100
+
+
+def test_the_operator_gives_each_node_the_budget_of_its_own_task(dex):
+    remember(dex, time.time(), {"a": 300, "b": 300, "c": 300})
+    dex.policy(TARGET, {"ceiling": 100}, overrides=[{"tasks": "a", "budget": {"ceiling": 600}}])
+    path = write_manifest(dex.folder, node("a"), node("b"), node("c"))
+    body = from_manifest(path) + "plan = DexDbtPlanOperator(task_id='plan', **shared)\n"
+    for name, mapping in (("a", ""), ("b", "budget=600"), ("c", "")):
+        body += f"""{from_manifest(path, mapping=mapping)}
+plan >> DbtBuildLocalOperator(
+    task_id={name!r}, project_dir="/project", profile_config=shared["profile_config"],
+    extra_context={{"dbt_node_config": {{"unique_id": "model.small.{name}"}}}},
+)
+"""
+    [reason] = dex.run(body)["tasks"]["plan"]["dex_plan"]["reasons"]
+    assert reason.startswith("c needs")
 
 
 def test_a_node_s_statements_are_added_up_by_run():

@@ -15,6 +15,7 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import Name, parse_name
 
 TESTS = ("test", "unit_test")
+DBTS_MACROS = ("macro.dbt.", "macro.dbt_snowflake.")
 _BUILT = ("model", "seed", "snapshot")
 
 
@@ -31,6 +32,11 @@ class Node:
     @property
     def materialized(self) -> str:
         return self.config.get("materialized") or self.kind
+
+    @property
+    def is_view(self) -> bool:
+        """A view or an ephemeral model: dbt builds it without computing a row, and its readers do the work."""
+        return self.materialized in ("view", "ephemeral")
 
     @property
     def builds(self) -> bool:
@@ -133,8 +139,9 @@ class Manifest:
         for key in pending:
             if key not in found:
                 found.add(key)
-                is_dbts = key.startswith(("macro.dbt.", "macro.dbt_snowflake."))
-                pending += [] if is_dbts else macros_called(self.raw["macros"].get(key, {}))
+                pending += (
+                    [] if key.startswith(DBTS_MACROS) else macros_called(self.raw["macros"].get(key, {}))
+                )
         return found
 
     def is_own(self, raw: dict[str, Any]) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.dbt_files import read_yaml
 from airflow_dex.integration.task.options import Options
@@ -48,6 +49,8 @@ class Project:
     vars: dict[str, Any] = field(default_factory=dict)
     options: Options = field(default_factory=Options)
     """The options that the project's dbt tasks run with."""
+    task_budgets: dict[str, list[Amount | None]] = field(default_factory=dict)
+    """The own budgets of a DAG's dbt tasks, by the node that each was made for. Under "" are those for any node."""
 
     def executable(self) -> str | None:
         beside_python = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])

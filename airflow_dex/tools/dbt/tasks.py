@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,13 @@ from airflow.providers.common.compat.sdk import AirflowNotFoundException
 from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 from snowflake.connector.errors import Error
 
+from airflow_dex.core.billing.amounts import Amount
+from airflow_dex.core.policy import file
+from airflow_dex.core.policy.model import Labels
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.task import kinds
 from airflow_dex.integration.task.errors import SkippedRefusal
+from airflow_dex.integration.task.gate_context import own_budget
 from airflow_dex.integration.task.logins import parameters_of
 from airflow_dex.integration.task.options import Options, Written
 from airflow_dex.integration.task.task_context import gate_context_of
@@ -96,7 +103,9 @@ def run_preflight(operator: Any, context: Any) -> None:
 
 def run_plan(operator: Any, context: Any) -> None:
     with _running(operator, context) as task, task.log_in() as tool_context:
-        build = load(task.project, tool_context)
+        build = load(
+            replace(task.project, task_budgets=_task_budgets(operator.dag, tool_context)), tool_context
+        )
         against = Path(operator.against) if operator.against else None
         execution = operator.execution_config
         if execution and execution.execution_mode.value.startswith("watcher"):
@@ -118,6 +127,23 @@ def run_plan(operator: Any, context: Any) -> None:
         task.publish("dex_plan", report, refusal)
 
 
+def _task_budgets(dag: Any, context: ToolContext) -> dict[str, list[Amount | None]]:
+    """A node's task may have another profile than the plan's, or an override in the policy."""
+    from airflow_dex.integration.cosmos.modes import mode_of
+    from airflow_dex.integration.cosmos.profiles import mapping_of
+
+    budgets = defaultdict(list)
+    for task in dag.tasks:
+        with suppress(DexRefusal, ValueError):  # That task reports its own mistake.
+            if mode_of(type(task)) and (mapping := mapping_of(kinds.argument(task, "profile_config"))):
+                policy = file.read(context.gate_context.policy_path).policy(
+                    dag.dag_id, mapping.conn_id, Labels.of(task)
+                )
+                node = task.extra_context.get("dbt_node_config") or {}
+                budgets[node.get("unique_id", "")].append(own_budget(policy, mapping.options))
+    return dict(budgets)
+
+
 def run_verify(operator: Any, context: Any) -> None:
     from airflow_dex.tools.dbt.verify.run import Settings, verify
 
@@ -136,9 +162,9 @@ def run_mutation_test(operator: Any, context: Any) -> None:
     with _running(operator, context) as task, task.log_in(operator.budget) as tool_context:
         batch = Batch(operator.model, operator.max_mutants, operator.check_equivalence)
         outcome = mutate(task.project, tool_context, batch)
-        for mutant in outcome.report(literals=True)["mutants"]:
-            log.info("%s (line %s): %s", mutant["status"], mutant["line"], mutant["description"])
         report, refusal = outcome.report(literals=False), outcome.stopped
+        for mutant in report["mutants"]:
+            log.info("%s (line %s): %s", mutant["status"], mutant["line"], mutant["description"])
         survivors = [m["description"] for m in report["mutants"] if m["status"] in ("survived", "undecided")]
         if survivors and operator.fail_on_survivors and not refusal:
             refusal = DexRefusal(

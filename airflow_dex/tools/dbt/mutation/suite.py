@@ -24,9 +24,6 @@ log = logging.getLogger(__name__)
 
 Rows = Callable[[str], list[Any]]
 
-_NOT_COMPUTED = ("view", "ephemeral")
-"""dbt builds these without computing a row."""
-
 _NULL_IN_REQUIRED_COLUMN = 100072
 
 
@@ -57,7 +54,7 @@ class Suite:
         """The tests that cannot judge a mutant, and why."""
         self.doubts: list[str] = []
         """What a build would run and this cannot, so that a mutant that nothing else notices is undecided."""
-        if model.materialized not in _NOT_COMPUTED:
+        if not model.is_view:
             self.checks.append(Check(model, probes.building(model, probes.MODEL), {}))
         for test in (test for test in tests if test.kind == "test"):
             try:
@@ -143,7 +140,7 @@ class Suite:
             if child.relation:
                 name = f"dex_child_{self._manifest.ordered.index(child)}"
                 inlined[name], ctes[child.relation] = probes.reading(child, ctes), name
-                if child.materialized not in _NOT_COMPUTED and all(c.node is not child for c in self.checks):
+                if not child.is_view and all(c.node is not child for c in self.checks):
                     tables.append(Check(child, probes.building(child, name), dict(inlined)))
         sql = probes.reading(test, ctes)
         if sql == probes.reading(test, {}):

@@ -10,16 +10,21 @@ from airflow_dex.core.billing.budgets import BudgetStatus
 from airflow_dex.core.gate import refusals, report
 from airflow_dex.executions.dbt.sessions import node_budget
 from airflow_dex.integration.task.gate_context import own_budget
-from airflow_dex.integration.task.options import Options
 from airflow_dex.tools.context import ToolContext
+from airflow_dex.tools.dbt.manifest import TESTS
 from airflow_dex.tools.dbt.plan.pricing import Price
+from airflow_dex.tools.dbt.project import Project
 
 
-def shared(status: BudgetStatus, low: Spend, likely: Spend) -> dict[str, Any]:
-    """Whether the run fits a shared budget. Other tasks' holds are ignored, since tasks wait for them to end."""
+def shared(status: BudgetStatus, low: Spend, likely: Spend, ends: float) -> dict[str, Any]:
+    """Whether the run fits a shared budget. Other tasks' holds are ignored, since tasks wait for them to end.
+
+    A budget that resets before the run `ends` pays for only a part of it, so it refuses nothing.
+    """
     limit = status.budget.limit
     left = max(0, limit.value - limit.measure(status.charged))
-    fits = "no" if limit.measure(low) > left else "unlikely" if limit.measure(likely) > left else "yes"
+    is_short = limit.measure(low) > left and (status.budget.resets or ends) >= ends
+    fits = "no" if is_short else "unlikely" if limit.measure(likely) > left else "yes"
     return {
         **report.describe(status),
         "fits": fits,
@@ -28,23 +33,28 @@ def shared(status: BudgetStatus, low: Spend, likely: Spend) -> dict[str, Any]:
     }
 
 
-def own(prices: list[Price], context: ToolContext, options: Options, *, covers_tail: bool) -> Iterator[str]:
+def own(prices: list[Price], context: ToolContext, project: Project, *, covers_tail: bool) -> Iterator[str]:
     """Says which nodes cannot fit their own budget. With no shared budget, their own also `covers_tail`."""
     policy = context.policy
-    default = own_budget(policy, options)
+    default = own_budget(policy, project.options)
     for price in prices:
         if price.warehouse is None:
             continue
-        limit = default
-        if (meta := price.node.meta.get("dex")) is not None:
-            limit = node_budget(policy, price.node.id, meta) or default
-        if limit is None:
-            if covers_tail:
-                raise refusals.no_budget(policy)
+        node = price.node
+        # A model's test task is made for the model.
+        keys = ("", node.id, *(node.parents if node.kind in TESTS else ()))
+        of_tasks = [budget for key in keys for budget in project.task_budgets.get(key, ())] or [default]
+        of_node = node_budget(policy, node.id, node.meta.get("dex"))
+        limits = [of_node] if of_node else of_tasks
+        if not any(limits) and covers_tail:
+            raise refusals.no_budget(policy)
+        if not all(limits):
             continue
         snapshot, seconds = context.snapshot(price.warehouse), price.estimate.least
         if covers_tail and not snapshot.up:
             seconds = snapshot.pricing.cycle_seconds(seconds)
-        needs = limit.measure(Spend.of(seconds, snapshot.pricing.rate))
-        if needs > limit.value:
-            yield f"{price.node.name} needs {limit.show(needs)} at the least, and its own budget is {limit}."
+        spend = Spend.of(seconds, snapshot.pricing.rate)
+        short = [limit for limit in limits if limit and limit.measure(spend) > limit.value]
+        if len(short) == len(limits):
+            needs = short[0].show(short[0].measure(spend))
+            yield f"{node.name} needs {needs} at the least, and its own budget is {short[0]}."

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -12,7 +11,8 @@ from airflow_dex.core.estimator import Estimate, Sample, Statement, estimate
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.dbt.build import Build
 from airflow_dex.tools.dbt.listing import Listing
-from airflow_dex.tools.dbt.manifest import Node
+from airflow_dex.tools.dbt.manifest import DBTS_MACROS, Node, macros_called
+from airflow_dex.tools.dbt.plan.edits import Edits
 from airflow_dex.tools.dbt.plan.history import Run, runs_by_node
 
 _MAY_PRUNE = re.compile(r"\b(where|limit|sample|tablesample|top|fetch|join)\b|\{%", re.IGNORECASE)
@@ -55,7 +55,7 @@ def prices(
         node for node in build.nodes if not _is_free(node) and all(r.killed for r in history.get(node.id, ()))
     ]
     scanned = _bytes_read(build, unseen + [build.manifest.nodes[old.id] for old in rewired], listing)
-    found = []
+    found, edits = [], Edits(build)
     for node in build.nodes:
         runs = history.get(node.id, [])
         if _is_free(node) and not (runs and _has_hooks(node)):
@@ -63,8 +63,10 @@ def prices(
             continue
         warehouse = build.target.warehouse_of(node)
         statement = Statement("", "", context.snapshot(warehouse).size, scanned.get(node.id), node.builds)
-        edited = now if node.id in changed else _edited(build, node) if runs else 0
-        guess = estimate(statement, [_sample(run, edited, scanned_before.get(node.id)) for run in runs], now)
+        edited = now if node.id in changed else edits.at(node) if runs else 0
+        same_since = now if runs and edits.varies(node) else edited
+        samples = [_sample(run, same_since, scanned_before.get(node.id)) for run in runs]
+        guess = estimate(statement, samples, now)
         # Without compiled SQL there is no EXPLAIN, and a filter may leave next to nothing to scan.
         if build.project.options.ignore_estimate or (
             guess.quality == "heuristic" and not _scans_whole_tables(build, node, listing)
@@ -82,30 +84,24 @@ def _has_hooks(node: Node) -> bool:
 
 
 def _is_free(node: Node) -> bool:
-    return node.kind == "model" and node.materialized in ("view", "ephemeral")
+    return node.kind == "model" and node.is_view
 
 
-def _sample(run: Run, edited: float, scanned: int | None) -> Sample:
-    """A run from before the last edit is only an inexact match, so it informs the estimate but refuses nothing."""
+def _sample(run: Run, same_since: float, scanned: int | None) -> Sample:
+    """An earlier run may have sent other SQL, so it informs the estimate but refuses nothing."""
     return Sample(
-        Statement("", "" if run.ended > edited else "edited", run.size, scanned),
+        Statement("", "" if run.ended > same_since else "edited", run.size, scanned),
         run.seconds,
         run.ended,
         run.killed,
     )
 
 
-def _edited(build: Build, node: Node) -> float:
-    if build.project.folder and build.manifest.is_own(node.raw):
-        with suppress(OSError):
-            return (build.project.folder / node.raw["original_file_path"]).stat().st_mtime
-    return build.manifest.generated_at if build.project.manifest else 0
-
-
 def _scans_whole_tables(build: Build, node: Node, listing: Listing) -> bool:
     return (
         node.materialized == "table"
         and not _MAY_PRUNE.search(node.raw.get("raw_code", ""))
+        and all(key.startswith(DBTS_MACROS) for key in macros_called(node.raw))
         and all(listing.measure(build.manifest.nodes[key].relation, "bytes") for key in node.parents)
     )
 

@@ -41,8 +41,8 @@ def reused(build: Build, context: ToolContext) -> dict[str, float]:
     rebuilt: set[str] = set()
     selected = {node.id for node in build.nodes if node.kind != "source"}
     for node in build.manifest.ordered:
-        is_view, follows = node.materialized in ("view", "ephemeral"), not rebuilt.isdisjoint(node.parents)
-        if follows if is_view else node.id in selected and (follows or node.id not in unchanged):
+        follows = not rebuilt.isdisjoint(node.parents)
+        if follows if node.is_view else node.id in selected and (follows or node.id not in unchanged):
             rebuilt.add(node.id)
     return {key: sum(record.seconds for record in records[key]) for key in unchanged - rebuilt}
 

@@ -73,9 +73,10 @@ def _report(build: Build, context: ToolContext, pace: Pace, priced: list[Price])
     busy, _ = _laid_out(build, priced, replace(pace, startup=0), lambda estimate: estimate.least)
     low = sum((_lowest_spend(context, name, spans) for name, spans in busy.items()), Spend())
     likely = Spend(bill["billed_seconds"], bill["credits"])
-    budgets = [fitting.shared(status, low, likely) for status in context.statuses()]
+    ends = context.gate_context.gate.clock.now() + bill["elapsed_seconds"]
+    budgets = [fitting.shared(status, low, likely, ends) for status in context.statuses()]
     reasons = [budget["message"] for budget in budgets if budget["fits"] == "no"]
-    reasons += fitting.own(priced, context, build.project.options, covers_tail=not budgets)
+    reasons += fitting.own(priced, context, build.project, covers_tail=not budgets)
     return {
         "fits": not reasons,
         "reasons": reasons[:_MAX_REASONS]
@@ -150,11 +151,11 @@ def _likely_spend(context: ToolContext, warehouse: str, busy: list[Span]) -> dic
 
 
 def _lowest_spend(context: ToolContext, warehouse: str, busy: list[Span]) -> Spend:
-    """The run with no pauses. If the warehouse is up, somebody else may pay for the minimum and the tail."""
+    """With no pauses, on the fewest clusters. If the warehouse is up, others may pay the minimum and the tail."""
     snapshot, seconds = context.snapshot(warehouse), length(union(busy))
     if not snapshot.up:
         seconds = billed_seconds([(0, seconds + snapshot.pricing.tail)])
-    return Spend.of(seconds, snapshot.pricing.rate) * snapshot.clusters
+    return snapshot.pricing.per_second * seconds
 
 
 def _line(price: Price) -> dict[str, Any]:

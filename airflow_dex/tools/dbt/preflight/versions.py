@@ -46,7 +46,7 @@ def versions(project: Project | None, parsed_by: str | None) -> Iterator[Finding
     if not installed:
         yield warning(
             f"No Python with dbt was found for {project.dbt!r}, so its versions were not checked. "
-            "Only dbt-core with dbt-snowflake can be gated: see that the tasks run those."
+            "If the tasks run dbt 1, give the path of their dbt."
         )
         return
     yield from unmet(installed)
