@@ -72,7 +72,7 @@ class DexRelationshipsOperator(SpendingOperator):
 
 
 class DexQueryOperator(SpendingOperator):
-    """Runs one read, and returns its rows. They are stored as an XCom.
+    """Runs one read, and returns its rows. They are stored as an XCom, and not logged.
 
     :param sql: One read-only statement, or the path of a .sql file. Templated.
     :param max_rows: The most rows to return.
@@ -88,9 +88,10 @@ class DexQueryOperator(SpendingOperator):
         self.sql, self.max_rows, self.auto_profile = sql, max_rows, auto_profile
 
     def explore(self, tool_context: ToolContext, context: Context) -> dict[str, Any]:
-        from airflow_dex.tools.explore.query import query
+        from airflow_dex.tools.explore.query import hiding_values, query
 
-        return query(tool_context, self.sql, max_rows=self.max_rows, auto_profile=self.auto_profile)
+        with hiding_values():
+            return query(tool_context, self.sql, max_rows=self.max_rows, auto_profile=self.auto_profile)
 
 
 class DexClusterOperator(SpendingOperator):

@@ -17,7 +17,7 @@ from airflow_dex.operators.explore import *
 EMAIL = "planted@example.com"
 
 
-def test_a_planted_email_address_appears_in_no_output_but_that_of_query(cli, dex, caplog):
+def test_a_planted_email_address_appears_in_no_output_but_that_of_query(cli, dex, caplog, capsys):
     caplog.set_level(logging.INFO)
     cli.shop(
         f"""create table users as select n as id, '{EMAIL}' as email, n || '{EMAIL}' as login_key, parse_json('"{EMAIL}"') as doc,
@@ -35,9 +35,14 @@ def test_a_planted_email_address_appears_in_no_output_but_that_of_query(cli, dex
     >> DexDriftCheckOperator(task_id="check")
     >> DexQueryOperator(task_id="query", sql="select email from raw.shop.users", max_rows=1)
     >> DexClusterOperator(task_id="failing", table="bad_cast", columns="number")
+    >> DexQueryOperator(task_id="bad_value", sql="select * from raw.shop.bad_cast", trigger_rule="all_done")
+    >> DexQueryOperator(task_id="bad_name", sql="select * from raw.shop.nope", trigger_rule="all_done")
 )
 """)["tasks"]
-    assert [task["state"] for task in tasks.values()] == ["success"] * 7 + ["failed"]
+    logged = caplog.text + "".join(capsys.readouterr())
+    assert [task["state"] for task in tasks.values()] == ["success"] * 7 + ["failed"] * 3
+    assert EMAIL not in logged
+    assert "Its error can quote a value" in logged and "NOPE' does not exist" in logged
     assert tasks["relationships"]["return_value"]["joins"][0]["verdict"] == "verified"
     assert list(tasks["profile"]["return_value"]["left_undone"]) == ["RAW.SHOP.BAD_CAST"]
     assert tasks["query"].pop("return_value")["rows"] == [[EMAIL]]
@@ -61,12 +66,7 @@ def test_a_planted_email_address_appears_in_no_output_but_that_of_query(cli, dex
     assert EMAIL not in json.dumps(tasks) + repr(printed)
     ledger = b"".join(path.read_bytes() for path in dex.folder.rglob("*.db*"))
     assert b"LOGIN_KEY" in ledger and EMAIL.encode() not in ledger
-    # Airflow itself logs the value that a task returns.
-    assert [
-        r.getMessage()
-        for r in caplog.records
-        if EMAIL in r.getMessage() and "Returned value" not in r.getMessage()
-    ] == []
+    assert EMAIL not in caplog.text
     assert EMAIL in cli("query", "select email from raw.shop.users", *paid).out
 
 

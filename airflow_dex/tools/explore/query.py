@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+
+from snowflake.connector.errors import Error
 
 from airflow_dex import guard
 from airflow_dex.exceptions import DexRefusal
@@ -15,6 +19,8 @@ from airflow_dex.tools.explore.spending import spending_on
 from airflow_dex.tools.explore.statistics import plain
 
 MAX_ROWS = 100_000
+
+_BEFORE_READING = ("SQL compilation error", "SQL access control error")
 
 
 def query(
@@ -37,6 +43,18 @@ def query(
         "truncated": len(rows) > max_rows,
         "tables": [profile.summary(found) for found in profiler.profiles],
     }
+
+
+@contextmanager
+def hiding_values() -> Iterator[None]:
+    """Keeps Snowflake's text of a query's failure out of a task's log, unless the query never got to read a row."""
+    try:
+        yield
+    except Error as error:
+        if not error.sfqid or str(error.raw_msg).startswith(_BEFORE_READING):
+            raise
+        words = f"Query {error.sfqid} failed. Its error can quote a value, so read it in Snowflake's query history."
+        raise type(error)(words, error.errno, error.sqlstate, error.sfqid) from None
 
 
 def _tables_read(context: ToolContext, sql: str) -> list[Relation]:
