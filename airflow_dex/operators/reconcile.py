@@ -16,7 +16,7 @@ class DexReconcileOperator(BaseOperator):
     """Returns, by warehouse and hour, what was metered: the ledger's credits, other people's, and our error.
 
     It fails if the error is more than `tolerance` of the ledger's figure; the result is in its XCom even so.
-    Its three queries are gated like any other.
+    Its queries are gated like any other.
 
     :param conn_id: The Snowflake connection.
     :param days: How far back to compare.

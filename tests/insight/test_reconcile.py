@@ -1,5 +1,6 @@
 """The ledger against the sandbox's metering of old hours."""
 
+import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,7 +21,7 @@ from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.demo import history
 from airflow_dex.tools.reports.metering import Reconciliation
 from airflow_dex.tools.reports.pruning import prune
-from airflow_dex.tools.reports.reconcile import compare
+from airflow_dex.tools.reports.reconcile import Queries, compare
 from tests.support.deployment import XL, XS
 from tests.support.windows import day
 
@@ -34,20 +35,17 @@ def past(dex):
     dex.policy(budget={"ceiling": 900})
     [(region, name)] = dex.admin("select current_region(), current_account()")
 
+    sessions = itertools.count(100)
+
     def add(start, seconds, *, tagged=True, charged=None, tail=60, warehouse=XS, acceleration=None):
-        """`charged` is how long the ledger takes it to have run; 0 leaves it out."""
-        tag = query_tag(TaskKey("d")) if tagged else ""
-        dex.sandbox.add_history(warehouse, start, seconds, query_tag=tag, acceleration=acceleration)
+        """`charged` is how long the ledger takes it to have run. With 0, it is some other ledger's."""
+        tag, session = query_tag(TaskKey("d")) if tagged else "", next(sessions)
+        dex.sandbox.add_history(
+            warehouse, start, seconds, query_tag=tag, acceleration=acceleration, session_id=session
+        )
         if tagged and charged != 0:
-            size = 16 if warehouse == XL else 1
-            history.run(
-                settings.ledger(),
-                [history.Task(start, charged or seconds)],
-                warehouse,
-                tail,
-                size,
-                add.account,
-            )
+            task = history.Task(start, charged or seconds, sessions=(session,))
+            history.run(settings.ledger(), [task], warehouse, tail, 16 if warehouse == XL else 1, add.account)
 
     add.account = f"{region}.{name}"
     return add
@@ -90,38 +88,51 @@ def test_a_wrong_ledger_fails(past, command, charged, figures):
     assert (status, seconds(result)) == (1, figures)
 
 
-def test_gated_work_that_the_ledger_lost_is_our_error(past, command):
-    past(OLD, 40)
-    past(OLD + 2 * HOUR, 500, charged=0)
-    status, result = command(*PAID, "--json")
-    assert (status, seconds(result)) == (1, [660, 100, 0, 560])
-
-
-def test_a_visitor_gets_no_more_than_its_queries_explain_and_the_rest_is_not_proved_ours():
-    use = Use(
-        0,
-        "w",
-        "A",
-        "W",
-        "d",
-        "r",
-        "t",
-        "",
-        busy=[(0, 40)],
-        tail=60,
-        gate_seconds=100,
-        gate_credits=100 / HOUR,
-    )
-    [hour] = compare([use], {0: 1000 / HOUR}, [(2000, 2010)], (0, HOUR)).values()
-    assert [round(credits * HOUR) for credits in (hour.others, hour.error, hour.proven_error)] == [
-        100,
-        800,
-        30,
-    ]
-
-
 def booked(dex, code="reconciled"):
     return dex.entries(kind="correction", code=code)
+
+
+def test_another_ledgers_work_is_not_booked(dex, past):
+    past(OLD, 40)
+    past(OLD + 50, 300, charged=0)  # In our tail.
+    past(OLD + HOUR, 40)
+    past(OLD + HOUR + 900, 1, charged=0)  # As short as a free statement.
+    past(OLD + 3 * HOUR, 500, charged=0, acceleration=2)
+    past(OLD + 5 * HOUR, 1, charged=0)
+    result = reconcile(apply=True)
+    assert (result["ok"], seconds(result)) == (True, [1192, 200, 992, 0])
+    assert booked(dex) + booked(dex, "query_acceleration") == []
+
+
+OURS = [(100, 140)]
+
+
+@pytest.mark.parametrize(
+    ("metered", "queries", "others", "proven"),
+    [
+        pytest.param(1000, Queries(OURS, [(2000, 2010)]), 100, 0, id="a visitor explains only a part"),
+        pytest.param(120, None, 0, 20, id="unseen, and a late suspend explains it"),
+        pytest.param(200, None, 0, 0, id="unseen, and a late suspend does not"),
+        pytest.param(70, None, 0, -30, id="unseen, and overcharged"),
+        pytest.param(
+            120, Queries(OURS, (), [(98, 99), (165, 166)]), 0, 20, id="free statements, late suspend"
+        ),
+        pytest.param(
+            500, Queries(OURS, (), [(98, 99), (140, 141)]), 3, 397, id="free statements, wrong rate"
+        ),
+    ],
+)
+def test_what_is_proved_ours_in_an_hour_that_was_charged_100_s(metered, queries, others, proven):
+    use = Use(
+        100, "w", "A", "W", "d", "r", "t", "", busy=OURS, tail=60, gate_seconds=100, gate_credits=100 / HOUR
+    )
+    [hour] = compare([use], {0: metered / HOUR}, queries, (0, HOUR)).values()
+    assert (hour.others * HOUR, hour.proven_error * HOUR) == pytest.approx((others, proven))
+
+
+def test_uptime_that_no_query_explains_is_not_ours():
+    [hour] = compare([], {0: 1.0}, Queries(), (0, HOUR)).values()
+    assert (hour.others, hour.proven_error) == (1, 0)
 
 
 @pytest.mark.parametrize("charged", [100, 900])
@@ -160,12 +171,14 @@ def test_the_ledger_converges_on_the_suspend_checks_that_nobody_saw(dex, past, c
     )
 
 
-def test_lost_work_is_booked_to_no_dag_and_reports_still_sum_to_the_ledger(dex, past, command):
-    past(OLD, 40)
-    past(OLD + 2 * HOUR, 500, charged=0)
+def test_an_hour_past_a_querys_window_is_booked_to_no_dag_and_reports_still_sum_up(dex, past, command):
+    past(OLD + HOUR - 200, 700, charged=40)
     assert command(*PAID, "--apply")[0] == 0
-    assert [(entry["dag_id"], round(entry["billed_seconds"])) for entry in booked(dex)] == [("", 560)]
-    assert seconds(command(*PAID, "--apply", "--json")[1]) == [660, 660, 0, 0]
+    assert [(entry["dag_id"], round(entry["billed_seconds"])) for entry in booked(dex)] == [
+        ("dag", 100),
+        ("", 560),
+    ]
+    assert seconds(command(*PAID, "--apply", "--json")[1]) == [760, 760, 0, 0]
     rows = command("report", "--json")[1]["rows"]
     assert sum(row["credits"] for row in rows) == pytest.approx(sum(e["credits"] for e in dex.entries()))
 
@@ -175,7 +188,7 @@ def test_an_hour_with_an_open_window_or_pruned_entries_is_not_booked(dex, past, 
     for start in (long_ago, long_ago + 86400, OLD):
         past(start, 500, warehouse=XL if start == long_ago else XS)
     prune(ledger.database, OLD - 60 * 86400, time.time(), really=True)
-    past(OLD + HOUR, 500, charged=0)
+    past(OLD + HOUR, 500, charged=100)
     window = Window("open", TaskKey("dag"), past.account, XS, OLD + HOUR, time.time() + HOUR, Pricing(1, 60))
     ledger.reserve(
         WindowRequest(window, window.opened), WarehouseSnapshot(window.opened, window.pricing, up=False)

@@ -29,6 +29,7 @@ class Task:
     task_key: TaskKey = field(default_factory=lambda: TaskKey("dag", uuid.uuid4().hex, "task"))
     model: str = ""
     estimate: float | None = None
+    sessions: tuple[int, ...] = ()
 
 
 def run(
@@ -62,9 +63,8 @@ def run(
             snapshot = WarehouseSnapshot(
                 at, pricing, up, bool(running), resumed_on=resumed, updated_on=resumed, size=size
             )
-            window = Window(
-                uuid.uuid4().hex, task.task_key, account, warehouse, at, at + task.seconds + 5, pricing
-            )
+            where, deadline = (task.task_key, account, warehouse), at + task.seconds + 5
+            window = Window(uuid.uuid4().hex, *where, at, deadline, pricing, sessions=task.sessions)
             windows[number] = ledger.reserve(WindowRequest(window, at), snapshot).window
             running, resumed = running + 1, resumed if up else at
 

@@ -14,7 +14,7 @@ from snowflake.connector.errors import ProgrammingError
 from sqlalchemy import func, select
 
 from airflow_dex.core.billing.amounts import show_credits
-from airflow_dex.core.billing.spans import union
+from airflow_dex.core.billing.spans import Span, union
 from airflow_dex.core.billing.warehouse import SERVERLESS
 from airflow_dex.core.figures import uses
 from airflow_dex.core.gate.clock import Clock
@@ -28,7 +28,7 @@ from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.reports.adaptive import metered_by_window
 from airflow_dex.tools.reports.ours import AdaptiveWindow, OurWork
 from airflow_dex.tools.reports.pruning import pruned_before
-from airflow_dex.tools.reports.reconcile import HOUR, Hour, compare
+from airflow_dex.tools.reports.reconcile import HOUR, Hour, Queries, compare
 
 COMPLETE_AFTER = 3 * HOUR
 """The metering view's documented delay."""
@@ -36,7 +36,10 @@ COMPLETE_AFTER = 3 * HOUR
 FIGURES = ("metered", "ledger", "others", "error", "acceleration")
 
 _OUR_TAG = '{"app":"dex"%'
-"""Queries with no tag of their user's have it, and need not be fetched to be told from other people's."""
+"""The tag of gated work, on any ledger, unless its user has set one."""
+
+_SHORT_MILLISECONDS = 5000
+"""A statement that needs no warehouse takes less. QUERY_HISTORY can list one under its session's warehouse."""
 
 _LONGEST_WINDOW = 7 * 86400
 _NOT_AUTHORIZED = (2003, 3001)
@@ -87,8 +90,10 @@ class Reconciliation:
             "select warehouse_name, start_time, sum(credits_used_compute) "
             f"from snowflake.account_usage.warehouse_metering_history where start_time >= {since} and {there} "
             "group by 1, 2",
-            "select warehouse_name, min(start_time), max(end_time), session_id, min_by(query_id, start_time) "
-            f"from snowflake.account_usage.query_history where start_time >= {before} and {there} and not {tagged} "
+            "select warehouse_name, min(start_time), max(end_time), session_id, "
+            f"count_if(not {tagged} or total_elapsed_time >= {_SHORT_MILLISECONDS}) = 0, "
+            "min_by(query_id, start_time), max_by(query_id, total_elapsed_time) "
+            f"from snowflake.account_usage.query_history where start_time >= {before} and {there} "
             "group by warehouse_name, session_id, date_trunc('minute', start_time)",
             f"select warehouse_name, start_time, credits_used_query_acceleration, query_id, root_query_id, {tagged} "
             f"from snowflake.account_usage.query_attribution_history where start_time >= {since} and {there} "
@@ -115,9 +120,11 @@ class Reconciliation:
                 raise DexRefusal(
                     "not_allowed", f"The role cannot read WAREHOUSE_METERING_HISTORY. {_grant('USAGE')}"
                 )
-            other_queries = history and self._of_others(history)
             ours = [
-                row[:3] for row in accelerated or () if row[5] or not self.ours.query_ids.isdisjoint(row[3:5])
+                (name, start, credits)
+                for name, start, credits, *ids, is_tagged in accelerated or ()
+                if not self.ours.query_ids.isdisjoint(ids)
+                or (is_tagged and self.ours.may_have_run(name, start.timestamp()))
             ]
             for name in self.warehouses:
                 if name in self.ours.adaptive:
@@ -125,7 +132,7 @@ class Reconciliation:
                         self._adaptive_windows(name), by_query[0] or [], tolerance, apply
                     )
                 else:
-                    hours = self._hours(name, metered, other_queries)
+                    hours = self._hours(name, metered, history)
                     results[name] = self._figures(name, hours, _by_hour(ours, name), tolerance, apply)
         return {
             "since": _utc(self.since).isoformat(),
@@ -135,12 +142,15 @@ class Reconciliation:
             "ok": all(result["ok"] for result in results.values()),
         }
 
-    def _of_others(self, history: list[Any]) -> list[Any]:
-        """A SQL API request or a container has a session that the ledger knows only by its queries."""
-        ours = self.ours.sessions | {
-            session for *_, session, first in history if first in self.ours.query_ids
-        }
-        return [row[:3] for row in history if row[3] not in ours]
+    def _whose(self, history: list[Any]) -> Queries:
+        """A row is a minute of one session. The ledger knows a container's or the SQL API's only by its queries."""
+        by_query = {row[3] for row in history if not self.ours.query_ids.isdisjoint(row[5:])}
+        spans = defaultdict[str, list[Span]](list)
+        for _, start, end, session, is_short_and_tagged, *_ in history:
+            is_ours = session in self.ours.sessions or session in by_query
+            whose = "ours" if is_ours else "doubtful" if is_short_and_tagged else "others"
+            spans[whose].append((start.timestamp(), end.timestamp() + 0.001))
+        return Queries(**{whose: union(each) for whose, each in spans.items()})
 
     def _adaptive_windows(self, name: str) -> dict[str, AdaptiveWindow]:
         windows = self.ours.adaptive.get(name, {}).items()
@@ -175,7 +185,7 @@ class Reconciliation:
             "unproved": len(windows) - len(metered),
         }
 
-    def _hours(self, name: str, metered: list[Any], other_queries: list[Any] | None) -> dict[int, Hour]:
+    def _hours(self, name: str, metered: list[Any], history: list[Any] | None) -> dict[int, Hour]:
         ours = uses.read(
             self.ledger.database,
             self.since - _LONGEST_WINDOW,
@@ -183,17 +193,8 @@ class Reconciliation:
             account=self.account,
             warehouse=name,
         )
-        theirs = (
-            (start.timestamp(), end.timestamp() + 0.001)
-            for there, start, end in other_queries or ()
-            if there == name
-        )
-        return compare(
-            ours,
-            _by_hour(metered, name),
-            None if other_queries is None else union(theirs),
-            (self.since, self.until),
-        )
+        queries = None if history is None else self._whose([row for row in history if row[0] == name])
+        return compare(ours, _by_hour(metered, name), queries, (self.since, self.until))
 
     def _figures(
         self, name: str, hours: dict[int, Hour], accelerated: dict[int, float], tolerance: float, apply: bool

@@ -1,13 +1,19 @@
-"""Which of the queries in Snowflake's history the ledger has charged. A query's tag is its user's, and cannot tell."""
+"""Which of the queries in Snowflake's history the ledger has charged.
+
+A query's tag cannot tell: a user may replace it, and work on another ledger has the same one.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from msgspec import Struct, json
 from sqlalchemy import Text, cast, select
 
+from airflow_dex.core.billing.spans import Span
+from airflow_dex.core.gate.open_window import MAX_IDS
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import entries
 
@@ -36,11 +42,16 @@ class OurWork:
     query_ids: set[str] = field(default_factory=set)
     adaptive: dict[str, dict[str, AdaptiveWindow]] = field(default_factory=dict)
     """By warehouse and window id."""
+    unlisted: dict[str, list[Span]] = field(default_factory=dict)
+    """By warehouse, the windows that do not list all their queries."""
 
     @classmethod
     def read(cls, database: Database, account: str, since: float) -> OurWork:
         work = cls()
-        for warehouse, window_id, opened, recorded, credits, charged in _entries(database, account, since):
+        for row, charged in _entries(database, account, since):
+            kind, warehouse, window_id, opened, recorded, credits = row
+            if kind == "expiry" or (kind == "settlement" and not 0 < len(charged.query_ids) < MAX_IDS):
+                work.unlisted.setdefault(warehouse, []).append((opened, recorded))
             work.sessions.update(charged.sessions)
             work.query_ids.update(charged.query_ids)
             if charged.per_query:
@@ -52,13 +63,17 @@ class OurWork:
                 window.batch_ids.update(charged.batch_ids)
         return work
 
+    def may_have_run(self, warehouse: str, started: float) -> bool:
+        """Whether a query that no window lists can be ours all the same."""
+        return any(opened <= started <= closed for opened, closed in self.unlisted.get(warehouse, ()))
 
-def _entries(
-    database: Database, account: str, since: float
-) -> Iterator[tuple[str, str, float, float, float, Charged]]:
+
+def _entries(database: Database, account: str, since: float) -> Iterator[tuple[list[Any], Charged]]:
     e, decoder = entries.c, json.Decoder(Charged)
-    query = select(e.warehouse, e.window_id, e.opened_at, e.recorded_at, e.credits, cast(e.detail, Text))
+    query = select(
+        e.kind, e.warehouse, e.window_id, e.opened_at, e.recorded_at, e.credits, cast(e.detail, Text)
+    )
     query = query.where(e.account == account, e.window_id != "", e.opened_at >= since).order_by(e.id)
     with database.reading() as connection:
         for *row, detail in connection.execute(query.execution_options(yield_per=5000)):
-            yield (*row, decoder.decode(detail))  # type: ignore[misc]
+            yield row, decoder.decode(detail)

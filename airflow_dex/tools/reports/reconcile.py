@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from heapq import nlargest
 from math import inf
+from operator import itemgetter
 
 from airflow_dex.core.billing.spans import Span, clip, length, union
 from airflow_dex.core.billing.warehouse import MINIMUM, SUSPEND_CHECK
@@ -15,6 +17,17 @@ from airflow_dex.core.figures.uses import Use
 HOUR = 3600
 
 _WINDOWS_PER_DAG = 10
+
+
+@dataclass(frozen=True)
+class Queries:
+    """When one warehouse's queries ran, by QUERY_HISTORY. Each list is a `union`."""
+
+    ours: Sequence[Span] = ()
+    """Those of the sessions that the ledger knows."""
+    others: Sequence[Span] = ()
+    doubtful: Sequence[Span] = ()
+    """Short ones with our tag, from other sessions: another ledger's work, or our own statements that cost nothing."""
 
 
 @dataclass
@@ -41,8 +54,8 @@ class Hour:
 
     @property
     def proven_error(self) -> float:
-        """The part that is surely ours. In a shared hour, the rest may be other people's clusters or resizes."""
-        return min(self.error, self.slack) if self.shared else self.error
+        """What may be booked. In a shared hour, more than late suspends explain may all be other people's."""
+        return 0.0 if self.shared and self.error > self.slack else self.error
 
     def add(self, use: Use, credits: float) -> None:
         self.charged += credits
@@ -63,27 +76,38 @@ class Hour:
 
 
 def compare(
-    uses: Iterable[Use], metered: Mapping[int, float], other_queries: Sequence[Span] | None, span: Span
+    uses: Iterable[Use], metered: Mapping[int, float], queries: Queries | None, span: Span
 ) -> dict[int, Hour]:
     """One warehouse's hours within `span`, by their start.
 
-    `uses` are in order of opening. `other_queries` are the spans of other people's queries, if known.
+    `uses` are in order of opening. `queries` is None if the role may not read them.
     In an hour with gated work, other people are assigned no more than their queries and tails can explain.
     """
-    hours = _by_hour(uses)
+    hours, seen, tail = _by_hour(uses), queries or Queries(), 0.0
     starts = sorted(start for start in {*hours, *metered} if span[0] <= start < span[1])
     for start in starts:
         hour = hours[start]
-        hour.metered = metered.get(start, 0.0)
-        reach = max(MINIMUM, hour.tail + SUSPEND_CHECK) if hour.rate else HOUR
-        near = ((a, b + reach) for a, b in other_queries or () if a < start + HOUR and b + reach > start)
-        theirs = length(clip(union(near), start, start + HOUR))
-        hour.shared = other_queries is None or theirs > 0
+        hour.metered, tail = metered.get(start, 0.0), hour.tail or tail
+        reach = max(MINIMUM, tail + SUSPEND_CHECK)
+        ours, theirs, doubtful = (
+            _uptime(spans, start, reach) for spans in (seen.ours, seen.others, seen.doubtful)
+        )
+        only_doubtful = length(union([*ours, *theirs, *doubtful])) - length(union([*ours, *theirs]))
+        hour.shared = queries is None or bool(theirs)
         if hour.rate:
-            hour.others = max(0.0, min(hour.metered - hour.charged, theirs * hour.rate / HOUR))
-        elif hour.shared:
+            hour.others = max(0.0, min(hour.error, length(theirs) * hour.rate / HOUR))
+            if hour.error > hour.slack:
+                hour.others += min(hour.error, only_doubtful * hour.rate / HOUR)
+        elif hour.shared or only_doubtful or not ours:  # Or else a query of ours outlived its window.
             hour.others = hour.metered
     return {start: hours[start] for start in starts}
+
+
+def _uptime(queries: Sequence[Span], hour: int, reach: float) -> list[Span]:
+    """The part of the hour for which these queries can have kept the warehouse up."""
+    first = bisect_left(queries, hour - reach, key=itemgetter(1))
+    near = queries[first : bisect_left(queries, hour + HOUR, key=itemgetter(0))]
+    return clip(union((start, end + reach) for start, end in near), hour, hour + HOUR)
 
 
 def _by_hour(uses: Iterable[Use]) -> dict[int, Hour]:
