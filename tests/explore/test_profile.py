@@ -115,12 +115,43 @@ def test_an_unchanged_table_is_not_profiled_twice(cli, dex, postgres):
     assert len(dex.sent("approx_count")) == 2
     for change in (
         "insert into b values (2)",
+        "update b set id = 3 - id",
         "alter table b add column c int",
         "create or replace table b as select * from b",
     ):
         cli.shop(change)
         assert [table["reused"] for table in cli.paid("profile")["tables"]] == [True, False, True], change
     assert not cli.paid("profile", "a", "--refresh")["tables"][0]["reused"]
+
+
+def age_profiles(seconds):
+    with settings.ledger().database.writing() as connection:
+        connection.execute(update(profiles).values(taken_at=profiles.c.taken_at - seconds))
+
+
+def test_an_update_outdates_a_profile_and_a_table_with_no_token_keeps_its_own_for_a_day(cli, dex):
+    dex.sandbox.reset(readings={"token_rights": "more"})
+    dex.admin("create database raw", "create schema raw.shop")
+    cli.shop(
+        *(f"create table {name} as select 1 as id" for name in ("same", "tokenless", "updated")),
+        "revoke update on table tokenless from role transformer",
+    )
+    cli.paid("query", "select 1 from raw.shop.same, raw.shop.tokenless, raw.shop.updated")
+    cli.shop("update updated set id = 2")
+    assert cli.json("relationships")["outdated"] == ["RAW.SHOP.UPDATED"]
+    assert [table["reused"] for table in cli.paid("profile")["tables"]] == [True, True, False]
+    age_profiles(86_400)
+    assert [table["reused"] for table in cli.paid("profile")["tables"]] == [True, False, True]
+
+
+def test_where_a_token_needs_a_warehouse_none_is_woken_for_it(cli, dex):
+    dex.sandbox.reset(readings={"token_cost": "wakes"})
+    dex.admin("create database raw", "create schema raw.shop")
+    cli.shop("create table t as select 1 as id")
+    assert (cli("profile").code, dex.state()) == ("confirmation_needed", "SUSPENDED")
+    assert [statement.error_code for statement in dex.sent("last_change_commit_time")] == [606]
+    cli.paid("profile")
+    assert cli.json("profile")["tables"][0]["reused"]
 
 
 def test_a_budget_that_ends_midway_gives_partial_results_and_the_next_run_goes_on(cli, dex):

@@ -39,6 +39,7 @@ class ProfileStore:
                         name: Statistics(*figures) for name, figures in body["columns"].items()
                     }
                     profile.counts = {tuple(key): Count(*figures) for key, figures in body["counts"]}
+                    profile.stamp = body.get("stamp")
                     found[profile.relation.name] = profile
         return found
 
@@ -46,6 +47,7 @@ class ProfileStore:
         body = stored.dump(
             relation=stored.packed(profile.relation),
             sample_percent=profile.sample_percent,
+            stamp=profile.stamp,
             columns={name: astuple(figures) for name, figures in profile.columns.items()},
             counts=[(key, astuple(count)) for key, count in profile.counts.items()],
         )

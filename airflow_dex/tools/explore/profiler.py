@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.tools.context import ToolContext
-from airflow_dex.tools.explore import keys, ranges, statistics
+from airflow_dex.tools.explore import keys, ranges, stamps, statistics
 from airflow_dex.tools.explore.profile_store import ProfileStore
 from airflow_dex.tools.explore.relation import Relation
 from airflow_dex.tools.explore.spending import Spending
@@ -15,8 +15,8 @@ from airflow_dex.tools.explore.statistics import Count, Profile, Statistics
 BATCH = 100
 """Columns in one statement."""
 
-_UNSIZED_FOR = 86_400
-"""Seconds for which a view's profile is reused, since SHOW does not tell when its rows change."""
+_UNSTAMPED_FOR = 86_400
+"""Seconds for which a profile is reused where Snowflake does not tell when the rows change, as for a view."""
 
 
 class Profiler:
@@ -36,10 +36,12 @@ class Profiler:
         for profile in earlier.values():
             self._apply_policy(profile, reread=not any_age)
         earlier = {} if refresh else earlier
+        kept = {r.name for r in relations if any_age and r.name in earlier and describes(earlier[r.name], r)}
+        self._stamps = stamps.read(context, [relation for relation in relations if relation.name not in kept])
         self.profiles: list[Profile] = []
         for relation in relations:
             old = earlier.get(relation.name)
-            serves = old and ((any_age and describes(old, relation)) or self._is_current(old, relation))
+            serves = old and (relation.name in kept or self._is_current(old, relation))
             self.profiles.append(old if old and serves else self._new(relation))
         self.reused = {
             p.relation.name for p in self.profiles if p is earlier.get(p.relation.name) and not p.missing
@@ -119,15 +121,23 @@ class Profiler:
             self._store.save(profile)
 
     def _is_current(self, profile: Profile, relation: Relation) -> bool:
-        fresh = relation.rows is not None or self._now - profile.taken_at < _UNSIZED_FOR
+        stamp = self._stamps.get(relation.name)
+        is_sure = relation.rows == 0 or (stamp and profile.stamp)
+        fresh = is_sure or self._now - profile.taken_at < _UNSTAMPED_FOR
         too_thin = profile.sample_percent and not statistics.sample_percent(relation, self._max_bytes)
-        return profile.relation == relation and fresh and not too_thin
+        return bool(fresh) and not too_thin and not has_changed(profile, relation, stamp)
 
     def _new(self, relation: Relation) -> Profile:
         profile = Profile(relation, self._now, statistics.sample_percent(relation, self._max_bytes))
+        profile.stamp = self._stamps.get(relation.name)
         if relation.rows == 0:
             profile.columns = {c.name: Statistics(0, 0, 0 if c.scalar else None) for c in profile.missing}
         return profile
+
+
+def has_changed(profile: Profile, relation: Relation, stamp: str | None) -> bool:
+    """Whether the relation is known to differ from the one that was profiled."""
+    return profile.relation != relation or bool(stamp and profile.stamp and stamp != profile.stamp)
 
 
 def describes(profile: Profile, relation: Relation) -> bool:

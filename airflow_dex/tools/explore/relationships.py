@@ -9,11 +9,11 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import Name, display
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.dbt.manifest import Manifest
-from airflow_dex.tools.explore import inventory, joins, keys, mermaid, probes
+from airflow_dex.tools.explore import inventory, joins, keys, mermaid, probes, stamps
 from airflow_dex.tools.explore.declared import Declared, declared_in
 from airflow_dex.tools.explore.joins import Join
 from airflow_dex.tools.explore.profile_store import ProfileStore
-from airflow_dex.tools.explore.profiler import describes
+from airflow_dex.tools.explore.profiler import describes, has_changed
 from airflow_dex.tools.explore.relation import Relation
 from airflow_dex.tools.explore.sources import sources_of
 from airflow_dex.tools.explore.spending import Spending, spending_on
@@ -59,6 +59,7 @@ def relationships(
         if spending.refusal and not spending.answered:
             raise spending.refusal
     found.sort(key=lambda join: (join.child, join.column))
+    now = stamps.read(context, [relations[name] for name, profile in profiles.items() if profile.stamp])
     result = {
         **spending.outcome(),
         "keys": [{"table": display(*name), **key.describe()} for name in known for key in known[name]],
@@ -74,7 +75,9 @@ def relationships(
             for join in found
         ],
         "unprofiled": [str(r) for r in relations.values() if r.name not in profiles and "VIEW" not in r.kind],
-        "outdated": [display(*name) for name, p in profiles.items() if p.relation != relations[name]],
+        "outdated": [
+            display(*name) for name, p in profiles.items() if has_changed(p, relations[name], now.get(name))
+        ],
     }
     return {**result, "mermaid": mermaid.diagram(result["keys"], result["joins"])}
 

@@ -49,6 +49,8 @@ class Profile:
     sample_percent: float | None = None
     columns: dict[str, Statistics] = field(default_factory=dict)
     counts: dict[tuple[str, ...], Count] = field(default_factory=dict)
+    stamp: str | None = None
+    """The table's, from before it was read. See `stamps`."""
 
     @property
     def missing(self) -> list[Column]:
