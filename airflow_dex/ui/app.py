@@ -47,7 +47,7 @@ def _page(user: GetUserDep, place: Annotated[Place, Query()]) -> Page:
         raise HTTPException(
             403, "It takes the right to read that DAG and its task instances. Ask an Airflow admin."
         )
-    return Page(settings.ledger(), place, access, time.time())
+    return Page(settings.ledger(in_api_server=True), place, access, time.time())
 
 
 def _from_our_page(x_requested_with: Annotated[str, Header()]) -> None:
@@ -123,15 +123,13 @@ def top_up(user: GetUserDep, page: PageDep, asked: TopUp) -> dict[str, bool]:
         if lacks := cards[key].more_time:  # Or else it has been given that already.
             raises.append(Raise.more_time(key, each.amount, 3600 * lacks.credits / lacks.seconds))
     by = _signature(user, page, asked.why)
-    return {"added": top_ups.top_up(settings.ledger(), raises, by, confirmed=asked.confirmed)}
+    return {"added": top_ups.top_up(page.ledger, raises, by, confirmed=asked.confirmed)}
 
 
 @app.post("/withdraw", dependencies=_OURS)
 def withdraw(user: GetUserDep, page: PageDep, asked: Withdrawal) -> dict[str, bool]:
     budget, by = _budget(page, asked), _signature(user, page, asked.why)
-    return {
-        "withdrawn": top_ups.withdraw(settings.ledger(), budget, asked.amount.strip() or None, page.price, by)
-    }
+    return {"withdrawn": top_ups.withdraw(page.ledger, budget, asked.amount.strip() or None, page.price, by)}
 
 
 @app.get("/policy")
@@ -144,9 +142,8 @@ def policy(user: GetUserDep) -> Response:
 def try_policy(user: GetUserDep, asked: PolicyText) -> dict[str, str]:
     _must_see_all(user)
     work = policy_page.replayed if asked.action == "replay" else policy_page.written
-    return {
-        "html": html.render(f"{asked.action}.html", work(settings.ledger().database, asked.text, time.time()))
-    }
+    result = work(settings.ledger(in_api_server=True).database, asked.text, time.time())
+    return {"html": html.render(f"{asked.action}.html", result)}
 
 
 @app.get("/static/{name}")

@@ -65,7 +65,8 @@ def _objection(task_key: TaskKey, asked: approvals.Request, user: Any) -> str | 
     if not (user.get_name() in asked.approvers if asked.approvers else may_top_up):
         return asked.who_may
     try:
-        claims.claim(settings.ledger().database, [approvals.permit(task_key, user.get_id())], time.time())
+        database = settings.ledger(in_api_server=True).database
+        claims.claim(database, [approvals.permit(task_key, user.get_id())], time.time())
     except DexRefusal as refusal:
         return f"{refusal.message} Approvers whom the policy lists by id do not need the ledger here."
     return None

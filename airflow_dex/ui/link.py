@@ -19,7 +19,7 @@ def link_to(ti: Any) -> str | None:
     """
     ids = {key: getattr(ti, key) for key in ("dag_id", "run_id", "task_id", "map_index")}
     try:
-        if not events.has_entries(settings.ledger().database, **ids):
+        if not events.has_entries(settings.ledger(in_api_server=True).database, **ids):
             return None
     except DexRefusal:
         return None

@@ -41,7 +41,7 @@ class Rights(Protocol):
 class Page:
     def __init__(self, ledger: Ledger, place: Place, rights: Rights, now: float) -> None:
         self.place, self.rights, self.now = place, rights, now
-        self._ledger, self._database, self._bill = ledger, ledger.database, Bill(ledger.database, now)
+        self.ledger, self._database, self._bill = ledger, ledger.database, Bill(ledger.database, now)
         self.span = periods.span(place.period, now)
         self._scope = Scope([place.dag_id] if place.dag_id else rights.dags, place.task_id, place.group)
         self._last_charge = cache(
@@ -58,11 +58,11 @@ class Page:
 
     @cached_property
     def shared(self) -> list[Budget]:
-        return budgets.last_seen(self._ledger, self._scope.dags, self.now, self.place.run)
+        return budgets.last_seen(self.ledger, self._scope.dags, self.now, self.place.run)
 
     @cached_property
     def budgets(self) -> list[Used]:
-        return budgets.use_of(self._ledger, self._bill, self.shared, self.place.run, self.rights.dags)
+        return budgets.use_of(self.ledger, self._bill, self.shared, self._whole_run, self.rights.dags)
 
     @cached_property
     def past_budgets(self) -> list[Used]:
@@ -73,7 +73,7 @@ class Page:
             for budget in self.shared
             if budget.name == row["detail"].get("budget") and (then := budget.at(row["opened_at"])) != budget
         }
-        return budgets.use_of(self._ledger, self._bill, list(past.values()), None, self.rights.dags)
+        return budgets.use_of(self.ledger, self._bill, list(past.values()), None, self.rights.dags)
 
     # The way out
 
@@ -241,6 +241,11 @@ class Page:
         rows = (row for row in reversed(self._of_run) if (row["kind"], row["status"]) == ("refusal", status))
         return [row for row in rows if self._is_here(*way_out.shown_by(row))]
 
+    def _whole_run(self) -> RunBill:
+        place = self.place
+        is_whole = not (place.task_id or place.group) and place.map_index is None
+        return self.run if is_whole else run_bill(self._database, place.dag_id, place.run_id)
+
     def _is_here(self, task_id: str, map_index: int) -> bool:
         return self._scope.has(self.place.dag_id, task_id) and self.place.map_index in (None, map_index)
 
@@ -261,7 +266,7 @@ class Page:
     @cached_property
     def _of_run(self) -> list[dict[str, Any]]:
         place = self.place
-        return self._ledger.entries(dag_id=place.dag_id, run_id=place.run_id) if place.run else []
+        return self.ledger.entries(dag_id=place.dag_id, run_id=place.run_id) if place.run else []
 
     @cached_property
     def _refused(self) -> list[Row]:
@@ -273,4 +278,4 @@ class Page:
 
     @cached_property
     def _statuses(self) -> Sequence[BudgetStatus]:
-        return self._ledger.statuses(self.shared, self.now)
+        return self.ledger.statuses(self.shared, self.now)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 
 from airflow_dex.integration.task import airflow_config, ledger_connection
 from airflow_dex.integration.task.airflow_config import NeedsAirflow
+from tests.support import ROOT
 
 FIND_TWICE = """
 import json, sys
@@ -169,22 +171,34 @@ print("null")
         ("raise PermissionError", "ledger_unreachable"),
     ],
 )
-def test_a_command_looks_in_the_workers_secrets_backend_first_as_a_task_does(python, answer, ledger):
+def test_the_pages_and_the_commands_look_in_the_workers_secrets_backend_first(python, answer, ledger):
     program = """
 import json
 from argparse import Namespace
 from airflow_dex.cli.command import Command
+from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import settings
 
-def run(args):
-    print(json.dumps({"ledger": settings.ledger().database.engine.url.database}))
+found = []
 
-Command("find", "", run)(Namespace(json=True))
+def find(**where):
+    try:
+        found.append(settings.ledger(**where).database.engine.url.database)
+    except DexRefusal as refusal:
+        found.append(refusal.code)
+
+find(in_api_server=True)
+Command("find", "", lambda args: find())(Namespace())
+print(json.dumps(found))
 """
     backend = f"{BACKEND.partition('return')[0]}{answer}"
     variables = {**POSTGRES, "AIRFLOW__WORKERS__SECRETS_BACKEND": "vault.Backend"}
-    printed = python(program, variables, {"lib/vault.py": backend})
-    assert printed.get("ledger", printed.get("code")) == ledger
+    assert python(program, variables, {"lib/vault.py": backend}) == [ledger, ledger]
+
+
+def test_no_page_finds_the_ledger_in_another_way():
+    sources = "".join(path.read_text() for path in (ROOT / "airflow_dex" / "ui").glob("*.py"))
+    assert set(re.findall(r"settings\.ledger\((.*?)\)", sources)) == {"in_api_server=True"}
 
 
 def test_the_ledgers_commands_import_neither_airflow_nor_the_connector(python):

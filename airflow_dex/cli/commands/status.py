@@ -6,6 +6,7 @@ import getpass
 import sys
 import time
 from argparse import Namespace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from airflow_dex.cli import confirm, output
@@ -80,10 +81,12 @@ def _changed(args: Namespace, ledger: Ledger, budget: Budget, task_key: TaskKey,
 
 def _show(args: Namespace, ledger: Ledger, budgets: list[Budget], task_key: TaskKey) -> None:
     from airflow_dex.core.figures.bill import Bill
+    from airflow_dex.core.figures.runs import run_bill
     from airflow_dex.core.gate.report import describe
     from airflow_dex.tools.reports.budgets import use_of
 
-    used = use_of(ledger, Bill(ledger.database, time.time()), budgets, task_key)
+    of_run = partial(run_bill, ledger.database, task_key.dag_id, task_key.run_id)
+    used = use_of(ledger, Bill(ledger.database, time.time()), budgets, of_run)
     windows = [w for w in ledger.open_windows() if task_key.dag_id in ("", w.task_key.dag_id)]
     if args.json:
         described = [

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Connection
 
 is_command = False
-"""Whether this process runs one of our commands. Airflow gives the workers' secrets backend to tasks only."""
+"""Whether this process runs one of our commands."""
 
 _ENVIRONMENT_BACKEND = "airflow.secrets.environment_variables.EnvironmentVariablesBackend"
 
@@ -43,13 +43,16 @@ class PlainConnection(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     extra_dejson: dict[str, str | int] = msgspec.field(default_factory=dict, name="extra")
 
 
-def find(conn_id: str) -> Connection | PlainConnection:
+def find(conn_id: str, *, in_api_server: bool = False) -> Connection | PlainConnection:
+    """The one that tasks find. Airflow gives the workers' secrets backend to neither a command nor the API server."""
     try:
         return without_airflow(conn_id)
     except NeedsAirflow:
         from airflow.sdk import BaseHook
 
-        has_own_backend = is_command and airflow_config.option("workers", "secrets_backend")
+        has_own_backend = (is_command or in_api_server) and airflow_config.option(
+            "workers", "secrets_backend"
+        )
         return (has_own_backend and _as_a_worker(conn_id)) or BaseHook.get_connection(conn_id)
 
 
@@ -64,8 +67,8 @@ def _as_a_worker(conn_id: str) -> Connection | None:
         raise DexRefusal(
             "ledger_unreachable",
             f"Tasks look for the connection {conn_id!r} in [workers] secrets_backend, which cannot be read here "
-            f"({type(error).__name__}). Run this on a worker. Or, if this host has the same connection, "
-            "set AIRFLOW__WORKERS__SECRETS_BACKEND to an empty value for this command.",
+            f"({type(error).__name__}). Give this host access to it. Or, if this host has the same connection, "
+            "set AIRFLOW__WORKERS__SECRETS_BACKEND to an empty value for this command or API server.",
         ) from None
 
 

@@ -23,9 +23,9 @@ def outbox() -> Outbox:
     return Outbox(home() / "outbox")
 
 
-def ledger() -> Ledger:
+def ledger(*, in_api_server: bool = False) -> Ledger:
     conn_id = option("dex", "ledger_conn_id")
-    return _ledger(_postgres(conn_id) if conn_id else _sqlite(), os.getpid())
+    return _ledger(_postgres(conn_id, in_api_server) if conn_id else _sqlite(), os.getpid())
 
 
 @lru_cache(maxsize=1)
@@ -47,9 +47,9 @@ def _sqlite() -> URL:
     return URL.create("sqlite", database=str(home() / "ledger.db"))
 
 
-def _postgres(conn_id: str) -> URL:
+def _postgres(conn_id: str, in_api_server: bool) -> URL:
     try:
-        connection = ledger_connection.find(conn_id)
+        connection = ledger_connection.find(conn_id, in_api_server=in_api_server)
     except DexRefusal:
         raise
     except Exception as error:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import Budget, BudgetStatus, TaskKey, start_of
 from airflow_dex.core.figures.bill import Bill
-from airflow_dex.core.figures.runs import run_bill
+from airflow_dex.core.figures.runs import RunBill
 from airflow_dex.core.ledger import limits
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.tools.reports.chargeback import NO_DAG
@@ -45,7 +45,7 @@ def use_of(
     ledger: Ledger,
     bill: Bill,
     budgets: Sequence[Budget],
-    run: TaskKey | None = None,
+    of_run: Callable[[], RunBill] | None = None,
     visible: Collection[str] | None = None,
 ) -> list[Used]:
     """DAGs that are not `visible` still count towards a shared budget, so they are summed under one name."""
@@ -53,7 +53,7 @@ def use_of(
     for status in ledger.statuses(budgets, bill.now) if budgets else ():
         budget, limit = status.budget, status.budget.limit
         parts: dict[str, float] = defaultdict(float)
-        for name, spend in _shares(bill, budget, run).items():
+        for name, spend in _shares(bill, budget, of_run).items():
             hidden = budget.period and visible is not None and name not in visible
             parts[OTHER_DAGS if hidden else name or NO_DAG] += limit.measure(spend)
         # A budget of some DAGs is charged what they added to the bill, which may be more or less than their shares.
@@ -63,9 +63,9 @@ def use_of(
     return found
 
 
-def _shares(bill: Bill, budget: Budget, run: TaskKey | None) -> dict[str, Spend]:
+def _shares(bill: Bill, budget: Budget, of_run: Callable[[], RunBill] | None) -> dict[str, Spend]:
     if not (budget.period and budget.resets):
-        return run_bill(bill.database, run.dag_id, run.run_id).by_task() if run else {}
+        return of_run().by_task() if of_run else {}
     rows = bill.shares(start_of(budget.period, budget.resets - 1, budget.zone), budget.resets, ("dag_id",))
     covered = (row for row in rows if budget.covers(row["dag_id"]))
     return {row["dag_id"]: Spend(row["billed_seconds"], row["credits"]) for row in covered}
