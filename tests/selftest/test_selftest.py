@@ -6,6 +6,7 @@ import pytest
 
 from airflow_dex.core.snowflake.assumptions import ASSUMPTIONS, readings
 from airflow_dex.sandbox.sql import functions
+from airflow_dex.tools.selftest import run
 from tests.cli.test_commands import command  # noqa: F401
 from tests.support.deployment import XL, XS
 from tests.support.manual import examples
@@ -57,6 +58,12 @@ def test_what_no_reading_foresees_fails_the_task_and_keeps_the_report(dex, monke
     set_up(dex)
     dex.policy(budget={"mode": "observe", "ceiling": None, "session_ceiling": None})
     monkeypatch.setitem(functions.CONTROL, "SYSTEM$CANCEL_ALL_QUERIES", lambda run, session: "0 cancelled.")
+
+    def query_status(lab):
+        return lab.row()["a column that Snowflake has renamed"]
+
+    monkeypatch.setattr(run, "_AFTERWARDS", (*run._AFTERWARDS, query_status))
+    dex.admin("alter user airflow set statement_timeout_in_seconds = 1")  # This must not fail the job.
     [example] = examples("docs/how-to/connect.md", "python")
     tasks = {
         name: dex.run_file(source, "selftest")["tasks"]["selftest"]
@@ -72,9 +79,10 @@ def test_what_no_reading_foresees_fails_the_task_and_keeps_the_report(dex, monke
         True,
     )
     assert [name for name, each in report["assumptions"].items() if each["result"] == "unexpected"] == [
-        "cancel"
+        "query_status",
+        "cancel",
     ]
-    assert report["assumptions"]["graph_calls"]["result"] == "untested"
+    assert {report["assumptions"][name]["result"] for name in ("graph_calls", "graph_reply")} == {"untested"}
     assert ledger["billed_seconds"] == pytest.approx(dex.sandbox.billed_seconds(XS), abs=2)
     assert report["assumptions"]["updated_on"]["reading"] == readings()["updated_on"]
 
@@ -98,13 +106,6 @@ def test_a_refusal_spends_nothing(dex, command, before, arguments, code, words):
     status, refusal = command(*arguments, "--json")
     assert (status, refusal["code"], words in refusal["message"]) == (1, code, True), refusal
     assert (dex.sandbox.billed_seconds(XS), dex.sandbox.billed_seconds(XL)) == (0, 0)
-
-
-def test_a_short_timeout_on_the_user_does_not_fail_it(dex, command):  # noqa: F811
-    set_up(dex)
-    dex.admin("alter user airflow set statement_timeout_in_seconds = 1")
-    status, report = command(*PAID, "--json")
-    assert (status, report["job"]["stopped_by"]) == (0, "killed_at_budget"), report
 
 
 def test_a_warehouse_that_is_in_use_is_left_alone(dex, command):  # noqa: F811

@@ -27,6 +27,13 @@ class Untested(Exception):
     """The experiment cannot be made here. The message says what it needs."""
 
 
+class Noted(dict[str, Any]):
+    """What one experiment leaves for a later one."""
+
+    def __missing__(self, key: str) -> Any:
+        raise Untested("it rests on an experiment that was not made")
+
+
 @dataclass
 class Lab:
     account: AccountContext
@@ -35,8 +42,7 @@ class Lab:
     tag: str
     api: SqlApiHook | None
     task: Name | None
-    noted: dict[str, Any] = field(default_factory=dict)
-    """What one experiment leaves for a later one."""
+    noted: Noted = field(default_factory=Noted)
     cycles: dict[float, float] = field(default_factory=dict)
     """When each cycle of the test resumed, and when it was seen to have ended."""
     closing: ExitStack = field(default_factory=ExitStack)

@@ -168,15 +168,11 @@ class SelfTest:
                 result, note = "untested", str(why)
             except Unexpected as why:
                 result, note = "unexpected", str(why)
-            except KeyError:
-                result, note = "untested", "it rests on an experiment that was not made"
-            except (
-                Exception
-            ) as error:  # Its text may name the account's objects, so it goes to the log alone.
+            except Exception as error:
+                # Its text may name the account's objects, so it goes to the log alone.
                 log.warning("The experiment %s failed: %s", experiment.__name__, error)
-                code = getattr(error, "errno", None) or getattr(
-                    getattr(error, "response", None), "status_code", ""
-                )
+                response = getattr(error, "response", None)
+                code = getattr(error, "errno", None) or getattr(response, "status_code", "")
                 result, note = (
                     "unexpected",
                     f"the experiment failed with {type(error).__name__} {code}".strip(),
