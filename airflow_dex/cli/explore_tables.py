@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from airflow_dex.cli.exploring import Result, note, printable
-from airflow_dex.cli.output import figure, print_table
+from airflow_dex.cli.exploring import Result, note
+from airflow_dex.cli.output import figure, one_line, print_table
 
 
 def inventory(result: Result) -> None:
@@ -85,7 +85,7 @@ def diagram(result: Result) -> None:
 
 def query(result: Result) -> None:
     # A column's name is the user's text, and print_table trusts its headings.
-    names = [printable(name) for name in result["columns"]]
+    names = [one_line(name) for name in result["columns"]]
     print_table([f" {name}" if name.startswith(">") else name for name in names], result["rows"])
     if result["truncated"]:
         note(f"Only the first {len(result['rows']):,} rows are shown. Raise --max-rows for more.")

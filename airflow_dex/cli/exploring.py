@@ -30,12 +30,8 @@ PARTIAL = 3
 """The exit status when some of the work was left undone."""
 
 
-def printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
 def note(line: str) -> None:
-    print(printable(line), file=sys.stderr, flush=True)
+    print(output.one_line(line), file=sys.stderr, flush=True)
 
 
 def run(args: Namespace, work: Callable[[ToolContext], Result], show: Callable[[Result], None]) -> int:

@@ -34,13 +34,9 @@ def report(args: Namespace) -> int:
             "bad_argument", 'The policy names no teams. Add them: `teams: {finance: ["finance_*"]}`.'
         )
     bill, (since, until) = Bill(settings.ledger().database, time.time()), spans.span(args)
-    result = chargeback(
-        ranking(bill, since or 0, until, args.by, policy.teams), policy.snowflake.credit_price_usd
-    )
-    saved, price = (
-        reused.total(reused.in_span(bill.database, since or 0, until)),
-        policy.snowflake.credit_price_usd,
-    )
+    price = policy.snowflake.credit_price_usd
+    result = chargeback(ranking(bill, since or 0, until, args.by, policy.teams), price)
+    saved = reused.total(reused.in_span(bill.database, since or 0, until))
     saved["dollars"] = None if price is None else saved["credits"] * price
     if args.json:
         output.print_json({"by": args.by, "since": args.since, "until": args.until, **result, "reuse": saved})
