@@ -406,7 +406,7 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             "airflow.configuration",
             ("ensure_secrets_loaded(default_backends)",),
             "read",
-            "Lets a command find the ledger in the workers' secrets backend.",
+            "Lets a command and the pages find the ledger in the workers' secrets backend.",
         ),
         Seam(_CORE, "airflow.utils.db", ("initdb",), "read", "Makes a rehearsal's database."),
         Seam(

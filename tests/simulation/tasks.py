@@ -195,6 +195,6 @@ class ContainerTask(Task):
         self.schedule.world.spawn(in_container, self.schedule.random.choice([1, 10, 40]))
         while not (log or process.dead):
             self.worker.sleep(2)
-        run.settle(log)
+        run.settle(log, has_exited=bool(log))
         if self.gate.usage.refusal:
             raise self.gate.usage.refusal

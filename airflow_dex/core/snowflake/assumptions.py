@@ -144,7 +144,8 @@ ASSUMPTIONS: Mapping[str, Assumption] = {
         "Does reading a table's change token and its GET_DDL use a warehouse?",
         "Two authors report that the token does not",
         {"free": "No", "wakes": "Yes"},
-        "Each task that reads one checks. If it does, that is charged, and nothing is reused for a day",
+        "Each task that reuses checks. If it does, that is charged, and nothing is reused for a day. "
+        "A profile reads it in a session with no warehouse",
     ),
     "status_size": Assumption(
         "Does a query's status say whether it used a warehouse?",
@@ -212,7 +213,7 @@ ASSUMPTIONS: Mapping[str, Assumption] = {
         "Does each change to a standard table's rows show at once, in its token and in SHOW's `rows`?",
         _TOKEN,
         {"shows": "Yes, TRUNCATE too. A transaction that is rolled back leaves the token as it was"},
-        "[Reuse](../reuse.md) rests on it. No other kind of table is trusted",
+        "[Reuse](../reuse.md) and stored profiles rest on it. No other kind of table is trusted",
     ),
     "policies": Assumption(
         "Can a role tell that a masking or row access policy applies to what it reads?",

@@ -16,7 +16,7 @@ from snowflake.connector.errors import Error
 
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.policy import file
-from airflow_dex.core.policy.model import Labels
+from airflow_dex.core.policy.labels import Labels
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import kinds
 from airflow_dex.integration.task.errors import SkippedRefusal
