@@ -1,4 +1,4 @@
-"""Tells which statements build something, so that what is already there may do in their place."""
+"""Tells which statements are builds: those that reuse may leave unsent."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def build_in(sql: str, verdict: Verdict, place: Place, node: str = "") -> Build 
     >>> build_in(sql, check(sql, "write"), ("DB", "S"))
     Build(kind='table', target=('DB', 'S', 'T'), body=5, revokes=True)
     """
-    if verdict.has_steps or not verdict.cost:
+    if verdict.has_steps or verdict.has_chain or not verdict.cost:
         return None
     text = Text(sql)
     step = Step(text, 0, len(text.tokens))
@@ -50,7 +50,8 @@ def build_in(sql: str, verdict: Verdict, place: Place, node: str = "") -> Build 
     kind: Kind
     if step.verb == "CREATE":
         head = ddl.head(step)
-        if not head.kind.endswith("TABLE") or step.find("AS") is None or head.conditional:
+        has_query = (at := step.find("AS")) is not None and step[at + 1] in ("SELECT", "WITH", "(")
+        if not (head.kind.endswith("TABLE") and has_query) or head.conditional:
             return None
         if not (step[head.rest] == "AS" if head.temporary else step.has(1, "OR", "REPLACE")):
             return None

@@ -24,6 +24,7 @@ def judge(review: Review, statement: Statement) -> None:
         _enter_code(review)
     if statement.chain:  # Snowflake runs a chain as a block, which may wake the warehouse
         review.charge(Cost.LIGHT)
+        review.facts["has_chain"] = True
     for step in statement.steps if statement.branches else ():
         if step.verb in ("SET", "UNSET"):  # A loop can bring an earlier step round again.
             review.variables.assign(step, certain=False)

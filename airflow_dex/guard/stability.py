@@ -19,8 +19,11 @@ _NEEDS_NO_BRACKETS = {
     "SAMPLE": "takes a sample",
     "?": "has bind variables",
 }
-_OPENS_NO_CALL = KEYWORDS | TYPES | STABLE | CLOCKS
+_MAY_OPEN_BRACKETS = KEYWORDS | TYPES | STABLE | CLOCKS
 _BEFORE_A_COLUMN_LIST = words(") AS REFERENCES")
+# No built-in function has one of these names, and a UDF may.
+_NOT_RESERVED = (TYPES | words("DEFINE EXCLUDE KEY RENAME SETS TAG")) - STABLE
+_BEFORE_A_VALUE = words("SELECT DISTINCT WHERE ON BY AND OR NOT CASE WHEN THEN ELSE ( [ , : = < > + - / % |")
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,8 @@ def _doubt(tokens: list[str], index: int) -> str:
     if token in _NEEDS_NO_BRACKETS:
         return _NEEDS_NO_BRACKETS[token]
     if after == "(" and lexer.is_name(token):
-        is_known = token in _OPENS_NO_CALL and before != "."
-        if not (is_known or before in _BEFORE_A_COLUMN_LIST or _opens_cte(tokens, index)):
+        is_users = before in (".", "!") or (token in _NOT_RESERVED and before in _BEFORE_A_VALUE)
+        if (is_users or token not in _MAY_OPEN_BRACKETS) and not _names_columns(tokens, index):
             return f"calls {lexer.stored(token)[:100]}, which is not known to give the same value each time"
     elif token == ":" and after[:1].isdigit() and not lexer.is_string(before):
         return _NEEDS_NO_BRACKETS["?"]
@@ -73,12 +76,13 @@ def _doubt(tokens: list[str], index: int) -> str:
     return ""
 
 
-def _opens_cte(tokens: list[str], index: int) -> bool:
-    """`name (a, b) AS (`"""
-    index += 3
-    while tokens[index : index + 1] == [","]:
-        index += 2
-    return tokens[index : index + 3] == [")", "AS", "("]
+def _names_columns(tokens: list[str], index: int) -> bool:
+    """Whether `name (a, b)` starts there as an alias, a CTE or the table of a foreign key."""
+    end = index + 3
+    while tokens[end : end + 1] == [","]:
+        end += 2
+    is_placed = tokens[index - 1] in _BEFORE_A_COLUMN_LIST or tokens[end + 1 : end + 3] == ["AS", "("]
+    return is_placed and tokens[end : end + 1] == [")"]
 
 
 def _is_in_from(tokens: list[str], index: int) -> bool:

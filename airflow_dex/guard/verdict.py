@@ -8,7 +8,6 @@ from typing import Literal
 
 Access = Literal["read", "write"]
 
-
 ALL_ROLES = ""
 
 
@@ -89,6 +88,8 @@ class Verdict:
     """The full names of what it reads. They are found only for a list of sources, or with `collects`."""
     reads_unknown: bool = False
     """It also reads something whose name is not known, so no list of sources would admit it."""
+    has_chain: bool = False
+    """It joins statements with `->>`, and those count as one in `statements`."""
 
     @property
     def has_steps(self) -> bool:

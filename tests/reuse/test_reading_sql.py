@@ -8,11 +8,11 @@ from airflow_dex.core.reuse.records import Doubt
 from airflow_dex.core.reuse.relations import Relation, definition_of
 from airflow_dex.core.reuse.timestamps import only_stamps
 from airflow_dex.executions.dbt.subjects import is_full_refresh
-from airflow_dex.guard import Sources, check, lexer
+from airflow_dex.guard import OUTSIDE_SPEND, Sources, check, is_under
 from airflow_dex.guard.builds import build_in
 from airflow_dex.guard.stability import stability, tokens_of
 
-T = ("D", "S", "T")
+T, COLUMNS = ("D", "S", "T"), ("A", "B", "AT")
 
 
 @pytest.mark.parametrize(
@@ -34,12 +34,17 @@ T = ("D", "S", "T")
         ("delete from t", "change"),
         ("update t set a = 1", "change"),
         ("update t set a = 1; update t set a = 2", None),
+        ("create or replace table t as select 1 ->> insert into u values (1)", None),
+        ("insert into t select * from u ->> delete from u", None),
+        ("create or replace table t from archive of u as old where old.a < 5", None),
         ("select * from (select 1) dbt_internal_test", None),
         ("call p()", None),
     ],
 )
 def test_what_is_a_build(sql, kind):
-    build = build_in(sql, check(sql, "write", collects=True, sources=Sources((), "D", "S")), ("D", "S"))
+    build = build_in(
+        sql, check(sql, "write", allow=OUTSIDE_SPEND, collects=True, sources=Sources((), *T[:2])), T[:2]
+    )
     assert (build and (build.kind, build.target)) == (kind and (kind, T))
 
 
@@ -55,6 +60,7 @@ def test_what_is_a_build(sql, kind):
             "",
         ),
         ("select {'a':1}, v:random, $1, $$a$$ from (values (1)) v (a)", ""),
+        ("select * exclude (a), char(10), b::text(5) from t group by grouping sets (a, b)", ""),
         ("select uniform(1, 9, random())", "UNIFORM"),
         ("select my_udf(a)", "MY_UDF"),
         ("select s.md5(a)", "MD5"),
@@ -62,6 +68,10 @@ def test_what_is_a_build(sql, kind):
         ("select identifier('f')(a)", "IDENTIFIER"),
         ("select * from table(my_udtf())", "MY_UDTF"),
         ("select * from t at (offset => -60)", "AT"),
+        ("select * from table('t') at (offset => -60)", "AT"),
+        ("select tag(a), 1 from t", "TAG"),
+        ("select 'a' || text(a) from t", "TEXT"),
+        ("select m!count(a) from t", "COUNT"),
         ("select * from t changes (information => default)", "CHANGES"),
         ("select seq.nextval", "sequence"),
         ("select * from t tablesample (1)", "sample"),
@@ -88,6 +98,8 @@ def test_what_may_give_other_rows(sql, words):
             "select a, convert_timezone('UTC', current_timestamp) at from s where a > (select max(at) from d.s.t)",
             True,
         ),
+        ("select a, sysdate() as now from d.s.t where a < now", False),
+        ("select a, sysdate() as now from s where exists (select 1 from d.s.t where a < now)", False),
         ("select a from s where a < current_timestamp()", False),
         ("select a, sysdate() as at from s where a < at", False),
         ("select * from (select a, sysdate() as at from s) x join u on x.at = u.at", False),
@@ -108,12 +120,12 @@ def test_what_may_give_other_rows(sql, words):
 )
 def test_a_clock_that_only_stamps_rows(query, is_stamp):
     merge = "merge into d.s.t using v on t.a = v.a when matched then update set at = v.at, b = sysdate()"
-    assert only_stamps([merge, f"create view v as ({query})"], T) is is_stamp
+    assert only_stamps([merge, f"create view v as ({query})"], T, COLUMNS) is is_stamp
 
 
 def test_a_stamp_that_the_write_then_compares():
     merge = "merge into d.s.t using v on t.a = v.a when matched and t.at < v.at then delete"
-    assert not only_stamps([merge, "create view v as select a, sysdate() as at from s"], T)
+    assert not only_stamps([merge, "create view v as select a, sysdate() as at from s"], T, COLUMNS)
 
 
 @pytest.mark.parametrize(
@@ -159,6 +171,15 @@ def test_a_plan_that_shows_a_policy(step):
         reader.plan([T], [T])
 
 
+def test_a_search_path_that_hides_the_current_schema():
+    def settings(path):
+        return Reader(lambda sql: [{"key": "SEARCH_PATH", "value": path}], None).settings()
+
+    assert settings("$current, $public") != settings("$CURRENT, other")
+    with pytest.raises(Doubt, match="SEARCH_PATH"):
+        settings("other, $current")
+
+
 @pytest.mark.parametrize(
     ("sql", "given"),
     [
@@ -166,11 +187,19 @@ def test_a_plan_that_shows_a_policy(step):
         ('grant all privileges on table t to role "r" with grant option', {"ALL to r"}),
         ("grant select on all tables in schema d.other to role r", set()),
         ("grant select on table u to role r", set()),
+        (
+            "grant select, insert on all tables in database d to a, b",
+            {f"{p} to {r}" for p in ("SELECT", "INSERT") for r in "AB"},
+        ),
+        ("grant select on table other.t to role r", set()),
+        ("grant select on all tables in schema other.s to role r", set()),
+        ("grant select on future tables in schema t to role r", set()),
         ("grant role a to role b", set()),
     ],
 )
 def test_what_a_grant_gives(sql, given):
-    assert grants.given_by(lexer.tokenize(sql), T) == given
+    subject, found = grants.given_by(sql, T[:2])
+    assert (found if is_under(T, subject) else set()) == given
 
 
 def test_what_is_a_full_refresh():

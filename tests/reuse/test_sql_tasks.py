@@ -1,6 +1,7 @@
 """Reuse for plain SQL, through the hook and the operator."""
 
 import pytest
+from snowflake.connector.errors import ProgrammingError
 
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import settings
@@ -9,7 +10,7 @@ from tests.support.deployment import TPCH, XS
 
 BUILD = "create or replace table t as select * from v"
 MERGE = "merge into log using src s on log.id = s.id when not matched then insert values (s.id, sysdate())"
-SRC, VIEW, TARGET = "ANALYTICS.PUBLIC.SRC", "ANALYTICS.PUBLIC.V", "ANALYTICS.PUBLIC.T"
+SRC, VIEW, TARGET, LOG = (f"ANALYTICS.PUBLIC.{name}" for name in ("SRC", "V", "T", "LOG"))
 
 
 def set_up(dex, readings=None):
@@ -202,6 +203,39 @@ def test_no_write_is_lost_to_the_rollback_of_an_idle_transaction(built):
     task(built, MERGE, "insert into twin values (5, 'e')")
     task(built, "begin", MERGE, "update twin set note = 'f' where id = 5", "commit", autocommit=True)
     assert built.peek("select note from twin where id = 5") == [("f",)]
+
+
+def test_dml_in_doubt_is_committed_even_if_it_changed_no_row(built):
+    """It may have read a stream, whose offset a rollback would leave where it was. The sandbox has no streams."""
+    task(built, f"insert into twin select r_regionkey, r_name from {TPCH}.region where false")
+    assert built.sent("rollback") == []
+    task(built, "insert into twin select * from src where false")
+    assert len(built.sent("rollback")) == 1
+
+
+def test_an_overwrite_that_snowflake_rolled_back_is_not_recorded(dex):
+    set_up(dex, {"stopped_transaction": "rolled_back"})
+    overwrite, cursor = "insert overwrite into twin select * from src", dex.cursor()
+    cursor.execute("begin").execute(overwrite)
+    with pytest.raises(ProgrammingError):
+        cursor.execute("select system$wait(50)", timeout=1)
+    cursor.execute("commit")
+    assert dex.peek("select note from twin") == [("b",)]
+    task(dex, overwrite)
+    assert dex.peek("select note from twin") == [("a",)]
+
+
+def test_a_short_name_that_now_means_another_input(built):
+    built.admin("create schema other", "create table other.src clone twin")
+    union = "select 1 as n, note from public.src union all select 2, note from other.src union all select 3, note from src"
+    for schema, note in (("public", "a"), ("other", "b")):
+        task(built, f"use schema {schema}", f"create or replace table public.u as {union}")
+        assert built.peek("select note from u where n = 3") == [(note,)]
+
+
+def test_an_alias_of_the_clock_is_no_column_of_the_target(built):
+    expire = f"delete from log using (select id, sysdate() as now from {LOG} where at > now) old where log.id = old.id"
+    assert "may choose its rows" in why(built, expire)
 
 
 def test_an_overwrite_is_reused_with_its_count(built):

@@ -1,1 +1,1 @@
-"""Leaves a build unsent if its result would be what is already there. `session.py` has the whole of it in order."""
+"""Leaves a build unsent if its result would be what is already there. Start reading at `session.py`."""

@@ -17,11 +17,11 @@ from airflow_dex.core.ledger import builds
 from airflow_dex.core.reuse import grants
 from airflow_dex.core.reuse.reading import Reader, Reading
 from airflow_dex.core.reuse.records import Doubt, Record, Seen, digest
-from airflow_dex.core.reuse.relations import Relation, about
+from airflow_dex.core.reuse.relations import Relation, about, doubt_about
 from airflow_dex.core.reuse.task import TaskReuse
 from airflow_dex.core.reuse.token_cost import STOPPED
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.guard import Name, Verdict, display, parse_name
+from airflow_dex.guard import OUTSIDE_SPEND, Name, Verdict, check, display, parse_name
 from airflow_dex.guard.builds import Build
 from airflow_dex.guard.stability import stability, tokens_of
 
@@ -58,6 +58,10 @@ class Attempt:
     _inputs: dict[Name, Relation] = field(default_factory=dict)
     _builder: str = ""
 
+    @property
+    def is_in_doubt(self) -> bool:
+        return self._new is None
+
     # Before
 
     def decide(self, sql: str, verdict: Verdict, doubt: str = "") -> None:
@@ -66,9 +70,8 @@ class Attempt:
             if doubt:
                 raise Doubt(doubt)
             self._new = self._depends_on(sql, verdict)
-            self.why = (
-                self.task.must_run or self.subject.must_run or self._change_since(self.record, self._new)
-            )
+            must_run = self.task.must_run or self.subject.must_run
+            self.why = must_run or self._change_since(self.record, self._new)
 
     def _depends_on(self, sql: str, verdict: Verdict) -> Record:
         build, subject = self.build, self.subject
@@ -78,7 +81,7 @@ class Attempt:
             sql = without_dbts(sql)
         tokens = [] if subject.seed else tokens_of(sql)
         own = stability(tokens[build.body :])
-        if doubt := own.doubt or "reads something whose name is not known" * verdict.reads_unknown:
+        if doubt := doubt_about(own, verdict):
             raise Doubt(f"it {doubt}")
         if own.reads_clock and build.kind not in ("scratch", "change"):
             raise Doubt("it reads the clock")
@@ -87,22 +90,33 @@ class Attempt:
         self.task.token_cost.must_not_be_stopped(stored.get(STOPPED))
         self.record = Record.read(stored[self.key.key].body) if self.key.key in stored else None
         settings = self.reader.settings()
-        reads = [*verdict.reads, *[build.target] * (build.kind == "change")]
+        reads = [*verdict.reads, build.target] if build.kind == "change" else verdict.reads
         expected = map(parse_name, self.record.inputs) if self.record else ()
-        self._before = before = self.reader.read([*reads, *[build.target] * build.replaces], expected)
+        self._before = before = self.reader.read(
+            [*reads, build.target] if build.replaces else reads, expected
+        )
         if self.session.may_be_open and before.context["transaction"]:
             raise Doubt("a procedure or a batch has left a transaction open")
         self._inputs = inputs = before.inputs(reads)
         self._must_not_depend_on_clock(sql, own.reads_clock)
 
-        facts = {"file": subject.seed[1]} if subject.seed else {"sql": digest(tokens)}
+        facts = (
+            {"file": subject.seed[1]}
+            if subject.seed
+            else {"sql": digest(tokens, build.target, self._place(sql))}
+        )
         facts |= {"session": digest(settings, before.roles), "config": subject.config or ""}
         if own.reads_date or any(each.definition.query.reads_date for each in inputs.values()):
             facts["date"] = digest(before.context["date"])
-        # A plan has the time in it where a view reads the clock.
+        # dbt's temporary view may read the clock, and its plan would then have the time in it.
         under = (inputs[name].definition.reads if is_dbts(name) else [name] for name in reads)
         plan = self.reader.plan({name for names in under for name in names}, inputs)
         return Record(build.kind, facts=facts, inputs=self._as_seen(inputs), plan=plan, code=subject.code)
+
+    def _place(self, sql: str) -> tuple[str | None, ...]:
+        """The session's database and schema, if they decide what a name in the SQL means."""
+        has_short_name = check(sql, "write", allow=OUTSIDE_SPEND, collects=True).reads_unknown
+        return (self.session.database, self.session.schema) if has_short_name else ()
 
     def _must_not_depend_on_clock(self, sql: str, reads_clock: bool) -> None:
         views = [each for each in self._inputs.values() if each.definition.query.reads_clock]
@@ -112,9 +126,9 @@ class Attempt:
         if reads_clock or views:
             from airflow_dex.core.reuse.timestamps import only_stamps  # sqlglot takes long to import.
 
-            *schema, table = self.build.target
-            texts = [sql, *(view.text for view in views)]
-            if not only_stamps(texts, (*schema, table.removesuffix(_DBTS_OWN))):
+            table = (*self.build.target[:2], self.build.target[2].removesuffix(_DBTS_OWN))
+            columns = self._inputs[table].definition.columns if table in self._inputs else ()
+            if not only_stamps([sql, *(view.text for view in views)], table, columns):
                 raise Doubt("it reads the clock, which may choose its rows")
 
     def _as_seen(self, inputs: dict[Name, Relation]) -> dict[str, Seen]:
@@ -124,9 +138,8 @@ class Attempt:
         seen |= {name: earlier[name] for name, now in seen.items() if now.matches(earlier.get(name))}
         tables = (name for name, each in inputs.items() if not each.is_view)
         changed = [name for name in tables if seen[display(*name)] != earlier.get(display(*name))]
-        for stored in builds.read(
-            self.task.database, self.key.account, list(map(key_of_table, changed))
-        ).values():
+        keys = list(map(key_of_table, changed))
+        for stored in builds.read(self.task.database, self.key.account, keys).values():
             its = Record.read(stored.body)
             if its and its.target and its.target.stamp == seen[its.name].stamp:
                 seen[its.name] = its.target
@@ -157,11 +170,9 @@ class Attempt:
             return about(build.target, before.doubts[build.target])
         if not old.target or before.relations[build.target].stamp != old.target.stamp:
             return about(build.target, "was changed after it was built, by a hook or by somebody else")
-        return (
-            grants.change_in(old, self.subject.grants, self.reader.grants(build.target))
-            if build.revokes
-            else ""
-        )
+        if not build.revokes:
+            return ""
+        return grants.change_in(old, self.subject.grants, self.reader.grants(build.target))
 
     def begin(self, seconds: float) -> None:
         """It is sent now, and may run for that long."""
@@ -240,6 +251,7 @@ class Attempt:
 
 
 def is_dbts(name: Name) -> bool:
+    """Whether it is the temporary table or view that dbt makes for a node's new rows."""
     return name[-1].upper().endswith(_DBTS_OWN)
 
 

@@ -4,29 +4,40 @@ from __future__ import annotations
 
 from airflow_dex.core.reuse.records import Record
 from airflow_dex.guard import Name, lexer
+from airflow_dex.guard.sources import Place, resolve
+from airflow_dex.guard.step import Step
+from airflow_dex.guard.text import Text
+
+# What may stand between ON and the name, and how many parts the full name then has.
+_SUBJECTS = {
+    ("ALL", "TABLES", "IN", "DATABASE"): 1,
+    ("ALL", "TABLES", "IN", "SCHEMA"): 2,
+    ("TABLE",): 3,
+    (): 3,
+}
 
 
-def given_by(tokens: list[str], table: Name) -> set[str]:
-    """What a GRANT gives on that table.
+def given_by(sql: str, place: Place) -> tuple[Name, set[str]]:
+    """The table that a GRANT is on, or the schema or database on all of whose tables it is; and what it gives.
 
-    >>> sorted(given_by(lexer.tokenize("grant select, insert on all tables in schema s to role r"), ("D", "S", "T")))
-    ['INSERT to R', 'SELECT to R']
+    >>> given_by("grant select on all tables in schema s to role r", ("D", "PUBLIC"))
+    (('D', 'S'), {'SELECT to R'})
     """
-    if "ON" not in tokens or "TO" not in tokens:
-        return set()
-    on, to = tokens.index("ON"), tokens.index("TO")
-    place = [lexer.stored(token) for token in tokens[on + 1 : to]]
-    covers = place[-1:] == [table[-1]] or (place[:2] == ["ALL", "TABLES"] and place[-1] in table[:2])
-    named = tokens[to + 1 : tokens.index("WITH") if "WITH" in tokens[to:] else None]
+    text = Text(sql)
+    step = Step(text, 0, len(text.tokens))
+    if (on := step.find("ON")) is None:
+        return (), set()
+    words, depth = next((words, depth) for words, depth in _SUBJECTS.items() if step.has(on + 1, *words))
+    name, to = step.name(on + 1 + len(words))
+    if step[to] != "TO" or not (subject := resolve(name, place, depth)):
+        return (), set()
+    privileges = " ".join(step.tokens[1:on]).replace("ALL PRIVILEGES", "ALL").split(" , ")
     grantees = [
-        lexer.stored(token)
-        for token, after in zip(named, [*named[1:], ";"], strict=True)
-        if after in (",", ";") and token != ";"
+        lexer.stored(step[at])
+        for at in range(to + 1, len(step.tokens))
+        if step[at + 1] in (",", ";", "", "WITH") and step[at] not in (";", "OPTION")
     ]
-    privileges = " ".join(tokens[1:on]).replace("ALL PRIVILEGES", "ALL").split(" , ")
-    return (
-        {f"{privilege} to {grantee}" for privilege in privileges for grantee in grantees} if covers else set()
-    )
+    return subject, {f"{privilege} to {grantee}" for privilege in privileges for grantee in grantees}
 
 
 def change_in(record: Record, declared: frozenset[str], now: frozenset[str]) -> str:

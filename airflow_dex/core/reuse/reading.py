@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import takewhile
+from os.path import commonprefix
 
 from airflow_dex.core.reuse import relations
 from airflow_dex.core.reuse.records import Doubt, digest
@@ -30,7 +30,7 @@ _CHANGES_NO_RESULT = re.compile(
     r"QUERY_TAG|AUTOCOMMIT|ABORT_DETACHED_QUERY|LOCK_TIMEOUT|MULTI_STATEMENT_COUNT|USE_CACHED_RESULT"
     r"|(STATEMENT_(QUEUED_)?TIMEOUT|CLIENT|JDBC|ODBC|PYTHON_CONNECTOR|GO|JS|TRACE|LOG|METRIC)_.*"
 )
-_IN_THE_WAY = ("QUOTED_IDENTIFIERS_IGNORE_CASE", "TRANSACTION_ABORT_ON_ERROR")
+_MUST_BE_OFF = ("QUOTED_IDENTIFIERS_IGNORE_CASE", "TRANSACTION_ABORT_ON_ERROR")
 
 
 @dataclass
@@ -87,10 +87,8 @@ class Reader:
         steps = [step for steps in json.loads(row["content"])["Operations"] for step in steps]
         listed = {".".join(name).replace('"', "") for name in known}
         for step in steps:
-            operation, objects = (
-                step["operation"],
-                [each.replace('"', "") for each in step.get("objects", ())],
-            )
+            operation = step["operation"]
+            objects = [each.replace('"', "") for each in step.get("objects", ())]
             if "Secure" in operation or (operation.endswith("Scan") and not listed.issuperset(objects)):
                 raise Doubt(
                     f"Snowflake reads {', '.join(objects) or 'it'} through a policy or a materialized view"
@@ -105,9 +103,11 @@ class Reader:
 
     def _settings(self) -> str:
         values = {row["key"]: str(row["value"]) for row in self._ask("show parameters")}
-        for key in _IN_THE_WAY:
+        for key in _MUST_BE_OFF:
             if values.get(key, "").lower() == "true":
                 raise Doubt(f"{key} is on in its session")
+        if not values.get("SEARCH_PATH", "$current").lower().lstrip().startswith("$current"):
+            raise Doubt("its session's SEARCH_PATH does not start with the current schema")
         return digest(sorted(each for each in values.items() if not _CHANGES_NO_RESULT.fullmatch(each[0])))
 
     def add_to(self, reading: Reading, names: Sequence[Name]) -> None:
@@ -147,20 +147,16 @@ class Reader:
                 found = rows.get(name[2], [])
                 if not found:
                     doubts[name] = "is not a table or a view that its role can list"
-                elif doubt := "is hidden by a temporary table" * len(found[1:2]) or relations.kind_in_doubt(
-                    found[0]
-                ):
+                elif len(found) > 1:
+                    doubts[name] = "is hidden by a temporary table"
+                elif doubt := relations.kind_in_doubt(found[0]):
                     doubts[name] = doubt
                 else:
                     listed[name] = found[0]
         return listed
 
     def _objects(self, schema: Name, names: list[str]) -> dict[str, list[Row]]:
-        first, last = min(names), max(names)
-        shared = "".join(
-            a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
-        )
-        pattern = like(first if first == last else f"{shared}%")
+        pattern = like(names[0] if len(names) == 1 else f"{commonprefix(names)}%")
         rows = self._ask(f"show objects like {pattern} in schema {quote(*schema)}")
         if len(rows) >= PAGE and len(names) > 1:  # The answer was cut short.
             return {name: self._objects(schema, [name]).get(name, []) for name in names}

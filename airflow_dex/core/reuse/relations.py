@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
 
 from airflow_dex.core.reuse.records import digest
 from airflow_dex.core.snowflake.metadata import Row
-from airflow_dex.guard import Name, Sources, check, display
-from airflow_dex.guard.lexer import is_string
+from airflow_dex.guard import Name, Sources, Verdict, check, display
+from airflow_dex.guard.lexer import is_string, stored
 from airflow_dex.guard.spend import OUTSIDE_SPEND
 from airflow_dex.guard.stability import Stability, in_upper_case, stability, tokens_of
 
@@ -23,12 +24,14 @@ _PROTECTED = re.compile(
 @dataclass(frozen=True)
 class Definition:
     digest: str
-    """Comments and clustering keys are left out, which dbt sets after each build."""
+    """It leaves out comments and clustering keys, because dbt sets those after each build."""
     doubt: str = ""
     """Why its rows may change unseen."""
     is_protected: bool = False
     is_temporary: bool = False
     has_defaults: bool = False
+    columns: frozenset[str] = frozenset()
+    """A table's."""
     reads: tuple[Name, ...] = ()
     query: Stability = Stability()  # noqa: RUF009
 
@@ -73,17 +76,26 @@ def definition_of(name: Name, text: str) -> Definition:
     plain = f"{' '.join(token for token in tokens if not is_string(token))} "
     opening = _OPENING.match(plain)
     kind = f"{opening[1]}{opening[2]}" if opening else "OBJECT"
-    found = digest(written), bool(_PROTECTED.search(plain)), "TEMPORARY" in kind
     if kind.removeprefix("TEMPORARY ").removeprefix("TRANSIENT ") not in ("TABLE", "VIEW"):
-        return Definition(found[0], _unsound(kind.lower()))
+        return Definition(digest(written), _unsound(kind.lower()))
+    common = Definition(
+        digest(written), is_protected=bool(_PROTECTED.search(plain)), is_temporary="TEMPORARY" in kind
+    )
     if kind.endswith("TABLE"):
-        doubt = "has a virtual column" * ("AS" in tokens)
-        has_defaults = not {"DEFAULT", "AUTOINCREMENT", "IDENTITY"}.isdisjoint(tokens)
-        return Definition(found[0], doubt, *found[1:], has_defaults)
+        return replace(
+            common,
+            doubt="has a virtual column" if "AS" in tokens else "",
+            has_defaults=not {"DEFAULT", "AUTOINCREMENT", "IDENTITY"}.isdisjoint(tokens),
+            columns=frozenset(stored(token) for before, token in pairwise(tokens) if before in ("(", ",")),
+        )
     query = stability(tokens[tokens.index("AS") :])
     verdict = check(text, "write", allow=OUTSIDE_SPEND, sources=Sources((), name[0], name[1]), collects=True)
-    doubt = query.doubt or "reads something whose name is not known" * verdict.reads_unknown
-    return Definition(found[0], doubt, *found[1:], reads=verdict.reads, query=query)
+    return replace(common, doubt=doubt_about(query, verdict), reads=verdict.reads, query=query)
+
+
+def doubt_about(query: Stability, verdict: Verdict) -> str:
+    """Why a query may give other rows although the tables that it names are as they were."""
+    return query.doubt or ("reads something whose name is not known" if verdict.reads_unknown else "")
 
 
 def about(name: Name, doubt: str) -> str:
@@ -95,7 +107,7 @@ def _unsound(kind: str) -> str:
 
 
 def _without_remarks(written: list[str]) -> list[str]:
-    """A view's query is kept whole."""
+    """The tokens without comments and clustering keys. A view's query is kept whole."""
     kept, index, tokens = [], 0, in_upper_case(written)
     while index < len(tokens) and tokens[index] != "AS":
         after = index + 1 + (tokens[index + 1 : index + 2] == ["="])

@@ -29,6 +29,8 @@ _MAX_ALIKE = 20
 """Of the statements in a task that differ only in their literals, later ones are just sent."""
 
 _COMMITS_WITHIN = 600.0
+"""Seconds after its statement's timeout for which DML still counts as building, since its commit comes later."""
+
 _A_QUERY = Verdict(Cost.LIGHT)
 _ROLLBACK = Verdict(Cost.FREE, transaction="end")
 
@@ -64,11 +66,11 @@ class SessionReuse(Reuse):
             self._usage, self._requests = usage, 0
             if not self._is_in_transaction:
                 self._end_transaction(committed=False)
-            elif verdict.transaction == "end" and not verdict.has_steps:
+            elif verdict.transaction == "end" and not turn.has_steps:
                 self._roll_back_if_nothing_changed()
             has_written = self._has_async_write or not all(each.changed_nothing for each in self._writes)
             is_unknown = verdict.cost is Cost.BILLED and verb not in ("SELECT", "WITH", "(", "CREATE")
-            if verdict.writes_rows or verdict.has_steps or is_unknown:
+            if verdict.writes_rows or turn.has_steps or is_unknown:
                 self._writes.append(turn)
             if self.wants(subject) and not self._task.gate.stopping:
                 turn.attempt = self._attempt(sql, verdict, subject, has_written=has_written)
@@ -91,7 +93,8 @@ class SessionReuse(Reuse):
     # Deciding
 
     def _attempt(self, sql: str, verdict: Verdict, subject: Subject, *, has_written: bool) -> Attempt | None:
-        session, build = self._session, None
+        session = self._session
+        build: Build | None
         if subject.seed:
             if self._seed:
                 return None if self._is_seed_loaded else self._seed
@@ -164,12 +167,14 @@ class SessionReuse(Reuse):
 
     def _ended(self, turn: _Turn, reply: Reply | None) -> None:
         with self._lock:
-            verdict, ok = turn.verdict, bool(reply and reply.ok and not reply.running)
+            session, ok = self._session, bool(reply and reply.ok and not reply.running)
             self._has_async_write |= bool(reply and reply.running and turn in self._writes)
-            if verdict.has_steps or _sets_more_than_a_tag(turn):
+            if not (reply and reply.ok) and self._writes and turn not in self._writes:
+                self._writes.append(turn)  # Snowflake may have rolled the transaction back with it.
+            if turn.has_steps or _sets_more_than_a_tag(turn):
                 self._reader.settings.cache_clear()
-            if ok and turn.verb == "GRANT":
-                self._task.note_grant(lexer.tokenize(turn.sql), turn.node)
+            if ok and turn.verb == "GRANT" and not turn.has_steps:
+                self._task.note_grant(turn.sql, (session.database, session.schema), turn.node)
             if (attempt := turn.attempt) and attempt.why and turn.was_sent:
                 if reply and ok:
                     self._built(turn, attempt, reply)
@@ -184,8 +189,10 @@ class SessionReuse(Reuse):
     def _built(self, turn: _Turn, attempt: Attempt, reply: Reply) -> None:
         kind, counts = attempt.build.kind, answers.counts_in(reply.data)
         attempt.type_id = int(reply.data.get("statementTypeId") or 0)
-        turn.changed_nothing = kind == "change" and counts is not None and not any(counts.values())
-        if kind in ("table", "overwrite", "change") and not turn.changed_nothing:
+        changed_no_row = kind == "change" and counts is not None and not any(counts.values())
+        # A statement in doubt may have read a stream, whose offset only a commit moves on.
+        turn.changed_nothing = changed_no_row and not attempt.is_in_doubt
+        if kind in ("table", "overwrite", "change") and not changed_no_row:
             self._task.written[attempt.build.target] = self._clock.now()
         if kind == "seed":
             if turn.verb == "INSERT":
@@ -200,7 +207,7 @@ class SessionReuse(Reuse):
         elif turn.changed_nothing or (kind == "overwrite" and counts):
             attempt.counts, turn.awaits_commit = counts or {}, True
         else:
-            attempt.finish(CHANGED_ROWS)
+            attempt.finish("" if changed_no_row else CHANGED_ROWS)
 
     def _has_passed(self, query_id: str) -> bool:
         with suppress(Exception):
@@ -259,6 +266,7 @@ class SessionReuse(Reuse):
 class _Turn(Turn):
     def __init__(self, reuse: SessionReuse, sql: str, verdict: Verdict, verb: str, node: str) -> None:
         self._reuse, self.sql, self.verdict, self.verb, self.node = reuse, sql, verdict, verb, node
+        self.has_steps = verdict.has_steps or verdict.has_chain
         self.attempt: Attempt | None = None
         self.was_sent = self.has_ended = self.changed_nothing = self.awaits_commit = False
 
@@ -297,4 +305,4 @@ def _first_word(sql: str) -> str:
 def _sets_more_than_a_tag(turn: _Turn) -> bool:
     tokens = lexer.tokenize(turn.sql) if turn.verb == "ALTER" else []
     is_tag = tokens[3:4] == ["QUERY_TAG"] and len([token for token in tokens if token != ";"]) in (4, 6)
-    return tokens[1:2] == ["SESSION"] and not (is_tag and "," not in tokens)
+    return tokens[1:2] in (["SESSION"], ["USER"], ["ACCOUNT"]) and not (is_tag and "," not in tokens)

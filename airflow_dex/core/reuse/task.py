@@ -1,4 +1,4 @@
-"""What a task's sessions share of reuse, and what is written when the task is at rest."""
+"""The state of reuse that a task's sessions share, and the savings and grants that it writes to the ledger."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ from airflow_dex.core.reuse import grants
 from airflow_dex.core.reuse.records import Record
 from airflow_dex.core.reuse.token_cost import TokenCost
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.guard import Name
+from airflow_dex.guard import Name, is_under
+from airflow_dex.guard.sources import Place
 
 log = logging.getLogger(__name__)
 
@@ -62,17 +63,19 @@ class TaskReuse:
         task_key, now = self.gate.task_key, self.gate.clock.now()
         task_key = replace(task_key, task_id=usage.shown_by or task_key.task_id)
         self._saved.append(
-            reuses.Saved(task_key, now, node, record.warehouse, is_new + 0, record.seconds, credits)
+            reuses.Saved(task_key, now, node, record.warehouse, int(is_new), record.seconds, credits)
         )
 
     def follow_grants(self, key: builds.Key, table: Name, record: Record, nodes: Collection[str]) -> None:
         """From now on, what these nodes grant on the table is something that they would grant after any build."""
         self._granting[key] = _Granting(table, record, nodes)
 
-    def note_grant(self, tokens: list[str], node: str) -> None:
-        for each in list(self._granting.values()):
-            if node in each.nodes:
-                each.given |= grants.given_by(tokens, each.table)
+    def note_grant(self, sql: str, place: Place, node: str) -> None:
+        if followed := [each for each in list(self._granting.values()) if node in each.nodes]:
+            subject, given = grants.given_by(sql, place)
+            for each in followed:
+                if is_under(each.table, subject):
+                    each.given |= given
 
     def write(self) -> None:
         """Never fails. What is lost understates the saving, or costs one build."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import sqlglot
 from sqlglot import exp
@@ -22,12 +22,13 @@ def without_dbts(snapshot: str) -> str:
     return users + mark + _OF_DBT.sub("null", dbts) if mark else snapshot
 
 
-def only_stamps(texts: Sequence[str], table: Name) -> bool:
-    """`texts` are a write and the views that it reads. What they read of `table` was stamped earlier.
+def only_stamps(texts: Sequence[str], table: Name, columns: Collection[str]) -> bool:
+    """`texts` are a write and the views that it reads. What they read of the `columns` of `table` was stamped earlier.
 
-    >>> only_stamps(["insert into t select a, sysdate() as at from s where a > (select max(at) from t)"], ("T",))
+    >>> write = "insert into t select a, sysdate() as at from s where a > "
+    >>> only_stamps([write + "(select max(at) from t)"], ("T",), ["A", "AT"])
     True
-    >>> only_stamps(["insert into t select * from (select a, sysdate() as at from s) where a < at"], ("T",))
+    >>> only_stamps([write + "at"], ("T",), ["A", "AT"])
     False
     """
     try:
@@ -46,7 +47,8 @@ def only_stamps(texts: Sequence[str], table: Name) -> bool:
             return False
         if name and name not in stamped:
             stamped.add(name)
-            pending += [each for each in nodes if _refers_to(each, name) and not _is_stored(each, table)]
+            uses = (each for each in nodes if _refers_to(each, name))
+            pending += [each for each in uses if not (name in columns and _is_stored(each, table))]
     return True
 
 
