@@ -26,14 +26,16 @@ _CANCELS = words(
     SYSTEM$USER_TASK_CANCEL_ONGOING_EXECUTIONS"""
 )
 _SPENDS = {
+    "CORTEX_SEARCH_BATCH": "ai_functions",
     "EXECUTE_AI_EVALUATION": "ai_functions",
     "SUMMARIZE_AGG": "ai_functions",
     "SYSTEM$BULK_UPDATE_WH": "warehouses",
     "SYSTEM$PIPE_FORCE_RESUME": "pipes",
     "SYSTEM$TASK_DEPENDENTS_ENABLE": "tasks",
+    "SYSTEM$TRIGGER_LISTING_REFRESH": "replication",
 }
 _SUSPECT = re.compile(
-    r'"?(?:SYSTEM\$|AI_|(?:CORTEX|(?:GET)?NEXTVAL|IDENTIFIER|TO_QUERY|EXECUTE_AI_EVALUATION|SUMMARIZE_AGG)"?$)',
+    rf'"?(?:SYSTEM\$|AI_|(?:CORTEX|(?:GET)?NEXTVAL|IDENTIFIER|TO_QUERY|{"|".join(map(re.escape, _SPENDS))})"?$)',
     re.IGNORECASE,
 )
 # After one of these, ``name (`` is an object with its columns or arguments, and no call in an expression.

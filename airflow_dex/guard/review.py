@@ -15,6 +15,8 @@ from airflow_dex.guard.step import Step
 from airflow_dex.guard.variables import Variables
 from airflow_dex.guard.verdict import Access, Cost, Verdict, WarehouseChange
 
+_OF_THE_ACCOUNT = ("WAREHOUSE", "POOL", "GROUP", "DATABASE", "INSTANCE", "DEPLOYMENT", "LISTING")
+
 
 class Review:
     def __init__(
@@ -75,7 +77,7 @@ class Review:
 
     def exists(self, target: Head) -> bool:
         """Whether the object of a CREATE ... IF NOT EXISTS is surely there already."""
-        depth = 1 if target.kind.endswith(("WAREHOUSE", "POOL", "GROUP", "DATABASE")) else 3
+        depth = 1 if target.kind.endswith(_OF_THE_ACCOUNT) else 3
         names = [resolve(target.name, place, depth) for place in self.reader.places]
         return not self.removes and all(name and self.known.exists(target.kind, name) for name in names)
 

@@ -14,7 +14,6 @@ from airflow_dex.guard.verdict import Cost
 from airflow_dex.guard.words import words
 
 _OPAQUE_USE = re.compile(r"""["'`]\s*use\s+warehouse\s+([a-z_][\w$]*)\s*;?\s*["'`]""", re.IGNORECASE)
-_NO_QUERY = words("PROCEDURE FUNCTION TASK ALERT")
 
 
 def judge(review: Review, statement: Statement) -> None:
@@ -89,6 +88,8 @@ def _set(review: Review, step: Step) -> None:
 
 def _dml(review: Review, step: Step) -> None:
     review.facts["writes_rows"] = True
+    if step.has(0, "COPY", "FILES"):
+        review.spend("copy_files", step, "COPY FILES")
     _evaluate(review, step, Cost.LIGHT if step.verb == "TRUNCATE" else Cost.BILLED)
 
 
@@ -148,12 +149,14 @@ def _ddl(review: Review, step: Step) -> None:
         (warehouses.create if step.verb == "CREATE" else warehouses.alter)(review, step, target)
         return
     for kind in spend.started_by(step, target, lambda: review.exists(target)):
-        review.spend(kind, step, f"This {step.verb} statement")
-    if (
-        step.find("CLUSTER", "BY") is not None
-    ):  # dbt's cluster_by sends this, so it is recorded and not refused
+        fix = (
+            "Set AUTO_REFRESH = FALSE" if (kind, target.kind) == ("pipes", "EXTERNAL TABLE") else "Remove it"
+        )
+        review.spend(kind, step, f"This {step.verb} statement", fix=fix)
+    # dbt's cluster_by sends this, so it is recorded and not refused.
+    if step.find("CLUSTER", "BY") is not None:
         review.outside.add("clustering")
-    if step.verb in ("CREATE", "ALTER") and target.kind.rpartition(" ")[2] not in _NO_QUERY:
+    if step.verb in ("CREATE", "ALTER") and target.kind.rpartition(" ")[2] not in ddl.STORES_A_BODY:
         _check_calls(review, step)
         view = target.name if target.kind.endswith("VIEW") else None
         review.reader.query(step, certain=review.certain, view=view)

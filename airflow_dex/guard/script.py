@@ -28,7 +28,6 @@ _OPENS = words("IF CASE WHILE FOR LOOP REPEAT")
 _BEFORE_A_VALUE = words("FOR IN REVERSE TO + - * / %")
 _HOLDS_A_STATEMENT = words(":= DEFAULT ASYNC")
 _HELD = words("ALTER BEGIN CALL COPY CREATE DECLARE DELETE EXECUTE INSERT MERGE UNDROP UPDATE USE WITH")
-_STORES_A_BODY = words("PROCEDURE FUNCTION TASK ALERT")
 
 
 @dataclass
@@ -171,7 +170,7 @@ class _Script:
         """Add a statement. If it has a block for a body, return where that starts."""
         body = None
         if "BEGIN" in step.words or "DECLARE" in step.words:
-            stores = step.verb in ("CREATE", "ALTER") and ddl.head(step).kind in _STORES_A_BODY
+            stores = step.verb in ("CREATE", "ALTER") and ddl.head(step).kind in ddl.STORES_A_BODY
             body = self._body(step) if stores or step.verb == "WITH PROCEDURE" else None
         self._add(step if body is None else Step(self.text, step.start, body))
         if body is not None and step.verb != "WITH PROCEDURE" and self.stored_from is None:

@@ -13,18 +13,22 @@ OUTSIDE_SPEND: Mapping[str, str] = MappingProxyType(
     {
         "ai_functions": "AI and Cortex functions and services, billed by the token",
         "alerts": "alerts, which run on a schedule of their own",
-        "apps": "notebooks and Streamlit apps, which run on compute of their own",
+        "apps": "notebooks, Streamlit apps and application services, which run on compute of their own",
+        "classification": "automatic classification of sensitive data, billed as serverless compute",
         "clustering": "automatic reclustering, billed as serverless compute",
-        "compute_pools": "compute pools and container services, billed by the node",
+        "compute_pools": "compute pools, container services and Openflow, billed by the node",
+        "copy_files": "copying files between stages, billed as serverless compute",
         "data_metrics": "scheduled data metric functions and model monitors",
         "dbt_projects": "dbt projects run inside Snowflake, on the warehouse of their own profile",
         "dynamic_sql": "SQL that is put together at run time, which the guard cannot read",
-        "dynamic_tables": "dynamic and interactive tables, which refresh on a warehouse of their own",
+        "dynamic_tables": "dynamic, interactive and online feature tables, which refresh on a warehouse of their own",
         "materialized_views": "materialized views, maintained by serverless compute",
-        "pipes": "pipes and automatic refreshes from a stage, billed as serverless compute",
+        "pipes": "pipes and automatic refreshes from a stage or a catalog, billed as serverless compute",
+        "postgres": "Snowflake Postgres instances, billed while they are up",
         "query_acceleration": "a warehouse's query acceleration, billed as serverless compute",
         "replication": "replication, billed as serverless compute and data transfer",
         "search_optimization": "search optimization, maintained by serverless compute",
+        "storage": "backups, storage lifecycle policies and reading an archive, billed as serverless compute",
         "tasks": "Snowflake tasks, which run on compute of their own",
         "warehouses": "creating or renaming a warehouse, or altering one that is not listed",
     }
@@ -32,6 +36,8 @@ OUTSIDE_SPEND: Mapping[str, str] = MappingProxyType(
 
 _OBJECTS = {
     "ALERT": "alerts",
+    "APPLICATION SERVICE": "apps",
+    "BACKUP SET": "storage",
     "COMPUTE POOL": "compute_pools",
     "CORTEX SEARCH SERVICE": "ai_functions",
     "DYNAMIC ICEBERG TABLE": "dynamic_tables",
@@ -42,11 +48,18 @@ _OBJECTS = {
     "MATERIALIZED VIEW": "materialized_views",
     "MODEL MONITOR": "data_metrics",
     "NOTEBOOK": "apps",
+    "ONLINE FEATURE TABLE": "dynamic_tables",
+    "OPENFLOW DEPLOYMENT": "compute_pools",
+    "OPENFLOW RUNTIME": "compute_pools",
     "PIPE": "pipes",
+    "POSTGRES INSTANCE": "postgres",
+    "PROVISIONED THROUGHPUT": "ai_functions",
     "REPLICATION GROUP": "replication",
     "SERVICE": "compute_pools",
+    "SNAPSHOT SET": "storage",
     "STREAMLIT": "apps",
     "TASK": "tasks",
+    "TASK GRAPH": "tasks",
 }
 # By the word after EXECUTE. Any other runs something that the guard cannot read.
 EXECUTED = {
@@ -64,12 +77,15 @@ _CLAUSES = {
     ("RESUME", "SEARCH", "OPTIMIZATION"): "search_optimization",
     ("ADD", "DATA", "METRIC", "FUNCTION"): "data_metrics",
     ("WITH", "DATA", "METRIC", "FUNCTION"): "data_metrics",
-    ("DATA_METRIC_SCHEDULE", "="): "data_metrics",
-    ("AUTO_REFRESH", "=", "TRUE"): "pipes",
     ("AS", "REPLICA", "OF"): "replication",
+    ("LINKED_CATALOG", "="): "pipes",
+    ("RESUME", "DISCOVERY"): "pipes",
+    ("CLASSIFICATION_PROFILE", "="): "classification",
+    ("INCLUDE", "INTERNAL", "STAGES"): "copy_files",
+    ("FROM", "ARCHIVE", "OF"): "storage",
 }
-_STARTS_NOTHING = words("SUSPEND STOP DROP RENAME SWAP CLUSTER")
-_STOPS = {("PIPE_EXECUTION_PAUSED", "TRUE"), ("SCHEDULER", "DISABLE")}
+_STARTS_NOTHING = words("SUSPEND STOP TERMINATE DROP DELETE RENAME SWAP CLUSTER")
+_STOPS = {("PIPE_EXECUTION_PAUSED", "TRUE"), ("SCHEDULER", "DISABLE"), ("DATA_METRIC_SCHEDULE", "")}
 # The first word of what can be added to an object, or set on it, without making it run.
 _LABELS = words(
     "TAG CONTACT SECURE ROW AGGREGATION JOIN PROJECTION PRIVACY MASKING CONSTRAINT PRIMARY UNIQUE FOREIGN"
@@ -92,11 +108,28 @@ def _kinds(step: Step, target: Head) -> Iterator[str]:
         yield _OBJECTS[target.kind]
     if step.verb == "ALTER" and target.kind == "DATABASE" and step[target.rest] == "REFRESH":
         yield "replication"
-    if target.kind == "STAGE" and any(
-        step.has(i, "AUTO_REFRESH", "=", "TRUE") for i in range(len(step.tokens))
-    ):
-        yield "pipes"
+    if target.kind.endswith("LISTING") and any("auto_fulfillment:" in token for token in step.tokens):
+        yield "replication"
+    if (query := step.find("SELECT")) is not None:  # Its columns may have the names of properties.
+        step = Step(step.text, step.start, step.start + query)
     yield from (kind for clause, kind in _CLAUSES.items() if step.find(*clause) is not None)
+    settings = dict(step.settings())
+    if _refreshes_automatically(step, target, settings):
+        yield "pipes"
+    if settings.get("DATA_METRIC_SCHEDULE") or (
+        step.find("DATA", "METRIC", "FUNCTION") and step.tokens[-1] == "RESUME"
+    ):
+        yield "data_metrics"
+    policy = step.find("STORAGE", "LIFECYCLE", "POLICY")
+    if policy and target.kind.endswith("TABLE") and step[policy - 1] != "DROP":
+        yield "storage"
+
+
+def _refreshes_automatically(step: Step, target: Head, settings: Mapping[str, str | None]) -> bool:
+    if target.kind == "STAGE":  # It has the property inside DIRECTORY = ( ).
+        return any(step.has(index, "AUTO_REFRESH", "=", "TRUE") for index in range(len(step.tokens)))
+    by_default = (step.verb, target.kind) == ("CREATE", "EXTERNAL TABLE") and "PARTITION_TYPE" not in settings
+    return (settings.get("AUTO_REFRESH") or str(by_default)).upper() == "TRUE"
 
 
 def _starts_nothing(step: Step, at: int) -> bool:

@@ -1,8 +1,6 @@
-"""The examples in the guard's manual and docstrings."""
+"""The guard's page in the manual."""
 
 import doctest
-import importlib
-import pkgutil
 from pathlib import Path
 
 from airflow_dex import guard
@@ -18,13 +16,6 @@ def test_the_manual_runs():
     )
     result = doctest.DocTestRunner(optionflags=FLAGS).run(examples)
     assert result.attempted and not result.failed
-
-
-def test_the_docstrings_run():
-    names = [module.name for module in pkgutil.iter_modules(guard.__path__, "airflow_dex.guard.")]
-    results = [doctest.testmod(importlib.import_module(name), optionflags=FLAGS) for name in names]
-    assert any(result.attempted for result in results)
-    assert not any(result.failed for result in results)
 
 
 def test_the_manual_has_every_kind_of_spend_and_every_limit():

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from os.path import commonprefix
 
 from airflow_dex.core.reuse import relations
 from airflow_dex.core.reuse.records import Doubt, digest
@@ -156,7 +155,10 @@ class Reader:
         return listed
 
     def _objects(self, schema: Name, names: list[str]) -> dict[str, list[Row]]:
-        pattern = like(names[0] if len(names) == 1 else f"{commonprefix(names)}%")
+        prefix, last = min(names), max(names)
+        while not last.startswith(prefix):
+            prefix = prefix[:-1]
+        pattern = like(prefix if len(names) == 1 else f"{prefix}%")
         rows = self._ask(f"show objects like {pattern} in schema {quote(*schema)}")
         if len(rows) >= PAGE and len(names) > 1:  # The answer was cut short.
             return {name: self._objects(schema, [name]).get(name, []) for name in names}
