@@ -226,7 +226,7 @@ def test_an_overwrite_that_snowflake_rolled_back_is_not_recorded(dex):
 
 
 def test_a_short_name_that_now_means_another_input(built):
-    built.admin("create schema other", "create table other.src clone twin")
+    built.admin("create schema other", "create table other.src clone public.twin")
     union = "select 1 as n, note from public.src union all select 2, note from other.src union all select 3, note from src"
     for schema, note in (("public", "a"), ("other", "b")):
         task(built, f"use schema {schema}", f"create or replace table public.u as {union}")
@@ -245,6 +245,13 @@ def test_an_overwrite_is_reused_with_its_count(built):
     for _ in range(2):
         task(built, overwrite, "insert into twin values (9, 'i')")
         assert built.peek("select id from twin order by 1") == [(1,), (9,)]
+
+
+def test_an_overwrite_that_its_transaction_then_updates_is_not_recorded(built):
+    idle, overwrite = "delete from log where id = 77", "insert overwrite into twin select * from src"
+    for _ in range(3):
+        task(built, idle, overwrite, "update twin set id = id + 1")
+        assert built.peek("select id from twin") == [(2,)]
 
 
 def test_an_overwrite_that_is_then_swapped_away_is_not_recorded(built):

@@ -183,8 +183,9 @@ class SessionReuse(Reuse):
             if not self._is_in_transaction:
                 # DDL commits too, but may have changed the target by the time that it is read.
                 self._end_transaction(committed=ok and (turn.verb == "COMMIT" or turn.awaits_commit))
-            elif turn in self._writes[2:] and not turn.awaits_commit and self._writes[1].has_changed_rows:
-                self._writes.remove(turn)  # However many there are, they say no more than the first two.
+            elif turn in self._writes and turn.is_other_work:
+                # One of these says all that is needed, however long the transaction is.
+                self._writes = [each for each in self._writes if each is turn or not each.is_other_work]
 
     def _built(self, turn: _Turn, attempt: Attempt, reply: Reply) -> None:
         kind, counts = attempt.build.kind, answers.counts_in(reply.data)
@@ -271,8 +272,9 @@ class _Turn(Turn):
         self.was_sent = self.has_ended = self.changed_nothing = self.awaits_commit = False
 
     @property
-    def has_changed_rows(self) -> bool:
-        return self.has_ended and not self.changed_nothing
+    def is_other_work(self) -> bool:
+        """It may have changed rows, and is no build that waits for the commit."""
+        return self.has_ended and not (self.changed_nothing or self.awaits_commit)
 
     def answer(self, send: Send) -> Reply | None:
         if not (attempt := self.attempt) or attempt.why or not (record := attempt.record):
