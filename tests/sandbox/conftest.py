@@ -1,14 +1,6 @@
 import pytest
 import requests
 
-from airflow_dex.sandbox import Sandbox
-
-
-@pytest.fixture(scope="session")
-def shared_sandbox():
-    with Sandbox(suspend_check=0) as sandbox:
-        yield sandbox
-
 
 @pytest.fixture
 def sandbox(shared_sandbox):

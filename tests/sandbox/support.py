@@ -1,9 +1,10 @@
-import time
 from contextlib import contextmanager
 
 import pytest
 from snowflake.connector import DictCursor
 from snowflake.connector.errors import DatabaseError
+
+from tests.support.programs import until
 
 XS, XL = "TRANSFORMING_XS", "TRANSFORMING_XL"
 TPCH = "snowflake_sample_data.tpch_sf1"
@@ -17,14 +18,6 @@ def fails(code, match=None):
     with pytest.raises(DatabaseError, match=match) as caught:
         yield
     assert caught.value.errno == code, caught.value
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
-    return value
 
 
 def rows(connection, statement):

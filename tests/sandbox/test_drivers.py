@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 import requests
 
-from tests.sandbox.support import XS, until
+from tests.sandbox.support import XS
+from tests.support.programs import until
 
 
 @pytest.fixture

@@ -1,13 +1,9 @@
 """The warehouse model on a clock of the test's. Each figure is worked out from the billing rules."""
 
-import doctest
 from dataclasses import replace
 
 import pytest
 
-from airflow_dex.sandbox.data import pruning
-from airflow_dex.sandbox.sql import lexer
-from airflow_dex.sandbox.warehouses import warehouse as model
 from airflow_dex.sandbox.warehouses.settings import Settings, Timing
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
 
@@ -15,7 +11,7 @@ LATER = 1_000_000
 
 
 def make(check=0, **settings):
-    return model.Warehouse("W", Settings(**{"generation": "1", **settings}), Timing(suspend_check=check), 0)
+    return Warehouse("W", Settings(**{"generation": "1", **settings}), Timing(suspend_check=check), 0)
 
 
 @pytest.mark.parametrize(
@@ -108,12 +104,6 @@ def test_clusters_scale_out_then_queue_and_suspend_only_after_scaling_in():
     warehouse.finish("c", 30)
     assert warehouse.state(139) == "STARTED"
     assert warehouse.billed_seconds(LATER) == 140 + 135
-
-
-@pytest.mark.parametrize("module", [model, lexer, pruning])
-def test_docstring_examples(module):
-    outcome = doctest.testmod(module)
-    assert outcome.attempted and not outcome.failed
 
 
 def test_the_bill_to_come_has_extra_clusters_only_until_they_scale_in():

@@ -1,6 +1,7 @@
 """Dynamic tables and dbt projects, which bill warehouses other than the session's."""
 
-from tests.sandbox.support import XL, XS, fails, rows, until
+from tests.sandbox.support import XL, XS, fails, rows
+from tests.support.programs import until
 
 
 def used(sandbox):

@@ -8,13 +8,13 @@ def procedure(body, rights="owner", signature="p()"):
 
 
 def test_a_batch_gives_each_result_and_each_statement_the_full_timeout(sandbox, connection, sql):
-    sql("alter session set statement_timeout_in_seconds = 1")
-    batch = "select system$wait(0.6); select ';', system$wait(0.6); -- the end"
-    cursor = connection.cursor().execute(batch, num_statements=2)
-    assert cursor.fetchall() == [("waited 0.6 seconds",)]
-    assert cursor.nextset().fetchall() == [(";", "waited 0.6 seconds")]
+    sql("alter session set statement_timeout_in_seconds = 3")
+    batch = "select ';'; " + "select system$wait(0.4); " * 8 + "-- the end"
+    cursor = connection.cursor().execute(batch, num_statements=9)
+    assert cursor.fetchall() == [(";",)]
+    assert cursor.nextset().fetchall() == [("waited 0.4 seconds",)]
     parent, *children = sandbox.statements()[1:]
-    assert [(each.parent_id, each.timeout) for each in children] == [(parent.query_id, 1)] * 2
+    assert [(each.parent_id, each.timeout) for each in children] == [(parent.query_id, 3)] * 9
 
 
 def test_a_batch_stops_at_its_first_failure_and_undoes_nothing(connection, sql):
@@ -48,7 +48,7 @@ def test_only_callers_rights_can_change_the_session(sandbox, sql):
 def test_the_timeout_at_submission_bounds_a_whole_call(sandbox, sql):
     sql(
         procedure(f"{ESCAPE} call system$wait(100);", "caller"),
-        "alter session set statement_timeout_in_seconds = 1",
+        "alter session set statement_timeout_in_seconds = 3",
     )
     with fails(630):
         sql("call p()")

@@ -5,7 +5,8 @@ import requests
 from airflow.providers.snowflake.utils.sql_api_generate_jwt import JWTGenerator
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from tests.sandbox.support import TPCH, XS, ended, until
+from tests.sandbox.support import TPCH, XS, ended
+from tests.support.programs import until
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from airflow_dex.sandbox.wire import replies
-from tests.sandbox.support import ENDLESS, XS, ended, fails, record, start, until
+from tests.sandbox.support import ENDLESS, XS, ended, fails, record, start
+from tests.support.programs import until
 
 WORK = pytest.mark.parametrize("work", [ENDLESS, "select system$wait(1, 'HOURS')"], ids=["duckdb", "wait"])
 ONE_SECOND = "alter session set statement_timeout_in_seconds = 1"
@@ -18,7 +19,7 @@ def test_the_timeout_stops_a_statement(sandbox, sql, work):
     last = sandbox.statements()[-1]
     assert (last.timeout, last.error_code) == (1, 630)
     assert last.ended - last.started >= 0.99
-    assert sql("select 1") == [(1,)]
+    assert sql("alter session unset statement_timeout_in_seconds", "select 1") == [(1,)]
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,9 @@ from referencing import Registry
 from referencing.jsonschema import DRAFT4
 from ruamel.yaml import YAML
 
-from tests.sandbox.support import XL, XS, until
+from tests.sandbox.support import XL, XS
 from tests.support import ROOT
+from tests.support.programs import until
 
 SPECS = ROOT.parent / "shared" / "data" / "rest-specs"
 PATH = "databases/{database}/schemas/{schema}/tasks/{name}/"

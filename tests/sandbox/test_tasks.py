@@ -3,7 +3,8 @@ import math
 
 import pytest
 
-from tests.sandbox.support import XL, XS, fails, rows, until
+from tests.sandbox.support import XL, XS, fails, rows
+from tests.support.programs import until
 
 ROOT = "databases/analytics/schemas/public/tasks/root"
 

@@ -2,7 +2,8 @@ import threading
 
 import pytest
 
-from tests.sandbox.support import ENDLESS, ended, fails, start, until
+from tests.sandbox.support import ENDLESS, ended, fails, start
+from tests.support.programs import until
 
 READ = "select a from t order by a"
 

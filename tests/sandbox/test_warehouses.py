@@ -2,7 +2,8 @@ import time
 
 import pytest
 
-from tests.sandbox.support import TPCH, XL, XS, ended, fails, rows, start, until, warehouse
+from tests.sandbox.support import TPCH, XL, XS, ended, fails, rows, start, warehouse
+from tests.support.programs import until
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ DEFAULTS: dict[str, Any] = {
     "FIELD_OPTIONALLY_ENCLOSED_BY": "NONE",
     "NULL_IF": ["\\N"],
 }
-_MOST_COLUMNS = 2000
+_MAX_COLUMNS = 2000
 
 
 def bind_columns(content: bytes) -> list[list[str | None]]:
@@ -30,7 +30,7 @@ def bind_columns(content: bytes) -> list[list[str | None]]:
         arrow_csv.ReadOptions(autogenerate_column_names=True),
         arrow_csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
         arrow_csv.ConvertOptions(
-            column_types={f"f{n}": pa.string() for n in range(_MOST_COLUMNS)},
+            column_types={f"f{n}": pa.string() for n in range(_MAX_COLUMNS)},
             null_values=[""],
             strings_can_be_null=True,
             quoted_strings_can_be_null=False,

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.catalog import Name, Table, View, securable
-from airflow_dex.sandbox.data.columns import Column, quote
-from airflow_dex.sandbox.sql.reader import Reader, parse_path
+from airflow_dex.sandbox.data.columns import Column
+from airflow_dex.sandbox.sql.binds import literal
+from airflow_dex.sandbox.sql.reader import Reader, parse_path, write_name
 
 if TYPE_CHECKING:
     from airflow_dex.sandbox.execution import Execution
@@ -28,18 +29,18 @@ def definition(run: Execution, kind: str, text: str) -> str:
     name, relation = _relation(run, text)
     if run.catalog.database(name.database).read_only:
         raise errors.read_only(name.database)
-    comment = f" COMMENT={_string(relation.comment)}" if relation.comment else ""
+    comment = f" COMMENT={literal(relation.comment)}" if relation.comment else ""
     if isinstance(relation, View):
-        columns = ",\n".join(f"\t{_name(column.name)}{_comment(column)}" for column in relation.columns)
+        columns = ",\n".join(f"\t{write_name(column.name)}{_comment(column)}" for column in relation.columns)
         secure = "secure " * relation.secure
-        return f"create or replace {secure}view {_name(name.name)}(\n{columns}\n){comment} as {_query(relation)};"
+        return f"create or replace {secure}view {write_name(name.name)}(\n{columns}\n){comment} as {_query(relation)};"
     kind = "dynamic table" if relation.dynamic else f"{relation.kind} TABLE".removeprefix("TABLE ")
     keys = f"cluster by {relation.cluster_by}" if relation.cluster_by else ""
     lines = [f"\t{_column(column)}" for column in relation.columns]
-    if primary := [_name(column.name) for column in relation.columns if column.primary_key]:
+    if primary := [write_name(column.name) for column in relation.columns if column.primary_key]:
         lines.append(f"\tprimary key ({', '.join(primary)})")
     columns = ",\n".join(lines)
-    return f"create or replace {kind} {_name(name.name)} {keys}(\n{columns}\n){comment};"
+    return f"create or replace {kind} {write_name(name.name)} {keys}(\n{columns}\n){comment};"
 
 
 def _relation(run: Execution, text: str) -> tuple[Name, Table | View]:
@@ -49,24 +50,15 @@ def _relation(run: Execution, text: str) -> tuple[Name, Table | View]:
 
 def _query(view: View) -> str:
     reader = Reader(view.text)
-    while not reader.accept("AS"):
-        _ = reader.group() if reader.at("(") else reader.take()
+    reader.skip_past("AS")
     return reader.rest()
 
 
 def _column(column: Column) -> str:
     default = f" DEFAULT {column.default}" if column.default else ""
     required = "" if column.nullable else " NOT NULL"
-    return f"{_name(column.name)} {column.declared_type}{required}{default}{_comment(column)}"
+    return f"{write_name(column.name)} {column.declared_type}{required}{default}{_comment(column)}"
 
 
 def _comment(column: Column) -> str:
-    return f" COMMENT {_string(column.comment)}" if column.comment else ""
-
-
-def _name(stored: str) -> str:
-    return stored if stored.isascii() and stored.isidentifier() and stored.isupper() else quote(stored)
-
-
-def _string(text: str) -> str:
-    return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+    return f" COMMENT {literal(column.comment)}" if column.comment else ""

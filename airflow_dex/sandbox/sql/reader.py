@@ -119,6 +119,11 @@ class Reader:
                 first = self.position
         return items
 
+    def skip_past(self, phrase: str) -> None:
+        """The next one that is outside parentheses."""
+        while not self.accept(phrase):
+            _ = self.group() if self.at("(") else self.take()
+
     def rest(self) -> str:
         start = self.take().start
         self.position = len(self.tokens)
@@ -132,6 +137,6 @@ def parse_path(text: str) -> tuple[str, ...]:
     return path
 
 
-def write_path(path: tuple[str, ...]) -> str:
+def write_name(*parts: str) -> str:
     """A dotted name, quoted only where it has to be."""
-    return ".".join(part if re.fullmatch(r"[A-Z_][A-Z0-9_$]*", part) else quote(part) for part in path)
+    return ".".join(part if re.fullmatch(r"[A-Z_][A-Z0-9_$]*", part) else quote(part) for part in parts)

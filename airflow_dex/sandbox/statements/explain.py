@@ -74,8 +74,7 @@ def _plan(run: Execution, reader: Reader) -> tuple[Table | None, Plan]:
         return plan_write(run, parse(reader.rest()), dry=True)
     if reader.at("CREATE") and any(token.key == "TABLE" for token in reader.tokens[:10]):
         Creation.read(reader, "TABLE").keeps_relation(run, run.qualify(reader.path()))
-        while not reader.accept("AS"):
-            _ = reader.group() if reader.at("(") else reader.take()
+        reader.skip_past("AS")
     elif not any(map(reader.at, ("SELECT", "WITH", "("))):
         raise errors.not_modelled("EXPLAIN of anything but a query, DML or CREATE TABLE ... AS")
     return None, Plan(run, parse_query(reader.rest()), dry=True)

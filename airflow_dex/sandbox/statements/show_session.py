@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
-
 from airflow_dex.sandbox.data.transaction import Transaction
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.registry import handles
@@ -39,9 +36,15 @@ def show_locks(run: Execution, reader: Reader) -> Result:
     reader.end()
     with run.account.changed:
         rows = [
-            {"resource": str(name), "type": "PARTITIONS", "transaction": transaction.id, **lock}
+            {
+                "resource": name,
+                "type": "PARTITIONS",
+                "transaction": transaction.id,
+                "status": status,
+                "query_id": query_id,
+            }
             for _, transaction in _transactions(run)
-            for name, lock in _locks(transaction)
+            for name, (status, query_id) in transaction.requested.items()
         ]
     return Result.of("resource, type, transaction:int, status, query_id", rows)
 
@@ -71,8 +74,3 @@ def _transactions(run: Execution) -> set[tuple[Session, Transaction]]:
     return {
         (session, each) for session, each in (*begun, *implicit) if each and session.user == run.session.user
     }
-
-
-def _locks(transaction: Transaction) -> Iterator[tuple[str, dict[str, Any]]]:
-    for name, (status, query_id) in transaction.requested.items():
-        yield name, {"status": status, "query_id": query_id}

@@ -9,7 +9,7 @@ from airflow_dex.sandbox.data.catalog import Name
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
-from airflow_dex.sandbox.sql.reader import Reader, write_path
+from airflow_dex.sandbox.sql.reader import Reader, write_name
 from airflow_dex.sandbox.statements.show import Show
 
 _HEADER = (
@@ -38,7 +38,7 @@ def describe_task(run: Execution, reader: Reader) -> Result:
 
 def _row(run: Execution, name: Name) -> dict[str, Any]:
     def qualified(sibling: str) -> str:
-        return write_path((*name[:2], sibling))
+        return write_name(*name[:2], sibling)
 
     task = run.catalog.task(name)
     relations: dict[str, Any] = {"Predecessors": [qualified(each) for each in task.after]}

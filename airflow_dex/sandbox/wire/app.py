@@ -22,6 +22,8 @@ from airflow_dex.sandbox.wire.login import log_in, renew
 
 Reply = dict[str, Any]
 
+#: Seconds after which ABORT_DETACHED_QUERY ends a query whose client has gone.
+DETACHED_AFTER = 300.0
 _TOKEN_EXPIRED = (390112, "Your session has expired. Please login again.")
 _ENDED = {
     "gone": (390111, "Session no longer exists.  New login required to access the service."),
@@ -33,9 +35,6 @@ _ENDED = {
 def _ended(reading: str) -> errors.SqlError:
     code, message = _ENDED[reading]
     return errors.SqlError(code, "08001", message)
-
-
-DETACHED_AFTER = 300.0
 
 
 class Call:

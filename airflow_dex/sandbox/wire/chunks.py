@@ -20,7 +20,7 @@ from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.results import Chunk, Chunks
 
 INLINE_ROWS = 4096
-_MOST_ROWS = 131_072
+_MAX_ROWS = 131_072
 _KEY_HEADER = "x-amz-server-side-encryption-customer-key"
 _PARAMETERS = "x-amz-server-side-encryption-customer-algorithm=AES256&response-content-encoding=gzip"
 
@@ -63,5 +63,5 @@ def _cut(table: pa.Table) -> list[Chunk]:
         part = table.slice(start, rows)
         stream = bytes(arrow.to_ipc(part))
         parts.append(Chunk(part.num_rows, len(stream), gzip.compress(stream, compresslevel=1)))
-        start, rows = start + rows, min(2 * rows, _MOST_ROWS)
+        start, rows = start + rows, min(2 * rows, _MAX_ROWS)
     return parts

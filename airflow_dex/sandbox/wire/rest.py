@@ -1,4 +1,4 @@
-"""What the /api/v2 endpoints share: bearer tokens, HTTP statuses, and replies that a test makes go astray."""
+"""What the /api/v2 endpoints share: bearer tokens, HTTP statuses, and the replies that a test makes fail."""
 
 from __future__ import annotations
 
