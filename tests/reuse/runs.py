@@ -20,6 +20,7 @@ from airflow_dex.core.snowflake import assumptions
 from airflow_dex.core.snowflake.metadata import MetadataSession
 from airflow_dex.executions import connector
 from airflow_dex.executions.dbt.invocation import Invocation
+from airflow_dex.executions.dbt.replacing import Unfinished
 from airflow_dex.executions.dbt.sessions import DbtSessions
 from tests.reuse import tables
 from tests.simulation.account import Account
@@ -92,28 +93,23 @@ class Stage:
 class Run(Worker):
     """One task. With no `warehouse`, the gate reserves nothing, and a statement only takes its time."""
 
-    def __init__(self, stage, nodes, *, reuses=True, full_refresh=False, warehouse=None, on_skip=None):
+    def __init__(self, stage, nodes, *, full_refresh=False, warehouse=None, on_skip=None):
         super().__init__(stage, self._abandon)
         self._stage, self._warehouse, self._on_skip = stage, warehouse, on_skip
         self._seconds = {node.name: node.seconds for node in nodes}
-        number, self.full_refresh = next(stage.ids), full_refresh
+        number = next(stage.ids)
         self.gate = self.adopt(
             Gate(TaskKey("d", f"r{number}", "t", -1, 1), lambda: stage.ledger, None, clock=self.clock)
         )
         account = AccountContext(POLICY, MetadataSession(self.connect), self.clock)
         account.metadata._opening, account.metadata._explaining = self.clock.new_lock(), self.clock.new_lock()
         self._rules = Rules(
-            account, "write", POLICY.budget.ceiling, keeps_warehouse=not warehouse, reuses=reuses
+            account, "write", POLICY.budget.ceiling, keeps_warehouse=not warehouse, reuses=True
         )
-        self._reuse, self._dbt, self._sessions = (
-            TaskReuse(self.gate, lambda: stage.ledger),
-            DbtSessions(self.gate),
-            [],
-        )
-        self._dbt.invocation, self._dbt.is_full_refresh = (
-            _invocation(stage.folder / f"run{next(stage.folders)}", nodes),
-            full_refresh,
-        )
+        self._reuse, self._sessions = TaskReuse(self.gate, lambda: stage.ledger), []
+        self._dbt = DbtSessions(self.gate)
+        self._dbt.invocation = _invocation(stage.folder / f"run{next(stage.folders)}", nodes)
+        self._dbt.is_full_refresh = full_refresh
 
     def step(self):
         self.sleep(self._stage.round_trip / 2)
@@ -151,7 +147,7 @@ class Client:
         self.tables = tables.Session(stage.data, self._work, lambda: stage.world.sleep(0.1))
         self._session.reuse, self.last_id = SessionReuse(run._reuse, self._session, self), "0"
         self._dbt = run._dbt.add(self._session, self._send)
-        self._sent, self._rows = [], []
+        self._rows = []
         run._sessions.append(self.tables)
 
     def execute(self, node, sql):
@@ -226,9 +222,7 @@ def build(client, nodes, *, full_refresh=False):
             for sql in node.statements(node.name in existing, full_refresh):
                 rows = client.execute(node, sql)
             results[node.name] = rows if node.kind == "test" else "ok"
-        except Exception as error:
-            if not isinstance(error, tables.SqlError) and type(error).__name__ != "Unfinished":
-                raise
+        except (tables.SqlError, Unfinished):
             client.tables.pending, results[node.name] = None, "error"
     return results
 

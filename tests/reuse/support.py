@@ -1,3 +1,7 @@
+from contextlib import suppress
+
+from snowflake.connector.errors import ProgrammingError
+
 from tests.support.deployment import XS
 
 
@@ -7,8 +11,9 @@ def switch_on(dex, snowflake=None, **budget):
 
 def suspend(dex):
     """Returns what has been billed so far. With nothing up, any later use shows as more."""
-    if dex.state() == "STARTED":
+    with suppress(ProgrammingError):  # It is suspended already.
         dex.admin(f"alter warehouse {XS} suspend")
+    assert dex.state() == "SUSPENDED"
     return dex.sandbox.billed_seconds(XS)
 
 

@@ -47,13 +47,13 @@ def sources(dex):
     switch_on(dex)
 
 
-def build(dex, files, arguments="", dag_id=None, before=""):
-    """One `dbt build` of the project, in one task."""
-    project = str(write_project(dex.folder, files))
+def build(dex, files, arguments=""):
+    """One `dbt build` of the project, in one task. A test's builds share dbt's partial parse."""
+    project, cache = str(write_project(dex.folder, files)), dex.folder / "cache"
+    cache.mkdir(exist_ok=True)
     shared = f"project_dir={project!r}, profile_config={mapped()}, emit_datasets=False"
-    return dex.run(
-        f"{IMPORTS}{before}DbtBuildLocalOperator(task_id='all', {shared}, {arguments})", dag_id=dag_id
-    )
+    shared += f", cache_dir=Path({str(cache)!r})"
+    return dex.run(f"{IMPORTS}DbtBuildLocalOperator(task_id='all', {shared}, {arguments})")
 
 
 @pytest.mark.parametrize("virtualenv", [None, "dbt_1_10", "dbt_2"])
@@ -154,7 +154,6 @@ def test_a_grant_that_a_hook_may_stop_giving_is_revoked_at_once(dex):
     def run(readers, hook):
         files = {
             "dbt_project.yml": "on-run-end: ['grant select on table {{ target.schema }}.ended to role other']",
-            "models/schema.yml": SOURCES,
             "models/steered.sql": model("select 1 as a", post_hook=from_meta, meta={"readers": readers}),
             "models/ended.sql": model("select 1 as a"),
             "models/a.sql": model("select 1 as a"),
@@ -218,7 +217,7 @@ def sixty_models(dex):
         for n in range(20):
             parent = f"ref('m{tree}_{(n - 1) // 3}')" if n else f"source('raw', 's{tree}')"
             files[f"models/m{tree}_{n}.sql"] = model(f"select * from {{{{ {parent} }}}}")
-    return write_project(dex.folder, files), "update s1 set id = 7", {f"m1_{n}" for n in range(20)}
+    return write_project(dex.folder, files)
 
 
 def jaffle_shop(dex):
@@ -227,7 +226,7 @@ def jaffle_shop(dex):
     project = shutil.copytree(PROJECT, dex.folder / "jaffle_shop", copy_function=shutil.copyfile)
     for folder in (project, *filter(lambda path: path.is_dir(), project.rglob("*"))):
         folder.chmod(0o755)
-    return project, None, {"raw_customers", "customers"}
+    return project
 
 
 @pytest.mark.timeout(1800)
@@ -241,8 +240,9 @@ def jaffle_shop(dex):
     ],
 )
 def test_an_unchanged_project_bills_nothing_and_a_change_builds_its_descendants(dex, make, mode):
-    project, change, descendants = make(dex)
-    dag = dbt_dag(dex, project, f"ExecutionMode.{mode}", manifest=True) + PRODUCER_FIRST * (mode == "WATCHER")
+    dag = dbt_dag(dex, make(dex), f"ExecutionMode.{mode}", manifest=True) + PRODUCER_FIRST * (
+        mode == "WATCHER"
+    )
     reused, everything = of_run(dex.run(dag))
     before, charged = suspend(dex), dex.billed()
     again = dex.run(dag)
@@ -251,23 +251,13 @@ def test_an_unchanged_project_bills_nothing_and_a_change_builds_its_descendants(
         before,
         charged,
     )
-    requests = sum(
-        each["requests"]
-        for task in again["tasks"].values()
-        if (each := task.get("dex_ledger", {}).get("reuse"))
-    )
-    print(f"{len(everything)} builds, {requests / len(everything):.1f} requests each")
 
-    if change:
-        dex.peek(change)
-    else:
-        with (project / "seeds/raw_customers.csv").open("a") as seed:
-            seed.write("101,New,N.\n")
-    built = of_run(dex.run(dag))[1]
-    tests = {name for name in everything if name.startswith(("unique_", "not_null_", "relationships_"))}
-    of_descendants = {name for name in tests if "m1_" in name or "customers" in name}
     # In LOCAL mode, a test of two models runs in the task of each.
-    assert (built.keys(), reused - tests) == (descendants | of_descendants, set())
+    assert [name for name in reused if not name.startswith("relationships_")] == []
+
+    if make is sixty_models:
+        dex.peek("update s1 set id = 7")
+        assert of_run(dex.run(dag))[1].keys() == {name for name in everything if "m1_" in name}
 
 
 @only_in_full

@@ -90,6 +90,5 @@ def overlooks_a_grant(patch):
 )
 def test_a_planted_bug_is_caught(monkeypatch, bug):
     bug(monkeypatch.setattr)
-    with pytest.raises(WrongReuse) as caught:
+    with pytest.raises(WrongReuse):
         play(range(1000))
-    print(caught.value)

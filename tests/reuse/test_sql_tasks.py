@@ -234,8 +234,8 @@ def test_a_short_name_that_now_means_another_input(built):
 
 
 def test_an_alias_of_the_clock_is_no_column_of_the_target(built):
-    expire = f"delete from log using (select id, sysdate() as now from {LOG} where at > now) old where log.id = old.id"
-    assert "may choose its rows" in why(built, expire)
+    renew = f"insert into log select id, sysdate() as now from {LOG} where at < now"
+    assert "may choose its rows" in why(built, renew)
 
 
 def test_an_overwrite_is_reused_with_its_count(built):
