@@ -2,9 +2,13 @@
 
 import json
 import os
+import sys
+from zipfile import ZipFile
 
 import pytest
 
+from airflow_dex.cli.main import main
+from airflow_dex.tools.demo import tour
 from tests.support import ROOT, virtualenvs
 from tests.support.manual import examples, missing_from
 from tests.support.virtualenvs import output
@@ -12,26 +16,43 @@ from tests.support.virtualenvs import output
 pytestmark = pytest.mark.timeout(900)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_from_an_install(request, tmp_path, tmp_path_factory, source):
-    if source == "git" and not (ROOT / ".git").exists():
-        pytest.skip("this is not a git checkout")
-    url = f"git+{ROOT.as_uri()}" if source == "git" else request.getfixturevalue("wheel").as_uri()
-    venv = virtualenvs.build(tmp_path_factory, f"{source}-venv", f"airflow-dex[demo] @ {url}")
+def test_the_demo_runs_from_the_wheel(wheel, tmp_path, tmp_path_factory, monkeypatch, capsys):
+    venv = virtualenvs.build(tmp_path_factory, "wheel-venv", f"airflow-dex[demo] @ {wheel.as_uri()}")
     env = {"PATH": os.defpath, "HOME": str(tmp_path)}
-    if source == "git":
-        table = output(venv / "bin" / "airflow-dex", "demo", cwd=tmp_path, env=env)
-        assert all(
-            words in table
-            for words in ("ended in success", "revenue_by_region", "000630", "stayed suspended")
-        )
-        assert missing_from(table, examples("README.md", "text")[0]) == []
-        return
     demo = json.loads(output(venv / "bin" / "airflow-dex", "demo", "--json", cwd=tmp_path, env=env))
-    assert demo["run_state"] == "success"
+    assert (demo["run_state"], demo["as_expected"]) == ("success", True)
     assert demo["ledger_seconds"] == pytest.approx(demo["metered_seconds"], rel=0.01, abs=2)
     assert min(demo["metered_seconds"].values()) >= 60
     assert sum(task["billed_seconds"] for task in demo["tasks"]) == pytest.approx(
         sum(demo["ledger_seconds"].values()), abs=1
     )
     assert (demo["runaway"]["code"], demo["refused"]["billed_seconds"]) == ("killed_at_budget", 0)
+
+    monkeypatch.setattr(tour, "tour", lambda progress: demo)  # The same result, printed for people.
+    assert main(["demo"]) == 0
+    table = capsys.readouterr().out
+    assert "ended in success" in table
+    assert missing_from(table, examples("README.md", "text")[0]) == []
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
+def test_an_install_from_git_has_every_file_of_the_wheel(wheel, tmp_path):
+    output(
+        "uv",
+        "pip",
+        "install",
+        "--no-deps",
+        "--python",
+        sys.executable,
+        "--target",
+        tmp_path,
+        f"airflow-dex @ git+{ROOT.as_uri()}",
+    )
+    uncommitted = tuple(
+        line[3:]
+        for line in output("git", "status", "--porcelain", "--no-renames", "-uall", cwd=ROOT).splitlines()
+    )
+    with ZipFile(wheel) as archive:
+        missing = [name for name in archive.namelist() if not (tmp_path / name).is_file()]
+    assert [name for name in missing if not name.endswith(uncommitted)] == []
+    assert (tmp_path / "bin" / "airflow-dex").is_file()

@@ -109,9 +109,8 @@ def test_every_module_imports_and_every_kind_of_task_runs(dex, installed, dbt_vi
     dex.policy(overrides=overrides)
     model = f"{{{{ config(materialized='table') }}}} select * from {TPCH}.region"
     project = write_project(dex.folder, {"models/m.sql": model})
-    modes = (
-        ("enforced", "observed") if version >= "3.2" else ()
-    )  # 3.1 has 3.2's provider, and each task takes 3 s.
+    # 3.1 has the same provider as 3.2, and each of its tasks takes 3 s.
+    modes = ("enforced", "observed") if version >= "3.2" else ()
     dags = {
         "ours": API
         + OURS

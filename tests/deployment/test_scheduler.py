@@ -47,7 +47,7 @@ def test_budgets_hold_across_workers_stops_and_retries(dex, postgres):
     for name, mode, budget in (
         ("dbt_runner", "DBT_RUNNER", 90),
         ("dbt_process", "SUBPROCESS", 90),
-        ("orphan", "SUBPROCESS", 5),
+        ("orphan", "SUBPROCESS", 20),
     ):
         dags[name] = dag_source(name, DBT.format(imports=IMPORTS, project=project, mode=mode, budget=budget))
     dags["resized"] = dag_source("resized", RESIZED).replace(
@@ -183,7 +183,7 @@ def a_stop_cancels_and_settles_once(dex, airflow, dag_id, how):
 
 
 def an_orphaned_dbt_sends_nothing_more(dex, airflow):
-    (dex.folder / "project/models/m.sql").write_text(MODEL.replace("500", "3"))
+    (dex.folder / "project/models/m.sql").write_text(MODEL.replace("500", "10"))
     run = airflow.trigger("orphan")
     statement = running(dex, run)
     worker = psutil.Process(pid(run))
