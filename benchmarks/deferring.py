@@ -64,9 +64,10 @@ def triggers(sandbox: Sandbox) -> None:
 
     asyncio.run(follow())
     ended = {statement.query_id: statement.ended for statement in sandbox.statements()}
-    tickets = [json.loads(trigger.ticket) for trigger in deferred]
+    sent = [json.loads(trigger.request) for trigger in deferred]
     late = [
-        ended[t["handles"][0]] - t["reservation"]["started"] - t["reservation"]["timeout"] for t in tickets
+        ended[each["handles"][0]] - each["reservation"]["started"] - each["reservation"]["timeout"]
+        for each in sent
     ]
     print(f"{f'Cancel after the deadline, median of {len(late)}':<44}{statistics.median(late):8.2f} s")
     print(f"{'Cancel after the deadline, worst':<44}{max(late):8.2f} s")

@@ -17,7 +17,7 @@ with DAG("budget_limits", schedule=None, default_args={"retries": 1}, doc_md=__d
 
     # One minute of an X-Large is 0.27 credits, and dex.yml gives this DAG's runs 0.1.
     DexSQLExecuteQueryOperator(
-        task_id="too_dear",
+        task_id="too_expensive",
         sql="select sum(l_quantity) from snowflake_sample_data.tpch_sf1.lineitem",
         hook_params={"warehouse": "TRANSFORMING_XL"},
     )

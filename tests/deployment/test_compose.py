@@ -70,5 +70,5 @@ def test_the_start_up_commands_bring_up_a_gated_airflow(services, postgres, tmp_
     refusals = reading.find(Database(with_driver(airflow.ledger)), kind="refusal")
     assert {entry["task_id"]: entry["code"] for entry in refusals} == {
         "runaway": "killed_at_budget",
-        "too_dear": "budget_too_small",
+        "too_expensive": "budget_too_small",
     }

@@ -119,7 +119,7 @@ def test_the_ui_command_has_sample_history_and_runs_and_keeps_them_if_asked(tmp_
             try:
                 url = json.loads(ui.stdout.readline())["url"].removesuffix("/plugin/dex")
                 with httpx.Client(base_url=url, trust_env=False, timeout=120) as client:
-                    until(lambda: "too_dear" in client.get("/dex/").text, 400, every=1)
+                    until(lambda: "too_expensive" in client.get("/dex/").text, 400, every=1)
                     shown, runs = client.get("/dex/").text, client.get("/api/v2/dags/~/dagRuns").json()
                 started = ui.children(recursive=True)
             finally:

@@ -36,7 +36,7 @@ def tour(progress: Callable[[str], None]) -> dict[str, Any]:
 
     runaway, refused = (
         {**limits[task]["dex_ledger"], "summary": limits[task]["dex_summary"]}
-        for task in ("runaway", "too_dear")
+        for task in ("runaway", "too_expensive")
     )
     runaway["server"] = f"The server ended {killed} statement with its timeout error, 000{_TIMED_OUT}."
     refused["server"] = f"{_LARGE} {'was woken' if woken else 'stayed suspended'}."
