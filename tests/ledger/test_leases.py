@@ -13,43 +13,43 @@ from airflow_dex.core.ledger import schema, stored_json
 from airflow_dex.core.ledger.database import upgrade
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.ledger.records import Settlement
-from tests.ledger.test_ledger import charges, ledger  # noqa: F401
+from tests.ledger.test_ledger import charges
 from tests.support.windows import NOON, PRICING, day, reserve, settle
 
 MIDNIGHT = NOON + 43_200
 
 
-def lease(ledger, limit=10_000, now=NOON, seconds=7200, **more):  # noqa: F811
+def lease(ledger, limit=10_000, now=NOON, seconds=7200, **more):
     return reserve(ledger, day(limit, now), now=now, seconds=seconds, leased=True, **more)
 
 
-def renew(ledger, window, now, limit=10_000, idle=False):  # noqa: F811
+def renew(ledger, window, now, limit=10_000, idle=False):
     snapshot = WarehouseSnapshot(now, PRICING, up=True, resumed_on=window.opened + 0.01)
     busy = () if idle else ((window.opened, now),)
     return ledger.renew(WindowRequest(replace(window, budgets=(day(limit, now),)), now, busy=busy), snapshot)
 
 
-def held(ledger, now):  # noqa: F811
+def held(ledger, now):
     return ledger.statuses([day(10_000, now)], now)[0].held.seconds
 
 
-def test_it_holds_the_time_that_has_passed_one_lease_and_the_tail(ledger):  # noqa: F811
+def test_it_holds_the_time_that_has_passed_one_lease_and_the_tail(ledger):
     window = lease(ledger).window
     assert (window.deadline, held(ledger, NOON)) == (NOON + 7200, 60 + 60)
     renew(ledger, window, NOON + 500)
     assert held(ledger, NOON + 500) == pytest.approx(500 + 60 + 60)
 
 
-def test_the_deadline_is_what_the_budget_could_pay_at_the_fewest_clusters(ledger):  # noqa: F811
+def test_the_deadline_is_what_the_budget_could_pay_at_the_fewest_clusters(ledger):
     decision = lease(ledger, 6120, pricing=Pricing(1, 600, 10))
     assert decision.window.deadline - NOON == pytest.approx(6120 - 600, abs=0.1)
 
 
-def test_the_deadline_reaches_into_the_next_days_budget(ledger):  # noqa: F811
+def test_the_deadline_reaches_into_the_next_days_budget(ledger):
     assert lease(ledger, 420, MIDNIGHT - 120).window.deadline == pytest.approx(MIDNIGHT + 420)
 
 
-def test_a_lapsed_lease_rolls_forward_until_its_deadline_and_a_renewal_revives_it(ledger):  # noqa: F811
+def test_a_lapsed_lease_rolls_forward_until_its_deadline_and_a_renewal_revives_it(ledger):
     window = lease(ledger, seconds=3000).window
     assert [held(ledger, NOON + at) for at in (1000, 2990)] == [1000 + 60 + 60, 3000 + 60]
     assert lease(ledger, now=NOON + 1000, warehouse="OTHER").lapsed == (window,)
@@ -57,13 +57,13 @@ def test_a_lapsed_lease_rolls_forward_until_its_deadline_and_a_renewal_revives_i
     assert charges(ledger) == []
 
 
-def test_a_dead_workers_window_is_charged_five_minutes_past_its_last_renewal(ledger):  # noqa: F811
+def test_a_dead_workers_window_is_charged_five_minutes_past_its_last_renewal(ledger):
     renew(ledger, lease(ledger, aborts_detached=True).window, NOON + 15)
     lease(ledger, now=NOON + 1300, warehouse="OTHER")
     assert charges(ledger) == [("expiry", 15 + 300 + 60)]
 
 
-def test_an_expiry_is_taken_back_if_the_worker_was_alive(ledger):  # noqa: F811
+def test_an_expiry_is_taken_back_if_the_worker_was_alive(ledger):
     window = lease(ledger).window
     ledger.expire({window.id: NOON + 100}, NOON + 100, "seen_ended", only_lapsed=True)
     assert renew(ledger, window, NOON + 200).answer == "granted"
@@ -71,7 +71,7 @@ def test_an_expiry_is_taken_back_if_the_worker_was_alive(ledger):  # noqa: F811
     assert charges(ledger) == [("expiry", 160), ("correction", -160), ("settlement", 360)]
 
 
-def test_a_settled_or_released_window_is_fenced(ledger):  # noqa: F811
+def test_a_settled_or_released_window_is_fenced(ledger):
     settled, released = lease(ledger).window, lease(ledger).window
     settle(ledger, settled, 10)
     ledger.expire({released.id: NOON + 10}, NOON + 10, "released")
@@ -79,13 +79,13 @@ def test_a_settled_or_released_window_is_fenced(ledger):  # noqa: F811
     assert ledger.open_windows() == []
 
 
-def test_a_lowered_limit_cuts_the_lease(ledger):  # noqa: F811
+def test_a_lowered_limit_cuts_the_lease(ledger):
     decision = renew(ledger, lease(ledger).window, NOON + 100, limit=180)
     assert decision.window.lease_until == pytest.approx(NOON + 120, abs=0.1)
     assert (decision.lease_bound.budget.limit.value, decision.by_holds) == (180, False)
 
 
-def test_each_day_is_charged_its_own_part(ledger):  # noqa: F811
+def test_each_day_is_charged_its_own_part(ledger):
     window = lease(ledger, now=MIDNIGHT - 120).window
     renew(ledger, window, MIDNIGHT + 1)
     assert settle(ledger, window, 400) == settle(ledger, window, 400) == pytest.approx(460)
@@ -93,13 +93,13 @@ def test_each_day_is_charged_its_own_part(ledger):  # noqa: F811
     assert charged == pytest.approx([120, 280 + 60], abs=0.1)
 
 
-def test_the_old_day_is_not_charged_for_a_window_that_ran_nothing_in_it(ledger):  # noqa: F811
+def test_the_old_day_is_not_charged_for_a_window_that_ran_nothing_in_it(ledger):
     window = renew(ledger, lease(ledger, now=MIDNIGHT - 1).window, MIDNIGHT + 1, idle=True).window
     assert (window.opened, charges(ledger)) == (MIDNIGHT, [])
 
 
 @pytest.mark.parametrize(("try_number", "seconds"), [(1, 4970), (2, 9940)])
-def test_prepaid_work_takes_half_of_the_room_and_its_retry_all(ledger, try_number, seconds):  # noqa: F811
+def test_prepaid_work_takes_half_of_the_room_and_its_retry_all(ledger, try_number, seconds):
     window = lease(ledger, 1).window
     window = replace(window, deadline=NOON + 86_400, lease_until=None, budgets=(day(10_000),))
     window = replace(window, task_key=replace(window.task_key, try_number=try_number))
@@ -108,7 +108,7 @@ def test_prepaid_work_takes_half_of_the_room_and_its_retry_all(ledger, try_numbe
 
 
 @pytest.mark.parametrize(("every", "others_running"), [(900, 0), (120, 1)])
-def test_on_a_warehouse_that_others_keep_up_only_statement_time_is_owed(ledger, every, others_running):  # noqa: F811
+def test_on_a_warehouse_that_others_keep_up_only_statement_time_is_owed(ledger, every, others_running):
     pricing = Pricing(1, 600)
     for number in range(38):
         now = NOON + every * number
@@ -138,7 +138,7 @@ def test_a_read_does_not_migrate(ledger_url):
     assert revision() == schema.REVISION
 
 
-def test_what_is_stored_keeps_the_names_of_the_format(ledger):  # noqa: F811
+def test_what_is_stored_keeps_the_names_of_the_format(ledger):
     window = lease(ledger, dag_id='"terms":"pricing":').window
     text = stored_json.encode(window)
     assert ('"work":{' in text, '"terms":{' in text) == (True, True)
@@ -159,7 +159,7 @@ def test_an_older_worker_can_renew_its_window_after_the_migration(ledger_url):
     assert held(newer, NOON + 15) == 75 + 60
 
 
-def test_a_thousand_lapsed_leases_are_reported_whole_and_then_expire(ledger):  # noqa: F811
+def test_a_thousand_lapsed_leases_are_reported_whole_and_then_expire(ledger):
     first = lease(ledger, seconds=100).window
     windows = {first, *(replace(first, id=str(number)) for number in range(1100))}
     with ledger.transaction(NOON) as transaction:
@@ -172,7 +172,7 @@ def test_a_thousand_lapsed_leases_are_reported_whole_and_then_expire(ledger):  #
     assert ledger.open_windows() == [decision.window]
 
 
-def test_an_outline_keeps_the_order_of_the_format(ledger):  # noqa: F811
+def test_an_outline_keeps_the_order_of_the_format(ledger):
     window = lease(ledger, aborts_detached=True).window
     with ledger.database.reading() as connection:
         [row] = connection.execute(schema.windows.select())

@@ -22,13 +22,6 @@ from tests.support.postgres import Postgres, with_driver
 from tests.support.windows import NOON, PRICING, day, reserve, settle, settlement
 
 
-@pytest.fixture
-def ledger(ledger_url):
-    ledger = Ledger(ledger_url)
-    yield ledger
-    ledger.database.engine.dispose()
-
-
 def charges(ledger):
     return [(entry["kind"], round(entry["billed_seconds"])) for entry in reading.find(ledger.database)]
 

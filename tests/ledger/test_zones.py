@@ -42,8 +42,7 @@ def test_a_period_follows_the_zones_clock(zone, period, at, hours):
     ]
 
 
-def test_a_new_zone_counts_what_was_spent_and_what_other_policies_spend(ledger_url):
-    ledger = Ledger(ledger_url)
+def test_a_new_zone_counts_what_was_spent_and_what_other_policies_spend(ledger):
     for at in (MIDNIGHT - 90_000, NOON):
         settle(ledger, reserve(ledger, day(1000, at), now=at).window, 10)
     assert ledger.statuses([local(200)], NOON + 500)[0].charged.seconds == pytest.approx(70)
@@ -51,7 +50,6 @@ def test_a_new_zone_counts_what_was_spent_and_what_other_policies_spend(ledger_u
     settle(ledger, reserve(ledger, day(1000), now=NOON + 1000).window, 10)
     assert ledger.statuses([local(200)], NOON + 2000)[0].charged.seconds == pytest.approx(140)
     assert reserve(ledger, local(130, MIDNIGHT), now=MIDNIGHT).answer == "granted"
-    ledger.database.engine.dispose()
 
 
 def test_a_window_across_the_zones_midnight_is_charged_to_both_days(tmp_path):

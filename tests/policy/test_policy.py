@@ -4,7 +4,6 @@ import pytest
 
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.budgets import TaskKey
-from airflow_dex.core.policy import file
 from airflow_dex.core.policy.shared import shared_budgets
 from airflow_dex.exceptions import DexRefusal
 
@@ -27,15 +26,6 @@ overrides:
     snowflake: {warehouse: DEV}
     budget: {run_ceiling: null}
 """
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content):
-        (tmp_path / "dex.yml").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return file.read(tmp_path / "dex.yml")
-
-    return read
 
 
 def test_names_fold_as_in_snowflake(read):
@@ -145,9 +135,8 @@ ALERT = "alerts:\n  notify:\n    - notifier: a.B\n      arguments:\n"
         (f"alerts:\n  notify:\n    - notifier: https://hooks.example/{SECRET}\n", "import path"),
     ],
 )
-def test_an_error_never_quotes_a_secret(tmp_path, text, words):
-    (tmp_path / "dex.yml").write_text(text)
+def test_an_error_never_quotes_a_secret(read, tmp_path, text, words):
     with pytest.raises(DexRefusal) as refused:
-        file.read(tmp_path / "dex.yml")
+        read(text)
     assert words in refused.value.message
     assert "9911" not in refused.value.message.replace(str(tmp_path), "")

@@ -64,12 +64,11 @@ class Cycle:
         self.prepaid |= {window_id} if is_prepaid else set()
         self.expired[window_id] = (*span, woke)
 
-    def withdraw(self, window_id: str) -> bool:
-        """Take back what an expiry charged for a window, and say whether there was anything."""
-        if self.expired.pop(window_id, None) is None:
-            return False
-        self.payers = [payer for payer in self.payers if payer[0] != window_id]
-        return True
+    def withdraw(self, window_id: str) -> None:
+        """Take back what an expiry charged for a window, if anything."""
+        if self.expired.pop(window_id, None):
+            self.prepaid.discard(window_id)
+            self.payers = [payer for payer in self.payers if payer[0] != window_id]
 
     def refund_idle(self, since: float) -> None:
         """Take back the last tail from this time on."""

@@ -312,7 +312,7 @@ class Timeline:
         return cycle if joined or max(cycle.seen or 0, cycle.paid_until) >= span[0] else None
 
     def _cycles_of(self, span: Span, window: Window, usage: WindowUsage) -> Iterator[tuple[Cycle, bool]]:
-        """The cycles that a stretch of statements ran in, and whether it began each. None if it woke nothing."""
+        """The cycles that a stretch of statements ran in, and whether it began each. Empty if it used none."""
         start = span[0]
         if resumed := self._resumed_in(span, usage):
             waited = resumed[0].resumed - start
@@ -334,9 +334,8 @@ class Timeline:
         following = next((c for c in later if c.resuming_at or (c.seen and c.resumed < up_until)), None)
         if after and after.resumed_on is not None and after.resumed_on < start:
             yield from ((c, False) for c in self.cycles if used and c.resumed == after.resumed_on)
-        elif (
-            following
-        ):  # A cycle of its own would still have been up. If it ran at all, it waited for this one.
+        elif following:
+            # A cycle of its own would still have been up. If it ran at all, it waited for this one.
             yield from [(following, True)] if used or following.resuming_at else ()
         elif used or not after or after.up or after.at >= up_until:
             yield self._add(start), window.may_wake

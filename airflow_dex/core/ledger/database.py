@@ -25,10 +25,7 @@ _PATIENCE = 30
 """Seconds to wait for the lock. A worker that freezes while it holds the lock loses it sooner."""
 
 _PING_AFTER, _USED = 5.0, "used"
-"""A connection that answered within this many seconds, and has been silent since, is trusted.
-
-That spares a round trip.
-"""
+"""A connection that answered within this many seconds, and has been silent since, is not pinged."""
 
 _BEGIN = {
     "sqlite": "BEGIN IMMEDIATE",

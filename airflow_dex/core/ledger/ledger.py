@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -18,8 +18,8 @@ from airflow_dex.core.billing.warehouse import WarehouseSnapshot
 from airflow_dex.core.billing.windows import LEASE, Window, WindowUsage
 from airflow_dex.core.estimator import Sample, Statement
 from airflow_dex.core.ledger import history, reading
-from airflow_dex.core.ledger.batch import Batch
 from airflow_dex.core.ledger.database import Database
+from airflow_dex.core.ledger.open_windows import WHOLE, OpenWindows
 from airflow_dex.core.ledger.records import (
     ENDED_BY_OTHERS,
     LATE,
@@ -60,7 +60,7 @@ class Ledger:
     def renew(self, request: WindowRequest, snapshot: WarehouseSnapshot | None = None) -> Decision:
         """Move a lease on as far as the budgets cover, and the deadline too if the request has a later one."""
         asked, now = request.window, request.now
-        with self._transaction(now, asked.budgets, asked.id) as transaction:
+        with self.transaction(now, asked.budgets, asked.id) as transaction:
             if snapshot:
                 transaction.observe(asked.place, snapshot)
             stored = transaction.windows.get(asked.id) or self._revive(transaction, asked)
@@ -116,7 +116,7 @@ class Ledger:
     def settle(self, settlement: Settlement, now: float) -> tuple[Spend, list[BudgetStatus]]:
         """Charge a window. Returns all that it has been charged, and where its budgets now stand."""
         window, usage = settlement.window, settlement.usage
-        with self._transaction(now, window.budgets, window.id) as transaction:
+        with self.transaction(now, window.budgets, window.id) as transaction:
             stored = transaction.windows.get(window.id)
             earlier = transaction.entries_of(window.id) if not stored or stored.has_entries else []
             spend = _charged(earlier)
@@ -181,15 +181,13 @@ class Ledger:
             transaction.append(entry)
 
     def statuses(self, budgets: Sequence[Budget], now: float) -> list[BudgetStatus]:
-        with self.database.reading() as connection:
-            transaction = LedgerTransaction(
-                Batch(connection), now, budgets, outlined=self.database.is_current
-            )
+        with self.database.looking_up() as batch:
+            transaction = LedgerTransaction(batch, now, budgets, outlined=self.database.is_current)
             return self.statuses_in(transaction, budgets)
 
     def open_windows(self) -> list[Window]:
-        with self.database.reading() as connection:
-            return list(LedgerTransaction(Batch(connection), 0).windows.values())
+        with self.database.looking_up() as batch:
+            return list(OpenWindows(batch, batch.read(WHOLE)).values())
 
     def entries(self, **equal: Any) -> list[dict[str, Any]]:
         return list(reading.find(self.database, **equal))
@@ -198,16 +196,11 @@ class Ledger:
         with self.database.looking_up() as batch:
             return history.of(batch, account, statement)
 
-    def transaction(
-        self, now: float, budgets: Sequence[Budget] = ()
-    ) -> AbstractContextManager[LedgerTransaction]:
-        """One transaction, which no other overlaps."""
-        return self._transaction(now, budgets, "")
-
     @contextmanager
-    def _transaction(
-        self, now: float, budgets: Sequence[Budget], window_id: str
+    def transaction(
+        self, now: float, budgets: Sequence[Budget] = (), window_id: str = ""
     ) -> Iterator[LedgerTransaction]:
+        """One transaction, which no other overlaps. Its first read takes in these budgets and this window."""
         with self.database.transaction() as batch:
             transaction = LedgerTransaction(batch, now, budgets, outlined=True, window_id=window_id)
             transaction.keep_new_zones()

@@ -10,7 +10,6 @@ from sqlalchemy import select
 
 from airflow_dex.core.billing.amounts import Amount, Spend
 from airflow_dex.core.billing.budgets import OWN, Budget, TaskKey
-from airflow_dex.core.ledger.batch import Batch
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.ledger.records import Entry, Kind, Status
 from airflow_dex.core.ledger.schema import entries
@@ -115,8 +114,8 @@ def more_time_for(try_number: int, of_task: Iterable[Mapping[str, Any]]) -> Spen
 
 def approved(ledger: Ledger, budget: Budget) -> Spend:
     """What approvals have added to the budget in its period or run."""
-    with ledger.database.reading() as connection:
-        return Totals(Batch(connection)).sum(_approvals(budget))
+    with ledger.database.looking_up() as batch:
+        return Totals(batch).sum(_approvals(budget))
 
 
 def approve(ledger: Ledger, budgets: list[Budget], spend: Spend, most: Amount, by: Signature) -> None:

@@ -92,12 +92,11 @@ class LedgerTransaction:
         return self._timelines[place]
 
     def is_in_use(self, place: str) -> bool:
-        return any(window.place == place for window in self.windows.outlines)
+        return bool(self.windows.on(place))
 
     def is_alone(self, window: Window) -> bool:
         """Whether no other window is open on its warehouse."""
-        place = window.place
-        return not any(other.place == place and other.id != window.id for other in self.windows.outlines)
+        return all(other.id == window.id for other in self.windows.on(window.place))
 
     def entries_of(self, window_id: str) -> list[Any]:
         return list(self.batch.connection.execute(_ENTRIES_OF, {"id": window_id}))
