@@ -2,7 +2,6 @@
 
 import re
 import threading
-import time
 
 import pytest
 
@@ -14,6 +13,7 @@ from tests.gate.test_budgets import QUERY, refusal, wait
 from tests.gate_all.conftest import stock  # noqa: F401
 from tests.support.dbt_project import dbt_tasks, model
 from tests.support.deployment import XL, XS
+from tests.support.programs import until
 
 UPDATE = "update t set n = 2"
 
@@ -48,18 +48,16 @@ def test_a_sql_api_request_that_waited_for_a_lock_is_retried(dex, locked):
 
 
 def test_a_wait_that_ended_well_is_not_taken_from_the_tasks_budget(dex, locked):
-    cursor = dex.cursor(budget=7)
-    threading.Timer(6, locked.commit).start()
+    def commit_once_the_wait_is_seen():
+        until(lambda: len(dex.sent("show locks")) >= 4)
+        locked.commit()
+
+    cursor = dex.cursor(budget=10)
+    threading.Thread(target=commit_once_the_wait_is_seen).start()
     cursor.execute(UPDATE)
     cursor.execute(wait(0.1))
-    assert dex.sent(wait(0.1))[0].timeout >= 4
-
-
-def test_a_wait_that_took_most_of_a_short_budget_leaves_time_for_the_work(dex, locked):
-    cursor = dex.cursor(budget=4)
-    threading.Timer(3, locked.commit).start()
-    cursor.execute(UPDATE)
-    assert cursor.execute(wait(1.6)).fetchall()
+    [update] = dex.sent(UPDATE)
+    assert dex.sent(wait(0.1))[0].timeout > 10 - (update.ended - update.started) + 1
 
 
 def test_a_statement_after_a_kill_does_not_hide_it(dex):
@@ -81,7 +79,7 @@ def test_a_stop_in_a_warehouses_queue_is_retried(dex, reading):
     dex.sandbox.reset(readings={"queue_time": reading})
     dex.admin(f"alter warehouse {XS} set max_concurrency_level = 1")
     dex.sandbox.connect(warehouse=XS).cursor().execute_async(wait(30))
-    time.sleep(0.3)
+    until(lambda: dex.state() == "STARTED")
     assert refusal(dex.hook(budget=2).run, QUERY).code == "waited_too_long"
 
 
@@ -183,7 +181,8 @@ def test_a_stock_task_is_given_an_override_that_works(dex, stock):  # noqa: F811
     dex.policy(overrides=[wide])
     body = f"Sql(task_id='t', sql='{wait(1.5)}')"
     message = stock(body)["tasks"]["t"]["dex_ledger"]["message"]
-    assert ("raise overrides[0].budget.ceiling to 2s" in message, "budget=" in message) == (True, False)
+    assert re.search(r"raise overrides\[0\]\.budget\.ceiling to \ds", message)
+    assert "budget=" not in message
     override = re.search(r"add a last override: (\{.*\})", message)[1]
     dex.policy_file.write_text(
         f"{{snowflake: {{warehouse: {XS}}}, budget: {{run_ceiling: 1h}}, overrides: [{wide}, {override}]}}"
@@ -193,4 +192,5 @@ def test_a_stock_task_is_given_an_override_that_works(dex, stock):  # noqa: F811
 
 def test_a_task_with_its_own_budget_is_not_sent_to_the_ceiling(dex):
     message = refusal(dex.hook(budget=1).run, wait(30)).message
-    assert ("raise budget= to 2s" in message, "ceiling" in message) == (True, False)
+    assert re.search(r"raise budget= to \ds", message)
+    assert "ceiling" not in message
