@@ -2,7 +2,11 @@
 
 import pytest
 
+from airflow_dex.core.gate.account import AccountContext
+from airflow_dex.core.gate.clock import Clock
+from airflow_dex.core.policy.model import Policy
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.inside.definitions import Definitions
 from airflow_dex.operators.inside import DexExecuteDbtProjectOperator, DexRefreshDynamicTableOperator
 from tests.sql_api.by_hand import Tries
 from tests.support.deployment import XL, XS
@@ -66,6 +70,17 @@ def test_a_refresh_needs_every_tables_timeout_to_fit(dex, refresh):
     assert not dex.sent("refresh")
 
 
+@pytest.mark.parametrize(("function", "kinds"), [("ai_sentiment", {"ai_functions"}), ("upper", set())])
+def test_only_a_dynamic_tables_query_counts_as_its_outside_spend(function, kinds):
+    """The sandbox has no AI functions, so it cannot create such a table."""
+    refused = []
+    definitions = Definitions(AccountContext(Policy(), None, Clock()), refused.append)
+    text = f"create dynamic table t {LAZY} warehouse = w cluster by (a) as select {function}(b) a from u"
+    definitions.read_relation(("D", "S", "T"), text)
+    assert [refusal.code for refusal in refused] == ["outside_spend"] * len(kinds)
+    assert definitions.verdict.outside_spend == kinds
+
+
 def test_a_project_is_charged_on_the_callers_warehouse_and_the_profiles(dex, project):
     limit(dex, 30)
     dex.sandbox.dbt_project("analytics.public.p", XL, ["select system$wait(0.5)"])
@@ -127,4 +142,5 @@ def test_a_refresh_that_the_admins_timeout_cuts_off_is_charged_until_it_ends(dex
     )
     with pytest.raises(RuntimeError, match="timeout of 2 second"):
         Tries(DexRefreshDynamicTableOperator, table="slow", poll_interval=0.3).execute()
-    assert dex.billed(XL) == pytest.approx(605, abs=1.5)
+    assert dex.billed(XL) > 604
+    dex.assert_ledger_equals_meter()

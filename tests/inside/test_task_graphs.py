@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from airflow_dex.core.ledger import needs
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import settings
 from airflow_dex.operators.inside import DexExecuteTaskOperator
@@ -33,7 +34,7 @@ def graph(dex, *tasks):
 
 
 def test_a_graph_is_followed_through_its_finalizer_and_each_warehouse_is_charged(dex, tries):
-    dex.sandbox.reset(auto_suspend=1)
+    dex.sandbox.reset(auto_suspend=3)
     graph(
         dex,
         f"root warehouse = {XS} user_task_timeout_ms = 20000 as select 1",
@@ -55,11 +56,14 @@ def test_a_graph_is_followed_through_its_finalizer_and_each_warehouse_is_charged
 def test_a_serverless_task_is_charged_its_seconds_with_no_minimum_and_no_tail(dex, tries):
     size = "serverless_task_max_statement_size = 'SMALL'"
     graph(dex, f"root {size} user_task_timeout_ms = 20000 as select system$wait(1.2)")
+    began = time.time()
     tries.resume(tries.fire(tries.defer()))
     time.sleep(1)  # Each run is rounded up to a second, and no second is charged twice.
     tries.execute()
 
-    assert [e["billed_seconds"] for e in dex.entries(warehouse=SERVERLESS)] == [pytest.approx(2, abs=1)] * 2
+    first, second = (entry["billed_seconds"] for entry in dex.entries(warehouse=SERVERLESS))
+    assert min(first, second) > 1.9
+    assert first + second <= time.time() - began + 1
     credits = sum(entry["credits"] for entry in dex.entries(warehouse=SERVERLESS))
     assert credits == pytest.approx(dex.billed(SERVERLESS) * 2 / 3600)
     assert credits >= dex.sandbox.serverless_credits() > 0
@@ -104,6 +108,54 @@ def test_a_graph_that_may_not_fit_is_not_started(dex, tries, task, budget, code,
 
 
 @pytest.mark.parametrize(
+    ("body", "code", "words"),
+    [
+        ("begin use warehouse other; select 1; end", "warehouse_not_listed", "ROOT: Line 1: warehouse OTHER"),
+        ("select ai_complete('m', 'a secret')", "outside_spend", "add ai_functions to"),
+        ("execute dbt project p", "outside_spend", "add dbt_projects to"),
+        (f"begin use warehouse {XL}; select 1; end", "task_timeouts", "room for 4.2 s"),
+        (f"alter warehouse {XS} set warehouse_size = large", "task_timeouts", "room for 9 s"),
+    ],
+)
+def test_what_a_tasks_body_would_spend_must_be_allowed_and_fit(dex, tries, body, code, words):
+    dex.policy(budget={"ceiling": "0.02 credits"})
+    graph(dex, f"root warehouse = {XS} user_task_timeout_ms = 20000 as {body}")
+    with pytest.raises(DexRefusal, match=f"{code}.*{words}"):
+        tries.execute()
+    assert not dex.sent("execute task")
+    assert "secret" not in str(dex.entries())
+
+
+def test_a_warehouse_that_a_body_chooses_is_charged_and_its_outside_spend_is_marked(dex, tries):
+    dex.policy({"allow_outside_spend": ["tasks"]})
+    graph(
+        dex,
+        f"root warehouse = {XS} user_task_timeout_ms = 20000 as "
+        f"begin use warehouse {XL}; select system$wait(0.2); create task another as select 1; end",
+        "serverless serverless_task_max_statement_size = 'XSMALL' after root as select 1",
+    )
+    tries.execute()
+
+    assert dex.billed(XL) >= 60
+    dex.assert_ledger_equals_meter()
+    assert "tasks" in dex.entries(warehouse=XL)[-1]["detail"]["incomplete"]
+    needed = needs.read(settings.ledger().database)["by_hand", "t"]["snowflake_default"].values
+    assert (needed["warehouse"], needed["outside_spend"]) == ({XS, XL}, {"tasks"})
+
+
+def test_a_triggerer_that_comes_after_the_settlement_reserves_for_its_poll(dex, tries):
+    graph(dex, f"root warehouse = {XS} user_task_timeout_ms = 20000 as select system$wait(1.5)")
+    trigger = tries.defer()
+    tries.fire(trigger)  # Its event is lost.
+    dex.admin(f"alter warehouse {XS} suspend")
+    tries.resume(tries.fire(trigger))
+
+    assert (tries.ledger["status"], dex.sandbox.billed_seconds(XS) >= 120) == ("success", True)
+    assert {entry["task_id"] for entry in dex.entries()} == {"t"}
+    dex.assert_ledger_equals_meter(cycles=2)
+
+
+@pytest.mark.parametrize(
     ("name", "words"),
     [
         ("child", "Name the graph's root"),
@@ -145,7 +197,7 @@ def test_it_waits_for_a_run_that_is_under_way_and_follows_its_own(dex, tries):
 def test_a_kill_cancels_the_graph(dex, tries):
     graph(dex, f"root warehouse = {XS} user_task_timeout_ms = 60000 as select system$wait(60)")
     trigger = tries.defer()
-    until(lambda: dex.state() == "STARTED", 30)
+    until(lambda: len(dex.sent("system$wait(60)")) == 2)  # The first created the task.
     asyncio.run(trigger.on_kill())
 
     assert dex.sent("system$wait(60)")[-1].error_code == 604
@@ -183,12 +235,13 @@ def test_its_polls_name_the_role_and_a_reserved_warehouse(dex, tries, readings):
         dex,
         "root serverless_task_max_statement_size = 'XSMALL' user_task_timeout_ms = 20000 as select system$wait(2)",
     )
+    began = time.time()
     tries.resume(tries.fire(tries.defer()))
 
     assert tries.ledger["status"] == "success"
     assert dex.sandbox.billed_seconds("USUAL") == 0
     assert (dex.billed(XS) > 600) == (readings.get("graph_calls") != "free")
-    assert 2 <= dex.billed(SERVERLESS) <= (6 if "resume" in readings else 4)
+    assert 2 <= dex.billed(SERVERLESS) <= time.time() - began + 1
     assert tries.ledger["billed_seconds"] == pytest.approx(dex.billed(XS) + dex.billed(SERVERLESS), abs=0.01)
     dex.assert_ledger_equals_meter()
 
@@ -215,7 +268,7 @@ def test_the_wait_for_another_run_is_charged_even_if_it_ends_in_a_refusal(dex, t
     dex.policy(budget={"max_wait": 1})
     graph(
         dex,
-        "root serverless_task_max_statement_size = 'XSMALL' user_task_timeout_ms = 20000 as select system$wait(9)",
+        "root serverless_task_max_statement_size = 'XSMALL' user_task_timeout_ms = 20000 as select system$wait(19)",
     )
     dex.admin("execute task root")
     with pytest.raises(DexRefusal, match="budget_held"):

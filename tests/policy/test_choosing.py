@@ -3,7 +3,6 @@
 import pytest
 
 from airflow_dex.core.billing.budgets import TaskKey
-from airflow_dex.core.policy import file
 from airflow_dex.core.policy.labels import Labels
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.policy.shared import shared_budgets
@@ -18,15 +17,6 @@ overrides:
   - {owners: "*@example.com", budget: {ceiling: 3}}
   - {dags: sales, tasks: ["dbt.*_run"], budget: {ceiling: 4}}
 """
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(text):
-        (tmp_path / "dex.yml").write_text(text)
-        return file.read(tmp_path / "dex.yml")
-
-    return read
 
 
 @pytest.mark.parametrize(
@@ -112,12 +102,13 @@ def test_a_merged_key_may_be_replaced(read):
 def test_patterns_and_zones_reach_a_trigger_or_a_container(read):
     policy = read("""
 snowflake: {warehouse: xs, other_warehouses: ["etl_*", '"a*"']}
-budget: {session_ceiling: 1h, timezone: Asia/Tokyo}
+budget: {session_ceiling: 1h, timezone: Asia/Tokyo, max_wait: 7}
 budgets: {same: {limit: 1h, per: day}, utc: {limit: 1h, per: day, timezone: UTC}}
 """).policy()
     for each in (policy, Policy.model_validate(policy.portable())):
         assert [each.snowflake.lists(name) for name in ("ETL_BIG", "a*", "ab", "etl_big")] == [1, 1, 0, 0]
         assert [budget.resets / 3600 for budget in shared_budgets(each, TaskKey(), 0)] == [15, 15, 24]
+        assert each.budget.max_wait == 7
 
 
 def test_patterns_list_warehouses_and_sources(dex):

@@ -157,7 +157,7 @@ class GraphTask(ApiTask):
     is_prepaid = True
 
     def work(self):
-        self.deferred = self.schedule.random.random() < 0.5
+        self.deferred |= self.schedule.random.random() < 0.5
         self.steps = [sql for sql in self.script if str(sql).startswith(("select", "insert"))] or ["select 1"]
         self.step_timeout = max(1, int(self.budget / len(self.steps)) - 1)
         count = len(self.steps)
@@ -168,6 +168,10 @@ class GraphTask(ApiTask):
         request = Request(session, prepaid=fit(self.gate, session, plan))
         graph = GraphStart(("D", "S", "ROOT"), 1, frozenset())
         self.follow(request, "execute task root", partial(TaskGraphRun, plan=plan, graph=graph))
+
+
+class DeferredGraphTask(GraphTask):
+    deferred = True
 
 
 class ContainerTask(Task):

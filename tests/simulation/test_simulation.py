@@ -17,6 +17,7 @@ from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.snowflake.assumptions import ASSUMPTIONS, readings
 from tests.simulation.schedule import Schedule, simulate
+from tests.simulation.tasks import DeferredGraphTask
 
 ONCE_FAILED = [782, 809, 1543, 3231, 5898, 7916, 8830]
 
@@ -180,6 +181,30 @@ def test_each_extra_cluster_is_charged_from_its_own_last_statement(tmp_path):
     billed, metered = play(quiet(tmp_path, 600, clusters=4), (0, 20), (0, 40), (0, 70), (0, 100))
     assert billed == pytest.approx(700 + 140 + 160 + 190, abs=5)
     assert metered - 30 <= billed <= metered + 5
+
+
+@pytest.mark.parametrize(
+    ("away", "day", "resumes"),
+    [
+        pytest.param(500, 1e6, 2, id="within the reservation"),
+        pytest.param(2000, 1e6, 2, id="after it"),
+        pytest.param(2000, 1000, 1, id="after it, with the budget spent"),
+        pytest.param(5000, 1e6, 1, id="after Snowflake has forgotten the run"),
+    ],
+)
+def test_a_triggerer_that_returns_late_wakes_the_warehouse_only_if_that_is_held(tmp_path, away, day, resumes):
+    schedule = quiet(tmp_path, 60, day=day)
+    script = ["insert into u select a from t where b = 40"]
+    task = schedule.start(TaskKey("dag", "run", "task", -1, 1), 0, script, budget=900, kind=DeferredGraphTask)
+    task.triggerer_away = away
+    schedule.world.spawn(lambda: task.triggerer.kill(), 35)
+    billed, metered = play(schedule)
+
+    assert len(schedule.account.warehouses["XS"].billed_spans(1e12)) == resumes
+    if resumes == 2:
+        assert metered - 2 * 30 <= billed <= metered + 10
+    else:
+        assert 900 < billed <= day
 
 
 def test_clusters_that_never_start_stop_nothing(tmp_path):

@@ -347,6 +347,7 @@ class Policy(Section):
             },
             "budget": {
                 "mode": self.budget.mode,
+                "max_wait": self.budget.max_wait,
                 "timezone": self.budget.timezone,
                 **{key: written(getattr(self.budget, key)) for key in ceilings},
             },

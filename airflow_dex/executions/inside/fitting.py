@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import reduce
+from operator import or_
+
 from airflow_dex.core.billing.admission import prepaid_share
 from airflow_dex.core.billing.amounts import Spend, show_seconds
 from airflow_dex.core.billing.warehouse import MINIMUM, Pricing
@@ -12,6 +16,7 @@ from airflow_dex.core.gate.session import Session
 from airflow_dex.core.gate.timeouts import MARGIN
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.inside.plan import LONGEST, Plan
+from airflow_dex.guard import WarehouseChange
 
 _HANDOVER = 10.0
 """Held for Snowflake to start each step."""
@@ -19,8 +24,8 @@ _HANDOVER = 10.0
 _LEAST_WAIT = 2.0
 
 
-def fit(gate: Gate, session: Session, plan: Plan) -> Prepaid:
-    """Refuses a plan that cannot fit, before anything is spent."""
+def fit(gate: Gate, session: Session, plan: Plan, changes: Sequence[WarehouseChange] = ()) -> Prepaid:
+    """Refuses a plan that cannot fit, before anything is spent. The work makes these `changes` to its warehouses."""
     usage, account, policy = gate.usage, session.rules.account, session.rules.account.policy
     usage.warehouse, usage.limit = plan.places[0], session.rules.budget
     for name in plan.warehouses:
@@ -34,6 +39,9 @@ def fit(gate: Gate, session: Session, plan: Plan) -> Prepaid:
         gate.mode.object(policy, usage, refusals.accelerated(accelerated[0], policy))
 
     pricing = {name: snapshot.pricing for name, snapshot in snapshots.items()}
+    for name in plan.warehouses:
+        if its := [change for change in changes if change.warehouse == name]:
+            pricing[name] = reduce(or_, (each.pricing for each in account.foresee(name, its)), pricing[name])
     slack = _HANDOVER * plan.handovers + _more_minimums(plan, pricing)
     least = plan.bound + _LEAST_WAIT * plan.open_ended
     rooms = _rooms(gate, session, pricing, slack, least)

@@ -26,6 +26,9 @@ class Task:
     finalizer: bool = False
     runs: bool = True
     """A suspended child is passed over."""
+    definition: str = ""
+    other_warehouses: tuple[str, ...] = ()
+    """Those that its definition uses or alters."""
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,12 @@ class Graph:
         longest = max(running, key=lambda name: (self._timeout(name), not self._inherits(name)))
         seconds, steps = self._longest_path()
         retries = f", with {self.attempts - 1} automatic retries," if self.attempts > 1 else ""
+        used = [
+            name for task in running.values() for name in (task.warehouse, *task.other_warehouses) if name
+        ]
         return Plan(
             f"The task graph {display(*self.root)}{retries}",
-            Counter(
-                task.warehouse for task in running.values() if task.warehouse for _ in range(self.attempts)
-            ),
+            Counter(used * self.attempts),
             seconds * self.attempts,
             f"The longest is {show_seconds(self._timeout(longest))}. With the root suspended, run: "
             f"ALTER TASK {quote(*self.root[:2], longest)} SET USER_TASK_TIMEOUT_MS = <milliseconds>",

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from snowflake.connector.errors import ProgrammingError
@@ -15,6 +14,7 @@ from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.snowflake import catalog
 from airflow_dex.core.snowflake.metadata import MetadataSession, Row
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.inside.definitions import Definitions
 from airflow_dex.executions.inside.graph import Graph, Task
 from airflow_dex.executions.inside.plan import LONGEST, Plan, lower_timeout, warehouse_timeout
 from airflow_dex.guard import Name, display, parse_name, quote, relations
@@ -63,10 +63,10 @@ def task_graph(metadata: MetadataSession, root: Name) -> Graph:
     return Graph(root, tasks, retries + 1)
 
 
-def refresh(account: AccountContext, table: Name, refuse: Callable[[DexRefusal], None]) -> Plan:
+def refresh(account: AccountContext, table: Name, definitions: Definitions) -> Plan:
     """A refresh takes in the dynamic tables upstream, through views too, unless the scheduler is off.
 
-    `refuse` is told of an upstream one whose warehouse is hidden. If it returns, that table is left out.
+    An upstream one whose warehouse is hidden is refused, or in observe mode left out.
     """
     metadata = account.metadata
     if not (first := _shown(metadata, "dynamic tables", table)):
@@ -77,10 +77,12 @@ def refresh(account: AccountContext, table: Name, refuse: Callable[[DexRefusal],
     for name in pending:
         row = _shown(metadata, "dynamic tables", name)
         if row and not row.get("warehouse"):
-            refuse(_hidden(name, "MONITOR"))
+            definitions.refuse(_hidden(name, "MONITOR"))
         elif row:
             places.append({row[key] for key in ("warehouse", "initialization_warehouse") if row.get(key)})
         text = (row or _shown(metadata, "views", name) or {}).get("text")
+        if text:
+            definitions.read_relation(name, text)
         if text and str(first.get("scheduler")).upper() != "DISABLE":
             pending.extend(
                 read for read in relations(text, *name[:2]) if len(read) == 3 and read not in pending
@@ -111,6 +113,7 @@ def _task(row: Row, parameters: dict[str, Row], *, is_root: bool) -> Task:
         max(rates.size_multiple(size) or Task.size for size in sizes),
         finalizer=bool(finalizes),
         runs=is_root or str(row["state"]).lower() != "suspended",
+        definition=row.get("definition") or "",
     )
 
 

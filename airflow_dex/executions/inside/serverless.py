@@ -13,7 +13,7 @@ class ServerlessAccount(AccountContext):
 
     def __init__(self, account: AccountContext, clock: Clock, serverless: Serverless) -> None:
         super().__init__(account.policy, account.metadata, clock, account.conn_id)
-        self.reread_policy = account.reread_policy
+        self.reread_policy, self.needs = account.reread_policy, account.needs
         self._serverless, self._now = serverless, clock.now
         self._cycle = serverless.planned_at // 86400 * 86400
         """One a day, so that the ledger can forget the old ones."""

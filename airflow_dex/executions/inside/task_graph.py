@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import logging
+import math
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from airflow_dex.core.gate.life_cycle import Outcome
+from airflow_dex.core.billing.spans import Span, clip
+from airflow_dex.core.billing.windows import Window
+from airflow_dex.core.gate.life_cycle import Outcome, Request
+from airflow_dex.core.gate.session import Rules, Session
+from airflow_dex.core.gate.usage import BudgetUsage
 from airflow_dex.core.snowflake.text import literal
+from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.inside.graph_runs import GraphRuns, Run
 from airflow_dex.executions.inside.work import InsideWork
 from airflow_dex.executions.sql_api.request import SqlApiRequest
@@ -20,6 +27,10 @@ _CLOCKS = 2.0
 
 _RETRY_SHOWS_WITHIN = 30.0
 _KEPT_FOR = 3600.0
+_NOT_LISTED = "The graph's run is no longer listed. Look it up in TASK_HISTORY."
+
+_LAST_POLL = 5.0
+"""A graph that is cancelled at its timeout is followed for up to this long after its window's deadline."""
 
 
 @dataclass(frozen=True)
@@ -34,18 +45,39 @@ class GraphStart:
 
 @dataclass(eq=False)
 class TaskGraphRun(InsideWork):
+    """Listing its runs uses a warehouse. Once the graph's own window there has ended, each listing reserves one."""
+
     graph: GraphStart = field(kw_only=True)
     _accepted: Outcome | None = field(default=None, init=False)
+    _ended: Outcome | None = field(default=None, init=False)
+    _must_cancel: bool = field(default=False, init=False)
     _cancelled_at: float = field(default=0.0, init=False)
+    _first_listed: float = field(default=math.inf, init=False)
 
     def look(self) -> Outcome | None:
         accepted = self._accepted = self._accepted or SqlApiRequest.look(self)
         if not (accepted and accepted.ok):
             self._began = accepted.ran[1] if accepted and accepted.ran else self._began
             return accepted
+        if not self._ended:
+            window = self._ended_window()
+            ended = self._look_late(window, accepted) if window else self._look_at_runs(accepted)
+            self._ended = self._ended or ended  # `cancel` looks too, from another thread.
+        return self._ended
+
+    def cancel(self) -> None:
+        """Snowflake cancels by the task and not by the run, so nothing is sent once ours has ended."""
+        self._must_cancel = True
+        with suppress(Exception):
+            # A cancel must not wait for a budget. Where a look needs one, the next poll looks and cancels.
+            if not self.query_ids or self._ended_window() or self.look():
+                return
+        self._cancel_graph()
+
+    def _look_at_runs(self, accepted: Outcome) -> Outcome | None:
         started, ours, now = self.reservation.started, self._our_runs(), self.gate.clock.now()
         if not ours and now > started + _KEPT_FOR:
-            return self.unknown("The graph's run is no longer listed. Look it up in TASK_HISTORY.")
+            return self.unknown(_NOT_LISTED)
         ends = [min(run.completed, now) for run in ours if run.completed]
         if not ours or len(ends) < len(ours):
             return None
@@ -60,11 +92,59 @@ class TaskGraphRun(InsideWork):
             not failed, (started, max(*ends, started, self._cancelled_at)), accepted.query_ids, message
         )
 
-    def cancel(self) -> None:
-        """Snowflake cancels by the task and not by the run, so nothing is sent once ours has ended."""
-        with suppress(Exception):
-            if not self.query_ids or self.look():
-                return
+    def _look_late(self, ended: Window, accepted: Outcome) -> Outcome | None:
+        """In a new window of the same task, under the same budgets."""
+        gate, key = self.gate, ended.task_key
+        is_overdue = ended.is_prepaid and gate.clock.now() > ended.deadline
+        if is_overdue and gate.clock.now() > ended.deadline + _KEPT_FOR:
+            return self.unknown(_NOT_LISTED)
+        usage = BudgetUsage(key, key.own_total.removeprefix("own:") or gate.clock.new_id())
+        session = Session(key, Rules(self.account, budget=self.reservation.limit), ended.warehouse)
+        try:
+            reservation = gate.reserve(Request(session, usage=usage))
+        except DexRefusal as refusal:
+            if refusal.retryable:
+                raise
+            return self.unknown(
+                "The graph's reservation has ended, and asking how its run went needs a warehouse. "
+                f"Look it up in TASK_HISTORY. {refusal}"
+            )
+        try:
+            outcome = self._look_at_runs(accepted)
+        finally:
+            gate.settle(reservation, Outcome(ok=True))
+        if not outcome and (is_overdue or self._must_cancel):
+            self._cancel_graph()
+        return outcome
+
+    def _ended_window(self) -> Window | None:
+        """The graph's window on the polling warehouse, if it no longer covers a listing."""
+        window = next((w for w in self.reservation.windows if w.warehouse == self.plan.polled_on), None)
+        if not window:  # Observe mode has been unable to record the task.
+            return None
+        is_over = window.is_prepaid and self.gate.clock.now() > window.deadline + _LAST_POLL
+        return window if is_over or window.id not in self._were_open else None
+
+    @cached_property
+    def _were_open(self) -> set[str]:
+        """When this process took over. An earlier triggerer may have settled, and died before it could say so."""
+        if not self.submission:
+            with suppress(DexRefusal):
+                return {window.id for window in self.gate._ledger().open_windows()}
+        return {window.id for window in self.reservation.windows}
+
+    def _busy_on(self, warehouse: str, ended: float) -> list[Span]:
+        """Polls go on after the graph's end: this process's, and an earlier one's until it could see that end."""
+        if warehouse != self.plan.polled_on:
+            return super()._busy_on(warehouse, ended)
+        spans = super()._busy_on(warehouse, self.gate.clock.now())
+        seen_by = ended + self.poll_interval + _RETRY_SHOWS_WITHIN * (self.graph.attempts > 1)
+        if self._first_listed <= seen_by:
+            return spans
+        earlier = [(start, max(start, min(end, seen_by))) for start, end in spans]
+        return [*earlier, *clip(spans, self._first_listed, math.inf)]
+
+    def _cancel_graph(self) -> None:
         self._cancelled_at = self._cancelled_at or self.gate.clock.now()
         root = literal(display(*self.graph.root))
         try:
@@ -76,6 +156,7 @@ class TaskGraphRun(InsideWork):
     def _our_runs(self) -> list[Run]:
         graph, since = self.graph, self.reservation.started
         assert self.plan.polled_on, "a graph's plan has one"
+        self._first_listed = min(self._first_listed, self.gate.clock.now())
         new = [
             run
             for run in GraphRuns(self.hook, graph.root, graph.role, self.plan.polled_on).read()

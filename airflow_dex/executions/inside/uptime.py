@@ -12,7 +12,7 @@ from airflow_dex.core.billing.timeline import CLOCK_SKEW
 from airflow_dex.core.billing.warehouse import COUNT_LAG, WarehouseSnapshot
 
 _UNWATCHED = 30.0
-"""After a longer gap between snapshots, the warehouse is taken to have had a cycle that nobody saw."""
+"""SHOW names only the latest resume. After a longer gap between snapshots, one more is taken to have come before it."""
 
 
 class Uptime:
@@ -25,7 +25,7 @@ class Uptime:
             self._note(first)
 
     def see(self, snapshot: WarehouseSnapshot) -> bool:
-        """Says whether the warehouse has resumed or suspended since the last snapshot."""
+        """Says whether the warehouse has resumed, suspended or been resized since the last snapshot."""
         self._resuming = snapshot.resuming
         if snapshot.resuming:
             return False  # The next snapshot will name the cycle.
@@ -38,7 +38,7 @@ class Uptime:
                 self._cycles[max(last.at, self._since)] = resumed - tail
         self._note(snapshot)
         self._last = snapshot
-        return (snapshot.up, resumed) != (last.up, last.resumed_on)
+        return (snapshot.up, resumed, snapshot.pricing) != (last.up, last.resumed_on, last.pricing)
 
     def busy(self, until: float) -> list[Span]:
         spans = []

@@ -72,11 +72,11 @@ class InsideWork(SqlApiRequest):
     def _busy(self, ended: float) -> dict[str, list[Span]]:
         """A warehouse that is left out counts as busy throughout."""
         uptimes = self._uptimes if self._look_at_warehouses() else {}
-        now = self.gate.clock.now()
-        busy = {
-            name: each.busy(now if name == self.plan.polled_on else ended) for name, each in uptimes.items()
-        }
+        busy = {name: self._busy_on(name, ended) for name in uptimes}
         if serverless := self.plan.serverless:
             seconds = min(math.ceil(ended - self._began), serverless.seconds / serverless.width)
             busy[serverless.name] = [(self._began, self._began + max(0, seconds))]
         return busy
+
+    def _busy_on(self, warehouse: str, ended: float) -> list[Span]:
+        return self._uptimes[warehouse].busy(ended)

@@ -20,6 +20,7 @@ from airflow_dex.core.snowflake.text import literal
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.connector import reserved
 from airflow_dex.executions.inside import reading
+from airflow_dex.executions.inside.definitions import Definitions
 from airflow_dex.executions.inside.fitting import fit
 from airflow_dex.executions.inside.graph_runs import GraphRuns
 from airflow_dex.executions.inside.plan import Plan, full_name, lower_timeout, warehouse_timeout
@@ -33,6 +34,7 @@ from airflow_dex.integration.task.logins import parameters_of
 class InsideTask(RequestTask):
     plan: Plan
     sql: str
+    definitions: Definitions
     caller: str | None = None
     """The warehouse of the statement that starts the work, if it needs one."""
 
@@ -47,7 +49,11 @@ class InsideTask(RequestTask):
 
     def prepare(self) -> None:
         self.gate_context.arguments(self.hook.snowflake_conn_id, parameters_of(self.hook))  # It checks them.
-        self.plan = self.read(account_of(self.gate_context, self.hook))
+        account = account_of(self.gate_context, self.hook)
+        self.definitions = Definitions(
+            account, partial(self.gate.mode.object, account.policy, self.gate.usage)
+        )
+        self.plan = self.read(account)
         if serverless := self.plan.serverless:
             self.plan = replace(self.plan, serverless=replace(serverless, planned_at=self.gate.clock.now()))
         self.account = account_of(self.gate_context, self.hook, self.plan)
@@ -56,9 +62,10 @@ class InsideTask(RequestTask):
     def request(self) -> Request:
         session = self.gate.login(self.gate_context.rules(self.account, self.options), None, {})
         session.warehouse = self.caller
-        prepaid = fit(self.gate, session, self.plan)
+        verdict = self.definitions.verdict
+        prepaid = fit(self.gate, session, self.plan, verdict.warehouse_changes)
         self.before_start(session)
-        return Request(session, prepaid=prepaid)
+        return Request(session, verdict, prepaid=prepaid)
 
     def before_start(self, session: Session) -> None:
         """Once the plan is known to fit."""
@@ -78,7 +85,7 @@ class InsideTask(RequestTask):
 class ExecuteTask(InsideTask):
     def read(self, account: AccountContext) -> Plan:
         root = self.name("root_task")
-        graph = reading.task_graph(account.metadata, root)
+        graph = self.definitions.read_graph(reading.task_graph(account.metadata, root))
         self.sql = f"execute task {quote(*root)}"
         self.graph = GraphStart(root, graph.attempts, frozenset(), account.metadata.open().role)
         plan = graph.plan()
@@ -139,9 +146,7 @@ class RefreshDynamicTable(InsideTask):
     def read(self, account: AccountContext) -> Plan:
         table = self.name("table")
         self.sql = f"alter dynamic table {quote(*table)} refresh"
-        return reading.refresh(
-            account, table, partial(self.gate.mode.object, account.policy, self.gate.usage)
-        )
+        return reading.refresh(account, table, self.definitions)
 
 
 class ExecuteDbtProject(InsideTask):
