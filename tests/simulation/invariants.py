@@ -51,7 +51,7 @@ def allowance(schedule, name, entries):
     blind = [task for task in here if isinstance(task, GraphTask) or reading("query_status") == "empty"]
     unwatched = sum(task.unwatched + sum(w.frozen for w in task.workers) for task in blind)
     unwatched += POLL * sum(isinstance(task, ApiTask) for task in blind)
-    # A triggerer that takes over a graph can miss a short cycle, or wake the warehouse after the settlement.
+    # A triggerer that takes over a graph can miss a cycle of its predecessor's polls.
     restarts = sum(task.unwatched + 60 for task in here if task.unwatched and isinstance(task, GraphTask))
     # A dead worker is charged five minutes from its last renewal, and not from its death.
     unrenewed = sum(max(0, t.worker.died_at - t.worker.renewed_at) for t in here if t.worker.dead)

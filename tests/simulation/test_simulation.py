@@ -17,7 +17,7 @@ from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.snowflake.assumptions import ASSUMPTIONS, readings
 from tests.simulation.schedule import Schedule, simulate
-from tests.simulation.tasks import DeferredGraphTask
+from tests.simulation.tasks import DeferredGraphTask, GraphTask
 
 ONCE_FAILED = [782, 809, 1543, 3231, 5898, 7916, 8830]
 
@@ -205,6 +205,23 @@ def test_a_triggerer_that_returns_late_wakes_the_warehouse_only_if_that_is_held(
         assert metered - 2 * 30 <= billed <= metered + 10
     else:
         assert 900 < billed <= day
+
+
+@pytest.mark.parametrize(
+    ("auto_suspend", "clusters", "day", "code"),
+    [
+        pytest.param(600, 1, 800, None, id="a tail that is paid"),
+        pytest.param(600, 1, 700, "task_timeouts", id="too little even so"),
+        pytest.param(600, 10, 3000, None, id="extra clusters have no tail"),
+        pytest.param(5, 1, 190, None, id="the minimum is not added to a longer run"),
+    ],
+)
+def test_a_graph_fits_if_the_ledger_can_hold_it(tmp_path, auto_suspend, clusters, day, code):
+    schedule = quiet(tmp_path, auto_suspend, clusters, day)
+    script = ["insert into u select a from t where b = 20"]
+    task = schedule.start(TaskKey("dag", "run", "graph", -1, 1), 50, script, budget=100, kind=GraphTask)
+    play(schedule, (0, 10))
+    assert (task.refusal and task.refusal.code) == code
 
 
 def test_clusters_that_never_start_stop_nothing(tmp_path):

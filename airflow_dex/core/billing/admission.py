@@ -204,7 +204,7 @@ class Admission:
                 trial = outline._replace(deadline=end, lease_until=None if asked.is_prepaid else end)
                 return status.left - status.budget.limit.measure(beside.here(budget, trial, clusters)) + 1e-9
 
-            longest = _last_that_fits(left, seconds)
+            longest = last_that_fits(left, seconds)
             if past_resets and budget.resets and longest < seconds and self._now + longest > budget.resets:
                 longest = budget.resets - self._now + _room_in_later_periods(budget, asked)
             if longest < seconds:
@@ -220,10 +220,10 @@ def _room_in_later_periods(budget: Budget, window: Window) -> float:
     return math.inf if seconds > period else seconds
 
 
-def _last_that_fits(left: Callable[[float], float], most: float) -> float:
+def last_that_fits(left: Callable[[float], float], most: float) -> float:
     """`left` falls as the seconds rise, and towards the end in a straight line. So follow that line first.
 
-    >>> round(_last_that_fits(lambda seconds: 100 - max(seconds, 60), 7200))
+    >>> round(last_that_fits(lambda seconds: 100 - max(seconds, 60), 7200))
     100
     """
     if (at_most := left(most)) >= 0:

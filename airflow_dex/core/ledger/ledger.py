@@ -14,6 +14,7 @@ from airflow_dex.core.billing.admission import SHORTEST, Admission, Decision, Wi
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import Budget, BudgetStatus, TaskKey
 from airflow_dex.core.billing.spans import Span, clip
+from airflow_dex.core.billing.timeline import Timeline
 from airflow_dex.core.billing.warehouse import WarehouseSnapshot
 from airflow_dex.core.billing.windows import LEASE, Window, WindowUsage
 from airflow_dex.core.estimator import Sample, Statement
@@ -184,6 +185,12 @@ class Ledger:
         with self.database.looking_up() as batch:
             transaction = LedgerTransaction(batch, now, budgets, outlined=self.database.is_current)
             return self.statuses_in(transaction, budgets)
+
+    def timelines(self, places: Sequence[str]) -> list[Timeline]:
+        """Copies, whose changes are not saved."""
+        with self.database.looking_up() as batch:
+            transaction = LedgerTransaction(batch, 0, outlined=self.database.is_current)
+            return [transaction.read_timeline(place) for place in places]
 
     def open_windows(self) -> list[Window]:
         with self.database.looking_up() as batch:

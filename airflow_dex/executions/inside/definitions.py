@@ -57,7 +57,7 @@ class Definitions:
         """Only these `kinds` of outside spend count."""
         account, policy = self._account, self._account.policy
         known = Known(exists=partial(catalog.has, account.metadata))
-        judge = partial(check, sql, "write", sources=Sources((), *name[:2]), known=known)
+        judge = partial(check, sql, "write", sources=Sources((), name[0], name[1]), known=known)
         allowed = {*policy.snowflake.allow_outside_spend, *OUTSIDE_SPEND.keys() - kinds}
         try:
             found = judge(warehouses=policy.snowflake.warehouses, allow=allowed)

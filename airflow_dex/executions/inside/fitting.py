@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import or_
 
-from airflow_dex.core.billing.admission import prepaid_share
-from airflow_dex.core.billing.amounts import Spend, show_seconds
-from airflow_dex.core.billing.warehouse import MINIMUM, Pricing
+from airflow_dex.core.billing.admission import last_that_fits, prepaid_share
+from airflow_dex.core.billing.amounts import Amount, Spend, show_seconds
+from airflow_dex.core.billing.holds import Group, hold
+from airflow_dex.core.billing.warehouse import MINIMUM, Pricing, WarehouseSnapshot
+from airflow_dex.core.billing.windows import Window
 from airflow_dex.core.gate import acceleration, refusals
+from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.life_cycle import Prepaid
 from airflow_dex.core.gate.session import Session
@@ -22,6 +26,9 @@ _HANDOVER = 10.0
 """Held for Snowflake to start each step."""
 
 _LEAST_WAIT = 2.0
+
+_RESERVES_WITHIN = 5.0
+"""The windows open this soon after the check. Meanwhile a tail that is paid runs down."""
 
 
 def fit(gate: Gate, session: Session, plan: Plan, changes: Sequence[WarehouseChange] = ()) -> Prepaid:
@@ -44,7 +51,8 @@ def fit(gate: Gate, session: Session, plan: Plan, changes: Sequence[WarehouseCha
             pricing[name] = reduce(or_, (each.pricing for each in account.foresee(name, its)), pricing[name])
     slack = _HANDOVER * plan.handovers + _more_minimums(plan, pricing)
     least = plan.bound + _LEAST_WAIT * plan.open_ended
-    rooms = _rooms(gate, session, pricing, slack, least)
+    held, rate = _hold_of(gate, account, snapshots, pricing), sum(each.rate for each in pricing.values())
+    rooms = _rooms(gate, session, rate, lambda seconds: held(seconds + slack), least)
     budget = min(rooms, key=rooms.__getitem__)
     if rooms[budget] < least:
         gate.mode.object(policy, usage, _does_not_fit(plan, budget, rooms[budget]))
@@ -66,27 +74,46 @@ def _more_minimums(plan: Plan, pricing: dict[str, Pricing]) -> float:
     return max([0.0, *shortfalls])
 
 
+def _hold_of(
+    gate: Gate, account: AccountContext, snapshots: dict[str, WarehouseSnapshot], pricing: dict[str, Pricing]
+) -> Callable[[float], Spend]:
+    """What the ledger would hold for so many seconds on all these warehouses. A tail that is paid is not held again."""
+    now = gate.clock.now() + _RESERVES_WITHIN
+    windows = [Window("", gate.task_key, account.name, name, now, now, pricing[name]) for name in snapshots]
+    timelines = gate._ledger().timelines([window.place for window in windows])
+    for timeline, snapshot in zip(timelines, snapshots.values(), strict=True):
+        timeline.observe(snapshot)
+
+    def held(seconds: float) -> Spend:
+        total = Spend()
+        for window, timeline in zip(windows, timelines, strict=True):
+            may_wake = not timeline.surely_up(snapshots[window.warehouse], now)
+            group = Group([replace(window, deadline=now + seconds + MARGIN, may_wake=may_wake).outline], now)
+            total += hold([group], window.pricing, window.pricing.clusters, timeline, now)
+        return total
+
+    return held
+
+
 def _rooms(
-    gate: Gate, session: Session, pricing: dict[str, Pricing], slack: float, least: float
+    gate: Gate, session: Session, rate: float, held: Callable[[float], Spend], least: float
 ) -> dict[str, float]:
-    """For how long each budget could keep all of these warehouses busy, if nobody else held any of it."""
-    limit, now = session.rules.budget, gate.clock.now()
-    second = idle = Spend()
-    for each in pricing.values():
-        one = Spend.of(each.clusters, each.rate)
-        second += one
-        idle += one * (slack + MARGIN + (each.cycle_seconds() if each.tail else 0))
-    statuses = gate.statuses(session.rules.account)
+    """For how long each budget could pay for the work, if nobody else held any of it."""
+
+    def room(limit: Amount, charged: Spend) -> float:
+        most = 2 * (least + LONGEST)
+        return last_that_fits(lambda seconds: limit.value - limit.measure(charged + held(seconds)), most)
+
+    limit, statuses = session.rules.budget, gate.statuses(session.rules.account)
     gate.usage.note(statuses)
     own = f"the task's budget ({limit})"
-    rooms = {own: gate.usage.seconds_left(limit, sum(each.rate for each in pricing.values()), now)}
+    rooms = {own: gate.usage.seconds_left(limit, rate, gate.clock.now())}
     if limit and not statuses:
-        rooms[own] = min(rooms[own], (limit.value - limit.measure(idle)) / limit.measure(second))
+        rooms[own] = min(rooms[own], room(limit, Spend()))
     for status in statuses:
-        shared = status.budget.limit
-        room = (shared.value - shared.measure(status.charged + idle)) / shared.measure(second)
-        share = max(min(room, least), prepaid_share(room, gate.task_key.try_number))
-        rooms[f"{status.budget.name} ({shared})"] = share
+        whole = room(status.budget.limit, status.charged)
+        share = max(min(whole, least), prepaid_share(whole, gate.task_key.try_number))
+        rooms[f"{status.budget.name} ({status.budget.limit})"] = share
     return rooms
 
 
