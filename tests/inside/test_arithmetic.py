@@ -66,6 +66,8 @@ COLD = down(100, 1)
         pytest.param([COLD, down(111, 99.9)], [(99.9, 101)], id="our clock is ahead"),
         pytest.param([COLD, up(105, 103), up(130, 125)], [(103, 115), (125, 200)], id="two cycles"),
         pytest.param([COLD, up(190, 180)], [(100, 170), (180, 200)], id="unwatched for a while"),
+        pytest.param([COLD, down(190, 1), up(215, 210)], [(190, 200)], id="a later resume hides its cycle"),
+        pytest.param([COLD, up(125, 120)], [(120, 200)], id="a short gap before its cycle"),
         pytest.param([COLD, up(900, 800)], [(100, 200)], id="seen long after the end"),
         pytest.param([down(100, None), down(200, None)], [(100, 200)], id="resumed_on hidden"),
         pytest.param(

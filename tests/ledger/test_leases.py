@@ -125,6 +125,27 @@ def test_on_a_warehouse_that_others_keep_up_only_statement_time_is_owed(ledger, 
     )  # The last tail awaits its proof.
 
 
+def busy_with(statements, at, resumed_on=1.0):
+    return WarehouseSnapshot(
+        at, PRICING, True, bool(statements), resumed_on=resumed_on, statements=statements
+    )
+
+
+def test_an_expiry_is_not_charged_the_part_of_its_tail_that_others_cover(ledger):
+    window = replace(lease(ledger, 0).window, deadline=NOON + 20, lease_until=None, budgets=(day(10_000),))
+    ledger.reserve(WindowRequest(window, NOON), busy_with(1, NOON))
+    was_held = held(ledger, NOON)
+    assert (
+        ledger.expire({window.id: window.deadline}, NOON + 20, "left_running").seconds == was_held == 20 + 30
+    )
+
+
+def test_a_failed_statement_that_show_still_counts_is_not_taken_for_somebody_elses(ledger):
+    window, after = lease(ledger).window, busy_with(1, NOON + 45, resumed_on=NOON)
+    usage = WindowUsage(((NOON, NOON + 30),), after=after, counted=0)
+    assert ledger.settle(Settlement(window, usage, "failed"), NOON + 45)[0].seconds == 30 + 60
+
+
 def test_a_read_does_not_migrate(ledger_url):
     def revision():
         with create_engine(ledger_url, poolclass=NullPool).connect() as connection:

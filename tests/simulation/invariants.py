@@ -51,8 +51,6 @@ def allowance(schedule, name, entries):
     blind = [task for task in here if isinstance(task, GraphTask) or reading("query_status") == "empty"]
     unwatched = sum(task.unwatched + sum(w.frozen for w in task.workers) for task in blind)
     unwatched += POLL * sum(isinstance(task, ApiTask) for task in blind)
-    # A triggerer that takes over a graph can miss a cycle of its predecessor's polls.
-    restarts = sum(task.unwatched + 60 for task in here if task.unwatched and isinstance(task, GraphTask))
     # A dead worker is charged five minutes from its last renewal, and not from its death.
     unrenewed = sum(max(0, t.worker.died_at - t.worker.renewed_at) for t in here if t.worker.dead)
     # A lease that nobody renews runs on: for five minutes, to its deadline, or for as long as the ledger is away.
@@ -75,9 +73,13 @@ def allowance(schedule, name, entries):
     minimums += max(0, 60 - tail) * cycles * bool(expired)
     # What was charged until a midnight stands, though the worker turns out to have been frozen.
     unwatched += frozen * any(entry["code"] == "midnight" for entry in entries)
+    # A statement that is stopped during a resume cannot be told from one that had a short cycle of its own.
+    in_resumes = sum(q.used and not q.ok and q.end - q.start < timing.resume for q in queries) * (
+        tail < timing.resume
+    )
     return Allowance(
-        unseen=(timing_error + check + overran + frozen + unrenewed + restarts) * (1 + extra * bool(scale_outs)) + lingering + 60 * suspends + surprises,
-        unproved=(timing_error + in_full + timing.resume * len(queries) + (hits + suspends) * max(60, tail)
+        unseen=(timing_error + check + overran + frozen + unrenewed) * (1 + extra * bool(scale_outs)) + lingering + 60 * suspends + surprises,
+        unproved=(timing_error + in_full + timing.resume * len(queries) + (hits + suspends + in_resumes) * max(60, tail)
                   + unwatched) * (1 + extra * bool(scale_outs)) + lingering,
         unheld=(delayed + check + overran + frozen + unleased + minimums + surprises + 30 * cycles * bool(schedule.visitors)) * (1 + extra) + lingering * (1 + extra),
     )  # fmt: skip

@@ -19,7 +19,7 @@ from airflow_dex.core.snowflake.assumptions import ASSUMPTIONS, readings
 from tests.simulation.schedule import Schedule, simulate
 from tests.simulation.tasks import DeferredGraphTask, GraphTask
 
-ONCE_FAILED = [782, 809, 1543, 3231, 5898, 7916, 8830]
+ONCE_FAILED = [651, 782, 809, 1270, 1543, 1830, 2872, 2957, 3231, 5898, 7916, 8830]
 
 
 def test_the_invariants_hold_under_every_reading():

@@ -28,6 +28,8 @@ class Cycle:
     """By expired window: the start and end charged in full, and whether it is taken to have resumed."""
     prepaid: set[str] = field(default_factory=set)
     """The expired windows that were prepaid. Their work may have paused, and gone on in a later cycle."""
+    covered: dict[str, Span] = field(default_factory=dict)
+    """By expired window: the part of its tail that other people's tail covers, and that is not charged."""
     payers: list[tuple[str, float]] = field(default_factory=list)
     """The windows that paid for the latest seconds, each with the time that it paid until."""
     tail_paid: bool = False
@@ -49,11 +51,17 @@ class Cycle:
 
     @property
     def spans(self) -> list[Span]:
-        return union([*self.paid, *((start, end) for start, end, _ in self.expired.values())])
+        return union([*self.paid, *(span for window_id in self.expired for span in self.spans_of(window_id))])
 
     @property
     def paid_until(self) -> float:
         return max((end for _, end in self.spans), default=-math.inf)
+
+    def spans_of(self, window_id: str) -> list[Span]:
+        """What an expiry charged."""
+        start, end, _ = self.expired[window_id]
+        first, last = self.covered.get(window_id, (end, end))
+        return [(start, min(end, first)), (last, end)]
 
     def pay(self, window_id: str, span: Span, *, with_tail: bool) -> None:
         self._note_payer(window_id, span[1], with_tail)
@@ -68,7 +76,15 @@ class Cycle:
         """Take back what an expiry charged for a window, if anything."""
         if self.expired.pop(window_id, None):
             self.prepaid.discard(window_id)
+            self.covered.pop(window_id, None)
             self.payers = [payer for payer in self.payers if payer[0] != window_id]
+
+    def make_final(self, window_id: str) -> None:
+        """No settlement can replace this expiry any more."""
+        self.paid = union([*self.paid, *self.spans_of(window_id)])
+        del self.expired[window_id]
+        self.prepaid.discard(window_id)
+        self.covered.pop(window_id, None)
 
     def refund_idle(self, since: float) -> None:
         """Take back the last tail from this time on."""

@@ -15,7 +15,7 @@ from airflow_dex.core.billing import levels as compute
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.cycle import Cycle
 from airflow_dex.core.billing.levels import Level
-from airflow_dex.core.billing.spans import Span, clip, union
+from airflow_dex.core.billing.spans import Span, clip
 from airflow_dex.core.billing.warehouse import COUNT_LAG, SUSPEND_CHECK, Pricing, WarehouseSnapshot
 from airflow_dex.core.billing.windows import Window, WindowUsage
 
@@ -128,6 +128,10 @@ class Timeline:
             cycle.withdraw(window_id)
         return self._bill() - before
 
+    def note_unproved_end(self, at: float) -> None:
+        """A statement that was last seen at this time may have run until then, so SHOW may still count it."""
+        self.ended.append((at, 1))
+
     def credit_others(self, snapshot: WarehouseSnapshot, own: int | None = 0) -> Corrections:
         """Give back the last tail if other people outlasted it. No gated window but the observer's may be open.
 
@@ -170,6 +174,8 @@ class Timeline:
             cycle = following.pop(0)
         span = (max(window.opened, cycle.resumed), until + tail)
         cycle.expire(window.id, span, woke=woke and window.may_wake, is_prepaid=window.is_prepaid)
+        if not woke and until < cycle.others_until:
+            cycle.covered[window.id] = (until, cycle.others_until)
         for earlier, later in pairwise([cycle, *following]):
             _hand_over(earlier, later)
         return self._with_unbilled(self._bill() - before, is_last=True)
@@ -200,11 +206,9 @@ class Timeline:
             or any(end > now - _CORRECTABLE for _, end, _ in cycle.expired.values())
         ] + self.cycles[-1:]
         for cycle in self.cycles[-1:]:
-            for window_id, (start, end, _) in list(cycle.expired.items()):
+            for window_id, (_, end, _) in list(cycle.expired.items()):
                 if end < now - _CORRECTABLE:
-                    del cycle.expired[window_id]
-                    cycle.prepaid.discard(window_id)
-                    cycle.paid = union([*cycle.paid, (start, end)])
+                    cycle.make_final(window_id)
             if cycle.paid:
                 expired = (start for start, _, _ in cycle.expired.values())
                 cycle.forget_before(min(open_since, now, cycle.paid[-1][1], *expired) - _KEPT)

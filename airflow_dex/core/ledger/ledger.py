@@ -269,6 +269,9 @@ class Ledger:
     ) -> Spend:
         window, usage = settlement.window, settlement.usage
         timeline, alone, spend = transaction.timeline(window.place), transaction.is_alone(window), Spend()
+        if usage.after and usage.busy and usage.counted == 0 and settlement.status != "success":
+            # It may be dated by its timeout, and the server can be late with that.
+            timeline.note_unproved_end(usage.after.at)
         if usage.after:
             corrections = timeline.observe(usage.after, usage.busy, in_use=True)
             if usage.altered:

@@ -137,7 +137,7 @@ class TaskGraphRun(InsideWork):
         """Polls go on after the graph's end: this process's, and an earlier one's until it could see that end."""
         if warehouse != self.plan.polled_on:
             return super()._busy_on(warehouse, ended)
-        spans = super()._busy_on(warehouse, self.gate.clock.now())
+        spans = self._uptimes[warehouse].busy(ended, self.gate.clock.now())
         seen_by = ended + self.poll_interval + _RETRY_SHOWS_WITHIN * (self.graph.attempts > 1)
         if self._first_listed <= seen_by:
             return spans

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from airflow_dex.core.billing.spans import Span
+from airflow_dex.core.billing.spans import Span, clip
 from airflow_dex.core.billing.timeline import CLOCK_SKEW
 from airflow_dex.core.billing.warehouse import COUNT_LAG, WarehouseSnapshot
 
@@ -21,6 +21,8 @@ class Uptime:
         self._busy_at, self._resuming = -math.inf, False
         self._cycles: dict[float, float] = {}
         """When each cycle resumed, and when its last statement can have ended."""
+        self._gaps: list[Span] = []
+        """Shorter gaps between snapshots that could still hide a cycle."""
         if not first.resuming:
             self._note(first)
 
@@ -36,11 +38,15 @@ class Uptime:
                 self._cycles[last.resumed_on or self._since] = resumed - tail
             elif resumed - last.at > max(tail, _UNWATCHED):
                 self._cycles[max(last.at, self._since)] = resumed - tail
+            elif resumed - max(last.at, self._since) > tail:
+                self._gaps.append((max(last.at, self._since), resumed - tail))
         self._note(snapshot)
         self._last = snapshot
         return (snapshot.up, resumed, snapshot.pricing) != (last.up, last.resumed_on, last.pricing)
 
-    def busy(self, until: float) -> list[Span]:
+    def busy(self, ended: float, polled_until: float | None = None) -> list[Span]:
+        """For work that `ended` then. Polls may have kept the warehouse busy for longer."""
+        until = polled_until or ended
         spans = []
         for resumed, idle in sorted(self._cycles.items()):
             # A later cycle is the work's even if our reading of the clock puts it before the start.
@@ -50,6 +56,8 @@ class Uptime:
                 spans.append((start, max(start, min(idle, until))))
         if self._resuming:  # Work that ends while it waits for a resume has still caused that resume.
             spans.append((min(max(self._since, self._last.at), until), until))
+        if all(start > ended for start, _ in spans):  # The work ran in no cycle that was seen.
+            spans[:0] = clip(self._gaps, self._since, ended)
         return spans
 
     def _note(self, snapshot: WarehouseSnapshot) -> None:
