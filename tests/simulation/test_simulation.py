@@ -104,13 +104,11 @@ def overrule_the_accounts_timeout(monkeypatch):
     ("plant", "symptom"),
     [
         (end_a_cycle_at_updated_on, "lost"),
-        (ignore_others_holds, "overspent"),
         (forget_the_minimum, "lost"),
         (charge_what_is_already_paid, "doubled"),
         (never_expire, "left behind"),
         (believe_the_running_count, "lost"),
         (never_roll_back, "damaged"),
-        (charge_a_freeze, "wrongly stopped"),
         (overrule_the_accounts_timeout, "overruled"),
     ],
 )
@@ -125,12 +123,13 @@ def quiet(tmp_path, auto_suspend, clusters=1, day=1e6, chosen=None, concurrency=
     schedule = Schedule(0, tmp_path, readings(chosen))
     schedule.faults, schedule.slow, schedule.outage = False, False, (0, 0)
     schedule.policy = Policy.model_validate(
-        {"snowflake": {"warehouse": "XS"}, "budget": {"session_ceiling": day}}
+        {"snowflake": {"warehouse": "XS", "other_warehouses": ["L"]}, "budget": {"session_ceiling": day}}
     )
     account = schedule.account
     account.inherited_timeout = account.planned_bytes = None
     account.timing = dataclasses.replace(account.timing, suspend_check=30, scale_in=120)
     account.add_warehouse("XS", "X-Small", auto_suspend, clusters, concurrency)
+    account.add_warehouse("L", "Large", auto_suspend)
     return schedule
 
 
@@ -142,6 +141,27 @@ def play(schedule, *tasks):
     schedule.world.run()
     billed = sum(entry["billed_seconds"] for entry in reading.find(schedule.ledger.database))
     return billed, schedule.account.warehouses["XS"].billed_seconds(schedule.world.now + 3600)
+
+
+@pytest.mark.parametrize(
+    ("plant", "symptom"),
+    [(None, None), (ignore_others_holds, "overspent"), (charge_a_freeze, "wrongly stopped")],
+)
+def test_a_planted_bug_that_few_random_schedules_meet_is_caught(tmp_path, monkeypatch, plant, symptom):
+    """One worker freezes as its statement ends. Later, three endless statements share what is left of the day."""
+    schedule = quiet(tmp_path, 60, day=900)
+    schedule.limits = {"day": 900, "run": 1e6, "finance": 1e6}
+    short, endless = (f"insert into u select a from t where b = {seconds}" for seconds in (5, 5000))
+    frozen = schedule.start(TaskKey("dag", "run", "frozen", -1, 1), 0, [short, short], budget=20)
+    schedule.world.spawn(lambda: frozen.worker.freeze(25), 3)
+    for name in "ab":
+        schedule.start(TaskKey("dag", "run", name, -1, 1), 200, [endless], budget=900)
+    schedule.start(TaskKey("dag", "run", "elsewhere", -1, 1), 210, [endless], budget=900, warehouse="L")
+    if plant:
+        plant(monkeypatch)
+    schedule.world.run()
+    schedule.finish()
+    assert {problem.partition(":")[0] for problem in schedule.problems} == ({symptom} if plant else set())
 
 
 @pytest.mark.parametrize("auto_suspend", [10, 60, 600])
