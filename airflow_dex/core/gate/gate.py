@@ -88,14 +88,14 @@ class Gate:
         """The usages that those tasks report, in place of this one."""
         self.reuse_in: Callable[[Session, Any], Reuse] = lambda session, connection: Reuse()
         """Is given each enforced session, with the connector's connection."""
-        self._ledger, self._lock = cache(ledger), self.clock.new_lock()
+        self.ledger, self._lock = cache(ledger), self.clock.new_lock()
         self._running: dict[str, Running] = {}
         self._cleared_up: set[AccountContext] = set()
         self._ends = self.clock.elapsed() + time_limit
         self.guard = Guard()
         self.mode = Mode(self.clock, lambda usage, refusal: self._record(usage, refusal, "success"))
-        self.estimator = Estimator(self._ledger)
-        self._windows = Windows(self._ledger, outbox, self.clock, self.mode, self._lock)
+        self.estimator = Estimator(self.ledger)
+        self._windows = Windows(self.ledger, outbox, self.clock, self.mode, self._lock)
         self.watchdog = Watchdog(
             self.clock, self._windows, self._running, self.usages, self._lock, self._poll_unattended
         )
@@ -204,7 +204,7 @@ class Gate:
             running.session.owes_rollback |= bool(outcome.stop and reservation.timeout)
             for warehouse, snapshot in outcome.snapshots:
                 with suppress(DexRefusal):  # Then the ledger infers the resumes from the gaps.
-                    self._ledger().observe(f"{running.session.rules.account.name}/{warehouse}", snapshot)
+                    self.ledger().observe(f"{running.session.rules.account.name}/{warehouse}", snapshot)
             limit, now = reservation.limit, self.clock.now()
             if (
                 reservation.timeout is None
@@ -414,7 +414,7 @@ class Gate:
                     self.earlier_tries = abandoned.end_earlier_tries(
                         self.task_key,
                         account,
-                        self._ledger(),
+                        self.ledger(),
                         self.clock,
                         end_sessions=self.mode.enforces(account.policy),
                     )
@@ -422,7 +422,7 @@ class Gate:
                 if self.resumed:
                     self._windows.deliver_outbox()
                     self.usage.carry_over(
-                        self._ledger().entries(**{k: getattr(self.task_key, k) for k in _TRY})
+                        self.ledger().entries(**{k: getattr(self.task_key, k) for k in _TRY})
                     )
                     self.resumed = False
         except DexRefusal:
@@ -432,7 +432,7 @@ class Gate:
     def statuses(self, account: AccountContext) -> list[BudgetStatus]:
         """Of the shared budgets that apply to the task."""
         now = self.clock.now()
-        return self._ledger().statuses(account.shared_budgets(self.task_key, now), now)
+        return self.ledger().statuses(account.shared_budgets(self.task_key, now), now)
 
     def look_at(self, account: AccountContext, warehouse: str, reason: str = "") -> WarehouseSnapshot:
         """Tell the ledger how the warehouse looks now.
@@ -441,7 +441,7 @@ class Gate:
         """
         snapshot = account.snapshot(warehouse)
         reason = reason or ("warehouse_changed" if snapshot.up else "suspended")
-        refund = self._ledger().observe(f"{account.name}/{warehouse}", snapshot, reason, self.task_key)
+        refund = self.ledger().observe(f"{account.name}/{warehouse}", snapshot, reason, self.task_key)
         with self._lock:
             if refund:
                 self.usage.billed[warehouse] += refund
@@ -513,7 +513,7 @@ class Gate:
                 "refusal", status, usage.task_key, now, now, "", usage.warehouse or "", code=refusal.code
             )
             with suppress(DexRefusal):
-                self._ledger().record(replace(entry, detail=detail))
+                self.ledger().record(replace(entry, detail=detail))
 
 
 def _left_running(running: Running) -> Outcome:

@@ -80,7 +80,7 @@ def _hold_of(
     """What the ledger would hold for so many seconds on all these warehouses. A tail that is paid is not held again."""
     now = gate.clock.now() + _RESERVES_WITHIN
     windows = [Window("", gate.task_key, account.name, name, now, now, pricing[name]) for name in snapshots]
-    timelines = gate._ledger().timelines([window.place for window in windows])
+    timelines = gate.ledger().timelines([window.place for window in windows])
     for timeline, snapshot in zip(timelines, snapshots.values(), strict=True):
         timeline.observe(snapshot)
 

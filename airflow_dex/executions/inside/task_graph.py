@@ -130,7 +130,7 @@ class TaskGraphRun(InsideWork):
         """When this process took over. An earlier triggerer may have settled, and died before it could say so."""
         if not self.submission:
             with suppress(DexRefusal):
-                return {window.id for window in self.gate._ledger().open_windows()}
+                return {window.id for window in self.gate.ledger().open_windows()}
         return {window.id for window in self.reservation.windows}
 
     def _busy_on(self, warehouse: str, ended: float) -> list[Span]:
