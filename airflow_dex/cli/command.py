@@ -22,7 +22,10 @@ def argument(*flags: str, **options: Any) -> Argument:
 
 JSON = argument("--json", action="store_true", help="Print JSON instead of a table.")
 CONFIG = argument(
-    "--config", type=Path, metavar="FILE", help="The policy file, in place of [dex] config_file."
+    "--config",
+    type=Path,
+    metavar="FILE",
+    help="The policy file. By default Airflow's, or else dex.yml in the current folder.",
 )
 CONNECTION = argument("--conn-id", default="snowflake_default", help="The Airflow connection to Snowflake.")
 

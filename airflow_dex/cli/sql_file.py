@@ -19,7 +19,7 @@ def statements(path: Path) -> list[str]:
         text = content.decode("utf-8-sig")
     except OSError as error:
         raise DexRefusal(
-            "sql_malformed", f"{path} cannot be read ({error.strerror}). Check the path."
+            "bad_argument", f"{path} cannot be read ({error.strerror}). Check the path."
         ) from None
     except UnicodeDecodeError:
         text = "\0"

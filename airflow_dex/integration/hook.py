@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import fields
+from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -57,6 +59,9 @@ class DexSnowflakeHook(SnowflakeHook):
     ) -> None:
         if refusal := patches.missing("hook"):
             raise FinalRefusal(*refusal.args)
+        for name in kwargs:  # The stock hook ignores what it does not know, and a cap would be lost.
+            if meant := get_close_matches(name, [each.name for each in fields(Options)], n=1, cutoff=0.8):
+                raise TypeError(f"DexSnowflakeHook has no argument {name!r}. Did you mean {meant[0]!r}?")
         super().__init__(*args, **kwargs)
         self.options = Options(access, budget, scope, on_refusal, ignore_estimate, reuse_unchanged)
         self.gate_context: GateContext | None = None

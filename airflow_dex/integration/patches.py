@@ -356,6 +356,14 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             "read",
             "A worker loads the gate when this forks its second task. Without it, each task takes 0.1 s longer.",
         ),
+        Seam(
+            _SDK,
+            preloading.SUPERVISOR,
+            ("block_orm_access",),
+            "read",
+            "After this, a task's new process can import Airflow only with `PYTHON_OPERATORS_VIRTUAL_ENV_MODE`. So a "
+            "task that has the hook sets that variable.",
+        ),
         Seam(_SDK, RUNNER, ("SUPERVISOR_COMMS",), "read", "Sends those messages, and reads the answers."),
         Seam(
             _SDK,

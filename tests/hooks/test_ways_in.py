@@ -226,3 +226,9 @@ def test_one_statement_costs_at_most_five_more(dex):
     dex.hook().run(QUERY)
     assert len(dex.sandbox.statements()) - 2 * stock <= 5
     assert [s.sql for s in dex.sandbox.statements() if s.warehouse] == [QUERY, QUERY]
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("budjet", "budget"), ("acess", "access"), ("scopes", "scope")])
+def test_a_misspelt_argument_is_not_ignored(dex, typed, meant):
+    with pytest.raises(TypeError, match=f"Did you mean '{meant}'"):
+        dex.hook(**{typed: 1}, schema="s", account="a", log_sql=False, ignored_by_stock=1)

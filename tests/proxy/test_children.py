@@ -10,6 +10,7 @@ from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.policy.labels import Labels
 from airflow_dex.integration.task import parent
 from tests.gate.test_budgets import QUERY
+from tests.support.deployment import _create_airflow_database
 from tests.support.programs import free_port
 
 POOL = """
@@ -124,6 +125,9 @@ t()
 def test_a_spawned_process_has_the_tasks_budget_and_policy(dex, monkeypatch, mode, state, codes):
     (dex.folder / "spawned_worker.py").write_text(WORKER)
     monkeypatch.syspath_prepend(dex.folder)
+    _create_airflow_database()
+    dex.setenv(AIRFLOW__DATABASE__SQL_ALCHEMY_CONN="airflow-db-not-allowed:///")  # As on a worker.
+    monkeypatch.setenv("PYTHON_OPERATORS_VIRTUAL_ENV_MODE", "")
     dex.policy(overrides=[{"dags": "spawning", "tasks": "t", "budget": {"ceiling": 4, "mode": mode}}])
     task = dex.run(SPAWNING, retries=1, dag_id="spawning")["tasks"]["t"]
     assert (task["state"], task["tries"], parent.VARIABLE in os.environ) == (state, 1, False)
@@ -132,10 +136,12 @@ def test_a_spawned_process_has_the_tasks_budget_and_policy(dex, monkeypatch, mod
     dex.assert_ledger_equals_meter()
 
 
-def test_a_process_that_outlives_its_task_has_a_gate_of_its_own(dex):
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_process_that_outlives_its_task_has_a_gate_of_its_own(dex, goes_on):
     with subprocess.Popen([sys.executable, "-c", ""]) as ended:
         pass
-    task = parent.Task(ended.pid, (free_port(), "secret"), TaskKey("d", "r", "t"), "gone.yml", Labels())
+    process = os.getppid() if goes_on else ended.pid
+    task = parent.Task(process, (free_port(), "secret"), TaskKey("d", "r", "t"), "gone.yml", Labels())
     dex.setenv(**{parent.VARIABLE: task.written()})
     dex.hook().run(QUERY)
     assert [entry["task_id"] for entry in dex.entries()] == [""]

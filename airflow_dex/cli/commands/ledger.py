@@ -144,7 +144,9 @@ _PRUNE = (
 )
 
 COMMANDS = [
-    Command("ledger list", "Print the ledger's entries, in the order of their writing.", list_entries, _FILTERS),
+    Command(
+        "ledger list", "Print the ledger's entries, in the order of their writing.", list_entries, _FILTERS
+    ),
     Command("ledger show", "Print all of one entry.", show, (_ID,)),
     Command(
         "ledger export", "Write entries to standard output, as CSV or JSON.", export, (_FORMAT, *_FILTERS)

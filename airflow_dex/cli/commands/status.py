@@ -66,8 +66,8 @@ def _named(args: Namespace) -> tuple[Ledger, Budget, float | None, Signature]:
         names = ", ".join(dict.fromkeys(budget.name for budget in budgets)) or "none"
         raise DexRefusal(
             "bad_argument",
-            f"{args.budget!r} is not one shared budget. Those here are: {names}. "
-            "Give the full name, with --dag for an override's and with --dag and --run for budget.run_ceiling.",
+            "Give a shared budget's full name: with --dag and --run for budget.run_ceiling, and with --dag for an "
+            f"override's. With these arguments {args.budget!r} does not name one of: {names}.",
         )
     return ledger, named[0], price, Signature(getpass.getuser(), args.why, now, task_key)
 

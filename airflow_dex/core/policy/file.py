@@ -176,7 +176,7 @@ def _validated(model: type[Model], keys: Any, path: Path, prefix: str) -> Model:
                 "extra_forbidden": _unknown(where),
                 "invalid_key": _unknown(where),
                 "missing": "is required. Add it.",
-                "model_type": "must hold keys with values, indented below it.",
+                "model_type": "must hold keys with values, indented below it, with a space after each colon.",
                 "tuple_type": "must be a list, such as [first, second].",
             }.get(error["type"], error["msg"].removeprefix("Value error, ").rstrip(".") + ".")
             if error["type"] in ("extra_forbidden", "invalid_key"):
@@ -188,7 +188,7 @@ def _validated(model: type[Model], keys: Any, path: Path, prefix: str) -> Model:
 def _unknown(where: list[str]) -> str:
     section, key = where[0] if len(where) > 1 else "", where[-1] if where else ""
     known = _KEYS.get(section, [])
-    if re.match(r"\d{3}\b", key):
+    if re.match(r"\d{3}\b|0+\b", key):
         return "is not a key, but what follows a comma in a number. Write it with no thousands separator."
     if home := next((name for name, keys in _KEYS.items() if key in keys and name != section), None):
         return f"is not a key here. Indent it under `{home}:`."

@@ -66,6 +66,9 @@ def announce(context: Any = None) -> None:
         os.getpid(), waiting.address, TaskKey.of(ti), str(paths.policy_path_of(ti)), Labels.of(ti.task)
     )
     os.environ[parent.VARIABLE] = task.written()
+    if os.environ.get("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN", "").startswith("airflow-db-not-allowed"):
+        # With the address that a worker gives its tasks, a new process can import Airflow only in this mode.
+        os.environ["PYTHON_OPERATORS_VIRTUAL_ENV_MODE"] = "1"
     waiting.watch()
     callbacks.add(ti.task, _withdraw, ("executed", "failed", "skipped", "up_for_retry"))
 

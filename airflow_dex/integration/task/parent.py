@@ -51,6 +51,16 @@ class Task(NamedTuple):
     def written(self) -> str:
         return json.dumps(self, default=vars)
 
+    def is_running(self) -> bool:
+        """Under `dag.test()` a process runs many tasks, so this looks for the task's socket."""
+        try:
+            sockets = psutil.Process(self.process).net_connections()
+        except psutil.Error as error:
+            return isinstance(error, psutil.AccessDenied)
+        return any(
+            each.status == psutil.CONN_LISTEN and each.laddr.port == self.address[0] for each in sockets
+        )
+
 
 def join_task() -> Task | None:
     """Sets `address`, if a task that is still running started this process."""
@@ -58,7 +68,7 @@ def join_task() -> Task | None:
     if not (written := os.environ.get(VARIABLE)):
         return None
     task = msgspec.json.decode(written, type=Task)
-    if task.process == os.getpid() or not psutil.pid_exists(task.process):
+    if task.process == os.getpid() or not task.is_running():
         return None
     address = task.address
     return task

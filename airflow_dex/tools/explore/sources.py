@@ -94,7 +94,7 @@ def refuse_target(listed: SnowflakeSection, name: Name) -> None:
         raise DexRefusal(
             "source_not_allowed",
             f"{display(*name[:2])} is where dbt builds (snowflake.dev_database, dev_schema), which is never "
-            "explored as a source. Name a source, or read it with a SQL task.",
+            "explored as a source. Name a source with its database and schema, or read this with a SQL task.",
         )
 
 
