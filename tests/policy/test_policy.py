@@ -4,7 +4,6 @@ import pytest
 
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.budgets import TaskKey
-from airflow_dex.core.policy import file
 from airflow_dex.core.policy.shared import shared_budgets
 from airflow_dex.exceptions import DexRefusal
 
@@ -84,6 +83,7 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
         ("budget:\nceiling: 5", "Indent it under `budget:`"),
         ("budget: {ceiling: lots}", "budget.ceiling: 'lots' is not an amount. Write"),
         ("budgets: {f: {limit: $1,000, per: month}}", "no thousands separator"),
+        ("snowflake: {credit_price_usd: $3}", "credit_price_usd: must be a plain number"),
         ("budget:\n  ceiling:1m", "a space after each colon"),
         ("budget:\n  ceiling: 1,000", "no thousands separator"),
         ("budget:\n  ceiling: 1:30", "is not an amount"),
@@ -143,8 +143,3 @@ def test_an_error_never_quotes_a_secret(read, tmp_path, text, words):
         read(text)
     assert words in refused.value.message
     assert "9911" not in refused.value.message.replace(str(tmp_path), "")
-
-
-def test_a_price_may_have_its_sign(tmp_path):
-    policy = file.parse(b"snowflake: {credit_price_usd: $2.50}", tmp_path).policy()
-    assert policy.snowflake.credit_price_usd == 2.5

@@ -175,6 +175,7 @@ def _validated(model: type[Model], keys: Any, path: Path, prefix: str) -> Model:
             fix = {
                 "extra_forbidden": _unknown(where),
                 "invalid_key": _unknown(where),
+                "float_parsing": "must be a plain number, such as 2.50, with no sign or unit.",
                 "missing": "is required. Add it.",
                 "model_type": "must hold keys with values, indented below it, with a space after each colon.",
                 "tuple_type": "must be a list, such as [first, second].",

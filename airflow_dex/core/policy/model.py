@@ -110,9 +110,6 @@ Source = Annotated[tuple[str, ...], PlainValidator(_source)]
 ColumnName = Annotated[tuple[str, ...], PlainValidator(_column)]
 Number = BeforeValidator(_not_a_flag)
 Positive = Annotated[float, Number, Field(gt=0, allow_inf_nan=False)]
-Price = Annotated[
-    Positive, BeforeValidator(lambda value: value.removeprefix("$") if isinstance(value, str) else value)
-]
 Zone = Annotated[str, AfterValidator(_zone)]
 Duration = Annotated[float, PlainValidator(_duration)]
 Age = Annotated[float, PlainValidator(_age)]
@@ -164,7 +161,7 @@ class SnowflakeSection(Section):
     exact_ranges: Annotated[tuple[ColumnName, ...], Listed] = ()
     """The columns whose exact least and greatest values a profile may show and store. Each is written
     `[[DATABASE.]SCHEMA.]TABLE.COLUMN`, and each part can be a pattern."""
-    credit_price_usd: Price | None = None
+    credit_price_usd: Positive | None = None
     """The price of a credit. Any amount or figure in dollars needs it."""
     suspend_when_done: bool = False
     """Suspend a warehouse when a DAG run has no more work for it."""

@@ -55,11 +55,9 @@ def follow_forks() -> None:
 
 def announce(context: Any = None) -> None:
     """For the processes that the task starts without a fork, until it ends. By default, the running task."""
+    context = context or _running()
     # These give their clients a narrower way in, and Cosmos can put the environment in a pod's spec.
-    if not (context := context or _running()) or kinds.lineage(context["ti"].task) & {
-        "airflow_dex",
-        "cosmos",
-    }:
+    if not context or kinds.lineage(context["ti"].task) & {"airflow_dex", "cosmos"}:
         return
     ti, waiting = context["ti"], _socket_of(context)
     task = parent.Task(
