@@ -232,3 +232,9 @@ def test_one_statement_costs_at_most_five_more(dex):
 def test_a_misspelt_argument_is_not_ignored(dex, typed, meant):
     with pytest.raises(TypeError, match=f"Did you mean '{meant}'"):
         dex.hook(**{typed: 1}, schema="s", account="a", log_sql=False, ignored_by_stock=1)
+
+
+def test_importing_the_hook_loads_neither_the_gate_nor_airflows_operators():
+    heavy = {"airflow_dex.core.gate.gate", "airflow.sdk.bases.operator"}
+    program = f"import sys, airflow_dex.hooks.snowflake; sys.exit(bool({heavy} & sys.modules.keys()))"
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

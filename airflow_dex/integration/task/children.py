@@ -20,6 +20,7 @@ from typing import Any
 
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.policy.labels import Labels
+from airflow_dex.integration import patches
 from airflow_dex.integration.task import callbacks, kinds, parent, paths
 
 
@@ -77,6 +78,8 @@ def _withdraw(context: Any, state: str) -> None:
 
 def _running() -> Any:
     """The context of the task whose own process this is, if any."""
+    if patches.RUNNER not in sys.modules:  # No task runs, and asking Airflow would take 0.3 s of imports.
+        return None
     from airflow.sdk import get_current_context
 
     with suppress(RuntimeError):
