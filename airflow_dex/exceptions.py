@@ -49,13 +49,11 @@ Code = Literal[
     "waited_too_long",
     "ledger_unreachable",
     "ledger_too_new",
+    "snowflake_unreachable",
     "stopped",
 ]
 
-_RETRYABLE = frozenset(
-    {"budget_held", "killed_by_holds", "waited_too_long", "ledger_unreachable", "ledger_too_new", "stopped"}
-)
-
+_RETRYABLE = get_args(Code)[get_args(Code).index("budget_held") :]
 
 Shortfall = tuple[float, float, float, float]
 """What would let a task run: the seconds and credits of its bill, and then those that its own budget lacks."""

@@ -119,7 +119,7 @@ def week(way: str, every: dict[str, int], nodes: list[Node]) -> tuple[float, flo
             run = Run(stage, nodes, warehouse="XS")
             dbt_build(stage, nodes, [run.client() for _ in range(THREADS)], lambda node: True)
             run.close(suspends=way == "suspending")
-            requests.append(sum(each.requests for usage in run.gate.usages for each in usage.decided))
+            requests.append(sum(each.requests for holder in run.gate.holders for each in holder.decided))
             return None
 
         for number in range(-2, HOURS):

@@ -3,35 +3,54 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from airflow_dex.core.billing.spans import within
 from airflow_dex.core.billing.warehouse import CACHED_WITHIN
+from airflow_dex.core.clock import DeadlineMissed
 from airflow_dex.core.gate import refusals
-from airflow_dex.core.gate.clock import Clock
+from airflow_dex.core.gate.admitting import Request
 from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.gate.life_cycle import Execution, Outcome, Request, Reservation
-from airflow_dex.core.gate.reusing import Subject, Turn
-from airflow_dex.core.gate.session import CANCELLED, TAG, TIMED_OUT, TIMEOUT, Reply, Send, Session
-from airflow_dex.core.gate.usage import BudgetUsage
+from airflow_dex.core.gate.holder import BudgetHolder
+from airflow_dex.core.gate.session import TAG, TIMEOUT, Reply, ReuseDecision, Send, Session, Subject
+from airflow_dex.core.gate.work import (
+    CANCEL_TAKES,
+    CANCELLED,
+    LAG,
+    TIMED_OUT,
+    Execution,
+    Outcome,
+    Reservation,
+    timeout_in,
+)
+from airflow_dex.core.snowflake.metadata import QueryState
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import Verdict
 
 log = logging.getLogger(__name__)
 
+ON_RESEND: ContextVar[Callable[[], None] | None] = ContextVar("on_resend", default=None)
+"""While this thread sends a client's statement: whom to tell if the driver sends it again."""
 
-class Manner(NamedTuple):
+_WORTH_ASKING = 3.0
+"""On a quick network, a statement that is answered sooner counts until its answer, which spares a request."""
+
+
+class RequestOptions(NamedTuple):
     """How a client wants a request run."""
 
     asynchronous: bool = False
     describe_only: bool = False
     parameters: dict[str, Any] | None = None
     """Those for this request alone. Before it is sent, the gate may lower their timeout and add to their tag."""
-    is_withdrawn: Callable[[], bool] = bool
-    cleans_up: bool = False
+    is_withdrawn: Callable[[], bool] = lambda: False
+    is_cleanup: bool = False
     goes_on: bool = False
     """The client goes on to other work after a refusal, so the first one stays the cause."""
     has_binds: bool = False
@@ -40,7 +59,7 @@ class Manner(NamedTuple):
     """Has the request compiled, and not run."""
 
 
-_PLAINLY = Manner()
+_PLAINLY = RequestOptions()
 _CHANGE_NO_RESULT = {TAG, TIMEOUT, "MULTI_STATEMENT_COUNT", "_PLAN_UUID"}  # The last is Snowpark's.
 
 
@@ -49,75 +68,74 @@ def execute(
     session: Session,
     sql: str,
     send: Send,
-    usage: BudgetUsage | None = None,
+    holder: BudgetHolder | None = None,
     node: str = "",
-    manner: Manner = _PLAINLY,
+    how: RequestOptions = _PLAINLY,
 ) -> bool:
     """Send one request, if it may run, and say whether it succeeded. Raises DexRefusal if it may not, or was stopped.
 
     The server's answer, success or error, stays with the client that `send` belongs to.
     """
-    usage = usage or gate.usage
+    holder = holder or gate.holder
     try:
-        gate.catch_up(session)
-        session.finish_rollback(send, usage.refusal or refusals.stopped())
+        gate.poll_overdue(session)
+        session.finish_rollback(send, holder.refusal or refusals.stopped())
         if not session.is_plumbing(sql):
-            session.catch_up(send)
-        verdict = gate.check(session, sql, usage, send)
-        if manner.describe_only:  # It is compiled, and not run.
+            session.refresh(send)
+        verdict = gate.check(session, sql, holder, send)
+        if how.describe_only:  # It is compiled, and not run.
             reply = send(sql, True)
-            session.history.append((reply.query_id, True))
+            session.note_query(reply.query_id, by_client=True)
             return reply.ok
         session.refuse_rest_of_transaction(sql, verdict)
-        # Snowflake would take a query that nobody waits for as one whose client has died.
-        session.aborts_detached &= not (manner.asynchronous or verdict.sets_abort_detached)
-        request = Request(
-            session, verdict, sql, send, usage, node, None, manner.is_withdrawn, manner.cleans_up
-        )
-        reply = _reuse_or_run(gate, request, manner)
+        if how.asynchronous or verdict.sets_abort_detached:
+            session.keep_detached_queries()  # Snowflake takes a query that nobody waits for as a dead client's.
+        request = Request(session, verdict, sql, send, holder, node, None, how.is_withdrawn, how.is_cleanup)
+        reply = _reuse_or_run(gate, request, how)
         if reply.ok:
-            gate.guard.created.update(verdict.creates)
+            gate.guard.allow_created(verdict.creates)
             credit_savings(gate, session, verdict)
         return reply.ok
     except DexRefusal as cause:
-        refusal = refusals.with_progress(cause, session)
+        refusal = session.with_progress(cause)
         session.roll_back(send, cause)
-        is_worse = bool(usage.refusal and usage.refusal.retryable and not refusal.retryable)
-        follows = usage.refusal and (manner.cleans_up or (manner.goes_on and not is_worse))
-        raise gate.refuse(refusal, usage, is_cause=not (follows or gate.is_cleaning_up)) from None
+        is_worse = bool(holder.refusal and holder.refusal.retryable and not refusal.retryable)
+        follows = holder.refusal and (how.is_cleanup or (how.goes_on and not is_worse))
+        raise gate.refuse(refusal, holder, is_cause=not (follows or gate.is_cleanup)) from None
 
 
-def _reuse_or_run(gate: Gate, request: Request, manner: Manner) -> Reply:
-    assert request.send and request.usage, "`execute` has given both"
-    turn = request.session.reuse.turn(request.sql, request.verdict, request.usage, _subject(manner))
+def _reuse_or_run(gate: Gate, request: Request, how: RequestOptions) -> Reply:
+    assert request.send and request.holder, "`execute` has given both"
+    reuse = request.session.reuse.decide(request.sql, request.verdict, request.holder, _subject(how))
     try:
-        answer = turn.answer(request.send)
-        reply, seconds = (answer, 0.0) if answer else _run(gate, request, manner, turn)
+        answer = reuse.answer(request.send)
+        reply, seconds = (answer, 0.0) if answer else _run(gate, request, how, reuse)
     except BaseException:
-        turn.end(None)
+        reuse.end(None)
         raise
-    turn.end(reply, seconds)
+    reuse.end(reply, seconds)
     return reply
 
 
-def _run(gate: Gate, request: Request, manner: Manner, turn: Turn) -> tuple[Reply, float]:
+def _run(gate: Gate, request: Request, how: RequestOptions, reuse: ReuseDecision) -> tuple[Reply, float]:
     """The answer, and the seconds of work that it took."""
     session, sql, verdict = request.session, request.sql, request.verdict
-    assert request.send and request.usage, "`execute` has given both"
-    reservation = gate.reserve(request)
-    _cap_own_timeout(manner.parameters, reservation.timeout)
-    _add_to_tag(manner.parameters, session, verdict)
+    assert request.send and request.holder, "`execute` has given both"
+    running = gate.reserve(request)
+    reservation = running.reservation
+    _cap_own_timeout(how.parameters, reservation.timeout)
+    _add_to_tag(how.parameters, session, verdict)
     statement = DriverStatement(
-        reservation, session, session.as_meant(sql, verdict), request.send, gate.clock
+        reservation, session, session.rewrite_last_query_id(sql, verdict), request.send
     )
-    turn.begin(reservation)
-    outcome = gate.start(reservation, statement)
+    reuse.begin(reservation)
+    outcome = gate.run(running, statement)
     reply = statement.reply
     if session.note(sql, verdict, reply) and reply.query_id:
-        request.usage.query_ids.append(reply.query_id)
+        request.holder.note_queries(reply.query_id)
     if not outcome:
         return reply, 0.0
-    gate.settle(reservation, outcome, keep_open=True)
+    gate.finish(running, outcome)
     if outcome.refusal:
         raise outcome.refusal
     if not (outcome.ran and reservation.windows):
@@ -126,15 +144,15 @@ def _run(gate: Gate, request: Request, manner: Manner, turn: Turn) -> tuple[Repl
     return reply, ended - started - outcome.waited
 
 
-def _subject(manner: Manner) -> Subject:
+def _subject(how: RequestOptions) -> Subject:
     """What a request brings besides its SQL may change its result, and does not fit a query in its place."""
-    parameters = {name.upper() for name in manner.parameters or ()} - _CHANGE_NO_RESULT
-    doubt = (
-        "it is sent asynchronously" * manner.asynchronous
-        or "it has bind variables" * manner.has_binds
-        or f"it is sent with the parameter {min(parameters, default='')}" * bool(parameters)
-    )
-    return replace(manner.subject, doubt=doubt) if doubt else manner.subject
+    if how.asynchronous:
+        return replace(how.subject, doubt="it is sent asynchronously")
+    if how.has_binds:
+        return replace(how.subject, doubt="it has bind variables")
+    if parameters := {name.upper() for name in how.parameters or ()} - _CHANGE_NO_RESULT:
+        return replace(how.subject, doubt=f"it is sent with the parameter {min(parameters)}")
+    return how.subject
 
 
 def _add_to_tag(parameters: dict[str, Any] | None, session: Session, verdict: Verdict) -> None:
@@ -162,28 +180,29 @@ def execute_for_dbt(
     session: Session,
     sql: str,
     send: Send,
-    usage: BudgetUsage | None = None,
+    holder: BudgetHolder | None = None,
     node: str = "",
-    manner: Manner = _PLAINLY,
+    how: RequestOptions = _PLAINLY,
 ) -> bool:
     """dbt ends a node at its first error, and would go on to its next node in the same transaction."""
-    session.lost_transaction, manner = None, manner._replace(goes_on=True)
-    if not (ok := execute(gate, session, sql, send, usage, node, manner)) and session.is_timed:
+    session.forget_lost_transaction()
+    how = how._replace(goes_on=True)
+    if not (ok := execute(gate, session, sql, send, holder, node, how)) and session.is_timed:
         session.roll_back(send)
     return ok
 
 
-def execute_own(gate: Gate, session: Session, sql: str, send: Send, usage: BudgetUsage) -> Reply:
+def execute_own(gate: Gate, session: Session, sql: str, send: Send, holder: BudgetHolder) -> Reply:
     """A free statement that the gate adds to a client's session."""
     session.finish_rollback(send)
-    verdict, reply = gate.check(session, sql, usage), Reply(ok=False)
-    turn = session.reuse.turn(sql, verdict, usage, Subject(wanted=False))
-    reservation = gate.reserve(Request(session, verdict, sql, send, usage))
+    verdict, reply = gate.check(session, sql, holder), Reply(ok=False)
+    reuse = session.reuse.decide(sql, verdict, holder, Subject(wanted=False))
+    running = gate.reserve(Request(session, verdict, sql, send, holder))
     try:
-        session.note(sql, verdict, reply := send(sql, False), by_client=False)
+        session.note(sql, verdict, reply := session.send_own(send, sql), by_client=False)
     finally:
-        gate.settle(reservation, Outcome(reply.ok), keep_open=True)
-        turn.end(reply)
+        gate.finish(running, Outcome(reply.ok))
+        reuse.end(reply)
     return reply
 
 
@@ -218,26 +237,48 @@ def credit_savings(gate: Gate, session: Session, verdict: Verdict) -> None:
 @contextmanager
 def reserved(gate: Gate, session: Session) -> Iterator[Reservation]:
     """Around short calls of our own that use the session's warehouse, and that bound themselves."""
-    reservation, ok = gate.reserve(Request(session)), False
+    running, ok = gate.reserve(Request(session)), False
     try:
-        yield reservation
+        yield running.reservation
         ok = True
     finally:
-        gate.settle(reservation, Outcome(ok), keep_open=True)
+        gate.finish(running, Outcome(ok))
+
+
+def telling_of_resends(backoff_policy: Callable[[], Iterator[int]]) -> Callable[[], Iterator[int]]:
+    """Wrap the connector's `backoff_policy` argument, so that ON_RESEND is told.
+
+    The connector starts the policy for each HTTP request, and takes its next pause just before each retry. Only a
+    statement's first request carries the SQL. The later ones poll.
+    """
+
+    def pauses() -> Iterator[int]:
+        on_resend = ON_RESEND.get()
+        ON_RESEND.set(None)
+        for pause in backoff_policy():
+            yield pause
+            if on_resend:
+                on_resend()
+
+    return pauses
 
 
 class DriverStatement(Execution):
-    def __init__(
-        self, reservation: Reservation, session: Session, sql: str, send: Send, clock: Clock
-    ) -> None:
+    def __init__(self, reservation: Reservation, session: Session, sql: str, send: Send) -> None:
         self._reservation, self._session, self._sql, self._send = reservation, session, sql, send
-        self._account, self._clock = session.rules.account, clock
+        self._account, self._clock = session.rules.account, session.rules.account.clock
         self._ended = self._cancelled = False
+        self._cancelling = self._clock.new_lock()
+        """Held while a cancel is on its way, which would end the session's next statement too."""
         self.cancel_on_stop = bool(reservation.windows)
         self.reply = Reply(ok=False)
 
-    def start(self) -> Outcome | None:
-        reply = self.reply = self._send(self._sql, True)
+    def start(self, on_resend: Callable[[], None]) -> Outcome | None:
+        token = ON_RESEND.set(on_resend)
+        try:
+            reply = self.reply = self._send(self._sql, True)
+        finally:
+            ON_RESEND.reset(token)
         if not self._reservation.windows:
             return Outcome(reply.ok)
         if reply.ok and reply.running:
@@ -245,54 +286,73 @@ class DriverStatement(Execution):
             return None
         seen = (self._reservation.started, self._clock.now())
         self._end()
-        ran, queued = self._account.as_recorded(reply.query_id, seen, was_stopped=reply.code == TIMED_OUT)
-        query_ids = (reply.query_id,) if reply.query_id else ()
-        compiled = not reply.message.startswith("SQL compilation error")
-        return Outcome(
-            reply.ok, ran, query_ids, cancelled=reply.code == CANCELLED, compiled=compiled, queued=queued
+        outcome = Outcome(
+            reply.ok,
+            seen,
+            (reply.query_id,) if reply.query_id else (),
+            cancelled=reply.code == CANCELLED,
+            compiled=not reply.message.startswith("SQL compilation error"),
         )
+        if reply.code not in (CANCELLED, TIMED_OUT) and not self._may_be_mostly_network(seen[1] - seen[0]):
+            return outcome
+        ran_for = (timeout_in(reply.message) or self._session.timeout or 0) if reply.code == TIMED_OUT else 0
+        return _as_recorded(outcome, self._account.query(reply.query_id) if reply.query_id else None, ran_for)
 
     def poll(self) -> Outcome | None:
         if not self.unattended:  # Its client was interrupted, so no answer will come.
-            return Outcome(ok=False, may_be_running=bool(self._reservation.windows) and not self._cancelled)
-        state, seen = (
-            self._account.metadata.query(self.query_ids[0]),
-            (self._reservation.started, self._clock.now()),
-        )
+            may_be_running = bool(self._reservation.windows) and not self._cancelled
+            unproved = self._clock.now() - self._reservation.started
+            return Outcome(ok=False, may_be_running=may_be_running, unproved=unproved)
+        state = self._account.query(self.query_ids[0])
         if state.running if state else not self._is_proved_idle():
             return None
+        seen = (self._reservation.started, self._clock.now())
         self._end()
-        in_time = not self._cancelled and seen[1] - seen[0] < (self._reservation.timeout or float("inf"))
-        ran = within(state.span, seen) if state and state.span else seen
-        return Outcome(
-            state.ok if state else in_time, ran, self.query_ids, queued=state.queued if state else None
-        )
+        in_time = not self._cancelled and seen[1] - seen[0] < (self._reservation.timeout or math.inf)
+        return _as_recorded(Outcome(state.ok if state else in_time, seen, self.query_ids), state, 0)
 
     def cancel(self) -> None:
-        with self._session.cancelling:
-            if not self._ended:
-                self._cancelled |= self._account.metadata.cancel(self._session.id)
+        with self._cancelling:
+            if self._ended:
+                return
+            try:
+                cancel = partial(self._account.metadata.cancel, self._session.id)
+                self._cancelled |= self._account.ask(cancel, CANCEL_TAKES)
+            except DeadlineMissed:
+                self._session.note_stray_cancel()
+                raise
 
     def waits_for_lock(self) -> bool:
-        return self._session.metadata.waits_for_lock(self._session.id, self.query_ids)
+        session = self._session
+        return self._account.ask(lambda: session.metadata.waits_for_lock(session.id, self.query_ids))
 
     def pause(self) -> float:
         return min(2, max(0.1, (self._clock.now() - self._reservation.started) / 50))
 
     def _end(self) -> None:
-        with self._session.cancelling:
-            self._ended = True
+        self._ended = True
+        with self._cancelling:
+            pass
+
+    def _may_be_mostly_network(self, seconds: float) -> bool:
+        """Whether Snowflake's record is worth a request: on a slow network, or where a small budget is at stake."""
+        is_at_stake = (
+            self._reservation.cause == "own_budget" and seconds > (self._reservation.timeout or 0) / 50
+        )
+        return seconds > _WORTH_ASKING or (seconds > LAG and (is_at_stake or self._account.round_trip > LAG))
 
     def _is_proved_idle(self) -> bool:
-        """Where a query's status cannot be read. While it compiles, its warehouse does not count it yet."""
+        """For a query whose status cannot be read. While it compiles, its warehouse does not count it yet."""
         reservation = self._reservation
-        if self._clock.now() - reservation.started < CACHED_WITHIN:
-            return False
-        try:
-            return all(
-                self._account.snapshot(window.warehouse, fresher_than=1).proves_idle(before)
-                for window, before in zip(reservation.windows, reservation.snapshots, strict=True)
-            )
-        except Exception as error:
-            log.warning("Cannot tell whether query %s still runs: %s", self.query_ids[0], error)
-            return False
+        return self._clock.now() - reservation.started >= CACHED_WITHIN and all(
+            (now := self._account.glance(window.warehouse, fresher_than=1)) and now.proves_idle(before)
+            for window, before in zip(reservation.windows, reservation.snapshots, strict=True)
+        )
+
+
+def _as_recorded(outcome: Outcome, state: QueryState | None, surely_ran: float) -> Outcome:
+    """Narrow the time from a statement's sending to its answer to what Snowflake recorded, if it says."""
+    assert outcome.ran, "the statement has timed itself"
+    if state and state.span:
+        return replace(outcome, ran=within(state.span, outcome.ran), queued=state.queued)
+    return replace(outcome, unproved=max(0.0, outcome.ran[1] - outcome.ran[0] - surely_ran))

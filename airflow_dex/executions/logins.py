@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from cryptography.hazmat.primitives.serialization import load_der_private_key
 
 from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.gate.session import Rules, Session, in_upper_case
-from airflow_dex.core.gate.tags import query_tag
+from airflow_dex.core.gate.session import Rules, Session, in_upper_case, query_tag
 from airflow_dex.core.snowflake.metadata import MetadataSession
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.connector import telling_of_resends
 from airflow_dex.guard import display, parse_name
 
 Arguments = dict[str, Any]
@@ -59,23 +59,23 @@ def new_session(
     gate: Gate, rules: Rules, arguments: Arguments, warehouse: str | None, *, guesses: bool = False
 ) -> Session:
     """`warehouse` is one that the task itself named. The one in `arguments` is what a stock task would use."""
-    policy, usual = rules.account.policy, None if rules.keeps_warehouse else arguments.get("warehouse")
+    mode, usual = rules.account.mode, None if rules.keeps_warehouse else arguments.get("warehouse")
     chosen = None
-    with gate.mode.objecting(policy, gate.usage):
-        chosen = warehouse_name(gate.mode.warehouse(policy, warehouse, usual))
+    with mode.warn_on_refusal():
+        chosen = warehouse_name(mode.warehouse(warehouse, usual))
     if chosen and not warehouse:
-        rules.account.needs.add(("usual_warehouse", chosen))
+        rules.account.note_needs(("usual_warehouse", chosen))
     return gate.login(rules, chosen, arguments.get("session_parameters") or {}, guesses=guesses)
 
 
 def open_session(gate: Gate, rules: Rules, arguments: Arguments, warehouse: str | None) -> Login:
     """A task's first login does not wait for the gate's own, and is made again if that shows it to be wrong."""
     _connector()  # Before a second thread could import it too.
-    if gate.mode.records(rules.account.policy) and rules.account.read_ahead():
+    if rules.account.mode.records and rules.account.read_ahead():
         login = _logged_in(gate, new_session(gate, rules, arguments, warehouse, guesses=True), arguments)
         with ExitStack() as unless_right:
             unless_right.callback(login.connection.close)
-            if gate.confirm(login.session, arguments.get("session_parameters") or {}):
+            if login.session.confirm(arguments.get("session_parameters") or {}):
                 unless_right.pop_all()
                 return login
     return _logged_in(gate, new_session(gate, rules, arguments, warehouse), arguments)
@@ -86,15 +86,10 @@ def _logged_in(gate: Gate, session: Session, arguments: Arguments) -> Login:
     ours = session.login_parameters()
     kept = {key: value for key, value in given.items() if key.upper() not in ours}
     chosen = {"warehouse": session.warehouse and display(session.warehouse)} if session.pinned else {}
-    connection = log_in({**arguments, **chosen, "session_parameters": kept | ours})
-    session.id, session.role = connection.session_id, connection.role or None
-    session.database, session.schema = connection.database, connection.schema
-    session.take_on(session.role)
-    if session.is_timed:
-        session.reuse = gate.reuse_in(session, connection)
-    if not session.pinned:
-        session.warehouse = connection.warehouse or None
-        gate.usage.warehouse = gate.usage.warehouse or session.warehouse
+    backoff = telling_of_resends(arguments.get("backoff_policy") or _default_backoff())
+    connection = log_in({**arguments, **chosen, "session_parameters": kept | ours, "backoff_policy": backoff})
+    session.logged_in(connection)
+    gate.holder.note_warehouse(session.warehouse)
     return Login(session, connection)
 
 
@@ -112,7 +107,7 @@ def metadata_session(gate: Gate, parameters: Parameters, warehouse: str | None) 
         connection.telemetry_enabled = False  # Sending it would take one more request at the end.
         return connection
 
-    return MetadataSession(connect, query_tag(gate.task_key))
+    return MetadataSession(connect, query_tag(gate.task_key), gate.clock)
 
 
 def log_in(arguments: Arguments) -> Any:
@@ -126,6 +121,10 @@ def log_in(arguments: Arguments) -> Any:
 def _connector() -> ModuleType:
     """It takes half a second to import, and some tasks never log in."""
     return import_module("snowflake.connector")
+
+
+def _default_backoff() -> Any:
+    return import_module("snowflake.connector.backoff_policies").exponential_backoff()
 
 
 def warehouse_name(written: str | None) -> str | None:

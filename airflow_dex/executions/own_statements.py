@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from airflow_dex.core.gate.session import IN_SESSION_DEADLINE
 from airflow_dex.core.snowflake.metadata import Row
 
 is_own = ContextVar("is_own", default=False)
@@ -17,7 +18,7 @@ class OwnStatements:
         self._connection, self.last_id = connection, ""
 
     def rows(self, sql: str) -> list[Row]:
-        return self._fetch(lambda cursor: cursor.execute(sql, num_statements=1))
+        return self._fetch(lambda cursor: cursor.execute(sql, num_statements=1, timeout=IN_SESSION_DEADLINE))
 
     def result(self, query_id: str) -> list[Row]:
         """It runs nothing."""

@@ -12,10 +12,10 @@ from typing import Any
 
 from airflow_dex.core.gate.session import Reply, Send
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.executions.connector import Manner, reply_of
+from airflow_dex.executions.connector import RequestOptions, reply_of
 from airflow_dex.executions.own_statements import is_own
 
-Execute = Callable[[str, Send, Manner], None]
+Execute = Callable[[str, Send, RequestOptions], None]
 """Sends the SQL, or raises."""
 
 
@@ -34,7 +34,7 @@ def route(connection: Any, execute: Execute, closed: Callable[[], None]) -> None
             return request(sql, sequence_counter, request_id, **options)
         options["statement_params"] = dict(options.get("statement_params") or {})
         answers = []
-        manner = Manner(
+        how = RequestOptions(
             bool(options.get("_no_results")),
             bool(options.get("describe_only")),
             options.get("statement_params"),
@@ -47,9 +47,9 @@ def route(connection: Any, execute: Execute, closed: Callable[[], None]) -> None
                     request(text, connection._next_sequence_counter(), uuid.uuid4()), with_rows=True
                 )
             answers.append(request(text, sequence_counter, request_id, **options))
-            return reply_of(answers[0], running=manner.asynchronous)
+            return reply_of(answers[0], running=how.asynchronous)
 
-        execute(sql, send, manner)
+        execute(sql, send, how)
         return answers[0]
 
     def gated_close(*args: Any, **kwargs: Any) -> None:

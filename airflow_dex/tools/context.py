@@ -13,7 +13,6 @@ from airflow_dex.core.billing.budgets import BudgetStatus, TaskKey
 from airflow_dex.core.billing.warehouse import WarehouseSnapshot
 from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.account import AccountContext
-from airflow_dex.core.gate.quoting import quote_script
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.policy.shared import shared_budgets
@@ -21,6 +20,7 @@ from airflow_dex.executions.logins import Parameters
 from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.options import Options
 from airflow_dex.tools.progress import Progress
+from airflow_dex.tools.quoting import quote_script
 
 log = logging.getLogger(__name__)
 

@@ -181,7 +181,7 @@ def test_one_ledger_keeps_two_accounts_apart(dex):
 
 @pytest.mark.parametrize("skew", [-420, 420])
 def test_a_workers_clock_does_not_matter(dex, monkeypatch, skew):
-    from airflow_dex.core.gate import clock
+    from airflow_dex.core import clock
 
     class SkewedTime:
         monotonic, sleep = staticmethod(time.monotonic), staticmethod(time.sleep)

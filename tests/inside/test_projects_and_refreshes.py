@@ -2,8 +2,9 @@
 
 import pytest
 
+from airflow_dex.core.clock import Clock
 from airflow_dex.core.gate.account import AccountContext
-from airflow_dex.core.gate.clock import Clock
+from airflow_dex.core.gate.mode import Mode
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.inside.definitions import Definitions
@@ -74,7 +75,7 @@ def test_a_refresh_needs_every_tables_timeout_to_fit(dex, refresh):
 def test_only_a_dynamic_tables_query_counts_as_its_outside_spend(function, kinds):
     """The sandbox has no AI functions, so it cannot create such a table."""
     refused = []
-    definitions = Definitions(AccountContext(Policy(), None, Clock()), refused.append)
+    definitions = Definitions(AccountContext(Policy(), Mode(), None, Clock()), refused.append)
     text = f"create dynamic table t {LAZY} warehouse = w cluster by (a) as select {function}(b) a from u"
     definitions.read_relation(("D", "S", "T"), text)
     assert [refusal.code for refusal in refused] == ["outside_spend"] * len(kinds)

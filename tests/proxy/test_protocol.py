@@ -162,7 +162,10 @@ def test_a_resend_is_admitted_and_run_once(dex, serve):
         submit(served, token, "show tables")
     answers.append(submit(served, token, sql, request_id))
     assert len({answer["data"]["queryId"] for answer in answers}) == 1
-    assert (len(dex.sent(sql)), served.context.gate.usage.query_ids.count(answers[0]["data"]["queryId"])) == (
+    assert (
+        len(dex.sent(sql)),
+        served.context.gate.holder.query_ids.count(answers[0]["data"]["queryId"]),
+    ) == (
         1,
         1,
     )

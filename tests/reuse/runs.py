@@ -8,22 +8,21 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 from airflow_dex.core.billing.budgets import TaskKey
-from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.session import Reply, Rules
-from airflow_dex.core.gate.suspending import suspend
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.reuse.session import SessionReuse
 from airflow_dex.core.reuse.task import TaskReuse
 from airflow_dex.core.snowflake import assumptions
-from airflow_dex.core.snowflake.metadata import MetadataSession
+from airflow_dex.core.warehouses.suspending import suspend
 from airflow_dex.executions import connector
 from airflow_dex.executions.dbt.invocation import Invocation
 from airflow_dex.executions.dbt.replacing import Unfinished
 from airflow_dex.executions.dbt.sessions import DbtSessions
 from tests.reuse import tables
 from tests.simulation.account import Account
+from tests.simulation.network import Network
 from tests.simulation.worker import Worker
 from tests.simulation.world import World
 
@@ -86,6 +85,7 @@ class Stage:
         )
         self.ids, self.workers, self.seen = itertools.count(), [], Counter()
         self.faults = self.slow = False
+        self.network = Network(self.world, self.random)
         self.folders = itertools.cycle(range(4))  # More than there are runs at once.
         self.round_trip = 0.08
 
@@ -98,11 +98,8 @@ class Run(Worker):
         self._stage, self._warehouse, self._on_skip = stage, warehouse, on_skip
         self._seconds = {node.name: node.seconds for node in nodes}
         number = next(stage.ids)
-        self.gate = self.adopt(
-            Gate(TaskKey("d", f"r{number}", "t", -1, 1), lambda: stage.ledger, None, clock=self.clock)
-        )
-        account = AccountContext(POLICY, MetadataSession(self.connect), self.clock)
-        account.metadata._opening, account.metadata._explaining = self.clock.new_lock(), self.clock.new_lock()
+        self.gate = Gate(TaskKey("d", f"r{number}", "t", -1, 1), lambda: stage.ledger, None, clock=self.clock)
+        account = self.gate.add_account((), POLICY, self.metadata_session())
         self._rules = Rules(
             account, "write", POLICY.budget.ceiling, keeps_warehouse=not warehouse, reuses=True
         )
@@ -142,7 +139,7 @@ class Client:
     def __init__(self, run):
         self._run, stage = run, run._stage
         self._session = run.gate.login(run._rules, run._warehouse, {})
-        self._session.database, self._session.schema = "D", "S"
+        self._session.move_to("D", "S")
         self._server = run.log_in(self._session)
         self.tables = tables.Session(stage.data, self._work, lambda: stage.world.sleep(0.1))
         self._session.reuse, self.last_id = SessionReuse(run._reuse, self._session, self), "0"
@@ -162,10 +159,14 @@ class Client:
 
         try:
             if node.kind == "sql":
-                self._dbt.execute("describe D.S.X", lambda text, _: self._send(text), connector.Manner())
+                self._dbt.execute(
+                    "describe D.S.X", lambda text, _: self._send(text), connector.RequestOptions()
+                )
                 connector.execute(run.gate, self._session, sql, send)
             else:
-                self._dbt.execute(f'{sql}\n/* {{"node_id": "{node.id}"}} */', send, connector.Manner())
+                self._dbt.execute(
+                    f'{sql}\n/* {{"node_id": "{node.id}"}} */', send, connector.RequestOptions()
+                )
         finally:
             self.tables.has_been_answered()
         [(text, reply, rows)] = replies

@@ -54,6 +54,17 @@ class Query:
     needs: float = 0.0
     """The seconds of its latest statement."""
     thread: object = None
+    client: object = None
+    """The thread that waits for it."""
+
+    @property
+    def code(self):
+        return "" if self.ok else "000604" if self.cancelled else "390111" if self.session.ended else "000630"
+
+    @property
+    def message(self):
+        timed_out = f"Statement reached its statement or warehouse timeout of {self.timeout:,} second(s) and was canceled."
+        return timed_out if self.code == "000630" else ""
 
 
 class Account:
@@ -89,7 +100,7 @@ class Account:
         self.sessions.append(Session(len(self.sessions), timeout, warehouse))
         return self.sessions[-1]
 
-    def submit(self, session, sql, done=lambda: None):
+    def submit(self, session, sql):
         """A billed statement ends in the seconds that it needs. It runs on whatever becomes of its client."""
         timeout = session.timeout or self.inherited_timeout or 172_800
         query = Query(str(len(self.queries)), session, session.warehouse, self.world.now, timeout)
@@ -102,18 +113,21 @@ class Account:
             query.end = self.world.now
             if not query.ok and self.readings["stopped_transaction"] == "rolled_back":
                 session.in_transaction, session.uncommitted = False, 0
-            done()
+            if query.client:
+                self.world.wake(query.client)
 
         query.thread = self.world.spawn(serve)
         return query
 
     def send(self, process, session, sql):
         """As a driver does: it waits for the answer."""
-        client = greenlet.getcurrent()
-        query = self.submit(session, sql, lambda: self.world.wake(client))
+        return self.reply_to(process, self.submit(session, sql))
+
+    def reply_to(self, process, query):
+        query.client = greenlet.getcurrent()
         while query.end is None:
             process.sleep()
-        return Reply(query.ok, query.id, "000604" * query.cancelled)
+        return Reply(query.ok, query.id, query.code, message=query.message)
 
     def cancel(self, session):
         for query in session.queries:
@@ -193,12 +207,12 @@ class Account:
 
 
 class Connection:
-    """As much of the connector's as the gate's own session uses. `step` is half a round trip."""
+    """As much of the connector's as the gate's own session uses. `call` makes a round trip."""
 
-    database = schema = None
+    database = schema = role = None
 
-    def __init__(self, account, step):
-        self._account, self._step, self.session = account, step, account.log_in()
+    def __init__(self, account, call):
+        self._account, self._call, self.session = account, call, account.log_in()
 
     def is_closed(self):
         return False
@@ -209,10 +223,10 @@ class Connection:
     def cursor(self):
         return Cursor(self)
 
-    def ask(self, answer):
-        self._step()
-        ended, found = self.session.ended, None if self.session.ended else answer()
-        self._step()
+    def ask(self, kind, answer):
+        ended, found = self._call(
+            kind, lambda: (self.session.ended, None if self.session.ended else answer())
+        )
         if ended or isinstance(found, int):
             raise ServerError(found or _ENDED[self._account.readings["ended_session"]])
         return found
@@ -258,7 +272,7 @@ class Connection:
             listed = [times] if self._account.readings["query_status"] == "readable" else []
             return SimpleNamespace(name=name), {"data": {"queries": listed}}
 
-        return self.ask(status)
+        return self.ask("status", status)
 
     def is_still_running(self, status):
         return status.name == "RUNNING"
@@ -275,8 +289,18 @@ class Cursor:
         pass
 
     def execute(self, sql, _statement_params=None):
-        self._row = self._connection.ask(lambda: self._connection.answer(sql))
+        self._row = self._connection.ask(_kind_of(sql), lambda: self._connection.answer(sql))
         self.description = [(name,) for name in self._row]
 
     def fetchall(self):
         return [tuple(self._row.values())]
+
+
+def _kind_of(sql):
+    kinds = {
+        "select system$": "cancel",
+        "show locks": "locks",
+        "explain": "explain",
+        "warehouse": "warehouses",
+    }
+    return next((kind for words, kind in kinds.items() if words in sql), "account")

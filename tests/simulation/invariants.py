@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from airflow_dex.core.billing.spans import union
+from airflow_dex.core.billing.spans import length, union
 from airflow_dex.sandbox.warehouses.replay import Work, replay
 from tests.simulation.tasks import ApiTask, DeferredTask, GraphTask
 
@@ -13,6 +13,8 @@ TOLERANCE = 0.25
 
 POLL = 5.5
 """How late the end of a SQL API request can be seen."""
+
+HANG = 1800
 
 
 @dataclass
@@ -37,6 +39,9 @@ def allowance(schedule, name, entries):
     # A statement that the server ends late, or that a dead worker's batch goes on with.
     overran = sum(max(0, q.end - q.start - q.timeout) for q in queries if q.used)
     delayed, frozen = (sum(getattr(w, key) for w in schedule.workers) for key in ("delayed", "frozen"))
+    # A statement that the network holds up starts late, and is charged for that unless Snowflake's record is read.
+    held_up = _lost(schedule.workers, "statement")
+    delayed += sum(worker.clock.error for worker in schedule.workers if worker.clock.error > 0.25)
     timing_error = TOLERANCE * (1 + len(entries)) + delayed
     hits, suspends = schedule.unused_requests(name), schedule.suspends[name]
     scale_outs = sum(q.used for q in queries) if extra and clusters > cycles else 0
@@ -60,6 +65,8 @@ def allowance(schedule, name, entries):
         + sum(e["billed_seconds"] for e in expired if _was_leased(schedule, e))
     )
     unleased += schedule.planned_outage * bool(here)
+    # So does one whose renewal or cancel does not get through. A cancel may need a new login first.
+    unleased += sum(_lost(task.workers, "ledger", "cancel", "login") for task in here)
 
     tails = len(union((q.start, q.end + tail) for q in queries if q.used))
     check = timing.suspend_check * max(cycles, tails) + timing.resume * cycles
@@ -68,7 +75,8 @@ def allowance(schedule, name, entries):
     # A cycle that ends early gives its tail back to one budget, and the next may be charged to another.
     minimums = max(60, tail) * (suspends + hits)
     # A delay that outlasts AUTO_SUSPEND brings a resume that nobody expected.
-    surprises = 60 * math.ceil((delayed + frozen) / tail) if tail < 60 and delayed + frozen > tail / 2 else 0
+    paused = delayed + frozen + held_up
+    surprises = 60 * math.ceil(paused / tail) if tail < 60 and paused > tail / 2 else 0
     # An expired window is charged the minimum of each resume in its time.
     minimums += max(0, 60 - tail) * cycles * bool(expired)
     # What was charged until a midnight stands, though the worker turns out to have been frozen.
@@ -79,9 +87,9 @@ def allowance(schedule, name, entries):
     )
     return Allowance(
         unseen=(timing_error + check + overran + frozen + unrenewed) * (1 + extra * bool(scale_outs)) + lingering + 60 * suspends + surprises,
-        unproved=(timing_error + in_full + timing.resume * len(queries) + (hits + suspends + in_resumes) * max(60, tail)
+        unproved=(timing_error + held_up + in_full + timing.resume * len(queries) + (hits + suspends + in_resumes) * max(60, tail)
                   + unwatched) * (1 + extra * bool(scale_outs)) + lingering,
-        unheld=(delayed + check + overran + frozen + unleased + minimums + surprises + 30 * cycles * bool(schedule.visitors)) * (1 + extra) + lingering * (1 + extra),
+        unheld=(delayed + held_up + check + overran + frozen + unleased + minimums + surprises + 30 * cycles * bool(schedule.visitors)) * (1 + extra) + lingering * (1 + extra),
     )  # fmt: skip
 
 
@@ -96,6 +104,7 @@ def _was_leased(schedule, entry):
 def problems(schedule, entries):
     yield from _ledger_and_budgets(schedule, entries)
     yield from _own_budgets(schedule)
+    yield from _hangs(schedule)
     if left := schedule.ledger.open_windows():
         yield f"left behind: {left}"
 
@@ -140,22 +149,36 @@ def _alone(schedule, name, theirs):
 def _own_budgets(schedule):
     account = schedule.account
     for task in (task for task in schedule.tasks if not isinstance(task, GraphTask)):
-        queries, name, refusal = task.queries, task.key.task_id, task.refusal
-        ran = sum(q.end - q.start for q in queries if q.used)
-        delayed, frozen = (
-            sum(getattr(worker, key) for worker in task.workers) for key in ("delayed", "frozen")
+        name, workers = task.key.task_id, task.workers
+        delayed, frozen = (sum(getattr(worker, key) for worker in workers) for key in ("delayed", "frozen"))
+        # The watchdog cancels a second after the timeout. Under the user's own, the server is waited for.
+        late = max(1.2, account.late if account.inherited_timeout else 0) + 5.1 * isinstance(
+            task, DeferredTask
         )
-        if not (frozen or any(worker.dead for worker in task.workers)):
-            # The watchdog cancels a second after the timeout. Under the user's own, the server is waited for.
-            late = max(1.2, account.late if account.inherited_timeout else 0) + 5.1 * isinstance(
-                task, DeferredTask
-            )
-            if ran > task.budget + TOLERANCE + late + delayed:
+        # Without a cancel, a single statement is ended by the server. The watchdog also waits for a resent one.
+        late += _lost(workers, "cancel", "login") + min(account.late, _lost(workers, "statement"))
+        for holder in task.holders:
+            ran, refusal = length(union((q.start, q.end) for q in holder.queries if q.used)), holder.refusal
+            is_watched = not (frozen or any(worker.dead for worker in workers))
+            if is_watched and ran > task.budget + TOLERANCE + late + delayed:
                 yield f"overspent: {name} ran {ran} of {task.budget}"
-        unproved = delayed + (frozen if account.readings["query_status"] == "empty" else 0)
-        stopped = refusal and refusal.budget == "task" and refusal.code != "estimate_over_budget"
-        unseen_end = isinstance(task, ApiTask) and account.readings["query_status"] == "empty"
-        if stopped and ran + unproved < task.budget * 0.99 - 3.5 and not unseen_end:
-            yield f"wrongly stopped: {name} had run {ran} of {task.budget}: {refusal}"
-        if any(q.timeout > (account.inherited_timeout or q.timeout) for q in queries):
+            stopped = refusal and refusal.budget == "task" and refusal.code != "estimate_over_budget"
+            if stopped and ran + delayed < task.budget * 0.99 - 3.5:
+                yield f"wrongly stopped: {name} had run {ran} of {task.budget}: {refusal}"
+        if any(q.timeout > (account.inherited_timeout or q.timeout) for q in task.queries):
             yield f"overruled: {name} ran under a timeout above the account's"
+
+
+def _hangs(schedule):
+    """Besides its own statements and pauses, a task takes minutes at worst. A silent call takes hours."""
+    for task in (task for task in schedule.tasks if not task.worker.dead):
+        own = sum(q.end - q.start for q in task.queries) + sum(
+            s for s in task.script if not isinstance(s, str)
+        )
+        own += task.unwatched + _lost(task.workers, "statement")
+        if task.ended is None or task.ended - task.began > own + HANG:
+            yield f"hung: {task.key.task_id} began at {task.began} and ended at {task.ended}"
+
+
+def _lost(workers, *calls):
+    return sum(worker.lost[call] for worker in workers for call in calls)

@@ -47,7 +47,7 @@ class Day(Schedule):
     def __init__(self, seed, folder, demand, kinds=WATCHED, ends=MIDNIGHT + 1800):
         super().__init__(seed, folder)
         self.world.now = self.began = ends - max(1, demand) * 4 * 3600
-        self.faults, self.slow, self.outage = False, False, (0, 0)
+        self.calm()
         self.policy, self.kinds, self.ends = Policy.model_validate(POLICY), kinds, ends
         account = self.account
         account.readings["columns"], account.inherited_timeout, account.planned_bytes = "all", None, None

@@ -1,6 +1,7 @@
 """As much of the SQL API and the REST API as a request or a task graph uses, in simulated time."""
 
 from datetime import UTC, datetime
+from functools import partial
 
 
 class RestApi:
@@ -9,31 +10,47 @@ class RestApi:
     overrides = dict
 
     def __init__(self, task, process):
-        self._task, self._account, self._step = task, task.schedule.account, process.step
+        self._task, self._account, self._process, self._step = (
+            task,
+            task.schedule.account,
+            process,
+            process.step,
+        )
 
     def execute_query(self, sql, query_tag):
-        given, account = self.overrides(), self._account
+        given, account, network = self.overrides(), self._account, self._task.schedule.network
+        fault = network.fault("statement")
         self._step()
+        if fault and not fault.is_after:  # Its hook gives up on a silent request after a minute.
+            self._process.lose("statement", min(fault.seconds, 60))
+            given = given if fault.kind == "slow" else self.overrides()
         self._task.sessions.append(session := account.log_in(given["timeout"], given["warehouse"]))
         query = account.submit(session, sql)
         if sql.startswith("execute task"):
             self._task.graph_run = {"scheduled": account.world.now, "completed": None, "state": "EXECUTING"}
             account.world.spawn(self._run_graph, 0.5)
+        if fault and fault.is_after:
+            self._process.lose("statement", min(fault.seconds, 60))
         self._step()
         return [query.id]
 
     def get_sql_api_query_status(self, handle):
-        self._step()
-        query = self._account.queries[int(handle)]
-        status = "running" if query.end is None else "success" if query.ok else "error"
-        self._step()
-        return {"status": status, "message": "Code: 000630", "statement_handles": []}
+        def status():
+            query = self._account.queries[int(handle)]
+            state = "running" if query.end is None else "success" if query.ok else "error"
+            return {
+                "status": state,
+                "message": f"{query.message} Code: {query.code}",
+                "statement_handles": [],
+            }
+
+        return self._process.call("status", status)
 
     def cancel_queries(self, handles):
-        self._step()
         for handle in handles:
-            self._account.cancel(self._account.queries[int(handle)].session)
-        self._step()
+            self._process.call(
+                "cancel", partial(self._account.cancel, self._account.queries[int(handle)].session)
+            )
 
     def get(self, path, query, role, warehouse):
         account, run = self._account, self._task.graph_run

@@ -20,10 +20,19 @@ from airflow_dex.core.ledger.outbox import Outbox
 from airflow_dex.core.policy.model import Policy
 from tests.simulation import invariants
 from tests.simulation.account import Account
-from tests.simulation.tasks import ApiTask, ContainerTask, DeferredTask, DriverTask, GraphTask
+from tests.simulation.network import Network
+from tests.simulation.tasks import (
+    ApiTask,
+    ContainerTask,
+    DeferredTask,
+    DriverTask,
+    GraphTask,
+    ThreadedTask,
+    WatcherTask,
+)
 from tests.simulation.world import NOON, World
 
-KINDS = [*[DriverTask] * 6, ApiTask, DeferredTask, GraphTask, ContainerTask]
+KINDS = [*[DriverTask] * 4, ThreadedTask, WatcherTask, ApiTask, DeferredTask, GraphTask, ContainerTask]
 
 
 @cache
@@ -67,6 +76,7 @@ class Schedule:
         self.faults, self.slow = rnd.random() < 0.7, rnd.random() < 0.25
         start = self.began + rnd.uniform(0, 200)
         self.outage = (start, start + rnd.uniform(1, 120)) if self.faults and rnd.random() < 0.4 else (0, 0)
+        self.network = Network.drawn(self.world, rnd) if rnd.random() < 0.6 else Network(self.world, rnd)
         self.planned_outage = self.outage[1] - self.outage[0]
         self.ids, self.seen, self.problems = itertools.count(1), Counter(), []
         self.tasks, self.workers, self.triggerers = [], [], []
@@ -84,7 +94,7 @@ class Schedule:
             self.world.spawn(
                 self._visit if self.setting == "visitors" else self._suspend, rnd.uniform(0, spread + 40)
             )
-        self.world.run()
+        self.world.run(until=self.began + 100_000)
         self.finish()
         return self
 
@@ -133,10 +143,16 @@ class Schedule:
         """How many billed requests were answered with no warehouse."""
         return sum(q.warehouse == name and q.billed and not q.used for q in self.account.queries)
 
+    def calm(self):
+        """No more faults."""
+        self.faults, self.slow, self.outage = False, False, (0, 0)
+        self.network = Network(self.world, self.random)
+
     def finish(self):
         """Long after, the next admission finds what the dead left behind."""
         self.world.now += 3600
-        self.faults, self.slow, self.outage = False, False, (0, 0)
+        self.seen += self.network.seen
+        self.calm()
         self.outbox.deliver(self.ledger, self.world.now)
         self.policy = self.policy.model_copy(
             update={"budget": self.policy.budget.model_copy(update={"session_ceiling": Amount(0)})}
@@ -156,19 +172,32 @@ class Schedule:
         self.suspends[name] += self.account.suspend(name)
 
 
+class _Errors(logging.Handler):
+    """The watchdog logs a fault of its own, and goes on."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def emit(self, record):
+        self.found.append(f"logged: {self.format(record)}")
+
+
 def simulate(seeds):
     """The problems by seed, and how often each thing happened."""
     problems, seen = {}, Counter()
     logging.disable(logging.WARNING)
+    logging.getLogger("airflow_dex").addHandler(errors := _Errors())
     try:
         with tempfile.TemporaryDirectory() as folder:
             for seed in seeds:
                 schedule = Schedule(seed, folder).run()
                 seen += schedule.seen
-                if schedule.problems:
-                    problems[seed] = schedule.problems
+                if schedule.problems or errors.found:
+                    problems[seed], errors.found = schedule.problems + errors.found[:1], []
     finally:
         logging.disable(logging.NOTSET)
+        logging.getLogger("airflow_dex").removeHandler(errors)
     return problems, seen
 
 

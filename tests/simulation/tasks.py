@@ -1,15 +1,17 @@
 """One try of a task in the simulation, through each of the four executions."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.budgets import TaskKey
-from airflow_dex.core.gate.life_cycle import Request
+from airflow_dex.core.clock import Call
+from airflow_dex.core.gate.admitting import Request
 from airflow_dex.core.gate.session import Rules
 from airflow_dex.core.policy.model import Policy
-from airflow_dex.core.snowflake.metadata import MetadataSession
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions import connector
 from airflow_dex.executions.container.in_container import ContainerGate
@@ -19,6 +21,7 @@ from airflow_dex.executions.inside.fitting import fit
 from airflow_dex.executions.inside.plan import Plan
 from airflow_dex.executions.inside.task_graph import GraphStart, TaskGraphRun
 from airflow_dex.executions.sql_api.request import SqlApiRequest, Submission
+from tests.simulation.network import NetworkError
 from tests.simulation.rest_api import RestApi
 from tests.simulation.worker import Worker
 
@@ -33,6 +36,7 @@ class Task:
         self.warehouse = warehouse or "XS"
         self.worker = Worker(schedule, self._retry)
         self.workers, self.sessions, self.refusal, self.waited = [self.worker], [], None, 0.0
+        self.began = self.ended = None
         self.unwatched = 0.0
         """The seconds for which it was deferred with no triggerer."""
 
@@ -40,8 +44,13 @@ class Task:
     def queries(self):
         return [query for session in self.sessions for query in session.queries]
 
+    @property
+    def holders(self):
+        """The parts of the task that have a budget each."""
+        return [self]
+
     def run(self):
-        schedule = self.schedule
+        schedule, self.began = self.schedule, self.schedule.world.now
         self.gate, self.account = self.worker.new_gate(self.key, schedule.policy)
         self.rules = Rules(self.account, "write", Amount(self.budget))
         reserve = self.gate.reserve
@@ -60,8 +69,11 @@ class Task:
         except DexRefusal as refusal:
             schedule.seen[refusal.code] += 1
             self.refusal = refusal
+        except NetworkError:  # Airflow retries it, as it would a stock task.
+            schedule.seen["network error"] += 1
         schedule.seen[type(self).__name__] += 1
         self.gate.close()
+        self.ended = schedule.world.now
 
     def _retry(self):
         rnd = self.schedule.random
@@ -80,14 +92,62 @@ class DriverTask(Task):
         run_script(self, self.worker, partial(connector.execute, self.gate, session), server)
 
 
-def run_script(task, worker, execute, server):
+class ThreadedTask(Task):
+    """Several threads, each with a session and a script of its own. They share the task's budget."""
+
+    charges_each_node = False
+
+    def __init__(self, schedule, *arguments):
+        super().__init__(schedule, *arguments)
+        self.scripts = [self.script, *(list(schedule.script()) for _ in range(schedule.random.randint(1, 3)))]
+        self.script = [step for script in self.scripts for step in script]
+        self.threads = [SimpleNamespace(queries=[], refusal=None) for _ in self.scripts]
+
+    def work(self):
+        calls = [Call(self.gate.clock, partial(self._in_thread, n)) for n in range(len(self.scripts))]
+        errors = []
+        for call in calls:
+            try:
+                call.result(math.inf)
+            except (DexRefusal, NetworkError) as error:
+                errors.append(error)
+        if errors:  # As with dbt, a final refusal goes before one that a retry might cure.
+            raise min(errors, key=lambda error: getattr(error, "retryable", True))
+
+    def _in_thread(self, number):
+        holder = self.gate.node_holder(f"model.{number}", None) if self.charges_each_node else None
+        session = self.gate.login(self.rules, self.warehouse, {})
+        self.sessions.append(server := self.worker.log_in(session))
+        self.threads[number].queries = server.queries
+        execute = partial(connector.execute, self.gate, session, holder=holder)
+        try:
+            run_script(self, self.worker, execute, server, self.scripts[number])
+        except DexRefusal as refusal:
+            self.threads[number].refusal = refusal
+            raise
+        finally:
+            if holder:
+                self.gate.flush_soon(holder)
+
+
+class WatcherTask(ThreadedTask):
+    """Each thread is a dbt node, with the whole budget to itself."""
+
+    charges_each_node = True
+
+    @property
+    def holders(self):
+        return self.threads
+
+
+def run_script(task, worker, execute, server, script=None):
     send = worker.sender(server)
     try:
-        for sql in task.script:
+        for sql in script or task.script:
             execute(sql, send) if isinstance(sql, str) else worker.sleep(sql)
     except DexRefusal:
         before = server.committed
-        with suppress(DexRefusal):
+        with suppress(DexRefusal, NetworkError):
             execute("drop table if exists staging", send)
         if server.committed != before:
             task.schedule.problems.append(f"damaged: {task.key.task_id} committed half a transaction")
@@ -105,18 +165,19 @@ class ApiTask(Task):
         self.follow(Request(session, self.gate.check(session, sql), sql), sql, SqlApiRequest)
 
     def follow(self, request, sql, execution_of):
-        gate, reservation = self.gate, self.gate.reserve(request)
+        gate, running = self.gate, self.gate.reserve(request)
+        reservation = running.reservation
         submission = Submission(request.session, {"sql": sql})
         execution = execution_of(gate, RestApi(self, self.worker), self.account, reservation, submission)
         if self.deferred:
-            gate.start(reservation, execution)
-            gate.hand_over(reservation)
+            gate.run(running, execution, wait=False)
+            gate.hand_over(running)
             self.worker.steps_left = -1  # No worker is left to die.
             outcome = self._in_triggerer(reservation, partial(execution_of, query_ids=execution.query_ids))
-            gate.take_over(reservation, self.account, gate.usage)
+            running = gate.take_over(reservation, self.account)
         else:
-            outcome = gate.watch(reservation, execution)
-        gate.settle(reservation, outcome)
+            outcome = gate.run(running, execution)
+        gate.finish(running, outcome)
         if outcome.refusal:
             raise outcome.refusal
 
@@ -124,14 +185,24 @@ class ApiTask(Task):
         world, outcomes = self.schedule.world, []
 
         def trigger(process):
-            gate, account = process.new_gate(TaskKey(), Policy.model_validate(reservation.policy))
-            account.identify()
-            gate.take_over(reservation, account, gate.usage)
-            outcome = gate.watch(
-                reservation, execution_of(gate, RestApi(self, process), account, reservation)
+            gate, account = process.new_gate(
+                TaskKey(), Policy.model_validate(reservation.policy), in_trigger=True
             )
-            gate.settle(reservation, outcome)
+            try:
+                account.identify()
+            except (DexRefusal, NetworkError):  # The trigger fails, and the task's next try would take over.
+                process.kill()
+                return
+            running = gate.take_over(reservation, account)
+            process.spawn(partial(tick, process, gate))
+            outcome = gate.run(running, execution_of(gate, RestApi(self, process), account, reservation))
+            gate.finish(running, outcome)
+            gate.close()
             outcomes.append(outcome)
+
+        def tick(process, gate):
+            while gate.is_running:
+                process.sleep(min(max(0.1, gate.watchdog.tick()), 15))
 
         self.schedule.triggerers.append(self)
         while not outcomes:
@@ -184,11 +255,10 @@ class ContainerTask(Task):
         def in_container():
             container = ContainerGate(
                 ContainerReservation.decoded(message),
-                lambda *_: MetadataSession(process.connect),
+                lambda *_: process.metadata_session(),
                 process.clock,
             )
-            process.adopt(container.gate)
-            with suppress(DexRefusal):
+            with suppress(DexRefusal, NetworkError):
                 session = container.gate.login(container.rules(), container.warehouse, {})
                 self.sessions.append(server := process.log_in(session))
                 run_script(self, process, partial(connector.execute_for_dbt, container.gate, session), server)
@@ -200,5 +270,5 @@ class ContainerTask(Task):
         while not (log or process.dead):
             self.worker.sleep(2)
         run.settle(log, has_exited=bool(log))
-        if self.gate.usage.refusal:
-            raise self.gate.usage.refusal
+        if self.gate.holder.refusal:
+            raise self.gate.holder.refusal

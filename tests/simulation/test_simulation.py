@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+from contextlib import suppress
 
 import pytest
 
@@ -11,11 +12,15 @@ from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.billing.timeline import Timeline
 from airflow_dex.core.gate import abandoned
 from airflow_dex.core.gate.account import AccountContext
+from airflow_dex.core.gate.running import Running
 from airflow_dex.core.gate.session import Session
+from airflow_dex.core.gate.window import OpenWindow
 from airflow_dex.core.ledger import reading
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.snowflake.assumptions import ASSUMPTIONS, readings
+from airflow_dex.executions import connector
+from tests.simulation.network import CALLS, FAULTS, NetworkError
 from tests.simulation.schedule import Schedule, simulate
 from tests.simulation.tasks import DeferredGraphTask, GraphTask
 
@@ -28,6 +33,9 @@ def test_the_invariants_hold_under_every_reading():
     happenings = [
         *("success", "crash", "expired", "corrected", "ledger_unreachable", "budget_held", "stopped"),
         *("DriverTask", "ApiTask", "DeferredTask", "GraphTask", "ContainerTask", "triggerer restart"),
+        *("ThreadedTask", "WatcherTask", "snowflake_unreachable", "slow before", "slow after"),
+        *("silent before", "silent after", "lost before", "lost after"),
+        *(f"{call} {fault}" for call in CALLS for fault in FAULTS),
         *("killed_at_budget", "logged in again", "visitors", "suspends", "clusters"),
         *(f"{name}={reading}" for name, each in ASSUMPTIONS.items() for reading in each.readings),
     ]
@@ -87,13 +95,32 @@ def believe_the_running_count(monkeypatch):
 
 
 def never_roll_back(monkeypatch):
-    monkeypatch.setattr(Session, "roll_back", lambda session, *_: setattr(session, "owes_rollback", False))
+    monkeypatch.setattr(Session, "roll_back", lambda session, *_: setattr(session, "_owes_rollback", False))
 
 
 def charge_a_freeze(monkeypatch):
-    monkeypatch.setattr(
-        AccountContext, "as_recorded", lambda account, query_id, seen, was_stopped: (seen, None)
-    )
+    monkeypatch.setattr(connector, "_as_recorded", lambda outcome, state, surely_ran: outcome)
+
+
+def renew_after_a_look(monkeypatch):
+    renew = OpenWindow.renew
+
+    def waiting(held, wanted=None):
+        with suppress(NetworkError):
+            held.account.metadata.warehouse(held.window.warehouse)
+        return renew(held, wanted)
+
+    monkeypatch.setattr(OpenWindow, "renew", waiting)
+
+
+def count_the_network(monkeypatch):
+    """A statement's time starts when it is first sent, and a stop at the budget is always final."""
+    monkeypatch.setattr(Running, "_note_resend", lambda running: None)
+    monkeypatch.setattr(Running, "_has_spent", lambda *_: True)
+
+
+def wait_without_a_deadline(monkeypatch):
+    monkeypatch.setattr(AccountContext, "ask", lambda account, call, seconds=0: call())
 
 
 def overrule_the_accounts_timeout(monkeypatch):
@@ -109,6 +136,9 @@ def overrule_the_accounts_timeout(monkeypatch):
         (never_expire, "left behind"),
         (believe_the_running_count, "lost"),
         (never_roll_back, "damaged"),
+        (renew_after_a_look, "overspent"),
+        (count_the_network, "wrongly stopped"),
+        (wait_without_a_deadline, "hung"),
         (overrule_the_accounts_timeout, "overruled"),
     ],
 )
@@ -121,7 +151,7 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, symptom):
 def quiet(tmp_path, auto_suspend, clusters=1, day=1e6, chosen=None, concurrency=1):
     """A schedule with no faults, on the sandbox's default readings and its 30 s suspend check."""
     schedule = Schedule(0, tmp_path, readings(chosen))
-    schedule.faults, schedule.slow, schedule.outage = False, False, (0, 0)
+    schedule.calm()
     schedule.policy = Policy.model_validate(
         {"snowflake": {"warehouse": "XS", "other_warehouses": ["L"]}, "budget": {"session_ceiling": day}}
     )

@@ -1,37 +1,60 @@
 """A process with the real gate and watchdog in it, which can freeze and die: a worker, a triggerer or a container."""
 
 import math
-from contextlib import suppress
+from collections import Counter
+from itertools import repeat
 
-from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.gate import Gate
+from airflow_dex.core.gate.work import CANCEL_TAKES
+from airflow_dex.core.ledger.database import DEADLINE
 from airflow_dex.core.snowflake.metadata import MetadataSession
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.connector import telling_of_resends
 from tests.simulation.account import Connection
+from tests.simulation.network import NetworkError
 from tests.simulation.world import Process, WorldClock
 
 LATE_REPLY = 1.6
 
+RETRIED_AFTER = 5
+"""A renewal or a cancel that has failed is tried again within this many seconds."""
+
+SOCKET_TIMEOUT, LOGIN_TIMEOUT = 60, 120
+"""The connector's. It sends a silent request again after the first, and gives up on a login after the second."""
+
 
 class UnreliableLedger:
-    """The real ledger, behind a network that fails, repeats itself, and takes its time."""
+    """The real ledger, behind a network that fails, repeats itself, and takes its time.
+
+    Its deadline is a timer on a socket, which cannot run in simulated time. So it is modelled here.
+    """
 
     def __init__(self, schedule, worker):
         self._schedule, self._worker, self._step = schedule, worker, worker.step
 
     def __getattr__(self, name):
-        schedule, method = self._schedule, getattr(self._schedule.ledger, name)
+        schedule, worker, method = self._schedule, self._worker, getattr(self._schedule.ledger, name)
+
+        def suffer(fault):
+            worker.lose("ledger", min(fault.seconds, DEADLINE))
+            if fault.kind == "lost" or fault.seconds >= DEADLINE:
+                worker.lost["ledger"] += RETRIED_AFTER
+                raise DexRefusal("ledger_unreachable", fault.kind)
 
         def call(*args, **kwargs):
             self._step()
             if schedule.outage[0] <= schedule.world.now < schedule.outage[1]:
                 raise DexRefusal("ledger_unreachable", "down")
+            if (fault := schedule.network.fault("ledger")) and not fault.is_after:
+                suffer(fault)
             result = method(*args, **kwargs)
             if name in ("reserve", "renew"):
-                self._worker.renewed_at = schedule.world.now
+                worker.renewed_at = args[0].now
             self._step()
             if name in ("settle", "renew") and schedule.faults and schedule.random.random() < 0.2:
                 method(*args, **kwargs)
+            if fault and fault.is_after:
+                suffer(fault)
             if schedule.faults and schedule.random.random() < 0.02:
                 raise DexRefusal("ledger_unreachable", "the answer was lost")
             return result
@@ -49,31 +72,21 @@ class Worker(Process):
         self.connection, self.sessions, self.died_at = None, [], math.inf
         self.renewed_at = math.inf
         self.clock = WorldClock(self, rnd.uniform(-300, 300), schedule.ids)
-        self._jobs, self._asleep = [], set()
+        self.lost = Counter()
+        """By kind of call, the seconds that the network's faults have cost it."""
         schedule.workers.append(self)
 
-    def new_gate(self, task_key, policy):
+    def new_gate(self, task_key, policy, **options):
         schedule = self.schedule
-        gate = Gate(task_key, lambda: UnreliableLedger(schedule, self), schedule.outbox, clock=self.clock)
-        account = AccountContext(policy, MetadataSession(self.connect), self.clock)
-        account.reread_policy = lambda: schedule.policy
-        return self.adopt(gate), account
+        ledger = UnreliableLedger(schedule, self)
+        gate = Gate(task_key, lambda: ledger, schedule.outbox, clock=self.clock, **options)
+        account = gate.add_account(
+            (), policy, self.metadata_session(), reread_policy=lambda: schedule.policy, logs_in_freely=True
+        )
+        return gate, account
 
-    def adopt(self, gate):
-        """The watchdog's own threads tick in real time. These do its two jobs when they are due."""
-        settle = gate.settle
-
-        def start():
-            jobs = (gate.watchdog.cancel_overdue, gate.watchdog.renew_leases)
-            self._jobs = self._jobs or [self.world.spawn(lambda job=job: self._repeat(job)) for job in jobs]
-            self._wake(self._jobs)
-
-        def settle_and_wake(*args, **kwargs):
-            settle(*args, **kwargs)
-            self._wake(self._jobs)
-
-        gate.watchdog.start, gate.settle = start, settle_and_wake
-        return gate
+    def metadata_session(self):
+        return MetadataSession(self.connect, clock=self.clock)
 
     def log_in(self, session):
         parameters = session.login_parameters()
@@ -81,18 +94,71 @@ class Worker(Process):
             parameters.get("STATEMENT_TIMEOUT_IN_SECONDS"), session.warehouse
         )
         server.aborts_detached = parameters.get("ABORT_DETACHED_QUERY", False)
-        session.id, session.cancelling = server.id, self.clock.new_lock()
+        session.id = server.id
         self.sessions.append(server)
         return server
 
     def sender(self, server):
-        def send(sql, _):
+        account = self.schedule.account
+
+        def send(sql, is_clients):
+            if not is_clients:
+                return self.call("set-up", lambda: account.send(self, server, sql))
+            # As the connector does, it takes a pause from its policy for the request, and another at each resend.
+            next(pauses := telling_of_resends(lambda: repeat(1))())
+            fault = self.schedule.network.fault("statement")
             self.step()
-            reply = self.schedule.account.send(self, server, sql)
+            if fault and not fault.is_after:
+                self._delay_statement(fault, pauses)
+            query = account.submit(server, sql)
+            if fault and fault.is_after:
+                if fault.kind == "lost" and self.schedule.random.random() < 0.3:
+                    raise NetworkError
+                if fault.kind != "slow":  # Snowflake knows the resend by its request id.
+                    self._delay_statement(fault, pauses)
+            reply = account.reply_to(self, query)
+            if fault and fault.is_after and fault.kind == "slow":
+                self._delay_statement(fault, pauses)
             self.step()
             return reply
 
         return send
+
+    def _delay_statement(self, fault, pauses):
+        end = self.world.now + {"silent": SOCKET_TIMEOUT, "lost": 1}.get(fault.kind, fault.seconds)
+        while self.world.now < end:
+            self.lose(
+                "statement",
+                min(2, end - self.world.now) if fault.kind == "throttled" else end - self.world.now,
+            )
+            if fault.kind != "slow":
+                next(pauses)
+
+    def call(self, kind, effect):
+        """One round trip of the gate's own to Snowflake."""
+        fault = self.schedule.network.fault(kind)
+        self.step()
+        if fault and not fault.is_after:
+            self._suffer(kind, fault)
+        answer = effect()
+        if fault and fault.is_after:
+            self._suffer(kind, fault)
+        self.step()
+        return answer
+
+    def _suffer(self, kind, fault):
+        seconds = min(fault.seconds, LOGIN_TIMEOUT) if kind == "login" else fault.seconds
+        if kind == "cancel":  # The next one does not wait for it.
+            self.lost[kind] += min(seconds, CANCEL_TAKES) + RETRIED_AFTER
+            self.sleep(seconds)
+        else:
+            self.lose(kind, seconds)
+        if fault.kind == "lost" or seconds < fault.seconds:
+            raise NetworkError
+
+    def lose(self, kind, seconds):
+        self.lost[kind] += min(seconds, LOGIN_TIMEOUT)
+        self.sleep(seconds)
 
     def step(self):
         """Half a round trip, which may be late, or the last thing that the process does."""
@@ -121,21 +187,5 @@ class Worker(Process):
 
     def connect(self):
         self.schedule.seen["logged in again"] += bool(self.connection)
-        self.connection = Connection(self.schedule.account, self.step)
+        self.connection = self.call("login", lambda: Connection(self.schedule.account, self.call))
         return self.connection
-
-    def _repeat(self, job):
-        me, due = self.world.current(), 0.0
-        while True:
-            with suppress(DexRefusal):
-                due = job()
-            if me is self._jobs[1]:  # A renewal may have brought a cancel nearer.
-                self._wake(self._jobs[:1])
-            self._asleep.add(me)
-            self.sleep(None if due > 1e6 else max(due, 0) + 0.05)
-            self._asleep.discard(me)
-
-    def _wake(self, jobs):
-        for job in jobs:
-            if job in self._asleep:
-                self.world.wake(job, 0.05)

@@ -2,10 +2,11 @@
 
 import heapq
 import itertools
+import math
 
 import greenlet
 
-from airflow_dex.core.gate.clock import Clock
+from airflow_dex.core.clock import Clock
 
 NOON = 1_800_000_000 // 86400 * 86400 + 43200
 
@@ -43,8 +44,8 @@ class World:
         _DEAD.append(greenlet.getcurrent())
         self._main.switch()
 
-    def run(self):
-        while self._due:
+    def run(self, until=math.inf):
+        while self._due and self._due[0][0] <= until:
             at, number, thread = heapq.heappop(self._due)
             if self._alarms.get(thread) == number:
                 self.now = at
@@ -63,6 +64,14 @@ class Process:
             self.world.sleep(self.frozen_until - self.world.now)
         if self.dead:
             self.world.die()
+
+    def spawn(self, function):
+        def thread():
+            if self.dead or self.frozen_until > self.world.now:
+                self.sleep(0)
+            function()
+
+        self.world.spawn(thread)
 
 
 class WorldLock:
@@ -85,6 +94,23 @@ class WorldLock:
                 self._process.world.wake(self._waiting.pop())
 
 
+class WorldBell:
+    def __init__(self, process):
+        self._process, self._has_rung, self._waiting = process, False, []
+
+    def ring(self):
+        self._has_rung = True
+        for thread in self._waiting:
+            self._process.world.wake(thread)
+
+    def wait(self, seconds):
+        if not self._has_rung:
+            self._waiting.append(me := greenlet.getcurrent())
+            self._process.sleep(None if seconds == math.inf else max(0, seconds))
+            self._waiting.remove(me)
+        self._has_rung = False
+
+
 class WorldClock(Clock):
     def __init__(self, process, skew, ids):
         self._process, self._boot, self._ids = process, process.world.now - 1000, ids
@@ -105,3 +131,9 @@ class WorldClock(Clock):
 
     def new_lock(self):
         return WorldLock(self._process)
+
+    def new_bell(self):
+        return WorldBell(self._process)
+
+    def spawn(self, work, name):
+        self._process.spawn(work)

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import pytest
 from sqlalchemy import select
 
-from airflow_dex.core.gate.resizing import Resizer
 from airflow_dex.core.ledger.schema import resizes
+from airflow_dex.core.warehouses.resizing import Resizer
 from airflow_dex.integration.task import settings
 from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.logins import account_of

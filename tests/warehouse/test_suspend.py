@@ -2,7 +2,7 @@
 
 import pytest
 
-from airflow_dex.core.gate import suspending
+from airflow_dex.core.warehouses import suspending
 from airflow_dex.integration.task import settings
 from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.logins import account_of

@@ -30,7 +30,7 @@ def release(args: Namespace) -> int:
                 "bad_argument",
                 f"The window is in {window.account}, and this login is to {context.account.name}. Correct --conn-id.",
             )
-        abandoned.release(window, context.account, ledger, context.gate_context.gate.clock, force=args.force)
+        abandoned.release(window, context.account, ledger, force=args.force)
     entries = ledger.entries(window_id=window.id)
     seconds, credits = (sum(entry[key] for entry in entries) for key in ("billed_seconds", "credits"))
     if args.json:

@@ -82,7 +82,7 @@ def _changed(args: Namespace, ledger: Ledger, budget: Budget, task_key: TaskKey,
 def _show(args: Namespace, ledger: Ledger, budgets: list[Budget], task_key: TaskKey) -> None:
     from airflow_dex.core.figures.bill import Bill
     from airflow_dex.core.figures.runs import run_bill
-    from airflow_dex.core.gate.report import describe
+    from airflow_dex.core.task_report import describe
     from airflow_dex.tools.reports.budgets import use_of
 
     of_run = partial(run_bill, ledger.database, task_key.dag_id, task_key.run_id)

@@ -1,1 +1,1 @@
-"""Reserves, watches and settles a task's work. Start at gate.py. It knows neither Airflow nor dbt."""
+"""Reserves, runs and settles a task's work. Start at gate.py. The gate knows neither Airflow nor dbt."""

@@ -2,63 +2,67 @@
 
 from __future__ import annotations
 
-import logging
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
+from airflow_dex.core.billing.admission import SHORTEST, Decision
 from airflow_dex.core.billing.budgets import Budget, TaskKey
-from airflow_dex.core.billing.warehouse import SERVERLESS
+from airflow_dex.core.billing.warehouse import SERVERLESS, WarehouseSnapshot
 from airflow_dex.core.billing.windows import Window
-from airflow_dex.core.gate.account import AccountContext
-from airflow_dex.core.gate.clock import Clock
+from airflow_dex.core.clock import DeadlineMissed
+from airflow_dex.core.gate.account import DEADLINE, AccountContext
+from airflow_dex.core.ledger.records import Expiry
 from airflow_dex.exceptions import DexRefusal
 
 if TYPE_CHECKING:
     from airflow_dex.core.ledger.ledger import Ledger
 
-log = logging.getLogger(__name__)
-
 _CANCEL_TAKES = 1.0
 _TASK = ("dag_id", "run_id", "task_id", "map_index")
 
 
-def end_lapsed(
-    windows: Sequence[Window], account: AccountContext, ledger: Ledger, clock: Clock, spent: Budget | None
-) -> bool:
-    """Charge those whose end can be proved, and cancel those that run on in a `spent` budget. True if any ended.
+def end_lapsed(decision: Decision, account: AccountContext, ledger: Ledger) -> bool:
+    """End the lapsed windows that a decision names, as far as that can be done in a few seconds. True if any ended.
 
-    A lapse alone ends nothing: a paused worker looks like a dead one, and after an outage every lease has lapsed.
+    A window is charged if its end can be proved, and cancelled if it runs on in a budget that is spent. A lapse alone
+    ends nothing: a paused worker looks like a dead one, and after an outage every lease has lapsed.
     """
-    ended = False
-    for window in windows:
-        recorded = _recorded_end(window, account)
-        end = _proved_end(window, account, ledger, recorded)
-        if end is not None:
-            ledger.expire(
-                {window.id: end}, clock.now(), "seen_ended", only_lapsed=True, is_recorded=end == recorded
-            )
-        elif recorded is None and clock.now() > window.surely_over:
-            ledger.expire({window.id: window.deadline}, clock.now(), "deadline_passed", only_lapsed=True)
-        elif spent and _may_be_stopped_by(window, spent) and _cancel(window, account, ledger, clock):
-            ledger.expire({window.id: clock.now() + _CANCEL_TAKES}, clock.now(), "cancelled")
-        else:
-            continue
-        ended = True
+    clock, spent, proof = account.clock, _spent_budget(decision, account), _Proof(account, ledger)
+    ends: dict[tuple[Expiry, bool], dict[str, float]] = defaultdict(dict)
+    began, ended = clock.now(), False
+    with suppress(DexRefusal):
+        for window in takewhile(lambda _: clock.now() < began + DEADLINE, decision.lapsed):
+            recorded = proof.recorded_end(window)
+            if (end := proof.end(window, recorded)) is not None:
+                ends["seen_ended", end == recorded][window.id] = end
+            elif recorded is None and clock.now() > window.surely_over:
+                ends["deadline_passed", False][window.id] = window.deadline
+            elif spent and _may_be_stopped_by(window, spent) and _cancel(window, account, ledger):
+                ledger.expire({window.id: clock.now() + _CANCEL_TAKES}, clock.now(), "cancelled")
+                ended = True
+        for (reason, is_recorded), by_id in ends.items():
+            ledger.expire(by_id, clock.now(), reason, only_lapsed=True, is_recorded=is_recorded)
+            ended = True
     return ended
 
 
-def end_earlier_tries(
-    task_key: TaskKey, account: AccountContext, ledger: Ledger, clock: Clock, *, end_sessions: bool
-) -> list[dict[str, Any]]:
-    """Ends their sessions, with their queries and locks, and charges their windows. Returns what each try cost."""
+def end_earlier_tries(task_key: TaskKey, account: AccountContext, ledger: Ledger) -> list[dict[str, Any]]:
+    """End the earlier tries' sessions, with their queries and locks, and charge their windows.
+
+    Returns what each try cost. Observe mode ends no session.
+    """
 
     def earlier_entries() -> list[dict[str, Any]]:
         entries = ledger.entries(**{key: getattr(task_key, key) for key in _TASK})
         return [entry for entry in entries if entry["try_number"] < task_key.try_number]
 
-    name = account.name
+    name, clock, proof = account.name, account.clock, _Proof(account, ledger)
     windows = [
         window
         for window in ledger.open_windows()
@@ -69,13 +73,15 @@ def end_earlier_tries(
     # A session outlives its window when it idles in a transaction, or when the window has expired.
     sessions = {s for e in earlier_entries() if e["account"] == name for s in e["detail"].get("sessions", ())}
     sessions |= {session for window in windows for session in window.sessions}
-    ended = {session for session in sorted(sessions) if session and end_sessions and _end(account, session)}
+    ended = {
+        each for each in sorted(sessions) if each and account.mode.enforces and _end_session(account, each)
+    }
 
     for window in windows:
         if window.is_prepaid:
             # A container can log in again, and Snowflake's own work has no session of ours.
             ledger.expire({window.id: window.deadline}, clock.now(), "left_running")
-        elif (end := _proved_end(window, account, ledger, _recorded_end(window, account))) is not None:
+        elif (end := proof.end(window, proof.recorded_end(window))) is not None:
             ledger.expire({window.id: end}, clock.now(), "retried")
         elif window.sessions and ended.issuperset(window.sessions):
             ledger.expire({window.id: clock.now() + _CANCEL_TAKES}, clock.now(), "retried")
@@ -91,10 +97,11 @@ def end_earlier_tries(
     return [tries[number] for number in sorted(tries)]
 
 
-def release(window: Window, account: AccountContext, ledger: Ledger, clock: Clock, *, force: bool) -> None:
+def release(window: Window, account: AccountContext, ledger: Ledger, *, force: bool) -> None:
     """Cancel what runs in a window, and charge it until now. With `force`, even if its work cannot be ended."""
-    end = None if window.is_prepaid else _proved_end(window, account, ledger, _recorded_end(window, account))
-    if end is None and not (_cancel(window, account, ledger, clock) or force):
+    clock, proof = account.clock, _Proof(account, ledger)
+    end = None if window.is_prepaid else proof.end(window, proof.recorded_end(window))
+    if end is None and not (_cancel(window, account, ledger) or force):
         what = (
             "is prepaid work, which this command cannot end"
             if window.is_prepaid
@@ -108,32 +115,53 @@ def release(window: Window, account: AccountContext, ledger: Ledger, clock: Cloc
     ledger.expire({window.id: clock.now() + _CANCEL_TAKES if end is None else end}, clock.now(), "released")
 
 
-def _recorded_end(window: Window, account: AccountContext) -> float | None:
-    """By Snowflake's record of its queries: infinite while one runs, and None if there is no record to read."""
-    states = [account.metadata.query(query_id) for query_id in window.query_ids]
-    if not (states and all(states)):
-        return None
-    return max(state.span[1] if state and state.span and not state.running else math.inf for state in states)
+class _Proof:
+    """Finds out when windows ended. It looks at each warehouse once, however many windows are there."""
+
+    def __init__(self, account: AccountContext, ledger: Ledger) -> None:
+        self._account, self._ledger = account, ledger
+        self._snapshots: dict[str, WarehouseSnapshot | None] = {}
+
+    def recorded_end(self, window: Window) -> float | None:
+        """The end in Snowflake's record of the queries: infinite while one runs, and None if there is no record."""
+        states = [self._account.query(query_id) for query_id in window.query_ids]
+        if not (states and all(states)):
+            return None
+        return max(
+            state.span[1] if state and state.span and not state.running else math.inf for state in states
+        )
+
+    def end(self, window: Window, recorded: float | None) -> float | None:
+        """When the window's statements had ended at the latest. None if they may still be running."""
+        if not (snapshot := self._snapshot(window)):
+            return None
+        if recorded is not None:
+            return recorded if recorded < math.inf else None
+        if snapshot.statements != 0 or snapshot.resuming:
+            return None
+        # It was idle for a tail before it suspended, unless somebody suspended it, which cut that tail short.
+        return snapshot.at if snapshot.up else snapshot.at - snapshot.pricing.tail
+
+    def _snapshot(self, window: Window) -> WarehouseSnapshot | None:
+        """None also where this role may not see another task's warehouse."""
+        name = window.warehouse
+        if name not in self._snapshots:
+            self._snapshots[name] = None if name.startswith(SERVERLESS) else self._account.glance(name)
+            if snapshot := self._snapshots[name]:
+                self._ledger.observe(window.place, snapshot)
+        return self._snapshots[name]
 
 
-def _proved_end(
-    window: Window, account: AccountContext, ledger: Ledger, recorded: float | None
-) -> float | None:
-    """When its statements had ended at the latest. None if they may still be running."""
-    if window.warehouse.startswith(SERVERLESS):
+def _spent_budget(decision: Decision, account: AccountContext) -> Budget | None:
+    """The budget that leaves the decision's window no time, unless only live holds are in the way."""
+    if decision.by_holds or not account.mode.enforces:
         return None
-    try:
-        snapshot = account.snapshot(window.warehouse)
-    except Exception as error:  # This role may not see another task's warehouse.
-        log.info("Cannot tell whether window %s has ended: %s", window.id, error)
-        return None
-    ledger.observe(window.place, snapshot)
-    if recorded is not None:
-        return recorded if recorded < math.inf else None
-    if snapshot.statements != 0 or snapshot.resuming:
-        return None
-    # It was idle for a tail before it suspended, unless somebody suspended it, which cut that tail short.
-    return snapshot.at if snapshot.up else snapshot.at - snapshot.pricing.tail
+    if decision.answer in ("spent", "held"):
+        return decision.bound.budget if decision.bound else None
+    now = account.clock.now()
+    if decision.lease_bound and decision.window.held_until(now) < now + SHORTEST:
+        return decision.lease_bound.budget
+    return None
 
 
 def _may_be_stopped_by(window: Window, budget: Budget) -> bool:
@@ -141,16 +169,25 @@ def _may_be_stopped_by(window: Window, budget: Budget) -> bool:
     return budget.total in totals and budget.covers(window.task_key.dag_id) and not window.only_observed
 
 
-def _cancel(window: Window, account: AccountContext, ledger: Ledger, clock: Clock) -> bool:
-    """False where this user may not, or nothing is known of what runs."""
+def _cancel(window: Window, account: AccountContext, ledger: Ledger) -> bool:
+    """False where this user may not, Snowflake does not answer, or nothing is known of what runs."""
     if window.is_prepaid:
         return False
-    ledger.announce_end(window, clock.now())
-    cancelled = [account.metadata.cancel(session) for session in window.sessions]
-    cancelled = cancelled or [account.metadata.cancel_query(query_id) for query_id in window.query_ids]
-    return bool(cancelled) and all(cancelled)
+    ledger.announce_end(window, account.clock.now())
+    cancels = [partial(account.metadata.cancel, session) for session in window.sessions]
+    cancels = cancels or [partial(account.metadata.cancel_query, query_id) for query_id in window.query_ids]
+    taken = [_is_taken(account, cancel) for cancel in cancels]
+    return bool(taken) and all(taken)
 
 
-def _end(account: AccountContext, session: int) -> bool:
+def _end_session(account: AccountContext, session: int) -> bool:
     """Where a session may not be aborted, its statements are cancelled at least."""
-    return account.metadata.abort(session) or account.metadata.cancel(session)
+    return any(
+        _is_taken(account, partial(end, session)) for end in (account.metadata.abort, account.metadata.cancel)
+    )
+
+
+def _is_taken(account: AccountContext, request: Callable[[], bool]) -> bool:
+    with suppress(DeadlineMissed):
+        return account.ask(request)
+    return False

@@ -1,53 +1,107 @@
-"""One Airflow connection's account, as the gate sees it: its policy, its clock and its warehouses."""
+"""One Airflow connection's account, as the gate sees it: its policy, its mode, its clock and its warehouses.
+
+The gate asks Snowflake through this file alone, and each call has a deadline. `ask` is for a call that the gate can do
+without. `insist` is for one that work cannot start without, and tries again before it refuses.
+"""
 
 from __future__ import annotations
 
 import logging
-import threading
+import math
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 from airflow_dex.core.billing.budgets import Budget, TaskKey
-from airflow_dex.core.billing.spans import Span, within
 from airflow_dex.core.billing.warehouse import WarehouseSnapshot
-from airflow_dex.core.gate.clock import Clock
+from airflow_dex.core.clock import Call, Clock, DeadlineMissed
+from airflow_dex.core.gate import refusals
+from airflow_dex.core.gate.mode import Mode
 from airflow_dex.core.ledger.records import Needed
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.policy.shared import shared_budgets
 from airflow_dex.core.snowflake import warehouses
-from airflow_dex.core.snowflake.metadata import Account, MetadataSession, Row
+from airflow_dex.core.snowflake.metadata import Account, MetadataSession, QueryState, Row
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.guard import WarehouseChange, display, has_pattern, quote
+from airflow_dex.guard import WarehouseChange, has_pattern
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
+DEADLINE = 5.0
+"""For a call that the gate can do without."""
+
 _PROMPT = 1.0
 
-_WORTH_ASKING = 3.0
-"""A statement that is answered sooner is charged until its answer, which spares a request."""
+_REFUSES_FOR = 5.0
+"""After one thread has given up on Snowflake, those that waited behind it are refused at once."""
 
 
 class AccountContext:
-    def __init__(self, policy: Policy, metadata: MetadataSession, clock: Clock, conn_id: str = "") -> None:
-        self.policy, self.metadata, self._clock, self.conn_id = policy, metadata, clock, conn_id
-        self._seen: dict[str, tuple[Row, WarehouseSnapshot]] = {}
-        self._account: Account | None = None
-        self._parameters: dict[str, str] | None = None
-        self._identifying, self._inheriting = clock.new_lock(), clock.new_lock()
-        self._reading_ahead: threading.Thread | None = None
-        self.logs_in_freely = False
-        """Two logins at once ask nobody anything, and two failures lock nobody out."""
-        self.reread_policy: Callable[[], Policy] | None = None
-        """Gives the policy as it is now, so that a changed limit reaches a running task."""
-        self._limits: tuple[float, Policy] | None = None
-        self._created = clock.elapsed()
-        self.roles: dict[str, None] = {}
-        """Those that the task's sessions have had. A warehouse may be visible to only one of them."""
-        self._seen_by: dict[str, MetadataSession] = {}
+    def __init__(
+        self,
+        policy: Policy,
+        mode: Mode,
+        metadata: MetadataSession,
+        clock: Clock,
+        conn_id: str = "",
+        *,
+        reread_policy: Callable[[], Policy] | None = None,
+        logs_in_freely: bool = False,
+    ) -> None:
+        """`reread_policy` gives the policy as it is now, so that a changed limit reaches a running task.
+
+        `logs_in_freely` is true if parallel logins are safe: no MFA prompt and no lockout.
+        """
+        self.policy, self.mode, self.metadata, self.clock, self.conn_id = (
+            policy,
+            mode,
+            metadata,
+            clock,
+            conn_id,
+        )
+        self.reread_policy, self._logs_in_freely = reread_policy, logs_in_freely
         self.needs: set[Needed] = set()
         """What the task has needed of its policy."""
+        self.round_trip = 0.0
+        """The seconds that the latest SHOW WAREHOUSES took."""
+        self._limits = clock.elapsed(), policy
+        self._roles: dict[str, None] = {}
+        self._seen: dict[str, tuple[Row, WarehouseSnapshot]] = {}
+        self._seen_by: dict[str, MetadataSession] = {}
+        self._read_once: dict[Callable[[], Any], Call[Any]] = {}
+        self._gave_up_at, self._lock = -math.inf, clock.new_lock()
+
+    def note_needs(self, *needs: Needed) -> None:
+        self.needs.update(needs)
+
+    def note_roles(self, *roles: str | None) -> None:
+        """Remember roles that the task's sessions have had. A warehouse may be visible to only one of them."""
+        self._roles.update({role: None for role in roles if role is not None})
+
+    # Deadlines
+
+    def ask(self, call: Callable[[], T], seconds: float = DEADLINE) -> T:
+        """Raises DeadlineMissed."""
+        return Call(self.clock, call).result(seconds)
+
+    def insist(self, call: Callable[[], T]) -> T:
+        """`call` must be safe to repeat. Raises a retryable refusal once the mode's patience has run out."""
+        return self._insist(partial(Call, self.clock, call))
+
+    def _insist(self, start: Callable[[], Call[T]]) -> T:
+        if not (self._logs_in_freely or self.metadata.is_open):
+            self.metadata.open()  # A person may have to answer, so only the connector's login_timeout applies.
+        if self.clock.elapsed() > self._gave_up_at + _REFUSES_FOR:
+            for seconds in self.mode.patience:
+                with suppress(DeadlineMissed):
+                    return start().result(seconds)
+            self._gave_up_at = self.clock.elapsed()
+        raise refusals.snowflake_unreachable(sum(self.mode.patience))
+
+    # What every task needs, and reads once
 
     @property
     def name(self) -> str:
@@ -55,121 +109,105 @@ class AccountContext:
 
     def identify(self) -> Account:
         """The first call logs in, and sets the clock to Snowflake's."""
-        with self._identifying:
-            if self._account is None:
-                self.metadata.open()
-                answers: list[Account] = []
+        return self._once(self._read_account)
 
-                def read() -> float:
-                    answers.append(self.metadata.account())
-                    return answers[-1].time
+    @property
+    def inherited_timeout(self) -> int | None:
+        return (
+            int(self._once(self.metadata.inherited_parameters).get("STATEMENT_TIMEOUT_IN_SECONDS", 0)) or None
+        )
 
-                self._clock.sync(read)
-                self._account = answers[-1]
-            return self._account
+    @property
+    def inherited_tag(self) -> str:
+        return self._once(self.metadata.inherited_parameters).get("QUERY_TAG") or ""
 
     def read_ahead(self) -> bool:
-        """Begins to read what every task needs, while its own session logs in. False if that is not to be done."""
-        if self._parameters is not None or not self.logs_in_freely:
+        """Begin those reads while the task's own session logs in. False if that is unsafe, or they are done."""
+        if not self._logs_in_freely or self._started(self.metadata.inherited_parameters).has_answer:
             return False
-
-        def read() -> None:
-            with suppress(Exception):  # Whoever needs it asks again, and gets the error.
-                self._inherited()
-                self.identify()
-
-        if not self._reading_ahead:
-            (thread := threading.Thread(target=read, name="dex-read-ahead", daemon=True)).start()
-            self._reading_ahead = thread
+        self._started(self._read_account)
         return True
 
     def close(self) -> None:
-        if self._reading_ahead:
-            self._reading_ahead.join()
-        self.metadata.close()
+        def log_out() -> None:
+            for call in list(self._read_once.values()):  # One that is still to come would log in again.
+                with suppress(Exception):
+                    call.result(DEADLINE)
+            self.metadata.close()
+
+        if self._read_once or self.metadata.is_open:
+            with suppress(DeadlineMissed):  # Snowflake ends an idle session by itself.
+                self.ask(log_out)
+
+    def _once(self, read: Callable[[], T]) -> T:
+        call: Call[T] | None = self._read_once.get(read)
+        return call.result(0) if call and call.has_answer else self._insist(partial(self._started, read))
+
+    def _started(self, read: Callable[[], T]) -> Call[T]:
+        with self._lock:
+            if read not in self._read_once or self._read_once[read].is_given_up:
+                self._read_once[read] = Call(self.clock, read)
+            return self._read_once[read]
+
+    def _read_account(self) -> Account:
+        self.metadata.open()
+        answers: list[Account] = []
+
+        def read() -> float:
+            answers.append(self.metadata.account())
+            return answers[-1].time
+
+        self.clock.sync(read)
+        return answers[-1]
+
+    # Its budgets
 
     def shared_budgets(self, task_key: TaskKey, now: float) -> list[Budget]:
         """The limits that were last read stand while the policy file cannot be read, or has changed its mode."""
-        read_at, policy = self._limits or (self._created, self.policy)
-        if self.reread_policy and self._clock.elapsed() > read_at + 1:
+        read_at, policy = self._limits
+        if self.reread_policy and self.clock.elapsed() > read_at + 1:
             try:
                 reread = self.reread_policy()
                 policy = reread if reread.budget.mode == policy.budget.mode else policy
             except DexRefusal as error:
                 log.debug("The limits stay as they were: %s", error)
-            self._limits = self._clock.elapsed(), policy
+            self._limits = self.clock.elapsed(), policy
         return shared_budgets(policy, task_key, now)
 
     @cached_property
     def portable_policy(self) -> dict[str, Any]:
         return self.policy.portable()
 
-    @property
-    def inherited_timeout(self) -> int | None:
-        return int(self._inherited().get("STATEMENT_TIMEOUT_IN_SECONDS", 0)) or None
-
-    @property
-    def inherited_tag(self) -> str:
-        return self._inherited().get("QUERY_TAG") or ""
-
-    def _inherited(self) -> dict[str, str]:
-        with self._inheriting:
-            if self._parameters is None:
-                self._parameters = self.metadata.inherited_parameters()
-            return self._parameters
+    # Its warehouses and queries
 
     def snapshot(self, warehouse: str, *, fresher_than: float = 0.0) -> WarehouseSnapshot:
         """The warehouse now, or as it was seen within the last `fresher_than` seconds."""
-        region, clock = self.identify().region, self._clock
-        if warehouse in self._seen and clock.now() - self._seen[warehouse][1].at < fresher_than:
-            return self._seen[warehouse][1]
-        self.metadata.open()
-        for _ in range(2):  # An answer that came late says little of when it was true.
-            asked, row, answered = clock.now(), self._row(warehouse), clock.now()
-            if answered - asked <= _PROMPT + 4 * clock.error:
-                break
-        if row is None:
-            raise self.not_found(warehouse)
-        snapshot = warehouses.snapshot(row, asked, answered, region, self.policy.snowflake.rates)
-        self._seen[warehouse] = row, snapshot
-        return snapshot
+        self.identify()
+        return self._recent(warehouse, fresher_than) or self._keep(
+            *self.insist(partial(self._show, warehouse))
+        )
 
-    def _row(self, warehouse: str) -> Row | None:
-        first = self._seen_by.get(warehouse, self.metadata)
-        if row := first.warehouse(warehouse):
-            return row
-        for role in reversed(list(self.roles)):
-            try:
-                if (other := self.metadata.as_role(role)) is not first and (
-                    row := other.warehouse(warehouse)
-                ):
-                    self._seen_by[warehouse] = other
-                    return row
-            except Exception as error:
-                log.info("Cannot look for %s as role %s: %s", warehouse, role, error)
+    def glance(self, warehouse: str, *, fresher_than: float = 0.0) -> WarehouseSnapshot | None:
+        """A snapshot for a caller that can do without one. None if Snowflake gives none in time."""
+        try:
+            return self._recent(warehouse, fresher_than) or self._keep(
+                *self.ask(partial(self._show, warehouse))
+            )
+        except Exception as error:
+            log.warning("Warehouse %s cannot be seen just now: %s", warehouse, error)
+            return None
+
+    def query(self, query_id: str) -> QueryState | None:
+        """Snowflake's record of a query. None if Snowflake gives none in time."""
+        with suppress(DeadlineMissed):
+            return self.ask(partial(self.metadata.query, query_id))
         return None
 
     def listed_warehouses(self) -> list[str]:
-        """By name, with those that the policy's patterns match."""
-        listed = self.policy.snowflake
-        rows = self.metadata.rows("show warehouses") if has_pattern(listed.warehouses) else []
+        """The policy's warehouses by name, with those that its patterns match."""
+        listed, show = self.policy.snowflake, partial(self.metadata.rows, "show warehouses")
+        rows = self.insist(show) if has_pattern(listed.warehouses) else []
         return listed.named_warehouses(row["name"] for row in rows)
-
-    def not_found(self, warehouse: str) -> DexRefusal:
-        return DexRefusal(
-            "warehouse_not_found",
-            f"Warehouse {display(warehouse)} does not exist, or this role cannot see it. Correct its name "
-            f"in {self.policy.source}, or run: GRANT USAGE ON WAREHOUSE {quote(warehouse)} TO ROLE <role>;",
-        )
-
-    def as_recorded(self, query_id: str, seen: Span, *, was_stopped: bool) -> tuple[Span, float | None]:
-        """When a statement ran, and for how long it queued.
-
-        `seen` is from its sending to its answer, which a frozen worker gets late.
-        """
-        is_worth_asking = was_stopped or seen[1] - seen[0] > _WORTH_ASKING
-        state = self.metadata.query(query_id) if query_id and is_worth_asking else None
-        return within(state.span, seen) if state and state.span else seen, state.queued if state else None
 
     def resumes_by_itself(self, warehouse: str) -> bool:
         self.snapshot(warehouse, fresher_than=1)
@@ -181,7 +219,49 @@ class AccountContext:
         row, future = self._seen[warehouse][0], []
         for change in changes:
             row = warehouses.altered(row, change)
-            future.append(
-                warehouses.snapshot(row, at, at, self.identify().region, self.policy.snowflake.rates)
-            )
+            future.append(self._priced(row, at, at))
         return future
+
+    def _recent(self, warehouse: str, seconds: float) -> WarehouseSnapshot | None:
+        seen = self._seen.get(warehouse)
+        return (
+            seen[1]
+            if seen and seconds and self.clock.now() - seen[1].at < seconds + self.round_trip
+            else None
+        )
+
+    def _show(self, warehouse: str) -> tuple[Row, WarehouseSnapshot]:
+        self.identify()
+        self.metadata.open()
+        for _ in range(2):  # An answer that came late says little of when it was true.
+            asked, row, answered = self.clock.now(), self._row(warehouse), self.clock.now()
+            if answered - asked <= _PROMPT + 4 * self.clock.error:
+                break
+        self.round_trip = min(answered - asked, DEADLINE)
+        if row is None:
+            raise refusals.warehouse_not_found(self.policy, warehouse)
+        return row, self._priced(row, asked, answered)
+
+    def _keep(self, row: Row, snapshot: WarehouseSnapshot) -> WarehouseSnapshot:
+        with self._lock:
+            if row["name"] not in self._seen or snapshot.at >= self._seen[row["name"]][1].at:
+                self._seen[row["name"]] = row, snapshot
+        return snapshot
+
+    def _priced(self, row: Row, asked: float, answered: float) -> WarehouseSnapshot:
+        return warehouses.snapshot(row, asked, answered, self.identify().region, self.policy.snowflake.rates)
+
+    def _row(self, warehouse: str) -> Row | None:
+        first = self._seen_by.get(warehouse, self.metadata)
+        if row := first.warehouse(warehouse):
+            return row
+        for role in reversed(list(self._roles)):
+            try:
+                if (other := self.metadata.as_role(role)) is not first and (
+                    row := other.warehouse(warehouse)
+                ):
+                    self._seen_by[warehouse] = other
+                    return row
+            except Exception as error:
+                log.info("Cannot look for %s as role %s: %s", warehouse, role, error)
+        return None

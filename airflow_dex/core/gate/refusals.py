@@ -1,17 +1,94 @@
-"""The words for a refusal or a stop: the cause, the figures and the fix."""
+"""The words for a refusal or a stop: the cause, the figures, and what each budget would have to be."""
 
 from __future__ import annotations
 
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
 from airflow_dex.core.billing.amounts import Amount, Spend, show_seconds
-from airflow_dex.core.billing.budgets import OWN as OWN
-from airflow_dex.core.billing.budgets import BudgetStatus
+from airflow_dex.core.billing.budgets import OWN, BudgetStatus, TaskKey
+from airflow_dex.core.billing.warehouse import Pricing
 from airflow_dex.core.billing.windows import GRACE, Window
 from airflow_dex.core.estimator import KILL_COUNTS_FOR, Estimate
-from airflow_dex.core.gate.fixes import Fix, when
-from airflow_dex.core.gate.session import Session
 from airflow_dex.core.policy.model import Policy
-from airflow_dex.exceptions import DexRefusal
+from airflow_dex.exceptions import DexRefusal, Shortfall
 from airflow_dex.guard import display, quote
+
+CEILING = "budget.ceiling"
+
+_MARGIN = 10.0
+"""For the gate's own round trips, and the pauses between statements."""
+
+
+@dataclass(frozen=True)
+class Fix:
+    words: str
+    shortfall: Shortfall
+
+    def __str__(self) -> str:
+        return self.words
+
+
+@dataclass(frozen=True)
+class Shortage:
+    """The budgets that a task may be short of."""
+
+    policy: Policy
+    task_key: TaskKey
+    pricing: Pricing
+    own: Amount | None
+    statuses: Sequence[BudgetStatus]
+    is_prepaid: bool = False
+
+    def fix(self, seconds: float, or_else: str = "") -> Fix:
+        """The changes that let the task start again and run for this long, on a warehouse that has suspended."""
+        clusters = self.pricing.clusters / self.pricing.min_clusters if self.is_prepaid else 1
+        bill, own = self.pricing.resume_cost(seconds + _MARGIN) * clusters, self.own
+        pays_bill = any(status.budget.name == OWN for status in self.statuses)
+        needed = own.measure(bill if pays_bill else Spend.of(seconds, self.pricing.rate)) if own else 0
+        raised = own.written(needed) if own and needed > own.value * (1 + 1e-9) else ""
+        short = [s for s in self.statuses if s.budget.name != OWN and s.budget.limit.measure(bill) > s.left]
+        changes = [f"{own.key or 'its budget'} to {raised}"] if own and raised else []
+        changes += [_raise_shared(status, bill) for status in short]
+        second = Spend.of(1, self.pricing.rate)
+        lacks = second * ((needed - own.value) / own.measure(second)) if own and raised else Spend()
+        shortfall = (bill.seconds, bill.credits, lacks.seconds, lacks.credits)
+        if not changes:
+            return Fix(f"Retry it.{or_else}", shortfall)
+        is_ceiling = bool(own and raised and own.key == CEILING)
+        in_file = f" (in {self.policy.source})" if short or is_ceiling else ""
+        time = Amount(0).written(seconds)
+        sentences = [
+            self.policy.located(f"For {time} of statement time, raise {' and '.join(changes)}")
+            + f"{in_file}."
+        ]
+        if is_ceiling and self.task_key.task_id:
+            whom = f"dags: {json.dumps(self.task_key.dag_id)}, tasks: {json.dumps(self.task_key.task_id)}"
+            sentences.append(
+                f"For this task alone, add a last override: {{{whom}, budget: {{ceiling: {raised}}}}}."
+            )
+        if raised and pays_bill and self.task_key.task_id:
+            sentences.append("Its own budget pays for the idle tail too, since no shared budget applies.")
+        if not raised and all(
+            s.budget.resets and s.budget.as_written >= s.budget.limit.measure(bill) for s in short
+        ):
+            sentences.append(f"Or wait until {when(max(s.budget.resets or 0 for s in short))}.")
+        return Fix(" ".join(sentences) + or_else, shortfall)
+
+
+def when(at: float) -> str:
+    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def _raise_shared(status: BudgetStatus, bill: Spend) -> str:
+    name, limit = status.budget.name, status.budget.limit
+    key = f"{name}.limit" if name.startswith("budgets.") else name
+    more = limit.measure(bill) - status.left
+    return (
+        f"{key} to {limit.written(status.budget.as_written + more)} (or top it up by {limit.written(more)})"
+    )
 
 
 def no_warehouse(policy: Policy) -> DexRefusal:
@@ -41,6 +118,14 @@ def must_be_listed(policy: Policy, warehouse: str | None) -> str:
             f"Use a listed one, or add it to {policy.located('snowflake.other_warehouses')} in {policy.source}.",
         )
     return warehouse
+
+
+def warehouse_not_found(policy: Policy, warehouse: str) -> DexRefusal:
+    return DexRefusal(
+        "warehouse_not_found",
+        f"Warehouse {display(warehouse)} does not exist, or this role cannot see it. Correct its name "
+        f"in {policy.source}, or run: GRANT USAGE ON WAREHOUSE {quote(warehouse)} TO ROLE <role>;",
+    )
 
 
 def no_budget(policy: Policy) -> DexRefusal:
@@ -151,12 +236,23 @@ def killed_by_holds(status: BudgetStatus, seconds: float) -> DexRefusal:
     )
 
 
-def waited_too_long(seconds: float, waited: float) -> DexRefusal:
-    part = f"{show_seconds(waited)} of that" if waited else "some of that"
+def waited_too_long(seconds: float, waited: float | None) -> DexRefusal:
+    """`waited` is 0 where its length is unknown, and None where nobody could look."""
+    part = f"spent {show_seconds(waited)} of that" if waited else "spent some of that"
+    if waited is None:
+        part = "was not watched throughout, and may have spent that"
     return DexRefusal(
         "waited_too_long",
-        f"The statement was stopped after {show_seconds(seconds)}, at the task's budget, but it spent {part} "
+        f"The statement was stopped after {show_seconds(seconds)}, at the task's budget, but it {part} "
         "waiting for another session's lock or in the warehouse's queue. Retry it.",
+    )
+
+
+def time_not_proved(limit: Amount, fix: Fix) -> DexRefusal:
+    return DexRefusal(
+        "stopped",
+        f"The task was stopped at its budget of {limit}, but some of that time went on the network, or is not in "
+        f"Snowflake's record. Retry it. If it is stopped again, it needs more. {fix}",
     )
 
 
@@ -173,6 +269,14 @@ def grace_ended() -> DexRefusal:
         "ledger_unreachable",
         f"The statement was stopped, because the ledger has not answered for {GRACE / 60:.0f} minutes. "
         "Check the database of [dex] ledger_conn_id, then retry.",
+    )
+
+
+def snowflake_unreachable(seconds: float) -> DexRefusal:
+    return DexRefusal(
+        "snowflake_unreachable",
+        f"Snowflake has not answered the gate's own request in {show_seconds(seconds)}, so the statement was not "
+        "sent. Check the network and Snowflake's status page, then retry.",
     )
 
 
@@ -194,7 +298,15 @@ def paused_too_long() -> DexRefusal:
 def sent_late() -> DexRefusal:
     return DexRefusal(
         "stopped",
-        "The worker was paused just before it sent the statement, and the reserved time ran out meanwhile. Retry it.",
+        "The statement reached Snowflake late, because the network was slow or the worker was paused, and the "
+        "reserved time ran out. Retry it.",
+    )
+
+
+def stray_cancel() -> DexRefusal:
+    return DexRefusal(
+        "stopped",
+        "The statement was ended by a cancel that was meant for an earlier one, and arrived late. Retry it.",
     )
 
 
@@ -204,21 +316,6 @@ def out_of_time() -> DexRefusal:
 
 def stopped() -> DexRefusal:
     return DexRefusal("stopped", "The task was told to stop, and its statement was cancelled. Retry it.")
-
-
-def with_progress(refusal: DexRefusal, session: Session) -> DexRefusal:
-    """Adds which of the session's statements ran, since a script stops midway."""
-    done, undone = session.ran[: session.committed], len(session.ran) - session.committed
-    if done:
-        which = (
-            "Statement 1 ran and stands" if len(done) == 1 else f"Statements 1 to {len(done)} ran and stand"
-        )
-        refusal = refusal.adding(f"{which} (query ids: {'..., ' * (len(done) > 5)}{', '.join(done[-5:])}).")
-    if undone:
-        refusal = refusal.adding(f"The open transaction was rolled back, with its {undone} statement(s).")
-    elif session.may_be_open:
-        refusal = refusal.adding("Any transaction that a batch or a procedure had left open was rolled back.")
-    return refusal
 
 
 def _figures(status: BudgetStatus) -> str:

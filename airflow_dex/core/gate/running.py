@@ -1,219 +1,464 @@
-"""A reservation while this process answers for it: when it must stop, and what its outcome adds to its windows."""
+"""Work that has been admitted and has not ended: when it must stop, why it failed, and the watchdog that sees to it."""
 
 from __future__ import annotations
 
+import logging
 import math
-from dataclasses import dataclass, field
-from functools import reduce
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
 from operator import or_
 
-from airflow_dex.core.billing.amounts import Spend
-from airflow_dex.core.billing.spans import Span, length
+from airflow_dex.core.billing.amounts import Amount
+from airflow_dex.core.billing.budgets import OWN, BudgetStatus
+from airflow_dex.core.billing.spans import Span
 from airflow_dex.core.billing.timeline import CLOCK_SKEW
-from airflow_dex.core.billing.warehouse import CACHED_WITHIN
-from airflow_dex.core.billing.windows import GRACE, RENEW_EVERY
-from airflow_dex.core.estimator import Sample
+from airflow_dex.core.billing.windows import GRACE, LEASE, RENEW_EVERY
+from airflow_dex.core.clock import Call, Clock
 from airflow_dex.core.gate import refusals
-from airflow_dex.core.gate.fixes import Fix, Shortage
-from airflow_dex.core.gate.life_cycle import Execution, Outcome, Reservation
-from airflow_dex.core.gate.open_window import OpenWindow
+from airflow_dex.core.gate.holder import BudgetHolder
 from airflow_dex.core.gate.session import Session
-from airflow_dex.core.gate.timeouts import LAG
-from airflow_dex.core.gate.usage import BudgetUsage
-from airflow_dex.core.gate.waits import Waits
-from airflow_dex.core.ledger.records import Status
+from airflow_dex.core.gate.window import Jobs, OpenWindow
+from airflow_dex.core.gate.work import CANCEL_TAKES, LAG, MARGIN, Execution, Outcome, Reservation
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.guard import Cost
+
+log = logging.getLogger(__name__)
 
 _SERVER_FIRST = 1.0
 """How long after its timeout a single statement is left for the server to end."""
 
-_SENT_WITHIN = 10.0
-"""A statement that started later than this after its admission did not get the time that it was given."""
+_TIMEOUT_SLACK = 3.25
+"""With 1%, how far below the own budget a timeout may be: it is rounded down, and kept from the statement before."""
+
+_FIRST_LOOK, _LAST_LOOK = 5.0, 0.7
+"""When the watchdog looks for a wait: this long after the start, and this long before the timeout."""
+
+_LOOKS, _SOONEST = 10, 0.4
+"""Under a short timeout it looks sooner and more often."""
+
+_LEAST_WAIT, _LEAST_SHARE = 0.5, 0.05
+"""A shorter wait does not explain a stop."""
 
 
-@dataclass(eq=False)
-class Running:
-    reservation: Reservation
-    session: Session
-    usage: BudgetUsage
-    windows: list[OpenWindow]
-    execution: Execution | None = None
-    cancelled_at: float = math.inf
-    cancelled_for: DexRefusal | None = None
-    """None if it was for its timeout."""
-    cancel_again_at: float = 0.0
-    poll_at: float = 0.0
-    waits: Waits = field(default_factory=Waits)
-    _is_alone_until: int = -1
-    """No other statement has overlapped it while its usage has started this many."""
+class Watchdog:
+    """Starts each job when it is due, in a thread of its own. So no renewal or cancel waits for another's network."""
 
-    def begin(self) -> None:
-        reservation, usage = self.reservation, self.usage
-        if not self.windows:
-            return
-        usage.watch.start(reservation.started)
-        self._is_alone_until = usage.watch.started if usage.watch.running == 1 else -1
-        usage.estimate += reservation.estimate
-        self.windows[0].estimate += reservation.estimate
-        for held in self.windows:
-            held.watch.start(reservation.started)
-            held.running_with_steps += reservation.has_steps
-            held.altered |= held.window.warehouse in reservation.raises
-            held.incomplete |= reservation.incomplete.get(held.window.warehouse, frozenset())
-            usage.incomplete |= held.incomplete
+    def __init__(self, clock: Clock, jobs: Callable[[], Jobs], *, has_thread: bool) -> None:
+        """Without a thread, the caller has to `tick`. A triggerer has too many tasks for a thread each."""
+        self._clock, self._jobs, self._has_thread = clock, jobs, has_thread
+        self._bell, self._lock = clock.new_bell(), clock.new_lock()
+        self._under_way: set[Callable[[], object]] = set()
+        self._is_started = False
 
-    def must_stop(self, now: float) -> tuple[float, DexRefusal | None]:
-        """When it has to be cancelled, as things stand, and why. The reason is given once that time has come."""
-        reservation, times = self.reservation, [math.inf]
-        if reservation.timeout is None or not self.windows:
-            return math.inf, None
-        if reservation.cause != "user":
-            # A batch gets no grace: each of its statements starts the clock anew.
-            times.append(
-                reservation.started + reservation.timeout + _SERVER_FIRST * (reservation.statements == 1)
-            )
-        seconds = now - reservation.started
-        if reservation.limit and not self.windows[0].window.is_prepaid:
-            # Credits can run out early: on two warehouses at once, or on one that somebody has resized.
-            rate = sum(held.snapshot.pricing.rate for held in self.windows)
-            times.append(now + self.usage.seconds_left(reservation.limit, rate, now) + 2 * _SERVER_FIRST)
-            if times[-1] <= now and times[-1] <= min(times):
-                return now, refusals.killed_at_own_budget(reservation.limit, seconds, self.fix(seconds, now))
-        for held in self.windows:
-            window, decision = held.window, held.decision
-            if held.ended_by:
-                return now, held.ended_by
-            if decision.lease_bound and window.lease_until and window.lease_until < window.deadline - LAG:
-                times.append(window.lease_until - LAG)
-                if times[-1] <= now and decision.by_holds:
-                    return now, refusals.killed_by_holds(decision.lease_bound, seconds)
-                if times[-1] <= now:
-                    return now, refusals.killed_at_shared_budget(
-                        decision.lease_bound, seconds, self.fix(seconds, now)
-                    )
-            if held.unanswered_since is not None and not window.is_prepaid:
-                times.append(held.unanswered_since + GRACE)
-                if times[-1] <= now:
-                    return now, refusals.grace_ended()
-        return min(times), None
+    def start(self) -> None:
+        """Look at the jobs again, in a thread that ends when there are none."""
+        with self._lock:
+            if self._has_thread and not self._is_started:
+                self._clock.spawn(self._tick_until_idle, "dex-watchdog")
+                self._is_started = True
+        self.wake()
 
-    def fix(self, seconds: float, now: float) -> Fix:
-        """For a statement stopped after this long. What it needs is unknown, so it is given as much again."""
-        windows, more = self.windows, max(seconds, 1.5 * (self.reservation.estimate.seconds or 0) - seconds)
-        statuses = {status.budget.name: status for held in windows for status in held.decision.statuses}
-        pricing = reduce(or_, (held.window.pricing for held in windows))
-        policy, task_key, limit = windows[0].account.policy, self.usage.task_key, self.reservation.limit
-        shortage = Shortage(
-            policy, task_key, pricing, limit, list(statuses.values()), windows[0].window.is_prepaid
+    def wake(self) -> None:
+        """It takes no lock, so a signal handler can call it."""
+        if self._is_started:
+            self._bell.ring()
+
+    def tick(self) -> float:
+        """Start the jobs that are due, and return the seconds until the next is. It waits for no network."""
+        due = math.inf
+        with self._lock:
+            under_way = set(self._under_way)  # First, or a job that ends meanwhile would still look due.
+            for job, at in list(self._jobs()):
+                if job not in under_way and at <= self._clock.now():
+                    under_way.add(job)
+                    self._under_way.add(job)
+                    Call(self._clock, partial(self._run, job))
+                elif job not in under_way:
+                    due = min(due, at - self._clock.now())
+        return min(due, LAG) if under_way and not self._has_thread else due
+
+    def _run(self, job: Callable[[], object]) -> None:
+        try:
+            job()
+        except Exception:
+            log.exception("The watchdog will try again.")
+            self._clock.sleep(1)
+        finally:
+            self._under_way.discard(job)
+            self.wake()
+
+    def _tick_until_idle(self) -> None:
+        while True:
+            try:
+                with self._lock:
+                    pause = self.tick()
+                    if not (self._under_way or any(self._jobs())):
+                        self._is_started = False
+                        return
+            except Exception:
+                log.exception("The watchdog will try again.")
+                pause = 1.0
+            self._bell.wait(pause + 0.001)
+
+
+class Waits:
+    """A statement's time on another session's lock, or in a warehouse's queue.
+
+    No free call says how long a statement waited for locks, so the watchdog looks while it runs.
+    """
+
+    def __init__(self, reservation: Reservation) -> None:
+        self._started, timeout = reservation.started, reservation.timeout or 0
+        self._is_needed = bool(timeout and reservation.limit and reservation.statement)
+        self._may_lock = self._is_needed and (
+            reservation.has_steps or bool(reservation.statement and reservation.statement.writes)
         )
-        used = self.usage.used(now).seconds
-        return shortage.fix(max(round(used + more), math.ceil(1.5 * used)))
+        self._last = self._started + timeout - _LAST_LOOK
+        self._every = min(RENEW_EVERY, max(_SOONEST, timeout / _LOOKS))
+        self._asked_at, self._seen_at = 0.0, self._started
+        self._for_locks = self._unseen = 0.0
+        self._is_waiting = self._saw_queue = False
 
-    def mark_cancelled(self, now: float, reason: DexRefusal | None) -> None:
-        if self.cancelled_at == math.inf:
-            self.cancelled_at, self.cancelled_for = now, reason
+    @property
+    def next_look(self) -> float:
+        if not self._is_needed or self._asked_at >= self._last:
+            return math.inf
+        following = (
+            self._asked_at + self._every if self._asked_at else self._started + min(_FIRST_LOOK, self._every)
+        )
+        return min(self._last, following) if self._may_lock else self._last
 
-    def reached_timeout(self, ran: Span) -> bool:
-        timeout, cancelled = self.reservation.timeout, ran[1] > self.cancelled_at - CLOCK_SKEW
-        return bool(timeout and (not self.cancelled_for if cancelled else ran[1] - ran[0] > timeout - 0.1))
-
-    def why_it_failed(self, outcome: Outcome, now: float) -> DexRefusal | None:
-        """None if the failure is not the gate's doing."""
-        assert outcome.ran, "the gate has filled it in"
-        stop, seconds = self._stop(outcome.ran, now), outcome.ran[1] - outcome.ran[0]
-        if stop and stop.budget == refusals.OWN and self.waits.explain_stop(outcome):
-            return refusals.waited_too_long(seconds, outcome.waited)
-        return stop
-
-    def _stop(self, ran: Span, now: float) -> DexRefusal | None:
-        cancelled = ran[1] > self.cancelled_at - CLOCK_SKEW
-        for_time = not self.cancelled_for or self.cancelled_for.budget == refusals.OWN
-        if cancelled and for_time and ran[0] > self.reservation.started + _SENT_WITHIN:
-            return refusals.sent_late()
-        if cancelled and self.cancelled_for:
-            return self.cancelled_for
-        if self.reached_timeout(ran):
-            return self._timeout_refusal(ran[1] - ran[0], now)
-        return next((held.interrupted_by for held in self.windows if held.interrupted_by), None)
-
-    def record(self, outcome: Outcome) -> None:
-        assert outcome.ran, "the gate has filled it in"
-        reservation, usage = self.reservation, self.usage
-        if not self.windows:
+    def look(self, execution: Execution, windows: Sequence[OpenWindow], now: float) -> None:
+        self._asked_at = now
+        try:
+            is_waiting = self._may_lock and execution.waits_for_lock()
+        except Exception as error:
+            log.info("Cannot tell whether the statement is waiting: %s", error)
             return
-        ran = outcome.ran if outcome.sent and outcome.parts is None else (0.0, 0.0)
-        usage.watch.stop(reservation.started, ran)
-        if usage.watch.started == self._is_alone_until:  # Or else another statement may have worked.
-            usage.waited += Spend.of(outcome.waited, sum(held.snapshot.pricing.rate for held in self.windows))
-        for held in self.windows:
-            held.watch.stop(reservation.started, ran)
-            held.running_with_steps -= reservation.has_steps
-            held.active_at = outcome.ran[1]
-            held.may_be_running |= outcome.may_be_running
-            held.running_ids = outcome.query_ids if outcome.may_be_running else ()
-            held.query_ids += outcome.query_ids
-            held.batch_ids += outcome.query_ids[:1] if reservation.has_steps else ()
-            if not outcome.ok:
-                held.status, held.code = _status(outcome), outcome.stop[0] if outcome.stop else ""
-        for part in outcome.parts or ():
-            held = next(each for each in self.windows if each.window.place == part.window.place)
-            held.add(part)
-            usage.watch.done += part.statement_seconds
-            usage.incomplete |= held.incomplete
-        if outcome.sent and outcome.parts is None:
-            self._record_span(outcome, ran)
+        self._for_locks, self._unseen = self._until(now, is_waiting)
+        self._is_waiting, self._seen_at = is_waiting, now
+        if self.next_look == math.inf:
+            snapshots = (held.account.glance(held.window.warehouse, fresher_than=0.2) for held in windows)
+            self._saw_queue = any(snapshot and snapshot.queued for snapshot in snapshots)
 
-    def leave(self) -> None:
-        """Another process takes over, and counts all of its time."""
-        if self.windows:
-            self.usage.watch.stop(self.reservation.started, (0.0, 0.0))
+    def added_to(self, outcome: Outcome) -> Outcome:
+        """Add the seconds that the work waited, and those in which it may have waited unseen."""
+        assert outcome.ran, "the gate has filled it in"
+        seconds, (for_locks, unseen) = outcome.ran[1] - outcome.ran[0], self._until(outcome.ran[1], False)
+        waited = min(seconds, for_locks + (outcome.queued or 0))
+        return replace(outcome, waited=waited, unproved=min(seconds - waited, max(outcome.unproved, unseen)))
 
-    def _record_span(self, outcome: Outcome, ran: Span) -> None:
-        reservation, seconds = self.reservation, ran[1] - ran[0]
-        quick = seconds < CACHED_WITHIN
-        never_ran = not (outcome.compiled or reservation.has_steps)
-        light = quick and (never_ran or reservation.cost < Cost.BILLED) and not reservation.raises
-        # Of a request with steps on several warehouses, any one may have been skipped.
-        surely_ran = outcome.stop or not quick or (outcome.ok and reservation.writes_rows)
-        used = len(self.windows) == 1 and reservation.cost and surely_ran
+    def explanation(self, outcome: Outcome) -> DexRefusal | None:
+        """A retryable stop, if waiting may be why the work reached its own budget."""
+        assert outcome.ran, "the gate has filled it in"
+        seconds = outcome.ran[1] - outcome.ran[0]
+        enough = max(_LEAST_WAIT, _LEAST_SHARE * seconds)
+        # Where Snowflake does not say how long the work queued, a queue on its warehouse has to do.
+        if outcome.waited >= enough or (outcome.queued is None and self._saw_queue):
+            return refusals.waited_too_long(seconds, outcome.waited)
+        return (
+            refusals.waited_too_long(seconds, None)
+            if self._until(outcome.ran[1], False)[1] >= enough
+            else None
+        )
+
+    def _until(self, at: float, is_waiting: bool) -> tuple[float, float]:
+        """The seconds on locks up to a look at this time, and those that no look covers."""
+        gap = max(0.0, at - self._seen_at)
+        # When a wait began or ended is unknown, and the task gets the benefit of that.
+        if self._is_waiting or is_waiting:
+            return self._for_locks + gap, self._unseen
+        was_missed = gap > 2 * self._every + MARGIN or (self._seen_at == self._started and at >= self._last)
+        return self._for_locks, self._unseen + (gap if self._may_lock and was_missed else 0)
+
+
+class Running:
+    """A reservation that this process answers for. Another process gets its own from `Gate.take_over`."""
+
+    def __init__(
+        self,
+        reservation: Reservation,
+        session: Session,
+        holder: BudgetHolder,
+        windows: list[OpenWindow],
+        watchdog: Watchdog,
+        is_stopping: Callable[[], bool],
+    ) -> None:
+        self.reservation, self.session, self.holder, self.windows = reservation, session, holder, windows
+        self._watchdog, self._is_stopping, self._clock = watchdog, is_stopping, holder.ledger.clock
+        self._execution: Execution | None = None
+        self._waits, self._lock = Waits(reservation), self._clock.new_lock()
+        self._resent_after = 0.0
+        self._cancelled_at = self._cancel_answered_at = math.inf
+        self._cancelled_for: DexRefusal | None = None
+        """None if the cancel was for the timeout."""
+        self._cancel_again_at = self._polled_at = 0.0
+        self.has_ended = False
+
+    # The steps of `Gate.run`, for callers that cannot wait
+
+    @property
+    def is_unattended(self) -> bool:
+        return bool(self._execution and self._execution.unattended)
+
+    @property
+    def is_overdue(self) -> bool:
+        return self._cancelled_at < math.inf or self._reached_timeout(
+            (self.reservation.started, self._clock.now())
+        )
+
+    def start(self, execution: Execution) -> Outcome | None:
+        """Send the work. None if it runs on."""
+        self._execution = execution
+        self._watchdog.wake()
+        if outcome := execution.start(self._note_resend):
+            return self._conclude(outcome)
         for held in self.windows:
-            if outcome.busy is None:
-                held.ended.append((ran[1], math.inf if reservation.has_steps else 1))
-                (held.light if light else held.busy).append(ran)
-                held.used += [ran] if used else []
-                held.repeats += [ran] if reservation.repeats and outcome.ok else []
-            else:
-                held.busy = list(outcome.busy.get(held.window.warehouse, [ran]))
-                # The calls that followed it are statements too, and come after its end.
-                held.ended.append((max([ran[1], *(end for _, end in held.busy)]), math.inf))
-                held.watch.done = length(held.busy)
-                held.incomplete.add("approximate")
-        killed = not outcome.ok and _status(outcome) == "killed"
-        if reservation.statement and not outcome.may_be_running and (outcome.ok or killed):
-            timed_out = killed and reservation.timeout and seconds > reservation.timeout - 0.1
-            took = max(seconds, (reservation.timeout or 0) + 0.001) if timed_out else seconds
-            self.windows[0].samples.append(
-                Sample(reservation.statement, took - outcome.waited, ran[1], killed=killed)
+            held.note_running(execution.query_ids)
+        self._cancel_answered_at, self._cancel_again_at = (
+            math.inf,
+            0.0,
+        )  # An earlier cancel had nothing to end.
+        self._watchdog.wake()
+        return None
+
+    def poll(self) -> Outcome | None:
+        assert self._execution, "it has been started"
+        self._polled_at, outcome = self._clock.now(), self._execution.poll()
+        # Prepaid work may take a last step after its cancel.
+        prepaid_until = (held.window.deadline for held in self.windows if held.window.is_prepaid)
+        patience = min(self._cancel_answered_at + CANCEL_TAKES, self._cancelled_at + LEASE)
+        if not outcome and self._polled_at > max([patience, *prepaid_until]):
+            outcome = self.left_running()
+        return outcome and self._conclude(outcome)
+
+    def pause(self) -> float:
+        """Seconds until the next poll."""
+        assert self._execution, "it has been started"
+        now = self._clock.now()
+        stop_at = min(self._stop_time(now)[0], self._cancelled_at)
+        return min(self._execution.pause(), stop_at + 0.2 - now if stop_at > now else 0.5)
+
+    def interrupt(self) -> Outcome:
+        """End the work because its task is ending. It is cancelled, unless its execution is to be left running."""
+        execution, patience = self._execution, self._clock.now()
+        if not execution:
+            return Outcome(ok=False, sent=False)
+        self._mark_cancelled(patience, refusals.stopped())
+        if execution.cancel_on_stop:
+            patience += CANCEL_TAKES
+            self._cancel()
+        while not (outcome := execution.poll()) and self._clock.now() < patience:
+            self._clock.sleep(0.2)
+        return self._conclude(outcome or self.left_running())
+
+    def left_running(self) -> Outcome:
+        query_ids = self._execution.query_ids if self._execution else ()
+        return Outcome(ok=False, query_ids=query_ids, message="It was left running.", may_be_running=True)
+
+    def end(self, outcome: Outcome | None) -> bool:
+        """Add the outcome to the holder and its windows, or with None, hand those over. False if that was done."""
+        with self._lock:
+            if self.has_ended:
+                return False
+            if outcome and outcome.stop and self.reservation.timeout:
+                self.session.require_rollback()
+            if outcome and self.windows:
+                self.holder.end(self.reservation, self.windows, self._dated(outcome))
+            elif self.windows:
+                self.holder.hand_over(self.reservation, self.windows)
+            self.has_ended = True
+            return True
+
+    # What the watchdog does
+
+    def jobs(self, poll: Callable[[], object]) -> Jobs:
+        """`poll` looks at unattended work, and finishes it if it has ended."""
+        if execution := self._execution:
+            stop_at = self._stop_time(self._clock.now())[0] if self._cancelled_at == math.inf else 0.0
+            yield self._cancel_if_due, max(stop_at, self._cancel_again_at)
+            yield self._look_for_wait, self._waits.next_look
+            if execution.unattended:
+                yield poll, self._polled_at + execution.pause()
+
+    def _look_for_wait(self) -> None:
+        assert self._execution, "it has been started"
+        self._waits.look(self._execution, self.windows, self._clock.now())
+
+    def _cancel_if_due(self) -> None:
+        now = self._clock.now()
+        stop_at, reason = self._stop_time(now)
+        if stop_at <= now:
+            self._mark_cancelled(now, reason())
+        if self._cancelled_at <= now and not self.has_ended:
+            # Again and again, since a cancel can fall between two statements of a batch.
+            self._cancel_again_at = now + min(5.0, max(0.1, (now - self._cancelled_at) / 2))
+            self._cancel()
+
+    def _cancel(self) -> None:
+        assert self._execution, "it has been started"
+        try:
+            self._execution.cancel()
+            self._cancel_answered_at = min(self._cancel_answered_at, self._clock.now())
+        except Exception as error:
+            log.warning("The statement could not be cancelled: %s", error)
+
+    def _mark_cancelled(self, now: float, reason: DexRefusal | None) -> None:
+        with self._lock:
+            if self._cancelled_at == math.inf:
+                self._cancelled_for, self._cancelled_at = reason, now
+
+    def _note_resend(self) -> None:
+        """The server's timeout may only start now, so the watchdog's does too, as far as the budgets cover.
+
+        The first copy may be running. That is safe only where the server's timeout bounds the whole request.
+        """
+        reservation, now = self.reservation, self._clock.now()
+        if reservation.timeout and not reservation.has_steps and reservation.cause != "execution_timeout":
+            self._resent_after = now - reservation.started
+            for held in self.windows:
+                held.ask_for(now + reservation.timeout + MARGIN)
+            self._watchdog.wake()
+
+    def _stop_time(self, now: float) -> tuple[float, Callable[[], DexRefusal | None]]:
+        """When the work has to be cancelled, as things stand, and what gives the reason. None is for its timeout."""
+        reservation, seconds = self.reservation, now - self.reservation.started
+        if reservation.timeout is None or not self.windows:
+            return math.inf, lambda: None
+        if self._is_stopping() and self._execution and self._execution.cancel_on_stop:
+            return now, refusals.stopped
+        stops: list[tuple[float, Callable[[], DexRefusal | None]]] = [(math.inf, lambda: None)]
+        if reservation.cause != "user":
+            timeout_at, deadline = (
+                reservation.started + reservation.timeout,
+                min(w.window.deadline for w in self.windows),
             )
+            timeout_at = max(timeout_at, min(timeout_at + self._resent_after, deadline - LAG))
+            # A batch gets no grace: each of its statements starts the clock anew.
+            stops.append((timeout_at + (_SERVER_FIRST if reservation.statements == 1 else 0), lambda: None))
+        if (limit := reservation.limit) and not self.windows[0].window.is_prepaid:
+            # Credits can run out early: on two warehouses at once, or on one that somebody has resized.
+            left = self.holder.seconds_left(limit, self.holder.spend_rate or self._rate) + self._resent_after
+            stops.append((now + left + 2 * _SERVER_FIRST, partial(self._at_own_budget, limit, seconds)))
+        for held in self.windows:
+            if held.ended_by:
+                return now, refusals.window_closed
+            decision, unanswered_since = held.decision, held.unanswered_since
+            if decision.lease_bound:
+                cut_by = refusals.killed_by_holds if decision.by_holds else self._at_shared_budget
+                stops.append((held.lease_ends, partial(cut_by, decision.lease_bound, seconds)))
+            if unanswered_since is not None and not held.window.is_prepaid:
+                stops.append((unanswered_since + GRACE, refusals.grace_ended))
+        return min(stops, key=lambda stop: stop[0])
 
-    def _timeout_refusal(self, seconds: float, now: float) -> DexRefusal | None:
+    # Why it failed
+
+    def _conclude(self, outcome: Outcome) -> Outcome:
+        """Add when the work ran, and why it failed if that was the gate's doing."""
+        outcome = self._waits.added_to(self._dated(outcome))
+        assert outcome.ran, "it has just been dated"
+        if outcome.ok or outcome.stop or not outcome.sent:
+            return outcome
+        ran, now = outcome.ran, self._clock.now()
+        if self._is_stopping() and ran[1] > now - CANCEL_TAKES - CLOCK_SKEW and self.windows:
+            self._mark_cancelled(
+                ran[1], refusals.stopped()
+            )  # dbt's own cancel can come before the watchdog's.
+        at_deadline = self.reservation.cause == "shared_budget" and self._reached_timeout(ran)
+        by_others = outcome.cancelled and self._cancelled_at == math.inf
+        for held in self.windows:
+            # Has the budget more room by now? Has somebody else ended the window?
+            in_doubt = at_deadline or held.window.has_lapsed(now)
+            if by_others or (in_doubt and held.unanswered_for(now) <= LAG):
+                held.renew(replace(held.window, deadline=now + MARGIN + LEASE))
+        with self._lock:
+            stop = None if self.has_ended else self._why_stopped(outcome, ran)
+        return replace(outcome, stop=stop.args if stop else None)
+
+    def _why_stopped(self, outcome: Outcome, ran: Span) -> DexRefusal | None:
+        """None if the failure is not the gate's doing. A stop is final only if Snowflake spent the time."""
+        if ran[1] > self._cancelled_at - CLOCK_SKEW and self._cancelled_for:
+            stop: DexRefusal | None = self._cancelled_for
+        elif self._reached_timeout(ran):
+            stop = self._at_timeout(ran[1] - ran[0])
+        elif outcome.cancelled and self.session.has_stray_cancel:
+            return refusals.stray_cancel()
+        else:
+            return next((held.interrupted_by for held in self.windows if held.interrupted_by), None)
+        if not stop or stop.retryable:
+            return stop
+        if stop.budget == OWN and (waited := self._waits.explanation(outcome)):
+            return waited
+        if isinstance(stop, _AtOwnBudget):
+            return (
+                stop
+                if self._has_spent(stop.limit, outcome, ran)
+                else refusals.time_not_proved(stop.limit, stop.fix)
+            )
+        # A window holds from its opening, so a late start may be all that the shared budget was short of.
+        since = min([self.reservation.started, *(w.window.opened for w in self.windows if w.has_run_nothing)])
+        is_late = ran[0] - since > MARGIN + (ran[1] - ran[0]) / 100
+        return refusals.sent_late() if is_late and self.reservation.cause != "prepaid" else stop
+
+    def _has_spent(self, limit: Amount, outcome: Outcome, ran: Span) -> bool:
+        """Whether Snowflake has surely spent the own budget, but for the rounding of a timeout that ran out."""
+        used = self.holder.surely_used(self._clock.now(), outcome)
+        left, timeout = self.holder.seconds_left(limit, self._rate, used), self.reservation.timeout or 0
+        had_its_timeout = ran[1] - ran[0] - outcome.unproved > timeout - LAG
+        return left <= (_TIMEOUT_SLACK + timeout / 100 if had_its_timeout else LAG)
+
+    def _reached_timeout(self, ran: Span) -> bool:
+        timeout, cancelled = self.reservation.timeout, ran[1] > self._cancelled_at - CLOCK_SKEW
+        return bool(timeout and (not self._cancelled_for if cancelled else ran[1] - ran[0] > timeout - 0.1))
+
+    def _at_timeout(self, seconds: float) -> DexRefusal | None:
         reservation = self.reservation
         if reservation.cause == "execution_timeout":
             return refusals.out_of_time()
         if reservation.cause == "own_budget" and reservation.limit:
-            return refusals.killed_at_own_budget(reservation.limit, seconds, self.fix(seconds, now))
+            return self._at_own_budget(reservation.limit, seconds)
         if reservation.cause == "prepaid" and reservation.too_long:
             return DexRefusal("killed_at_budget", reservation.too_long)
         if reservation.cause == "user":
             return None
-        decision = min((held.decision for held in self.windows), key=lambda each: each.window.deadline)
-        if decision.bound and decision.window.deadline - now < RENEW_EVERY:
-            return refusals.killed_at_shared_budget(decision.bound, seconds, self.fix(seconds, now))
+        held = min(self.windows, key=lambda each: each.window.deadline)
+        has_no_room = held.window.deadline - self._clock.now() < RENEW_EVERY and held.unanswered_since is None
+        if held.decision.bound and has_no_room:
+            return self._at_shared_budget(held.decision.bound, seconds)
         return refusals.timeout_outdated(seconds)
 
+    def _at_own_budget(self, limit: Amount, seconds: float) -> DexRefusal:
+        return _AtOwnBudget(limit, seconds, self.fix(seconds))
 
-def _status(outcome: Outcome) -> Status:
-    if not outcome.stop:
-        return "failed"
-    return "killed" if outcome.stop[0].startswith("killed") else "stopped"
+    def _at_shared_budget(self, status: BudgetStatus, seconds: float) -> DexRefusal:
+        return refusals.killed_at_shared_budget(status, seconds, self.fix(seconds))
+
+    def fix(self, seconds: float) -> refusals.Fix:
+        """The fix for work that was stopped after this long. What it needs is unknown, so it is given as much again."""
+        windows, more = self.windows, max(seconds, 1.5 * (self.reservation.estimate.seconds or 0) - seconds)
+        statuses = {status.budget.name: status for held in windows for status in held.decision.statuses}
+        shortage = refusals.Shortage(
+            windows[0].account.policy,
+            self.holder.task_key,
+            reduce(or_, (held.window.pricing for held in windows)),
+            self.reservation.limit,
+            list(statuses.values()),
+            windows[0].window.is_prepaid,
+        )
+        used = self.holder.used(self._clock.now()).seconds
+        return shortage.fix(max(round(used + more), math.ceil(1.5 * used)))
+
+    @property
+    def _rate(self) -> float:
+        return sum(held.snapshot.pricing.rate for held in self.windows)
+
+    def _dated(self, outcome: Outcome) -> Outcome:
+        return outcome if outcome.ran else replace(outcome, ran=(self.reservation.started, self._clock.now()))
+
+
+class _AtOwnBudget(DexRefusal):
+    """A stop at the own budget's statement time, as against one at the bill that the own budget may also pay."""
+
+    def __init__(self, limit: Amount, seconds: float, fix: refusals.Fix) -> None:
+        super().__init__(*refusals.killed_at_own_budget(limit, seconds, fix).args)
+        self.limit, self.fix = limit, fix

@@ -1,30 +1,44 @@
-"""What the gate knows of a client's Snowflake session."""
+"""What the gate knows of a client's Snowflake session, and the few statements that the gate adds to it."""
 
 from __future__ import annotations
 
-import threading
+import json
+import math
+import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.clock import DeadlineMissed
+from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.account import AccountContext
-from airflow_dex.core.gate.clock import Clock
-from airflow_dex.core.gate.reusing import Reuse
-from airflow_dex.core.gate.tags import query_tag
+from airflow_dex.core.gate.holder import BudgetHolder
+from airflow_dex.core.gate.work import MARGIN, Reservation
 from airflow_dex.core.snowflake.metadata import MetadataSession, Row
 from airflow_dex.core.snowflake.text import literal
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import Access, Name, Verdict, quote
 from airflow_dex.guard.lexer import tokenize
 
+T = TypeVar("T")
+
 TIMEOUT, TAG = "STATEMENT_TIMEOUT_IN_SECONDS", "QUERY_TAG"
 ABORT_DETACHED = "ABORT_DETACHED_QUERY"
-MAX_TIMEOUT = 604_800
+MAX_TIMEOUT, _SNOWFLAKES_DEFAULT = 604_800, 172_800
 
-CANCELLED, TIMED_OUT = "000604", "000630"
+ROUNDING = 0.25
+"""Timeouts are whole seconds. A budget that is this close to the next one is rounded up to it."""
+
+IN_SESSION_DEADLINE = 30
+"""For a statement that the gate adds to the client's session."""
+
+_MAX_TAG = 2000
+_NEEDS_ESCAPES = re.compile(r"""['"\\\x00-\x1f]""")
+"""dbt puts a tag back by writing it between quotes as it is, so no value of ours may have these."""
 
 _PLUMBING = {"COMMIT", "ROLLBACK", "ALTER SESSION SET autocommit=True", "ALTER SESSION SET autocommit=False"}
 """What the connector sends for `commit()`, `rollback()` and `autocommit()`."""
@@ -57,6 +71,61 @@ Send = Callable[[str, bool], Reply]
 
 
 @dataclass(frozen=True)
+class Subject:
+    """What is known of a statement besides its SQL. By default it is a SQL task's, of which nothing more is."""
+
+    node: str = ""
+    wanted: bool | None = None
+    """Whether it may be reused. None leaves that to its task."""
+    config: str | None = None
+    """A hash of its node's settings, hooks and grants. None if they are not known."""
+    grants: frozenset[str] = frozenset()
+    """Those in its node's config, each as "SELECT to READER"."""
+    steady: tuple[str, ...] = ()
+    """The nodes whose hooks give the same grants while `config` stays the same: its own, and on-run-end."""
+    code: str = ""
+    """A hash of its node's source, for a plan to compare."""
+    must_run: str = ""
+    """Why, if it must."""
+    doubt: str = ""
+    """Why its result cannot be foreseen, if something besides its SQL says so."""
+    seed: tuple[Name, str] | None = None
+    """For a part of a seed's load: its table, and a hash of its file."""
+    is_snapshot: bool = False
+    """It is a snapshot with one of dbt's own strategies, whose timestamps choose no row."""
+
+
+class ReuseDecision:
+    """Whether one request is reused. This base class, which a container uses, always has the request sent."""
+
+    def answer(self, send: Send) -> Reply | None:
+        """Give the client an answer in the request's place, if what it would build is already there."""
+        return None
+
+    def begin(self, reservation: Reservation) -> None:
+        """Called just before the request is sent."""
+
+    def end(self, reply: Reply | None, seconds: float = 0.0) -> None:
+        """`reply` is None if the request was refused, stopped or interrupted. `seconds` is how long it worked."""
+
+
+class Reuse:
+    """A session's reuse. `core/reuse` does the deciding; this base class reuses nothing."""
+
+    def wants(self, subject: Subject) -> bool:
+        return False
+
+    def decide(self, sql: str, verdict: Verdict, holder: BudgetHolder, subject: Subject) -> ReuseDecision:
+        return ReuseDecision()
+
+    def seed_loaded(self) -> None:
+        """Called once all of a seed's rows are committed, under its own name."""
+
+    def node_ended(self, *, succeeded: bool) -> None:
+        """Called at a dbt node's end, and after each failure in it."""
+
+
+@dataclass(frozen=True)
 class Rules:
     """What a task asked for, within its policy."""
 
@@ -76,6 +145,8 @@ class Rules:
     """`sources` come from its own `scope`."""
     reuses: bool = False
     """Whether a build is left unsent if nothing that it depends on has changed."""
+    reuse_in: Callable[[Session, Any], Reuse] = lambda session, connection: Reuse()
+    """Makes the reuse of an enforced session, which is given with the connector's connection."""
 
 
 def in_upper_case(parameters: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -83,100 +154,216 @@ def in_upper_case(parameters: Mapping[str, Any] | None) -> dict[str, Any]:
     return {name.upper(): value for name, value in (parameters or {}).items()}
 
 
-def users_timeout(account: AccountContext, parameters: Mapping[str, Any]) -> int | None:
-    """The timeout that a login with these upper-case parameters would have had without the gate."""
-    if parameters.get(TIMEOUT) is not None:
-        return int(parameters[TIMEOUT]) or MAX_TIMEOUT
-    return account.inherited_timeout
+def query_tag(task_key: TaskKey, users: str = "") -> str:
+    """Fill in an empty query tag, or add our keys to a JSON object. The user's own text is never changed.
+
+    >>> key = TaskKey("sales", "manual_1", "load")
+    >>> query_tag(key, '{"app": "dbt"}'), query_tag(key, "finance_daily")
+    ('{"app": "dbt","dag_id":"sales","task_id":"load","run_id":"manual_1"}', 'finance_daily')
+    """
+    try:
+        theirs = json.loads(tag := users or "{}")
+    except (ValueError, RecursionError):
+        return users
+    if not isinstance(theirs, dict):
+        return users
+    ours: dict[str, Any] = {
+        "app": "dex",
+        **{key: getattr(task_key, key) for key in ("dag_id", "task_id", "run_id")},
+    }
+    ours["map_index"] = task_key.map_index if task_key.map_index >= 0 else ""
+    start, _, end = tag.rpartition("}")
+    comma = "," if theirs else ""
+    for key, value in ours.items():
+        added = f'{comma}"{key}":{json.dumps(value, ensure_ascii=False)}'
+        fits = len(f"{start}{added}}}{end}".encode(errors="replace")) <= _MAX_TAG
+        if fits and value != "" and key not in theirs and not _NEEDS_ESCAPES.search(str(value)):
+            start, comma = start + added, ","
+    return f"{start}}}{end}"
 
 
-@dataclass
 class Session:
-    task_key: TaskKey
-    rules: Rules
-    warehouse: str | None
-    users_timeout: int | None = None
-    """Set by the task, the user or the account. The gate never sets a higher one."""
-    timeout: int | None = None
-    """The one in force; None when that is unknown. Likewise the tag."""
-    tag: str | None = None
-    tag_at_login: str | None = None
-    tag_is_inherited: bool = False
-    """Its user or its account sets one, or that is not known."""
-    is_timed: bool = False
-    """The gate sets its timeout."""
-    pinned: bool = False
-    """It is kept on a listed warehouse. Otherwise the gate follows it to whichever it uses."""
-    aborts_detached: bool = False
-    """Whether Snowflake is to abort its statements when this process has gone. Once off, it stays off."""
-    abort_is_set: bool = False
-    """The gate has set that parameter."""
-    autocommit: bool = True
-    id: int = 0
-    database: str | None = None
-    schema: str | None = None
-    role: str | None = None
-    warehouse_known: bool = True
-    may_have_changed: bool = False
-    """A batch or a procedure may have changed its parameters or its place in a way that no answer has shown."""
-    variables: dict[str, str | None] = field(default_factory=dict)
-    """As far as they are known."""
-    begun: bool = False
-    uncommitted: bool = False
-    """It has written in its open transaction, and so holds locks."""
-    may_be_open: bool = False
-    """A batch or a procedure has run, and the gate cannot tell whether it left a transaction open."""
-    owes_rollback: bool = False
-    """Its work was stopped. Whatever it sent before a ROLLBACK could commit the half that was done."""
-    lost_transaction: DexRefusal | None = None
-    """Why the gate rolled back a transaction that the client has not ended yet, and may believe to be open."""
-    cancelling: AbstractContextManager[object] = field(default_factory=threading.Lock)
-    """Held while a cancel is on its way, which would end the session's next statement too."""
-    ran: list[str] = field(default_factory=list)
-    """The query ids of the user's statements that succeeded."""
-    committed: int = 0
-    """How many of those are beyond a rollback."""
-    history: list[tuple[str, bool]] = field(default_factory=list)
-    """Every query id, and whether the client sent it."""
-    set_up_at: float = float("-inf")
-    set_up_took: float = 0.0
-    reuse: Reuse = field(default_factory=Reuse)
+    """A session's state. Only the thread that uses its connection changes it, except to ask for a rollback."""
+
+    def __init__(self, task_key: TaskKey, rules: Rules, warehouse: str | None) -> None:
+        """A session that the gate only follows. `for_login` makes one whose tag and timeout the gate sets."""
+        self.task_key, self.rules, self.warehouse, self._account = task_key, rules, warehouse, rules.account
+        self.id, self.reuse = 0, Reuse()
+        self.database: str | None = None
+        self.schema: str | None = None
+        self.role: str | None = None
+        self.is_timed = False
+        """True if the gate sets its timeout."""
+        self.pinned = False
+        """True if it is kept on a listed warehouse. Otherwise the gate follows it to whichever it uses."""
+        self.users_timeout: int | None = None
+        """Set by the task, the user or the account. The gate never sets a higher one."""
+        self.timeout: int | None = None
+        """The one in force; None when that is unknown. Likewise the tag."""
+        self._tag: str | None = None
+        self._tag_at_login: str | None = None
+        self._tag_is_inherited = True
+        """True if its user or its account sets a tag, or that is not known."""
+        self.aborts_detached = False
+        """Whether Snowflake is to abort its statements when this process has gone. Once off, it stays off."""
+        self._abort_is_set, self._warehouse_known, self._autocommit = False, True, True
+        self._may_have_changed = False
+        """A batch or a procedure may have changed its parameters or its place in a way that no answer has shown."""
+        self._variables: dict[str, str | None] = {}
+        self.begun = False
+        self.uncommitted = False
+        """True if it has written in its open transaction, and so holds locks."""
+        self.may_be_open = False
+        """A batch or a procedure has run, and the gate cannot tell whether it left a transaction open."""
+        self._owes_rollback = False
+        self._lost_transaction: DexRefusal | None = None
+        """Why the gate rolled back a transaction that the client has not ended yet, and may believe to be open."""
+        self._is_unanswered = False
+        """One of the gate's statements missed its deadline, and could take effect at any later time."""
+        self.has_stray_cancel = False
+        """Likewise a cancel, which would end whichever statement runs by then."""
+        self._ran: list[str] = []
+        """The query ids of the user's statements that succeeded."""
+        self._committed = 0
+        """How many of those are beyond a rollback."""
+        self._history: list[tuple[str, bool]] = []
+        """Every query id, and whether the client sent it."""
+        self.set_up_at, self._set_up_took = -math.inf, 0.0
+
+    # Logging in
+
+    @classmethod
+    def for_login(
+        cls,
+        holder: BudgetHolder,
+        rules: Rules,
+        warehouse: str | None,
+        parameters: Mapping[str, Any],
+        time_left: float,
+        *,
+        guesses: bool = False,
+    ) -> Session:
+        """Build the session state for a new login, which is to be made with its warehouse and `login_parameters`.
+
+        With `guesses`, the user and the account are taken to set no tag and no timeout. `confirm` then checks that.
+        """
+        account, given = rules.account, in_upper_case(parameters)
+        session = cls(holder.task_key, rules, warehouse)
+        session._autocommit = str(given.get("AUTOCOMMIT", True)).lower() == "true"
+        with account.mode.ignore_errors_if_observing():
+            if account.mode.records:
+                inherited = "" if guesses else account.inherited_tag
+                users = inherited if given.get(TAG) is None else str(given[TAG])
+                session._tag = session._tag_at_login = query_tag(holder.task_key, users)
+                session._tag_is_inherited = bool(inherited)
+        if account.mode.enforces:
+            session.is_timed, session.pinned = True, not rules.keeps_warehouse
+            session.warehouse = warehouse or (account.policy.snowflake.warehouse if session.pinned else None)
+            if not guesses or given.get(TIMEOUT) is not None:
+                session._find_users_timeout(given)
+            # The timeout that the first billed request will probably need spares it an ALTER SESSION.
+            limit = rules.budget if rules.budget and rules.budget.unit == "seconds" else None
+            own_budget = holder.seconds_left(limit, 1) + ROUNDING
+            session.timeout = max(1, int(min(own_budget, session.unbudgeted_timeout(time_left))))
+            session.aborts_detached = session._abort_is_set = ABORT_DETACHED not in given
+        return session
+
+    def login_parameters(self) -> dict[str, object]:
+        parameters = {TAG: self._tag, TIMEOUT: self.timeout, ABORT_DETACHED: self._abort_is_set}
+        return {name: value for name, value in parameters.items() if value}
+
+    def logged_in(self, connection: Any) -> None:
+        """Take the session's id, role and place from the connector's connection."""
+        self.id, self.role = connection.session_id, connection.role or None
+        self.move_to(connection.database, connection.schema)
+        self._account.note_roles(self.role)
+        if self.is_timed:
+            self.reuse = self.rules.reuse_in(self, connection)
+        if not self.pinned:
+            self.warehouse = connection.warehouse or None
+
+    def confirm(self, parameters: Mapping[str, Any]) -> bool:
+        """Whether a session that was made on a guess has logged in as it should have."""
+        given = in_upper_case(parameters)
+        with self._account.mode.ignore_errors_if_observing():
+            self._tag_is_inherited = bool(self._account.inherited_tag)
+            if self.is_timed:
+                self._find_users_timeout(given)
+            hides_tag = self._tag_is_inherited and given.get(TAG) is None
+            return not (hides_tag or (self.timeout or 0) > (self.users_timeout or math.inf))
+        return False
+
+    def _find_users_timeout(self, given: Mapping[str, Any]) -> None:
+        if given.get(TIMEOUT) is None:
+            self.users_timeout = self._account.inherited_timeout
+        else:
+            self.users_timeout = int(given[TIMEOUT]) or MAX_TIMEOUT
+
+    def move_to(self, database: str | None, schema: str | None) -> None:
+        self.database, self.schema = database, schema
 
     @property
     def metadata(self) -> MetadataSession:
-        """One of the gate's own, with this session's role."""
-        return self.rules.account.metadata.as_role(self.role)
+        """The gate's own session, with this session's role."""
+        return self._account.metadata.as_role(self.role)
 
-    @property
-    def wanted_tag(self) -> str:
-        return query_tag(self.task_key, self.tag or "")
+    def look_up(self, read: Callable[..., T], *arguments: Any) -> T:
+        """Read the catalog with this session's role. `read` takes a metadata session first."""
+        return self._account.insist(lambda: read(self.metadata, *arguments))
 
-    def take_on(self, *roles: str | None) -> None:
-        self.rules.account.roles |= dict.fromkeys(role for role in roles if role is not None)
-
-    def login_parameters(self) -> dict[str, object]:
-        parameters = {TAG: self.tag, TIMEOUT: self.timeout, ABORT_DETACHED: self.abort_is_set}
-        return {name: value for name, value in parameters.items() if value}
+    # Its transaction
 
     def is_plumbing(self, sql: str) -> bool:
         return len(sql) <= 40 and sql in _PLUMBING
 
+    def require_rollback(self) -> None:
+        """Note that the session's work was stopped. Anything but a ROLLBACK could commit the half that was done."""
+        self._owes_rollback = True
+
+    def forget_lost_transaction(self) -> None:
+        self._lost_transaction = None
+
+    def with_progress(self, refusal: DexRefusal) -> DexRefusal:
+        """Add to a refusal which of the session's statements ran, since a script stops midway."""
+        done, undone = self._ran[: self._committed], len(self._ran) - self._committed
+        if done:
+            which = (
+                "Statement 1 ran and stands"
+                if len(done) == 1
+                else f"Statements 1 to {len(done)} ran and stand"
+            )
+            ids = ["...", *done[-5:]] if len(done) > 5 else done
+            refusal = refusal.adding(f"{which} (query ids: {', '.join(ids)}).")
+        if undone:
+            return refusal.adding(f"The open transaction was rolled back, with its {undone} statement(s).")
+        if self.may_be_open:
+            return refusal.adding(
+                "Any transaction that a batch or a procedure had left open was rolled back."
+            )
+        return refusal
+
     def roll_back(self, send: Send, cause: DexRefusal | None = None) -> None:
-        """If the ROLLBACK fails, it stays owed. `cause` is the refusal or the stop that it follows."""
+        """Roll back what may be open, after the refusal or stop that is the `cause`. A failed ROLLBACK stays owed."""
         if self.begun or self.uncommitted:
-            self.lost_transaction = cause
-        if self.begun or self.uncommitted or self.may_be_open or self.owes_rollback:
-            self.owes_rollback = True
+            self._lost_transaction = cause
+        if self.begun or self.uncommitted or self.may_be_open or self._owes_rollback:
+            self._owes_rollback = True
             with suppress(Exception):
-                self.owes_rollback = not self._ask(send, "rollback").ok
-            del self.ran[self.committed :]
+                self._owes_rollback = not self._ask(send, "rollback").ok
+            del self._ran[self._committed :]
             self.begun = self.uncommitted = self.may_be_open = False
 
     def finish_rollback(self, send: Send, cause: DexRefusal | None = None) -> None:
-        """Before each request. Raises while a ROLLBACK is still owed."""
-        if self.owes_rollback:
+        """Send a ROLLBACK that is owed. Refuses the next request while that fails."""
+        if self._is_unanswered:
+            raise DexRefusal(
+                "snowflake_unreachable",
+                "Snowflake did not answer one of the gate's statements on this connection, so it sends nothing "
+                "more. Closing it rolls back. Retry on a new connection.",
+            )
+        if self._owes_rollback:
             self.roll_back(send, cause)
-        if self.owes_rollback:
+        if self._owes_rollback:
             raise DexRefusal(
                 "stopped",
                 "This connection's work was stopped and could not be rolled back, so it sends nothing more. "
@@ -185,12 +372,12 @@ class Session:
 
     def refuse_rest_of_transaction(self, sql: str, verdict: Verdict) -> None:
         """A client that caught the refusal must not go on to commit the other half. It may read and tidy up."""
-        if not (cause := self.lost_transaction):
+        if not (cause := self._lost_transaction):
             return
         verb, then, *_ = *tokenize(sql)[:2], ";", ";"
         begins = verb in ("BEGIN", "START") and then in (";", "TRANSACTION", "WORK", "NAME")
         if begins or verb in ("ROLLBACK", "COMMIT"):
-            self.lost_transaction = None
+            self._lost_transaction = None
         changes = verdict.writes_rows or verdict.runs_code or verdict.transaction == "end"
         tidies = verdict.statements == 1 and (verb == "DROP" or verdict.autocommit is not None)
         if changes and not (begins or tidies or verb == "ROLLBACK"):
@@ -201,6 +388,12 @@ class Session:
                 cause.budget,
             )
 
+    # Its parameters
+
+    @property
+    def wanted_tag(self) -> str:
+        return query_tag(self.task_key, self._tag or "")
+
     def tag_for(self, verdict: Verdict, given: str | None) -> str | None:
         """The tag to send with a request, which may have been `given` one. None leaves that to the session.
 
@@ -210,50 +403,72 @@ class Session:
         if given is not None:
             return query_tag(self.task_key, given)
         sets_one = verdict.runs_code or verdict.sets_unknown or verdict.query_tag is not None
-        if sets_one or self.tag is None or (self.tag == self.tag_at_login and self.tag):
+        if sets_one or self._tag is None or (self._tag == self._tag_at_login and self._tag):
             return None
-        return wanted if (wanted := self.wanted_tag) != self.tag else None
+        return wanted if (wanted := self.wanted_tag) != self._tag else None
 
     def variable(self, name: str, send: Send | None) -> str | None:
         """Only in enforce mode is the session asked, since observe mode adds no statement to it."""
-        if self.variables.get(name) is None and send and self.is_timed:
+        if self._variables.get(name) is None and send and self.is_timed:
             rows = self._ask(send, "show variables").rows
-            self.variables = {row["name"].upper(): row["value"] for row in rows}
-        return self.variables.get(name)
+            self._variables = {row["name"].upper(): row["value"] for row in rows}
+        return self._variables.get(name)
 
-    def catch_up(self, send: Send) -> None:
+    def refresh(self, send: Send) -> None:
         """Ask the session what it holds, if that is in doubt. If it does not say, the gate sets it anew."""
-        if not (self.may_have_changed and self.is_timed):
+        if not (self._may_have_changed and self.is_timed):
             return
         reply, ours = self._ask(send, "show parameters"), self.timeout
-        self.may_have_changed, self.timeout = False, None
+        self._may_have_changed, self.timeout = False, None
         self._note_place(reply)
-        self.warehouse_known |= reply.ok and reply.warehouse == self.warehouse
+        self._warehouse_known |= reply.ok and reply.warehouse == self.warehouse
         for row in reply.rows:
             is_true = str(row["value"]).lower() == "true"
             if row["key"] == TAG:
-                self.tag = row["value"] or ""
+                self._tag = row["value"] or ""
             elif row["key"] == TIMEOUT:
                 self.timeout = ours
                 if row["level"] != "SESSION" or int(row["value"]) != ours:
                     self._follow_timeout(row["value"] if row["level"] == "SESSION" else "")
             elif row["key"] == "AUTOCOMMIT":
-                self.autocommit = is_true
+                self._autocommit = is_true
             elif row["key"] == ABORT_DETACHED and not is_true:
-                self.aborts_detached = self.abort_is_set = False
+                self.aborts_detached = self._abort_is_set = False
+
+    def unbudgeted_timeout(self, time_left: float) -> int:
+        return max(1, int(min(time_left - MARGIN, self.users_timeout or _SNOWFLAKES_DEFAULT)))
+
+    def timeout_to_send(self, timeout: int) -> int:
+        """A request with steps may outlast the user's timeout, but none of its steps may."""
+        return min(timeout, self.users_timeout or timeout)
+
+    def keep_detached_queries(self) -> None:
+        """Turn ABORT_DETACHED_QUERY off before the next request."""
+        self.aborts_detached = False
+
+    @property
+    def must_unset_abort(self) -> bool:
+        return self._abort_is_set and not self.aborts_detached
+
+    @property
+    def set_up_takes(self) -> float:
+        """How long setting the timeout is likely to take. One slow answer is soon forgotten."""
+        is_recent = self._account.clock.now() < self.set_up_at + self._set_up_took + 1
+        return self._set_up_took if is_recent else min(self._set_up_took, self._account.round_trip)
 
     def settings_for(self, timeout: int | None) -> list[str]:
         """The statements that put this timeout and the session's warehouse in force."""
         statements = (
             [f"alter session set {TIMEOUT} = {timeout}"] if timeout and timeout != self.timeout else []
         )
-        if self.abort_is_set > self.aborts_detached:
+        if self.must_unset_abort:
             statements.append(f"alter session unset {ABORT_DETACHED}")
-        if self.warehouse and not self.warehouse_known:
+        if self.warehouse and not self._warehouse_known:
             statements.append(f"use warehouse {quote(self.warehouse)}")
         return statements
 
-    def set_up(self, send: Send, timeout: int | None, clock: Clock) -> None:
+    def set_up(self, send: Send, timeout: int | None) -> None:
+        clock = self._account.clock
         began, statements = clock.now(), self.settings_for(timeout)
         timeout, self.timeout = timeout or self.timeout, None
         for statement in statements:
@@ -263,87 +478,102 @@ class Session:
                     f"The session's timeout or warehouse could not be set (query {reply.query_id}), so "
                     "nothing was sent. Look the query up in Snowflake's history, then retry.",
                 )
-        self.timeout, self.warehouse_known = timeout, True
-        self.abort_is_set, self.set_up_at = self.aborts_detached, clock.now()
-        self.set_up_took = self.set_up_at - began
+        self.timeout, self._warehouse_known = timeout, True
+        self._abort_is_set, self.set_up_at = self.aborts_detached, clock.now()
+        self._set_up_took = self.set_up_at - began
 
-    def as_meant(self, sql: str, verdict: Verdict) -> str:
+    # Its requests
+
+    def rewrite_last_query_id(self, sql: str, verdict: Verdict) -> str:
         """The SQL as written, unless a statement of ours has come between a LAST_QUERY_ID and its query."""
         if not verdict.last_query_ids:
             return sql
-        everyones, clients = [i for i, _ in self.history], [i for i, by_client in self.history if by_client]
+        everyones, clients = [i for i, _ in self._history], [i for i, by_client in self._history if by_client]
         for start, end, number in sorted(verdict.last_query_ids, reverse=True):
             index = number - (number > 0)
             if -len(clients) <= index < len(clients) and clients[index] != everyones[index]:
                 sql = sql[:start] + literal(clients[index]) + sql[end:]
         return sql
 
+    def note_query(self, query_id: str, *, by_client: bool) -> None:
+        """Note a query that changes nothing in the session but its LAST_QUERY_ID."""
+        self._history.append((query_id, by_client))
+
+    def note_stray_cancel(self) -> None:
+        self.has_stray_cancel = True
+
     def note(self, sql: str, verdict: Verdict, reply: Reply, *, by_client: bool = True) -> bool:
         """Follow what a request did to the session. Says whether it was the user's and not the connector's."""
-        self.history.append((reply.query_id, by_client))
+        self.note_query(reply.query_id, by_client=by_client)
         self._note_place(reply, verdict)
         self._note_settings(verdict, reply)
         users = by_client and not self.is_plumbing(sql)
         if reply.ok and users:
-            self.ran.append(reply.query_id)
+            self._ran.append(reply.query_id)
         if reply.ok and verdict.autocommit is not None:
-            self.autocommit = verdict.autocommit
+            self._autocommit = verdict.autocommit
         if verdict.transaction == "begin":
             self.begun = True
         if verdict.transaction == "end" and reply.ok:
             self.begun = self.uncommitted = False
-        elif (verdict.writes_rows or verdict.runs_code) and (self.begun or not self.autocommit):
+        elif (verdict.writes_rows or verdict.runs_code) and (self.begun or not self._autocommit):
             self.uncommitted = True
         if verdict.statements > 1 or verdict.runs_code:
             self.may_be_open = True
         elif verdict.transaction == "end" and reply.ok:
             self.may_be_open = False
         if not (self.uncommitted or self.begun):
-            self.committed = len(self.ran)
+            self._committed = len(self._ran)
         return users
 
+    def send_own(self, send: Send, sql: str) -> Reply:
+        """Send one of the gate's statements. After a missed deadline, the session sends nothing more."""
+        if not self._is_unanswered:
+            with suppress(DeadlineMissed):
+                return self._account.ask(partial(send, sql, False), IN_SESSION_DEADLINE)
+        self._is_unanswered = True
+        raise refusals.snowflake_unreachable(IN_SESSION_DEADLINE)
+
     def _ask(self, send: Send, sql: str) -> Reply:
-        reply = send(sql, False)
-        self.history.append((reply.query_id, False))
+        reply = self.send_own(send, sql)
+        self.note_query(reply.query_id, by_client=False)
         return reply
 
     def _note_settings(self, verdict: Verdict, reply: Reply) -> None:
         has_run = reply.ok and not reply.running
         if verdict.runs_code and self.is_timed:
-            self.variables.clear()
-        self.variables |= {name: value if has_run else None for name, value in verdict.variables}
+            self._variables.clear()
+        self._variables |= {name: value if has_run else None for name, value in verdict.variables}
         sets_some = verdict.query_tag is not None or verdict.timeout is not None
         is_cut_short = not has_run and (verdict.has_steps or (reply.running and sets_some))
         if verdict.runs_code or verdict.sets_unknown or is_cut_short:
-            self.may_have_changed, self.tag = True, None
+            self._may_have_changed, self._tag = True, None
         elif has_run:
             if verdict.query_tag is not None:  # An empty one may be the user's or the account's again.
-                self.tag = verdict.query_tag or (None if self.tag_is_inherited else "")
-                self.may_have_changed |= self.tag is None
+                self._tag = verdict.query_tag or (None if self._tag_is_inherited else "")
+                self._may_have_changed |= self._tag is None
             if verdict.timeout is not None and self.is_timed:
                 self._follow_timeout(verdict.timeout)
 
     def _follow_timeout(self, value: str) -> None:
         """The user's SQL has set it, or unset it. The next billed request lowers it again if a budget is shorter."""
         self.timeout = (int(value) or MAX_TIMEOUT) if value.strip().isdecimal() else None
-        self.users_timeout = self.timeout or self.rules.account.inherited_timeout
+        self.users_timeout = self.timeout or self._account.inherited_timeout
 
     def _note_place(self, reply: Reply, verdict: Verdict | None = None) -> None:
         """A pinned session that a procedure has taken to an unlisted warehouse is brought back."""
         if reply.database:
             self.database, self.schema = reply.database, reply.schema
         self.role = reply.role or self.role
-        self.take_on(reply.role)
+        self._account.note_roles(reply.role)
         leaves = verdict.leaves_warehouse if verdict else None
         now_on = reply.warehouse or (leaves if reply.ok else None) or self.warehouse
-        has_strayed = not self.rules.account.policy.snowflake.lists(now_on) and (
-            not verdict or verdict.has_steps
-        )
+        has_strayed = not self._account.policy.snowflake.lists(now_on) and (not verdict or verdict.has_steps)
         if not (self.pinned and has_strayed):
             self.warehouse = now_on
         if not self.pinned:
             return
         if now_on != self.warehouse or (verdict and verdict.runs_code) or (leaves and not reply.ok):
-            self.warehouse_known = False
+            self._warehouse_known = False
         elif leaves:
-            self.warehouse_known = True
+            self._warehouse_known = True

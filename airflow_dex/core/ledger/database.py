@@ -21,6 +21,7 @@ from airflow_dex.core.ledger.batch import Batch
 from airflow_dex.core.ledger.schema import REVISION, VERSION_TABLE
 from airflow_dex.exceptions import DexRefusal
 
+DEADLINE = 10
 _PATIENCE = 30
 """Seconds to wait for the lock. A worker that freezes while it holds the lock loses it sooner."""
 

@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from airflow_dex.core.billing.amounts import show_seconds
-from airflow_dex.core.gate.reusing import Subject
-from airflow_dex.core.gate.session import Session
+from airflow_dex.core.gate.session import Session, Subject
 from airflow_dex.core.ledger import builds
 from airflow_dex.core.reuse import grants
 from airflow_dex.core.reuse.reading import Reader, Reading

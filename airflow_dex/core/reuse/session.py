@@ -10,10 +10,9 @@ import logging
 from contextlib import suppress
 from typing import Protocol
 
-from airflow_dex.core.gate.life_cycle import Reservation
-from airflow_dex.core.gate.reusing import Reuse, Subject, Turn
-from airflow_dex.core.gate.session import MAX_TIMEOUT, Reply, Send, Session
-from airflow_dex.core.gate.usage import BudgetUsage
+from airflow_dex.core.gate.holder import BudgetHolder
+from airflow_dex.core.gate.session import MAX_TIMEOUT, Reply, Reuse, ReuseDecision, Send, Session, Subject
+from airflow_dex.core.gate.work import Reservation
 from airflow_dex.core.ledger.builds import Key
 from airflow_dex.core.reuse import answers
 from airflow_dex.core.reuse.attempt import CHANGED_ROWS, FAILED, Attempt, key_of_table
@@ -48,9 +47,9 @@ class SessionReuse(Reuse):
     def __init__(self, task: TaskReuse, session: Session, own: OwnStatements) -> None:
         self._task, self._session, self._own, self._clock = task, session, own, task.gate.clock
         self._reader = Reader(self._ask, self._ask_for_tokens)
-        self._usage, self._requests = task.gate.usage, 0
+        self._holder, self._requests = task.gate.holder, 0
         self._lock = self._clock.new_lock()
-        self._writes: list[_Turn] = []
+        self._writes: list[_Decision] = []
         """Those that are under way, or belong to the open transaction."""
         self._of_node: list[Attempt] = []
         self._seed: Attempt | None = None
@@ -59,22 +58,22 @@ class SessionReuse(Reuse):
     def wants(self, subject: Subject) -> bool:
         return self._session.rules.reuses if subject.wanted is None else subject.wanted
 
-    def turn(self, sql: str, verdict: Verdict, usage: BudgetUsage, subject: Subject) -> Turn:
+    def decide(self, sql: str, verdict: Verdict, holder: BudgetHolder, subject: Subject) -> ReuseDecision:
         verb = _first_word(sql)
-        turn = _Turn(self, sql, verdict, verb, subject.node)
+        decision = _Decision(self, sql, verdict, verb, subject.node)
         with self._lock:
-            self._usage, self._requests = usage, 0
+            self._holder, self._requests = holder, 0
             if not self._is_in_transaction:
                 self._end_transaction(committed=False)
-            elif verdict.transaction == "end" and not turn.has_steps:
+            elif verdict.transaction == "end" and not decision.has_steps:
                 self._roll_back_if_nothing_changed()
             has_written = self._has_async_write or not all(each.changed_nothing for each in self._writes)
             is_unknown = verdict.cost is Cost.BILLED and verb not in ("SELECT", "WITH", "(", "CREATE")
-            if verdict.writes_rows or turn.has_steps or is_unknown:
-                self._writes.append(turn)
+            if verdict.writes_rows or decision.has_steps or is_unknown:
+                self._writes.append(decision)
             if self.wants(subject) and not self._task.gate.stopping:
-                turn.attempt = self._attempt(sql, verdict, subject, has_written=has_written)
-        return turn
+                decision.attempt = self._attempt(sql, verdict, subject, has_written=has_written)
+        return decision
 
     def seed_loaded(self) -> None:
         if (seed := self._seed) and not self._is_seed_loaded:
@@ -151,10 +150,10 @@ class SessionReuse(Reuse):
     def _report(self, attempt: Attempt) -> None:
         name = attempt.subject.node or display(*attempt.build.target)
         if attempt.why:
-            self._task.note_built(self._usage, name, attempt.why, self._requests)
+            self._task.note_built(self._holder, name, attempt.why, self._requests)
             return
         assert attempt.record, "only what is on record is reused"
-        self._task.note_reused(self._usage, name, attempt.subject.node, attempt.record, self._requests + 1)
+        self._task.note_reused(self._holder, name, attempt.subject.node, attempt.record, self._requests + 1)
         self._follow_grants(attempt)
 
     def _follow_grants(self, attempt: Attempt) -> None:
@@ -165,38 +164,38 @@ class SessionReuse(Reuse):
 
     # After a request
 
-    def _ended(self, turn: _Turn, reply: Reply | None) -> None:
+    def _ended(self, decision: _Decision, reply: Reply | None) -> None:
         with self._lock:
             session, ok = self._session, bool(reply and reply.ok and not reply.running)
-            self._has_async_write |= bool(reply and reply.running and turn in self._writes)
-            if not (reply and reply.ok) and self._writes and turn not in self._writes:
-                self._writes.append(turn)  # Snowflake may have rolled the transaction back with it.
-            if turn.has_steps or _sets_more_than_a_tag(turn):
+            self._has_async_write |= bool(reply and reply.running and decision in self._writes)
+            if not (reply and reply.ok) and self._writes and decision not in self._writes:
+                self._writes.append(decision)  # Snowflake may have rolled the transaction back with it.
+            if decision.has_steps or _sets_more_than_a_tag(decision):
                 self._reader.settings.cache_clear()
-            if ok and turn.verb == "GRANT" and not turn.has_steps:
-                self._task.note_grant(turn.sql, (session.database, session.schema), turn.node)
-            if (attempt := turn.attempt) and attempt.why and turn.was_sent:
+            if ok and decision.verb == "GRANT" and not decision.has_steps:
+                self._task.note_grant(decision.sql, (session.database, session.schema), decision.node)
+            if (attempt := decision.attempt) and attempt.why and decision.was_sent:
                 if reply and ok:
-                    self._built(turn, attempt, reply)
+                    self._built(decision, attempt, reply)
                 else:
                     attempt.finish(FAILED)
             if not self._is_in_transaction:
                 # DDL commits too, but may have changed the target by the time that it is read.
-                self._end_transaction(committed=ok and (turn.verb == "COMMIT" or turn.awaits_commit))
-            elif turn in self._writes and turn.is_other_work:
+                self._end_transaction(committed=ok and (decision.verb == "COMMIT" or decision.awaits_commit))
+            elif decision in self._writes and decision.is_other_work:
                 # One of these says all that is needed, however long the transaction is.
-                self._writes = [each for each in self._writes if each is turn or not each.is_other_work]
+                self._writes = [each for each in self._writes if each is decision or not each.is_other_work]
 
-    def _built(self, turn: _Turn, attempt: Attempt, reply: Reply) -> None:
+    def _built(self, decision: _Decision, attempt: Attempt, reply: Reply) -> None:
         kind, counts = attempt.build.kind, answers.counts_in(reply.data)
         attempt.type_id = int(reply.data.get("statementTypeId") or 0)
         changed_no_row = kind == "change" and counts is not None and not any(counts.values())
         # A statement in doubt may have read a stream, whose offset only a commit moves on.
-        turn.changed_nothing = changed_no_row and not attempt.is_in_doubt
+        decision.changed_nothing = changed_no_row and not attempt.is_in_doubt
         if kind in ("table", "overwrite", "change") and not changed_no_row:
             self._task.written[attempt.build.target] = self._clock.now()
         if kind == "seed":
-            if turn.verb == "INSERT":
+            if decision.verb == "INSERT":
                 attempt.counts = {name: attempt.counts.get(name, 0) + n for name, n in (counts or {}).items()}
         elif kind == "test":
             attempt.finish(
@@ -205,8 +204,8 @@ class SessionReuse(Reuse):
         elif kind in ("table", "scratch"):
             attempt.finish()
             self._follow_grants(attempt)
-        elif turn.changed_nothing or (kind == "overwrite" and counts):
-            attempt.counts, turn.awaits_commit = counts or {}, True
+        elif decision.changed_nothing or (kind == "overwrite" and counts):
+            attempt.counts, decision.awaits_commit = counts or {}, True
         else:
             attempt.finish("" if changed_no_row else CHANGED_ROWS)
 
@@ -239,10 +238,10 @@ class SessionReuse(Reuse):
         ended = [each for each in self._writes if each.has_ended]
         self._writes = [each for each in self._writes if not each.has_ended]
         changing = [each for each in (*ended, *self._writes) if not each.changed_nothing]
-        for turn in ended:
-            if turn.attempt and turn.awaits_commit:
-                is_alone = changing in ([], [turn])
-                turn.attempt.finish(
+        for decision in ended:
+            if decision.attempt and decision.awaits_commit:
+                is_alone = changing in ([], [decision])
+                decision.attempt.finish(
                     "" if committed and is_alone else "its transaction had other work, or failed"
                 )
 
@@ -253,18 +252,18 @@ class SessionReuse(Reuse):
         try:
             return self._own.rows(sql)
         finally:
-            self._session.history.append((self._own.last_id, False))
+            self._session.note_query(self._own.last_id, by_client=False)
 
     def _ask_for_tokens(self, sql: str) -> list[Row]:
         session, sent, rows = self._session, self._clock.now(), self._ask(sql)
         ran = (sent, self._clock.now())
         self._task.token_cost.check(
-            session.rules.account, session.warehouse, self._usage, sql, self._own.last_id, ran
+            session.rules.account, session.warehouse, self._holder, sql, self._own.last_id, ran
         )
         return rows
 
 
-class _Turn(Turn):
+class _Decision(ReuseDecision):
     def __init__(self, reuse: SessionReuse, sql: str, verdict: Verdict, verb: str, node: str) -> None:
         self._reuse, self.sql, self.verdict, self.verb, self.node = reuse, sql, verdict, verb, node
         self.has_steps = verdict.has_steps or verdict.has_chain
@@ -304,7 +303,7 @@ def _first_word(sql: str) -> str:
     return match[1].upper() if match else ""
 
 
-def _sets_more_than_a_tag(turn: _Turn) -> bool:
-    tokens = lexer.tokenize(turn.sql) if turn.verb == "ALTER" else []
+def _sets_more_than_a_tag(decision: _Decision) -> bool:
+    tokens = lexer.tokenize(decision.sql) if decision.verb == "ALTER" else []
     is_tag = tokens[3:4] == ["QUERY_TAG"] and len([token for token in tokens if token != ";"]) in (4, 6)
     return tokens[1:2] in (["SESSION"], ["USER"], ["ACCOUNT"]) and not (is_tag and "," not in tokens)

@@ -10,8 +10,7 @@ from dataclasses import dataclass, field, replace
 from msgspec import structs
 
 from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.gate.reusing import Decided
-from airflow_dex.core.gate.usage import BudgetUsage
+from airflow_dex.core.gate.holder import BudgetHolder, Decided
 from airflow_dex.core.ledger import builds, reuses
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.ledger import Ledger
@@ -49,19 +48,19 @@ class TaskReuse:
     def database(self) -> Database:
         return self._ledger().database
 
-    def note_built(self, usage: BudgetUsage, name: str, why: str, requests: int) -> None:
-        if not any(each.name == name and each.why_built for each in usage.decided[-3:]):
+    def note_built(self, holder: BudgetHolder, name: str, why: str, requests: int) -> None:
+        if not any(each.name == name and each.why_built for each in holder.decided[-3:]):
             log.info("dex: %s is built: %s.", name, why)
-        usage.decided.append(Decided(name, why, requests))
+        holder.note_build(Decided(name, why, requests))
 
-    def note_reused(self, usage: BudgetUsage, name: str, node: str, record: Record, requests: int) -> None:
+    def note_reused(self, holder: BudgetHolder, name: str, node: str, record: Record, requests: int) -> None:
         is_new, credits = name not in self._counted, record.seconds * record.rate / 3600
         if is_new:
             log.info("dex: %s is reused: nothing that it depends on has changed.", name)
         self._counted.add(name)
-        usage.decided.append(Decided(name, "", requests, record.seconds, credits))
+        holder.note_build(Decided(name, "", requests, record.seconds, credits))
         task_key, now = self.gate.task_key, self.gate.clock.now()
-        task_key = replace(task_key, task_id=usage.shown_by or task_key.task_id)
+        task_key = replace(task_key, task_id=holder.shown_by or task_key.task_id)
         self._saved.append(
             reuses.Saved(task_key, now, node, record.warehouse, int(is_new), record.seconds, credits)
         )

@@ -9,7 +9,7 @@ from airflow_dex.core.billing.spans import Span
 from airflow_dex.core.billing.timeline import CLOCK_SKEW
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.gate.usage import BudgetUsage
+from airflow_dex.core.gate.holder import BudgetHolder
 from airflow_dex.core.ledger import builds
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.reuse.reading import TOKEN
@@ -39,7 +39,7 @@ class TokenCost:
         self,
         account: AccountContext,
         warehouse: str | None,
-        usage: BudgetUsage,
+        holder: BudgetHolder,
         sql: str,
         query_id: str,
         ran: Span,
@@ -47,14 +47,14 @@ class TokenCost:
         """After a reading. If it used the warehouse, that is charged, and Doubt is raised."""
         if not warehouse or account.name in self._is_free:
             return
-        state = account.metadata.query(query_id)
+        state = account.query(query_id)
         used = state.used_warehouse if state else None
         if not (self._woke(account, warehouse, ran) if used is None else used):
             self._is_free |= {account.name} if TOKEN in sql else set()
             return
         log.warning("dex: %s. Run `airflow-dex selftest`, and turn snowflake.reuse_unchanged off.", _WHY)
-        usage.query_ids.append(query_id)
-        self._gate.charge_unreserved(account, usage, warehouse, ran, query_id)
+        holder.note_queries(query_id)
+        self._gate.charge_unreserved(account, holder, warehouse, ran, query_id)
         builds.keep(self._ledger().database, builds.Key(account.name, STOPPED), "", ran[1], "")
         raise Doubt(_WHY)
 

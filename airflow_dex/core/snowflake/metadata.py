@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import logging
-import threading
+from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from airflow_dex.core.billing.spans import Span
+from airflow_dex.core.clock import Clock
 from airflow_dex.core.snowflake.text import like, literal
 from airflow_dex.guard import quote
 from airflow_dex.guard.verdict import ALL_ROLES
@@ -49,19 +50,27 @@ class QueryState:
 
 
 class MetadataSession:
-    """Logs in at its first use, and again after `close` or when Snowflake has ended its session."""
+    """Logs in at its first use, and again after `close` or when Snowflake has ended its session.
 
-    def __init__(self, connect: Callable[[], Any], tag: str = "") -> None:
+    Its calls wait as long as the connector does. The gate gives each a deadline, in `AccountContext`.
+    """
+
+    def __init__(self, connect: Callable[[], Any], tag: str = "", clock: Clock | None = None) -> None:
         """The login sets no parameter. `tag` goes with each statement."""
-        self._connect, self._tag = connect, tag
+        self._connect, self._tag, self._clock = connect, tag, clock or Clock()
         self._as_role: dict[str, MetadataSession] = {}
         self._connection: Any = None
-        self._opening = threading.Lock()
-        self._explaining = threading.Lock()
+        self._opening, self._counting = self._clock.new_lock(), self._clock.new_lock()
+        self._explaining: Counter[tuple[str | None, str | None]] = Counter()
+        """How many EXPLAINs are under way, by database and schema."""
+
+    @property
+    def is_open(self) -> bool:
+        return self._connection is not None and not self._connection.is_closed()
 
     def open(self) -> Any:
         with self._opening:
-            if self._connection is None or self._connection.is_closed():
+            if not self.is_open:
                 self._connection = self._connect()
             return self._connection
 
@@ -89,7 +98,7 @@ class MetadataSession:
                 raise
             return connection
 
-        return self._as_role.setdefault(role, MetadataSession(connect, self._tag))
+        return self._as_role.setdefault(role, MetadataSession(connect, self._tag, self._clock))
 
     def rows(self, sql: str) -> list[Row]:
         return self._in_session(lambda connection: self._rows(connection, sql))
@@ -109,7 +118,10 @@ class MetadataSession:
         return {row["key"]: row["value"] for row in rows if row["level"]}
 
     def planned_bytes(self, sql: str, database: str | None, schema: str | None) -> int | None:
-        """The bytes left to scan after pruning. None if the plan reads no table, or there is no plan."""
+        """The bytes left to scan after pruning. None if the plan reads no table, or there is no plan.
+
+        Threads share the session's current schema. Rather than wait, an EXPLAIN for another schema gets None.
+        """
 
         def explain(connection: Any) -> list[Row]:
             if database and (connection.database, connection.schema) != (database, schema):
@@ -117,8 +129,15 @@ class MetadataSession:
                 self._rows(connection, f"use {place}")
             return self._rows(connection, f"explain using json\n{sql}")
 
-        with self._explaining:
+        with self._counting:
+            if self._explaining.total() > self._explaining[database, schema]:
+                return None
+            self._explaining[database, schema] += 1
+        try:
             [row] = self._in_session(explain)
+        finally:
+            with self._counting:
+                self._explaining[database, schema] -= 1
         totals = json.loads(row["content"])["GlobalStats"]
         return int(totals["bytesAssigned"]) if totals.get("partitionsTotal") else None
 

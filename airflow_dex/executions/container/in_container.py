@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from airflow_dex.core.billing.budgets import TaskKey
-from airflow_dex.core.gate.account import AccountContext
-from airflow_dex.core.gate.clock import Clock
+from airflow_dex.core.clock import Clock
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.session import Rules, Session
 from airflow_dex.core.policy.model import Policy
@@ -33,18 +32,16 @@ class ContainerGate:
         self.gate = Gate(
             self._windows[0].task_key if self._windows else TaskKey(), lambda: ledger, None, clock=clock
         )
-        self.gate.usage.watch.done, self.gate.usage.settled_credits = given.used.seconds, given.used.credits
-        self.gate.more_time = given.more_time
+        self.gate.holder.add_used(given.used)
+        self.gate.add_time(given.more_time)
         policy = Policy.model_validate(given.reservation.policy)
-        self._account = self.gate.accounts[()] = AccountContext(
-            policy, metadata(self.gate, self.warehouse), self.gate.clock
-        )
+        self._account = self.gate.add_account((), policy, metadata(self.gate, self.warehouse))
 
     def rules(self) -> Rules:
         if self._windows and (reserved_in := self._windows[0].account) != self._account.name:
             problem = f"The container logs in to {self._account.name}, but its window is in {reserved_in}."
             refusal = DexRefusal("credentials", f"{problem} Give it the connection's account.")
-            self.gate.mode.object(self._account.policy, self.gate.usage, refusal)
+            self._account.mode.refuse_or_warn(refusal)
         limit = self._given.reservation.limit
         sources = tuple(parse_name(entry, patterns=True) for entry in self._given.sources)
         return Rules(self._account, "write", limit, sources, ignore_estimate=True, also_check=self._must_fit)
@@ -78,7 +75,7 @@ class ContainerGate:
             parts=ledger.settlements,
             snapshots=sorted([*snapshots, *ledger.resuming], key=lambda pair: pair[1].at),
             refusals=list(ledger.refusals.values()),
-            query_ids=[query_id for usage in gate.usages for query_id in usage.query_ids],
-            incomplete={kind for usage in gate.usages for kind in usage.incomplete},
+            query_ids=[query_id for holder in gate.holders for query_id in holder.query_ids],
+            incomplete={kind for holder in gate.holders for kind in holder.incomplete},
             needs=self._account.needs,
         )

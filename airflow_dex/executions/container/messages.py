@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.warehouse import WarehouseSnapshot
-from airflow_dex.core.gate.life_cycle import Reservation
+from airflow_dex.core.gate.work import Reservation
 from airflow_dex.core.ledger.records import Needed, Settlement
 from airflow_dex.exceptions import RefusalArguments
 

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from airflow_dex.core.billing.warehouse import CACHED_WITHIN, MINIMUM
+from airflow_dex.core.gate.admitting import Request
 from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.gate.life_cycle import Execution, Outcome, Prepaid, Request
 from airflow_dex.core.gate.session import Rules
+from airflow_dex.core.gate.work import Execution, Outcome, Prepaid
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.container.messages import ContainerOutcome, ContainerReservation
 from airflow_dex.guard import display
-
-log = logging.getLogger(__name__)
 
 START_UP = 300.0
 """Held beyond the task's budget, for a container to start and for dbt's own work between statements."""
@@ -27,17 +25,18 @@ class ContainerRun(Execution):
     def __init__(self, gate: Gate, rules: Rules, warehouse: str | None, others: Sequence[str] = ()) -> None:
         """It reserves the `others` too, each for the whole time."""
         self._gate, self._account = gate, rules.account
-        used = gate.usage.used(gate.clock.now())
+        used = gate.holder.used(gate.clock.now())
         session = gate.login(rules, warehouse, {})
         warehouses = (session.warehouse, *others) if session.warehouse else ()
-        self.reservation = gate.reserve(Request(session, prepaid=Prepaid(None, warehouses, START_UP)))
+        self._running = gate.reserve(Request(session, prepaid=Prepaid(None, warehouses, START_UP)))
+        self.reservation = self._running.reservation
         sources = tuple(display(*entry) for entry in rules.sources)
         self.message = ContainerReservation(
             reservation=self.reservation, used=used, more_time=gate.more_time, sources=sources
         )
-        gate.start(self.reservation, self)
+        gate.run(self._running, self, wait=False)
 
-    def start(self) -> None:
+    def start(self, on_resend: Callable[[], None]) -> None:
         return None
 
     def poll(self) -> Outcome:
@@ -49,28 +48,32 @@ class ContainerRun(Execution):
 
     def withdraw(self) -> None:
         """No container was started, so nothing is charged."""
-        self._gate.settle(self.reservation, Outcome(ok=False, sent=False))
+        self._finish(Outcome(ok=False, sent=False))
 
     def settle(self, lines: Iterable[str], *, has_exited: bool = False) -> bool:
         """False if the log has no outcome. Then the window is charged in full, unless the work is proved over."""
-        gate, usage = self._gate, self._gate.usage
+        gate, holder = self._gate, self._gate.holder
         if not (reported := ContainerOutcome.found(lines, self.reservation.id)):
             # A task that has been told to stop has no time to wait for a proof.
             proved = self._proved_over() if has_exited and not gate.stopping else None
-            gate.settle(self.reservation, proved or self.poll())
+            self._finish(proved or self.poll())
             return False
-        usage.query_ids += reported.query_ids
-        usage.incomplete |= reported.incomplete
-        self._account.needs |= reported.needs
+        holder.note_queries(*reported.query_ids)
+        holder.note_incomplete(*reported.incomplete)
+        self._account.note_needs(*reported.needs)
         refusals = [DexRefusal(*refusal) for refusal in reported.refusals]
         try:  # A final refusal goes before one that a retry might cure.
             for refusal in sorted(refusals, key=lambda refusal: refusal.retryable):
-                gate.mode.object(self._account.policy, usage, refusal)
+                self._account.mode.refuse_or_warn(refusal)
         except DexRefusal as refusal:
             gate.refuse(refusal)
         snapshots = tuple(reported.snapshots)
-        gate.settle(self.reservation, Outcome(ok=True, parts=tuple(reported.parts), snapshots=snapshots))
+        self._finish(Outcome(ok=True, parts=tuple(reported.parts), snapshots=snapshots))
         return True
+
+    def _finish(self, outcome: Outcome) -> None:
+        self._gate.finish(self._running, outcome)
+        self._gate.flush()
 
     def _proved_over(self) -> Outcome | None:
         """After the container has exited. Each warehouse counts as busy until now, unless it stayed suspended."""
@@ -78,10 +81,7 @@ class ContainerRun(Execution):
         clock.sleep(CACHED_WITHIN)  # A statement that still compiles is not counted as running.
         busy = {}
         for window, before in zip(reservation.windows, reservation.snapshots, strict=True):
-            try:
-                after = self._account.snapshot(window.warehouse)
-            except Exception as error:
-                log.warning("Cannot tell whether the container's statements have ended: %s", error)
+            if not (after := self._account.glance(window.warehouse)):
                 return None
             # With a shorter tail, resumes that nobody saw may have cost more than the time that has passed.
             if after.resuming or not after.proves_idle(before) or (after.up and after.pricing.tail < MINIMUM):

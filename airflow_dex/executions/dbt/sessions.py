@@ -9,9 +9,8 @@ from typing import Any
 
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.gate.reusing import Subject
-from airflow_dex.core.gate.session import Reply, Send, Session
-from airflow_dex.core.gate.usage import BudgetUsage
+from airflow_dex.core.gate.holder import BudgetHolder
+from airflow_dex.core.gate.session import Reply, Send, Session, Subject
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions import connector
@@ -40,7 +39,7 @@ class DbtSessions:
         """dbt has begun to cancel its own statements, as it does on Ctrl-C."""
         self.knows_relations = False
         self.leftovers = Leftovers()
-        self._usages: dict[str, BudgetUsage] = {}
+        self._holders: dict[str, BudgetHolder] = {}
         self._lock = threading.Lock()
 
     def add(self, session: Session, send_own: Callable[[str], Reply]) -> DbtSession:
@@ -48,44 +47,48 @@ class DbtSessions:
         self.sessions.append(added := DbtSession(self, session, send_own))
         return added
 
-    def node_ended(self, node_id: str, *, succeeded: bool) -> BudgetUsage | None:
-        """For a caller that reads dbt's log. Returns the node's usage, settled, if it has one of its own."""
+    def node_ended(self, node_id: str, *, succeeded: bool) -> BudgetHolder | None:
+        """For a caller that reads dbt's log. Returns the node's holder, settled, if it has one of its own."""
         for each in list(self.sessions):
             each.leave(node_id, succeeded=succeeded)
-        if usage := self._usages.get(node_id):
-            self.gate.rest(usage)
-        return usage
+        if holder := self._holders.get(node_id):
+            holder.flush()
+        return holder
 
     def nodes(self, policy: Policy) -> dict[str, Node]:
-        with self.gate.mode.sparing(policy, self.gate.usage):
+        with self.gate.mode(policy).ignore_errors_if_observing():
             return self.invocation.nodes() if self.invocation else {}
         self.invocation = None
         return {}
 
-    def usage_of(self, node: Node, policy: Policy) -> BudgetUsage:
+    def holder_of(self, node: Node, policy: Policy) -> BudgetHolder:
+        if not (node.id and (self._charges_each_node or node.meta not in (None, *_ONLY_OF_REUSE))):
+            return self.gate.holder
+        budget, refusal = None, None
+        try:
+            with self.gate.mode(policy).warn_on_refusal():
+                budget = node_budget(policy, node.id, node.meta)
+        except DexRefusal as error:
+            refusal = error
         with self._lock:
-            is_apart = self._charges_each_node or node.meta not in (None, *_ONLY_OF_REUSE)
-            if node.id and node.id not in self._usages and is_apart:
-                self._usages[node.id] = self.gate.node_usage(node.id, partial(self._budget, policy, node))
-        return self._usages.get(node.id, self.gate.usage)
-
-    def _budget(self, policy: Policy, node: Node) -> Amount | None:
-        with self.gate.mode.objecting(policy, self.gate.usage):
-            return node_budget(policy, node.id, node.meta)
-        return None
+            if node.id not in self._holders:
+                self._holders[node.id] = self.gate.node_holder(node.id, budget)
+        if refusal:
+            self.gate.refuse(refusal, self._holders[node.id])
+        return self._holders[node.id]
 
 
 class DbtSession:
     def __init__(self, all_: DbtSessions, session: Session, send_own: Callable[[str], Reply]) -> None:
         self._all, self._gate, self._session = all_, all_.gate, session
         self._send: Send = lambda sql, _: send_own(sql)
-        self._policy, self._node, self._usage = session.rules.account.policy, Node(), all_.gate.usage
+        self._policy, self._node, self._holder = session.rules.account.policy, Node(), all_.gate.holder
         self._replacement = Replacement(session, self._run, self._try)
         self._increment = Increment(session, self._run)
         self._subject, self._has_inserted = subjects.other_than_a_build(self._node), False
         self._lock = threading.RLock()
 
-    def execute(self, sql: str, send: Send, manner: connector.Manner) -> None:
+    def execute(self, sql: str, send: Send, how: connector.RequestOptions) -> None:
         node_id, sql = comments.read(sql)
         statement = Statement.read(sql)
         last = self._node
@@ -94,17 +97,17 @@ class DbtSession:
             self._allow_what_is_built()
         except DexRefusal as refusal:
             raise self._gate.refuse(refusal) from None
-        if self._usage.refusal and self._usage.refusal.code == "policy_invalid":
-            raise self._usage.refusal
+        if self._holder.refusal and self._holder.refusal.code == "policy_invalid":
+            raise self._holder.refusal
         if (
-            self._usage.refusal
+            self._holder.refusal
             and self._all.builds
             and (not self._node.id or "-on-run-end-" in self._node.id)
         ):
-            manner = manner._replace(cleans_up=True)
-        manner = self._for_reuse(statement, manner)
-        run = partial(connector.execute_for_dbt, self._gate, self._session, usage=self._usage, manner=manner)
-        if not (self._session.is_timed and self._all.builds) or manner.describe_only:
+            how = how._replace(is_cleanup=True)
+        how = self._for_reuse(statement, how)
+        run = partial(connector.execute_for_dbt, self._gate, self._session, holder=self._holder, how=how)
+        if not (self._session.is_timed and self._all.builds) or how.describe_only:
             run(sql, send, node=self._node.id)
             return
         self._all.is_interrupted |= statement.words[:2] == ("SELECT", "SYSTEM$CANCEL_ALL_QUERIES")
@@ -131,16 +134,18 @@ class DbtSession:
             self._replacement.after(statement)
             if statement.words[:3] == ("SHOW", "OBJECTS", "IN"):
                 self._all.leftovers.note_listing(answers[-1], self._try)
-            self._has_inserted |= statement.verb == "insert" and manner.subject.seed is not None
+            self._has_inserted |= statement.verb == "insert" and how.subject.seed is not None
             if self._has_inserted and statement.is_commit and not self._replacement.is_loading:
                 self._session.reuse.seed_loaded()
             if statement.verb == "create":  # It may have been built under another name.
-                self._gate.guard.created.add(statement.name)
+                self._gate.guard.allow_created([statement.name])
         except Exception:
             self._undo(succeeded=False)
             raise
 
     def leave(self, node_id: str, *, succeeded: bool) -> None:
+        if self._node.id != node_id:  # Without the lock, which another node's last steps may hold.
+            return
         with self._lock:
             if self._node.id == node_id and self._replacement.is_undecided:
                 self._enter(Node(), succeeded=succeeded)
@@ -180,9 +185,9 @@ class DbtSession:
                     self._replacement.finish()
             finally:
                 self._undo(succeeded=True)
-                if self._usage is not self._gate.usage:
-                    self._gate.rest(self._usage)
-                self._node, self._usage = node, self._all.usage_of(node, self._policy)
+                if self._holder is not self._gate.holder:
+                    self._gate.flush_soon(self._holder)
+                self._node, self._holder = node, self._all.holder_of(node, self._policy)
                 self._subject = self._subject_of(node)
 
     def _undo(self, *, succeeded: bool) -> None:
@@ -196,25 +201,23 @@ class DbtSession:
             return subjects.other_than_a_build(node)
         return subjects.of_node(node, self._all.invocation, is_full_refresh=self._all.is_full_refresh)
 
-    def _for_reuse(self, statement: Statement, manner: connector.Manner) -> connector.Manner:
+    def _for_reuse(self, statement: Statement, how: connector.RequestOptions) -> connector.RequestOptions:
         if self._subject.wanted is False:
-            return manner._replace(subject=self._subject)
-        if manner.only_describe and subjects.only_wants_columns(statement):
-            manner.only_describe()
-            return manner._replace(describe_only=True)
-        return manner._replace(subject=subjects.of_statement(self._subject, self._node, statement))
+            return how._replace(subject=self._subject)
+        if how.only_describe and subjects.only_wants_columns(statement):
+            how.only_describe()
+            return how._replace(describe_only=True)
+        return how._replace(subject=subjects.of_statement(self._subject, self._node, statement))
 
     def _allow_what_is_built(self) -> None:
         """The project may read every relation that it builds."""
         if (self._session.rules.sources or self._node.id) and not self._all.knows_relations:
-            self._gate.guard.created |= {node.relation for node in self._all.nodes(self._policy).values()} - {
-                ()
-            }
+            self._gate.guard.allow_created(node.relation for node in self._all.nodes(self._policy).values())
             self._all.knows_relations = True
 
     def _try(self, sql: str) -> Reply:
         """One of the gate's own steps. They need no warehouse, so no budget can stop them."""
-        return connector.execute_own(self._gate, self._session, sql, self._send, self._usage)
+        return connector.execute_own(self._gate, self._session, sql, self._send, self._holder)
 
     def _run(self, sql: str) -> Reply:
         if not (reply := self._try(sql)).ok:

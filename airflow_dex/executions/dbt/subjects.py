@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from airflow_dex.core.gate.reusing import Subject
+from airflow_dex.core.gate.session import Subject
 from airflow_dex.executions.dbt.invocation import Invocation, Node
 from airflow_dex.executions.dbt.statements import Statement
 

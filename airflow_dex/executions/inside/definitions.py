@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from airflow_dex.core.gate.account import AccountContext
-from airflow_dex.core.gate.life_cycle import UNREAD
+from airflow_dex.core.gate.work import UNREAD
 from airflow_dex.core.snowflake import catalog
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.inside.graph import Graph
@@ -56,7 +56,7 @@ class Definitions:
     def _read(self, name: Name, sql: str, kinds: Collection[str]) -> Verdict:
         """Only these `kinds` of outside spend count."""
         account, policy = self._account, self._account.policy
-        known = Known(exists=partial(catalog.has, account.metadata))
+        known = Known(exists=lambda *what: account.insist(partial(catalog.has, account.metadata, *what)))
         judge = partial(check, sql, "write", sources=Sources((), name[0], name[1]), known=known)
         allowed = {*policy.snowflake.allow_outside_spend, *OUTSIDE_SPEND.keys() - kinds}
         try:
@@ -70,7 +70,7 @@ class Definitions:
             except DexRefusal as error:  # Snowflake has accepted it, so it runs unread, as a procedure does.
                 log.warning("The definition of %s cannot be read: %s", display(*name), error)
                 return UNREAD
-        account.needs |= {("outside_spend", kind) for kind in found.needs_allowing.intersection(kinds)}
+        account.note_needs(*(("outside_spend", kind) for kind in found.needs_allowing.intersection(kinds)))
         outside = self.verdict.outside_spend | found.outside_spend.intersection(kinds)
         self.verdict = replace(self.verdict, outside_spend=outside)
         return found

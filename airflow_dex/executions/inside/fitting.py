@@ -12,12 +12,12 @@ from airflow_dex.core.billing.amounts import Amount, Spend, show_seconds
 from airflow_dex.core.billing.holds import Group, hold
 from airflow_dex.core.billing.warehouse import MINIMUM, Pricing, WarehouseSnapshot
 from airflow_dex.core.billing.windows import Window
-from airflow_dex.core.gate import acceleration, refusals
+from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.account import AccountContext
+from airflow_dex.core.gate.admitting import refuses_acceleration
 from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.gate.life_cycle import Prepaid
 from airflow_dex.core.gate.session import Session
-from airflow_dex.core.gate.timeouts import MARGIN
+from airflow_dex.core.gate.work import MARGIN, Prepaid
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.inside.plan import LONGEST, Plan
 from airflow_dex.guard import WarehouseChange
@@ -33,17 +33,17 @@ _RESERVES_WITHIN = 5.0
 
 def fit(gate: Gate, session: Session, plan: Plan, changes: Sequence[WarehouseChange] = ()) -> Prepaid:
     """Refuses a plan that cannot fit, before anything is spent. The work makes these `changes` to its warehouses."""
-    usage, account, policy = gate.usage, session.rules.account, session.rules.account.policy
-    usage.warehouse, usage.limit = plan.places[0], session.rules.budget
+    holder, account, policy = gate.holder, session.rules.account, session.rules.account.policy
+    holder.note_target(plan.places[0], session.rules.budget)
     for name in plan.warehouses:
-        with gate.mode.objecting(policy, usage):
+        with account.mode.warn_on_refusal():
             refusals.must_be_listed(policy, name)
-    gate.clear_up(account)
+    gate.recover(account)
 
     snapshots = {name: account.snapshot(name) for name in plan.places}
     accelerated = [name for name, snapshot in snapshots.items() if snapshot.accelerated]
-    if accelerated and acceleration.is_refused(policy, gate.task_key, [usage.limit]):
-        gate.mode.object(policy, usage, refusals.accelerated(accelerated[0], policy))
+    if accelerated and refuses_acceleration(policy, gate.task_key, [holder.limit]):
+        account.mode.refuse_or_warn(refusals.accelerated(accelerated[0], policy))
 
     pricing = {name: snapshot.pricing for name, snapshot in snapshots.items()}
     for name in plan.warehouses:
@@ -55,7 +55,7 @@ def fit(gate: Gate, session: Session, plan: Plan, changes: Sequence[WarehouseCha
     rooms = _rooms(gate, session, rate, lambda seconds: held(seconds + slack), least)
     budget = min(rooms, key=rooms.__getitem__)
     if rooms[budget] < least:
-        gate.mode.object(policy, usage, _does_not_fit(plan, budget, rooms[budget]))
+        account.mode.refuse_or_warn(_does_not_fit(plan, budget, rooms[budget]))
 
     seconds = slack + (
         max(least, min(rooms[budget], plan.bound + LONGEST)) if plan.open_ended else plan.bound
@@ -105,9 +105,9 @@ def _rooms(
         return last_that_fits(lambda seconds: limit.value - limit.measure(charged + held(seconds)), most)
 
     limit, statuses = session.rules.budget, gate.statuses(session.rules.account)
-    gate.usage.note(statuses)
+    gate.holder.note_statuses(statuses)
     own = f"the task's budget ({limit})"
-    rooms = {own: gate.usage.seconds_left(limit, rate, gate.clock.now())}
+    rooms = {own: gate.holder.seconds_left(limit, rate)}
     if limit and not statuses:
         rooms[own] = min(rooms[own], room(limit, Spend()))
     for status in statuses:

@@ -10,9 +10,9 @@ from functools import cached_property
 
 from airflow_dex.core.billing.spans import Span, clip
 from airflow_dex.core.billing.windows import Window
-from airflow_dex.core.gate.life_cycle import Outcome, Request
+from airflow_dex.core.gate.admitting import Request
 from airflow_dex.core.gate.session import Rules, Session
-from airflow_dex.core.gate.usage import BudgetUsage
+from airflow_dex.core.gate.work import CANCEL_TAKES, Outcome
 from airflow_dex.core.snowflake.text import literal
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.inside.graph_runs import GraphRuns, Run
@@ -70,7 +70,7 @@ class TaskGraphRun(InsideWork):
         self._must_cancel = True
         with suppress(Exception):
             # A cancel must not wait for a budget. Where a look needs one, the next poll looks and cancels.
-            if not self.query_ids or self._ended_window() or self.look():
+            if not self.query_ids or self._ended_window() or self.account.ask(self.look, CANCEL_TAKES):
                 return
         self._cancel_graph()
 
@@ -98,10 +98,10 @@ class TaskGraphRun(InsideWork):
         is_overdue = ended.is_prepaid and gate.clock.now() > ended.deadline
         if is_overdue and gate.clock.now() > ended.deadline + _KEPT_FOR:
             return self.unknown(_NOT_LISTED)
-        usage = BudgetUsage(key, key.own_total.removeprefix("own:") or gate.clock.new_id())
+        holder = gate.unreported_holder(key, key.own_total.removeprefix("own:"))
         session = Session(key, Rules(self.account, budget=self.reservation.limit), ended.warehouse)
         try:
-            reservation = gate.reserve(Request(session, usage=usage))
+            running = gate.reserve(Request(session, holder=holder))
         except DexRefusal as refusal:
             if refusal.retryable:
                 raise
@@ -112,7 +112,8 @@ class TaskGraphRun(InsideWork):
         try:
             outcome = self._look_at_runs(accepted)
         finally:
-            gate.settle(reservation, Outcome(ok=True))
+            gate.finish(running, Outcome(ok=True))
+            holder.flush()
         if not outcome and (is_overdue or self._must_cancel):
             self._cancel_graph()
         return outcome
@@ -148,10 +149,13 @@ class TaskGraphRun(InsideWork):
         self._cancelled_at = self._cancelled_at or self.gate.clock.now()
         root = literal(display(*self.graph.root))
         try:
-            self.account.metadata.rows(f"select system$cancel_task_graph(root_name => {root})")
+            self._send_cancel(f"select system$cancel_task_graph(root_name => {root})")
         except Exception as error:
             log.info("SYSTEM$CANCEL_TASK_GRAPH failed, so the older function is used: %s", error)
-            self.account.metadata.rows(f"select system$user_task_cancel_ongoing_executions({root})")
+            self._send_cancel(f"select system$user_task_cancel_ongoing_executions({root})")
+
+    def _send_cancel(self, sql: str) -> None:
+        self.account.ask(lambda: self.account.metadata.rows(sql), CANCEL_TAKES)
 
     def _our_runs(self) -> list[Run]:
         graph, since = self.graph, self.reservation.started

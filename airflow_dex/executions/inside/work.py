@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from airflow_dex.core.billing.spans import Span
 from airflow_dex.core.billing.warehouse import WarehouseSnapshot
-from airflow_dex.core.gate.life_cycle import Outcome
+from airflow_dex.core.gate.work import Outcome
 from airflow_dex.executions.inside.plan import Plan
 from airflow_dex.executions.inside.uptime import Uptime
 from airflow_dex.executions.sql_api.request import SqlApiRequest
@@ -53,7 +53,8 @@ class InsideWork(SqlApiRequest):
             return outcome
         runs_until = outcome.ran[1] + self.plan.bound
         if now < runs_until and not all(
-            self.account.snapshot(name).proves_idle(uptime.first) for name, uptime in self._uptimes.items()
+            (seen := self.account.glance(name)) and seen.proves_idle(uptime.first)
+            for name, uptime in self._uptimes.items()
         ):
             return None
         return replace(outcome, ran=(outcome.ran[0], min(now, runs_until)))
@@ -61,9 +62,7 @@ class InsideWork(SqlApiRequest):
     def _look_at_warehouses(self) -> bool:
         """False if one could not be seen."""
         for name, uptime in self._uptimes.items():
-            try:
-                snapshot = self.account.snapshot(name)
-            except Exception:
+            if not (snapshot := self.account.glance(name)):
                 return False
             if uptime.see(snapshot):
                 self._changes.append((name, snapshot))

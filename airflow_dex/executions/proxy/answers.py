@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from airflow_dex.core.gate.session import CANCELLED
+from airflow_dex.core.gate.work import CANCELLED
 from airflow_dex.exceptions import DexRefusal
 
 Answer = dict[str, Any]

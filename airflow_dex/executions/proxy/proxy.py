@@ -158,11 +158,11 @@ class Proxy:
         except Exception as error:
             return answers.of_error(error)
 
-        def execute(sql: str, send: Send, manner: connector.Manner) -> None:
+        def execute(sql: str, send: Send, how: connector.RequestOptions) -> None:
             if client.dbt:
-                client.dbt.execute(sql, send, manner)
+                client.dbt.execute(sql, send, how)
             else:
-                connector.execute(self._gate, session, sql, send, manner=manner)
+                connector.execute(self._gate, session, sql, send, how=how)
 
         queries = Queries(upstream := Upstream(connection), execute)
         dbt = self._dbt.add(session, queries.send_own) if is_dbt else None

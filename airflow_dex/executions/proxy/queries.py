@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from airflow_dex.core.gate.life_cycle import Withdrawn
-from airflow_dex.core.gate.session import CANCELLED, Reply, Send
+from airflow_dex.core.gate.session import Reply, Send
+from airflow_dex.core.gate.work import CANCELLED, Withdrawn
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.executions.connector import Manner, reply_of
+from airflow_dex.executions.connector import RequestOptions, reply_of
 from airflow_dex.executions.proxy import answers
 from airflow_dex.executions.proxy.answers import Answer
 from airflow_dex.executions.proxy.upstream import Upstream
@@ -32,7 +32,7 @@ class _Query:
 
 
 class Queries:
-    def __init__(self, upstream: Upstream, execute: Callable[[str, Send, Manner], None]) -> None:
+    def __init__(self, upstream: Upstream, execute: Callable[[str, Send, RequestOptions], None]) -> None:
         self._upstream, self._execute, self._lock = upstream, execute, threading.Lock()
         self._queries: dict[str, _Query] = {}
         self._delivered: deque[str] = deque()
@@ -86,7 +86,7 @@ class Queries:
 
     def _run(self, query: _Query, request_id: str, body: dict[str, Any], wants_json: bool) -> None:
         body.pop("dataframeAst", None)  # Snowpark's plan is SQL in another form, which the guard cannot read.
-        manner = Manner(
+        how = RequestOptions(
             bool(body.get("asyncExec")),
             bool(body.get("describeOnly")),
             parameters := dict(body.get("parameters") or {}),
@@ -105,10 +105,10 @@ class Queries:
                 return Reply(ok=False, code=CANCELLED)
             sent = {**body, "sqlText": sql, **({"parameters": parameters} if parameters else {})}
             query.answer = self._upstream.query(sent, request_id, wants_json=wants_json)
-            return reply_of(query.answer, running=manner.asynchronous)
+            return reply_of(query.answer, running=how.asynchronous)
 
         try:
-            self._execute(body["sqlText"], send, manner)
+            self._execute(body["sqlText"], send, how)
         except Withdrawn:
             query.answer = answers.cancelled()
         except Exception as error:

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from requests import HTTPError
 
-from airflow_dex.core.gate import refusals, timeouts
+from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.gate.life_cycle import Execution, Outcome, Reservation
-from airflow_dex.core.gate.session import CANCELLED, Session
+from airflow_dex.core.gate.session import Session
+from airflow_dex.core.gate.work import CANCEL_TAKES, CANCELLED, Execution, Outcome, Reservation, timeout_in
 from airflow_dex.executions.sql_api.hook import AnswerLost, SqlApiHook
 
 log = logging.getLogger(__name__)
 
 _IDLE_LOOKS = 3
+
+_STATUS_DEADLINE = 20.0
+"""The answer for a query that has ended brings the first of its rows."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class SqlApiRequest(Execution):
     def is_bounded(self) -> bool:
         return bool(self.reservation.timeout and self.reservation.windows)
 
-    def start(self) -> None:
+    def start(self, on_resend: Callable[[], None]) -> None:
         if self.query_ids:
             return
         assert self.submission, "there is something to send"
@@ -82,7 +86,7 @@ class SqlApiRequest(Execution):
             return None
 
     def cancel(self) -> None:
-        self.hook.cancel_queries(list(self.query_ids))
+        self.account.ask(partial(self.hook.cancel_queries, list(self.query_ids)), CANCEL_TAKES)
 
     def pause(self) -> float:
         """Short statements are not kept waiting for a whole interval."""
@@ -95,46 +99,63 @@ class SqlApiRequest(Execution):
             if status["status"] == "running":
                 return None
             if status["status"] == "error":
-                message, (ran, queued) = status["message"], self._ran(handle)
-                cancelled = f"Code: {CANCELLED}" in message
-                return Outcome(False, ran, tuple(query_ids), message, cancelled=cancelled, queued=queued)
+                message = status["message"]
+                failed = Outcome(
+                    False, None, tuple(query_ids), message, cancelled=f"Code: {CANCELLED}" in message
+                )
+                return self._timed(failed, handle)
             query_ids += status["statement_handles"]
-        ran, queued = self._ran(handle)
-        return Outcome(True, ran, tuple(dict.fromkeys(query_ids)), queued=queued)
+        return self._timed(Outcome(True, None, tuple(dict.fromkeys(query_ids))), handle)
 
     def waits_for_lock(self) -> bool:
         """A batch's statements have ids of their own, but share its session."""
-        metadata = self.account.metadata
-        state = metadata.query(self.query_ids[0]) if self.query_ids and self.reservation.has_steps else None
-        return metadata.waits_for_lock(state.session_id if state else 0, self.query_ids)
+        account = self.account
+        state = account.query(self.query_ids[0]) if self.query_ids and self.reservation.has_steps else None
+        return account.ask(
+            partial(account.metadata.waits_for_lock, state.session_id if state else 0, self.query_ids)
+        )
 
     def unknown(self, message: str) -> Outcome:
         return Outcome(ok=False, query_ids=self.query_ids, message=message, may_be_running=True)
 
     def _status(self, handle: str) -> dict[str, Any]:
+        """Work that the gate does not bound is waited for as the stock operator would."""
+        read = partial(self.hook.get_sql_api_query_status, handle)
         try:
-            return self.hook.get_sql_api_query_status(handle)
+            return self.account.ask(read, _STATUS_DEADLINE) if self.is_bounded else read()
         except HTTPError as error:
             if error.response is None or error.response.status_code != 404:
                 raise
             return {"status": "error", "message": f"Snowflake no longer knows query {handle}."}
 
-    def _ran(self, handle: str) -> tuple[tuple[float, float], float | None]:
-        """With its time in the queue. Only the drivers' status call gives these, and that is not documented."""
+    def _timed(self, outcome: Outcome, handle: str) -> Outcome:
+        """Add when the request ran. Only the drivers' status call says, and that is not documented.
+
+        It is charged from its first sending, since a copy whose answer was lost may have run too.
+        """
         reservation, end = self.reservation, self.gate.clock.now()
-        state = self.account.metadata.query(handle) if reservation.windows else None
+        state, surely_ran = (
+            self.account.query(handle) if reservation.windows else None,
+            timeout_in(outcome.message),
+        )
         if state and state.span:
-            end = min(state.span[1], end)
-        elif reservation.timeout and reservation.statements == 1:
-            end = min(end, reservation.started + reservation.timeout + 1)
-        return (reservation.started, max(reservation.started, end)), state.queued if state else None
+            end, proved = min(state.span[1], end), state.span[1] - state.span[0]
+        else:
+            proved = surely_ran or 0
+            if reservation.timeout and reservation.statements == 1:
+                end = min(end, reservation.started + reservation.timeout + 1)
+        seconds = max(0.0, end - reservation.started)
+        ran = (reservation.started, reservation.started + seconds)
+        return replace(
+            outcome, ran=ran, queued=state.queued if state else None, unproved=max(0.0, seconds - proved)
+        )
 
     def _timeout_left(self, session: Session) -> int:
         """A resend comes later, and gets only what is left."""
         left = math.ceil(self._times_out_at - self.gate.clock.now())
         if left < 1 or self.gate.stopping:
             raise refusals.stopped()
-        return timeouts.to_send(session, left)
+        return session.timeout_to_send(left)
 
     @property
     def _times_out_at(self) -> float:
@@ -153,10 +174,9 @@ class SqlApiRequest(Execution):
             clock.sleep(1)
             if self.gate.stopping or clock.now() > self._times_out_at - 2:
                 return False
-            try:
-                pairs = zip(reservation.windows, reservation.snapshots, strict=True)
-                quiet = all(self.account.snapshot(w.warehouse).proves_idle(before) for w, before in pairs)
-                idle = idle + 1 if quiet else 0
-            except Exception:
-                idle = 0
+            pairs = zip(reservation.windows, reservation.snapshots, strict=True)
+            is_quiet = all(
+                (now := self.account.glance(w.warehouse)) and now.proves_idle(before) for w, before in pairs
+            )
+            idle = idle + 1 if is_quiet else 0
         return True

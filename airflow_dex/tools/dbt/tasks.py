@@ -119,8 +119,8 @@ def run_plan(operator: Any, context: Any) -> None:
             Path(operator.markdown_path).write_text(text)
         refusal = refusal_of(report, tool_context)
         gate = task.gate_context.gate
-        if refusal and not gate.mode.enforces(tool_context.policy):
-            gate.mode.note(gate.usage, refusal)
+        if refusal and not tool_context.policy.enforced:
+            gate.holder.warn(refusal)
             refusal = None
         elif refusal and task.project.options.on_refusal == "skip":
             refusal = SkippedRefusal(refusal.code, refusal.message)

@@ -83,7 +83,8 @@ class Workspace:
     def _start_gated(self, command: tuple[str, ...], options: Options) -> subprocess.CompletedProcess[str]:
         gate_context, parameters = self._context.gate_context, self._context.parameters
         gate, rules = gate_context.gate, gate_context.rules(self._context.account, options)
-        gate.usage.refusal, dbt = None, DbtSessions(gate, builds=False)
+        gate.holder.replace_refusal(None)
+        dbt = DbtSessions(gate, builds=False)
         dbt.invocation = Invocation([self._executable, *command, *self._flags], self._env, self._folder)
         patches.require("proxy")
         with Proxy(gate, dbt) as proxy:
@@ -92,7 +93,7 @@ class Workspace:
             done = self._start(
                 command, environment.for_client(self._env, proxy.port, secret, parameters(), hidden)
             )
-        if refusal := gate_context.gate.usage.refusal:
+        if refusal := gate_context.gate.holder.refusal:
             raise refusal
         return done
 

@@ -92,5 +92,5 @@ def spending_on(
         yield spending
     finally:
         if spending.problems:
-            context.gate_context.gate.usage.incomplete.add("partial")
+            context.gate_context.gate.holder.note_incomplete("partial")
         spending.close()

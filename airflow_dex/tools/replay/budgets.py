@@ -15,7 +15,7 @@ from sqlalchemy import or_, select
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.budgets import Budget, matches, period_of, start_of
 from airflow_dex.core.billing.warehouse import Pricing
-from airflow_dex.core.gate.fixes import CEILING
+from airflow_dex.core.gate.refusals import CEILING
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import entries
 from airflow_dex.tools.replay.cause import Cause

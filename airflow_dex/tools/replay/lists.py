@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from airflow_dex.core.billing.budgets import TaskKey
-from airflow_dex.core.gate.acceleration import ACCELERATION, is_refused
+from airflow_dex.core.gate.admitting import ACCELERATION, refuses_acceleration
 from airflow_dex.guard import Name, Sources, is_among, is_under, parse_name
 from airflow_dex.guard.sources import Reader
 from airflow_dex.tools.dbt.words import some
@@ -81,7 +81,9 @@ def _lists(task: Task, busiest: str) -> Iterator[tuple[str, list[str], set[str]]
     yield "snowflake.databases", list(map(written, listed.databases)), unreadable
 
     kinds = needed["outside_spend"].difference(listed.allow_outside_spend)
-    if ACCELERATION in kinds and not is_refused(task.policy, TaskKey(task.dag_id, "any"), [task.own()]):
+    if ACCELERATION in kinds and not refuses_acceleration(
+        task.policy, TaskKey(task.dag_id, "any"), [task.own()]
+    ):
         kinds.remove(ACCELERATION)
     yield "snowflake.allow_outside_spend", list(listed.allow_outside_spend), kinds
 

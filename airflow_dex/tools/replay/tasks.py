@@ -13,7 +13,7 @@ from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.budgets import Budget, TaskKey
 from airflow_dex.core.billing.warehouse import SERVERLESS, Pricing
 from airflow_dex.core.figures.bill import Bill
-from airflow_dex.core.gate.fixes import CEILING
+from airflow_dex.core.gate.refusals import CEILING
 from airflow_dex.core.ledger import needs
 from airflow_dex.core.ledger.batch import Batch
 from airflow_dex.core.ledger.database import Database

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, func, select, text
 
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.figures.bill import Row, Scope
-from airflow_dex.core.gate.mode import NOT_SET_UP
+from airflow_dex.core.gate.holder import NOT_SET_UP
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import entries, trends
 from airflow_dex.core.ledger.trends import HAS_JUMPED

@@ -16,8 +16,8 @@ from sqlalchemy import func, select
 from airflow_dex.core.billing.amounts import show_credits
 from airflow_dex.core.billing.spans import Span, union
 from airflow_dex.core.billing.warehouse import SERVERLESS
+from airflow_dex.core.clock import Clock
 from airflow_dex.core.figures import uses
-from airflow_dex.core.gate.clock import Clock
 from airflow_dex.core.ledger import reconciled
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.ledger.reconciled import Correction

@@ -13,7 +13,7 @@ from msgspec import Struct, json
 from sqlalchemy import Text, cast, select
 
 from airflow_dex.core.billing.spans import Span
-from airflow_dex.core.gate.open_window import MAX_IDS
+from airflow_dex.core.gate.window import MAX_IDS
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import entries
 

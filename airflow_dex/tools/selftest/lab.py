@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Any
 
+from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.session import TAG, TIMEOUT
 from airflow_dex.core.snowflake.metadata import Row
@@ -66,7 +67,7 @@ class Lab:
 
     def row(self) -> Row:
         if (row := self.account.metadata.warehouse(self.warehouse)) is None:
-            raise self.account.not_found(self.warehouse)
+            raise refusals.warehouse_not_found(self.account.policy, self.warehouse)
         return row
 
     def wakes(self, work: Callable[[], object]) -> bool:

@@ -12,13 +12,13 @@ from snowflake.connector.errors import ProgrammingError
 
 from airflow_dex import __version__
 from airflow_dex.core.billing.amounts import Amount, Spend, show_cost, show_seconds
+from airflow_dex.core.billing.budgets import OWN
 from airflow_dex.core.billing.warehouse import MINIMUM, SUSPEND_CHECK
 from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.account import AccountContext
-from airflow_dex.core.gate.altering import needing
-from airflow_dex.core.gate.session import TIMEOUT
-from airflow_dex.core.gate.tags import query_tag
+from airflow_dex.core.gate.session import TIMEOUT, query_tag
 from airflow_dex.core.snowflake.assumptions import ASSUMPTIONS
+from airflow_dex.core.warehouses.altering import needing
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.connector import reserved
 from airflow_dex.executions.inside.plan import full_name
@@ -131,7 +131,7 @@ class SelfTest:
                 "budget_too_small",
                 f"The self-test can cost {show_cost(quote)}, and its budget is {limit or 'not set'}. Give it that "
                 "much, or a smaller warehouse, or one with a shorter AUTO_SUSPEND.",
-                refusals.OWN,
+                OWN,
             )
         if self._account.snapshot(name).up:
             raise DexRefusal(
@@ -153,7 +153,7 @@ class SelfTest:
                     f"execution_timeout leave it {show_seconds(granted)}. Raise them, or run it when they have room.",
                 )
             yield
-        gate_context.gate.rest()
+        gate_context.gate.flush()
 
     def _try(self, experiments: tuple[Experiment, ...]) -> None:
         for experiment in experiments:
@@ -197,7 +197,7 @@ class SelfTest:
         gate_context, gate, lab = self._gate_context, self._gate_context.gate, self._lab
         gate.pay_own_bill(False)
         options = Options(
-            "write", gate.usage.used(gate.clock.now()).seconds + _JOB_BUDGET, ignore_estimate=True
+            "write", gate.holder.used(gate.clock.now()).seconds + _JOB_BUDGET, ignore_estimate=True
         )
         answered, began = False, gate.clock.now()
         code: str | None = None
@@ -220,13 +220,14 @@ class SelfTest:
                 log.warning("The gated job failed: %s", error)
                 code = f"Snowflake's error {error.errno}"
         seconds = gate.clock.now() - began
-        gate.usage.refusal, gate_context.failed = None, False  # The budget was meant to stop it.
+        gate.holder.replace_refusal(None)  # The budget was meant to stop it.
+        gate_context.failed = False
         return {"answered": answered, "stopped_by": code, "seconds": round(seconds, 1)}
 
     def _report(self, gated: dict[str, Any]) -> dict[str, Any]:
         lab, snapshot = self._lab, self._snapshot
         seen = sum(max(MINIMUM, end - start) for start, end in lab.cycles.items()) * snapshot.clusters
-        charged = self._gate_context.gate.usage.billed[lab.warehouse].seconds
+        charged = self._gate_context.gate.holder.billed.get(lab.warehouse, Spend()).seconds
         agrees = -(SUSPEND_CHECK + 3) * snapshot.clusters <= charged - seen <= 3 * snapshot.clusters
         job_passed = gated["answered"] and gated["stopped_by"] == "killed_at_budget" and agrees
         assumptions = {

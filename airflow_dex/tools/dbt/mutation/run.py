@@ -70,7 +70,7 @@ def mutate(project: Project, context: ToolContext, batch: Batch) -> Outcome:
         suite, written = Suite(manifest, model, query), model.raw["compiled_code"]
         suite.must_have_tests()
         # As for dbt itself, what the project builds is readable whatever the policy's sources are.
-        context.gate_context.gate.guard.created.update(manifest.built_relations())
+        context.gate_context.gate.guard.allow_created(manifest.built_relations())
 
         statements = suite.statements(keys)
         if batch.check_equivalence:  # Priced as if every mutant survives.

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from airflow_dex.core import task_report
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import BudgetStatus
-from airflow_dex.core.gate import refusals, report
+from airflow_dex.core.gate import refusals
 from airflow_dex.executions.dbt.sessions import node_budget
 from airflow_dex.integration.task.gate_context import own_budget
 from airflow_dex.tools.context import ToolContext
@@ -26,7 +27,7 @@ def shared(status: BudgetStatus, low: Spend, likely: Spend, ends: float) -> dict
     is_short = limit.measure(low) > left and (status.budget.resets or ends) >= ends
     fits = "no" if is_short else "unlikely" if limit.measure(likely) > left else "yes"
     return {
-        **report.describe(status),
+        **task_report.describe(status),
         "fits": fits,
         "message": f"{status.budget.name} has {limit.show(left)} left of {limit}. The run needs "
         f"{limit.show(limit.measure(low))} at the least, and likely {limit.show(limit.measure(likely))}.",

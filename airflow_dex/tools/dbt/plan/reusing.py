@@ -106,7 +106,7 @@ def _read(context: ToolContext, names: Sequence[Name]) -> Reading:
     def ask_for_tokens(sql: str) -> list[Row]:
         sent, rows = gate.clock.now(), own.rows(sql)
         cost = context.gate_context.reuse.token_cost
-        cost.check(account, connection.warehouse, gate.usage, sql, own.last_id, (sent, gate.clock.now()))
+        cost.check(account, connection.warehouse, gate.holder, sql, own.last_id, (sent, gate.clock.now()))
         return rows
 
     reader, whole = Reader(own.rows, ask_for_tokens), Reading()

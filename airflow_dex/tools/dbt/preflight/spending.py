@@ -11,7 +11,7 @@ from airflow_dex.core.billing.admission import SHORTEST
 from airflow_dex.core.billing.amounts import Spend, show_seconds
 from airflow_dex.core.billing.warehouse import MINIMUM
 from airflow_dex.core.gate import refusals
-from airflow_dex.core.gate.acceleration import ACCELERATION, is_refused
+from airflow_dex.core.gate.admitting import ACCELERATION, refuses_acceleration
 from airflow_dex.core.ledger import needs
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import display, quote
@@ -55,7 +55,10 @@ def acceleration(context: ToolContext, used: list[str | None], options: Options)
         with suppress(DexRefusal):  # The warehouse check reports it.
             if not context.snapshot(name).accelerated:
                 continue
-            if is_refused(policy, context.task_key, [own_budget(policy, options)]) and policy.enforced:
+            if (
+                refuses_acceleration(policy, context.task_key, [own_budget(policy, options)])
+                and policy.enforced
+            ):
                 yield error(refusals.accelerated(str(name), policy).message)
             else:
                 yield warning(

@@ -45,7 +45,7 @@ def verify(
     statements += [p.sql for check in compared for p in check.probes if p.sql not in counts.refused]
     if settings.count_views and statements:
         # As for dbt itself, what the project builds is readable whatever the policy's sources are.
-        context.gate_context.gate.guard.created.update(build.manifest.built_relations())
+        context.gate_context.gate.guard.allow_created(build.manifest.built_relations())
         counts.query(list(dict.fromkeys(statements)), context, build.target.warehouse)
 
     results, lines = _results(context, models, checks, counts, settings), []

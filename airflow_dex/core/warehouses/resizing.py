@@ -13,9 +13,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from airflow_dex.core.gate.account import AccountContext
-from airflow_dex.core.gate.altering import alter, needing
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.core.warehouses.altering import alter, needing
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import display, quote
 

@@ -1,27 +1,35 @@
-"""What passes through the gate's three steps.
+"""The work that passes through the gate: what was reserved for it, how it is run, and how it ended.
 
-reservation = gate.reserve(request)
-outcome = gate.watch(reservation, execution)
-gate.settle(reservation, outcome)
+A reservation and an outcome are plain data, with no credential and no SQL, so they can cross processes.
 """
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from airflow_dex.core.billing.amounts import Amount
+from airflow_dex.core.billing.amounts import Amount, Spend
 from airflow_dex.core.billing.spans import Span
 from airflow_dex.core.billing.warehouse import Pricing, WarehouseSnapshot
 from airflow_dex.core.billing.windows import Window
 from airflow_dex.core.estimator import Estimate, Statement
-from airflow_dex.core.gate.session import Send, Session
-from airflow_dex.core.gate.usage import BudgetUsage
 from airflow_dex.core.ledger.records import Settlement
 from airflow_dex.exceptions import DexRefusal, RefusalArguments
 from airflow_dex.guard import Cost, Verdict
+
+LAG = 0.5
+"""Allowed for a request to reach the server, where its timeout starts."""
+
+MARGIN = 2.0
+"""A window is this much longer than its timeout, so that the statements after the first fit in it too."""
+
+CANCEL_TAKES = 3.0
+"""How long a cancel is waited for. Airflow kills a task five seconds after it asked the task to stop."""
+
+CANCELLED, TIMED_OUT = "000604", "000630"
 
 Cause = Literal["own_budget", "shared_budget", "execution_timeout", "user", "prepaid"]
 """What set a timeout."""
@@ -46,31 +54,13 @@ class Prepaid:
     """The message if it reaches its timeout."""
 
 
-@dataclass(frozen=True)
-class Request:
-    session: Session
-    verdict: Verdict = UNREAD
-    sql: str = ""
-    """Only for the estimate."""
-    send: Send | None = None
-    """Sets the session's timeout. None where the timeout travels with the request."""
-    usage: BudgetUsage | None = None
-    """By default, the task's."""
-    node: str = ""
-    prepaid: Prepaid | None = None
-    is_withdrawn: Callable[[], bool] = bool
-    """Whether its client has cancelled it."""
-    cleans_up: bool = False
-    """It comes after the task's work, as a callback's does, and may pass the task's own budget by a little."""
-
-
 class Withdrawn(Exception):
     """A request was cancelled while it waited for its admission."""
 
 
 @dataclass(frozen=True)
 class Reservation:
-    """An admitted request as plain data, with no credential and no SQL. Work that is free has no windows."""
+    """An admitted request. Work that is free has no windows."""
 
     id: str
     started: float
@@ -100,12 +90,14 @@ class Reservation:
     too_long: str = ""
     policy: dict[str, Any] = field(default_factory=dict)
     """For a process that cannot read the file."""
+    used: Spend = field(default_factory=Spend)
+    """What Snowflake had surely spent of the own budget before this request."""
     version: Literal[1] = 1
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How the work ended, as plain data."""
+    """How the work ended."""
 
     ok: bool
     ran: Span | None = None
@@ -130,7 +122,9 @@ class Outcome:
     queued: float | None = None
     """Its seconds in the warehouse's queue, if Snowflake says."""
     waited: float = 0.0
-    """Those, and its seconds of waiting for locks. They are not work."""
+    """Seconds queued or blocked on locks. They do not count against the task's budget."""
+    unproved: float = 0.0
+    """Seconds of `ran` that may have gone on the network or on waiting. They count, but never make a stop final."""
 
     @property
     def refusal(self) -> DexRefusal | None:
@@ -138,7 +132,7 @@ class Outcome:
 
 
 class Execution(ABC):
-    """One way to run reserved work. `cancel` is called from another thread, and may be called again."""
+    """One way to run reserved work."""
 
     cancel_on_stop = True
     """Whether it is cancelled when its task is told to stop."""
@@ -150,20 +144,31 @@ class Execution(ABC):
     """The statements that would run on if this process died, where they are known."""
 
     @abstractmethod
-    def start(self) -> Outcome | None:
-        """None if it runs on, to be polled."""
+    def start(self, on_resend: Callable[[], None]) -> Outcome | None:
+        """Send the work. None if it runs on, to be polled. `on_resend` is told when a driver sends it again."""
 
     @abstractmethod
     def poll(self) -> Outcome | None:
-        """None while it runs."""
+        """The outcome, or None while the work runs."""
 
     @abstractmethod
-    def cancel(self) -> None: ...
+    def cancel(self) -> None:
+        """Ask Snowflake to end the work, and raise if it does not answer. Called from another thread, repeatedly."""
 
     def waits_for_lock(self) -> bool:
-        """Called from another thread."""
+        """Whether the work is blocked on a lock just now. Called from another thread."""
         return False
 
     def pause(self) -> float:
         """Seconds until the next poll."""
         return 1.0
+
+
+def timeout_in(message: str) -> int | None:
+    """The timeout that Snowflake's error names. The statement surely ran for that long.
+
+    >>> timeout_in("Statement reached its statement or warehouse timeout of 3,600 second(s) and was canceled.")
+    3600
+    """
+    found = re.search(r"statement or warehouse timeout of (\d[\d,]{0,8}) second", message)
+    return int(found[1].replace(",", "")) if found else None

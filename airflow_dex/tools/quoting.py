@@ -9,6 +9,7 @@ from typing import Any
 from airflow_dex.core.estimator import Estimate
 from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.gate import Gate
+from airflow_dex.core.gate.reading import Estimator
 from airflow_dex.core.gate.session import Reply, Rules
 from airflow_dex.guard import Cost
 from airflow_dex.guard.lexer import tokenize
@@ -21,8 +22,8 @@ def quote_script(
     account, policy = rules.account, rules.account.policy
     session = gate.login(rules, warehouse, {})
     metadata = account.metadata.open()
-    session.database, session.schema = metadata.database, metadata.schema
-    estimator = gate.estimator.unrationed()
+    session.move_to(metadata.database, metadata.schema)
+    estimator = Estimator(gate.ledger, rationed=False)
     lines: list[dict[str, Any]] = []
     busy: dict[str, float] = {}
     for number, sql in enumerate(statements, 1):
@@ -38,7 +39,7 @@ def quote_script(
             quality = estimate.quality
         elif verdict.cost is Cost.FREE and not verdict.leaves_warehouse and tokenize(sql)[:1] == ["USE"]:
             account.metadata.rows(sql)
-            session.database, session.schema = metadata.database, metadata.schema
+            session.move_to(metadata.database, metadata.schema)
         low = None if estimate.seconds is None else estimate.low
         lines.append(
             {
@@ -50,7 +51,7 @@ def quote_script(
             }
         )
         session.note(sql, verdict, Reply(True))
-        gate.guard.created.update(verdict.creates)
+        gate.guard.allow_created(verdict.creates)
 
     snapshots = {name: account.snapshot(name, fresher_than=math.inf) for name in busy}
     uptimes = {name: snapshots[name].uptime(seconds) for name, seconds in busy.items()}

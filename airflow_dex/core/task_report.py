@@ -9,12 +9,10 @@ from itertools import islice
 from typing import Any
 
 from airflow_dex.core.billing.amounts import Amount, Spend
-from airflow_dex.core.billing.budgets import Budget, BudgetStatus
+from airflow_dex.core.billing.budgets import OWN, Budget, BudgetStatus
 from airflow_dex.core.estimator import Estimate
-from airflow_dex.core.gate.open_window import MAX_IDS
-from airflow_dex.core.gate.refusals import OWN
-from airflow_dex.core.gate.reusing import Decided
-from airflow_dex.core.gate.usage import BudgetUsage
+from airflow_dex.core.gate.holder import BudgetHolder, Decided
+from airflow_dex.core.gate.window import MAX_IDS
 from airflow_dex.exceptions import DexRefusal
 
 _MAX_OWN, _MAX_BUILDS = 20, 200
@@ -26,25 +24,29 @@ _STATUS_OF = {
 }
 
 
-def worst_refusal(usages: Sequence[BudgetUsage]) -> DexRefusal | None:
+def worst_refusal(holders: Sequence[BudgetHolder]) -> DexRefusal | None:
     """A final one goes before one that a retry might cure."""
-    return min((usage.refusal for usage in usages if usage.refusal), key=lambda r: r.retryable, default=None)
+    return min(
+        (holder.refusal for holder in holders if holder.refusal), key=lambda r: r.retryable, default=None
+    )
 
 
-def report(usages: Sequence[BudgetUsage], now: float, *, failed: bool, price: float | None) -> dict[str, Any]:
+def report(
+    holders: Sequence[BudgetHolder], now: float, *, failed: bool, price: float | None
+) -> dict[str, Any]:
     billed: dict[str, Spend] = {}
     ran_on: Counter[str] = Counter()
-    for usage in usages:
-        ran_on.update(usage.ran_on)
-        billed |= {name: billed.get(name, Spend()) + spend for name, spend in usage.billed.items()}
+    for holder in holders:
+        ran_on.update(holder.ran_on)
+        billed |= {name: billed.get(name, Spend()) + spend for name, spend in holder.billed.items()}
     total = sum(billed.values(), Spend())
-    estimate = sum((usage.estimate for usage in usages), Estimate())
-    refusal = worst_refusal(usages) if failed else None
-    statuses = {name: status for usage in usages for name, status in usage.statuses.items()}
-    first = usages[0]
+    estimate = sum((holder.estimate for holder in holders), Estimate())
+    refusal = worst_refusal(holders) if failed else None
+    statuses = {name: status for holder in holders for name, status in holder.statuses.items()}
+    first = holders[0]
     budgets = [describe(status) for status in statuses.values()]
     budgets[:0] = [
-        _own(usage, usage.limit, now) for usage in usages if usage.limit and OWN not in usage.statuses
+        _own(holder, holder.limit, now) for holder in holders if holder.limit and OWN not in holder.statuses
     ][:_MAX_OWN]
     return {
         "status": _STATUS_OF.get(refusal.code, "refused") if refusal else "failed" if failed else "success",
@@ -58,18 +60,18 @@ def report(usages: Sequence[BudgetUsage], now: float, *, failed: bool, price: fl
         if estimate.seconds is None
         else [_rounded(estimate.low), _rounded(estimate.high)],
         "estimate_quality": estimate.quality,
-        "estimated_uptime_seconds": next((_rounded(t.uptime) for t in usages if t.uptime is not None), None),
-        "reserved_seconds": _rounded(max(usage.reserved for usage in usages)),
-        "statement_seconds": _rounded(sum(usage.watch.read(now) for usage in usages)),
+        "estimated_uptime_seconds": next((_rounded(t.uptime) for t in holders if t.uptime is not None), None),
+        "reserved_seconds": _rounded(max(holder.reserved for holder in holders)),
+        "statement_seconds": _rounded(sum(holder.statement_seconds(now) for holder in holders)),
         "billed_seconds": _rounded(total.seconds),
         "credits": round(total.credits, 8),
         "dollars": None if price is None else round(total.credits * price, 6),
         "warehouses": {name: _rounded(spend.seconds) for name, spend in billed.items()},
-        "query_ids": [query_id for usage in usages for query_id in usage.query_ids][:MAX_IDS],
+        "query_ids": [query_id for holder in holders for query_id in holder.query_ids][:MAX_IDS],
         "budgets": budgets,
-        "incomplete": sorted({reason for usage in usages for reason in usage.incomplete}),
-        "would_refuse": sorted({code for usage in usages for code in usage.objections}),
-        "reuse": _reuse([each for usage in usages for each in usage.decided]),
+        "incomplete": sorted({reason for holder in holders for reason in holder.incomplete}),
+        "would_refuse": sorted({code for holder in holders for code in holder.warnings}),
+        "reuse": _reuse([each for holder in holders for each in holder.decided]),
         "suspended": first.suspended,
         "advice": sorted(first.advice),
     }
@@ -93,10 +95,10 @@ def _reuse(decided: Sequence[Decided]) -> dict[str, Any] | None:
     }
 
 
-def _own(usage: BudgetUsage, limit: Amount, now: float) -> dict[str, Any]:
+def _own(holder: BudgetHolder, limit: Amount, now: float) -> dict[str, Any]:
     return describe(
         BudgetStatus(
-            Budget(usage.task_key.node if usage.budget else OWN, limit, ""), usage.used(now), Spend()
+            Budget(holder.task_key.node if holder.budget else OWN, limit, ""), holder.used(now), Spend()
         )
     )
 

@@ -9,7 +9,8 @@ from airflow_dex.core.billing.spans import Span, length, union
 
 @dataclass
 class Stopwatch:
-    """
+    """Statements that overlap count once. The stopwatch's owner guards it with a lock.
+
     >>> watch = Stopwatch()
     >>> watch.start(0), watch.start(1), watch.stop(0, ran=(0, 2)), watch.stop(1, ran=(1, 3))
     (None, None, None, None)
@@ -35,15 +36,23 @@ class Stopwatch:
         self.started += 1
 
     def stop(self, started: float, ran: Span) -> None:
-        """The statement that was started at `started` has ended, and `ran` is the part of its time that counts."""
+        """End the statement that was started at `started`. `ran` is the part of its time that counts."""
         self._starts.remove(started)
         self.summed += ran[1] - ran[0]
         self._ended = union([*self._ended, ran])
         if not self._starts:
             self.done, self._ended = self.done + length(self._ended), []
 
+    def add(self, seconds: float, summed: float = 0.0) -> None:
+        """Add time that another stopwatch has measured."""
+        self.done, self.summed = self.done + seconds, self.summed + summed
+
     def read(self, now: float) -> float:
         return self.done + length(self.under_way(now))
+
+    def read_ended(self, *more: Span) -> float:
+        """The time of the statements that have ended, with these spans."""
+        return self.done + length(union([*self._ended, *more]))
 
     def read_summed(self, now: float) -> float:
         return max(self.read(now), self.summed + sum(now - start for start in self._starts))

@@ -10,9 +10,9 @@ from snowflake.connector.errors import ProgrammingError
 
 from airflow_dex.core.billing.warehouse import COUNT_LAG
 from airflow_dex.core.gate.account import AccountContext
-from airflow_dex.core.gate.altering import alter
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.core.warehouses.altering import alter
 from airflow_dex.exceptions import DexRefusal
 
 log = logging.getLogger(__name__)
@@ -48,11 +48,11 @@ def _suspend(gate: Gate, account: AccountContext, warehouse: str) -> Result:
         alter(account, warehouse, "suspend", "OPERATE")
     except DexRefusal as refusal:
         log.warning("The warehouse is left to suspend by itself. %s", refusal.message)
-        gate.usage.advice.add(refusal.message)
+        gate.holder.advise(refusal.message)
         return "not_allowed"
     except ProgrammingError as error:
         if error.errno != _NOT_RUNNING:
             raise
     gate.look_at(account, warehouse, "suspended")
-    gate.usage.suspended.append(warehouse)
+    gate.holder.note_suspend(warehouse)
     return "suspended"

@@ -1,0 +1,66 @@
+"""The ledger as one task reaches it. A container imports this file too, and has no SQLAlchemy."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from airflow_dex.core.billing.admission import Decision, WindowRequest
+from airflow_dex.core.billing.amounts import Spend
+from airflow_dex.core.billing.budgets import BudgetStatus
+from airflow_dex.core.billing.warehouse import WarehouseSnapshot
+from airflow_dex.core.billing.windows import Window, WindowUsage
+from airflow_dex.core.clock import Clock
+from airflow_dex.core.ledger.records import Settlement
+from airflow_dex.exceptions import DexRefusal
+
+if TYPE_CHECKING:
+    from airflow_dex.core.ledger.ledger import Ledger
+    from airflow_dex.core.ledger.outbox import Outbox
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LedgerClient:
+    """The ledger, with this host's outbox for the settlements that it cannot take."""
+
+    get: Callable[[], Ledger]
+    outbox: Outbox | None
+    clock: Clock
+
+    def reserve(self, request: WindowRequest, snapshot: WarehouseSnapshot) -> Decision:
+        outbox, window = self.outbox, request.window
+        if outbox:
+            outbox.make_room(window.id)
+        try:
+            decision = self.get().reserve(request, snapshot)
+        except BaseException:
+            if outbox:
+                # The window may have been opened all the same. Left alone, it would expire and be charged.
+                outbox.keep(Settlement(window, WindowUsage(), "refused", "ledger_unreachable"))
+            raise
+        if request.enforced and decision.answer != "granted":
+            self.release(window)
+        return decision
+
+    def settle(self, settlement: Settlement) -> tuple[Spend, list[BudgetStatus]] | None:
+        """The charge, and where the budgets stand. None if the settlement waits in the outbox."""
+        try:
+            return self.get().settle(settlement, self.clock.now())
+        except DexRefusal as error:
+            log.warning("%s The charge is kept on this host, for the next task to deliver.", error)
+            if self.outbox:
+                self.outbox.keep(settlement)
+            return None
+
+    def release(self, window: Window) -> None:
+        if self.outbox:
+            self.outbox.release(window.id)
+
+    def deliver_outbox(self) -> None:
+        """Settle what earlier tasks on this host could not."""
+        if self.outbox:
+            self.outbox.deliver(self.get(), self.clock.now())

@@ -1,0 +1,1 @@
+"""Resizes and suspends warehouses, and tells the ledger."""
