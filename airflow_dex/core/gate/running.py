@@ -254,7 +254,8 @@ class Running:
 
     def left_running(self) -> Outcome:
         query_ids = self._execution.query_ids if self._execution else ()
-        return Outcome(ok=False, query_ids=query_ids, message="It was left running.", may_be_running=True)
+        unproved = self._clock.now() - self.reservation.started
+        return Outcome(False, None, query_ids, "It was left running.", may_be_running=True, unproved=unproved)
 
     def end(self, outcome: Outcome | None) -> bool:
         """Add the outcome to the holder and its windows, or with None, hand those over. False if that was done."""
