@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields
 from difflib import get_close_matches
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlparse
 
 from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
-from airflow.providers.snowflake.utils.openlineage import fix_snowflake_sqlalchemy_uri
 
-from airflow_dex.integration import clients, lineage, patches
-from airflow_dex.integration.task import children, parent
-from airflow_dex.integration.task.errors import FinalRefusal, unwrapping
+from airflow_dex.integration import lineage, patches
+from airflow_dex.integration.hook_gate import HookGate
+from airflow_dex.integration.task import children, parent, running
+from airflow_dex.integration.task.errors import FinalRefusal
 from airflow_dex.integration.task.options import OnRefusal, Options, Written
 
 if TYPE_CHECKING:
@@ -46,6 +43,8 @@ class DexSnowflakeHook(SnowflakeHook):
         ``snowflake.reuse_unchanged``.
     """
 
+    dialect_name = "snowflake"  # The stock property reads it from `get_uri`, which would start the proxy.
+
     def __init__(
         self,
         *args: Any,
@@ -69,62 +68,41 @@ class DexSnowflakeHook(SnowflakeHook):
         self._own: GateContext | None = None
 
     def get_conn(self) -> SnowflakeConnection:
-        with self._logging_in():
-            connection: SnowflakeConnection = self._connect() or super().get_conn()
-            return connection
+        return self._gate.get_conn(super().get_conn)
 
     def get_sqlalchemy_engine(self, engine_kwargs: dict[str, Any] | None = None) -> Engine:
-        if own := sorted((engine_kwargs or {}).keys() & {"creator", "pool"}):
-            with self._context.sparing(self.get_conn_id()):
-                raise FinalRefusal(
-                    "not_gated",
-                    f"get_sqlalchemy_engine with {own[0]} would reach Snowflake past the gate. "
-                    "Use connect_args, poolclass or the pool_ arguments.",
-                )
-        with self._logging_in():
-            return clients.gate_engine(super().get_sqlalchemy_engine(engine_kwargs), self._connect)
+        return self._gate.get_sqlalchemy_engine(super().get_sqlalchemy_engine, engine_kwargs)
 
     def get_uri(self) -> str:
-        """Observe mode gives the stock URI, which may be meant for another host. It follows this process's engines."""
-        context = self._context
-        if not (parent.address or context.observes(self.get_conn_id())):
-            return clients.proxy_uri(self, context, self.options, self._connect)
-        with self._logging_in():
-            clients.gate_engines_of(uri := super().get_uri(), self._while_in(context))
-        return uri
+        return self._gate.get_uri(super().get_uri)
 
     def get_snowpark_session(self) -> Any:
-        with self._logging_in():
-            return clients.snowpark_session(super().get_snowpark_session, self, self._connect)
+        return self._gate.get_snowpark_session(super().get_snowpark_session)
 
-    def _connect(self, arguments: dict[str, Any] | None = None) -> Any:
-        """By default, with the connection's own arguments. None leaves the login to the stock client."""
+    def get_df(self, *args: Any, **kwargs: Any) -> Any:
+        return self._gate.get_df(super().get_df, *args, **kwargs)
+
+    def get_df_by_chunks(self, *args: Any, **kwargs: Any) -> Any:
+        return self._gate.get_df_by_chunks(super().get_df_by_chunks, *args, **kwargs)
+
+    def get_openlineage_database_specific_lineage(self, task_instance: Any) -> None:
+        lineage.emit_query_events(self, task_instance)
+
+    def _get_openlineage_authority(self, _: object) -> str | None:
+        return lineage.authority(self)
+
+    @property
+    def _gate(self) -> HookGate:
+        return HookGate(self, self.options, self._find_context)
+
+    def _find_context(self) -> GateContext:
         # DAG files import this module, and parsing them must not pay for the gate.
-        from airflow_dex.integration.task import logins
+        from airflow_dex.integration.task.task_context import gate_context_of
 
-        if self._goes_through_parent:
-            return parent.connect(arguments or self._get_conn_params())
-        return logins.connect(self._context, self, self.options, arguments)
-
-    def _while_in(self, context: GateContext) -> clients.Connect:
-        return lambda arguments: self._connect(arguments) if self._context is context else None
-
-    def _logging_in(self) -> AbstractContextManager[None]:
-        return parent.logging_in(self, self.options) if self._goes_through_parent else nullcontext()
-
-    @property
-    def _goes_through_parent(self) -> bool:
-        context = self._context  # First, since that is where a spawned process finds its parent.
-        return bool(parent.address) and not context.observes(self.get_conn_id())
-
-    @property
-    def _context(self) -> GateContext:
-        from airflow_dex.integration.task.task_context import TaskContext, current_gate_context
-
-        context = self.gate_context or current_gate_context() or self._own_gate_context
-        return (
-            context.for_child(os.getpid()) if parent.address and isinstance(context, TaskContext) else context
-        )
+        if self.gate_context:
+            return self.gate_context
+        task = running.current()
+        return gate_context_of(task.ti.task, task.context) if task else self._own_gate_context
 
     @property
     def _own_gate_context(self) -> GateContext:
@@ -134,21 +112,3 @@ class DexSnowflakeHook(SnowflakeHook):
             task = parent.join_task()
             self._own = GateContext(task.key, Path(task.policy_path), task.labels) if task else GateContext()
         return self._own
-
-    @cached_property
-    def dialect_name(self) -> str:
-        return "snowflake"
-
-    def get_df(self, *args: Any, **kwargs: Any) -> Any:
-        with unwrapping():
-            return super().get_df(*args, **kwargs)
-
-    def get_df_by_chunks(self, *args: Any, **kwargs: Any) -> Any:
-        with unwrapping():
-            yield from super().get_df_by_chunks(*args, **kwargs)
-
-    def _get_openlineage_authority(self, _: object) -> str | None:
-        return urlparse(fix_snowflake_sqlalchemy_uri(super().get_uri())).hostname
-
-    def get_openlineage_database_specific_lineage(self, task_instance: Any) -> None:
-        lineage.emit_query_events(self, task_instance)

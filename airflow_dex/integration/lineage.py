@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import Any
+from urllib.parse import urlparse
 
 
 def facets_on_start(operator: Any) -> Any:
@@ -12,6 +13,14 @@ def facets_on_start(operator: Any) -> Any:
     return get_openlineage_facets_with_sql(
         operator._hook, operator.sql, str(operator.conn_id), operator.database, use_connection=False
     )
+
+
+def authority(hook: Any) -> str | None:
+    """The account's host. The stock hook reads it from `get_uri`, which would start the proxy."""
+    from airflow.providers.snowflake.utils.openlineage import fix_snowflake_sqlalchemy_uri
+
+    uri = hook._conn_params_to_sqlalchemy_uri(hook._get_conn_params())
+    return urlparse(fix_snowflake_sqlalchemy_uri(uri)).hostname
 
 
 def emit_query_events(hook: Any, task_instance: Any) -> None:

@@ -7,6 +7,7 @@ A group is checked when its patch is installed or it is first needed. docs/refer
 
 from __future__ import annotations
 
+import re
 from functools import cache
 from typing import Literal, NamedTuple
 
@@ -29,11 +30,16 @@ Group = Literal[
     "OpenLineage",
     "unchecked",
 ]
+_LIBRARIES = {
+    "airflow.sdk": "apache-airflow-task-sdk",
+    "airflow": "apache-airflow-core",
+    "cosmos": "astronomer-cosmos",
+    "dbt": "dbt-snowflake",
+    "snowflake": "snowflake-connector-python",
+}
 
 
 class Seam(NamedTuple):
-    library: str
-    """The distribution's name."""
     where: str
     """`module`, or `module:Class`."""
     names: tuple[str, ...]
@@ -44,40 +50,42 @@ class Seam(NamedTuple):
     applies: bool = True
     """False where the installed version lacks the names, and airflow-dex does without them."""
 
+    @property
+    def library(self) -> str:
+        """The name of the distribution that has the module."""
+        module = self.where.partition(":")[0]
+        if provider := re.match(r"airflow\.providers\.((?:cncf\.|common\.)?\w+)", module):
+            return f"apache-airflow-providers-{provider[1].replace('.', '-')}"
+        return next(name for package, name in _LIBRARIES.items() if module.startswith(package))
 
-_CORE, _SDK = "apache-airflow-core", "apache-airflow-task-sdk"
-_PROVIDER, _CONNECTOR = "apache-airflow-providers-snowflake", "snowflake-connector-python"
-_COSMOS, _OPENLINEAGE = "astronomer-cosmos", "apache-airflow-providers-openlineage"
 
 RUNNER = "airflow.sdk.execution_time.task_runner"
 _HOOK = "airflow.providers.snowflake.hooks.snowflake:SnowflakeHook"
 _API_HOOK = f"{version_compat.SQL_API_HOOK_MODULE}:SnowflakeSqlApiHook"
 _API_OPERATOR = "airflow.providers.snowflake.operators.snowflake:SnowflakeSqlApiOperator"
 _CONNECTION = "snowflake.connector.connection:SnowflakeConnection"
-_WAYS_IN = (
+WAYS_IN = (
     "get_conn",
     "get_sqlalchemy_engine",
     "get_df",
     "get_df_by_chunks",
     "get_uri",
     "get_snowpark_session",
-    "get_openlineage_database_specific_lineage",
 )
+LINEAGE = "get_openlineage_database_specific_lineage"
 
 SEAMS: dict[Group, tuple[Seam, ...]] = {
     "task start": (
         Seam(
-            _SDK,
             f"{RUNNER}:RuntimeTaskInstance",
             ("render_templates",),
             "patched on import",
-            "Adopts a stock task as it starts. A listener is only the fallback: a plugin that fails to load is "
-            "merely logged, and adding one from the cluster policy loads every plugin at each parse.",
+            "Adopts a stock task as it starts. A listener cannot: with any listener, Airflow refuses to import a "
+            "DAG that has `end_from_trigger=True`.",
         ),
     ),
     "task context": (
         Seam(
-            _SDK,
             f"{RUNNER}:RuntimeTaskInstance",
             ("_ti_context_from_server", "bundle_instance"),
             "read",
@@ -85,23 +93,20 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             "Listeners are told neither.",
         ),
         Seam(
-            _SDK,
             "airflow.sdk.api.datamodels._generated:TIRunContext",
             ("next_method", "task_reschedule_count"),
             "read",
             "Tells whether a try resumes, and in which method.",
         ),
         Seam(
-            _SDK,
             "airflow.sdk:BaseOperator",
             ("on_kill", "post_execute"),
             "patched",
-            "On the running task only: stops and settles it. Listeners hear of no SIGTERM, and run after the "
-            "task's state is set.",
+            "On the running task only: stops and settles it. The class also gains `dex_answered`, in which any "
+            "task resumes after an approval.",
         ),
-        Seam(_SDK, version_compat.STATS, ("incr", "gauge"), "read", "Sends the metrics."),
+        Seam(version_compat.STATS, ("incr", "gauge"), "read", "Sends the metrics."),
         Seam(
-            _SDK,
             "airflow.sdk.exceptions",
             ("TaskAwaitingInput",),
             "read",
@@ -110,9 +115,8 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
         ),
     ),
     "hook": (
-        Seam(_PROVIDER, _HOOK, _WAYS_IN, "overridden", "`DexSnowflakeHook` gates each way in."),
+        Seam(_HOOK, (*WAYS_IN, LINEAGE), "overridden", "`DexSnowflakeHook` gates each way in."),
         Seam(
-            _PROVIDER,
             _HOOK,
             ("_get_conn_params", "_get_field", "_conn_params_to_sqlalchemy_uri"),
             "read",
@@ -121,23 +125,20 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
     ),
     "stock hook": (
         Seam(
-            _PROVIDER,
             _HOOK,
-            _WAYS_IN,
+            (*WAYS_IN, LINEAGE),
             "patched on import",
             "`gate_all` gates each way in. No listener sees a statement.",
         ),
     ),
     "connector": (
         Seam(
-            _CONNECTOR,
             _CONNECTION,
             ("cmd_query(sql, sequence_counter, request_id, statement_params, _no_results)", "close"),
             "patched",
             "On gated connections only: every cursor's requests pass here.",
         ),
         Seam(
-            _CONNECTOR,
             _CONNECTION,
             ("_next_sequence_counter",),
             "read",
@@ -146,7 +147,6 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
     ),
     "SQL API": (
         Seam(
-            _PROVIDER,
             _API_HOOK,
             (
                 "execute_query",
@@ -159,17 +159,15 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             "Puts the timeout and the warehouse in each request, and never sends one twice.",
         ),
         Seam(
-            _PROVIDER,
             _API_HOOK,
             ("_get_static_conn_params", "_should_retry_on_error", "retry_config", "http_request_kwargs"),
             "read",
             "Keeps the connection's address and the stock retries.",
         ),
-        Seam(_PROVIDER, _API_OPERATOR, ("_hook",), "overridden", "Gives the operator the gated hook."),
+        Seam(_API_OPERATOR, ("_hook",), "overridden", "Gives the operator the gated hook."),
     ),
     "stock SQL API": (
         Seam(
-            _PROVIDER,
             _API_OPERATOR,
             ("execute", "deferrable", "get_openlineage_facets_on_start"),
             "patched",
@@ -178,7 +176,6 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             "`cancel_on_kill`.",
         ),
         Seam(
-            _PROVIDER,
             _API_HOOK,
             ("execute_query",),
             "patched on import",
@@ -187,14 +184,12 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
     ),
     "Cosmos": (
         Seam(
-            _COSMOS,
             "cosmos.operators.base:AbstractDbtBase",
             ("execute", "build_cmd"),
             "patched",
             "Gates a container, and refuses a mode that cannot be gated. Cosmos's `callback` misses timeouts.",
         ),
         Seam(
-            _COSMOS,
             "cosmos.operators.local:AbstractDbtLocalBase",
             (
                 "run_command(cmd, env, context)",
@@ -205,14 +200,12 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             "Serves the proxy for as long as dbt runs on the worker, and learns where its project is.",
         ),
         Seam(
-            _COSMOS,
             "cosmos.operators._watcher.base:BaseConsumerSensor",
             ("poke", "execute_complete"),
             "patched",
             "Shows each node's figures on its WATCHER task.",
         ),
         Seam(
-            _COSMOS,
             "cosmos.profiles.snowflake.base:SnowflakeBaseProfileMapping",
             ("profile", "mock_profile"),
             "overridden",
@@ -221,42 +214,36 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
     ),
     "Cosmos on the worker": (
         Seam(
-            _COSMOS,
             "cosmos.operators.watcher:DbtProducerWatcherOperator",
             ("_make_parse_callable",),
             "patched",
             "On the running task only: learns of each node's end before its consumer does.",
         ),
         Seam(
-            _COSMOS,
             "cosmos.operators._watcher.base:BaseConsumerSensor",
             ("_fallback_to_non_watcher_run",),
             "read",
             "A consumer builds its node itself, once the refused node that it waited for has been built.",
         ),
         Seam(
-            _COSMOS,
             "cosmos.operators.virtualenv",
             ("DbtVirtualenvBaseOperator",),
             "read",
             "An operator's execution mode is told from its module's name.",
         ),
         Seam(
-            _COSMOS,
             "cosmos.operators.watcher:DbtProducerWatcherOperator",
             ("tests_per_model",),
             "read",
             "Finds the task that shows a test.",
         ),
         Seam(
-            _COSMOS,
             "cosmos.operators._watcher.base:BaseConsumerSensor",
             ("producer_task_id", "model_unique_id", "is_test_sensor"),
             "read",
             "Finds the task that shows a node.",
         ),
         Seam(
-            _COSMOS,
             "cosmos.operators._watcher.state",
             ("safe_xcom_push", "is_dbt_node_status_terminal", "DBT_SUCCESS_STATUSES"),
             "read",
@@ -265,7 +252,6 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
     ),
     "Docker": (
         Seam(
-            "apache-airflow-providers-docker",
             "airflow.providers.docker.operators.docker:DockerOperator",
             ("_run_image_with_mounts", "cli"),
             "patched",
@@ -274,7 +260,6 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
     ),
     "Kubernetes": (
         Seam(
-            "apache-airflow-providers-cncf-kubernetes",
             "airflow.providers.cncf.kubernetes.operators.pod:KubernetesPodOperator",
             (
                 "await_pod_completion(pod)",
@@ -288,7 +273,6 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             "On the running task only: reads the pod's log before it is deleted, and makes a Secret for the login.",
         ),
         Seam(
-            "apache-airflow-providers-cncf-kubernetes",
             "airflow.providers.cncf.kubernetes.utils.pod_manager:PodManager",
             ("read_pod_logs(tail_lines, follow)",),
             "read",
@@ -297,14 +281,12 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
     ),
     "proxy": (
         Seam(
-            _CONNECTOR,
             _CONNECTION,
             ("rest", "_session_parameters", "_next_sequence_counter"),
             "read",
             "Tells a client its session's parameters, and numbers its requests.",
         ),
         Seam(
-            _CONNECTOR,
             "snowflake.connector.network:SnowflakeRestful",
             (
                 "request(client, _no_results, _include_retry_params)",
@@ -319,7 +301,6 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
     ),
     "OpenLineage": (
         Seam(
-            _OPENLINEAGE,
             "airflow.providers.openlineage.sqlparser:SQLParser",
             ("generate_openlineage_metadata_from_sql(database_info, use_connection)",),
             "patched on import",
@@ -328,7 +309,6 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
     ),
     "unchecked": (
         Seam(
-            _SDK,
             "airflow.sdk:BaseHook",
             ("get_connection",),
             "patched",
@@ -336,167 +316,134 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             "called. It is public, and without it no DAG is imported.",
         ),
         Seam(
-            _SDK,
             "airflow.sdk.execution_time.comms",
             ("CreateHITLDetailPayload",),
             "read",
             "Shows an approval from inside any operator. `common.compat` lacks it.",
         ),
         Seam(
-            _SDK,
             "airflow.sdk.execution_time.comms",
             ("GetVariable", "PutVariable", "DeleteVariable", "VariableResult", "ErrorResponse"),
             "read",
             "Before Airflow 3.3, keeps a SQL API request for a retry. `Variable.get` reports an error as not found.",
         ),
         Seam(
-            _SDK,
             f"{preloading.SUPERVISOR}:WatchedSubprocess",
             ("start",),
             "read",
             "A worker loads the gate when this forks its second task. Without it, each task takes 0.1 s longer.",
         ),
         Seam(
-            _SDK,
             preloading.SUPERVISOR,
             ("block_orm_access",),
             "read",
             "After this, a task's new process can import Airflow only with `PYTHON_OPERATORS_VIRTUAL_ENV_MODE`. So a "
             "task that has the hook sets that variable.",
         ),
-        Seam(_SDK, RUNNER, ("SUPERVISOR_COMMS",), "read", "Sends those messages, and reads the answers."),
+        Seam(RUNNER, ("SUPERVISOR_COMMS",), "read", "Sends those messages, and reads the answers."),
         Seam(
-            _SDK,
             f"{RUNNER}:RuntimeTaskInstance",
             ("get_task_states(dag_id, map_index, task_ids, run_ids)",),
             "read",
             "Before Airflow 3.3, tells a trigger whether its task was cleared or marked.",
         ),
         Seam(
-            _PROVIDER,
             "airflow.providers.snowflake.operators.snowflake",
             ("SnowflakeSqlApiHook",),
             "read",
             "Imports the hook, whose own module was renamed in 6.20.",
         ),
         Seam(
-            _SDK,
             version_compat.DEFERRAL_ERRORS_MODULE,
             ("TaskDeferralError", "TaskDeferralTimeout"),
             "read",
             "Settles a request whose deferral failed. `common.compat` lacks them.",
         ),
         Seam(
-            _SDK,
             "airflow.sdk.definitions.mappedoperator:MappedOperator",
             ("operator_class", "partial_kwargs", "prepare_for_execution"),
             "read",
             "Tells what a mapped task will be.",
         ),
         Seam(
-            _CORE,
             "airflow.api_fastapi.core_api.security",
             ("GetUserDep", "get_user"),
             "read",
             "Tells who is looking at the spend pages.",
         ),
+        Seam("airflow.api_fastapi.app", ("get_auth_manager",), "read", "Asks which DAGs that user may see."),
+        Seam("airflow.models.dag", ("DagModel",), "read", "Lists the DAGs to ask about."),
+        Seam("airflow.models.xcom", ("XComModel",), "read", "Reads a rehearsal's results."),
         Seam(
-            _CORE,
-            "airflow.api_fastapi.app",
-            ("get_auth_manager",),
-            "read",
-            "Asks which DAGs that user may see.",
-        ),
-        Seam(_CORE, "airflow.models.dag", ("DagModel",), "read", "Lists the DAGs to ask about."),
-        Seam(_CORE, "airflow.models.xcom", ("XComModel",), "read", "Reads a rehearsal's results."),
-        Seam(
-            _CORE,
             "airflow.configuration",
             ("ensure_secrets_loaded(default_backends)",),
             "read",
             "Lets a command and the pages find the ledger in the workers' secrets backend.",
         ),
-        Seam(_CORE, "airflow.utils.db", ("initdb",), "read", "Makes a rehearsal's database."),
+        Seam("airflow.utils.db", ("initdb",), "read", "Makes a rehearsal's database."),
         Seam(
-            _CORE,
             "airflow.utils.session",
             ("create_session",),
             "read",
             "Opens Airflow's database for the pages and rehearsals.",
         ),
+        Seam(version_compat.DAG_BAG_MODULE, ("DagBag",), "read", "Parses DAGs for `ungated` and the demo."),
         Seam(
-            _CORE,
-            version_compat.DAG_BAG_MODULE,
-            ("DagBag",),
-            "read",
-            "Parses DAGs for `ungated` and the demo.",
-        ),
-        Seam(
-            "apache-airflow-providers-common-sql",
             "airflow.providers.common.sql.operators.sql:SQLExecuteQueryOperator",
             ("_hook",),
             "read",
             "Hands the task's gate to the hook, and the hook to OpenLineage.",
         ),
         Seam(
-            "apache-airflow-providers-standard",
             "airflow.providers.standard.operators.python",
             ("_BasePythonVirtualenvOperator",),
             "read",
             "Names the tasks that run in another process.",
         ),
         Seam(
-            _PROVIDER,
             _HOOK,
-            ("_get_openlineage_authority",),
-            "overridden",
-            "The stock one calls `get_uri`, which would start the proxy.",
+            ("_get_openlineage_authority", "dialect_name"),
+            "patched",
+            "The stock ones call `get_uri`, which would start the proxy.",
         ),
         Seam(
-            _PROVIDER,
             "airflow.providers.snowflake.utils.openlineage",
             ("emit_openlineage_events_for_snowflake_queries", "fix_snowflake_sqlalchemy_uri"),
             "read",
             "Emits lineage without reading the query history.",
         ),
         Seam(
-            _OPENLINEAGE,
             "airflow.providers.openlineage.sqlparser",
             ("get_openlineage_facets_with_sql(use_connection)",),
             "read",
             "Takes lineage from the SQL alone. `common.compat`'s fallback has no `use_connection`.",
         ),
         Seam(
-            _CONNECTOR,
             _CONNECTION,
             ("_get_query_status",),
             "read",
             "Learns when a query ended. Without it, the gate charges what it saw for itself.",
         ),
         Seam(
-            _CONNECTOR,
             "snowflake.connector.network:SnowflakeRestful",
             ("delete_session",),
             "read",
             "Ends a session in the self-test.",
         ),
         Seam(
-            _CONNECTOR,
             "snowflake.connector.config_manager",
             ("CONFIG_MANAGER",),
             "read",
             "Finds the user's `connections.toml` for the command line.",
         ),
         Seam(
-            _COSMOS,
             "cosmos.dbt.selector",
             ("select_nodes", "YamlSelectors"),
             "read",
             "Selects nodes for the dbt tools as Cosmos would.",
         ),
-        Seam(_COSMOS, "cosmos.dbt.graph", ("DbtNode",), "read", "The nodes to select from."),
+        Seam("cosmos.dbt.graph", ("DbtNode",), "read", "The nodes to select from."),
         Seam(
-            "dbt-snowflake",
             "dbt.adapters.snowflake.connections:SnowflakeCredentials",
             ("connection_info",),
             "patched",

@@ -36,10 +36,13 @@ class DexSuspendWarehouseOperator(_WarehouseOperator):
     """
 
     def execute(self, context: Context) -> dict[str, str]:
+        from airflow_dex.integration.task.options import Options
         from airflow_dex.integration.task.suspending import suspend_now
         from airflow_dex.integration.task.task_context import gate_context_of
 
-        return suspend_now(self, gate_context_of(self, context))
+        gate_context = gate_context_of(self, context)
+        with gate_context.running(Options()):
+            return suspend_now(self, gate_context)
 
 
 class DexResizeWarehouseOperator(_WarehouseOperator):

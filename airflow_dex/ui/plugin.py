@@ -6,11 +6,9 @@ import re
 from typing import Any
 from urllib.parse import quote
 
-from airflow.listeners import hookimpl
 from airflow.plugins_manager import AirflowPlugin
 from airflow.sdk import BaseOperatorLink
 
-from airflow_dex.integration.task.options import RESUME
 from airflow_dex.integration.version_compat import HAS_APPROVALS, HAS_TOP_LEVEL_NAV
 
 NAME = "Snowflake spend"
@@ -65,24 +63,13 @@ class SpendLink(BaseOperatorLink):
         return link_to(ti_key)
 
 
-class Approvals:
-    @hookimpl
-    def on_task_instance_running(self, task_instance: Any) -> None:
-        """Any operator can ask for an approval, so add the method that it resumes in once that is answered."""
-        if getattr(getattr(task_instance, "_ti_context_from_server", None), "next_method", None) == RESUME:
-            from functools import partial
-
-            from airflow_dex.integration.task.task_context import resume
-
-            setattr(task_instance.task, RESUME, partial(resume, task_instance.task))
-
-
 class DexPlugin(AirflowPlugin):
+    """The pages and the link. With a listener, Airflow would refuse every DAG that has `end_from_trigger=True`."""
+
     name = "dex"
     fastapi_apps = [{"app": Pages(), "url_prefix": "/dex", "name": NAME}]  # noqa: RUF012
     fastapi_root_middlewares = [{"middleware": Answers, "name": NAME}] if HAS_APPROVALS else []
     global_operator_extra_links = [SpendLink()]  # noqa: RUF012
-    listeners = [Approvals()]  # noqa: RUF012
     # The addresses are relative to Airflow's <base>, which holds its path prefix.
     external_views: list[Any] = [  # noqa: RUF012
         {"name": "Spend", "href": "dex/", "url_route": "dex", "icon": _ICON, **_NAV},

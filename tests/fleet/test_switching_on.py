@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from airflow_dex.core.policy import file
-from airflow_dex.integration.gate_all import running
+from airflow_dex.integration.task import running
 from tests.cli.test_commands import command  # noqa: F401
 from tests.cosmos.test_dbt_utils import PACKAGE, copy
 from tests.cosmos.test_jaffle_shop import PROJECT
@@ -124,7 +124,7 @@ def dbt_dag(dex, project, name, more=""):
 def test_from_observe_through_init_to_enforce(dex, command, monkeypatch):  # noqa: F811
     if not (PACKAGE.is_dir() and PROJECT.is_dir()):
         pytest.skip(f"The dbt projects are not in {PROJECT.parent}")
-    monkeypatch.setattr(running, "_begun", None)
+    monkeypatch.setattr(running, "_latest", None)
     dex.sandbox.reset(auto_suspend=600, suspend_check=30)
     dex.setenv(AIRFLOW__DEX__GATE_ALL="True", SF_ROLE="ANALYST")
     dex.connection(warehouse=XS)

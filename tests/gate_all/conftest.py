@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from airflow_dex.integration.gate_all import running
+from airflow_dex.integration.task import running
 
 STOCK = """\
 from datetime import timedelta
@@ -20,7 +20,7 @@ with DAG({name!r}, default_args=dict(conn_id="snowflake_default", retries={retri
 def stock(dex, monkeypatch, request):
     """Runs a DAG that imports nothing of ours, with gate_all on."""
     dex.setenv(AIRFLOW__DEX__GATE_ALL="True")
-    monkeypatch.setattr(running, "_begun", None)
+    monkeypatch.setattr(running, "_latest", None)
 
     def run(body, retries=0):
         name = request.node.originalname

@@ -92,7 +92,7 @@ def adopt(operator: Any) -> bool:
 
 
 def adopt_file(operator: Any) -> bool:
-    """The same, for a task whose profiles.yml has a Snowflake target."""
+    """Gate one task whose profiles.yml has a Snowflake target. True if the task is gated afterwards."""
     config, mode = _config_and_mode(operator)
     if mode not in ON_WORKER or not getattr(config, "profiles_yml_filepath", None):
         return False
@@ -105,14 +105,11 @@ def adopt_file(operator: Any) -> bool:
 
 
 def _config_and_mode(operator: Any) -> tuple[Any, str | None]:
-    kind = (
-        getattr(operator, "operator_class", None) if hasattr(operator, "partial_kwargs") else type(operator)
-    )
-    return kinds.argument(operator, "profile_config"), mode_of(kind) if isinstance(kind, type) else None
+    return kinds.argument(operator, "profile_config"), mode_of(kinds.class_of(operator))
 
 
 def _set_config(operator: Any, config: Any) -> bool:
-    if hasattr(operator, "partial_kwargs"):
+    if kinds.is_mapped(operator):
         operator.partial_kwargs["profile_config"] = config
     else:
         operator.profile_config = config

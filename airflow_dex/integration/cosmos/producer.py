@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+from cosmos.operators._watcher.base import BaseConsumerSensor
 from cosmos.operators._watcher.state import DBT_SUCCESS_STATUSES, is_dbt_node_status_terminal, safe_xcom_push
 from cosmos.operators.watcher import DbtProducerWatcherOperator
 
@@ -86,7 +87,7 @@ def _consumers(producer: Any) -> dict[str, str]:
     """The task that shows each node. A test of two models goes to one of them."""
     consumers = {}
     for task in producer.dag.tasks:
-        if getattr(task, "producer_task_id", None) == producer.task_id:
+        if isinstance(task, BaseConsumerSensor) and task.producer_task_id == producer.task_id:
             node = task.model_unique_id
             for shown in producer.tests_per_model.get(node, ()) if task.is_test_sensor else [node]:
                 consumers[shown] = task.task_id

@@ -19,7 +19,6 @@ from airflow_dex.integration.task import kinds
 
 def gate(context: Any) -> None:
     from airflow_dex.integration.cosmos.rules import prepare
-    from airflow_dex.integration.gate_all.current import refuse_or_spare
     from airflow_dex.integration.task.task_context import gate_context_of
 
     wrapping.install()
@@ -33,7 +32,7 @@ def gate(context: Any) -> None:
     def is_spared(env: dict[str, Any], refusal: DexRefusal | None) -> bool:
         """In observe mode, a task whose gate cannot start goes back to its stock profile."""
         if refusal := refusal or patches.missing("proxy"):
-            refuse_or_spare(refusal, mapping.conn_id)
+            gate_context.refuse_ungated(refusal, mapping.conn_id)
         elif not gate_context.observes(mapping.conn_id):
             return False
         else:
@@ -56,7 +55,7 @@ def why_not(task: Any) -> str | None:
     with suppress(OSError, DexRefusal):
         if path and not _is_snowflake(config):
             return None
-    mode = mode_of(getattr(task, "operator_class", type(task)))
+    mode = mode_of(kinds.class_of(task))
     if mode not in ON_WORKER:
         return f"in the mode {mode}, dbt does not run on the worker. Use DexSnowflakeProfileMapping"
     if path:
@@ -71,8 +70,8 @@ def _is_snowflake(config: Any) -> bool:
 
 
 def _copy(task: Any) -> Any:
-    """One that `adopt` may change."""
+    """A copy of the task that `adopt` may change."""
     twin = copy.copy(task.prepare_for_execution())
-    if hasattr(twin, "partial_kwargs"):
+    if kinds.is_mapped(twin):
         twin.partial_kwargs = dict(twin.partial_kwargs)
     return twin

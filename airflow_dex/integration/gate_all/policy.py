@@ -16,3 +16,11 @@ def dag_policy(dag: Any) -> None:
     from airflow_dex.integration.gate_all.tasks import prepare
 
     prepare(dag)
+
+
+@hookimpl(tryfirst=True)
+def get_airflow_context_vars(context: Any) -> None:
+    """Airflow calls this just before a task executes. None leaves the variables to the next policy."""
+    from airflow_dex.integration.gate_all.tasks import begin_if_unpatched
+
+    begin_if_unpatched(context)

@@ -33,7 +33,7 @@ _IN_SOURCE = {
 
 
 def why_not(task: Any) -> str | None:
-    """None if the task is gated, or shows no sign of using Snowflake."""
+    """Why gate_all cannot reach the task. None if the task is gated, or shows no sign of using Snowflake."""
     lineage = kinds.lineage(task)
     if kinds.is_ours(task) and "DexSnowflakeHook" not in kinds.words_in_callable(task):
         return None
@@ -55,7 +55,5 @@ def why_not(task: Any) -> str | None:
 
 def _source(task: Any) -> str:
     with suppress(OSError, TypeError):
-        return inspect.getsource(
-            kinds.argument(task, "python_callable") or getattr(task, "python_callable", 0)
-        )
+        return inspect.getsource(kinds.callable_of(task))
     return ""

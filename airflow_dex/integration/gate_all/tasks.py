@@ -4,41 +4,52 @@ from __future__ import annotations
 
 import sys
 from functools import cache, partial, wraps
-from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
+from airflow.sdk import BaseOperator
 from wrapt import register_post_import_hook
 
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration import patches
-from airflow_dex.integration.gate_all import checking, reach, refusing, running, switch
-from airflow_dex.integration.task import children, ending, kinds
+from airflow_dex.integration.gate_all import hooks, reach, refusals, switch
+from airflow_dex.integration.task import children, ending, kinds, running
+from airflow_dex.integration.task.options import RESUME
+
+_OUR_HOOK = "airflow_dex.integration.hook"
 
 
 def prepare(dag: Any) -> None:
+    # Any task can ask for an approval, through a hook that its DAG shows no sign of.
+    setattr(BaseOperator, RESUME, _resume)
     if switch.is_on():
-        running.patch_on_import()
+        hooks.patch_on_import()
         children.follow_forks()
-        checking.check_at_each_credential()
+        refusals.check_at_each_credential()
     if _concerns_us(dag):
         _follow_tasks()
 
 
+def begin_if_unpatched(context: Any) -> None:
+    """With Airflow's runner out of reach, still find the tasks that have to be refused."""
+    if patches.missing("task start") and "ti" in context:
+        _begin(context)
+
+
+def _resume(task: Any, context: Any, event: dict[str, Any], request: str) -> Any:
+    _gate_context(context).act_on_answer(event, request)
+    return task.execute(context)
+
+
 def _concerns_us(dag: Any) -> bool:
     """With gate_all off, a DAG that uses the gate still needs its last task to carry out suspend_when_done."""
-    return switch.is_on() or _has_our_hook() or any(map(kinds.is_ours, dag.tasks))
-
-
-def _has_our_hook() -> bool:
-    return "airflow_dex.integration.hook" in sys.modules
+    return switch.is_on() or _OUR_HOOK in sys.modules or any(map(kinds.is_ours, dag.tasks))
 
 
 @cache
 def _follow_tasks() -> None:
     def patch(runner: ModuleType) -> None:
         if patches.missing("task start"):
-            _listen()
             return
         render = runner.RuntimeTaskInstance.render_templates
 
@@ -52,32 +63,7 @@ def _follow_tasks() -> None:
 
         runner.RuntimeTaskInstance.render_templates = render_and_begin
 
-    if _exists(patches.RUNNER):
-        register_post_import_hook(patch, patches.RUNNER)
-    else:
-        _listen()
-
-
-def _exists(module: str) -> bool:
-    try:
-        return find_spec(module) is not None
-    except ImportError:
-        return False
-
-
-def _listen() -> None:
-    """With Airflow's runner out of reach, a listener still finds the tasks that have to be refused."""
-    from airflow.providers.common.compat.sdk import get_current_context, get_listener_manager, hookimpl
-
-    class Listener:
-        @hookimpl(tryfirst=True)
-        def on_task_instance_running(self, task_instance: Any) -> None:
-            try:
-                _begin(get_current_context())
-            except Exception as error:  # Airflow would only log it, and run the task.
-                task_instance.task.pre_execute = partial(_raise, error)
-
-    get_listener_manager().add_listener(Listener())
+    register_post_import_hook(patch, patches.RUNNER)
 
 
 def _raise(error: Exception, context: Any) -> None:
@@ -91,31 +77,40 @@ def _gate_context(context: Any) -> Any:
 
 
 def _begin(context: Any) -> None:
-    ti = context["ti"]
-    if running.has_begun(ti) or not _concerns_us(ti.task.dag):
+    ti, task = context["ti"], running.task_of(context)
+    if task.has_begun or not _concerns_us(ti.task.dag):
         return
-    running.begin(context)
-    if _has_our_hook():
-        children.announce(context)
+    task.has_begun = True
+    task.follow_callbacks(ti.task)
+    if _OUR_HOOK in sys.modules:
+        children.announce()
     if ending.may_be_wanted(ti):
         ending.follow(ti, _gate_context)
-    if not switch.is_on():
+    if switch.is_on():
+        _adopt(context)
+
+
+def _adopt(context: Any) -> None:
+    """Gate a stock task that does not go through the hook, or say why that cannot be done."""
+    task = context["ti"].task
+    lineage, is_ours = kinds.lineage(task), kinds.is_ours(task)
+    if "cosmos" in lineage and not (is_ours or refusals.can_gate_dbt(task)):
         return
-    if "cosmos" in kinds.lineage(ti.task) and not (kinds.is_ours(ti.task) or checking.can_gate_dbt(ti.task)):
-        return
-    if why := reach.why_not(ti.task):
-        running.say_ungated(why)
+    if why := reach.why_not(task):
+        refusals.warn_ungated(why)
         try:
-            refusing.refuse_if_wanted(why, kinds.argument(ti.task, "snowflake_conn_id"))
+            refusals.refuse_if_wanted(why, kinds.argument(task, "snowflake_conn_id"))
         except DexRefusal as refusal:  # Raised now, it would be taken for a template's error.
-            ti.task.pre_execute = partial(_raise, refusal)
-    elif kinds.is_ours(ti.task):
+            task.pre_execute = partial(_raise, refusal)
+    elif is_ours:
         return
-    elif "cosmos" in kinds.lineage(ti.task):
+    elif "cosmos" in lineage:
         from airflow_dex.integration.gate_all import dbt
 
         dbt.gate(context)
-    elif "SnowflakeSqlApiOperator" in kinds.lineage(ti.task):
-        from airflow_dex.integration.gate_all import sql_api
+    elif "SnowflakeSqlApiOperator" in lineage and refusals.can_gate(
+        task.snowflake_conn_id, *refusals.SQL_API
+    ):
+        from airflow_dex.integration.requests.adoption import adopt_running
 
-        sql_api.gate(context)
+        adopt_running(context)

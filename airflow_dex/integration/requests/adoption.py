@@ -10,14 +10,30 @@ from airflow.providers.snowflake.operators.snowflake import SnowflakeSqlApiOpera
 from airflow_dex.integration import lineage, version_compat
 from airflow_dex.integration.requests import deferring
 from airflow_dex.integration.requests.hook import hook_of
+from airflow_dex.integration.requests.statements import Adopted
+from airflow_dex.integration.requests.task import RequestTask, is_under_way
 from airflow_dex.integration.task import callbacks
-from airflow_dex.integration.task.options import Options
+from airflow_dex.integration.task.logins import account_of
+from airflow_dex.integration.task.options import WRITE
+from airflow_dex.integration.task.task_context import gate_context_of
 from airflow_dex.integration.wrap import wrap
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_dex.integration.requests.task import RequestTask
+
+def adopt_running(context: Context) -> None:
+    """Adopt the running task, unless the stock operator deferred it or observe mode cannot start the gate."""
+    ti: Any = context["ti"]
+    gate_context, conn_id = gate_context_of(ti.task, context), ti.task.snowflake_conn_id
+    if resumes_in := getattr(ti._ti_context_from_server, "next_method", None):
+        if resumes_in == "dex_complete" or (resumes_in == "__fail__" and is_under_way(context)):
+            adopt(ti.task)
+        return
+    with gate_context.sparing(conn_id):
+        if gate_context.observes(conn_id):
+            gate_context.rules(account_of(gate_context, conn_id), WRITE)
+        adopt(ti.task)
 
 
 def adopt(operator: Any) -> None:
@@ -31,10 +47,8 @@ def adopt(operator: Any) -> None:
         setattr(operator, name, getattr(operator, name, value))
 
     def task(context: Context) -> RequestTask:
-        from airflow_dex.integration.requests.statements import Adopted
-
         operator._hook = hook_of(operator)
-        adopted = Adopted(operator, context, operator._hook, Options("write"))
+        adopted = Adopted(operator, context, operator._hook, WRITE)
         adopted.cancels_when_observing = version_compat.STOCK_TRIGGER_CANCELS or not operator.deferrable
         return adopted
 

@@ -13,7 +13,7 @@ class GatedSqlApiHook(SqlApiHook, DexSnowflakeHook):
 
 
 def hook_of(operator: Any) -> GatedSqlApiHook:
-    """With the arguments that a stock SQL API operator gives its own."""
+    """Build the gated hook, with the arguments that a stock SQL API operator gives its own."""
     lifetimes = (operator.token_life_time, operator.token_renewal_delta)
     return GatedSqlApiHook(
         operator.snowflake_conn_id, *lifetimes, operator.snowflake_api_retry_args, **operator.hook_params

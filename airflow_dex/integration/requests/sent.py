@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class SentRequest(BaseModel):
-    """It holds no credential and no SQL."""
+    """A sent request. It holds no credential and no SQL."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -62,7 +62,7 @@ class SentRequest(BaseModel):
         return InsideWork(*common, plan=self.plan) if self.plan else SqlApiRequest(*common)
 
     def rejoin(self, gate_context: GateContext, hook: SqlApiHook) -> SqlApiRequest:
-        """In a process that did not send it."""
+        """Build the request's execution in a process that did not send it."""
         return self.execution(gate_context.gate, hook, account_of(gate_context, hook, self.plan))
 
 

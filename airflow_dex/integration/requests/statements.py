@@ -57,7 +57,7 @@ class Statements(RequestTask):
         return session
 
     def usual_warehouse(self, given: dict[str, Any]) -> str | None:
-        """The one that the stock operator would use: its own, its connection's, or its user's default."""
+        """The warehouse that the stock operator would use: its own, its connection's, or its user's default."""
         if given["warehouse"]:
             return str(given["warehouse"])
         with snowflake.connector.connect(**given) as connection:

@@ -60,7 +60,7 @@ class RequestTask(ABC):
 
     @abstractmethod
     def arguments(self) -> dict[str, Any]:
-        """Those of the hook's `execute_query`."""
+        """The arguments for the hook's `execute_query`."""
 
     @abstractmethod
     def finish(self, outcome: Outcome) -> Any:
@@ -170,7 +170,7 @@ class RequestTask(ABC):
         return self.finish(outcome)
 
     def _settle(self, sent: SentRequest, outcome: Outcome, usage: BudgetUsage) -> DexRefusal | None:
-        """If it was the gate that ended the request, returns why."""
+        """Settle the request. Return the refusal, if the gate ended it."""
         usage.query_ids += outcome.query_ids
         self.gate.settle(sent.reservation, outcome)
         if not outcome.may_be_running:

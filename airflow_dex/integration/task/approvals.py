@@ -7,7 +7,7 @@ import math
 import re
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import json
 
@@ -19,11 +19,9 @@ from airflow_dex.core.gate.timeouts import MARGIN
 from airflow_dex.core.gate.usage import BudgetUsage
 from airflow_dex.core.ledger import claims, top_ups
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.options import RESUME
 from airflow_dex.integration.version_compat import AIRFLOW_VERSION, HAS_APPROVALS
-
-if TYPE_CHECKING:
-    from airflow_dex.integration.task.task_context import TaskContext
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +70,7 @@ class Request:
 
 
 def ask(
-    gate_context: TaskContext, refusal: DexRefusal, usage: BudgetUsage, account: AccountContext
+    gate_context: GateContext, refusal: DexRefusal, usage: BudgetUsage, account: AccountContext
 ) -> DexRefusal:
     """Raises TaskAwaitingInput; or returns the refusal, with the reason why nobody can be asked."""
     if not HAS_APPROVALS:
@@ -97,7 +95,7 @@ def not_asked(refusal: DexRefusal, why: str) -> DexRefusal:
     return refusal.adding(f"{NOT_ASKED}: {why}.")
 
 
-def act_on(gate_context: TaskContext, event: dict[str, Any], written: str) -> None:
+def act_on(gate_context: GateContext, event: dict[str, Any], written: str) -> None:
     """Records the answer, and raises the budgets or a refusal."""
     request, gate = json.decode(written, type=Request), gate_context.gate
     user = event.get("responded_by_user") or {}
@@ -123,7 +121,7 @@ def act_on(gate_context: TaskContext, event: dict[str, Any], written: str) -> No
         gate.more_time += request.spend
 
 
-def _may_approve(gate_context: TaskContext, request: Request, user_id: str) -> bool:
+def _may_approve(gate_context: GateContext, request: Request, user_id: str) -> bool:
     """The name in an answer is one for display, which its user may have chosen."""
     if not request.needs_checking or user_id in request.approvers:
         return True
@@ -131,7 +129,7 @@ def _may_approve(gate_context: TaskContext, request: Request, user_id: str) -> b
 
 
 def _request(
-    gate_context: TaskContext, refusal: DexRefusal, usage: BudgetUsage, account: AccountContext
+    gate_context: GateContext, refusal: DexRefusal, usage: BudgetUsage, account: AccountContext
 ) -> Request | str:
     policy = account.policy
     if not policy.approvals.limit:

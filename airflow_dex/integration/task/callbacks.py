@@ -9,26 +9,17 @@ from typing import Any, Literal
 State = Literal["executed", "success", "failed", "skipped", "up_for_retry"]
 """The first is straight after `execute` has returned, before Airflow sets the task's state."""
 
-_CALLBACKS = {
+_CALLBACKS: dict[State, str] = {
     "success": "on_success_callback",
     "failed": "on_failure_callback",
     "skipped": "on_skipped_callback",
     "up_for_retry": "on_retry_callback",
 }
+ENDS = tuple(_CALLBACKS)
 
 
-def add(
-    task: Any,
-    ours: Callable[[Any, str], None],
-    states: Iterable[State],
-    *,
-    first: bool = False,
-    while_running_them: bool = False,
-) -> None:
-    """`ours` is given the context and the state. It comes after the author's callbacks, unless it is `first`.
-
-    With `while_running_them`, it is called even if Airflow is already going through the author's callbacks.
-    """
+def add(task: Any, ours: Callable[[Any, str], None], states: Iterable[State], *, first: bool = False) -> None:
+    """Call `ours` with the context and the state: after the author's callbacks, unless it is `first`."""
     for state in states:
         if state == "executed":
             _after_execute(task, ours)
@@ -37,11 +28,10 @@ def add(
         def callback(context: Any, state: str = state) -> None:
             ours(context, state)
 
-        name, theirs = _CALLBACKS[state], getattr(task, _CALLBACKS[state])
-        if while_running_them:
-            theirs.append(callback)
-        else:  # The list may be shared with other tasks, through `default_args`.
-            setattr(task, name, [callback, *theirs] if first else [*theirs, callback])
+        # The list may be shared with other tasks, and a cluster policy may have put a function or None there.
+        theirs = getattr(task, _CALLBACKS[state]) or []
+        theirs = theirs if isinstance(theirs, list | tuple) else [theirs]
+        setattr(task, _CALLBACKS[state], [callback, *theirs] if first else [*theirs, callback])
 
 
 def _after_execute(task: Any, ours: Callable[[Any, str], None]) -> None:

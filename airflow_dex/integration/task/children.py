@@ -13,7 +13,6 @@ import select
 import socket
 import sys
 import threading
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -21,12 +20,12 @@ from typing import Any
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.policy.labels import Labels
 from airflow_dex.integration import patches
-from airflow_dex.integration.task import callbacks, kinds, parent, paths
+from airflow_dex.integration.task import callbacks, kinds, parent, paths, running
 
 
 @dataclass
 class _Socket:
-    context: Any
+    task: running.RunningTask
     listener: socket.socket = field(
         default_factory=lambda: socket.create_server(("127.0.0.1", 0), backlog=256)
     )
@@ -45,7 +44,6 @@ class _Socket:
             ).start()
 
 
-_latest: _Socket | None = None
 _forking: _Socket | None = None
 
 
@@ -54,17 +52,16 @@ def follow_forks() -> None:
     os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
 
 
-def announce(context: Any = None) -> None:
-    """For the processes that the task starts without a fork, until it ends. By default, the running task."""
-    context = context or _running()
+def announce() -> None:
+    """Tell the processes that the running task starts without a fork where its gate is, until it ends."""
+    task = _running()
     # These give their clients a narrower way in, and Cosmos can put the environment in a pod's spec.
-    if not context or kinds.lineage(context["ti"].task) & {"airflow_dex", "cosmos"}:
+    if not task or task.callbacks_state or kinds.lineage(task.ti.task) & {"airflow_dex", "cosmos"}:
         return
-    ti, waiting = context["ti"], _socket_of(context)
-    task = parent.Task(
+    ti, waiting = task.ti, _socket_of(task)
+    os.environ[parent.VARIABLE] = parent.Task(
         os.getpid(), waiting.address, TaskKey.of(ti), str(paths.policy_path_of(ti)), Labels.of(ti.task)
-    )
-    os.environ[parent.VARIABLE] = task.written()
+    ).written()
     if os.environ.get("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN", "").startswith("airflow-db-not-allowed"):
         # With the address that a worker gives its tasks, a new process can import Airflow only in this mode.
         os.environ["PYTHON_OPERATORS_VIRTUAL_ENV_MODE"] = "1"
@@ -76,31 +73,24 @@ def _withdraw(context: Any, state: str) -> None:
     os.environ.pop(parent.VARIABLE, None)
 
 
-def _running() -> Any:
-    """The context of the task whose own process this is, if any."""
-    if patches.RUNNER not in sys.modules:  # No task runs, and asking Airflow would take 0.3 s of imports.
-        return None
-    from airflow.sdk import get_current_context
-
-    with suppress(RuntimeError):
-        context = get_current_context()
-        return context if "ti" in context and not parent.address else None
-    return None
+def _running() -> running.RunningTask | None:
+    """The task whose own process this is, if any."""
+    # Without the runner no task runs, and asking Airflow would take 0.3 s of imports.
+    return running.current() if patches.RUNNER in sys.modules and not parent.address else None
 
 
-def _socket_of(context: Any) -> _Socket:
-    global _latest
-    if _latest is None or _latest.context["ti"] is not context["ti"] or _latest.listener.fileno() < 0:
-        _latest = _Socket(context)
-    return _latest
+def _socket_of(task: running.RunningTask) -> _Socket:
+    if task.socket is None or task.socket.listener.fileno() < 0:
+        task.socket = _Socket(task)
+    return task.socket
 
 
 def _before_fork() -> None:
     global _forking
     # A fork by `subprocess` runs another program at once.
     caller = sys._getframe().f_back
-    context = caller and caller.f_globals["__name__"] != "subprocess" and _running()
-    _forking = _socket_of(context) if context else None
+    task = caller and caller.f_globals.get("__name__") != "subprocess" and _running()
+    _forking = _socket_of(task) if task else None
 
 
 def _in_parent() -> None:
@@ -118,7 +108,7 @@ def _await_first_child(waiting: _Socket) -> None:
     poll = select.poll()
     poll.register(waiting.listener, select.POLLIN)
     while not poll.poll(1000):
-        if waiting is not _latest:
+        if not waiting.task.is_latest or waiting.task.socket is not waiting:
             return waiting.listener.close()
     from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 
@@ -126,7 +116,7 @@ def _await_first_child(waiting: _Socket) -> None:
     from airflow_dex.integration.task.logins import parameters_of
     from airflow_dex.integration.task.task_context import gate_context_of
 
-    task = gate_context_of(waiting.context["ti"].task, waiting.context)
+    task = gate_context_of(waiting.task.ti.task, waiting.task.context)
 
     def log_in(asked: Arguments, encoded: str) -> Login:
         wanted = parent.Wanted.decoded(encoded)

@@ -18,7 +18,7 @@ _FOLLOWED = "_dex_ending"
 
 
 def may_be_wanted(ti: Any) -> bool:
-    """A look at the policy file that costs next to nothing. What it says for this DAG is found out later."""
+    """True if the policy file mentions suspend_when_done. Parsing the file is left until the task ends."""
     try:
         return b"suspend_when_done" in policy_path_of(ti).read_bytes()
     except OSError:
@@ -47,12 +47,12 @@ def follow(ti: Any, gate_context_of: Callable[[Any], GateContext]) -> None:
 
 
 def _suspend(context: Any, outcome: str, gate_context_of: Callable[[Any], GateContext]) -> bool:
-    """True if it may be worth another look."""
-    from airflow_dex.integration.task import to_come
+    """Suspend what the run is done with. True if a later attempt may suspend more."""
+    from airflow_dex.integration.task import pending_tasks
 
     ti = context["ti"]
-    tasks = to_come.in_run(ti, outcome)
-    if any(to_come.only_warehouse(task) is None for task in tasks) or to_come.in_other_runs(ti):
+    tasks = pending_tasks.in_run(ti, outcome)
+    if any(pending_tasks.only_warehouse(task) is None for task in tasks) or pending_tasks.in_other_runs(ti):
         return True
     from airflow_dex.integration.task.suspending import suspend_run
 

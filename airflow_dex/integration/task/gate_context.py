@@ -197,7 +197,7 @@ class GateContext:
         return connection
 
     def proxy(self, listener: socket | None = None) -> Proxy:
-        """One that serves until this context is closed for good. Without a `listener`, it is always the same."""
+        """A proxy that serves until `close_proxies`. Without a `listener`, every call gives the same one."""
         from airflow_dex.executions.proxy.proxy import Proxy
 
         patches.require("proxy")
@@ -215,6 +215,19 @@ class GateContext:
             raise self._raised(
                 self.gate.refuse(refusal, is_cause=not self.gate.is_cleaning_up), options
             ) from None
+
+    def refuse_ungated(self, refusal: DexRefusal, conn_id: str) -> None:
+        """Refuse work that cannot be gated. Only observe mode returns, and the work then goes on unrecorded."""
+        if not self.observes(conn_id):
+            with self.refusing(Options()):
+                raise refusal
+        self.gate.usage.incomplete.add("not_recorded")
+        with self.sparing(conn_id):
+            self.gate.mode.note(self.gate.usage, refusal)
+
+    def in_this_process(self) -> GateContext:
+        """The context for this process to use, which may be a child of the one that made it."""
+        return self
 
     def for_airflow(self, refusal: DexRefusal, options: Options) -> DexRefusal:
         # A task that has done part of its work must not look as if it was never started.
@@ -234,7 +247,7 @@ class GateContext:
         }
 
     def at_rest(self) -> None:
-        """No connection is open, or something was just refused."""
+        """Settle and report. Called when the last connection has closed, and after a refusal."""
         if not self._open and not self.gate.is_running:
             self.close()
             if rows := self.needs.unwritten():  # As in a forked child that only observes.
@@ -264,7 +277,7 @@ class GateContext:
             self.gate.close()
 
     def _first_use(self, policy: Policy) -> None:
-        """Before each connection's account is first used."""
+        """Prepare for the first use of each connection's account."""
 
     @contextmanager
     def _settling(self) -> Iterator[None]:
@@ -276,7 +289,7 @@ class GateContext:
             yield
 
     def _note_outcome(self, *, failed: bool) -> None:
-        """What a callback's statements come to is not what the task came to."""
+        """A callback's statements do not change the task's status."""
         if not self.gate.is_cleaning_up:
             self.failed = failed
 
@@ -296,7 +309,7 @@ class GateContext:
 
 
 def own_budget(policy: Policy, options: Options, key: str = "budget=") -> Amount | None:
-    """`key` is how the options' own was written."""
+    """The task's own budget. `key` names the argument that gave it, for messages."""
     if options.budget is None:
         return policy.budget_of(policy.budget.ceiling, CEILING)
     return policy.budget_of(options.budget, key)

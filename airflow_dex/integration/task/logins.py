@@ -50,7 +50,7 @@ def connect(
     *,
     keep_warehouse: bool = False,
 ) -> Any:
-    """By default, with the connection's own arguments.
+    """Open a gated connection, by default with the Airflow connection's own arguments.
 
     None if observe mode cannot follow this connection, which then has to be made without the gate.
     """

@@ -25,7 +25,7 @@ class NeedsWriter:
         self._at: float | None = None
 
     def unwritten(self) -> set[tuple[str, Needed]]:
-        """Each with its connection. Empty for a task that has needed nothing."""
+        """The needs that the ledger lacks, each with its connection. Empty for a task that has needed nothing."""
         if not self._gate.task_key.task_id:
             return set()
         accounts = list(self._gate.accounts.values())

@@ -46,7 +46,10 @@ class Options:
                 raise ValueError(f"budget: {error}") from None
 
 
+WRITE = Options(access="write")
+
+
 def check_early(budget: object = None, **others: Any) -> None:
-    """So that a mistake fails the DAG's import. A budget that is still to be rendered is checked when it has been."""
+    """Check arguments as the DAG is imported. A budget that is a template is checked once it is rendered."""
     written = budget if isinstance(budget, (int, float, str)) and "{" not in str(budget) else None
     Options(budget=written, **others)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import base64
 import json
 import os
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import msgspec
@@ -75,7 +75,7 @@ def join_task() -> Task | None:
 
 
 class Wanted(NamedTuple):
-    """It travels after the secret in the child's password."""
+    """The login that a child asks for. It travels after the secret in the child's password."""
 
     hook_arguments: dict[str, Any]
     options: Options
@@ -87,10 +87,9 @@ class Wanted(NamedTuple):
         return cls(hook_arguments, Options(**options), keeps_warehouse)
 
 
-def logging_in(hook: Any, options: Options, *, keeps_warehouse: bool = False) -> AbstractContextManager[None]:
-    """In a child, the hook's arguments for the connector lead to the parent while this lasts."""
-    if not address:
-        return nullcontext()
+def logging_in(hook: Any, options: Options, *, keeps_warehouse: bool) -> AbstractContextManager[None]:
+    """Make the hook's arguments for the connector lead to the parent, while the block lasts."""
+    assert address
     given = {
         "snowflake_conn_id": hook.get_conn_id(),
         **{name: getattr(hook, name, None) for name in _HOOK_ARGUMENTS},

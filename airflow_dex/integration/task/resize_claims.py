@@ -24,7 +24,7 @@ def run_of(holder: str) -> tuple[str, str]:
 
 
 def ended(holders: list[str], ti: Any, *, or_unknown: bool = False) -> list[str]:
-    """Those whose run is over. An unknown run has been deleted, or is in another Airflow that shares the ledger."""
+    """The holders whose run is over. An unknown run was deleted, or is in another Airflow that shares the ledger."""
 
     def is_over(dag_id: str, run_id: str) -> bool:
         states = ["queued", "running"] if or_unknown else ["success", "failed"]
@@ -34,7 +34,7 @@ def ended(holders: list[str], ti: Any, *, or_unknown: bool = False) -> list[str]
 
 
 def restore_if_abandoned(gate_context: GateContext, account: AccountContext, warehouse: str) -> None:
-    """Before a task first reserves there. It never fails the task."""
+    """Undo an ended run's resize, before a task first reserves on the warehouse. This never fails the task."""
     if account.snapshot(warehouse, fresher_than=math.inf).size == 1:
         return
     from airflow_dex.core.gate.resizing import Resizer  # It imports the connector.

@@ -13,13 +13,11 @@ from airflow_dex.core.gate.resizing import SIZES, Resizer
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.logins import account_of, listed_warehouse, parameters_of
-from airflow_dex.integration.task.options import Options
+from airflow_dex.integration.task.options import WRITE
 from airflow_dex.integration.task.resize_claims import ended, holder, run_of
 from airflow_dex.integration.task.task_context import TaskContext, gate_context_of
 
 log = logging.getLogger(__name__)
-
-_WRITE = Options("write")
 
 
 def resize(operator: Any, context: Any) -> dict[str, Any]:
@@ -27,10 +25,10 @@ def resize(operator: Any, context: Any) -> dict[str, Any]:
 
     def run(sql: str) -> None:
         parameters = parameters_of(SnowflakeHook(snowflake_conn_id=operator.conn_id))
-        with closing(gate_context.connect(operator.conn_id, parameters, _WRITE)) as connection:
+        with closing(gate_context.connect(operator.conn_id, parameters, WRITE)) as connection:
             connection.cursor().execute(sql)
 
-    with gate_context.running(_WRITE):
+    with gate_context.running(WRITE):
         if not (size := size_multiple(str(operator.size))):
             raise DexRefusal(
                 "bad_argument", f"size is {operator.size!r}. Use one of {', '.join(SIZES.values())}."
@@ -52,7 +50,7 @@ def resize(operator: Any, context: Any) -> dict[str, Any]:
 
 def restore(operator: Any, context: Any) -> str:
     gate_context, ti = gate_context_of(operator, context), context["ti"]
-    with gate_context.running(_WRITE):
+    with gate_context.running(WRITE):
         resizer = _resizer(gate_context, operator)
         try:
             return SIZES[

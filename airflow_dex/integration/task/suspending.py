@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow_dex.core.gate import suspending
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.ledger import reading
-from airflow_dex.integration.task import kinds, to_come
+from airflow_dex.integration.task import kinds, pending_tasks
 from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.logins import account_of, listed_warehouse
-from airflow_dex.integration.task.options import Options
-
-if TYPE_CHECKING:
-    from airflow_dex.integration.task.task_context import TaskContext
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +26,10 @@ def used_by_run(gate_context: GateContext) -> list[tuple[str, str]]:
 def suspend(
     gate_context: GateContext, account: AccountContext, warehouse: str, tasks: Sequence[Any]
 ) -> suspending.Result:
-    """`tasks` are those that are still to come."""
+    """Suspend the warehouse, unless one of the pending `tasks` may use it."""
     pin = gate_context.gate.mode.warehouse(account.policy, account.policy.snowflake.warehouse, None)
     for task in tasks:
-        named = to_come.only_warehouse(task)
+        named = pending_tasks.only_warehouse(task)
         if named is None or (named.upper() or pin or warehouse) == warehouse:
             log.info("%s stays up, since %s may still use it.", warehouse, task.task_id)
             return "work_to_come"
@@ -41,7 +37,7 @@ def suspend(
 
 
 def suspend_run(gate_context: GateContext, tasks: Sequence[Any], *, failed: bool) -> bool:
-    """Wherever the policy asks for it. True if some warehouse is still in use."""
+    """Suspend the run's warehouses where the policy asks for it. True if some warehouse is still in use."""
     outcomes = {}
     try:
         for conn_id, warehouse in used_by_run(gate_context):
@@ -59,17 +55,14 @@ def suspend_run(gate_context: GateContext, tasks: Sequence[Any], *, failed: bool
     return bool({"work_to_come", "held", "busy"} & set(outcomes.values()))
 
 
-def suspend_now(operator: Any, gate_context: TaskContext) -> dict[str, str]:
-    with gate_context.running(Options()):
-        account = account_of(gate_context, operator.conn_id)
-        warehouses = {listed_warehouse(account, operator.warehouse)}
-        if not operator.warehouse:
-            used = {name for conn_id, name in used_by_run(gate_context) if conn_id == operator.conn_id}
-            warehouses |= set(filter(account.policy.snowflake.lists, used))
-        # By putting a task after this one, the author has said that it needs no warehouse.
-        after = operator.get_flat_relative_ids(upstream=False)
-        tasks = to_come.in_run(gate_context.ti, "success")
-        tasks = [task for task in tasks if task.task_id not in after or kinds.surely_spends(task)]
-        return {
-            warehouse: suspend(gate_context, account, warehouse, tasks) for warehouse in sorted(warehouses)
-        }
+def suspend_now(operator: Any, gate_context: GateContext) -> dict[str, str]:
+    account = account_of(gate_context, operator.conn_id)
+    warehouses = {listed_warehouse(account, operator.warehouse)}
+    if not operator.warehouse:
+        used = {name for conn_id, name in used_by_run(gate_context) if conn_id == operator.conn_id}
+        warehouses |= set(filter(account.policy.snowflake.lists, used))
+    # By putting a task after this one, the author has said that it needs no warehouse.
+    after = operator.get_flat_relative_ids(upstream=False)
+    tasks = pending_tasks.in_run(gate_context.ti, "success")
+    tasks = [task for task in tasks if task.task_id not in after or kinds.surely_spends(task)]
+    return {warehouse: suspend(gate_context, account, warehouse, tasks) for warehouse in sorted(warehouses)}

@@ -14,7 +14,6 @@ from functools import cache, partial
 from typing import Any
 
 from airflow.providers.common.compat.sdk import AirflowSkipException, AirflowTaskTimeout
-from airflow.sdk import get_current_context
 
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.gate import report
@@ -25,18 +24,15 @@ from airflow_dex.core.policy.labels import Labels
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration import patches
-from airflow_dex.integration.task import approvals, callbacks, ending, paths
+from airflow_dex.integration.task import approvals, callbacks, ending, kinds, parent, paths, running
 from airflow_dex.integration.task.errors import SKIPPABLE
 from airflow_dex.integration.task.gate_context import GateContext
+from airflow_dex.integration.task.notifications import Notifications
 from airflow_dex.integration.task.options import Options
 from airflow_dex.integration.task.publishing import publish
 from airflow_dex.integration.task.resize_claims import restore_if_abandoned
-from airflow_dex.integration.task.signals import Signals
-
-_ENDS: tuple[callbacks.State, ...] = ("success", "failed", "skipped", "up_for_retry")
 
 _lock = threading.Lock()
-_latest: TaskContext | None = None
 
 
 class TaskContext(GateContext):
@@ -45,10 +41,10 @@ class TaskContext(GateContext):
         super().__init__(task_key, paths.policy_path_of(ti, task), Labels.of(task), _time_left(task))
         self.ti, self._scopes = ti, 0
         self._was_stopped = False
-        self.is_in_callbacks = False
+        self._is_in_callbacks = False
         self.published: dict[str, Any] | None = None
-        self._signals = Signals(self.gate, self.ledger, self.needs, context or {})
-        self.answered = False
+        self._notifications = Notifications(self.gate, self.ledger, self.needs, context or {})
+        self._was_answered = False
         """Whether this try has had its one answer to a request for approval."""
         self._has_read_top_ups = task_key.try_number <= 1
         self._task = task
@@ -74,8 +70,11 @@ class TaskContext(GateContext):
             self._has_read_top_ups = True
         return replace(rules, budget=rules.budget and rules.budget.plus(self.gate.more_time))
 
-    def for_child(self, pid: int) -> GateContext:
-        """For observe mode, in which a forked child must not depend on its parent's gate."""
+    def in_this_process(self) -> GateContext:
+        """A forked child must not use its copy of the parent's gate, so it gets one of its own."""
+        pid = os.getpid()
+        if pid == self.process and not parent.address:
+            return self
         if pid not in self._children:
             self._children[pid] = GateContext(self.gate.task_key, self.policy_path, self.labels)
         return self._children[pid]
@@ -84,7 +83,7 @@ class TaskContext(GateContext):
         self._wants_to_ask |= options.on_refusal == "ask"
         # Under an operator, `running` asks once the work has wound down. A bare hook has to ask here.
         return super().for_airflow(
-            refusal if self._scopes or self.is_in_callbacks else self._ask(refusal, options), options
+            refusal if self._scopes or self._is_in_callbacks else self._ask(refusal, options), options
         )
 
     @contextmanager
@@ -127,7 +126,28 @@ class TaskContext(GateContext):
             publish(self.ti, ledger)
             self.published = deepcopy(ledger)
             if self.ti:
-                self._signals.send(ledger)
+                self._notifications.send(ledger)
+
+    def act_on_answer(self, event: dict[str, Any], request: str) -> None:
+        """Raise the budgets that an approval was for, or fail the task."""
+        self._was_answered = True
+        try:
+            approvals.act_on(self, event, request)
+        except DexRefusal:
+            with self.running(Options()):
+                raise
+
+    def before_callbacks(self) -> None:
+        self._was_stopped |= self.gate.stopping
+        self._is_in_callbacks = True
+        self.gate.begin_clean_up()
+
+    def after_callbacks(self) -> None:
+        self._is_in_callbacks = False
+        if (self.published or self._open) and self.gate.accounts:
+            self.close_proxies()
+            self.close()
+            self.at_rest()
 
     def _first_use(self, policy: Policy) -> None:
         patches.require("task context")
@@ -146,11 +166,14 @@ class TaskContext(GateContext):
         wanted = (self._wants_to_ask or options.on_refusal == "ask") and refusal.code in SKIPPABLE
         if not (wanted and self.ti and usage and self._account) or approvals.NOT_ASKED in refusal.message:
             return refusal
-        if self.answered:
+        lineage = kinds.lineage(self._task)
+        # dbt builds its nodes anew when it starts again, and SQL may not be safe to repeat.
+        is_dbt = bool(lineage & {"cosmos", "airflow_dex.operators.dbt"})
+        if self._was_answered:
             why = "this try has had one"
-        elif "Producer" in type(self._task).__name__:
+        elif "DbtProducerWatcherOperator" in lineage:
             why = "the tasks that watch this one have had their results"
-        elif not hasattr(self._task, "profile_config") and any(t.watch.done for t in self.gate.usages):
+        elif not is_dbt and any(t.watch.done for t in self.gate.usages):
             why = "starting again would repeat the statements that ran"
         elif threading.current_thread() is not threading.main_thread() and not self._scopes:
             why = "only the task's main thread can wait for one"
@@ -195,52 +218,22 @@ class TaskContext(GateContext):
             if unreported or not self.published:
                 self.at_rest()
 
-        def before_callbacks(context: Any, state: str) -> None:
-            self._was_stopped |= self.gate.stopping
-            self.is_in_callbacks = True
-            self.gate.begin_clean_up()
-
-        def after_callbacks(context: Any, state: str) -> None:
-            self.is_in_callbacks = False
-            if self.published and self.gate.accounts:
-                self.close_proxies()
-                self.close()
-                self.at_rest()
-
         task.on_kill = stop
-        callbacks.add(task, before_callbacks, _ENDS, first=True)
-        callbacks.add(task, after_callbacks, _ENDS)
         callbacks.add(task, finish, ("executed", "failed", "up_for_retry"), first=True)
 
 
 def gate_context_of(task: Any, context: Any) -> TaskContext:
-    global _latest
-    ti = context.get("ti") if context else None
+    if not (context and context.get("ti")):
+        return TaskContext(task, None, context)
+    current = running.task_of(context)
     with _lock:
-        if _latest is None or ti is None or _latest.ti is not ti:
-            _latest = TaskContext(task, ti, context)
-        return _latest
-
-
-def resume(task: Any, context: Any, event: dict[str, Any], request: str) -> Any:
-    """Runs the task again after its approval has been answered, or fails it."""
-    gate_context = gate_context_of(task, context)
-    gate_context.answered = True
-    try:
-        approvals.act_on(gate_context, event, request)
-    except DexRefusal:
-        with gate_context.running(Options()):
-            raise
-    return task.execute(context)
-
-
-def current_gate_context() -> TaskContext | None:
-    """None outside a task."""
-    try:
-        context = get_current_context()
-    except RuntimeError:  # Airflow's context ends before the task's callbacks run.
-        return _latest if _latest and _latest.is_in_callbacks and _latest.process == os.getpid() else None
-    return gate_context_of(context["ti"].task, context)
+        if not current.gate_context:
+            current.follow_callbacks(task)
+            current.gate_context = TaskContext(task, current.ti, context)
+            if current.callbacks_state:  # A callback is the first to use the gate.
+                current.gate_context.failed = current.callbacks_state in ("failed", "up_for_retry")
+                current.gate_context.before_callbacks()
+    return current.gate_context
 
 
 def _time_left(task: Any) -> float:

@@ -19,7 +19,7 @@ _A_STATEMENT = Amount.parse(10)
 
 
 def unmet_need(sensor: Any, context: Any) -> Need | None:
-    """None when there is room. A ledger that is down has none."""
+    """What the sensor waits for, or None when there is room. A ledger that is down has no room."""
     gate_context = gate_context_of(sensor, context)
     try:
         if not gate_context.policy(sensor.conn_id).enforced:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,20 +17,29 @@ from airflow_dex.core.ledger import limits
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.policy.shared import shared_budgets
 from airflow_dex.integration.task.alerts import Alerter
-from airflow_dex.integration.task.metrics import Metrics
 from airflow_dex.integration.task.needs import NeedsWriter
+from airflow_dex.integration.version_compat import stats
 
 log = logging.getLogger(__name__)
 
+_COUNTERS = {
+    "dex.billed_milliseconds": ("billed_seconds", 1e3),
+    "dex.statement_milliseconds": ("statement_seconds", 1e3),
+    "dex.microcredits": ("credits", 1e6),
+}
+"""Counters take whole numbers."""
 
-class Signals:
+
+class Notifications:
     def __init__(self, gate: Gate, ledger: Callable[[], Ledger], needs: NeedsWriter, context: Any) -> None:
         self._gate, self._ledger, self._needs = gate, ledger, needs
-        self._metrics, self._alerter = Metrics(gate.task_key), Alerter(gate.task_key, context)
+        self._alerter = Alerter(gate.task_key, context)
+        self._tags = {"dag_id": gate.task_key.dag_id, "task_id": gate.task_key.task_id}
+        self._counted: Counter[str] = Counter()
         self._noted = False
 
     def send(self, figures: dict[str, Any]) -> None:
-        """Never fails: the task's outcome must stand."""
+        """Send what is new in the figures. An error is only logged, since the task's outcome must stand."""
         asked_the_ledger = (
             any(usage.statuses or usage.billed for usage in self._gate.every_usage) or figures["code"]
         )
@@ -36,12 +47,32 @@ class Signals:
             str(figures["code"]).startswith("ledger_") or "not_yet_in_ledger" in figures["incomplete"]
         )
         try:
-            self._metrics.emit(figures)
+            self._emit_metrics(figures)
             if self._gate.accounts and not unreachable and self._gate.mode.is_recording:
                 self._note(limits_too=bool(asked_the_ledger) and not self._noted)
                 self._alert()
         except Exception as error:
             log.warning("Budget alerts and metrics are incomplete for this task: %s", error)
+
+    def _emit_metrics(self, figures: dict[str, Any]) -> None:
+        """A task that uses the hook reports after each connection, so only what is new is counted."""
+        for name, (figure, scale) in _COUNTERS.items():
+            self._count(name, round(figures[figure] * scale))
+        if figures["code"]:
+            self._count(f"dex.refusals.{figures['code']}", 1)
+        for code in figures["would_refuse"]:
+            self._count(f"dex.would_refuse.{code}", 1)
+        for budget in figures["budgets"]:
+            if budget["name"] != OWN:
+                name = re.sub(r"[^A-Za-z0-9_]", "_", budget["name"].partition(".")[2])
+                used = 100 * budget["charged"] / budget["limit"] if budget["limit"] else 100
+                tags = {} if budget["resets"] else {"dag_id": self._tags["dag_id"]}
+                stats().gauge(f"dex.budget_used_percent.{name}", round(used, 2), tags=tags)
+
+    def _count(self, name: str, total: int) -> None:
+        if total > self._counted[name]:
+            stats().incr(name, total - self._counted[name], tags=self._tags)
+            self._counted[name] = total
 
     def _note(self, *, limits_too: bool) -> None:
         gate, needs = self._gate, self._needs.unwritten()
@@ -89,7 +120,7 @@ class Signals:
                 )
 
     def _own_budgets_passed(self, now: float) -> Iterator[BudgetStatus]:
-        """In observe mode no failed task tells anybody of that. Each alerts once a day."""
+        """The own budgets that were passed in observe mode, where no failed task shows it. Each alerts once a day."""
         for usage in self._gate.every_usage:
             key, limit, used = usage.task_key, usage.limit, usage.used(now)
             if limit and usage.has_objection_to(OWN) and limit.measure(used) >= limit.value:

@@ -54,7 +54,7 @@ def in_other_runs(ti: Any) -> bool:
 
 def only_warehouse(task: Any) -> str | None:
     """The one warehouse that a task can use, as it is written; "" for the pin. None if that cannot be told."""
-    if type(task).__name__ != "DexSQLExecuteQueryOperator" or not isinstance(task.hook_params, dict):
+    if type(task).__module__ != "airflow_dex.operators.sql" or not isinstance(task.hook_params, dict):
         return None
     texts = task.sql if isinstance(task.sql, list) else [task.sql]
     named = task.hook_params.get("warehouse") or ""

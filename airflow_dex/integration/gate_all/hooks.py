@@ -1,0 +1,89 @@
+"""Patches the stock hooks, which every stock SQL operator uses, and OpenLineage's look-ups."""
+
+from __future__ import annotations
+
+import logging
+from functools import cache, partial
+from inspect import signature
+from types import ModuleType
+from typing import Any
+
+from wrapt import register_post_import_hook
+
+from airflow_dex.integration import lineage, patches
+from airflow_dex.integration.gate_all import reach, refusals, switch
+from airflow_dex.integration.hook_gate import HookGate, Stock
+from airflow_dex.integration.task import kinds
+from airflow_dex.integration.task.options import WRITE
+from airflow_dex.integration.version_compat import SQL_API_HOOK_MODULE
+from airflow_dex.integration.wrap import wrap
+
+log = logging.getLogger(__name__)
+
+
+@cache
+def patch_on_import() -> None:
+    """A task that never imports Snowflake's provider does not pay for importing it."""
+    register_post_import_hook(_patch_hook, "airflow.providers.snowflake.hooks.snowflake")
+    register_post_import_hook(_patch_sql_api_hook, SQL_API_HOOK_MODULE)
+    register_post_import_hook(_patch_lineage, "airflow.providers.openlineage.sqlparser")
+
+
+def _patch_hook(module: ModuleType) -> None:
+    if kind := getattr(module, "SnowflakeHook", None):
+        kind.dialect_name = (
+            "snowflake"  # The stock property reads it from `get_uri`, which would start the proxy.
+        )
+    for name in patches.WAYS_IN:
+        _replace(kind, name, partial(_through_gate, name))
+    _replace(kind, "_get_openlineage_authority", lambda stock, hook, _: lineage.authority(hook))
+    _replace(
+        kind,
+        patches.LINEAGE,
+        lambda stock, hook, task_instance: lineage.emit_query_events(hook, task_instance),
+    )
+
+
+def _patch_sql_api_hook(module: ModuleType) -> None:
+    _replace(getattr(module, "SnowflakeSqlApiHook", None), "execute_query", _execute_query)
+
+
+def _patch_lineage(module: ModuleType) -> None:
+    """Unpatched, the look-ups still pass the gate and are charged, so nothing needs to be refused."""
+    if refusal := patches.missing("OpenLineage"):
+        log.warning("OpenLineage's look-ups may wake a warehouse after each task. %s", refusal.message)
+    else:
+        _replace(module.SQLParser, "generate_openlineage_metadata_from_sql", _lineage_from_sql_alone)
+
+
+def _replace(kind: type | None, name: str, gated: Stock) -> None:
+    """A name that is gone must not break the module's import. `refusals` refuses the work that would need it."""
+    if hasattr(kind, name):
+        wrap(
+            kind,
+            name,
+            gated,
+            lambda caller, *_: "airflow_dex" not in kinds.lineage(caller) and switch.gated_task(),
+        )
+
+
+def _through_gate(name: str, stock: Stock, hook: Any, /, *args: Any, **kwargs: Any) -> Any:
+    groups: tuple[patches.Group, ...] = (*refusals.HOOK, "proxy") if name == "get_uri" else refusals.HOOK
+    if not refusals.can_gate(hook.get_conn_id(), *groups):
+        return stock(hook, *args, **kwargs)
+    gate = HookGate(hook, WRITE, refusals.gate_context, keeps_warehouse=True)
+    return getattr(gate, name)(partial(stock, hook), *args, **kwargs)
+
+
+def _execute_query(stock: Stock, hook: Any, *args: Any, **kwargs: Any) -> Any:
+    refusals.warn_ungated(reach.SQL_API_HOOK)
+    refusals.refuse_if_wanted(reach.SQL_API_HOOK, hook.snowflake_conn_id)
+    return stock(hook, *args, **kwargs)
+
+
+def _lineage_from_sql_alone(stock: Stock, parser: Any, *args: Any, **kwargs: Any) -> Any:
+    """Keep OpenLineage from reading Snowflake's INFORMATION_SCHEMA, which it does from a fork of the task."""
+    arguments = signature(stock).bind(parser, *args, **kwargs).arguments
+    if arguments["database_info"].scheme == "snowflake":
+        arguments["use_connection"] = False
+    return stock(**arguments)

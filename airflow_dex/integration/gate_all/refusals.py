@@ -1,0 +1,107 @@
+"""Refuses a stock task's Snowflake work that gate_all cannot gate, without importing Snowflake's provider.
+
+A patch that waits for a renamed module is never installed, so the check for missing names cannot live in that patch.
+It lives where every hook has to come for its credential.
+"""
+
+from __future__ import annotations
+
+import logging
+import re
+from functools import cache, wraps
+from typing import Any
+
+from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.policy.labels import Labels
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration import patches
+from airflow_dex.integration.gate_all import switch
+from airflow_dex.integration.patches import Group
+from airflow_dex.integration.task import kinds, paths
+
+log = logging.getLogger(__name__)
+
+_ANY_TASK: tuple[Group, ...] = ("task start", "task context", "hook")
+HOOK: tuple[Group, ...] = (*_ANY_TASK, "stock hook", "connector")
+SQL_API: tuple[Group, ...] = (*HOOK, "SQL API", "stock SQL API")
+COSMOS: tuple[Group, ...] = ("Cosmos", "Cosmos on the worker")
+
+
+def gate_context() -> Any:
+    """The `GateContext` of the stock task that this process runs. None outside a task."""
+    if not (task := switch.gated_task()):
+        return None
+    try:
+        from airflow_dex.integration.task.task_context import gate_context_of
+    except ImportError:  # Airflow has lost a name that a task's context imports, and the refusal will say so.
+        from airflow_dex.integration.task.gate_context import GateContext
+
+        return GateContext(TaskKey.of(task.ti), paths.policy_path_of(task.ti), Labels.of(task.ti.task))
+    return gate_context_of(task.ti.task, task.context)
+
+
+def warn_ungated(why: str) -> None:
+    if task := switch.gated_task():
+        log.warning("gate_all cannot reach %s.%s: %s.", task.ti.dag_id, task.ti.task_id, why)
+
+
+def refuse_if_wanted(why: str, conn_id: str | None) -> None:
+    """Refuse work that gate_all cannot reach, if the policy has `snowflake.refuse_ungated`."""
+    from airflow_dex.core.policy import file
+
+    task, conn_id = switch.gated_task(), conn_id or "snowflake_default"
+    assert task
+    try:
+        policy = file.read(paths.policy_path_of(task.ti)).policy(
+            task.ti.dag_id, conn_id, Labels.of(task.ti.task)
+        )
+    except DexRefusal:  # The task may never use Snowflake, so a broken policy must not fail it.
+        return
+    if policy.snowflake.refuse_ungated:
+        fix = f"Or set snowflake.refuse_ungated to false for this DAG, in an override in {policy.source}"
+        refusal = DexRefusal("not_gated", f"This task would run without a budget: {why}. {fix}.")
+        gate_context().in_this_process().refuse_ungated(refusal, conn_id)
+
+
+def can_gate(conn_id: str, *groups: Group) -> bool:
+    """Raise the refusal if a name is gone. In observe mode, warn and return False."""
+    if refusal := patches.missing(*groups):
+        gate_context().in_this_process().refuse_ungated(refusal, conn_id)
+    return not refusal
+
+
+def can_gate_dbt(task: Any) -> bool:
+    """Like `can_gate`, and without importing what needs Cosmos. A task not known to use Snowflake is never refused."""
+    mapping = getattr(getattr(task, "profile_config", None), "profile_mapping", None)
+    if mapping and mapping.dbt_profile_type == "snowflake":
+        return can_gate(mapping.conn_id, *_ANY_TASK, *COSMOS)
+    refusal = patches.missing(*COSMOS)
+    if refusal and not mapping:
+        warn_ungated(refusal.message.removesuffix("."))
+    return not refusal
+
+
+@cache
+def check_at_each_credential() -> None:
+    from airflow.providers.common.compat.sdk import BaseHook
+
+    stock = BaseHook.get_connection.__func__  # type: ignore[attr-defined]
+
+    @wraps(stock)
+    def get_connection(kind: type, conn_id: str, *args: Any, **kwargs: Any) -> Any:
+        connection = stock(kind, conn_id, *args, **kwargs)
+        if (groups := _groups(kind, connection)) and switch.gated_task():
+            can_gate(conn_id, *groups)
+        return connection
+
+    BaseHook.get_connection = classmethod(get_connection)  # type: ignore[assignment, method-assign]
+
+
+def _groups(kind: type, connection: Any) -> tuple[Group, ...]:
+    """The groups that a hook needs. They go by the connection type, which a provider cannot rename."""
+    if getattr(kind, "conn_type", None) != "snowflake":
+        return ("task start",) if connection.conn_type == "snowflake" else ()
+    if "airflow_dex" in kinds.lineage(kind):
+        return ()
+    stock = [f"{base.__module__}.{base.__name__}" for base in kind.__mro__ if kinds.is_from_library(base)]
+    return SQL_API if re.search("sql_?api", " ".join(stock), re.IGNORECASE) else HOOK

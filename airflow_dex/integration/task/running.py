@@ -1,0 +1,73 @@
+"""The task that this process runs. No other module remembers one.
+
+Every task of a gated DAG imports this module, so it imports neither the gate nor Snowflake's provider.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+from airflow_dex.integration.task import callbacks
+
+_lock = threading.Lock()
+_latest: RunningTask | None = None
+
+
+class RunningTask:
+    """One execution of a task, from its templates to its callbacks."""
+
+    def __init__(self, context: Any) -> None:
+        self.context, self.ti = context, context["ti"]
+        self.gate_context: Any = None
+        """Its `TaskContext`, from the first use of the gate."""
+        self.socket: Any = None
+        """Where its child processes log in."""
+        self.has_begun = False
+        """True once the cluster policy has seen it start."""
+        self.callbacks_state: str | None = None
+        """While Airflow runs its callbacks, the state that it ended in."""
+        self._follows_callbacks = False
+
+    @property
+    def is_latest(self) -> bool:
+        """Under `dag.test()`, one process runs many tasks."""
+        return self is _latest
+
+    def follow_callbacks(self, task: Any) -> None:
+        """Keep the task known during its callbacks, which Airflow runs after its own context has ended."""
+        if not self._follows_callbacks:
+            self._follows_callbacks = True
+            callbacks.add(task, self._before_callbacks, callbacks.ENDS, first=True)
+            callbacks.add(task, self._after_callbacks, callbacks.ENDS)
+
+    def _before_callbacks(self, context: Any, state: str) -> None:
+        self.callbacks_state = state
+        if self.gate_context:
+            self.gate_context.before_callbacks()
+
+    def _after_callbacks(self, context: Any, state: str) -> None:
+        self.callbacks_state = None
+        if self.gate_context:
+            self.gate_context.after_callbacks()
+
+
+def task_of(context: Any) -> RunningTask:
+    global _latest
+    with _lock:
+        if _latest is None or _latest.ti is not context["ti"]:
+            _latest = RunningTask(context)
+        return _latest
+
+
+def current(*, or_ended: bool = False) -> RunningTask | None:
+    """The running task, or None outside one. `or_ended` keeps it for the listeners that follow its callbacks."""
+    from airflow.sdk import get_current_context
+
+    try:
+        context = get_current_context()
+    except RuntimeError:
+        if _latest and (_latest.callbacks_state or (or_ended and _latest.has_begun)):
+            return _latest
+        return None
+    return task_of(context) if "ti" in context else None
