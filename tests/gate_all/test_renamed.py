@@ -37,6 +37,7 @@ from airflow_dex.tools.demo import driver
 
 bag = DagBag(sys.argv[1])
 assert not bag.import_errors, bag.import_errors
+assert "airflow_dex" not in str(driver.get_listener_manager().pm.get_plugins())
 runs = {name: driver.run(dag)["tasks"] for name, dag in bag.dags.items()}
 print("\\nRESULT", json.dumps(runs))
 """

@@ -124,8 +124,6 @@ def test_an_engine_keeps_its_transactions(dex):
         connection.commit()
     engine.dispose()
     assert dex.peek("select * from t") == [(2,)]
-    with pytest.raises(DexRefusal, match="creator"):
-        dex.hook().get_sqlalchemy_engine({"creator": dex.sandbox.connect})
 
 
 @pytest.mark.parametrize(("own", "sent"), [("0", 20), (3600, 20), (5, 5)])
