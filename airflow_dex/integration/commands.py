@@ -35,7 +35,7 @@ def gated_command(
     policy = rules.account.policy
     pin = policy.snowflake.warehouse and display(policy.snowflake.warehouse)
     place = {key: given.get(key) for key in ("account", "role", "database", "schema")}
-    place["warehouse"] = gate.mode.warehouse(policy, warehouse or pin, warehouse or given.get("warehouse"))
+    place["warehouse"] = gate.mode(policy).warehouse(warehouse or pin, warehouse or given.get("warehouse"))
     place["user"] = given.get("user") or "unnamed"
     dbt = DbtSessions(gate)
     dbt.is_full_refresh = is_full_refresh(command, env)

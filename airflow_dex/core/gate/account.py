@@ -203,10 +203,14 @@ class AccountContext:
             return self.ask(partial(self.metadata.query, query_id))
         return None
 
+    def rows(self, sql: str) -> list[Row]:
+        """Run a SHOW, or another statement that is free and safe to repeat."""
+        return self.insist(partial(self.metadata.rows, sql))
+
     def listed_warehouses(self) -> list[str]:
         """The policy's warehouses by name, with those that its patterns match."""
-        listed, show = self.policy.snowflake, partial(self.metadata.rows, "show warehouses")
-        rows = self.insist(show) if has_pattern(listed.warehouses) else []
+        listed = self.policy.snowflake
+        rows = self.rows("show warehouses") if has_pattern(listed.warehouses) else []
         return listed.named_warehouses(row["name"] for row in rows)
 
     def resumes_by_itself(self, warehouse: str) -> bool:

@@ -9,8 +9,8 @@ gate.flush()                            # settle the idle windows in the ledger
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
@@ -153,21 +153,17 @@ class Gate:
                 self.watchdog.start()
 
     def run(self, running: Running, execution: Execution, *, wait: bool = True) -> Outcome | None:
-        """Send the work and wait for its end. None if it runs on, which takes `wait=False` or an async query.
-
-        If the caller is interrupted, the work is cancelled, finished and flushed, since the server would not notice.
-        """
-        try:
+        """Send the work and wait for its end. None if it runs on, which takes `wait=False` or an async query."""
+        with self._ending_if_interrupted(running):
             outcome = running.start(execution)
-            while wait and not (outcome or execution.unattended):
+        return self.wait(running) if wait and not (outcome or execution.unattended) else outcome
+
+    def wait(self, running: Running) -> Outcome:
+        with self._ending_if_interrupted(running):
+            while True:
                 self.clock.wait(running.pause(), lambda: self.stopping)
-                outcome = running.interrupt() if self.stopping else running.poll()
-        except BaseException:
-            if not running.has_ended:
-                self.finish(running, running.interrupt())
-                running.holder.flush()
-            raise
-        return outcome
+                if outcome := running.interrupt() if self.stopping else running.poll():
+                    return outcome
 
     def finish(self, running: Running, outcome: Outcome) -> None:
         """Add the work's time to its windows and its holder. Finishing it again changes nothing."""
@@ -306,8 +302,8 @@ class Gate:
         """Let the task's callbacks run. Neither its execution_timeout nor an order to stop applies to them."""
         self.is_cleanup, self._ends, self.stopping = True, math.inf, False
 
-    def add_time(self, spend: Spend) -> None:
-        self.more_time += spend
+    def set_more_time(self, spend: Spend) -> None:
+        self.more_time = spend
 
     def pay_own_bill(self, pays: bool = True) -> None:
         """Have the task's own budget cover the minimum and the tail, even where a shared budget applies."""
@@ -392,6 +388,17 @@ class Gate:
         held.end(reservation, Outcome(True, ran, (query_id,)), ran)
         with holder.admitting:
             holder.settle(held)
+
+    @contextmanager
+    def _ending_if_interrupted(self, running: Running) -> Iterator[None]:
+        """The client is gone, or was interrupted. The server knows of neither."""
+        try:
+            yield
+        except BaseException:
+            if not running.has_ended:
+                self.finish(running, running.interrupt())
+                running.holder.flush()
+            raise
 
     def _track(
         self, reservation: Reservation, windows: list[OpenWindow], session: Session, holder: BudgetHolder

@@ -299,6 +299,10 @@ class Session:
         else:
             self.users_timeout = int(given[TIMEOUT]) or MAX_TIMEOUT
 
+    def use_warehouse(self, warehouse: str | None) -> None:
+        """For a request that names its warehouse itself, as the SQL API's do."""
+        self.warehouse = warehouse
+
     def move_to(self, database: str | None, schema: str | None) -> None:
         self.database, self.schema = database, schema
 

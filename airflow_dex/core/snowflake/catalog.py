@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Protocol
 
-from airflow_dex.core.snowflake.metadata import MetadataSession, Row
+from airflow_dex.core.snowflake.metadata import Row
 from airflow_dex.core.snowflake.text import like
 from airflow_dex.guard import Name, is_among, quote, relations
 
 _MAX_LOOKUPS = 40
 
 
-def schemas(metadata: MetadataSession, databases: Iterable[str] = ()) -> dict[str, list[str]]:
+class Shows(Protocol):
+    """A metadata session, or an account that gives each of its calls a deadline."""
+
+    def rows(self, sql: str) -> list[Row]: ...
+
+
+def schemas(metadata: Shows, databases: Iterable[str] = ()) -> dict[str, list[str]]:
     """The schemas of each of these databases that the role can see; of all of them if none is named.
 
     A database may be given by a pattern.
@@ -25,13 +32,13 @@ def schemas(metadata: MetadataSession, databases: Iterable[str] = ()) -> dict[st
     }
 
 
-def describe(metadata: MetadataSession, kind: str, relation: Name) -> Row | None:
+def describe(metadata: Shows, kind: str, relation: Name) -> Row | None:
     """The relation's row in SHOW OBJECTS or SHOW VIEWS."""
     rows = metadata.rows(f"show {kind} like {like(relation[2])} in schema {quote(*relation[:2])}")
     return next((row for row in rows if row["name"] == relation[2]), None)
 
 
-def exists(metadata: MetadataSession, relation: Name) -> bool:
+def exists(metadata: Shows, relation: Name) -> bool:
     from snowflake.connector.errors import ProgrammingError
 
     try:
@@ -40,7 +47,7 @@ def exists(metadata: MetadataSession, relation: Name) -> bool:
         return False
 
 
-def has(metadata: MetadataSession, kind: str, name: Name) -> bool:
+def has(metadata: Shows, kind: str, name: Name) -> bool:
     """For any kind that SHOW lists, such as WAREHOUSE or DYNAMIC TABLE. False if that cannot be told."""
     from snowflake.connector.errors import ProgrammingError
 
@@ -53,7 +60,7 @@ def has(metadata: MetadataSession, kind: str, name: Name) -> bool:
         return False
 
 
-def stored_bytes(metadata: MetadataSession, sql: str, database: str | None, schema: str | None) -> int | None:
+def stored_bytes(metadata: Shows, sql: str, database: str | None, schema: str | None) -> int | None:
     """The size of the tables that a statement reads, through views. None if any of it is unknown."""
     pending, total = list(dict.fromkeys(relations(sql, database, schema))), 0
     for relation in pending:

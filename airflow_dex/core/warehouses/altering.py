@@ -13,11 +13,14 @@ from airflow_dex.guard import display, quote
 
 _NO_PRIVILEGE = 3001
 
+_DEADLINE = 30
+"""A change that misses it is not sent again, since each copy could take effect at any later time."""
+
 
 def alter(account: AccountContext, warehouse: str, change: str, privilege: str) -> None:
-    """For a change that needs no reservation."""
+    """Make a change that needs no reservation."""
     with needing(account, warehouse, privilege):
-        account.metadata.rows(f"alter warehouse {quote(warehouse)} {change}")
+        account.ask(lambda: account.metadata.rows(f"alter warehouse {quote(warehouse)} {change}"), _DEADLINE)
 
 
 @contextmanager

@@ -33,7 +33,7 @@ class ContainerGate:
             self._windows[0].task_key if self._windows else TaskKey(), lambda: ledger, None, clock=clock
         )
         self.gate.holder.add_used(given.used)
-        self.gate.add_time(given.more_time)
+        self.gate.set_more_time(given.more_time)
         policy = Policy.model_validate(given.reservation.policy)
         self._account = self.gate.add_account((), policy, metadata(self.gate, self.warehouse))
 

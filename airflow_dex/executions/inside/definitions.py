@@ -56,7 +56,7 @@ class Definitions:
     def _read(self, name: Name, sql: str, kinds: Collection[str]) -> Verdict:
         """Only these `kinds` of outside spend count."""
         account, policy = self._account, self._account.policy
-        known = Known(exists=lambda *what: account.insist(partial(catalog.has, account.metadata, *what)))
+        known = Known(exists=partial(catalog.has, account))
         judge = partial(check, sql, "write", sources=Sources((), name[0], name[1]), known=known)
         allowed = {*policy.snowflake.allow_outside_spend, *OUTSIDE_SPEND.keys() - kinds}
         try:

@@ -67,7 +67,7 @@ def full_name(written: object, key: str, database: str | None, schema: str | Non
 def warehouse_timeout(account: AccountContext, warehouse: str) -> float:
     """The one limit on statements that Snowflake runs there in sessions of its own."""
     account.snapshot(warehouse, fresher_than=math.inf)  # Refuses one that the role cannot see.
-    [row] = account.metadata.rows(
+    [row] = account.rows(
         f"show parameters like 'STATEMENT_TIMEOUT_IN_SECONDS' in warehouse {quote(warehouse)}"
     )
     return float(row["value"]) or LONGEST

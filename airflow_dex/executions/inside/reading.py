@@ -12,7 +12,7 @@ from snowflake.connector.errors import ProgrammingError
 from airflow_dex.core.billing import rates
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.snowflake import catalog
-from airflow_dex.core.snowflake.metadata import MetadataSession, Row
+from airflow_dex.core.snowflake.metadata import Row
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.inside.definitions import Definitions
 from airflow_dex.executions.inside.graph import Graph, Task
@@ -27,7 +27,7 @@ _AT_ONCE = 8
 """A graph can have 1,000 tasks, and each one's parameters take a round trip."""
 
 
-def task_graph(metadata: MetadataSession, root: Name) -> Graph:
+def task_graph(metadata: catalog.Shows, root: Name) -> Graph:
     try:
         rows = {row["name"]: row for row in metadata.rows(f"show tasks in schema {quote(*root[:2])}")}
     except ProgrammingError:
@@ -68,19 +68,18 @@ def refresh(account: AccountContext, table: Name, definitions: Definitions) -> P
 
     An upstream one whose warehouse is hidden is refused, or in observe mode left out.
     """
-    metadata = account.metadata
-    if not (first := _shown(metadata, "dynamic tables", table)):
+    if not (first := _shown(account, "dynamic tables", table)):
         raise _missing("Dynamic table", table, "OPERATE ON DYNAMIC TABLE")
     if not first.get("warehouse"):
         raise _hidden(table, "OPERATE")
     pending, places = [table], []
     for name in pending:
-        row = _shown(metadata, "dynamic tables", name)
+        row = _shown(account, "dynamic tables", name)
         if row and not row.get("warehouse"):
             definitions.refuse(_hidden(name, "MONITOR"))
         elif row:
             places.append({row[key] for key in ("warehouse", "initialization_warehouse") if row.get(key)})
-        text = (row or _shown(metadata, "views", name) or {}).get("text")
+        text = (row or _shown(account, "views", name) or {}).get("text")
         if text:
             definitions.read_relation(name, text)
         if text and str(first.get("scheduler")).upper() != "DISABLE":
@@ -125,7 +124,7 @@ def _parents(row: Row) -> tuple[tuple[str, ...], tuple[str, ...]]:
     return tuple(parse_name(name)[-1] for name in after), tuple(parse_name(name)[-1] for name in finalizes)
 
 
-def _shown(metadata: MetadataSession, kind: str, name: Name) -> Row | None:
+def _shown(metadata: catalog.Shows, kind: str, name: Name) -> Row | None:
     try:
         return catalog.describe(metadata, kind, name)
     except ProgrammingError:  # The role cannot see its schema.

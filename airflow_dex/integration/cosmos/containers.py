@@ -40,14 +40,14 @@ def gated_container(operator: Any, context: Any) -> Iterator[None]:
             profile["warehouse"] = warehouse
         mask_secret(login := logins.packed(parameters()))
         meta = (node.get("config", {}).get("meta") or {}).get("dex")
-        gate, policy, budget = gate_context.gate, rules.account.policy, rules.budget
-        with gate.mode.objecting(policy, gate.usage):
+        policy, budget = rules.account.policy, rules.budget
+        with rules.account.mode.warn_on_refusal():
             budget = node_budget(policy, node.get("unique_id") or "", meta) or budget
         others = mapping.container_warehouses
         names = map(logins.warehouse_name, [others] if isinstance(others, str) else others)
         variables = operator.vars if isinstance(operator.vars, dict) else {}
         own = logins.warehouse_name(rendered(profile.get("warehouse"), env, variables))
-        run = ContainerRun(gate, replace(rules, budget=budget), own, [*filter(None, names)])
+        run = ContainerRun(gate_context.gate, replace(rules, budget=budget), own, [*filter(None, names)])
         ending.callback(lambda: _settle(run, engine))
         profiles = {
             config.profile_name: {"target": config.target_name, "outputs": {config.target_name: profile}}

@@ -15,7 +15,7 @@ from cosmos.operators._watcher.base import BaseConsumerSensor
 from cosmos.operators._watcher.state import DBT_SUCCESS_STATUSES, is_dbt_node_status_terminal, safe_xcom_push
 from cosmos.operators.watcher import DbtProducerWatcherOperator
 
-from airflow_dex.core.gate.usage import BudgetUsage
+from airflow_dex.core.gate.holder import BudgetHolder
 from airflow_dex.executions.dbt.sessions import DbtSessions
 from airflow_dex.integration.cosmos.consumer import HELD_UP, xcom_key
 from airflow_dex.integration.task.task_context import TaskContext
@@ -36,22 +36,22 @@ def handing_over(operator: Any, gate_context: TaskContext, dbt: DbtSessions) -> 
         yield
         return
     consumers, lock = _consumers(operator), threading.Lock()
-    handed: dict[str, dict[BudgetUsage, None]] = defaultdict(dict)
-    gate_context.gate.tasks_of_nodes = consumers
+    handed: dict[str, dict[BudgetHolder, None]] = defaultdict(dict)
+    gate_context.gate.show_nodes_in(consumers)
     make_reader = operator._make_parse_callable
 
     def hand_over(node: str, status: str) -> None:
-        usage = dbt.node_ended(node, succeeded=status in DBT_SUCCESS_STATUSES)
+        holder = dbt.node_ended(node, succeeded=status in DBT_SUCCESS_STATUSES)
         consumer = consumers.get(node)
-        if usage and consumer and usage not in handed[consumer]:
-            figures = gate_context.report([*handed[consumer], usage])
+        if holder and consumer and holder not in handed[consumer]:
+            figures = gate_context.report([*handed[consumer], holder])
             safe_xcom_push(gate_context.ti, xcom_key(consumer), figures)
-            handed[consumer][usage] = None
+            handed[consumer][holder] = None
         elif consumer and status == "skipped" and not handed[consumer] and has_refused():
             safe_xcom_push(gate_context.ti, xcom_key(consumer), HELD_UP)
 
     def has_refused() -> bool:
-        return any(usage.refusal for usage in gate_context.gate.usages)
+        return any(holder.refusal for holder in gate_context.gate.holders)
 
     def read_line(read: Callable[[str, Any], None], line: str, more: Any) -> None:
         """Cosmos learns of a node's end from this line, so the figures are there before its status is."""
@@ -69,9 +69,7 @@ def handing_over(operator: Any, gate_context: TaskContext, dbt: DbtSessions) -> 
     finally:
         # The producer reports the rest, so that the tasks of a run still sum to the run.
         gate_context.close()
-        gate, gone = gate_context.gate, {usage for usages in handed.values() for usage in usages}
-        gate.handed_over += [usage for usage in gate.usages if usage in gone]
-        gate.usages[:] = [usage for usage in gate.usages if usage not in gone]
+        gate_context.gate.note_reported_elsewhere(each for holders in handed.values() for each in holders)
 
 
 def _ended_node(line: str) -> tuple[str, str] | None:

@@ -26,5 +26,5 @@ def prepare(
     named = {"warehouse": listed.warehouse, "database": listed.dev_database, "schema": listed.dev_schema}
     mapping.defaults = {field: display(name) for field, name in named.items() if name}
     pin, usual = mapping.defaults.get("warehouse"), parameters().get("warehouse") or None
-    mapping.defaults["warehouse"] = gate_context.gate.mode.warehouse(policy, pin, usual)
+    mapping.defaults["warehouse"] = rules.account.mode.warehouse(pin, usual)
     return rules, parameters

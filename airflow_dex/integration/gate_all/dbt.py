@@ -36,7 +36,7 @@ def gate(context: Any) -> None:
         elif not gate_context.observes(mapping.conn_id):
             return False
         else:
-            with gate_context.sparing(mapping.conn_id):
+            with gate_context.ignore_errors_if_observing(mapping.conn_id):
                 prepare(gate_context, mapping, env, task.vars)[0].account.identify()
                 return False
         gate_context.at_rest()

@@ -30,7 +30,7 @@ def adopt_running(context: Context) -> None:
         if resumes_in == "dex_complete" or (resumes_in == "__fail__" and is_under_way(context)):
             adopt(ti.task)
         return
-    with gate_context.sparing(conn_id):
+    with gate_context.ignore_errors_if_observing(conn_id):
         if gate_context.observes(conn_id):
             gate_context.rules(account_of(gate_context, conn_id), WRITE)
         adopt(ti.task)

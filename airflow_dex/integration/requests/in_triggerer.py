@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 
-from airflow_dex.core.gate.life_cycle import Outcome
+from airflow_dex.core.gate.work import Outcome
 from airflow_dex.core.policy import file
 from airflow_dex.core.policy.model import Policy
+from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.requests.hook import GatedSqlApiHook
 from airflow_dex.integration.requests.sent import SentRequest
 from airflow_dex.integration.requests.task import OUTCOME
@@ -17,42 +19,46 @@ class TriggerContext(GateContext):
     """A triggerer need not have the DAG's bundle, so the policy comes with the reservation."""
 
     def __init__(self, text: str) -> None:
-        super().__init__()
+        super().__init__(in_trigger=True)
         sent = SentRequest.model_validate_json(text)
-        self._reservation = reservation = sent.reservation
-        self._policy = Policy.model_validate(reservation.policy)
-        self.gate.watchdog.has_threads = self.gate.usage.reports = False
-        execution = sent.rejoin(self, GatedSqlApiHook(sent.conn_id, **sent.login))
-        if reservation.windows:  # Where the file can be read here, a changed limit reaches the request.
-            path, dag_id = Path(self._policy.source), reservation.windows[0].task_key.dag_id
-            execution.account.reread_policy = lambda: file.read(path).policy(
-                dag_id, sent.conn_id, self._policy.labels
-            )
-        self.gate.take_over(reservation, execution.account, self.gate.usage)
-        self.gate.start(reservation, execution)
+        self._policy, windows = Policy.model_validate(sent.reservation.policy), sent.reservation.windows
+        self._dag_id = windows[0].task_key.dag_id if windows else ""
+        execution = sent.rejoin(self, hook := GatedSqlApiHook(sent.conn_id, **sent.login))
+        # The watchdog's threads cannot ask the triggerer for a connection before Airflow 3.3, so this one does.
+        with suppress(Exception):
+            hook.get_headers()
+        self._running = self.gate.take_over(sent.reservation, execution.account)
+        self._running.start(execution)
 
     def policy(self, conn_id: str) -> Policy:
         return self._policy
 
+    def latest_policy(self, conn_id: str) -> Policy:
+        """Where the file can be read here, a changed limit reaches the request."""
+        return file.read(Path(self._policy.source)).policy(self._dag_id, conn_id, self._policy.labels)
+
     def poll(self) -> str | float:
         """The outcome, once it is settled; until then, the seconds to wait."""
-        self.gate.watchdog.cancel_overdue()
-        outcome = self.gate.poll(self._reservation)
-        return self._settle(outcome) if outcome else self.gate.pause(self._reservation)
+        self.gate.watchdog.tick()
+        outcome = self._running.poll()
+        return self._settle(outcome) if outcome else self._running.pause()
 
-    def renew(self) -> float:
-        """Returns the seconds to wait."""
-        return min(self.gate.watchdog.renew_leases(), self.gate.watchdog.cancel_overdue())
+    def tick(self) -> float:
+        """Start the watchdog's jobs that are due. Returns the seconds to wait."""
+        with suppress(DexRefusal):
+            self.ledger()  # For the same reason. Once found, it is kept.
+        return self.gate.watchdog.tick()
 
     def kill(self) -> None:
-        self._settle(self.gate.interrupt(self._reservation))
+        self._settle(self._running.interrupt())
 
     def leave(self) -> None:
-        """The request runs on, for the next triggerer to take up."""
-        if self.gate.is_running:
-            self.gate.hand_over(self._reservation)
+        """Let the request run on, for the next triggerer to take up."""
+        if not self._running.has_ended:
+            self.gate.hand_over(self._running)
         self.gate.close()
 
     def _settle(self, outcome: Outcome) -> str:
-        self.gate.settle(self._reservation, outcome)
+        self.gate.finish(self._running, outcome)
+        self.gate.flush()
         return OUTCOME.dump_json(outcome).decode()

@@ -6,7 +6,6 @@ import math
 from abc import abstractmethod
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from snowflake.connector.errors import ProgrammingError
@@ -14,8 +13,9 @@ from snowflake.connector.errors import ProgrammingError
 from airflow_dex.core.billing.amounts import show_seconds
 from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.account import AccountContext
-from airflow_dex.core.gate.life_cycle import Outcome, Request
+from airflow_dex.core.gate.admitting import Request
 from airflow_dex.core.gate.session import Session
+from airflow_dex.core.gate.work import Outcome
 from airflow_dex.core.snowflake.text import literal
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.connector import reserved
@@ -41,7 +41,7 @@ class InsideTask(RequestTask):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.gate_context.reported["approximate"] = True
-        self.gate.usage.incomplete.add("approximate")
+        self.gate.holder.note_incomplete("approximate")
 
     @abstractmethod
     def read(self, account: AccountContext) -> Plan:
@@ -50,9 +50,7 @@ class InsideTask(RequestTask):
     def prepare(self) -> None:
         self.gate_context.arguments(self.hook.snowflake_conn_id, parameters_of(self.hook))  # It checks them.
         account = account_of(self.gate_context, self.hook)
-        self.definitions = Definitions(
-            account, partial(self.gate.mode.object, account.policy, self.gate.usage)
-        )
+        self.definitions = Definitions(account, account.mode.refuse_or_warn)
         self.plan = self.read(account)
         if serverless := self.plan.serverless:
             self.plan = replace(self.plan, serverless=replace(serverless, planned_at=self.gate.clock.now()))
@@ -61,7 +59,7 @@ class InsideTask(RequestTask):
 
     def request(self) -> Request:
         session = self.gate.login(self.gate_context.rules(self.account, self.options), None, {})
-        session.warehouse = self.caller
+        session.use_warehouse(self.caller)
         verdict = self.definitions.verdict
         prepaid = fit(self.gate, session, self.plan, verdict.warehouse_changes)
         self.before_start(session)
@@ -85,9 +83,9 @@ class InsideTask(RequestTask):
 class ExecuteTask(InsideTask):
     def read(self, account: AccountContext) -> Plan:
         root = self.name("root_task")
-        graph = self.definitions.read_graph(reading.task_graph(account.metadata, root))
+        graph = self.definitions.read_graph(reading.task_graph(account, root))
         self.sql = f"execute task {quote(*root)}"
-        self.graph = GraphStart(root, graph.attempts, frozenset(), account.metadata.open().role)
+        self.graph = GraphStart(root, graph.attempts, frozenset(), account.insist(account.metadata.open).role)
         plan = graph.plan()
         polled_on = self._polling_warehouse(account, plan)
         steps = {**plan.warehouses, polled_on: plan.warehouses.get(polled_on, 1)}
@@ -98,7 +96,7 @@ class ExecuteTask(InsideTask):
         assert self.graph and self.plan.polled_on
         gate, policy, warehouse = self.gate, self.account.policy, self.plan.polled_on
         listing = GraphRuns(self.hook, self.graph.root, self.graph.role, warehouse)
-        polling, since = replace(session, warehouse=warehouse), gate.clock.elapsed()
+        polling, since = gate.login(session.rules, warehouse, {}), gate.clock.elapsed()
         # The warehouse must not suspend between two looks, since each resume costs a minimum.
         pause = min(
             2,
@@ -116,15 +114,15 @@ class ExecuteTask(InsideTask):
                     f"Another run of {display(*self.graph.root)} is under way, and this one waited "
                     f"{show_seconds(waited)} for it. Retry when it has ended, or raise budget.max_wait."
                 )
-                gate.mode.object(policy, gate.usage, DexRefusal("budget_held", message))
+                self.account.mode.refuse_or_warn(DexRefusal("budget_held", message))
                 break
             gate.clock.sleep(pause)
-        gate.rest()
+        gate.flush()
 
     def _polling_warehouse(self, account: AccountContext, plan: Plan) -> str:
         """The graph's own, if it has only one. Otherwise the cheapest of its own and the pin."""
         names = list(plan.warehouses)
-        pin = account.policy.snowflake.warehouse or account.metadata.open().warehouse
+        pin = account.policy.snowflake.warehouse or account.insist(account.metadata.open).warehouse
         only_one = len(plan.places) == len(names) == 1
         names = list(dict.fromkeys([*names, *filter(None, [pin])]))
         if not names:
@@ -133,7 +131,7 @@ class ExecuteTask(InsideTask):
             names.sort(key=lambda name: account.snapshot(name, fresher_than=math.inf).pricing.rate)
         for name in names:
             with suppress(ProgrammingError):
-                account.metadata.rows(f"use warehouse {quote(name)}")
+                account.rows(f"use warehouse {quote(name)}")
                 return name
         raise DexRefusal(
             "not_allowed",

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.gate.life_cycle import Reservation
+from airflow_dex.core.gate.work import Reservation
 from airflow_dex.exceptions import Code
 from airflow_dex.executions.inside.plan import Plan
 from airflow_dex.executions.inside.serverless import ServerlessAccount
@@ -38,7 +38,7 @@ class SentRequest(BaseModel):
     plan: Plan | None = None
     """For work inside Snowflake."""
     graph: GraphStart | None = None
-    incomplete: set[str]
+    incomplete: frozenset[str]
     objections: dict[Code, str]
     earlier_tries: list[dict[str, Any]]
     billed: dict[str, Spend]
@@ -72,8 +72,4 @@ def account_of(gate_context: GateContext, hook: SqlApiHook, plan: Plan | None = 
         account.identify()
     except Exception as error:
         log.warning("Snowflake's clock cannot be read, so this host's keeps the deadline: %s", error)
-    return (
-        ServerlessAccount(account, gate_context.gate.clock, plan.serverless)
-        if plan and plan.serverless
-        else account
-    )
+    return ServerlessAccount(account, plan.serverless) if plan and plan.serverless else account

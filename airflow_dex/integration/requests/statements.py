@@ -9,8 +9,9 @@ from typing import Any
 import snowflake.connector
 from airflow.providers.snowflake.operators.snowflake import SnowflakeSqlApiOperator
 
-from airflow_dex.core.gate.life_cycle import Outcome, Request
+from airflow_dex.core.gate.admitting import Request
 from airflow_dex.core.gate.session import TAG, TIMEOUT, Session, in_upper_case
+from airflow_dex.core.gate.work import Outcome
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.connector import credit_savings
 from airflow_dex.executions.logins import new_session
@@ -27,7 +28,7 @@ class Statements(RequestTask):
             )
 
     def request(self) -> Request:
-        session = self.session(self.hook.warehouse)
+        session = self.session()
         return Request(session, self.gate.check(session, self.operator.sql), self.operator.sql)
 
     def arguments(self) -> dict[str, Any]:
@@ -36,7 +37,7 @@ class Statements(RequestTask):
     def finish(self, outcome: Outcome) -> Any:
         if outcome.ok and "warehouse" in self.operator.sql.lower():
             with suppress(Exception):  # Observe mode sends what the guard cannot read.
-                session = self.session(self.hook.warehouse)
+                session = self.session()
                 credit_savings(self.gate, session, self.gate.guard.check(session, self.operator.sql))
         event: dict[str, Any] = {"status": "success", "statement_query_ids": self.operator.query_ids}
         event = event if outcome.ok else {"status": "error", "message": outcome.message}
@@ -44,16 +45,20 @@ class Statements(RequestTask):
         kind: Any = type(self.operator) if self.resumed else SnowflakeSqlApiOperator
         return kind.execute_complete(self.operator, self.context, event)
 
-    def session(self, warehouse: str | None) -> Session:
+    def session(self) -> Session:
+        return self.session_on(self.hook.warehouse)
+
+    def session_on(self, warehouse: str | None, *, keeps_warehouse: bool = False) -> Session:
         parameters = parameters_of(self.hook)
         account = self.gate_context.account(self.hook.snowflake_conn_id, parameters)
         given = parameters()
-        if not self.gate.mode.enforces(account.policy):
+        if not account.mode.enforces:
             warehouse = self.usual_warehouse(given)
         tag = in_upper_case(given["session_parameters"]).get(TAG)
         given |= {"warehouse": warehouse, "session_parameters": {TAG: tag, TIMEOUT: self.operator.timeout}}
-        session = new_session(self.gate, self.gate_context.rules(account, self.options), given, warehouse)
-        session.database, session.schema = (_stored(given[key]) for key in ("database", "schema"))
+        rules = replace(self.gate_context.rules(account, self.options), keeps_warehouse=keeps_warehouse)
+        session = new_session(self.gate, rules, given, warehouse)
+        session.move_to(_stored(given["database"]), _stored(given["schema"]))
         return session
 
     def usual_warehouse(self, given: dict[str, Any]) -> str | None:
@@ -65,14 +70,10 @@ class Statements(RequestTask):
 
 
 class Adopted(Statements):
-    def session(self, warehouse: str | None) -> Session:
+    def session(self) -> Session:
         """On the warehouse that the stock operator would have used, and never on the pin."""
         usual = self.usual_warehouse(self.hook._get_conn_params())
-        session = super().session(usual)
-        if not usual:
-            session.warehouse, session.pinned = None, False
-            session.rules = replace(session.rules, keeps_warehouse=True)
-        return session
+        return self.session_on(usual, keeps_warehouse=not usual)
 
 
 def _stored(name: str | None) -> str | None:

@@ -10,9 +10,10 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from airflow_dex.core.gate.life_cycle import Outcome, Request
+from airflow_dex.core.gate.admitting import Request
+from airflow_dex.core.gate.running import Running
 from airflow_dex.core.gate.session import Rules, Session
-from airflow_dex.core.gate.usage import BudgetUsage
+from airflow_dex.core.gate.work import Outcome
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.inside.plan import Plan
 from airflow_dex.executions.inside.task_graph import GraphStart
@@ -70,11 +71,11 @@ class RequestTask(ABC):
         """`defer` is given the sent request. With `reconnect`, an earlier try's is used unless it failed."""
         gate = self.gate
         with self.gate_context.running(self.options):
-            sent, execution = self._earlier(reconnect) or self._send()
+            sent, running = self._earlier(reconnect) or self._send()
             self._store(sent)
-            if outcome := gate.poll(sent.reservation) if defer else gate.watch(sent.reservation, execution):
-                return self._conclude(sent, outcome)
-            gate.hand_over(sent.reservation)
+            if outcome := running.poll() if defer else gate.wait(running):
+                return self._conclude(sent, running, outcome)
+            gate.hand_over(running)
             self.gate_context.reported["status"] = "deferred"
         assert defer
         return defer(sent.model_dump_json())
@@ -83,31 +84,32 @@ class RequestTask(ABC):
         self.resumed = True
         with self.gate_context.running(self.options):
             sent = SentRequest.model_validate_json(event["request"])
-            self._take_back(sent)
-            return self._conclude(sent, OUTCOME.validate_json(event["outcome"]))
+            running, _ = self._take_back(sent)
+            return self._conclude(sent, running, OUTCOME.validate_json(event["outcome"]))
 
     def give_up(self) -> None:
         """The deferral failed or timed out, so no trigger has seen to the request."""
         if sent := self._stored():
-            execution = self._take_back(sent)
+            running, execution = self._take_back(sent)
             execution.cancel_on_stop &= execution.is_bounded
-            self.gate.start(sent.reservation, execution)
-            if refusal := self._settle(sent, self.gate.interrupt(sent.reservation), self.gate.usage):
+            running.start(execution)
+            if refusal := self._settle(sent, running, running.interrupt()):
                 self.gate.refuse(refusal)
             self.gate_context.failed = True
             self.gate_context.close()
             self.gate_context.at_rest()
 
-    def _send(self) -> tuple[SentRequest, SqlApiRequest]:
-        gate, hook, usage = self.gate, self.hook, self.gate.usage
+    def _send(self) -> tuple[SentRequest, Running]:
+        gate, hook, holder = self.gate, self.hook, self.gate.holder
         patches.require("SQL API")
         self.prepare()
         hook.get_headers()  # Signing the token is slow, and must not come out of the window.
         account = self.gate_context.account(hook.snowflake_conn_id, hook._get_conn_params)
         request = Request(Session(gate.task_key, Rules(account), None), Verdict(Cost.FREE))
-        with gate.mode.sparing(account.policy, usage):
+        with account.mode.ignore_errors_if_observing():
             request = self.request()
-        reservation = gate.reserve(request)
+        running = gate.reserve(request)
+        reservation = running.reservation
         sent = SentRequest(
             conn_id=hook.snowflake_conn_id,
             login={name: value for name in _LOGIN if (value := getattr(hook, name))},
@@ -117,17 +119,17 @@ class RequestTask(ABC):
             and (reservation.timeout is not None or self.cancels_when_observing),
             plan=self.plan,
             graph=self.graph,
-            incomplete=usage.incomplete,
-            objections={refusal.code: refusal.message for refusal in usage.objections.values()},
+            incomplete=holder.incomplete,
+            objections={refusal.code: refusal.message for refusal in holder.warnings.values()},
             earlier_tries=gate.earlier_tries,
-            billed=dict(usage.billed),
+            billed=dict(holder.billed),
         )
         session = request.session
         execution = sent.execution(gate, hook, session.rules.account, Submission(session, self.arguments()))
-        gate.start(reservation, execution)
-        return sent.model_copy(update={"handles": execution.query_ids}), execution
+        gate.run(running, execution, wait=False)
+        return sent.model_copy(update={"handles": execution.query_ids}), running
 
-    def _earlier(self, reconnect: bool) -> tuple[SentRequest, SqlApiRequest] | None:
+    def _earlier(self, reconnect: bool) -> tuple[SentRequest, Running] | None:
         """An earlier try's request, if it is to be followed. Otherwise it is ended and settled."""
         gate = self.gate
         if gate.task_key.try_number < 2 or not (sent := self._stored()):
@@ -135,12 +137,12 @@ class RequestTask(ABC):
         execution = sent.rejoin(self.gate_context, self.hook)
         ended = execution.look()
         reconnect &= ended is None or ended.ok
-        usage = gate.usage if reconnect else BudgetUsage(gate.task_key, gate.clock.new_id())
-        gate.take_over(sent.reservation, execution.account, usage)
-        gate.start(sent.reservation, execution)
+        holder = gate.holder if reconnect else gate.unreported_holder(gate.task_key)
+        running = gate.take_over(sent.reservation, execution.account, holder)
+        running.start(execution)
         if reconnect:
             log.info("Reconnecting to query %s of an earlier try.", sent.handles[0])
-            return sent, execution
+            return sent, running
         if ended is None or ended.ok:
             log.warning(
                 "Query %s of an earlier try %s, and its SQL is now sent again. Only a task that is durable and "
@@ -149,30 +151,31 @@ class RequestTask(ABC):
                 "has succeeded" if ended else "was still running",
             )
         execution.cancel_on_stop = execution.is_bounded
-        self._settle(sent, (ended and gate.poll(sent.reservation)) or gate.interrupt(sent.reservation), usage)
-        gate.usages.remove(usage)
+        self._settle(sent, running, (ended and running.poll()) or running.interrupt())
         return None
 
-    def _take_back(self, sent: SentRequest) -> SqlApiRequest:
-        usage = self.gate.usage
-        usage.incomplete |= sent.incomplete
-        usage.billed |= sent.billed
-        usage.objections |= {code: DexRefusal(code, message) for code, message in sent.objections.items()}
-        self.gate.earlier_tries = sent.earlier_tries
+    def _take_back(self, sent: SentRequest) -> tuple[Running, SqlApiRequest]:
+        holder = self.gate.holder
+        holder.note_incomplete(*sent.incomplete)
+        for warehouse, spend in sent.billed.items():
+            holder.note_charge(warehouse, spend)
+        for code, message in sent.objections.items():
+            holder.note_warning(DexRefusal(code, message))
+        self.gate.note_earlier_tries(sent.earlier_tries)
         self.operator.query_ids = self.hook.query_ids = list(sent.handles)
         execution = sent.rejoin(self.gate_context, self.hook)
-        self.gate.take_over(sent.reservation, execution.account, usage)
-        return execution
+        return self.gate.take_over(sent.reservation, execution.account), execution
 
-    def _conclude(self, sent: SentRequest, outcome: Outcome) -> Any:
-        if refusal := self._settle(sent, outcome, self.gate.usage):
+    def _conclude(self, sent: SentRequest, running: Running, outcome: Outcome) -> Any:
+        if refusal := self._settle(sent, running, outcome):
             raise refusal
         return self.finish(outcome)
 
-    def _settle(self, sent: SentRequest, outcome: Outcome, usage: BudgetUsage) -> DexRefusal | None:
-        """Settle the request. Return the refusal, if the gate ended it."""
-        usage.query_ids += outcome.query_ids
-        self.gate.settle(sent.reservation, outcome)
+    def _settle(self, sent: SentRequest, running: Running, outcome: Outcome) -> DexRefusal | None:
+        """Finish and flush the request. If it was the gate that ended it, returns why."""
+        running.holder.note_queries(*outcome.query_ids)
+        self.gate.finish(running, outcome)
+        running.holder.flush()
         if not outcome.may_be_running:
             with suppress(Exception):  # A later try would settle it again, which changes nothing.
                 store_of(self.context).delete(_KEY)
@@ -195,6 +198,6 @@ class RequestTask(ABC):
         """In enforce mode, a store that cannot be read fails this try: it may hold a request that has run."""
         policy = self.gate_context.policy(self.hook.snowflake_conn_id)
         # It is invalid if there is none, or another version wrote it.
-        with self.gate.mode.sparing(policy, self.gate.usage), suppress(ValidationError):
+        with self.gate.mode(policy).ignore_errors_if_observing(), suppress(ValidationError):
             return SentRequest.model_validate_json(store_of(self.context).get(_KEY) or "")
         return None

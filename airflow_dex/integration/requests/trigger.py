@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_POLLING, _RENEWING = ThreadPoolExecutor(32, "dex-trigger"), ThreadPoolExecutor(8, "dex-lease")
-"""A cancel must not queue behind other triggers' work in the event loop's few threads, nor behind a slow ledger."""
+_POLLING, _TICKING = ThreadPoolExecutor(32, "dex-trigger"), ThreadPoolExecutor(8, "dex-watchdog")
+"""A cancel must not queue behind other triggers' work in the event loop's few threads, nor behind their polls."""
 
 _MAX_PAUSE = 15.0
 
@@ -80,12 +80,12 @@ class DexSqlApiTrigger(BaseTrigger):
 
     async def _follow(self) -> str:
         context = self._context = await _in_thread(self._take_over)
-        renewing = asyncio.create_task(self._renew(context))
+        ticking = asyncio.create_task(self._tick(context))
         try:
             while not isinstance(result := await _in_thread(context.poll), str):
                 await asyncio.sleep(result)
         finally:
-            renewing.cancel()
+            ticking.cancel()
         return result
 
     def _is_unwanted(self) -> bool:
@@ -102,12 +102,12 @@ class DexSqlApiTrigger(BaseTrigger):
             return False
         return "deferred" not in states.values()
 
-    async def _renew(self, context: TriggerContext) -> None:
+    async def _tick(self, context: TriggerContext) -> None:
         while True:
             try:
-                pause = await _in_thread(context.renew, _RENEWING)
+                pause = await _in_thread(context.tick, _TICKING)
             except Exception as error:
-                self.log.warning("The lease will be renewed later: %r", error)
+                self.log.warning("The watchdog will try again: %r", error)
                 pause = _MAX_PAUSE
             await asyncio.sleep(min(max(0.1, pause), _MAX_PAUSE))
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from airflow.sdk import BaseNotifier
 
+from airflow_dex.core import task_report
 from airflow_dex.core.billing.budgets import BudgetStatus, TaskKey
-from airflow_dex.core.gate import report
 from airflow_dex.core.ledger import claims
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.policy.model import Alerts, Notifier
@@ -43,7 +43,7 @@ class Alerter:
 
     def _alert(self, status: BudgetStatus, threshold: int, refused: bool) -> dict[str, Any]:
         budget, limit, task_key = status.budget, status.budget.limit, self._task_key
-        figures = report.describe(status)
+        figures = task_report.describe(status)
         what = "has run out" if refused else f"has reached {threshold}%"
         resets = f" It resets at {figures['resets'][:16].replace('T', ' ')} UTC." if budget.resets else ""
         message = (

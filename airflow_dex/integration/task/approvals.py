@@ -12,11 +12,10 @@ from typing import Any
 from msgspec import json
 
 from airflow_dex.core.billing.amounts import Amount, Spend
-from airflow_dex.core.billing.budgets import Budget, TaskKey
+from airflow_dex.core.billing.budgets import OWN, Budget, TaskKey
 from airflow_dex.core.gate.account import AccountContext
-from airflow_dex.core.gate.refusals import OWN
-from airflow_dex.core.gate.timeouts import MARGIN
-from airflow_dex.core.gate.usage import BudgetUsage
+from airflow_dex.core.gate.holder import BudgetHolder
+from airflow_dex.core.gate.work import MARGIN
 from airflow_dex.core.ledger import claims, top_ups
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task.gate_context import GateContext
@@ -70,14 +69,14 @@ class Request:
 
 
 def ask(
-    gate_context: GateContext, refusal: DexRefusal, usage: BudgetUsage, account: AccountContext
+    gate_context: GateContext, refusal: DexRefusal, holder: BudgetHolder, account: AccountContext
 ) -> DexRefusal:
     """Raises TaskAwaitingInput; or returns the refusal, with the reason why nobody can be asked."""
     if not HAS_APPROVALS:
         return not_asked(refusal, f"approvals need Airflow 3.3 or later, and this is {AIRFLOW_VERSION}")
     from airflow.sdk.exceptions import TaskAwaitingInput
 
-    request = _request(gate_context, refusal, usage, account)
+    request = _request(gate_context, refusal, holder, account)
     if isinstance(request, Request) and _show(gate_context.ti, request):
         timeout = timedelta(seconds=account.policy.approvals.timeout)
         kwargs = {"request": json.encode(request).decode()}
@@ -95,7 +94,7 @@ def not_asked(refusal: DexRefusal, why: str) -> DexRefusal:
     return refusal.adding(f"{NOT_ASKED}: {why}.")
 
 
-def act_on(gate_context: GateContext, event: dict[str, Any], written: str) -> None:
+def act_on(gate_context: GateContext, event: dict[str, Any], written: str) -> Spend:
     """Records the answer, and raises the budgets or a refusal."""
     request, gate = json.decode(written, type=Request), gate_context.gate
     user = event.get("responded_by_user") or {}
@@ -117,8 +116,7 @@ def act_on(gate_context: GateContext, event: dict[str, Any], written: str) -> No
         )
     top_ups.approve(gate_context.ledger(), list(request.budgets), request.spend, request.most, by)
     log.info("dex: %s approved %s.", who, request.amounts)
-    if any(budget.name == OWN for budget in request.budgets):
-        gate.more_time += request.spend
+    return request.spend if any(budget.name == OWN for budget in request.budgets) else Spend()
 
 
 def _may_approve(gate_context: GateContext, request: Request, user_id: str) -> bool:
@@ -129,18 +127,18 @@ def _may_approve(gate_context: GateContext, request: Request, user_id: str) -> b
 
 
 def _request(
-    gate_context: GateContext, refusal: DexRefusal, usage: BudgetUsage, account: AccountContext
+    gate_context: GateContext, refusal: DexRefusal, holder: BudgetHolder, account: AccountContext
 ) -> Request | str:
     policy = account.policy
     if not policy.approvals.limit:
         return f"the policy allows none. Set approvals.limit in {policy.source}"
     shared = {status.budget.name: status for status in gate_context.gate.statuses(account)}
     cause = refusal.budget
-    if not (cause and usage.warehouse) or (cause == OWN and (usage.budget or not usage.limit)):
+    if not (cause and holder.warehouse) or (cause == OWN and (holder.budget or not holder.limit)):
         return "an approval cannot raise this limit"
 
     pricing, most = (
-        account.snapshot(usage.warehouse, fresher_than=math.inf).pricing,
+        account.snapshot(holder.warehouse, fresher_than=math.inf).pricing,
         policy.priced(policy.approvals.limit),
     )
     second = Spend.of(1, pricing.rate)
@@ -151,11 +149,11 @@ def _request(
         if name == cause or s.left < s.budget.limit.measure(second * resume)
     ]
     seconds = math.inf
-    if cause == OWN and usage.limit:
-        budgets.insert(0, Budget(OWN, usage.limit, f"try:{usage.id}"))
-    elif usage.limit:
+    if cause == OWN and holder.limit:
+        budgets.insert(0, Budget(OWN, holder.limit, f"try:{holder.id}"))
+    elif holder.limit:
         # Enough to run up to its own budget. That stays the same from try to try, as Airflow's request does.
-        seconds = resume + usage.limit.value / usage.limit.measure(second) * pricing.min_clusters
+        seconds = resume + holder.limit.value / holder.limit.measure(second) * pricing.min_clusters
     for budget in budgets:
         left = most.value - most.measure(top_ups.approved(gate_context.ledger(), budget))
         seconds = min(seconds, left / most.measure(second))

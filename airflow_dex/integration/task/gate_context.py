@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import atexit
 import logging
-import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from airflow_dex.core import task_report
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.budgets import TaskKey
-from airflow_dex.core.gate import report
 from airflow_dex.core.gate.account import AccountContext
-from airflow_dex.core.gate.fixes import CEILING
 from airflow_dex.core.gate.gate import Gate
+from airflow_dex.core.gate.holder import BudgetHolder
+from airflow_dex.core.gate.mode import Mode
+from airflow_dex.core.gate.refusals import CEILING
 from airflow_dex.core.gate.session import Rules, Send
-from airflow_dex.core.gate.usage import BudgetUsage
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.policy import file
 from airflow_dex.core.policy.labels import Labels
@@ -55,14 +55,11 @@ class GateContext:
         task_key: TaskKey | None = None,
         policy_path: Path | None = None,
         labels: Labels | None = None,
-        time_limit: float = math.inf,
+        **gate_options: Any,
     ) -> None:
         self.ledger: Callable[[], Ledger] = cache(settings.ledger)
-        self.gate = Gate(task_key or TaskKey(), self.ledger, settings.outbox(), time_limit=time_limit)
+        self.gate = Gate(task_key or TaskKey(), self.ledger, settings.outbox(), **gate_options)
         self.reuse = TaskReuse(self.gate, self.ledger)
-        self.gate.reuse_in = lambda session, connection: SessionReuse(
-            self.reuse, session, OwnStatements(connection)
-        )
         self.policy_path = policy_path or paths.policy_path()
         self.labels = labels or Labels()
         self.is_command = False
@@ -89,18 +86,23 @@ class GateContext:
         except DexRefusal as refusal:
             if self.is_command or not says_observe(self.policy_path, *whose):
                 raise
-            self.gate.mode.note(self.gate.usage, refusal)
+            self.gate.holder.warn(refusal)
             return Policy(
                 budget=BudgetSection(mode="observe"), source=str(self.policy_path), labels=self.labels
             )
 
+    def latest_policy(self, conn_id: str) -> Policy:
+        return self.policy(conn_id)
+
     def observes(self, conn_id: str) -> bool:
         with suppress(DexRefusal):
-            return not self.gate.mode.enforces(self.policy(conn_id))
+            return not self.policy(conn_id).enforced
         return False
 
     @contextmanager
-    def sparing(self, conn_id: str, but: type[Exception] | tuple[()] = ()) -> Iterator[None]:
+    def ignore_errors_if_observing(
+        self, conn_id: str, but: type[Exception] | tuple[()] = ()
+    ) -> Iterator[None]:
         """In observe mode an error only ends the block, and the caller goes on without the gate."""
         try:
             yield
@@ -109,7 +111,7 @@ class GateContext:
         except Exception:
             if not self.observes(conn_id):
                 raise
-            with self.gate.mode.sparing(self.policy(conn_id), self.gate.usage):
+            with self.gate.mode(self.policy(conn_id)).ignore_errors_if_observing():
                 raise
 
     def arguments(self, conn_id: str, parameters: Parameters) -> Arguments:
@@ -119,7 +121,7 @@ class GateContext:
         except DexRefusal as refusal:
             if not (isinstance(parameters, credentials.CheckedLogin) and self.observes(conn_id)):
                 raise
-            self.gate.mode.note(self.gate.usage, refusal)
+            self.gate.holder.warn(refusal)
             parameters.is_checked = False
             return parameters()
 
@@ -133,20 +135,21 @@ class GateContext:
             with suppress(Exception):  # Work that needs the ledger gets the error.
                 self.ledger().database.connect_ahead()
             metadata = logins.metadata_session(self.gate, parameters, policy.snowflake.warehouse)
-            account = AccountContext(policy, metadata, self.gate.clock, conn_id)
-            account.logs_in_freely = self._method not in ("password", "sso")
-            account.reread_policy, self.gate.accounts[key] = partial(self.policy, conn_id), account
+            reread, is_free = partial(self.latest_policy, conn_id), self._method not in ("password", "sso")
+            self.gate.add_account(
+                key, policy, metadata, conn_id, reread_policy=reread, logs_in_freely=is_free
+            )
         return self.gate.accounts[key]
 
     def rules(self, account: AccountContext, options: Options) -> Rules:
-        policy, listed, mode = account.policy, account.policy.snowflake, self.gate.mode
+        policy, listed, mode = account.policy, account.policy.snowflake, account.mode
         sources, budget = listed.readable, None
         if options.scope:
-            with mode.sparing(policy, self.gate.usage), mode.objecting(policy, self.gate.usage):
-                existing = catalog.schemas(account.metadata, (name[0] for name in sources))
+            with mode.ignore_errors_if_observing(), mode.warn_on_refusal():
+                existing = catalog.schemas(account, (name[0] for name in sources))
                 sources = narrow(sources, options.scope, existing)
-                account.needs |= {("source", display(*name)) for name in sources if not has_pattern(name)}
-        with mode.objecting(policy, self.gate.usage):
+                account.note_needs(*(("source", display(*name)) for name in sources if not has_pattern(name)))
+        with mode.warn_on_refusal():
             budget = own_budget(policy, options, "--budget" if self.is_command else "budget=")
         return Rules(
             account,
@@ -157,6 +160,7 @@ class GateContext:
             has_own_access=bool(options.access),
             is_scoped=bool(options.scope),
             reuses=listed.reuse_unchanged if options.reuse_unchanged is None else options.reuse_unchanged,
+            reuse_in=lambda session, connection: SessionReuse(self.reuse, session, OwnStatements(connection)),
         )
 
     def connect(
@@ -179,7 +183,7 @@ class GateContext:
             )
             session, connection = logins.open_session(self.gate, rules, parameters(), warehouse)
 
-        def execute(sql: str, send: Send, manner: connector.Manner) -> None:
+        def execute(sql: str, send: Send, how: connector.RequestOptions) -> None:
             if session.is_timed and connection.session_id != session.id:
                 with self.refusing(options):
                     raise DexRefusal(
@@ -188,7 +192,7 @@ class GateContext:
                     )
             self._note_outcome(failed=True)
             try:
-                self._note_outcome(failed=not connector.execute(self.gate, session, sql, send, manner=manner))
+                self._note_outcome(failed=not connector.execute(self.gate, session, sql, send, how=how))
             except DexRefusal as refusal:
                 raise self._raised(refusal, options) from None
 
@@ -213,7 +217,7 @@ class GateContext:
             yield
         except DexRefusal as refusal:
             raise self._raised(
-                self.gate.refuse(refusal, is_cause=not self.gate.is_cleaning_up), options
+                self.gate.refuse(refusal, is_cause=not self.gate.is_cleanup), options
             ) from None
 
     def refuse_ungated(self, refusal: DexRefusal, conn_id: str) -> None:
@@ -221,9 +225,9 @@ class GateContext:
         if not self.observes(conn_id):
             with self.refusing(Options()):
                 raise refusal
-        self.gate.usage.incomplete.add("not_recorded")
-        with self.sparing(conn_id):
-            self.gate.mode.note(self.gate.usage, refusal)
+        self.gate.holder.note_incomplete("not_recorded")
+        with self.ignore_errors_if_observing(conn_id):
+            self.gate.holder.warn(refusal)
 
     def in_this_process(self) -> GateContext:
         """The context for this process to use, which may be a child of the one that made it."""
@@ -231,13 +235,13 @@ class GateContext:
 
     def for_airflow(self, refusal: DexRefusal, options: Options) -> DexRefusal:
         # A task that has done part of its work must not look as if it was never started.
-        untouched = not any(usage.watch.done for usage in self.gate.usages)
+        untouched = not any(holder.has_run for holder in self.gate.holders)
         return for_airflow(refusal, may_skip=options.on_refusal == "skip" and untouched)
 
-    def report(self, usages: list[BudgetUsage] | None = None) -> dict[str, Any]:
-        failed = any(usage.refusal for usage in usages) if usages else self.failed
-        figures = report.report(
-            usages or self.gate.usages, self.gate.clock.now(), failed=failed, price=self._price
+    def report(self, holders: list[BudgetHolder] | None = None) -> dict[str, Any]:
+        failed = any(holder.refusal for holder in holders) if holders else self.failed
+        figures = task_report.report(
+            holders or self.gate.holders, self.gate.clock.now(), failed=failed, price=self._price
         )
         return {
             **figures,
@@ -279,23 +283,19 @@ class GateContext:
     def _first_use(self, policy: Policy) -> None:
         """Prepare for the first use of each connection's account."""
 
-    @contextmanager
-    def _settling(self) -> Iterator[None]:
+    def _settling(self) -> AbstractContextManager[None]:
         """In observe mode, a failure to settle is not the task's."""
-        policies = (account.policy for account in self.gate.accounts.values())
-        with self.gate.mode.sparing(
-            max(policies, key=self.gate.mode.enforces, default=Policy()), self.gate.usage
-        ):
-            yield
+        modes = [account.mode for account in list(self.gate.accounts.values())]
+        return max(modes, key=lambda mode: mode.enforces, default=Mode()).ignore_errors_if_observing()
 
     def _note_outcome(self, *, failed: bool) -> None:
         """A callback's statements do not change the task's status."""
-        if not self.gate.is_cleaning_up:
+        if not self.gate.is_cleanup:
             self.failed = failed
 
     def _raised(self, refusal: DexRefusal, options: Options) -> DexRefusal:
         self._note_outcome(failed=True)
-        self.gate.rest()
+        self.gate.flush()
         self.at_rest()
         return self.for_airflow(refusal, options)
 
@@ -303,8 +303,8 @@ class GateContext:
         self._open -= 1
         if not self._open:
             with self._settling():
-                self.gate.catch_up()
-                self.gate.rest()
+                self.gate.poll_unattended()
+                self.gate.flush()
             self.at_rest()
 
 

@@ -56,7 +56,7 @@ def connect(
     """
     conn_id, parameters = hook.get_conn_id(), parameters_of(hook)
     # An error of the connector's is the task's own login failing. A second attempt could lock its user out.
-    with gate_context.sparing(conn_id, but=Error):
+    with gate_context.ignore_errors_if_observing(conn_id, but=Error):
         if gate_context.observes(conn_id):  # Otherwise its failure would be put on record as a refusal.
             patches.require("connector")
             gate_context.account(conn_id, parameters)

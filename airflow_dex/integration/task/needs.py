@@ -6,9 +6,8 @@ import json
 from collections.abc import Iterator
 
 from airflow_dex.core.gate.account import AccountContext
-from airflow_dex.core.gate.fixes import CEILING
 from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.gate.refusals import session_has_no_warehouse
+from airflow_dex.core.gate.refusals import CEILING, session_has_no_warehouse
 from airflow_dex.core.ledger import needs
 from airflow_dex.core.ledger.batch import Batch
 from airflow_dex.core.ledger.records import Needed
@@ -43,10 +42,10 @@ class NeedsWriter:
     def _of(self, account: AccountContext) -> Iterator[Needed]:
         yield from list(account.needs)
         yield "labels", json.dumps(account.policy.labels[1:])
-        for usage in self._gate.every_usage:
-            if (limit := usage.limit) and limit.key != CEILING:
-                node = usage.task_key.node if usage.budget else ""
+        for holder in self._gate.every_holder:
+            if (limit := holder.limit) and limit.key != CEILING:
+                node = holder.task_key.node if holder.budget else ""
                 yield "budget", json.dumps([node, f"{limit.value:.9f} {limit.unit}"])
-            for refusal in filter(None, [usage.refusal, *usage.objections.values()]):
+            for refusal in filter(None, [holder.refusal, *holder.warnings.values()]):
                 if refusal.code in _NO_KEY_LIFTS or refusal.args == session_has_no_warehouse().args:
                     yield "objection", json.dumps([refusal.code, refusal.message[:1000]])

@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from airflow_dex.core.billing.amounts import Spend
-from airflow_dex.core.billing.budgets import Budget, BudgetStatus, period_of
+from airflow_dex.core.billing.budgets import OWN, Budget, BudgetStatus, period_of
 from airflow_dex.core.figures import days
 from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.gate.refusals import OWN
 from airflow_dex.core.ledger import limits
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.policy.shared import shared_budgets
@@ -41,14 +40,15 @@ class Notifications:
     def send(self, figures: dict[str, Any]) -> None:
         """Send what is new in the figures. An error is only logged, since the task's outcome must stand."""
         asked_the_ledger = (
-            any(usage.statuses or usage.billed for usage in self._gate.every_usage) or figures["code"]
+            any(holder.statuses or holder.billed for holder in self._gate.every_holder) or figures["code"]
         )
         unreachable = (
             str(figures["code"]).startswith("ledger_") or "not_yet_in_ledger" in figures["incomplete"]
         )
         try:
             self._emit_metrics(figures)
-            if self._gate.accounts and not unreachable and self._gate.mode.is_recording:
+            modes = [account.mode for account in self._gate.accounts.values()]
+            if modes and not unreachable and all(mode.records for mode in modes):
                 self._note(limits_too=bool(asked_the_ledger) and not self._noted)
                 self._alert()
         except Exception as error:
@@ -105,12 +105,15 @@ class Notifications:
             return
         # An estimate that is too large for what is left does not mean that the budget is used up.
         refusals = [
-            t.refusal for t in gate.every_usage if t.refusal and t.refusal.code != "estimate_over_budget"
+            t.refusal for t in gate.every_holder if t.refusal and t.refusal.code != "estimate_over_budget"
         ]
         refusing = {refusal.budget for refusal in refusals}
         ledger, now = self._ledger(), gate.clock.now()
         names = {
-            name: s.budget for usage in gate.every_usage for name, s in usage.statuses.items() if name != OWN
+            name: s.budget
+            for holder in gate.every_holder
+            for name, s in holder.statuses.items()
+            if name != OWN
         }
         statuses = ledger.statuses(list(names.values()), now) if names else []
         for status in [*statuses, *self._own_budgets_passed(now)]:
@@ -121,8 +124,8 @@ class Notifications:
 
     def _own_budgets_passed(self, now: float) -> Iterator[BudgetStatus]:
         """The own budgets that were passed in observe mode, where no failed task shows it. Each alerts once a day."""
-        for usage in self._gate.every_usage:
-            key, limit, used = usage.task_key, usage.limit, usage.used(now)
-            if limit and usage.has_objection_to(OWN) and limit.measure(used) >= limit.value:
+        for holder in self._gate.every_holder:
+            key, limit, used = holder.task_key, holder.limit, holder.used(now)
+            if limit and holder.was_warned_of_own_budget and limit.measure(used) >= limit.value:
                 total = f"task:{key.dag_id}:{key.task_id}:{key.node}:{period_of('day', now)[0]}"
                 yield BudgetStatus(Budget(limit.key or OWN, limit, total), used, Spend())

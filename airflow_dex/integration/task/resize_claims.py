@@ -37,7 +37,7 @@ def restore_if_abandoned(gate_context: GateContext, account: AccountContext, war
     """Undo an ended run's resize, before a task first reserves on the warehouse. This never fails the task."""
     if account.snapshot(warehouse, fresher_than=math.inf).size == 1:
         return
-    from airflow_dex.core.gate.resizing import Resizer  # It imports the connector.
+    from airflow_dex.core.warehouses.resizing import Resizer  # It imports the connector.
 
     try:
         resizer = Resizer(gate_context.gate, gate_context.ledger, account, warehouse)

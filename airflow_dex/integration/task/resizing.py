@@ -9,7 +9,7 @@ from typing import Any
 from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 
 from airflow_dex.core.billing.rates import size_multiple
-from airflow_dex.core.gate.resizing import SIZES, Resizer
+from airflow_dex.core.warehouses.resizing import SIZES, Resizer
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.logins import account_of, listed_warehouse, parameters_of

@@ -6,9 +6,9 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from airflow_dex.core.gate import suspending
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.ledger import reading
+from airflow_dex.core.warehouses import suspending
 from airflow_dex.integration.task import kinds, pending_tasks
 from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.logins import account_of, listed_warehouse
@@ -27,7 +27,7 @@ def suspend(
     gate_context: GateContext, account: AccountContext, warehouse: str, tasks: Sequence[Any]
 ) -> suspending.Result:
     """Suspend the warehouse, unless one of the pending `tasks` may use it."""
-    pin = gate_context.gate.mode.warehouse(account.policy, account.policy.snowflake.warehouse, None)
+    pin = account.mode.warehouse(account.policy.snowflake.warehouse, None)
     for task in tasks:
         named = pending_tasks.only_warehouse(task)
         if named is None or (named.upper() or pin or warehouse) == warehouse:

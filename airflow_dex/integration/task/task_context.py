@@ -15,8 +15,9 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import AirflowSkipException, AirflowTaskTimeout
 
+from airflow_dex.core import task_report
+from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import TaskKey
-from airflow_dex.core.gate import report
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.session import Rules
 from airflow_dex.core.ledger import top_ups
@@ -38,7 +39,16 @@ _lock = threading.Lock()
 class TaskContext(GateContext):
     def __init__(self, task: Any, ti: Any, context: Any = None) -> None:
         task_key = TaskKey.of(ti) if ti else TaskKey(task.dag_id, task_id=task.task_id)
-        super().__init__(task_key, paths.policy_path_of(ti, task), Labels.of(task), _time_left(task))
+        known = getattr(ti, "_ti_context_from_server", None)
+        super().__init__(
+            task_key,
+            paths.policy_path_of(ti, task),
+            Labels.of(task),
+            time_limit=_time_left(task),
+            try_id=f"{ti.id}:{ti.try_number}" if known else "",
+            resumed=bool(getattr(known, "task_reschedule_count", 0) or getattr(known, "next_method", None)),
+            before_window=cache(partial(restore_if_abandoned, self)) if ti else lambda *_: None,
+        )
         self.ti, self._scopes = ti, 0
         self._was_stopped = False
         self._is_in_callbacks = False
@@ -46,6 +56,7 @@ class TaskContext(GateContext):
         self._notifications = Notifications(self.gate, self.ledger, self.needs, context or {})
         self._was_answered = False
         """Whether this try has had its one answer to a request for approval."""
+        self._approved = Spend()
         self._has_read_top_ups = task_key.try_number <= 1
         self._task = task
         self._account: AccountContext | None = None
@@ -55,18 +66,16 @@ class TaskContext(GateContext):
         # Clearing a task that has run raises its max_tries, and a retry does not.
         if (getattr(ti, "max_tries", 0) or 0) > (task.retries or 0):
             self.reuse.must_run = "its task was cleared"
-        if ti:
-            self.gate.before_each_window(cache(partial(restore_if_abandoned, self)))
 
     def rules(self, account: AccountContext, options: Options) -> Rules:
         self._account, rules = account, super().rules(account, options)
-        if not self._has_read_top_ups and self.gate.mode.enforces(account.policy):
+        if not self._has_read_top_ups and account.mode.enforces:
             key = self.gate.task_key
             with suppress(DexRefusal):  # Then no billed work is admitted either.
                 entries = self.ledger().entries(
                     dag_id=key.dag_id, run_id=key.run_id, task_id=key.task_id, map_index=key.map_index
                 )
-                self.gate.more_time += top_ups.more_time_for(key.try_number, entries)
+                self.gate.set_more_time(top_ups.more_time_for(key.try_number, entries) + self._approved)
             self._has_read_top_ups = True
         return replace(rules, budget=rules.budget and rules.budget.plus(self.gate.more_time))
 
@@ -101,7 +110,7 @@ class TaskContext(GateContext):
             self.failed, self._was_stopped = True, isinstance(error, AirflowTaskTimeout)
             if not runs_client or isinstance(error, AirflowSkipException):
                 self._forget_handled_refusals(error)
-            refusal = report.worst_refusal(self.gate.usages)
+            refusal = task_report.worst_refusal(self.gate.holders)
             if isinstance(error, DexRefusal) and (refusal is None or refusal.code != error.code):
                 refusal = self.gate.refuse(error)
             if refusal and isinstance(error, Exception):
@@ -132,7 +141,8 @@ class TaskContext(GateContext):
         """Raise the budgets that an approval was for, or fail the task."""
         self._was_answered = True
         try:
-            approvals.act_on(self, event, request)
+            self._approved = approvals.act_on(self, event, request)
+            self.gate.set_more_time(self._approved)
         except DexRefusal:
             with self.running(Options()):
                 raise
@@ -140,7 +150,7 @@ class TaskContext(GateContext):
     def before_callbacks(self) -> None:
         self._was_stopped |= self.gate.stopping
         self._is_in_callbacks = True
-        self.gate.begin_clean_up()
+        self.gate.begin_cleanup()
 
     def after_callbacks(self) -> None:
         self._is_in_callbacks = False
@@ -153,18 +163,19 @@ class TaskContext(GateContext):
         patches.require("task context")
         if self.ti and policy.snowflake.suspend_when_done:
             ending.follow(self.ti, lambda context: self)
-        if not self.gate.accounts and (known := getattr(self.ti, "_ti_context_from_server", None)):
-            self.gate.usage.id = f"{self.ti.id}:{self.ti.try_number}"
-            self.gate.resumed = bool(known.task_reschedule_count or known.next_method)
 
     def _ask(self, refusal: DexRefusal, options: Options) -> DexRefusal:
         """Parks the task on an approval, if it wants one and can safely start again from the top."""
-        usage = next(
-            (usage for usage in self.gate.usages if usage.refusal and usage.refusal.code == refusal.code),
+        holder = next(
+            (
+                holder
+                for holder in self.gate.holders
+                if holder.refusal and holder.refusal.code == refusal.code
+            ),
             None,
         )
         wanted = (self._wants_to_ask or options.on_refusal == "ask") and refusal.code in SKIPPABLE
-        if not (wanted and self.ti and usage and self._account) or approvals.NOT_ASKED in refusal.message:
+        if not (wanted and self.ti and holder and self._account) or approvals.NOT_ASKED in refusal.message:
             return refusal
         lineage = kinds.lineage(self._task)
         # dbt builds its nodes anew when it starts again, and SQL may not be safe to repeat.
@@ -173,15 +184,17 @@ class TaskContext(GateContext):
             why = "this try has had one"
         elif "DbtProducerWatcherOperator" in lineage:
             why = "the tasks that watch this one have had their results"
-        elif not is_dbt and any(t.watch.done for t in self.gate.usages):
+        elif not is_dbt and any(each.has_run for each in self.gate.holders):
             why = "starting again would repeat the statements that ran"
         elif threading.current_thread() is not threading.main_thread() and not self._scopes:
             why = "only the task's main thread can wait for one"
         else:
-            usage.refusal = approvals.ask(self, refusal, usage, self._account)
-            return usage.refusal
-        usage.refusal = approvals.not_asked(refusal, why)
-        return usage.refusal
+            why = ""
+        refusal = (
+            approvals.not_asked(refusal, why) if why else approvals.ask(self, refusal, holder, self._account)
+        )
+        holder.replace_refusal(refusal)
+        return refusal
 
     def _forget_handled_refusals(self, error: BaseException | None) -> None:
         """A refusal that the task caught must not take the place of a later error, nor stop its retry."""
@@ -190,9 +203,9 @@ class TaskContext(GateContext):
             causes.append(error)
             error = error.__cause__ or error.__context__
         if not (self.gate.stopping or any(isinstance(each, DexRefusal) for each in causes)):
-            for usage in self.gate.usages:
-                if usage.refusal and not any(f"[{usage.refusal.code}]" in str(each) for each in causes):
-                    usage.refusal = None
+            for holder in self.gate.holders:
+                if holder.refusal and not any(f"[{holder.refusal.code}]" in str(each) for each in causes):
+                    holder.replace_refusal(None)
 
     def _follow(self, task: Any) -> None:
         """A task that only uses our hook has no operator of ours to stop it or to settle after it."""
@@ -208,10 +221,10 @@ class TaskContext(GateContext):
             if (
                 failed
                 and (error := context.get("exception"))
-                and any(usage.refusal for usage in self.gate.usages)
+                and any(holder.refusal for holder in self.gate.holders)
             ):
                 self._forget_handled_refusals(error)
-                unreported |= not any(usage.refusal for usage in self.gate.usages)
+                unreported |= not any(holder.refusal for holder in self.gate.holders)
             self.failed = failed
             self.close_proxies()
             self.close()
