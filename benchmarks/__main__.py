@@ -9,6 +9,7 @@ ALL = (
     "restless",
     "statements",
     "network",
+    "watcher",
     "proxy",
     "estimates",
     "reuse",

@@ -30,12 +30,12 @@ from cosmos import DbtTaskGroup, ExecutionConfig, ProfileConfig, ProjectConfig, 
 from cosmos.constants import ExecutionMode, InvocationMode
 {mapping}
 
-with DAG("{name}"):
+with DAG("{name}") as dag:
     DbtTaskGroup(
         group_id="dbt",
         project_config=ProjectConfig("{project}", manifest_path="{manifest}", install_dbt_deps=False),
         profile_config=ProfileConfig(
-            "small", "prod", profile_mapping=Mapping("snowflake_default", {{"warehouse": "TRANSFORMING_XS"}})
+            "small", "prod", profile_mapping=Mapping("snowflake_default", {profile_args})
         ),
         execution_config=ExecutionConfig({execution}),
         render_config=RenderConfig(emit_datasets=False),
@@ -63,17 +63,25 @@ def home() -> Path:
 
 def dbt(models: int, mode: str) -> dict[str, str]:
     """Sources by DAG id, over one project in which each model has up to three children."""
-    from tests.support.dbt_project import model, write_manifest, write_project
+    from tests.support.dbt_project import model
 
     files = {
         f"models/m{n}.sql": model(f"select * from {{{{ ref('m{(n - 1) // 3}') }}}}") for n in range(models)
     }
-    project = write_project(home() / f"{mode}_{models}", files | {"models/m0.sql": model()})
+    return of_project(files | {"models/m0.sql": model()}, mode)
+
+
+def of_project(files: dict[str, str], mode: str, **profile_args: object) -> dict[str, str]:
+    """Sources by DAG id, over a project with these files."""
+    from tests.support.dbt_project import write_manifest, write_project
+
+    project = write_project(home() / f"{mode}_{len(files)}", files)
     with redirect_stdout(None):
         where = {
             "project": project,
             "manifest": write_manifest(project, project.parent),
             "execution": EXECUTIONS[mode],
+            "profile_args": {"warehouse": "TRANSFORMING_XS", **profile_args},
         }
     # At the default of 10 s, a run's length depends on where the looks happen to fall. And on a busy machine,
     # Airflow 3.3.2 can fail a task whose trigger fires before the scheduler has seen it defer.

@@ -27,8 +27,6 @@ class Sources:
     schema: str | None = None
     own: Collection[Name] = ()
     """Relations that the task builds, and so may read too."""
-    own_databases: Collection[str] = ()
-    """The databases of those relations. Other threads may add to both, so neither is iterated."""
 
 
 def resolve(name: Name | None, place: Place, depth: int = 3) -> Name | None:
@@ -46,7 +44,7 @@ class Reader:
         self.collects = False  # whether to find the reads even with no list to hold them against
         self.allowed = set(sources.allowed)
         self.patterns = list(filter(has_pattern, sources.allowed))
-        self.own, self.own_databases = sources.own, sources.own_databases
+        self.own = sources.own
         self.places: list[Place] = [(sources.database, sources.schema)]
         self.read: dict[Name, None] = {}
         self.reads_unknown = False
@@ -139,7 +137,7 @@ class Reader:
         if any(full[:length] in self.allowed for length in (1, 2, 3)):
             return True
         if full[1:2] == ("INFORMATION_SCHEMA",):
-            return full[0] in self.own_databases or is_among(full[0], {entry[0] for entry in self.allowed})
+            return is_among(full[0], {entry[0] for entry in (*self.allowed, *self.own)})
         return any(is_under(full, entry) for entry in self.patterns)
 
     def _outside(self, full: Name, step: Step, index: int) -> str:

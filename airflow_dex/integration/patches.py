@@ -291,6 +291,7 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             (
                 "request(client, _no_results, _include_retry_params)",
                 "use_session",
+                "session_manager",
                 "server_url",
                 "token",
                 "close",

@@ -3,8 +3,10 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import pairwise
 
-from airflow_dex.core.billing.spans import length, union
+from airflow_dex.core.billing.spans import clip, length, union
+from airflow_dex.core.billing.windows import LEASE
 from airflow_dex.sandbox.warehouses.replay import Work, replay
 from tests.simulation.tasks import ApiTask, DeferredTask, GraphTask
 
@@ -104,6 +106,7 @@ def _was_leased(schedule, entry):
 def problems(schedule, entries):
     yield from _ledger_and_budgets(schedule, entries)
     yield from _own_budgets(schedule)
+    yield from _leases(schedule)
     yield from _hangs(schedule)
     if left := schedule.ledger.open_windows():
         yield f"left behind: {left}"
@@ -167,6 +170,18 @@ def _own_budgets(schedule):
                 yield f"wrongly stopped: {name} had run {ran} of {task.budget}: {refusal}"
         if any(q.timeout > (account.inherited_timeout or q.timeout) for q in task.queries):
             yield f"overruled: {name} ran under a timeout above the account's"
+
+
+def _leases(schedule):
+    """Whatever Snowflake does, a worker that is awake asks to renew a lease well before it ends."""
+    for task in (task for task in schedule.tasks if not task.is_prepaid):
+        for worker in (worker for worker in task.workers if not worker.frozen):
+            for (_, warehouse), times in worker.asked.items():
+                busy = union((q.start, q.end) for q in task.queries if q.used and q.warehouse == warehouse)
+                if (
+                    gap := max((length(clip(busy, *pair)) for pair in pairwise(times)), default=0)
+                ) > LEASE / 2:
+                    yield f"unrenewed: {task.key.task_id} ran for {gap} s on {warehouse} without asking"
 
 
 def _hangs(schedule):

@@ -99,9 +99,12 @@ class ThreadedTask(Task):
 
     def __init__(self, schedule, *arguments):
         super().__init__(schedule, *arguments)
-        self.scripts = [self.script, *(list(schedule.script()) for _ in range(schedule.random.randint(1, 3)))]
-        self.script = [step for script in self.scripts for step in script]
-        self.threads = [SimpleNamespace(queries=[], refusal=None) for _ in self.scripts]
+        others = (list(schedule.script()) for _ in range(schedule.random.randint(1, 3)))
+        self.run_in_threads([self.script, *others])
+
+    def run_in_threads(self, scripts):
+        self.scripts, self.script = scripts, [step for script in scripts for step in script]
+        self.threads = [SimpleNamespace(queries=[], refusal=None) for _ in scripts]
 
     def work(self):
         calls = [Call(self.gate.clock, partial(self._in_thread, n)) for n in range(len(self.scripts))]

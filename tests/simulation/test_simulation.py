@@ -136,7 +136,7 @@ def overrule_the_accounts_timeout(monkeypatch):
         (never_expire, "left behind"),
         (believe_the_running_count, "lost"),
         (never_roll_back, "damaged"),
-        (renew_after_a_look, "overspent"),
+        (renew_after_a_look, "unrenewed"),
         (count_the_network, "wrongly stopped"),
         (wait_without_a_deadline, "hung"),
         (overrule_the_accounts_timeout, "overruled"),
@@ -181,7 +181,7 @@ def test_a_planted_bug_that_few_random_schedules_meet_is_caught(tmp_path, monkey
     """One worker freezes as its statement ends. Later, three endless statements share what is left of the day."""
     schedule = quiet(tmp_path, 60, day=900)
     schedule.limits = {"day": 900, "run": 1e6, "finance": 1e6}
-    short, endless = (f"insert into u select a from t where b = {seconds}" for seconds in (5, 5000))
+    short, endless = "select a from t where b = 5", "insert into u select a from t where b = 5000"
     frozen = schedule.start(TaskKey("dag", "run", "frozen", -1, 1), 0, [short, short], budget=20)
     schedule.world.spawn(lambda: frozen.worker.freeze(25), 3)
     for name in "ab":

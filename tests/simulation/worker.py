@@ -1,7 +1,7 @@
 """A process with the real gate and watchdog in it, which can freeze and die: a worker, a triggerer or a container."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import repeat
 
 from airflow_dex.core.gate.gate import Gate
@@ -42,6 +42,8 @@ class UnreliableLedger:
                 raise DexRefusal("ledger_unreachable", fault.kind)
 
         def call(*args, **kwargs):
+            if name in ("reserve", "renew", "settle"):
+                worker.asked[args[0].window.id, args[0].window.warehouse].append(schedule.world.now)
             self._step()
             if schedule.outage[0] <= schedule.world.now < schedule.outage[1]:
                 raise DexRefusal("ledger_unreachable", "down")
@@ -50,6 +52,8 @@ class UnreliableLedger:
             result = method(*args, **kwargs)
             if name in ("reserve", "renew"):
                 worker.renewed_at = args[0].now
+                if result.answer != "granted":
+                    worker.asked.pop((result.window.id, result.window.warehouse), None)
             self._step()
             if name in ("settle", "renew") and schedule.faults and schedule.random.random() < 0.2:
                 method(*args, **kwargs)
@@ -72,6 +76,8 @@ class Worker(Process):
         self.connection, self.sessions, self.died_at = None, [], math.inf
         self.renewed_at = math.inf
         self.clock = WorldClock(self, rnd.uniform(-300, 300), schedule.ids)
+        self.asked = defaultdict(list)
+        """By open window and its warehouse, each time that the worker turned to the ledger about it."""
         self.lost = Counter()
         """By kind of call, the seconds that the network's faults have cost it."""
         schedule.workers.append(self)

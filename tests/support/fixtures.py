@@ -1,5 +1,7 @@
 """Fixtures for every test folder."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from tests.support import postgres as pg
@@ -24,9 +26,21 @@ def ledger_url(request, tmp_path):
 @pytest.fixture(scope="session")
 def shared_sandbox():
     from airflow_dex.sandbox import Sandbox
+    from tests.support.faulty_network import in_front_of_new_sandboxes
 
-    with Sandbox(auto_suspend=60, suspend_check=0) as sandbox:
+    with ExitStack() as stack:
+        with in_front_of_new_sandboxes():
+            sandbox = stack.enter_context(Sandbox(auto_suspend=60, suspend_check=0))
         yield sandbox
+
+
+@pytest.fixture
+def network(dex):
+    """Puts faults between the test and its sandbox."""
+    from tests.support.faulty_network import NETWORK
+
+    yield NETWORK
+    NETWORK.mend()
 
 
 @pytest.fixture

@@ -83,9 +83,9 @@ class AccountContext:
 
     # Deadlines
 
-    def ask(self, call: Callable[[], T], seconds: float = DEADLINE) -> T:
-        """Raises DeadlineMissed."""
-        return Call(self.clock, call).result(seconds)
+    def ask(self, call: Callable[[], T], seconds: float | None = None) -> T:
+        """Make the call, and raise DeadlineMissed after these seconds, or by default after DEADLINE."""
+        return Call(self.clock, call).result(seconds or DEADLINE)
 
     def insist(self, call: Callable[[], T]) -> T:
         """`call` must be safe to repeat. Raises a retryable refusal once the mode's patience has run out."""

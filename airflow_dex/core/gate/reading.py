@@ -50,7 +50,7 @@ _LOOKUPS_AT_FIRST, _STATEMENTS_PER_LOOKUP = 10, 50
 class Guard:
     """The guard, with what only a running task knows. It also notes what each request needs of the policy.
 
-    Several threads add to its sets, so those are only ever asked whether they hold a name.
+    Several threads add to its sets, so no loop may run over those.
     """
 
     def __init__(self) -> None:
@@ -115,7 +115,7 @@ class Guard:
         allowed: tuple[Name, ...],
     ) -> Verdict:
         known = Known(partial(session.variable, send=send), partial(session.look_up, catalog.has))
-        sources = Sources(allowed, session.database, session.schema, self._created, self._created_in)
+        sources = Sources(allowed, session.database, session.schema, self._created)
         return check(
             sql, access, warehouses=warehouses, allow=allow, sources=sources, known=known, collects=True
         )

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
 from airflow_dex.core.gate.work import CANCELLED
 from airflow_dex.exceptions import DexRefusal
+
+log = logging.getLogger(__name__)
 
 Answer = dict[str, Any]
 
@@ -54,11 +57,14 @@ def no_session() -> Answer:
 
 
 def of_error(error: Exception) -> Answer:
+    """Tell the client of an error. One that is neither a refusal nor Snowflake's is also logged, with its stack."""
     if isinstance(error, DexRefusal):
         return failure(
             str(error), _OURS, "57014" if "killed" in error.code else "42501", **{REFUSAL: error.args}
         )
     number, state = getattr(error, "errno", None), getattr(error, "sqlstate", None)
+    if not state:
+        log.error("The proxy could not serve a request.", exc_info=error)
     code = f"{number:06d}" if isinstance(number, int) and number > 0 and state else _OURS
     message = getattr(error, "raw_msg", None) or f"{type(error).__name__}: {error}"
     # The proxy has already tried to renew the real token.

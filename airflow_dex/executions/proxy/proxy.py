@@ -15,10 +15,10 @@ import socket
 import time
 import uuid
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 from urllib.parse import parse_qsl
 
 from airflow_dex.core.gate.gate import Gate
@@ -96,8 +96,12 @@ class Proxy:
             answer = self._answer(request)
         except server.TooLarge:
             answer = answers.failure(f"[sql_too_large] The request is over {MAX_REQUEST >> 20} MB. Split it.")
-        except (ValueError, LookupError, AttributeError, TypeError, zlib.error, RecursionError):
-            log.debug("A request could not be read.", exc_info=True)
+        except _Unreadable as error:
+            log.warning(
+                "A client's request to %r cannot be read: %r",
+                request.target.partition("?")[0][:60],
+                type(error.__cause__),
+            )
             answer = Response(b'{"success": false, "message": "The request cannot be read."}', 400)
         except Exception as error:
             answer = answers.of_error(error)
@@ -107,21 +111,30 @@ class Proxy:
         path, _, query_string = request.target.partition("?")
         query = dict(parse_qsl(query_string))
         if path == "/session/v1/login-request":
-            return self._log_in(json.loads(request.read(MAX_LOGIN))["data"], query)
+            with _reading():
+                data = json.loads(request.read(MAX_LOGIN))["data"]
+                secret, wanted = login_request.secret_of(data), login_request.wanted(data, query)
+            return self._log_in(request, *secret, wanted, logs_out=data.get("CLIENT_APP_ID") != "Go")
         token = request.headers.get("authorization", "").partition('"')[2].rstrip('"')
         client = None if self.is_closed else self._clients.get(_digest(token))
-        body = request.read(MAX_REQUEST if client else MAX_LOGIN)
+        with _reading():
+            body = request.read(MAX_REQUEST if client else MAX_LOGIN)
         if not client:
             return answers.no_session()
+        request.on_hang_up.add(client.upstream.close_sockets)  # It may never log out.
         wants_json = request.headers.get("accept") == "application/json"
 
         if path == "/queries/v1/query-request":
-            statement = json.loads(body)
-            if not isinstance(statement["sqlText"], str):
-                raise ValueError("sqlText is not text")
-            return client.queries.submit(_id(query.get("requestId")), statement, wants_json=wants_json)
+            with _reading():
+                request_id, statement = _id(query.get("requestId")), json.loads(body)
+                if not isinstance(statement["sqlText"], str):
+                    raise ValueError("sqlText is not text")
+                statement["parameters"] = dict(statement.get("parameters") or {})
+            return client.queries.submit(request_id, statement, wants_json=wants_json)
         if path == "/queries/v1/abort-request":
-            return client.queries.cancel(_id(json.loads(body)["requestId"]))
+            with _reading():
+                request_id = _id(json.loads(body)["requestId"])
+            return client.queries.cancel(request_id)
         if of_a_query := _OF_A_QUERY.fullmatch(path):
             if of_a_query[2] == "result":
                 return client.queries.result(of_a_query[1])
@@ -132,9 +145,9 @@ class Proxy:
         if path == "/session" and query.get("delete"):
             return self._log_out(token, client)
         if of_a_query or _RUNS_NOTHING.fullmatch(path):
-            return client.upstream.call(
-                request.method, request.target, json.loads(body or "{}"), wants_json=wants_json
-            )
+            with _reading():
+                sent = json.loads(body or "{}")
+            return client.upstream.call(request.method, request.target, sent, wants_json=wants_json)
         if unknown.is_harmless(request.method, path, query_string, body):
             return client.upstream.stream(request, body)
         refusal = DexRefusal(
@@ -143,11 +156,11 @@ class Proxy:
         )
         return Response(json.dumps(answers.of_error(refusal)).encode(), 403)
 
-    def _log_in(self, data: dict[str, Any], query: dict[str, str]) -> Answer:
-        secret, more = login_request.secret_of(data)
+    def _log_in(
+        self, request: Request, secret: str, more: str, wanted: Arguments, *, logs_out: bool
+    ) -> Answer:
         if self.is_closed or not (log_in := self._log_ins.get(_digest(secret))):
             return answers.wrong_secret()
-        wanted = login_request.wanted(data, query)
         if is_dbt := bool(_IS_DBT.search(wanted.get("application", ""))):
             # dbt commits nothing by itself, whatever the Airflow connection's own parameters say.
             wanted["session_parameters"] = {**wanted.get("session_parameters", {}), "AUTOCOMMIT": True}
@@ -155,8 +168,6 @@ class Proxy:
             session, connection = log_in(wanted, more)
         except DexRefusal as refusal:
             return answers.of_error(self._gate.refuse(refusal))
-        except Exception as error:
-            return answers.of_error(error)
 
         def execute(sql: str, send: Send, how: connector.RequestOptions) -> None:
             if client.dbt:
@@ -166,7 +177,8 @@ class Proxy:
 
         queries = Queries(upstream := Upstream(connection), execute)
         dbt = self._dbt.add(session, queries.send_own) if is_dbt else None
-        client = _Client(session, upstream, queries, dbt, data.get("CLIENT_APP_ID") != "Go")
+        client = _Client(session, upstream, queries, dbt, logs_out)
+        request.on_hang_up.add(upstream.close_sockets)
         self._open.add(client)
         if self.is_closed:
             self._end([client], succeeded=False)
@@ -198,6 +210,19 @@ class Proxy:
             client.upstream.close(
                 log_out=self._gate.stopping or not self._gate.runs_unattended(client.session)
             )
+
+
+class _Unreadable(Exception):
+    """A client's request is not what a driver would send."""
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    """Only around the reading of a request, so that an error of the proxy's own is not blamed on its client."""
+    try:
+        yield
+    except (ValueError, LookupError, AttributeError, TypeError, zlib.error, RecursionError) as error:
+        raise _Unreadable from error
 
 
 def _digest(secret: str) -> bytes:

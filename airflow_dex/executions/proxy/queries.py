@@ -89,7 +89,7 @@ class Queries:
         how = RequestOptions(
             bool(body.get("asyncExec")),
             bool(body.get("describeOnly")),
-            parameters := dict(body.get("parameters") or {}),
+            parameters := body.pop("parameters"),
             lambda: query.is_withdrawn,
             has_binds=bool(body.get("bindings") or body.get("bindStage")),
             only_describe=lambda: body.update(describeOnly=True),

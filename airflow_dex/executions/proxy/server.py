@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import socket
 import threading
 import zlib
@@ -11,9 +12,12 @@ from dataclasses import dataclass
 
 import h11
 
+log = logging.getLogger(__name__)
+
 HOST = "127.0.0.1"
 
 _READ = 1 << 18
+_ACCEPT_AGAIN = 0.1
 
 
 class TooLarge(Exception):
@@ -28,6 +32,8 @@ class Request:
     """By lower-case name."""
     read: Callable[[int], bytes]
     """Gives the body, unzipped. Raises TooLarge past that many bytes."""
+    on_hang_up: set[Callable[[], None]]
+    """What to call when the connection that it came on has ended."""
 
 
 @dataclass(frozen=True)
@@ -45,32 +51,44 @@ class Server:
     def __init__(self, listener: socket.socket, answer: Callable[[Request], Response]) -> None:
         self._listener, self._answer = listener, answer
         self._clients: set[socket.socket] = set()
+        self._closed = threading.Event()
         threading.Thread(target=self._accept, name="dex-proxy", daemon=True).start()
 
     def close(self) -> None:
+        self._closed.set()
         for each in (self._listener, *list(self._clients)):
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
         self._listener.close()
 
     def _accept(self) -> None:
-        with suppress(OSError):
-            while True:
-                self._clients.add(client := self._listener.accept()[0])
+        """A process can be out of descriptors or threads for a moment. Clients wait in the backlog meanwhile."""
+        client, has_warned = None, False
+        while not self._closed.is_set():
+            try:
+                self._clients.add(client := client or self._listener.accept()[0])
                 threading.Thread(target=self._serve, args=(client,), name="dex-proxy", daemon=True).start()
+                client, has_warned = None, False
+            except (OSError, RuntimeError) as error:
+                if not (self._closed.wait(_ACCEPT_AGAIN) or has_warned):
+                    log.warning("The proxy cannot take a client just now, and keeps trying: %s", error)
+                has_warned = True
 
     def _serve(self, client: socket.socket) -> None:
+        connection = _Connection(client)
         with client, suppress(OSError, h11.ProtocolError):
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            connection = _Connection(client)
             while request := connection.request():
                 connection.respond(self._answer(request))
         self._clients.discard(client)
+        for callback in connection.on_hang_up:
+            callback()
 
 
 class _Connection:
     def __init__(self, client: socket.socket) -> None:
         self._client, self._http = client, h11.Connection(h11.SERVER)
+        self.on_hang_up: set[Callable[[], None]] = set()
 
     def request(self) -> Request | None:
         if self._http.our_state is not h11.IDLE:
@@ -82,7 +100,11 @@ class _Connection:
         headers = {name.decode(): value.decode("latin-1") for name, value in event.headers}
         zipped = headers.get("content-encoding") == "gzip"
         return Request(
-            event.method.decode(), event.target.decode(), headers, lambda most: self._read(most, zipped)
+            event.method.decode(),
+            event.target.decode(),
+            headers,
+            lambda most: self._read(most, zipped),
+            self.on_hang_up,
         )
 
     def respond(self, response: Response) -> None:

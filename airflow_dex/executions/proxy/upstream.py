@@ -23,8 +23,6 @@ _PASSED_ON = ("accept", "content-type", "user-agent")
 class Upstream:
     def __init__(self, connection: Any) -> None:
         self._connection = connection
-        with connection.rest.use_session(connection.rest.server_url) as session:
-            _read_environment_once(session, connection.rest.server_url)
 
     def query(self, body: dict[str, Any], request_id: str = "", *, wants_json: bool = False) -> Answer:
         """Returns when the query has ended, or at once if it is asynchronous."""
@@ -62,20 +60,12 @@ class Upstream:
         kind = answer.headers.get("Content-Type", "application/octet-stream")
         return Response(parts(), answer.status_code, (("Content-Type", kind),))
 
+    def close_sockets(self) -> None:
+        """Free the descriptors of idle connections. The session lives on, and its next request connects anew."""
+        if rest := self._connection.rest:
+            rest.session_manager.close()
+
     def close(self, *, log_out: bool) -> None:
         if not log_out and self._connection.rest:
             self._connection.rest.close()  # With its token forgotten, the connector cannot log out.
         self._connection.close(retry=False)
-
-
-def _read_environment_once(session: Any, server: str) -> None:
-    """requests goes through every variable twice for each request, which would be a quarter of the proxy's time."""
-    merge = session.merge_environment_settings
-    usual = merge(server, {}, False, True, None)
-
-    def merged(url: str, *given: Any) -> Any:
-        return (
-            usual if url.startswith(f"{server}/") and given == ({}, False, True, None) else merge(url, *given)
-        )
-
-    session.merge_environment_settings = merged
