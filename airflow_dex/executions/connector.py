@@ -268,6 +268,7 @@ class DriverStatement(Execution):
         self._reservation, self._session, self._sql, self._send = reservation, session, sql, send
         self._account, self._clock = session.rules.account, session.rules.account.clock
         self._ended = self._cancelled = False
+        """The second is true if Snowflake took the latest cancel."""
         self._cancelling = self._clock.new_lock()
         """Held while a cancel is on its way, which would end the session's next statement too."""
         self.cancel_on_stop = bool(reservation.windows)
@@ -315,9 +316,9 @@ class DriverStatement(Execution):
         with self._cancelling:
             if self._ended:
                 return
+            self._cancelled, cancel = False, partial(self._account.metadata.cancel, self._session.id)
             try:
-                cancel = partial(self._account.metadata.cancel, self._session.id)
-                self._cancelled |= self._account.ask(cancel, CANCEL_TAKES)
+                self._cancelled = self._account.ask(cancel, CANCEL_TAKES)
             except DeadlineMissed:
                 self._session.note_stray_cancel()
                 raise

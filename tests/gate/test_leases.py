@@ -10,7 +10,8 @@ from snowflake.connector.errors import ProgrammingError
 
 from airflow_dex.core.billing import windows
 from airflow_dex.core.billing.budgets import period_of
-from airflow_dex.core.gate import open_window, running
+from airflow_dex.core.gate import running
+from airflow_dex.core.gate import window as open_window
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import settings

@@ -21,7 +21,7 @@ from airflow_dex.integration.task.options import Options
 from airflow_dex.operators.sql_api import DexSnowflakeSqlApiOperator
 from tests.gate.test_budgets import QUERY, refusal, wait
 from tests.sql_api.by_hand import Tries
-from tests.support.deployment import XS
+from tests.support.deployment import TPCH, XS
 from tests.support.programs import until
 
 SILENT, THROTTLED = {"before": 3600}, {"status": 429}
@@ -145,7 +145,7 @@ def test_a_task_ends_without_the_calls_that_it_can_do_without(dex, network, monk
     cursor = dex.cursor(budget=20).execute(QUERY)
     monkeypatch.setattr("airflow_dex.core.gate.account.DEADLINE", 1)
     silence = network.add(call, **SILENT)
-    cursor.execute(f"insert into t {wait(2.5)}").connection.close()
+    cursor.execute(f"insert into t {wait(2.5)} from {TPCH}.region limit 1").connection.close()
     assert silence.met and dex.peek("select count(*) from t") == [(1,)]
     network.mend()
     dex.assert_ledger_equals_meter()

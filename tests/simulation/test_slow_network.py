@@ -1,5 +1,7 @@
 """Set pieces on a slow network, at production's lengths."""
 
+import math
+
 import pytest
 
 from airflow_dex.core.billing.budgets import TaskKey
@@ -47,6 +49,14 @@ def test_18_s_fit_a_budget_of_20_s_after_5_s_of_503(tmp_path, monkeypatch, plant
         plant(monkeypatch)
     schedule.world.run()
     assert (task.refusal and task.refusal.code) == code
+
+
+def test_18_s_still_fit_if_the_driver_pauses_for_longer_than_the_budget(tmp_path):
+    schedule = quiet(tmp_path, 600)
+    schedule.network.spells.append(Spell(("statement",), "silent", 0, math.inf))
+    tasks = [schedule.start(key(f"task{number}"), 0, [insert(18)], budget=20) for number in range(6)]
+    schedule.world.run()
+    assert schedule.network.seen["silent before"] and [task.refusal for task in tasks] == [None] * 6
 
 
 def test_16_nodes_at_once_take_no_longer_than_one(tmp_path):

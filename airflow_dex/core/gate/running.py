@@ -188,6 +188,8 @@ class Running:
         self._watchdog, self._is_stopping, self._clock = watchdog, is_stopping, holder.ledger.clock
         self._execution: Execution | None = None
         self._waits, self._lock = Waits(reservation), self._clock.new_lock()
+        self._cancelling = self._clock.new_lock()
+        """Held while the watchdog's cancel is on its way, which must not meet a resent statement."""
         self._resent_after = 0.0
         self._cancelled_at = self._cancel_answered_at = math.inf
         self._cancelled_for: DexRefusal | None = None
@@ -287,17 +289,18 @@ class Running:
         self._waits.look(self._execution, self.windows, self._clock.now())
 
     def _cancel_if_due(self) -> None:
-        now = self._clock.now()
-        stop_at, reason = self._stop_time(now)
-        if stop_at <= now:
-            self._mark_cancelled(now, reason())
-        if self._cancelled_at <= now and not self.has_ended:
-            # Again and again, since a cancel can fall between two statements of a batch.
-            self._cancel_again_at = now + min(5.0, max(0.1, (now - self._cancelled_at) / 2))
-            self._cancel()
+        with self._cancelling:
+            stop_at, reason = self._stop_time(now := self._clock.now())
+            if stop_at <= now:
+                self._mark_cancelled(now, reason())
+            if self._cancelled_at <= now and not self.has_ended:
+                self._cancel()
 
     def _cancel(self) -> None:
+        """Sent again and again, since a cancel can be lost, or fall between two statements of a batch."""
         assert self._execution, "it has been started"
+        now = self._clock.now()
+        self._cancel_again_at = now + min(5.0, max(0.1, (now - self._cancelled_at) / 2))
         try:
             self._execution.cancel()
             self._cancel_answered_at = min(self._cancel_answered_at, self._clock.now())
@@ -314,12 +317,18 @@ class Running:
 
         The first copy may be running. That is safe only where the server's timeout bounds the whole request.
         """
-        reservation, now = self.reservation, self._clock.now()
-        if reservation.timeout and not reservation.has_steps and reservation.cause != "execution_timeout":
-            self._resent_after = now - reservation.started
-            for held in self.windows:
-                held.ask_for(now + reservation.timeout + MARGIN)
-            self._watchdog.wake()
+        reservation, clock = self.reservation, self._clock
+        if not reservation.timeout or reservation.has_steps or reservation.cause == "execution_timeout":
+            return
+        for held in self.windows:
+            if held.unanswered_for(clock.now()) <= LAG:
+                held.renew(replace(held.window, deadline=clock.now() + reservation.timeout + MARGIN))
+        with self._cancelling:
+            self._resent_after = clock.now() - reservation.started
+            if self._cancelled_at < math.inf and self._stop_time(clock.now())[0] > clock.now():
+                # The driver paused for longer than the timeout. The cancels so far had nothing to end.
+                self._cancelled_at, self._cancel_answered_at, self._cancelled_for = math.inf, math.inf, None
+        self._watchdog.wake()
 
     def _stop_time(self, now: float) -> tuple[float, Callable[[], DexRefusal | None]]:
         """When the work has to be cancelled, as things stand, and what gives the reason. None is for its timeout."""

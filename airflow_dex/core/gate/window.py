@@ -213,7 +213,7 @@ class OpenWindow:
         self._activity, self._lock = Activity(decision.window.warehouse), self._clock.new_lock()
         self._running_ids: tuple[str, ...] = ()
         self._active_at, self._looked_at, self._reported = asked_at, 0.0, snapshot
-        self._wanted_deadline = self._reprieve_until = 0.0
+        self._reprieve_until = 0.0
         self._is_renewal_due = self._has_lapsed_neighbours = False
 
     @property
@@ -299,10 +299,6 @@ class OpenWindow:
     def unanswered_for(self, now: float) -> float:
         return now - (self.unanswered_since or now)
 
-    def ask_for(self, deadline: float) -> None:
-        """Have the watchdog ask for a later deadline."""
-        self._wanted_deadline, self._is_renewal_due = deadline, True
-
     def jobs(self) -> Jobs:
         """While statements run, each of these goes on in a thread of its own, and none waits for another."""
         if self.ended_by:
@@ -354,7 +350,6 @@ class OpenWindow:
             window = wanted or self.window
             window = replace(
                 window,
-                deadline=max(window.deadline, self._wanted_deadline),
                 budgets=(*(budget for budget in window.budgets if budget.name == OWN), *shared),
                 pricing=window.pricing | snapshot.pricing,
                 query_ids=self._running_ids,

@@ -95,6 +95,7 @@ class RequestTask(ABC):
             running.start(execution)
             if refusal := self._settle(sent, running, running.interrupt()):
                 self.gate.refuse(refusal)
+                self.gate.stop()  # So that the refusal stays the cause, although the task fails with another error.
             self.gate_context.failed = True
             self.gate_context.close()
             self.gate_context.at_rest()
