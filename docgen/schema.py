@@ -1,7 +1,7 @@
 """The JSON Schema of the policy file.
 
 Pydantic's own would describe the parsed values. This one describes what may be written: amounts as text, one value
-for a list, `${NAME}` and null anywhere, and overrides that give only some keys.
+for a list, `${NAME}` anywhere, null for all but limits, and overrides that give only some keys.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ Schema = dict[str, Any]
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _NULL = {"type": "null"}
 _VARIABLE = {"$ref": "#/definitions/variable"}
-_BOUNDS = {"gt": "exclusiveMinimum", "le": "maximum", "min_length": "minItems"}
+_BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "le": "maximum", "min_length": "minItems"}
 
 
 def _any_case(words: Iterable[str]) -> str:
@@ -95,6 +95,12 @@ def as_json() -> str:
         within = top["properties"][section]["anyOf"][0] if section else top
         # As a pattern, so that editors accept these keys and do not suggest them.
         within["patternProperties"] = {f"^(?:{'|'.join(names.split())})$": {}}
+    for section, limits in file.LIMITS.items():  # Only an override may set a limit to null.
+        within = top["properties"][section]["anyOf"][0]
+        for each in (
+            [within["properties"][key] for key in limits] if limits else [within["additionalProperties"]]
+        ):
+            each["anyOf"].remove(_NULL)
     top["properties"]["overrides"] = {
         "description": "Changes to the policy for some DAGs, tasks, tags, owners or connections.",
         "type": ["array", "null"],

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -44,6 +46,7 @@ class Command:
         ledger_connection.is_command = True
         in_use.names.clear()
         try:
+            _refuse_bytes(args)
             status, refusal = self.run(args), None
         except DexRefusal as error:
             status, refusal = 1, error
@@ -54,3 +57,15 @@ class Command:
                 print(json.dumps({"refused": True, "code": refusal.code, "message": refusal.message}))
             print(refusal, file=sys.stderr)
         return status
+
+
+def _refuse_bytes(args: Namespace) -> None:
+    """Refuse an argument that is not UTF-8. Python keeps its bytes as surrogates, which cannot be printed or stored."""
+    for value in vars(args).values():
+        for text in map(str, value if isinstance(value, list | tuple) else [value]):
+            if re.search("[\ud800-\udfff]", text):
+                shown = os.fsencode(text).decode(errors="backslashreplace")
+                raise DexRefusal(
+                    "bad_argument",
+                    f"The argument '{shown:.100}' is not UTF-8. Set the terminal to UTF-8, or rename the file.",
+                )

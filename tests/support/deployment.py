@@ -62,6 +62,7 @@ class Deployment:
             "snowflake": {"warehouse": XS, "other_warehouses": [XL], **(snowflake or {})},
             "budget": {"ceiling": 60, "session_ceiling": 100_000, **(budget or {})},
         }
+        keys = {name: {k: v for k, v in section.items() if v is not None} for name, section in keys.items()}
         YAML(typ="safe", pure=True).dump({**keys, **more}, self.policy_file)
 
     def use_ledger(self, uri):

@@ -70,7 +70,7 @@ class Amount:
                 return cls(float(written))
         elif isinstance(written, str) and (match := _AMOUNT.fullmatch(written.strip().lower())):
             sign, number, name = match.groups()
-            if (unit := _UNITS.get(sign + name)) and math.isfinite(float(number)):
+            if (unit := _UNITS.get(sign + name)) and float(number) < 1e15:
                 return cls(float(number) * unit[1], unit[0])
         hint = " Use a point for decimals and no thousands separator." if "," in str(written) else ""
         raise ValueError(f"{str(written)[:40]!r} is not an amount. {_FORMS}{hint}")

@@ -32,6 +32,15 @@ log = logging.getLogger(__name__)
 NO_LABELS = Labels()
 _NOT_IN_THE_FILE = ("source", "origins", "labels")
 
+MAX_OVERRIDDEN = 500_000
+LIMITS: dict[str, tuple[str, ...] | None] = {
+    "budget": ("ceiling", "run_ceiling", "session_ceiling"),
+    "budgets": None,
+    "approvals": ("limit",),
+    "snowflake": ("databases", "max_full_profile_bytes"),
+}
+"""By section, the keys that set a limit. None stands for every key."""
+
 _DEX_ONLY = {
     "": "connector duckdb bigquery databricks postgres redshift clickhouse trino dbt_target project "
     "dbt_project_dir semantic cache ranking_hints entity_affixes conventions query guards cluster maintain "
@@ -79,8 +88,18 @@ class PolicyFile:
             for index in chosen:
                 keys = merged(keys, self.overrides[index][1])
                 origins |= dict.fromkeys(_dotted(self.overrides[index][1]), index)
-            self._policies[chosen] = _policy(keys, self.path, "").model_copy(update={"origins": origins})
+            policy = self._changed(keys, "") if chosen else _policy(keys, self.path, "")
+            self._policies[chosen] = policy.model_copy(update={"origins": origins})
         return self._policies[chosen]
+
+    def _changed(self, keys: Keys, prefix: str) -> Policy:
+        """The policy for the base's keys with some overridden. Only the changed sections are validated again."""
+        changed = {
+            name: value
+            for name, value in keys.items()
+            if name not in self.base or value is not self.base[name]
+        }
+        return _policy(changed, self.path, prefix, self._with(()))
 
 
 def read(path: Path) -> PolicyFile:
@@ -107,7 +126,8 @@ def parse(content: bytes, path: Path, *, is_trusted: bool = True) -> PolicyFile:
 @lru_cache(maxsize=8)
 def _parse(content: bytes, path: Path, variables: tuple[tuple[str, str | None], ...]) -> PolicyFile:
     try:
-        keys = loading.expanded(loading.load(content), dict(variables))
+        written = loading.load(content, dict(variables))
+        keys = loading.expanded(written, dict(variables))
     except loading.Unreadable as problem:
         raise _invalid(path, str(problem)) from None
     if ignored := _drop_dex_keys(keys):
@@ -115,14 +135,51 @@ def _parse(content: bytes, path: Path, variables: tuple[tuple[str, str | None], 
     listed = keys.pop("overrides", None) or []
     if not isinstance(listed, list):
         raise _invalid(path, "overrides: must be a list. Start each override with `- dags:`.")
-    _policy(keys, path, "")
-    overrides = []
+    _refuse_blank_limits(written, path, "")
+    _refuse_costly_overrides(keys, listed, path)
+    base, overrides = PolicyFile(path, keys, ()), []
+    base.policy()
     for index, override in enumerate(listed):
-        selector = _validated(Selector, override, path, f"overrides[{index}].")
+        prefix = f"overrides[{index}]."
+        selector = _validated(Selector, override, path, prefix)
+        _refuse_blank_limits(written["overrides"][index], path, prefix)
         changes = {key: value for key, value in override.items() if key not in Selector.model_fields}
-        _policy(merged(keys, changes), path, f"overrides[{index}].")
+        base._changed(merged(keys, changes), prefix)
         overrides.append((selector, changes))
     return PolicyFile(path, keys, tuple(overrides))
+
+
+def _refuse_blank_limits(written: Keys, path: Path, prefix: str) -> None:
+    """A limit with no value would be no limit. Only an override, which has a `prefix`, may say so with `null`."""
+    for name, limits in LIMITS.items():
+        section = written.get(name)
+        for key, value in section.items() if isinstance(section, loading.Written) else ():
+            if (
+                value is None
+                and (limits is None or key in limits)
+                and (not prefix or str(key) in section.blank_keys)
+            ):
+                fix = "write `null` to remove the limit" if prefix else "delete the key to have no such limit"
+                raise _invalid(path, f"{prefix}{name}.{key!s:.60}: has no value. Give it one, or {fix}.")
+
+
+def _refuse_costly_overrides(keys: Keys, overrides: list[Any], path: Path) -> None:
+    """Each override is checked with the named budgets, and with the whole of each section that it changes."""
+    sizes = {name: _size(section) for name, section in keys.items()}
+    changed = (name for each in overrides if isinstance(each, dict) for name in {*each, "budgets"})
+    if sum(sizes.get(name, 0) for name in changed) > MAX_OVERRIDDEN:
+        raise _invalid(
+            path,
+            f"overrides: together they are laid over more than {MAX_OVERRIDDEN:,} values. "
+            "Join overrides that make the same change, or use patterns in place of long lists.",
+        )
+
+
+def _size(value: Any) -> int:
+    """The number of values. A long text counts once for each 100 characters."""
+    if isinstance(value, dict | list):
+        return 1 + sum(map(_size, value.values() if isinstance(value, dict) else value))
+    return 1 + len(str(value)) // 100
 
 
 def _dotted(keys: Keys, prefix: str = "") -> Iterator[str]:
@@ -153,10 +210,13 @@ def merged(base: Keys, changes: Keys, depth: int = 0) -> Keys:
     return both
 
 
-def _policy(keys: Keys, path: Path, prefix: str) -> Policy:
+def _policy(keys: Keys, path: Path, prefix: str, base: Policy | None = None) -> Policy:
+    """The policy with these sections, and with the other sections of `base`."""
     for key in keys.keys() & _NOT_IN_THE_FILE:
         raise _invalid(path, f"{prefix}{key}: {_unknown([key])}")
     policy = _validated(Policy, {**keys, "source": str(path)}, path, prefix)
+    if base:
+        policy = base.model_copy(update={name: getattr(policy, name) for name in keys})
     for key, limit in policy.limits().items():
         try:
             policy.priced(limit)
@@ -171,7 +231,7 @@ def _validated(model: type[Model], keys: Any, path: Path, prefix: str) -> Model:
     except ValidationError as failure:
         problems = []
         for error in failure.errors()[:10]:
-            where = [str(part) for part in error["loc"] if part != "[key]"]
+            where = [str(part)[:100] for part in error["loc"] if part != "[key]"]
             fix = {
                 "extra_forbidden": _unknown(where),
                 "invalid_key": _unknown(where),

@@ -4,21 +4,39 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import ConstructorError, SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.nodes import MappingNode, Node
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-MAX_BYTES, MAX_VALUES, MAX_DEPTH = 256_000, 50_000, 20
+MAX_BYTES, MAX_DIGITS = 256_000, 100
+MAX_VALUES, MAX_CHARACTERS, MAX_DEPTH = 50_000, 1_000_000, 20
+"""With each alias, merge key and variable filled in."""
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^{}]*))?\}")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+
+Variables = Mapping[str, str | None]
 
 
 class Unreadable(Exception):
-    """Its text is the cause and the fix."""
+    """A file that cannot be loaded. The message has the cause and the fix."""
+
+
+class Written(dict[Any, Any]):
+    """A mapping of the file. YAML reads both a blank and `null` as None, and this tells them apart."""
+
+    node: MappingNode
+
+    @cached_property
+    def blank_keys(self) -> set[str]:
+        values = {key.value: value for key, value in self.node.value if isinstance(key, ScalarNode)}
+        return {key for key, value in values.items() if value.value == "" and value.tag.endswith(":null")}
 
 
 def variables_in(content: bytes) -> tuple[tuple[str, str | None], ...]:
@@ -27,26 +45,28 @@ def variables_in(content: bytes) -> tuple[tuple[str, str | None], ...]:
     return tuple((name, os.environ.get(name)) for name in sorted(names))
 
 
-def load(content: bytes) -> dict[str, Any]:
+def load(content: bytes, variables: Variables | None = None) -> dict[str, Any]:
+    """The file's keys, in which `variables` are not yet filled in. They count towards its size."""
     if len(content) > MAX_BYTES:
         raise Unreadable(f"it is larger than {MAX_BYTES:,} bytes. Cover many DAGs with one pattern.")
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     try:
-        keys = yaml.load(content)
+        if root := yaml.compose(content):
+            _check(root, variables or {})
+        keys = root and yaml.constructor.construct_document(root)
     except Unreadable:
         raise
     except RecursionError:
         raise Unreadable(f"it nests deeper than {MAX_DEPTH} levels. Flatten it.") from None
     except Exception as error:
         raise Unreadable(_cause(error, content)) from None
-    _check_size(keys)
     if not isinstance(keys := {} if keys is None else keys, dict):
         raise Unreadable("it must be keys with values, such as `budget: {ceiling: 15m}`.")
     return keys
 
 
-def expanded(value: Any, variables: Mapping[str, str | None], where: str = "") -> Any:
+def expanded(value: Any, variables: Variables, where: str = "") -> Any:
     """With `${NAME}` and `${NAME:-default}` filled in. A variable's text is never read as YAML.
 
     >>> expanded({"a": ["${X}_WH", "${Y:-15m}", "$${X}"]}, {"X": "ETL"})
@@ -84,9 +104,13 @@ def as_far_as_a_key(text: str) -> str:
 
 
 class _Constructor(SafeConstructor):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.yaml_base_dict_type = Written
+
     def construct_object(self, node: Node, deep: bool = False) -> Any:
         try:
-            return super().construct_object(node, deep)
+            value = super().construct_object(node, deep)
         except (ConstructorError, ValueError, LookupError, AttributeError, TypeError):
             kind = re.sub(r"\W", "", str(node.tag).rpartition(":")[2])[:20]
             is_standard = str(node.tag) in self.yaml_constructors
@@ -95,6 +119,9 @@ class _Constructor(SafeConstructor):
                 f"the value at line {node.start_mark.line + 1} {what}. "
                 "Remove any tag, and put the value in quotes if it is text."
             ) from None
+        if isinstance(value, Written) and isinstance(node, MappingNode):
+            value.node = node
+        return value
 
     def flatten_mapping(self, node: MappingNode) -> None:
         lines: dict[str, int] = {}
@@ -127,11 +154,40 @@ def _cause(error: Exception, content: bytes) -> str:
     return f"it is not YAML: {words[0].strip() if words else 'an error'}{where}. {fix}"
 
 
-def _check_size(keys: Any) -> None:
-    """Aliases can make a small file stand for a huge or endless one."""
-    pending = [(keys, 0)]
-    for value, depth in pending:
-        if depth > MAX_DEPTH or len(pending) > MAX_VALUES:
-            raise Unreadable(f"it has over {MAX_VALUES:,} values or {MAX_DEPTH} levels. Simplify it.")
-        if isinstance(value, (dict, list)):
-            pending.extend((v, depth + 1) for v in (value.values() if isinstance(value, dict) else value))
+def _check(root: Node, variables: Variables) -> None:
+    """Measure the file before any value is built: aliases and variables can make a small file huge or endless."""
+    pending, values, characters = [(root, 0)], 0, 0
+    for node, depth in pending:
+        if isinstance(node, ScalarNode):
+            characters += _length(node, variables)
+        elif isinstance(node, SequenceNode):
+            pending += [(item, depth + 1) for item in node.value]
+            values += len(node.value)
+        else:
+            for key, value in node.value:
+                # Merged keys join this level, whether they come from one mapping or from a list of them.
+                is_merge = key.tag == "tag:yaml.org,2002:merge"
+                below = depth - isinstance(value, SequenceNode) if is_merge else depth + 1
+                pending += [(key, depth), (value, below)]
+            values += len(node.value)
+        if depth > MAX_DEPTH or values > MAX_VALUES or characters > MAX_CHARACTERS:
+            raise Unreadable(
+                f"with its aliases and variables filled in, it has over {MAX_VALUES:,} values, "
+                f"{MAX_CHARACTERS:,} characters or {MAX_DEPTH} levels. Simplify it."
+            )
+
+
+def _length(node: ScalarNode, variables: Variables) -> int:
+    """The most characters that a key or a value can stand for. Refuse one that no policy could use."""
+    where = f"at line {node.start_mark.line + 1}"
+    if node.tag.endswith((":int", ":float")) and len(node.value) > MAX_DIGITS:
+        raise Unreadable(f"the number {where} has over {MAX_DIGITS} digits. Put it in quotes if it is text.")
+    if _NOT_TEXT.search(node.value):
+        raise Unreadable(f"the text {where} has an escape that stands for no character. Remove it.")
+    names = Counter(found[2] for found in _VARIABLE.finditer(node.value) if variables.get(found[2]))
+    for name in names:
+        if _NOT_TEXT.search(str(variables[name])):
+            raise Unreadable(
+                f"the environment variable {name}, {where}, is not UTF-8. Set it again in UTF-8."
+            )
+    return len(node.value) + sum(count * len(str(variables[name])) for name, count in names.items())

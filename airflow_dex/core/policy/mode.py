@@ -19,13 +19,13 @@ _PATTERN = re.compile(r"[\w.*?-]+")
 
 
 def says_observe(path: Path, dag_id: str, conn_id: str, labels: Labels = file.NO_LABELS) -> bool:
-    """Where it cannot be told whom an enforcing override is for, it is taken to be for this task."""
+    """True if the file says `observe` for the task. An enforcing override that cannot be read counts for every task."""
     try:
         content = file.content_of(path)
     except DexRefusal:
         return False
     try:
-        keys, variables = _load(content), dict(loading.variables_in(content))
+        keys = _load(content, variables := dict(loading.variables_in(content)))
         for override in reversed(keys.get("overrides") or ()):
             if mode := _mode(override, variables):
                 whom = _selector(override, variables)
@@ -38,18 +38,18 @@ def says_observe(path: Path, dag_id: str, conn_id: str, labels: Labels = file.NO
         return bool(section and re.search(r"\bmode:\s*['\"]?observe\b", section[0])) and "enforce" not in text
 
 
-def _load(content: bytes) -> file.Keys:
+def _load(content: bytes, variables: loading.Variables) -> file.Keys:
     try:
-        return loading.load(content)
+        return loading.load(content, variables)
     except loading.Unreadable:
-        return loading.load(_UNQUOTED_PATTERN.sub(rb'\1"\2"', content))
+        return loading.load(_UNQUOTED_PATTERN.sub(rb'\1"\2"', content), variables)
 
 
-def _mode(keys: file.Keys, variables: dict[str, str | None]) -> str:
+def _mode(keys: file.Keys, variables: loading.Variables) -> str:
     return str(loading.expanded((keys.get("budget") or {}).get("mode") or "", variables)).lower()
 
 
-def _selector(override: file.Keys, variables: dict[str, str | None]) -> Selector | None:
+def _selector(override: file.Keys, variables: loading.Variables) -> Selector | None:
     """Ids that were written as one text, or in the wrong quotes, are taken as they were meant."""
     whom = loading.expanded({key: override.get(key) for key in Selector.model_fields}, variables)
     meant = {key: _PATTERN.findall(str(whom[key])) for key in ("dags", "tasks", "connections") if whom[key]}

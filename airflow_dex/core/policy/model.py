@@ -31,14 +31,16 @@ from airflow_dex.guard.verdict import Access
 def _name(text: object, most_parts: int, what: str, *, patterns: bool = False) -> tuple[str, ...]:
     parts = parse_name(text.strip(), patterns=patterns) if isinstance(text, str) else ()
     if not 1 <= len(parts) <= most_parts:
-        raise ValueError(f"{text!r} is not {what}.")
+        raise ValueError(f"{text!r:.100} is not {what}.")
     return parts
 
 
 def _source(text: object) -> tuple[str, ...]:
     parts = _name(text, 3, "a DATABASE, or a DATABASE.SCHEMA", patterns=True)
     if has_pattern(parts[2:]):
-        raise ValueError(f"{text!r} has a pattern for a table. Use patterns for databases and schemas only.")
+        raise ValueError(
+            f"{text!r:.100} has a pattern for a table. Use patterns for databases and schemas only."
+        )
     return parts
 
 
@@ -46,7 +48,7 @@ def _column(text: object) -> tuple[str, ...]:
     what = "a TABLE.COLUMN, with or without its schema and database"
     if len(parts := _name(text, 4, what, patterns=True)) < 2:
         raise ValueError(
-            f"{text!r} is not {what}. For that column in every table, write *.{text}, in quotes."
+            f"{text!r:.100} is not {what}. For that column in every table, write *.{text!s:.100}, in quotes."
         )
     return parts
 
@@ -55,6 +57,8 @@ def _duration(written: object) -> float:
     amount = Amount.parse(written)
     if amount.unit != "seconds":
         raise ValueError(f'{amount} is not a time. Write seconds (600) or a time ("10m").')
+    if amount.value > 100 * 365 * 86400:
+        raise ValueError("is over 100 years. Write a shorter time.")
     return amount.value
 
 
@@ -96,7 +100,7 @@ def _zone(name: str) -> str:
 def _one_of(names: Any) -> AfterValidator:
     def check(name: str) -> str:
         if name not in names:
-            raise ValueError(f"{name!r} is not one of: {', '.join(names)}.")
+            raise ValueError(f"{name!r:.100} is not one of: {', '.join(names)}.")
         return name
 
     return AfterValidator(check)
@@ -109,7 +113,7 @@ NameOrPattern = Annotated[str, PlainValidator(lambda text: _name(text, 1, "a sin
 Source = Annotated[tuple[str, ...], PlainValidator(_source)]
 ColumnName = Annotated[tuple[str, ...], PlainValidator(_column)]
 Number = BeforeValidator(_not_a_flag)
-Positive = Annotated[float, Number, Field(gt=0, allow_inf_nan=False)]
+Positive = Annotated[float, Number, Field(ge=1e-6, le=1e6, allow_inf_nan=False)]
 Zone = Annotated[str, AfterValidator(_zone)]
 Duration = Annotated[float, PlainValidator(_duration)]
 Age = Annotated[float, PlainValidator(_age)]
@@ -121,7 +125,7 @@ Compute = Annotated[str, _one_of(FACTORS)]
 def _pattern(text: str) -> str:
     if not re.fullmatch(r"[\w.*?\[\]!#()/\\:-]+", text.strip()):
         raise ValueError(
-            f"{text!r} can match no id. Use straight quotes, and write several as a list: [a, b]."
+            f"{text!r:.100} can match no id. Use straight quotes, and write several as a list: [a, b]."
         )
     return text.strip()
 
