@@ -1,3 +1,3 @@
 """Hard Snowflake budgets for Airflow SQL tasks and Cosmos dbt tasks."""
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
