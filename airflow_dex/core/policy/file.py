@@ -152,8 +152,9 @@ def _parse(content: bytes, path: Path, variables: tuple[tuple[str, str | None], 
 def _refuse_blank_limits(written: Keys, path: Path, prefix: str) -> None:
     """A limit with no value would be no limit. Only an override, which has a `prefix`, may say so with `null`."""
     for name, limits in LIMITS.items():
-        section = written.get(name)
-        for key, value in section.items() if isinstance(section, loading.Written) else ():
+        if not isinstance(section := written.get(name), loading.Written):
+            continue
+        for key, value in section.items():
             if (
                 value is None
                 and (limits is None or key in limits)

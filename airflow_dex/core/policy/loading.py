@@ -180,7 +180,7 @@ def _check(root: Node, variables: Variables) -> None:
 def _length(node: ScalarNode, variables: Variables) -> int:
     """The most characters that a key or a value can stand for. Refuse one that no policy could use."""
     where = f"at line {node.start_mark.line + 1}"
-    if node.tag.endswith((":int", ":float")) and len(node.value) > MAX_DIGITS:
+    if str(node.tag).endswith((":int", ":float")) and len(node.value) > MAX_DIGITS:
         raise Unreadable(f"the number {where} has over {MAX_DIGITS} digits. Put it in quotes if it is text.")
     if _NOT_TEXT.search(node.value):
         raise Unreadable(f"the text {where} has an escape that stands for no character. Remove it.")

@@ -17,7 +17,7 @@ _NO_SPEND = {
 
 def lineage(subject: Any) -> frozenset[str]:
     """The names of a task's or a hook's classes and of their packages. A user's own classes are left out."""
-    kind: type = subject if isinstance(subject, type) else class_of(subject)
+    kind: Any = subject if isinstance(subject, type) else class_of(subject)
     return _lineage(kind)
 
 
