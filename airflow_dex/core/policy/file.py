@@ -152,14 +152,11 @@ def _parse(content: bytes, path: Path, variables: tuple[tuple[str, str | None], 
 def _refuse_blank_limits(written: Keys, path: Path, prefix: str) -> None:
     """A limit with no value would be no limit. Only an override, which has a `prefix`, may say so with `null`."""
     for name, limits in LIMITS.items():
-        if not isinstance(section := written.get(name), loading.Written):
+        if not isinstance(section := written.get(name), dict):
             continue
+        blanks = getattr(section, "blank_keys", ())
         for key, value in section.items():
-            if (
-                value is None
-                and (limits is None or key in limits)
-                and (not prefix or str(key) in section.blank_keys)
-            ):
+            if value is None and (limits is None or key in limits) and (not prefix or str(key) in blanks):
                 fix = "write `null` to remove the limit" if prefix else "delete the key to have no such limit"
                 raise _invalid(path, f"{prefix}{name}.{key!s:.60}: has no value. Give it one, or {fix}.")
 
