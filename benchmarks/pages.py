@@ -100,6 +100,7 @@ def fill(ledger: Ledger, copies: int) -> None:
         for entry in entries(SEED):
             transaction.append(entry)
             transaction.batch.flush()
+        transaction.save()
         for table in (schema.entries, schema.totals, schema.trends):
             multiply(transaction.batch.connection, table, copies)
     day, month = period_of("day", NOW), period_of("month", NOW)

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from airflow_dex.core.ledger import schema
 from airflow_dex.core.ledger.ledger import Ledger
 from tests.reuse import runs, tables
 from tests.reuse.runs import Node, Run, Stage
@@ -31,7 +32,7 @@ class History(Stage):
         }
         super().__init__(seed, folder, readings, ledger)
         with ledger.database.transaction() as batch:
-            batch.write("DELETE FROM dex_builds")
+            batch.write(schema.builds.delete())
         rnd = self.random
         self.round_trip, self.nodes = rnd.choice([0.05, 0.4]), []
         for name in SOURCES:

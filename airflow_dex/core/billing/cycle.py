@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.levels import Level
@@ -12,6 +13,17 @@ from airflow_dex.core.billing.spans import Span, clip, length, union
 from airflow_dex.core.billing.warehouse import MINIMUM
 
 _MAX_PAYERS = 64
+
+
+@dataclass
+class _Expiries:
+    """A summary of a cycle's expiries, so that one more expiry need not go through all the others. It is not stored."""
+
+    spans: list[Span]
+    woke: bool
+    uncut: list[str]
+    """The windows that may end after `cut_at`."""
+    cut_at: float = -math.inf
 
 
 @dataclass
@@ -51,7 +63,7 @@ class Cycle:
 
     @property
     def spans(self) -> list[Span]:
-        return union([*self.paid, *(span for window_id in self.expired for span in self.spans_of(window_id))])
+        return union([*self.paid, *self._expiries.spans])
 
     @property
     def paid_until(self) -> float:
@@ -67,10 +79,29 @@ class Cycle:
         self._note_payer(window_id, span[1], with_tail)
         self._keep([*self.paid, span])
 
-    def expire(self, window_id: str, span: Span, *, woke: bool, is_prepaid: bool) -> None:
+    def expire(
+        self, window_id: str, span: Span, *, woke: bool, is_prepaid: bool, covered: Span | None = None
+    ) -> None:
         self._note_payer(window_id, span[1], True)
+        summary, is_repeat = self._expiries, window_id in self.expired
         self.prepaid |= {window_id} if is_prepaid else set()
+        self.covered |= {window_id: covered} if covered else {}
         self.expired[window_id] = (*span, woke)
+        summary.spans, summary.woke = union([*summary.spans, *self.spans_of(window_id)]), summary.woke or woke
+        summary.uncut.append(window_id)
+        if is_repeat:
+            self._drop_summary()
+
+    def cut_off(self, at: float) -> dict[str, Span]:
+        """End every charge at this time. Returns the expiries that went on past it, as they were."""
+        summary, cut = self._expiries, {}
+        for window_id in summary.uncut if at >= summary.cut_at else list(self.expired):
+            start, end, woke = self.expired[window_id]
+            if end > at:
+                cut[window_id], self.expired[window_id] = (start, end), (start, at, woke)
+        summary.spans, summary.uncut, summary.cut_at = clip(summary.spans, -math.inf, at), [], at
+        self.paid = clip(self.paid, -math.inf, at)
+        return cut
 
     def withdraw(self, window_id: str) -> None:
         """Take back what an expiry charged for a window, if anything."""
@@ -78,6 +109,7 @@ class Cycle:
             self.prepaid.discard(window_id)
             self.covered.pop(window_id, None)
             self.payers = [payer for payer in self.payers if payer[0] != window_id]
+            self._drop_summary()
 
     def make_final(self, window_id: str) -> None:
         """No settlement can replace this expiry any more."""
@@ -85,6 +117,7 @@ class Cycle:
         del self.expired[window_id]
         self.prepaid.discard(window_id)
         self.covered.pop(window_id, None)
+        self._drop_summary()
 
     def refund_idle(self, since: float) -> None:
         """Take back the last tail from this time on."""
@@ -110,6 +143,7 @@ class Cycle:
             earlier_start, _, woke = self.expired.get(window_id, (start, end, False))
             self.expired[window_id] = (earlier_start, end, woke)
         self.payers = sorted([*self.payers, *other.payers], key=lambda payer: payer[1])
+        self._drop_summary()
 
     def name(self, resumed: float, at: float) -> None:
         """SHOW has dated its resume. A tail cannot begin before that."""
@@ -132,7 +166,7 @@ class Cycle:
         if not spans:
             return Spend()
         first = max(0, sum(level.since <= spans[0][0] for level in levels) - 1)
-        woken = self.woken or any(woke for _, _, woke in self.expired.values())
+        woken = self.woken or self._expiries.woke
         if first == len(levels) - 1:
             return levels[first].per_second * max(MINIMUM * woken, length(spans))
         steps = [levels[first]._replace(since=-math.inf), *levels[first + 1 :]]
@@ -152,6 +186,14 @@ class Cycle:
         return {payer: part / total for payer, part in seconds.items()} or {
             payer: 1.0 for payer, _ in self.payers[-1:]
         }
+
+    @cached_property
+    def _expiries(self) -> _Expiries:
+        spans = union(span for window_id in self.expired for span in self.spans_of(window_id))
+        return _Expiries(spans, any(woke for _, _, woke in self.expired.values()), list(self.expired))
+
+    def _drop_summary(self) -> None:
+        vars(self).pop("_expiries", None)
 
     def _keep(self, paid: list[Span]) -> None:
         self.paid = clip(union(paid), self.resumed, max(self.ended or math.inf, self.busy_until))

@@ -173,9 +173,9 @@ class Timeline:
             self.cycles = [c for c in self.cycles if c is not cycle or c.spans]
             cycle = following.pop(0)
         span = (max(window.opened, cycle.resumed), until + tail)
-        cycle.expire(window.id, span, woke=woke and window.may_wake, is_prepaid=window.is_prepaid)
-        if not woke and until < cycle.others_until:
-            cycle.covered[window.id] = (until, cycle.others_until)
+        covered = (until, cycle.others_until) if not woke and until < cycle.others_until else None
+        woke = woke and window.may_wake
+        cycle.expire(window.id, span, woke=woke, is_prepaid=window.is_prepaid, covered=covered)
         for earlier, later in pairwise([cycle, *following]):
             _hand_over(earlier, later)
         return self._with_unbilled(self._bill() - before, is_last=True)
@@ -415,17 +415,11 @@ class Timeline:
 
 def _hand_over(cycle: Cycle, following: Cycle) -> None:
     """A resume ends the cycle before it. A window that nobody settled may have been waiting for that very resume."""
-    for window_id, (start, end, _) in cycle.expired.items():
+    for window_id, (start, end) in cycle.cut_off(following.resumed).items():
         is_prepaid = window_id in cycle.prepaid
-        goes_on = following.resumed < (end if is_prepaid else min(end, start + _SLOWEST_RESUME))
+        goes_on = is_prepaid or following.resumed < start + _SLOWEST_RESUME
         if goes_on and window_id not in following.expired:
             following.expire(window_id, (following.resumed, end), woke=False, is_prepaid=is_prepaid)
-    _cut_off(cycle, following.resumed)
-
-
-def _cut_off(cycle: Cycle, at: float) -> None:
-    cycle.paid = clip(cycle.paid, -math.inf, at)
-    cycle.expired = {key: (start, min(end, at), woke) for key, (start, end, woke) in cycle.expired.items()}
 
 
 def _share_out(corrections: Corrections, change: Spend, shares: dict[str, float]) -> None:

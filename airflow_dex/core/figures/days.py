@@ -10,13 +10,13 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, literal, select
 
 from airflow_dex.core.figures import uses
 from airflow_dex.core.figures.savings import savings_of
 from airflow_dex.core.figures.shares import add_to, no_sums, shares_of
 from airflow_dex.core.figures.uses import Use
-from airflow_dex.core.ledger.batch import Batch, as_json, marks, replacing
+from airflow_dex.core.ledger.batch import Batch, as_json, replacing
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import (
     DAGS_OF_DAY,
@@ -27,6 +27,7 @@ from airflow_dex.core.ledger.schema import (
     claims,
     days,
     entries,
+    shares,
 )
 from airflow_dex.exceptions import DexRefusal
 
@@ -40,10 +41,19 @@ _UP_TO, _SUMMED_ON = "summed_up_to", "summed_on"
 _ROWS_AT_ONCE = 1000
 _LOOKS_BACK, _DAYS_FOR_A_TASK = 100, 3
 
-_SUM_WEEK = (
-    f"INSERT INTO dex_shares SELECT {TASKS_OF_WEEK}, ?, {', '.join(SHARE_KEYS)}, "
-    f"{', '.join(f'sum({name})' for name in SHARE_FIGURES)} FROM dex_shares "
-    f"WHERE level = {TASKS_OF_DAY} AND day IN {marks(range(7))} GROUP BY {', '.join(SHARE_KEYS)}"
+_COLUMNS = ("level", "day", *SHARE_KEYS, *SHARE_FIGURES)
+_CLAIMED_AT = select(claims.c.at).where(claims.c.key == bindparam("key"))
+_DELETE_SHARES = shares.delete().where(shares.c.level == bindparam("level"), shares.c.day == bindparam("day"))
+_SUM_WEEK = shares.insert().from_select(
+    _COLUMNS,
+    select(
+        literal(TASKS_OF_WEEK),
+        bindparam("first_day"),
+        *shares.c[SHARE_KEYS],
+        *(func.sum(shares.c[name]) for name in SHARE_FIGURES),
+    )
+    .where(shares.c.level == TASKS_OF_DAY, shares.c.day.in_(bindparam("days")))
+    .group_by(*shares.c[SHARE_KEYS]),
 )
 
 
@@ -64,13 +74,8 @@ def up_to_date(database: Database, wanted: range, most: int | None = None) -> se
         stale = set(connection.scalars(select(days.c.day).where(_is_stale(connection, last_id))))
         stored = select(days.c.day).where(days.c.day >= wanted.start, days.c.day < wanted.stop)
         kept = set(connection.scalars(stored)) - stale
-    missing = (
-        each
-        for start, end in gaps(wanted.start * DAY, wanted.stop * DAY, kept)
-        for each in _days_between(database, start, end)
-    )
     try:
-        for day, its in islice(missing, most):
+        for day, its in islice(_missing(database, wanted, kept), most):
             if not _keep(database, day, its, last_id):
                 break
             kept.add(day)
@@ -92,9 +97,9 @@ def gaps(since: float, until: float, kept: Iterable[int]) -> Iterator[tuple[floa
 def is_first_today(batch: Batch, now: float) -> bool:
     """True for one caller a day, which then calls `catch_up`."""
     today = now // DAY
-    if batch.read("SELECT 1 FROM dex_claims WHERE key = ? AND at >= ?", _SUMMED_ON, today):
+    if any(at >= today for (at,) in batch.read(_CLAIMED_AT, key=_SUMMED_ON)):
         return False
-    batch.insert("dex_claims", {"key": _SUMMED_ON, "at": today}, on_conflict=replacing("key", "at"))
+    batch.insert(claims, {"key": _SUMMED_ON, "at": today}, on_conflict=replacing("at"))
     return True
 
 
@@ -106,9 +111,15 @@ def catch_up(database: Database, now: float) -> None:
 def make_final(database: Database, before: float) -> None:
     """Before entries are pruned. The sums of their days then stand for good."""
     last = math.ceil(before / DAY)
-    up_to_date(database, range(last))
-    with database.writing() as connection:
-        connection.execute(days.update().where(days.c.day < last).values(is_final=True))
+    with database.summing():
+        pass  # Only a write migrates, and an older ledger keeps no days.
+    if any(_missing(database, range(last), up_to_date(database, range(last)))):
+        raise DexRefusal(
+            "ledger_unreachable",
+            "The sums of the past days could not be stored, so nothing was pruned. Retry.",
+        )
+    with database.summing() as batch:
+        batch.write(days.update().where(days.c.day < last).values(is_final=True))
 
 
 def _is_stale(connection: Connection, last_id: int) -> ColumnElement[bool]:
@@ -119,6 +130,11 @@ def _is_stale(connection: Connection, last_id: int) -> ColumnElement[bool]:
         entries.c.id > since, entries.c.id <= last_id
     )
     return days.c.day.in_(booked) & ~days.c.is_final
+
+
+def _missing(database: Database, wanted: range, kept: set[int]) -> Iterator[tuple[int, list[Use]]]:
+    for start, end in gaps(wanted.start * DAY, wanted.stop * DAY, kept):
+        yield from _days_between(database, start, end)
 
 
 def _days_between(database: Database, start: float, end: float) -> Iterator[tuple[int, list[Use]]]:
@@ -141,23 +157,23 @@ def _keep(database: Database, day: int, its: Sequence[Use], last_id: int) -> boo
     for (dag_id, _, _, warehouse), figures in by_task.items():
         add_to(by_dag, (dag_id, "", "", warehouse), figures)
     week = week_of(day)
-    columns = ("level", "day", *SHARE_KEYS, *SHARE_FIGURES)
     rows = [
-        dict(zip(columns, (level, day, *key, *figures), strict=True))
+        dict(zip(_COLUMNS, (level, day, *key, *figures), strict=True))
         for level, sums in ((DAGS_OF_DAY, by_dag), (TASKS_OF_DAY, by_task))
         for key, figures in sums.items()
     ]
-    with database.transaction() as batch:
-        if batch.read("SELECT 1 FROM dex_claims WHERE key = ? AND at > ?", _UP_TO, last_id):
+    with database.summing() as batch:
+        if any(at > last_id for (at,) in batch.read(_CLAIMED_AT, key=_UP_TO)):
             return False
         batch.connection.execute(
             days.delete().where((days.c.day == day) | _is_stale(batch.connection, last_id))
         )
-        batch.insert("dex_claims", {"key": _UP_TO, "at": last_id}, on_conflict=replacing("key", "at"))
+        batch.insert(claims, {"key": _UP_TO, "at": last_id}, on_conflict=replacing("at"))
         for level, first in ((DAGS_OF_DAY, day), (TASKS_OF_DAY, day), (TASKS_OF_WEEK, week.start)):
-            batch.write("DELETE FROM dex_shares WHERE level = ? AND day = ?", level, first)
-        batch.insert("dex_days", {"day": day, "is_final": False, "savings": savings})
+            batch.write(_DELETE_SHARES, level=level, day=first)
+        batch.insert(days, {"day": day, "is_final": False, "savings": savings})
         for start in range(0, len(rows), _ROWS_AT_ONCE):
-            batch.insert("dex_shares", *rows[start : start + _ROWS_AT_ONCE])
-        batch.write(_SUM_WEEK, week.start, *week)
+            batch.insert(shares, *rows[start : start + _ROWS_AT_ONCE])
+            batch.flush()  # The server takes a long silence for a frozen worker.
+        batch.write(_SUM_WEEK, first_day=week.start, days=list(week))
     return True

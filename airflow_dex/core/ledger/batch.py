@@ -1,57 +1,73 @@
-"""Plain SQL for the transactions that every task waits on, sent to Postgres in as few round trips as it can be."""
+"""Sends SQLAlchemy's statements to Postgres several at a time, so that the ledger's lock is held for one round trip."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache, lru_cache
+from importlib import import_module
+from typing import Any, cast
 
 import msgspec
-from sqlalchemy import Connection
+from sqlalchemy import ClauseElement, Connection, Dialect, Table, bindparam
+from sqlalchemy.sql.compiler import SQLCompiler
+
+OnConflict = Callable[[Any, Any], Mapping[str, Any]]
+"""Given the columns of the stored row and of the new one with the same primary key, the values to set."""
+
+_SQLITE_VALUES = 500
+"""Some builds of SQLite take no more than 999 in a statement."""
 
 
 class Batch:
-    """It goes to the driver, since SQLAlchemy would take longer to compile a statement than the server to run it.
+    """Writes are kept back, and go with the next read or `flush`.
 
-    Values are marked with `?`. Writes are kept back, and go with the next read or `flush`.
+    A statement is compiled once for each object, so make it a constant, with a `bindparam` for each value. Values and
+    rows are the driver's own: JSON is written as text, and a row is a tuple.
     """
 
     def __init__(self, connection: Connection) -> None:
         self._connection, self._cursor = connection, connection.connection.cursor()
-        self._kept: list[tuple[str, Sequence[object]]] = []
+        self._dialect = connection.dialect.name
+        self._kept: list[tuple[str, Mapping[str, object]]] = []
+        self.has_sent = False
 
     @property
     def connection(self) -> Connection:
-        """For SQLAlchemy's statements, which then come after those kept back."""
+        """The connection, for statements that are to come after those kept back."""
         self.flush()
         return self._connection
 
-    @property
-    def dialect(self) -> str:
-        return self._connection.dialect.name
-
-    def read(self, sql: str, *values: object) -> Sequence[Any]:
-        self.write(sql, *values)
+    def read(self, statement: ClauseElement, /, **values: object) -> Sequence[Any]:
+        self.write(statement, **values)
         self.flush()
         return self._cursor.fetchall()
 
-    def write(self, sql: str, *values: object) -> None:
-        self._kept.append((sql, values))
+    def write(self, statement: ClauseElement, /, **values: object) -> None:
+        expanded = _compiled(statement, self._dialect).construct_expanded_state(values)
+        self._kept.append((expanded.statement, expanded.parameters))
 
-    def insert(self, table: str, *rows: Mapping[str, object], on_conflict: str = "") -> None:
-        """The rows have the same columns, in the same order. No two may conflict with each other."""
-        if rows:
-            tuples = ", ".join([marks(rows[0])] * len(rows))
-            values = (value for row in rows for value in row.values())
-            self.write(f"INSERT INTO {table} ({', '.join(rows[0])}) VALUES {tuples} {on_conflict}", *values)
+    def insert(
+        self, table: Table, *rows: Mapping[str, object], on_conflict: OnConflict | None = None
+    ) -> None:
+        for row in rows:
+            self.write(_insert(table, tuple(row), on_conflict, self._dialect), **row)
+
+    def slices(self, values: Collection[str]) -> Iterator[list[str]]:
+        """Split values into as few lists for IN as the database takes."""
+        listed = list(values)
+        size = _SQLITE_VALUES if self._dialect == "sqlite" else max(1, len(listed))
+        return (listed[start : start + size] for start in range(0, len(listed), size))
 
     def flush(self) -> None:
-        kept, self._kept, dialect = self._kept, [], self._connection.dialect
-        if dialect.name == "sqlite":
+        kept, self._kept, self.has_sent = self._kept, [], True
+        if self._dialect == "sqlite":
             for sql, values in kept:
                 self._cursor.execute(sql, values)
         elif kept:
-            texts = [self._cursor.mogrify(sql.replace("?", "%s"), values) for sql, values in kept]
-            if dialect.driver == "psycopg2":  # It has SQL as bytes, and gives only the last result.
+            texts = [self._cursor.mogrify(sql, values) for sql, values in kept]
+            if (
+                self._connection.dialect.driver == "psycopg2"
+            ):  # It has SQL as bytes, and gives only the last result.
                 self._cursor.execute(b"; ".join(texts))
                 return
             self._cursor.execute("; ".join(texts))
@@ -59,22 +75,40 @@ class Batch:
                 pass
 
 
-def marks(values: Sequence[object] | Mapping[str, object]) -> str:
-    """
-    >>> marks(["a", "b"])
-    '(?, ?)'
-    """
-    return f"({', '.join('?' * len(values))})"
+@cache
+def replacing(*names: str) -> OnConflict:
+    return lambda _, new: {name: new[name] for name in names}
 
 
-def replacing(key: str, *columns: str) -> str:
-    return f"ON CONFLICT ({key}) DO UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in columns)
-
-
-def adding(table: str, key: str, *columns: str) -> str:
-    sums = (f"{name} = {table}.{name} + excluded.{name}" for name in columns)
-    return f"ON CONFLICT ({key}) DO UPDATE SET {', '.join(sums)}"
+@cache
+def adding(*names: str) -> OnConflict:
+    return lambda stored, new: {name: stored[name] + new[name] for name in names}
 
 
 def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+@cache
+def _dialect(name: str) -> Dialect:
+    """A dialect that marks values by name. Both of Postgres's drivers take the same text."""
+    style = "named" if name == "sqlite" else "pyformat"
+    dialect: Dialect = import_module(f"sqlalchemy.dialects.{name}").dialect(paramstyle=style)
+    return dialect
+
+
+@lru_cache(maxsize=128)
+def _compiled(statement: ClauseElement, dialect: str) -> SQLCompiler:
+    return cast("SQLCompiler", statement.compile(dialect=_dialect(dialect)))
+
+
+@cache
+def _insert(
+    table: Table, names: tuple[str, ...], on_conflict: OnConflict | None, dialect: str
+) -> ClauseElement:
+    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert
+    statement = insert(table).inline().values({name: bindparam(name) for name in names})
+    if on_conflict:
+        changes = on_conflict(table.c, statement.excluded)
+        statement = statement.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
+    return cast("ClauseElement", statement)

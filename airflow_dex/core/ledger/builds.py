@@ -6,11 +6,19 @@ import json
 from collections.abc import Collection
 from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
-from airflow_dex.core.ledger.batch import Batch, marks, replacing
+from airflow_dex.core.ledger.batch import Batch, replacing
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import builds
+
+_IN_ACCOUNT = builds.c.account == bindparam("in_account")
+_OF_KEY = _IN_ACCOUNT & (builds.c.key == bindparam("of_key"))
+_RECORDS = select(builds.c.key, builds.c.at, builds.c.body).where(
+    _IN_ACCOUNT, builds.c.key.in_(bindparam("keys"))
+)
+_BUILDERS = select(builds.c.builders).where(_OF_KEY)
+_AMEND = builds.update().where(_OF_KEY, builds.c.body == bindparam("old")).values(body=bindparam("new"))
 
 
 class Stored(NamedTuple):
@@ -29,8 +37,8 @@ def read(database: Database, account: str, keys: Collection[str]) -> dict[str, S
     with database.looking_up() as batch:
         if not database.is_current:  # Only a write migrates, and an older ledger has no records.
             return {}
-        sql = f"SELECT key, at, body FROM dex_builds WHERE account = ? AND key IN {marks(list(keys))}"
-        return {key: Stored(at, body) for key, at, body in batch.read(sql, account, *keys)}
+        rows = batch.read(_RECORDS, in_account=account, keys=list(keys))
+        return {key: Stored(at, body) for key, at, body in rows}
 
 
 def of_nodes(database: Database, account: str, since: float) -> list[tuple[str, str]]:
@@ -48,7 +56,7 @@ def begin(database: Database, key: Key, builder: str, now: float, until: float) 
         builders = {other: (ends, True) for other, (ends, _) in others.items()}
         builders[builder] = (until, bool(others))
         row = {**key._asdict(), "node": "", "at": now, "builders": json.dumps(builders), "body": ""}
-        batch.insert("dex_builds", row, on_conflict=replacing("account, key", "builders"))
+        batch.insert(builds, row, on_conflict=replacing("builders"))
 
 
 def finish(
@@ -60,25 +68,23 @@ def finish(
         _, was_overlapped = builders.pop(builder, (0, True))
         body = instead if was_overlapped else body
         row = {**key._asdict(), "node": node, "at": now, "builders": json.dumps(builders), "body": body}
-        batch.insert(
-            "dex_builds", row, on_conflict=replacing("account, key", "node", "at", "builders", "body")
-        )
+        batch.insert(builds, row, on_conflict=replacing("node", "at", "builders", "body"))
 
 
 def keep(database: Database, key: Key, node: str, now: float, body: str) -> None:
     """For work that replaces nothing, so that no overlap matters."""
     with database.transaction() as batch:
         row = {**key._asdict(), "node": node, "at": now, "builders": "{}", "body": body}
-        batch.insert("dex_builds", row, on_conflict=replacing("account, key", "node", "at", "body"))
+        batch.insert(builds, row, on_conflict=replacing("node", "at", "body"))
 
 
 def amend(batch: Batch, key: Key, old: str, new: str) -> None:
     """Unless a later build has replaced it."""
-    batch.write("UPDATE dex_builds SET body = ? WHERE account = ? AND key = ? AND body = ?", new, *key, old)
+    batch.write(_AMEND, in_account=key.account, of_key=key.key, old=old, new=new)
 
 
 def _builders(batch: Batch, key: Key, now: float) -> dict[str, tuple[float, bool]]:
     """By id: until when each may run, and whether another has overlapped it."""
-    rows = batch.read("SELECT builders FROM dex_builds WHERE account = ? AND key = ?", *key)
+    rows = batch.read(_BUILDERS, in_account=key.account, of_key=key.key)
     found = json.loads(rows[0][0]) if rows else {}
     return {builder: (until, overlapped) for builder, (until, overlapped) in found.items() if until > now}

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import claims
 
+_AMONG = claims.c.key.in_(bindparam("keys"))
+_CLAIMED, _RELEASE = select(claims.c.key).where(_AMONG), claims.delete().where(_AMONG)
+
 
 def claim(database: Database, keys: Collection[str], now: float) -> set[str]:
-    """Returns those of the keys that nobody had claimed."""
-    with database.writing() as connection:
-        free = set(keys) - set(connection.scalars(select(claims.c.key).where(claims.c.key.in_(keys))))
-        if free:
-            connection.execute(claims.insert(), [{"key": key, "at": now} for key in free])
+    """Claim keys, and return those that nobody had claimed."""
+    with database.transaction() as batch:
+        free = set(keys) - {key for (key,) in batch.read(_CLAIMED, keys=list(keys))}
+        batch.insert(claims, *({"key": key, "at": now} for key in free))
         return free
 
 
 def release(database: Database, keys: Collection[str]) -> None:
-    with database.writing() as connection:
-        connection.execute(claims.delete().where(claims.c.key.in_(keys)))
+    with database.transaction() as batch:
+        batch.write(_RELEASE, keys=list(keys))
 
 
 def is_claimed(database: Database, key: str) -> bool:
-    with database.reading() as connection:
-        return connection.scalar(select(claims.c.key).where(claims.c.key == key)) is not None
+    with database.looking_up() as batch:
+        return bool(batch.read(_CLAIMED, keys=[key]))

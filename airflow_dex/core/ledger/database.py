@@ -1,191 +1,208 @@
-"""Connects to SQLite or Postgres, migrates it, and hands out transactions that run one at a time."""
+"""The ledger's database, SQLite or Postgres: migrates it, and hands out reads and transactions."""
 
 from __future__ import annotations
 
-import math
-import select
 import threading
-import time
 from collections.abc import Iterator
-from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
-from sqlalchemy import URL, Connection, create_engine, event, exc, inspect, make_url
+from sqlalchemy import (
+    URL,
+    Connection,
+    NullPool,
+    column,
+    create_engine,
+    inspect,
+    make_url,
+    select,
+    table,
+    text,
+)
 
 from airflow_dex.core.ledger import in_use
 from airflow_dex.core.ledger.batch import Batch
-from airflow_dex.core.ledger.schema import REVISION, VERSION_TABLE
+from airflow_dex.core.ledger.connections import MOST_CALLS, Call, Connections
+from airflow_dex.core.ledger.schema import REVISION, VERSION_TABLE, metadata
 from airflow_dex.exceptions import DexRefusal
 
-_PATIENCE = 30
-"""Seconds to wait for the lock. A worker that freezes while it holds the lock loses it sooner."""
+DEADLINE = 10.0
+"""Seconds for one call, from the wait for a connection to the commit. A miss is `ledger_unreachable`."""
 
-_PING_AFTER, _USED = 5.0, "used"
-"""A connection that answered within this many seconds, and has been silent since, is not pinged."""
+_LEDGER_LOCK, _SUMS_LOCK = (int.from_bytes(name, "big") for name in (b"dexledgr", b"dex_sums"))
 
+# A holder that has frozen is idle in its transaction, or else has stopped taking the rows that it asked for.
 _BEGIN = {
-    "sqlite": "BEGIN IMMEDIATE",
-    "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED; "
-    f"SELECT set_config('lock_timeout', '{_PATIENCE}s', true), "
-    "set_config('idle_in_transaction_session_timeout', '15s', true), "
-    "set_config('synchronous_commit', 'off', true), "
-    f"pg_advisory_xact_lock({int.from_bytes(b'dexledgr', 'big')})",
+    "sqlite": text("BEGIN IMMEDIATE"),
+    "postgresql": text(
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT set_config('lock_timeout', :wait, true), "
+        "set_config('idle_in_transaction_session_timeout', :frozen, true), "
+        "set_config('tcp_user_timeout', :frozen, true), "
+        "set_config('synchronous_commit', 'off', true), pg_advisory_xact_lock(:lock)"
+    ),
 }
 # The next writer need not wait for the disk, so on Postgres the commit that frees the lock does not. The caller
 # must, or a crash could lose a window. Locking a row writes to the log, and that commit takes all before it to disk.
-_COMMIT = {"sqlite": "COMMIT", "postgresql": f"COMMIT; SELECT FROM {VERSION_TABLE} FOR KEY SHARE"}
+_COMMIT = {
+    "sqlite": text("COMMIT"),
+    "postgresql": text(f"COMMIT; SELECT FROM {VERSION_TABLE} FOR KEY SHARE"),
+}
+_VERSION = select(table(VERSION_TABLE, column("version_num")))
+
+_alembic_lock = threading.Lock()
+"""Alembic keeps a migration's state in globals."""
 
 
 class Database:
+    """Safe to use from many threads.
+
+    `transaction`, `writing` and `looking_up` end within the DEADLINE. `reading`, `summing`, a `patient` transaction
+    and a migration take as long as they need, provided that the server still answers.
+    """
+
     def __init__(self, url: str | URL) -> None:
         url = make_url(url)
         self.file = Path(url.database) if url.get_backend_name() == "sqlite" and url.database else None
-        # The driver's own transaction handling is off, so that BEGIN and COMMIT are ours to send.
-        if url.get_backend_name() == "sqlite":
-            options: dict[str, Any] = {"connect_args": {"timeout": _PATIENCE, "isolation_level": None}}
-        else:
-            patience = {"connect_timeout": "10", "tcp_user_timeout": "20000", "keepalives_idle": "10"}
-            url = url.set(query={**patience, **url.query})
-            options = {"isolation_level": "AUTOCOMMIT", "use_native_hstore": False}
-            if url.get_driver_name() == "psycopg":
-                # Like psycopg2, it then takes several statements at once, and prepares none that a pooler could lose.
-                options["connect_args"] = {"cursor_factory": import_module("psycopg").ClientCursor}
-        self.engine = create_engine(url, hide_parameters=True, **options)
-        if self.file:
-            event.listen(self.engine, "connect", self._use_wal)
-        elif url.get_backend_name() == "postgresql":
-            event.listen(self.engine, "checkin", _note_use)
-            event.listen(self.engine, "checkout", self._ping_if_in_doubt)
+        place = str(self.file or "the database of [dex] ledger_conn_id")
+        self._deadline, self._connections = DEADLINE, Connections(url, DEADLINE, place)
+        self.engine = self._connections.engine
         self.name = str(self.file or f"Postgres database {url.database} on {url.host}:{url.port or 5432}")
         self.is_current = False
         """Whether it has been seen to have this release's format."""
-        self._migrating = threading.Lock()
-        self._ahead: Future[None] | None = None
+        self._uses_wal, self._migrating = False, threading.Lock()
+        self._ahead: threading.Thread | None = None
 
     def connect_ahead(self) -> None:
-        """Logs in to Postgres in the background. That takes about ten round trips, which Snowflake's login hides."""
-        if self.engine.dialect.name != "postgresql" or self.is_current or self._ahead:
-            return
-        ahead = self._ahead = Future()
+        """Log in to Postgres in the background. That takes about ten round trips, which Snowflake's login hides."""
 
         def connect() -> None:
-            try:
-                with self._connection(to_write=False):
-                    pass
-            except BaseException as error:
-                ahead.set_exception(error)
-            else:
-                ahead.set_result(None)
+            with suppress(DexRefusal):  # The first call that needs the ledger gets the error.
+                self._has_ledger(Call(self._deadline))
 
-        threading.Thread(target=connect, name="dex-ledger-login", daemon=True).start()
+        if self.engine.name == "postgresql" and not (self.is_current or self._ahead):
+            ahead = threading.Thread(target=connect, name="dex-ledger", daemon=True)
+            ahead.start()
+            self._ahead = ahead
 
     @contextmanager
-    def transaction(self) -> Iterator[Batch]:
-        """One that no other writer overlaps."""
-        with self._connected(to_write=True) as connection, self._locked(connection) as batch:
+    def transaction(self, *, patient: bool = False) -> Iterator[Batch]:
+        """A transaction that no other writer overlaps. Tasks wait for it, so even a `patient` one should be short."""
+        with self._to_write(patient) as connection, self._locked(connection, _LEDGER_LOCK, patient) as batch:
             yield batch
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """The same, for SQLAlchemy's statements."""
+        """A transaction that sends each statement by itself."""
         with self.transaction() as batch:
             yield batch.connection
 
     @contextmanager
+    def summing(self) -> Iterator[Batch]:
+        """A transaction for the reports' own tables. On Postgres, only others of its kind wait for it."""
+        with self._to_write(True) as connection, self._locked(connection, _SUMS_LOCK, True) as batch:
+            yield batch
+
+    @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """It never migrates: a look from a newer release must not lock the older workers out."""
-        with self._connected(to_write=False) as connection:
+        """A connection for a report's queries, which can stream their rows."""
+        with self._to_read(patient=True) as connection:
             if connection.dialect.name == "postgresql":  # It streams rows only within a transaction.
                 connection.execution_options(isolation_level="READ COMMITTED")
             yield connection
 
     @contextmanager
     def looking_up(self) -> Iterator[Batch]:
-        """For one short read, which needs no transaction around it and so takes one round trip."""
-        with self._connected(to_write=False) as connection:
+        """A task's short read, which needs no transaction around it and so takes one round trip."""
+        with self._to_read(patient=False) as connection:
             yield Batch(connection)
 
-    def _connected(self, *, to_write: bool) -> AbstractContextManager[Connection]:
-        in_use.names.add(self.name)
-        if self._ahead and not self._ahead.done():
-            self._ahead.result()  # If that fails, a second attempt would only take as long again.
-        return self._connection(to_write=to_write)
-
     @contextmanager
-    def _connection(self, *, to_write: bool) -> Iterator[Connection]:
-        try:
-            if self.file and not self.is_current:
-                self.file.parent.mkdir(parents=True, exist_ok=True)
-            with self.engine.connect() as connection:
-                if not self.is_current:
-                    self._migrate(connection, to_write=to_write)
+    def _to_read(self, *, patient: bool) -> Iterator[Connection]:
+        """A read creates nothing, and never migrates, which would lock older workers out."""
+        call = self._begin_call()
+        if self._has_ledger(call):
+            with self._connections.lend(call, patient=patient) as connection:
                 yield connection
-        except (exc.DBAPIError, exc.TimeoutError, self.engine.dialect.loaded_dbapi.Error, OSError) as error:
-            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
-            raise DexRefusal(
-                "ledger_unreachable",
-                f"The ledger cannot be used ({cause}). Billed work is refused until it is back: check "
-                f"{self.file or 'the database of [dex] ledger_conn_id'}, then retry.",
-            ) from None
+        else:  # An empty ledger in memory gives every query its answer.
+            with create_engine("sqlite://", poolclass=NullPool).connect() as connection:
+                metadata.create_all(connection, checkfirst=False)
+                yield connection
 
     @contextmanager
-    def _locked(self, connection: Connection) -> Iterator[Batch]:
-        batch, name = Batch(connection), connection.dialect.name
-        batch.write(_BEGIN[name])
-        try:
-            yield batch
-            batch.write(_COMMIT[name])
-            batch.flush()
-        except BaseException:
-            if name == "postgresql":
-                connection.invalidate()  # Closing it rolls back, in whatever state it was left.
-            raise
+    def _to_write(self, patient: bool) -> Iterator[Connection]:
+        call = self._begin_call()
+        if self.file and not self._uses_wal:
+            self._use_wal(self.file, call)
+        if not (self._has_ledger(call) and self.is_current):
+            self._migrate()
+            call.allow(self._deadline)
+        with self._connections.lend(call, patient=patient) as connection:
+            yield connection
 
-    def _ping_if_in_doubt(self, connection: Any, record: Any, _: object) -> None:
-        """A connection that the server or a proxy has closed meanwhile is replaced."""
-        is_idle = time.monotonic() - record.info.get(_USED, math.inf) > _PING_AFTER
-        if is_idle or _has_spoken(connection):
-            try:
-                self.engine.dialect.do_ping(connection)
-            except self.engine.dialect.loaded_dbapi.Error:
-                raise exc.InvalidatePoolError from None
+    def _begin_call(self) -> Call:
+        in_use.names.add(self.name)
+        call = Call(self._deadline)
+        if self._ahead:
+            self._ahead.join(self._deadline / 10)  # Its connection is probably ready sooner than a new one.
+        return call
 
-    def _use_wal(self, connection: Any, _: object) -> None:
-        # SQLite does not wait its turn to change the journal mode; it fails.
-        with FileLock(f"{self.file}.lock", timeout=_PATIENCE):
-            connection.execute("PRAGMA journal_mode=WAL")
-
-    def _migrate(self, connection: Connection, *, to_write: bool) -> None:
-        with self._migrating:
+    def _has_ledger(self, call: Call) -> bool:
+        if self.is_current:
+            return True
+        with self._connections.refusing(call):
+            if self.file and not self.file.exists():
+                return False
+        with self._connections.lend(call) as connection:
             found = _revision(connection)
-            if found != REVISION and (to_write or found is None):
-                with self._locked(connection) as batch:
-                    if _revision(batch.connection) != REVISION:
-                        upgrade(connection)
-                found = REVISION
-            connection.commit()  # Only so that SQLAlchemy knows that nothing is under way.
-        self.is_current = found == REVISION
+        if found == REVISION:
+            self.is_current = True
+        return found is not None
 
+    @contextmanager
+    def _locked(
+        self, connection: Connection, lock: int, patient: bool, frozen: float | None = None
+    ) -> Iterator[Batch]:
+        """The server takes the lock from a holder that has been silent for `frozen` seconds."""
+        # Each connection of a frozen worker may be next in line.
+        frozen = frozen or 0.9 * self._deadline / MOST_CALLS
+        batch, name, wait = Batch(connection), connection.dialect.name, 0 if patient else self._deadline
+        batch.write(_BEGIN[name], lock=lock, wait=f"{1000 * wait:.0f}", frozen=f"{1000 * frozen:.0f}")
+        yield batch
+        if not batch.has_sent:
+            # Sent together with BEGIN, a COMMIT that is held up on the way could take effect after a later call's.
+            batch.flush()
+        batch.write(_COMMIT[name])
+        batch.flush()
 
-def _note_use(_: object, record: Any) -> None:
-    record.info[_USED] = time.monotonic()
+    def _use_wal(self, file: Path, call: Call) -> None:
+        with self._connections.refusing(call):
+            file.parent.mkdir(parents=True, exist_ok=True)
+        # SQLite does not wait its turn to change the journal mode; it fails.
+        with self._connections.lend(call) as connection, FileLock(f"{file}.lock", timeout=call.left):
+            connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+        self._uses_wal = True
 
-
-def _has_spoken(connection: Any) -> bool:
-    """Postgres speaks unasked when it closes a connection, and hardly otherwise."""
-    poll = select.poll()
-    poll.register(connection.fileno(), select.POLLIN)
-    return bool(poll.poll(0))
+    def _migrate(self) -> None:
+        """Tasks that find the old format all come here, and so wait for the migration however long it takes."""
+        import_module("alembic.command")  # That is slow, so not under the lock.
+        with self._migrating:
+            if self.is_current:
+                return
+            with (
+                self._connections.lend(Call(self._deadline), patient=True) as connection,
+                self._locked(connection, _LEDGER_LOCK, True, frozen=6 * self._deadline) as batch,
+            ):
+                if _revision(batch.connection) != REVISION:
+                    upgrade(connection)
+            self.is_current = True
 
 
 def _revision(connection: Connection) -> str | None:
     if not inspect(connection).has_table(VERSION_TABLE):
         return None
-    found: str | None = connection.exec_driver_sql(f"SELECT * FROM {VERSION_TABLE}").scalar()
+    found: str | None = connection.scalar(_VERSION)
     if found and found > REVISION:
         raise DexRefusal(
             "ledger_too_new",
@@ -202,4 +219,5 @@ def upgrade(connection: Connection, to: str = REVISION) -> None:
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "airflow_dex.core.ledger:migrations")
-    command.upgrade(config, to)
+    with _alembic_lock:
+        command.upgrade(config, to)

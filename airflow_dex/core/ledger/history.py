@@ -5,13 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import fields
 
+from sqlalchemy import bindparam, select
+
 from airflow_dex.core.estimator import Sample, Statement
 from airflow_dex.core.ledger.batch import Batch
+from airflow_dex.core.ledger.schema import samples
 
-_LATEST = (
-    f"SELECT seconds, at, killed, {', '.join(field.name for field in fields(Statement))} FROM dex_samples "
-    "WHERE account = ? AND {} = ? ORDER BY at DESC LIMIT 20"
-)
+_COLUMNS = ("seconds", "at", "killed", *(field.name for field in fields(Statement)))
+_LATEST = {
+    name: select(*samples.c[_COLUMNS])
+    .where(samples.c.account == bindparam("account"), samples.c[name] == bindparam("key"))
+    .order_by(samples.c.at.desc())
+    .limit(20)
+    for name in ("fingerprint", "node")
+}
 
 
 def add(batch: Batch, account: str, new: Sequence[Sample]) -> None:
@@ -19,7 +26,7 @@ def add(batch: Batch, account: str, new: Sequence[Sample]) -> None:
         {"account": account, **vars(s.statement), "seconds": s.seconds, "at": s.at, "killed": s.killed}
         for s in new
     )
-    batch.insert("dex_samples", *rows)
+    batch.insert(samples, *rows)
 
 
 def of(batch: Batch, account: str, statement: Statement) -> list[Sample]:
@@ -33,5 +40,5 @@ def of(batch: Batch, account: str, statement: Statement) -> list[Sample]:
 
 
 def _latest(batch: Batch, account: str, column: str, key: str) -> list[Sample]:
-    rows = batch.read(_LATEST.format(column), account, key)
+    rows = batch.read(_LATEST[column], account=account, key=key)
     return [Sample(Statement(*known), seconds, at, bool(killed)) for seconds, at, killed, *known in rows]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import URL
+from sqlalchemy import URL, select
 
 from airflow_dex.core.billing.admission import SHORTEST, Admission, Decision, WindowRequest
 from airflow_dex.core.billing.amounts import Spend
@@ -18,7 +18,7 @@ from airflow_dex.core.billing.timeline import Timeline
 from airflow_dex.core.billing.warehouse import WarehouseSnapshot
 from airflow_dex.core.billing.windows import LEASE, Window, WindowUsage
 from airflow_dex.core.estimator import Sample, Statement
-from airflow_dex.core.ledger import history, reading
+from airflow_dex.core.ledger import history, schema, zones
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.open_windows import WHOLE, OpenWindows
 from airflow_dex.core.ledger.records import (
@@ -34,6 +34,8 @@ from airflow_dex.core.ledger.transaction import LedgerTransaction
 
 
 class Ledger:
+    """Safe to call from many threads. A call that misses the database's DEADLINE raises `ledger_unreachable`."""
+
     def __init__(self, url: str | URL) -> None:
         self.database = Database(url)
 
@@ -184,7 +186,10 @@ class Ledger:
     def statuses(self, budgets: Sequence[Budget], now: float) -> list[BudgetStatus]:
         with self.database.looking_up() as batch:
             transaction = LedgerTransaction(batch, now, budgets, outlined=self.database.is_current)
-            return self.statuses_in(transaction, budgets)
+        for zone in transaction.new_zones:
+            for key, dag_id, spend in zones.sum_entries(self.database, zone, now)[0]:
+                transaction.totals.add([key], dag_id, spend)
+        return self.statuses_in(transaction, budgets)
 
     def timelines(self, places: Sequence[str]) -> list[Timeline]:
         """Copies, whose changes are not saved."""
@@ -197,7 +202,10 @@ class Ledger:
             return list(OpenWindows(batch, batch.read(WHOLE)).values())
 
     def entries(self, **equal: Any) -> list[dict[str, Any]]:
-        return list(reading.find(self.database, **equal))
+        """The entries of one window, task or run, oldest first. `reading.find` is for larger searches."""
+        query = select(schema.entries).filter_by(**equal).order_by(schema.entries.c.id)
+        with self.database.looking_up() as batch:
+            return [dict(row) for row in batch.connection.execute(query).mappings()]
 
     def history(self, account: str, statement: Statement) -> list[Sample]:
         with self.database.looking_up() as batch:
@@ -205,14 +213,18 @@ class Ledger:
 
     @contextmanager
     def transaction(
-        self, now: float, budgets: Sequence[Budget] = (), window_id: str = ""
+        self, now: float, budgets: Sequence[Budget] = (), window_id: str = "", *, patient: bool = False
     ) -> Iterator[LedgerTransaction]:
         """One transaction, which no other overlaps. Its first read takes in these budgets and this window."""
-        with self.database.transaction() as batch:
-            transaction = LedgerTransaction(batch, now, budgets, outlined=True, window_id=window_id)
-            transaction.keep_new_zones()
-            yield transaction
-            transaction.save()
+        while True:
+            with self.database.transaction(patient=patient) as batch:
+                transaction = LedgerTransaction(batch, now, budgets, outlined=True, window_id=window_id)
+                if not transaction.new_zones:
+                    yield transaction
+                    transaction.save()
+                    return
+            for zone in transaction.new_zones:
+                zones.begin_to_use(self.database, zone, now)
 
     def _catch_up(
         self,

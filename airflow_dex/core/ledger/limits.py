@@ -23,7 +23,7 @@ class Limits:
 
 def note(batch: Batch, dag_id: str, seen: Limits, now: float) -> None:
     row = {"dag_id": dag_id, "seen_at": now, "body": as_json(seen)}
-    batch.insert("dex_limits", row, on_conflict=replacing("dag_id", "seen_at", "body"))
+    batch.insert(limits, row, on_conflict=replacing("seen_at", "body"))
 
 
 def of(database: Database, dags: Collection[str] | None, since: float = 0) -> list[Limits]:

@@ -26,8 +26,6 @@ from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.records import Needed
 from airflow_dex.core.ledger.schema import needs
 
-_AGAIN = replacing("dag_id, task_id, conn_id, kind, value", "seen_at")
-_ROWS_AT_ONCE = 500
 _MAX_BYTES = 1500
 """Postgres cannot index a much longer row."""
 
@@ -54,8 +52,7 @@ def note(batch: Batch, task_key: TaskKey, conn_id: str, found: Collection[Needed
         for kind, value in sorted(found)
         if "\0" not in value and len(value.encode(errors="replace")) <= _MAX_BYTES
     ]
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        batch.insert("dex_needs", *rows[start : start + _ROWS_AT_ONCE], on_conflict=_AGAIN)
+    batch.insert(needs, *rows, on_conflict=replacing("seen_at"))
 
 
 def read(database: Database, since: float = 0, **equal: str) -> dict[tuple[str, str], dict[str, Needs]]:

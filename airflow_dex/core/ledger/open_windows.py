@@ -8,36 +8,40 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence, ValuesView
 from typing import Any
 
+from sqlalchemy import bindparam, func, literal, literal_column, null, select
+
 from airflow_dex.core.billing.windows import Outline, Window
 from airflow_dex.core.ledger import stored_json
-from airflow_dex.core.ledger.batch import Batch, as_json, marks, replacing
+from airflow_dex.core.ledger.batch import Batch, as_json, replacing
+from airflow_dex.core.ledger.schema import windows
 
-WHOLE = "SELECT 'window', id, body, 0, 0 FROM dex_windows"
+NO_FIGURES = (literal_column("0").label("seconds"), literal_column("0").label("credits"))
+"""A transaction reads its whole state as one union, with rows of a kind, a key, a text, seconds and credits."""
+
+WHOLE = select(literal("window"), windows.c.id, windows.c.body, *NO_FIGURES)
 """Every format of the ledger can answer this."""
 
-_JOINS_TEXT = {"sqlite": "group_concat", "postgresql": "string_agg"}
-_PUT = replacing("id", "body", "outline")
-_IDS_AT_ONCE = 500
+_AMONG = windows.c.id.in_(bindparam("window_ids"))
+_SOME, _DELETE = WHOLE.where(_AMONG), windows.delete().where(_AMONG)
+_JOINED = func.aggregate_strings(func.coalesce(windows.c.outline, windows.c.body), ",")
+
+OUTLINED = (select(literal("outlines"), null(), _JOINED, *NO_FIGURES), _SOME)
+"""One row with all the outlines, and one for each of `window_ids`. A window that an older release wrote comes whole."""
+
 _Listed = list[Outline | Window]
-
-
-def query(batch: Batch, window_id: str) -> tuple[str, list[str]]:
-    """One row with all the outlines, and one with this window. A window that an older release wrote comes whole."""
-    joined = f"{_JOINS_TEXT[batch.dialect]}(coalesce(outline, body), ',')"
-    sql = f"SELECT 'outlines', '', {joined}, 0, 0 FROM dex_windows"
-    return (f"{sql} UNION ALL {WHOLE} WHERE id = ?", [window_id]) if window_id else (sql, [])
 
 
 class OpenWindows(Mapping[str, Window]):
     """By id."""
 
     def __init__(self, batch: Batch, rows: Sequence[Any]) -> None:
-        """`rows` include the answer to `query` or to `WHOLE`."""
+        """`rows` include the answer to `OUTLINED` or to `WHOLE`."""
         self._batch = batch
         joined = next((row[2] for row in rows if row[0] == "outlines"), None) or ""
         listed = stored_json.decode(f"[{joined}]", _Listed)
         self._outlines = {each.id: each if isinstance(each, Outline) else each.outline for each in listed}
         self._whole: dict[str, Window] = {}
+        self._removed: set[str] = set()
         self._note([row for row in rows if row[0] == "window"])
 
     def __getitem__(self, window_id: str) -> Window:
@@ -67,9 +71,8 @@ class OpenWindows(Mapping[str, Window]):
 
     def whole(self, ids: Collection[str]) -> list[Window]:
         unread = [window_id for window_id in ids if window_id not in self._whole]
-        for start in range(0, len(unread), _IDS_AT_ONCE):
-            some = unread[start : start + _IDS_AT_ONCE]
-            self._note(self._batch.read(f"{WHOLE} WHERE id IN {marks(some)}", *some))
+        for some in self._batch.slices(unread):
+            self._note(self._batch.read(_SOME, window_ids=some))
         return [self._whole[window_id] for window_id in ids]
 
     def put(self, window: Window) -> None:
@@ -79,12 +82,18 @@ class OpenWindows(Mapping[str, Window]):
             "body": stored_json.encode(window),
             "outline": as_json(self._outlines[window.id]),
         }
-        self._batch.insert("dex_windows", row, on_conflict=_PUT)
+        self._removed.discard(window.id)
+        self._batch.insert(windows, row, on_conflict=replacing("body", "outline"))
 
     def remove(self, window_id: str) -> None:
         del self._outlines[window_id]
         self._whole.pop(window_id, None)
-        self._batch.write("DELETE FROM dex_windows WHERE id = ?", window_id)
+        self._removed.add(window_id)
+
+    def save(self) -> None:
+        for some in self._batch.slices(self._removed):
+            self._batch.write(_DELETE, window_ids=some)
+        self._removed.clear()
 
     def _note(self, rows: Sequence[Any]) -> None:
         for row in rows:

@@ -41,12 +41,9 @@ def book(ledger: Ledger, correction: Correction, now: float) -> float:
     """Books what is still missing of it, and returns those credits."""
     key = _prefix(correction.reason, correction.account, correction.warehouse) + str(correction.hour)
     where = (correction.account, correction.warehouse)
-    with ledger.transaction(now) as transaction:
+    with ledger.transaction(now, patient=True) as transaction:
         # The meter has an open window's time, and the ledger does not have it yet.
-        if any(
-            (w.account, w.warehouse) == where and w.opened < correction.hour + 3600
-            for w in transaction.windows.values()
-        ):
+        if any(w.opened < correction.hour + 3600 for w in transaction.windows.on("/".join(where))):
             return 0.0
         credits = correction.credits - transaction.totals.sum(key).credits
         if abs(credits) < _NEGLIGIBLE:
@@ -76,7 +73,7 @@ def book(ledger: Ledger, correction: Correction, now: float) -> float:
 
 def book_window(ledger: Ledger, window_id: str, credits: float, now: float) -> float:
     """Brings a window on an adaptive warehouse to what it was metered, and returns the difference."""
-    with ledger.transaction(now) as transaction:
+    with ledger.transaction(now, patient=True) as transaction:
         missing = credits - sum(row.credits for row in transaction.entries_of(window_id))
         if abs(missing) < _NEGLIGIBLE or window_id in transaction.windows:
             return 0.0

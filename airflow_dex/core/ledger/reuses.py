@@ -7,11 +7,9 @@ from typing import NamedTuple
 
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.ledger.batch import Batch, adding
-from airflow_dex.core.ledger.schema import REUSE_KEYS
+from airflow_dex.core.ledger.schema import reuse_days, reuses
 
 FIGURES = ("builds", "seconds", "credits")
-
-_ADD_TO_DAY = adding("dex_reuse_days", ", ".join(("day", *REUSE_KEYS)), *FIGURES)
 
 
 class Saved(NamedTuple):
@@ -31,8 +29,8 @@ def add(batch: Batch, saved: Iterable[Saved]) -> None:
         row = {"dag_id": key.dag_id, "task_id": key.task_id, "model": each.model, "warehouse": each.warehouse}
         figures = {name: getattr(each, name) for name in FIGURES}
         batch.insert(
-            "dex_reuses", {"at": each.at, "run_id": key.run_id, "map_index": key.map_index, **row, **figures}
+            reuses, {"at": each.at, "run_id": key.run_id, "map_index": key.map_index, **row, **figures}
         )
         batch.insert(
-            "dex_reuse_days", {"day": int(each.at // 86400), **row, **figures}, on_conflict=_ADD_TO_DAY
+            reuse_days, {"day": int(each.at // 86400), **row, **figures}, on_conflict=adding(*FIGURES)
         )

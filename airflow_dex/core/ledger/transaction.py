@@ -6,9 +6,10 @@ import json
 import math
 from collections.abc import Collection
 from dataclasses import fields, replace
+from types import SimpleNamespace
 from typing import Any
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Text, bindparam, cast, literal, select, union_all
 
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import Budget, TaskKey, start_of
@@ -19,24 +20,19 @@ from airflow_dex.core.ledger import open_windows, schema, stored_json, totals, t
 from airflow_dex.core.ledger.batch import Batch, replacing
 from airflow_dex.core.ledger.records import Entry, Expiry, Kind, Status
 
-_STATE = (
-    "SELECT 'timeline', place, body, 0, 0 FROM dex_timelines "
-    f"UNION ALL SELECT 'zone', dag_id, '', 0, 0 FROM dex_totals WHERE total = '{zones.IN_USE}'"
-)
-_ENTRIES_OF = (
-    select(schema.entries).where(schema.entries.c.window_id == bindparam("id")).order_by(schema.entries.c.id)
-)
-_LATEST_CHARGE = (
-    _ENTRIES_OF.where(schema.entries.c.kind != "correction")
-    .order_by(None)
-    .order_by(schema.entries.c.id.desc())
-    .limit(1)
-)
-_PUT_TIMELINE = replacing("place", "body")
+_e = schema.entries.c
+_TIMELINES = select(literal("timeline"), *schema.timelines.c["place", "body"], *open_windows.NO_FIGURES)
+_STATE = union_all(*open_windows.OUTLINED, _TIMELINES, zones.IN_USE, *totals.OF_BUDGETS)
+_STATE_OF_ANY_FORMAT = union_all(open_windows.WHOLE, _TIMELINES, zones.IN_USE, *totals.OF_BUDGETS)
+
+_NAMES = [column.name for column in _e if column.name != "detail"]
+_ENTRIES = select(*(_e[name] for name in _NAMES), cast(_e.detail, Text)).order_by(_e.id)
+_OF_WINDOW = _ENTRIES.where(_e.window_id == bindparam("window_id"))
+_CHARGES = _ENTRIES.where(_e.window_id.in_(bindparam("window_ids")), _e.kind != "correction")
 
 
 class LedgerTransaction:
-    """It reads all that it is likely to need at once."""
+    """The state that a call needs, read in one round trip. Changes are complete once `save` has been called."""
 
     def __init__(
         self,
@@ -49,31 +45,17 @@ class LedgerTransaction:
     ) -> None:
         """It will be asked about these `budgets`, and this window. A ledger of the present format is `outlined`."""
         self.batch, self.now = batch, now
-        queries = [
-            open_windows.query(batch, window_id) if outlined else (open_windows.WHOLE, []),
-            (_STATE, []),
-        ]
-        queries += [totals.query(budgets)] if budgets else []
-        values = [value for _, some in queries for value in some]
-        rows = batch.read(" UNION ALL ".join(sql for sql, _ in queries), *values)
+        state = _STATE if outlined else _STATE_OF_ANY_FORMAT
+        rows = batch.read(state, window_ids=[window_id], **totals.keys_of(budgets))
         self.windows = open_windows.OpenWindows(batch, rows)
         self.totals = totals.Totals(self.batch)
+        self.totals.note(budgets, [row for row in rows if row[0] == "total"])
         self.zones: set[str] = {row[1] for row in rows if row[0] == "zone"}
-        self._new_zones = {
-            zone: zones.totals_so_far(batch, zone, now)
-            for zone in {budget.zone for budget in budgets} - {"", *self.zones}
-        }
-        so_far = [("total", *row) for found in self._new_zones.values() for row in found]
-        self.totals.note(budgets, [*so_far, *(row for row in rows if row[0] == "total")])
+        self.new_zones = {budget.zone for budget in budgets} - {"", *self.zones}
+        """The budgets' time zones that have no totals yet."""
         self._stored: dict[str, str] = {row[1]: row[2] for row in rows if row[0] == "timeline"}
         self._timelines: dict[str, Timeline] = {}
         self._to_save: set[str] = set()
-
-    def keep_new_zones(self) -> None:
-        """Before anything is charged."""
-        for zone, so_far in self._new_zones.items():
-            zones.begin_to_use(self.batch, zone, so_far)
-            self.zones.add(zone)
 
     @property
     def midnight(self) -> float:
@@ -99,7 +81,7 @@ class LedgerTransaction:
         return all(other.id == window.id for other in self.windows.on(window.place))
 
     def entries_of(self, window_id: str) -> list[Any]:
-        return list(self.batch.connection.execute(_ENTRIES_OF, {"id": window_id}))
+        return self._entries(_OF_WINDOW, window_id=window_id)
 
     def open(self, window: Window) -> None:
         self.windows.put(window)
@@ -129,7 +111,7 @@ class LedgerTransaction:
         return spend
 
     def append(self, entry: Entry) -> None:
-        self.batch.insert("dex_entries", {**entry.row(), "detail": json.dumps(entry.detail)})
+        self.batch.insert(schema.entries, {**entry.row(), "detail": json.dumps(entry.detail)})
         if entry.spend:
             keys = entry.task_key.totals(entry.opened_at, self.zones)
             self.totals.add(keys, entry.task_key.dag_id, entry.spend)
@@ -146,9 +128,14 @@ class LedgerTransaction:
 
     def correct(self, corrections: Corrections, reason: str, by: TaskKey | None = None) -> Spend:
         """Returns the part that concerns the run of the task that it is made `by`, which puts that in its XCom."""
-        own = Spend()
+        own, payers = Spend(), [window_id for window_id, spend in corrections.items() if spend]
+        latest_charges = {
+            row.window_id: row
+            for some in self.batch.slices(payers)
+            for row in self._entries(_CHARGES, window_ids=some)
+        }
         for window_id, spend in corrections.items():
-            if spend and (row := self.batch.connection.execute(_LATEST_CHARGE, {"id": window_id}).first()):
+            if spend and (row := latest_charges.get(window_id)):
                 task_key = TaskKey(**{field.name: getattr(row, field.name) for field in fields(TaskKey)})
                 where = (row.account, row.warehouse, window_id)
                 entry = Entry(
@@ -166,11 +153,21 @@ class LedgerTransaction:
         self.correct(self.timeline(place).charge_late_suspends(self._open_since(place)), "late_suspend")
 
     def save(self) -> None:
+        self.windows.save()
+        self.totals.save()
         for place in self._to_save:
             timeline = self._timelines[place]
             timeline.forget(self.now, self._open_since(place))
             if (body := stored_json.encode(timeline)) != self._stored.get(place):
-                self.batch.insert("dex_timelines", {"place": place, "body": body}, on_conflict=_PUT_TIMELINE)
+                self.batch.insert(
+                    schema.timelines, {"place": place, "body": body}, on_conflict=replacing("body")
+                )
+
+    def _entries(self, query: Any, **values: object) -> list[Any]:
+        return [
+            SimpleNamespace(**dict(zip(_NAMES, row, strict=True)), detail=json.loads(detail))
+            for *row, detail in self.batch.read(query, **values)
+        ]
 
     def _open_since(self, place: str) -> float:
         return min([window.opened for window in self.windows.on(place)], default=math.inf)

@@ -2,40 +2,53 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from sqlalchemy import ColumnElement, and_, case
+
 from airflow_dex.core.ledger.batch import Batch
 from airflow_dex.core.ledger.records import Entry
+from airflow_dex.core.ledger.schema import trends
 
 JUMP, MIN_JUMP, MIN_TRIES = 2, 10 / 3600, 4
 """A try has jumped if it cost twice the usual of three earlier ones, and 10 s of an X-Small more."""
 
 NEW_USUAL_AFTER = 30 * 86400
 
-HAS_JUMPED = (
-    f"t.tries >= {MIN_TRIES} AND t.usual_credits > 0 AND t.credits >= {JUMP} * t.usual_credits "
-    f"AND t.credits - t.usual_credits >= {MIN_JUMP}"
-)
-_SAME_TRY = "t.run_id = excluded.run_id AND t.try_number = excluded.try_number"
-_STAYS = f"({_SAME_TRY}) OR ({HAS_JUMPED} AND excluded.at - t.usual_at < {NEW_USUAL_AFTER})"
-# "Usual" is the mean of the earlier tries, which from the fifth on leans to the recent ones. A try that has jumped is
-# left out of it, until the jump has lasted so long that it is the usual.
-_FOLLOW = (
-    "ON CONFLICT (dag_id, task_id, node, map_index) DO UPDATE SET "
-    "run_id = excluded.run_id, try_number = excluded.try_number, at = excluded.at, "
-    f"tries = t.tries + CASE WHEN {_SAME_TRY} THEN 0 ELSE 1 END, "
-    f"usual_at = CASE WHEN {_STAYS} THEN t.usual_at ELSE excluded.at END, "
-    + ", ".join(
-        f"{name} = excluded.{name} + CASE WHEN {_SAME_TRY} THEN t.{name} ELSE 0 END, "
-        f"usual_{name} = t.usual_{name} + CASE WHEN {_STAYS} THEN 0 ELSE (t.{name} - t.usual_{name}) / "
-        f"CASE WHEN {HAS_JUMPED} THEN 1 WHEN t.tries < 5 THEN t.tries ELSE 5 END END"
-        for name in ("seconds", "credits")
+
+def has_jumped(trend: Any) -> ColumnElement[bool]:
+    """Whether a trend's latest try has jumped, given its columns."""
+    return and_(
+        trend.tries >= MIN_TRIES,
+        trend.usual_credits > 0,
+        trend.credits >= JUMP * trend.usual_credits,
+        trend.credits - trend.usual_credits >= MIN_JUMP,
     )
-)
+
+
+def _follow(stored: Any, new: Any) -> dict[str, Any]:
+    """Fold a try into its trend. "Usual" is the mean of the earlier tries, and leans to the recent ones.
+
+    A try that has jumped is left out of it, until the jump has lasted so long that it is the usual.
+    """
+    same_try = (stored.run_id == new.run_id) & (stored.try_number == new.try_number)
+    jumped = has_jumped(stored)
+    usual_stays = same_try | (jumped & (new.at - stored.usual_at < NEW_USUAL_AFTER))
+    weight = case((jumped, 1), (stored.tries < 5, stored.tries), else_=5)
+    changes = {name: new[name] for name in ("run_id", "try_number", "at")}
+    changes["tries"] = stored.tries + case((same_try, 0), else_=1)
+    changes["usual_at"] = case((usual_stays, stored.usual_at), else_=new.at)
+    for name in ("seconds", "credits"):
+        latest, usual = stored[name], stored[f"usual_{name}"]
+        changes[name] = new[name] + case((same_try, latest), else_=0)
+        changes[f"usual_{name}"] = usual + case((usual_stays, 0), else_=(latest - usual) / weight)
+    return changes
 
 
 def add(batch: Batch, entry: Entry) -> None:
     """A try that failed says little about what the task costs."""
     if entry.task_key.run_id and entry.statement_seconds and entry.status in ("success", "killed"):
-        batch.insert("dex_trends AS t", _first_try(entry), on_conflict=_FOLLOW)
+        batch.insert(trends, _first_try(entry), on_conflict=_follow)
 
 
 def _first_try(entry: Entry) -> dict[str, object]:

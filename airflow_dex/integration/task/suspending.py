@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_dex.core.gate import suspending
 from airflow_dex.core.gate.account import AccountContext
-from airflow_dex.core.ledger import reading
 from airflow_dex.integration.task import kinds, to_come
 from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.logins import account_of, listed_warehouse
@@ -23,7 +22,7 @@ log = logging.getLogger(__name__)
 def used_by_run(gate_context: GateContext) -> list[tuple[str, str]]:
     """The connection and the warehouse of each window that the run has settled."""
     task_key = gate_context.gate.task_key
-    entries = reading.find(gate_context.ledger().database, dag_id=task_key.dag_id, run_id=task_key.run_id)
+    entries = gate_context.ledger().entries(dag_id=task_key.dag_id, run_id=task_key.run_id)
     return sorted({(e["detail"]["conn_id"], e["warehouse"]) for e in entries if e["detail"].get("conn_id")})
 
 

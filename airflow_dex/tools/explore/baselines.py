@@ -38,8 +38,8 @@ def save(context: ToolContext, sources: SourceSet, name: str, relations: list[Re
     key, column = _key(context, name), baselines.c.name
     taken_at = _write(context, sources, key, relations)
     is_copy = func.substr(column, 1, len(name) + 1) == _of_copy(key, "")["name"]
-    with context.database.reading() as connection:
-        copies = connection.scalars(
+    with context.database.looking_up() as batch:
+        copies = batch.connection.scalars(
             select(column).where(baselines.c.account == key["account"], is_copy)
         ).all()
     for copy in copies:
@@ -56,8 +56,8 @@ def advance(
 
 
 def _read(context: ToolContext, key: dict[str, str]) -> Baseline | None:
-    with context.database.reading() as connection:
-        row = connection.execute(select(baselines).filter_by(**key)).first()
+    with context.database.looking_up() as batch:
+        row = batch.connection.execute(select(baselines).filter_by(**key)).first()
     if row is None:
         return None
     body = stored.load(row.body, f"The baseline {key['name']}")

@@ -27,10 +27,10 @@ class ProfileStore:
     def load(self, relations: Sequence[Relation]) -> dict[Name, Profile]:
         """Each profile holds its relation as it was when profiled."""
         keys, found = [self._key(relation) for relation in relations], {}
-        with self._database.reading() as connection:
+        with self._database.looking_up() as batch:
             for start in range(0, len(keys), _PER_QUERY):
                 wanted = profiles.c.relation.in_(keys[start : start + _PER_QUERY])
-                for row in connection.execute(
+                for row in batch.connection.execute(
                     select(profiles).where(profiles.c.account == self._account, wanted)
                 ):
                     body = stored.load(row.body, f"The profile of {row.relation}")

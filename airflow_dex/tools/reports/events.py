@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
-from sqlalchemy import ColumnElement, func, select, text
+from sqlalchemy import ColumnElement, func, select
 
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.figures.bill import Row, Scope
 from airflow_dex.core.gate.mode import NOT_SET_UP
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import entries, trends
-from airflow_dex.core.ledger.trends import HAS_JUMPED
+from airflow_dex.core.ledger.trends import has_jumped
 
 _e = entries.c
 _TRY = ("run_id", "task_id", "map_index", "try_number", "node")
@@ -50,7 +50,7 @@ def raises(database: Database, span: Span) -> list[Row]:
 def jumps(database: Database, scope: Scope, span: Span) -> list[Row]:
     """Only statement time is compared, because which task pays a warehouse's tail is a matter of timing."""
     t = trends.alias("t")
-    query = select(t).where(*scope.within(t), t.c.at >= span[0], text(HAS_JUMPED))
+    query = select(t).where(*scope.within(t), t.c.at >= span[0], has_jumped(t.c))
     query = query if span[1] is None else query.where(t.c.usual_at < span[1])
     with database.reading() as connection:
         rows = (

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, Table, func, select, tuple_
 
 from airflow_dex.core.billing.budgets import PERIODS, start_of
 from airflow_dex.core.figures import days
 from airflow_dex.core.ledger.batch import Batch, replacing
 from airflow_dex.core.ledger.database import Database
-from airflow_dex.core.ledger.schema import claims, entries, samples, timelines
+from airflow_dex.core.ledger.schema import builds, claims, entries, needs, reuses, samples, timelines
 from airflow_dex.core.ledger.transaction import LedgerTransaction
 
-_BATCH = 5000
+_ROWS_AT_ONCE = 1000
 """Rows a transaction, so that no task waits long for the lock."""
 
 _PRUNED = "pruned_before"
@@ -43,23 +43,35 @@ def prune(database: Database, before: float, now: float, *, really: bool) -> Pru
             for c in transaction.timeline(place).cycles
         ]
     correctable = {payer for cycle in cycles for payer in (*dict(cycle.payers), *cycle.expired)}
-    counts = []
+    old = {
+        entries: (entries.c.opened_at < before) & entries.c.window_id.not_in(correctable),
+        samples: samples.c.at < before,
+        needs: needs.c.seen_at < before,
+        builds: (builds.c.at < before) & (builds.c.builders == "{}"),
+        reuses: reuses.c.at < before,
+    }
+    with database.reading() as connection:
+        counts = [
+            connection.scalar(select(func.count()).select_from(table).where(old[table])) or 0
+            for table in (entries, samples)
+        ]
     if really:
         days.make_final(database, before)
         mark = {"key": _PRUNED, "at": max(before, pruned_before(database))}
-        with database.transaction() as marking:
-            marking.write("DELETE FROM dex_needs WHERE seen_at < ?", before)
-            marking.write("DELETE FROM dex_builds WHERE at < ? AND builders = '{}'", before)
-            marking.write("DELETE FROM dex_reuses WHERE at < ?", before)
-            marking.insert("dex_claims", mark, on_conflict=replacing("key", "at"))
-    for table, old in (
-        (entries, (entries.c.opened_at < before) & entries.c.window_id.not_in(correctable)),
-        (samples, samples.c.at < before),
-    ):
-        with database.reading() as connection:
-            counts.append(connection.scalar(select(func.count()).select_from(table).where(old)) or 0)
-        for _ in range(0, counts[-1] if really else 0, _BATCH):
-            with database.writing() as connection:
-                batch = select(table.c.id).where(old).limit(_BATCH)
-                connection.execute(table.delete().where(table.c.id.in_(batch)))
+        with database.transaction(patient=True) as batch:
+            batch.insert(claims, mark, on_conflict=replacing("at"))
+        for table, condition in old.items():
+            _delete(database, table, condition)
     return Pruned(before, *counts)
+
+
+def _delete(database: Database, table: Table, old: ColumnElement[bool]) -> None:
+    """Look for the rows outside the ledger's lock, and delete them by key, a few at a time."""
+    key = tuple_(*table.primary_key)
+    while True:
+        with database.reading() as connection:
+            found = connection.execute(select(*table.primary_key).where(old).limit(_ROWS_AT_ONCE)).all()
+        if not found:
+            return
+        with database.transaction(patient=True) as batch:
+            batch.connection.execute(table.delete().where(key.in_(found), old))

@@ -25,10 +25,10 @@ def load(context: ToolContext, relations: Iterable[Name]) -> dict[Name, list[Cou
     """Oldest first."""
     names, c = {_name(relation): relation for relation in relations}, baselines.c
     keys, found = list(names), {}
-    with context.database.reading() as connection:
+    with context.database.looking_up() as batch:
         for start in range(0, len(keys), _PER_QUERY):
             wanted = c.account == context.account.name, c.name.in_(keys[start : start + _PER_QUERY])
-            for name, body in connection.execute(select(c.name, c.body).where(*wanted)):
+            for name, body in batch.read(select(c.name, c.body).where(*wanted)):
                 found[names[name]] = [Count(*count) for count in json.loads(body)["counts"]]
     return found
 
