@@ -66,10 +66,6 @@ def main() -> None:
         for url in (f"sqlite:///{home}/dex/ledger.db", with_driver(uri)):
             pages.fill(Ledger(url), copies)
         rows = [*measure("SQLite", on_sqlite), *measure("Postgres", on_postgres)]
-        Path(home, "config").mkdir()
-        Path(home, "config/airflow_local_settings.py").touch()
-        rows += measure("SQLite, found by Airflow", on_sqlite)
-        rows += measure("Postgres, found by Airflow", on_postgres)
     print_table(["Ledger", "Command", ">Elapsed s", ">Processor s", ">Load"], rows)
 
 

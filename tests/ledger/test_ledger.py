@@ -7,12 +7,13 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import NullPool, create_engine
+from sqlalchemy import NullPool, create_engine, inspect
 
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.budgets import Budget, period_of
 from airflow_dex.core.billing.warehouse import WarehouseSnapshot
-from airflow_dex.core.ledger import reading, schema
+from airflow_dex.core.figures.bill import Bill
+from airflow_dex.core.ledger import reading, resizes, schema
 from airflow_dex.core.ledger.database import upgrade
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.ledger.outbox import Outbox
@@ -28,7 +29,7 @@ def charges(ledger):
 
 def test_the_migrations_build_the_schema(ledger):
     assert ScriptDirectory(ROOT / "airflow_dex/core/ledger/migrations").get_current_head() == schema.REVISION
-    with ledger.database.reading() as connection:
+    with ledger.database.writing() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
         assert compare_metadata(context, schema.metadata) == []
 
@@ -52,6 +53,29 @@ def test_a_ledger_of_the_first_format_opens_whole(ledger_url):
     with ledger.database.reading() as connection:
         assert connection.execute(schema.resizes.select()).all() == [("A/W", "resize/W")]
         assert connection.execute(schema.baselines.select()).all() == [("A", "default", 1, "default")]
+
+
+def test_a_read_creates_nothing_and_finds_the_ledger_once_it_exists(ledger, ledger_url, tmp_path):
+    ledger.database.connect_ahead()
+    assert (ledger.entries(), ledger.open_windows(), charges(ledger)) == ([], [], [])
+    assert ledger.statuses([day(500), replace(day(500), zone="Asia/Tokyo")], NOON)[0].left == 500
+    assert Bill(ledger.database, NOON).shares(0, None, ("dag_id",)) == []
+    assert list(tmp_path.iterdir()) == []
+    assert inspect(create_engine(ledger_url, poolclass=NullPool)).get_table_names() == []
+    assert ledger.open_windows() == []
+    window = reserve(Ledger(ledger_url), day(500)).window
+    assert ledger.open_windows() == [window]
+
+
+def test_claims_on_a_size_are_stored_for_as_long_as_anybody_holds_one(ledger):
+    for holder, size in (("a", 4), ("b", 2)):
+        with resizes.claims_on(ledger.database, "A/W") as claims:
+            claims.original, claims.sizes[holder] = 1, size
+    with resizes.claims_on(ledger.database, "A/W") as claims:
+        assert (claims, claims.wanted) == (resizes.Claims(1, {"a": 4, "b": 2}), 4)
+        claims.sizes.clear()
+    with resizes.claims_on(ledger.database, "A/W") as claims:
+        assert claims == resizes.Claims()
 
 
 def test_a_newer_ledger_is_refused(ledger, ledger_url):
@@ -121,13 +145,13 @@ def test_a_transaction_that_fails_leaves_nothing_and_frees_the_lock(ledger, ledg
     assert charges(ledger) == [("settlement", 70)]
 
 
-@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
 def test_a_window_that_was_granted_survives_a_crash_of_postgres(postgres, driver):
     with Postgres("-c wal_writer_delay=10s -c bgwriter_delay=10s") as server:
-        ledger = Ledger(with_driver(server.new_database(), driver))
-        window = reserve(ledger, day(500)).window
+        url = with_driver(server.new_database(), driver)
+        window = reserve(Ledger(url), day(500)).window
         server.stop("immediate")
         server.start()
+        ledger = Ledger(url)
         assert ledger.open_windows() == [window]
         assert settle(ledger, window, 10) == pytest.approx(70)
 

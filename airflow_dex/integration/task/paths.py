@@ -7,7 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from airflow_dex.integration.task.airflow_config import option
+
+def option(section: str, key: str) -> str:
+    """Read an option of Airflow's. Airflow is imported only now, so that `--help` need not wait for it."""
+    from airflow.providers.common.compat.sdk import conf
+
+    return conf.get(section, key, fallback="") or ""
 
 
 def policy_path(bundle: Path | None = None) -> Path:

@@ -13,8 +13,7 @@ from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.ledger.outbox import Outbox
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import ledger_connection
-from airflow_dex.integration.task.airflow_config import option
-from airflow_dex.integration.task.paths import home
+from airflow_dex.integration.task.paths import home, option
 
 _LIBPQ_EXTRAS = ("sslmode", "sslcert", "sslkey", "sslrootcert", "sslcrl", "options", "connect_timeout")
 
