@@ -1,4 +1,4 @@
-"""Reserve plus settle as the ledger grows, beside dex; each call with 1,000 windows open; and admissions a second."""
+"""Reserve plus settle as the ledger grows, beside dex; calls with 1,000 windows open; expiries; admissions a second."""
 
 from __future__ import annotations
 
@@ -173,6 +173,19 @@ def with_many_open(url: str, warehouses: int) -> str:
     return f"connect {connect} ms; reserve, renew and settle {first} ms at first, and {later} ms later"
 
 
+def expiring(url: str, count: int) -> float:
+    """The seconds that one call takes to expire this many lapsed leases on one warehouse."""
+    ledger, later = Ledger(url), NOON + 600
+    windows = [window_of(number, 1, NOON + number / count) for number in range(count)]
+    with ledger.transaction(NOON) as transaction:
+        transaction.observe(windows[0].place, seen_up(NOON))
+        for window in windows:
+            transaction.open(window)
+    began = time.perf_counter()
+    ledger.expire({window.id: window.opened + 100 for window in windows}, later, "seen_ended")
+    return time.perf_counter() - began
+
+
 def racer(url: str, limit: float, asked: Any, start: Any, results: Any) -> None:
     """Each request, whoever makes it, comes a second after the one before, and so adds a second to the bill."""
     ledger, granted = Ledger(url), 0
@@ -206,6 +219,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Postgres("-c fsync=on") as postgres:
         for limit in (100_000, 2_500):  # The second runs out.
             print(f"{RACERS} processes on Postgres:", race(with_driver(postgres.new_database()), limit))
+        for count in (100, 1000):
+            small = expiring(f"sqlite:///{folder}/expiring{count}.db", count)
+            shared = expiring(with_driver(postgres.new_database()), count)
+            print(f"expiring {count:,} leases: {small:.3f} s on SQLite, and {shared:.3f} s on Postgres")
         for count in WAREHOUSES:
             urls = {
                 "SQLite": f"sqlite:///{folder}/{count}.db",

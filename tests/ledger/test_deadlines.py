@@ -1,5 +1,6 @@
 """A ledger that is silent, locked or full. Without its deadline, each of these calls would hang."""
 
+import gc
 import sqlite3
 import threading
 import time
@@ -220,6 +221,15 @@ def test_a_process_uses_three_connections_at_most_and_none_when_idle(relay):
     at_once(call, range(16))
     assert max(most) <= 3
     relay.wait_until_all_have_closed()
+
+
+def test_a_ledger_that_is_discarded_closes_its_connections(relay):
+    gc.disable()
+    try:
+        Ledger(relay.url).open_windows()
+        relay.wait_until_all_have_closed()
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("mode", ["enforce", "observe"])

@@ -58,7 +58,8 @@ def test_a_ledger_of_the_first_format_opens_whole(ledger_url):
 def test_a_read_creates_nothing_and_finds_the_ledger_once_it_exists(ledger, ledger_url, tmp_path):
     ledger.database.connect_ahead()
     assert (ledger.entries(), ledger.open_windows(), charges(ledger)) == ([], [], [])
-    assert ledger.statuses([day(500), replace(day(500), zone="Asia/Tokyo")], NOON)[0].left == 500
+    in_tokyo = replace(day(500), total=period_of("day", NOON, "Asia/Tokyo")[0])
+    assert [status.left for status in ledger.statuses([day(500), in_tokyo], NOON)] == [500, 500]
     assert Bill(ledger.database, NOON).shares(0, None, ("dag_id",)) == []
     assert list(tmp_path.iterdir()) == []
     assert inspect(create_engine(ledger_url, poolclass=NullPool)).get_table_names() == []

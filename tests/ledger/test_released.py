@@ -2,7 +2,8 @@
 
 `released/COMMIT.BACKEND.sql` is a dump of a ledger that the commit itself wrote against the sandbox: a settled task,
 a top-up, a baseline, a profile, and a window that is still open on the X-Large. The `.outbox.json` beside it is that
-window's settlement. Never edit them. Add a pair for each new format.
+window's settlement. From ec8dbef on, every table has rows, and a second window is prepaid on the warehouse LOADING.
+Never edit them. Add a pair for each new format.
 """
 
 import shutil
@@ -13,23 +14,26 @@ from types import SimpleNamespace
 
 import psycopg
 import pytest
-from sqlalchemy import NullPool, create_engine, make_url
+from sqlalchemy import NullPool, create_engine, make_url, select
 
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.warehouse import Pricing, WarehouseSnapshot
-from airflow_dex.core.figures import uses
+from airflow_dex.core.estimator import Statement
+from airflow_dex.core.figures import reused, uses
 from airflow_dex.core.figures.bill import Bill
-from airflow_dex.core.ledger import reading
+from airflow_dex.core.ledger import builds, limits, needs, reading, resizes, schema
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.ledger.outbox import Outbox
+from airflow_dex.core.reuse.records import Record
 from airflow_dex.tools.explore import baselines
 from airflow_dex.tools.explore.profile_store import ProfileStore
 
 RELEASED = Path(__file__).parent / "released"
 ORDERS = ("ANALYTICS", "PUBLIC", "ORDERS")
+TOP_UP_AS_WRITTEN = {"efb7f17": "600 s", "ec8dbef": "10 min"}
 
 
-@pytest.fixture(params=["efb7f17"])
+@pytest.fixture(params=TOP_UP_AS_WRITTEN)
 def stored(request, ledger_url):
     url = make_url(ledger_url)
     name = f"{request.param}.{url.get_backend_name()}"
@@ -45,7 +49,12 @@ def stored(request, ledger_url):
             "SELECT kind, billed_seconds, credits FROM dex_entries ORDER BY id"
         ).all()
     ledger = Ledger(url)
-    yield SimpleNamespace(ledger=ledger, rows=rows, outbox=RELEASED / f"{name}.outbox.json")
+    [window] = [each for each in ledger.open_windows() if each.warehouse == "TRANSFORMING_XL"]
+    others = [each for each in ledger.open_windows() if each != window]
+    outbox = RELEASED / f"{name}.outbox.json"
+    yield SimpleNamespace(
+        commit=request.param, ledger=ledger, rows=rows, window=window, others=others, outbox=outbox
+    )
     ledger.database.engine.dispose()
 
 
@@ -54,15 +63,16 @@ def test_its_entries_and_budgets(stored):
     entries = list(reading.find(ledger.database))
     assert [(entry["kind"], entry["billed_seconds"], entry["credits"]) for entry in entries] == stored.rows
     assert [(e["detail"]["amount"], e["detail"]["why"]) for e in entries if e["kind"] == "top_up"] == [
-        ("600 s", "month end")
+        (TOP_UP_AS_WRITTEN[stored.commit], "month end")
     ]
     charged = sum(seconds for _, seconds, _ in stored.rows)
     assert sum(use.seconds for use in uses.read(ledger.database)) == pytest.approx(charged)
 
-    [window] = ledger.open_windows()
+    window = stored.window
     [status] = ledger.statuses(window.budgets, window.opened)
     assert (status.budget.limit, status.charged.seconds) == (Amount(5600), pytest.approx(charged))
-    assert status.held.seconds == pytest.approx(window.deadline - window.opened + 60)
+    held = sum(each.held_until(window.opened) - each.opened + 60 for each in (window, *stored.others))
+    assert status.held.seconds == pytest.approx(held)
 
 
 @pytest.mark.parametrize("pruned", [False, True])
@@ -83,19 +93,19 @@ def test_its_history_is_reported_before_and_after_the_migration_even_if_it_was_p
 
 
 def test_its_open_window_is_settled_from_its_outbox(stored, tmp_path):
-    ledger, [window] = stored.ledger, stored.ledger.open_windows()
+    ledger, window = stored.ledger, stored.window
     shutil.copy(stored.outbox, tmp_path / "window.json")
     Outbox(tmp_path).deliver(ledger, window.opened + 5)
     [entry] = reading.find(ledger.database, window_id=window.id)
     assert (entry["kind"], entry["billed_seconds"], ledger.open_windows()) == (
         "settlement",
         pytest.approx(60, abs=1),
-        [],
+        stored.others,
     )
 
 
 def test_its_open_window_expires_and_its_paid_tail_is_not_refunded(stored):
-    ledger, [window] = stored.ledger, stored.ledger.open_windows()
+    ledger, window = stored.ledger, stored.window
     place = f"{window.account}/TRANSFORMING_XS"
     with ledger.transaction(window.opened) as transaction:
         resumed = transaction.timeline(place).cycles[-1].resumed
@@ -108,13 +118,13 @@ def test_its_open_window_expires_and_its_paid_tail_is_not_refunded(stored):
     [entry] = list(reading.find(ledger.database))[len(stored.rows) :]
     assert (entry["kind"], entry["billed_seconds"]) == (
         "expiry",
-        pytest.approx(window.deadline - window.opened + 60),
+        pytest.approx(window.abandoned_until - window.opened + 60),
     )
 
 
 def test_its_baseline_and_profile(stored):
     metadata = SimpleNamespace(open=lambda: SimpleNamespace(role="TRANSFORMER"))
-    account = SimpleNamespace(name=stored.ledger.open_windows()[0].account, metadata=metadata)
+    account = SimpleNamespace(name=stored.window.account, metadata=metadata)
     context = SimpleNamespace(database=stored.ledger.database, account=account)
     orders = baselines.load(context, "default").relations[ORDERS]
     assert (orders.rows, [column.name for column in orders.columns]) == (2, ["ID", "STATUS"])
@@ -124,3 +134,32 @@ def test_its_baseline_and_profile(stored):
         ["ID", "STATUS"],
         [("ID",)],
     )
+
+
+@pytest.mark.parametrize("stored", ["ec8dbef"], indirect=True)
+def test_its_other_tables(stored):
+    ledger, database, account = stored.ledger, stored.ledger.database, stored.window.account
+    with database.reading() as connection:
+        assert all(connection.execute(select(table)).all() for table in schema.metadata.sorted_tables)
+        fingerprint = connection.scalar(select(schema.samples.c.fingerprint).filter_by(writes=True))
+    [sample] = ledger.history(account, Statement(fingerprint, "", 1))
+    [build] = builds.read(database, account, ["table ANALYTICS.PUBLIC.COPIED"]).values()
+    assert list(Record.read(build.body).inputs) == ["ANALYTICS.PUBLIC.ORDERS"]
+    [saved] = reused.in_span(database, 0, None)
+    assert (saved["task_id"], saved["builds"], saved["seconds"]) == (
+        "again",
+        1,
+        pytest.approx(sample.seconds),
+    )
+    [savings] = Bill(database, 4e9).savings(0, None)
+    assert savings.warehouse == "TRANSFORMING_XS"
+    assert needs.read(database)["sales", "load"]["snowflake_default"].values["warehouse"] == {
+        "TRANSFORMING_XS"
+    }
+    with resizes.claims_on(database, f"{account}/TRANSFORMING_XS") as claims:
+        assert claims == resizes.Claims(1, {"sales/run_1/rebuild": 4})
+
+    [seen] = limits.of(database, ["sales"])
+    [in_berlin] = ledger.statuses([each for each in seen.budgets if each.zone], stored.window.opened)
+    of_sales = sum(entry["credits"] for entry in ledger.entries(dag_id="sales"))
+    assert (in_berlin.budget.zone, in_berlin.charged.credits) == ("Europe/Berlin", pytest.approx(of_sales))

@@ -193,7 +193,7 @@ class Connections:
     def _watching(self, call: Call) -> Iterator[None]:
         with self._lock:
             self._calls.add(call)
-            self._is_watched = self._is_watched or _start(_watch, weakref.WeakMethod(self._tick))
+            self._is_watched = self._is_watched or _start(_watch, weakref.WeakMethod(self._tick), self.engine)
         _connecting.set(call)
         idle_since = -math.inf  # After a failure, the other connections are probably broken too.
         try:
@@ -275,12 +275,13 @@ def _log_in(dialect: Any, _: object, arguments: Any, keywords: Any) -> Any:
     return connection
 
 
-def _watch(tick: Callable[[], Callable[[], None] | None]) -> None:
+def _watch(tick: Callable[[], Callable[[], None] | None], engine: Engine) -> None:
     """Tick until the connections, which `tick` refers to weakly, have been discarded."""
     while alive := tick():
         alive()
         del alive
         time.sleep(_TICK)
+    engine.dispose()
 
 
 def _start(target: Callable[..., None], *arguments: object) -> bool:
