@@ -8,14 +8,14 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence, ValuesView
 from typing import Any
 
-from sqlalchemy import bindparam, func, literal, literal_column, null, select
+from sqlalchemy import Integer, bindparam, func, literal, literal_column, null, select
 
 from airflow_dex.core.billing.windows import Outline, Window
 from airflow_dex.core.ledger import stored_json
 from airflow_dex.core.ledger.batch import Batch, as_json, replacing
 from airflow_dex.core.ledger.schema import windows
 
-NO_FIGURES = (literal_column("0").label("seconds"), literal_column("0").label("credits"))
+NO_FIGURES = (literal_column("0", Integer).label("seconds"), literal_column("0", Integer).label("credits"))
 """A transaction reads its whole state as one union, with rows of a kind, a key, a text, seconds and credits."""
 
 WHOLE = select(literal("window"), windows.c.id, windows.c.body, *NO_FIGURES)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from sqlalchemy import bindparam, func, literal, literal_column, null, select
+from sqlalchemy import Double, Integer, bindparam, func, literal, literal_column, null, select
 
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import PERIODS, period_of, start_of
@@ -27,7 +27,8 @@ _BY_DAG = (
     .where(_e.window_id != "")
     .group_by(_e.dag_id + literal_column("''"), _e.dag_id)
 )
-_START, _END, _ID = bindparam("start"), bindparam("end"), bindparam("last_id")
+_START, _END = bindparam("start", type_=Double), bindparam("end", type_=Double)
+_ID = bindparam("last_id", type_=Integer)
 # `+ 0` leaves the planner only the other column's index.
 _UP_TO = _BY_DAG.where(_e.opened_at >= _START, _e.opened_at < _END, _e.id + 0 <= _ID)
 _AFTER = _BY_DAG.where(_e.opened_at + 0 >= _START, _e.opened_at + 0 < _END, _e.id > _ID)
