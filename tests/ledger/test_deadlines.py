@@ -12,7 +12,8 @@ from unittest import mock
 import pytest
 from sqlalchemy import NullPool, create_engine, func, make_url, select, text
 
-from airflow_dex.core.ledger import builds, connections, database, reading, schema
+from airflow_dex.core.billing.budgets import period_of
+from airflow_dex.core.ledger import builds, connections, database, reading, schema, zones
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import settings
@@ -106,6 +107,20 @@ def test_calls_succeed_again_once_the_server_answers(relay):
             return False
 
     wait_until(answers)
+
+
+def test_a_new_time_zone_is_summed_without_the_lock_and_misses_no_entry(postgres_url, monkeypatch):
+    ledger, sum_entries = Ledger(postgres_url), zones.sum_entries
+    in_tokyo = replace(day(500), total=period_of("day", NOON, "Asia/Tokyo")[0])
+    settle(ledger, reserve(ledger, day(500)).window, 10)
+
+    def while_another_task_settles(*arguments):
+        found = sum_entries(*arguments)
+        settle(ledger, reserve(ledger, day(500), warehouse="OTHER").window, 20)
+        return found
+
+    monkeypatch.setattr(zones, "sum_entries", while_another_task_settles)
+    assert reserve(ledger, in_tokyo, now=NOON + 30).statuses[0].charged.seconds == pytest.approx(70 + 80)
 
 
 def test_a_worker_that_freezes_with_the_lock_loses_it_before_others_miss_their_deadline(postgres_url):

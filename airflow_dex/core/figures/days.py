@@ -38,7 +38,6 @@ DAY = 86400
 _UP_TO, _SUMMED_ON = "summed_up_to", "summed_on"
 """Claims: the last entry that the kept days take account of, and the last day on which a task summed any."""
 
-_ROWS_AT_ONCE = 1000
 _LOOKS_BACK, _DAYS_FOR_A_TASK = 100, 3
 
 _COLUMNS = ("level", "day", *SHARE_KEYS, *SHARE_FIGURES)
@@ -172,8 +171,6 @@ def _keep(database: Database, day: int, its: Sequence[Use], last_id: int) -> boo
         for level, first in ((DAGS_OF_DAY, day), (TASKS_OF_DAY, day), (TASKS_OF_WEEK, week.start)):
             batch.write(_DELETE_SHARES, level=level, day=first)
         batch.insert(days, {"day": day, "is_final": False, "savings": savings})
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            batch.insert(shares, *rows[start : start + _ROWS_AT_ONCE])
-            batch.flush()  # The server takes a long silence for a frozen worker.
+        batch.insert(shares, *rows)
         batch.write(_SUM_WEEK, first_day=week.start, days=list(week))
     return True

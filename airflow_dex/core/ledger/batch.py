@@ -14,6 +14,9 @@ from sqlalchemy.sql.compiler import SQLCompiler
 OnConflict = Callable[[Any, Any], Mapping[str, Any]]
 """Given the columns of the stored row and of the new one with the same primary key, the values to set."""
 
+_MOST_KEPT = 2500
+"""Preparing many more at once takes so long that the server would take the worker for frozen."""
+
 _SQLITE_VALUES = 500
 """Some builds of SQLite take no more than 999 in a statement."""
 
@@ -38,13 +41,14 @@ class Batch:
         return self._connection
 
     def read(self, statement: ClauseElement, /, **values: object) -> Sequence[Any]:
-        self.write(statement, **values)
+        self._keep(statement, values)
         self.flush()
         return self._cursor.fetchall()
 
     def write(self, statement: ClauseElement, /, **values: object) -> None:
-        expanded = _compiled(statement, self._dialect).construct_expanded_state(values)
-        self._kept.append((expanded.statement, expanded.parameters))
+        self._keep(statement, values)
+        if len(self._kept) >= _MOST_KEPT:
+            self.flush()
 
     def insert(
         self, table: Table, *rows: Mapping[str, object], on_conflict: OnConflict | None = None
@@ -73,6 +77,10 @@ class Batch:
             self._cursor.execute("; ".join(texts))
             while self._cursor.nextset():
                 pass
+
+    def _keep(self, statement: ClauseElement, values: dict[str, object]) -> None:
+        expanded = _compiled(statement, self._dialect).construct_expanded_state(values)
+        self._kept.append((expanded.statement, expanded.parameters))
 
 
 @cache
