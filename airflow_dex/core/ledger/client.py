@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -32,22 +33,27 @@ class LedgerClient:
     clock: Clock
 
     def reserve(self, request: WindowRequest, snapshot: WarehouseSnapshot) -> Decision:
-        outbox, window = self.outbox, request.window
-        if outbox:
-            outbox.make_room(window.id)
+        """Ask for a window. Like `settle`, it asks twice if need be, since one broken connection is no outage."""
+        window, decision, has_failed = request.window, None, True
+        if self.outbox:
+            self.outbox.make_room(window.id)
         try:
-            decision = self.get().reserve(request, snapshot)
-        except BaseException:
-            if outbox:
+            with suppress(DexRefusal):
+                decision, has_failed = self.get().reserve(request, snapshot), False
+            decision = decision or self.get().reserve(request, snapshot)
+            return decision
+        finally:
+            is_open = decision and (decision.answer == "granted" or not request.enforced)
+            if self.outbox and has_failed and not is_open:
                 # The window may have been opened all the same. Left alone, it would expire and be charged.
-                outbox.keep(Settlement(window, WindowUsage(), "refused", "ledger_unreachable"))
-            raise
-        if request.enforced and decision.answer != "granted":
-            self.release(window)
-        return decision
+                self.outbox.keep(Settlement(window, WindowUsage(), "refused", "ledger_unreachable"))
+            elif not is_open:
+                self.release(window)
 
     def settle(self, settlement: Settlement) -> tuple[Spend, list[BudgetStatus]] | None:
         """The charge, and where the budgets stand. None if the settlement waits in the outbox."""
+        with suppress(DexRefusal):
+            return self.get().settle(settlement, self.clock.now())
         try:
             return self.get().settle(settlement, self.clock.now())
         except DexRefusal as error:

@@ -6,15 +6,15 @@ another group's came in between.
 
 from __future__ import annotations
 
-import json
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.core.ledger.resizes import Claims, claims_on
 from airflow_dex.core.warehouses.altering import alter, needing
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import display, quote
@@ -22,18 +22,6 @@ from airflow_dex.guard import display, quote
 _NAMES = "XSMALL SMALL MEDIUM LARGE XLARGE XXLARGE XXXLARGE X4LARGE X5LARGE X6LARGE"
 SIZES = {2**step: name for step, name in enumerate(_NAMES.split())}
 """By multiple of X-Small, which is how sizes are given here."""
-
-
-@dataclass
-class Claims:
-    original: int = 0
-    """The size before the first claim. 0 until that is known."""
-    sizes: dict[str, int] = field(default_factory=dict)
-    """By holder."""
-
-    @property
-    def wanted(self) -> int:
-        return max([self.original, *self.sizes.values()])
 
 
 @dataclass(frozen=True)
@@ -99,18 +87,8 @@ class Resizer:
         with self._claims() as claims:
             return claims
 
-    @contextmanager
-    def _claims(self) -> Iterator[Claims]:
-        """They are stored for as long as somebody holds one."""
-        place = f"{self.account.name}/{self.warehouse}"
-        with self.ledger().database.transaction() as batch:
-            rows = batch.read("SELECT body FROM dex_resizes WHERE place = ?", place)
-            claims = Claims(**json.loads(rows[0][0])) if rows else Claims()
-            yield claims
-            if rows:
-                batch.write("DELETE FROM dex_resizes WHERE place = ?", place)
-            if claims.sizes:
-                batch.insert("dex_resizes", {"place": place, "body": json.dumps(vars(claims))})
+    def _claims(self) -> AbstractContextManager[Claims]:
+        return claims_on(self.ledger().database, f"{self.account.name}/{self.warehouse}")
 
 
 def _set(size: int) -> str:
