@@ -1,9 +1,10 @@
 """What must be true at the end of a schedule. Each allowance is a bound that docs/explanation/limits.md states."""
 
 import math
+import re
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from airflow_dex.core.billing.spans import clip, length, union
 from airflow_dex.core.billing.windows import LEASE
@@ -106,6 +107,7 @@ def _was_leased(schedule, entry):
 def problems(schedule, entries):
     yield from _ledger_and_budgets(schedule, entries)
     yield from _own_budgets(schedule)
+    yield from _shared_budgets(schedule, entries)
     yield from _leases(schedule)
     yield from _hangs(schedule)
     if left := schedule.ledger.open_windows():
@@ -176,12 +178,31 @@ def _leases(schedule):
     """Whatever Snowflake does, a worker that is awake asks to renew a lease well before it ends."""
     for task in (task for task in schedule.tasks if not task.is_prepaid):
         for worker in (worker for worker in task.workers if not worker.frozen):
-            for (_, warehouse), times in worker.asked.items():
-                busy = union((q.start, q.end) for q in task.queries if q.used and q.warehouse == warehouse)
-                if (
-                    gap := max((length(clip(busy, *pair)) for pair in pairwise(times)), default=0)
-                ) > LEASE / 2:
-                    yield f"unrenewed: {task.key.task_id} ran for {gap} s on {warehouse} without asking"
+            for (since, window), (until, _) in chain.from_iterable(map(pairwise, worker.asked.values())):
+                there = [q for q in task.queries if q.used and q.warehouse == window.warehouse]
+                busy = union(
+                    (q.start, q.end) for q in there if q.session.id in window.sessions or not window.sessions
+                )
+                if (gap := length(clip(busy, since, until))) > LEASE / 2:
+                    yield f"unrenewed: {task.key.task_id} ran for {gap} s on {window.warehouse} without asking"
+
+
+def _shared_budgets(schedule, entries):
+    """Work is not ended for good at a shared budget that could have paid for the rest of it, and a new cycle."""
+    names = {"budget.session_ceiling": "day", "budget.run_ceiling": "run", "budgets.finance": "finance"}
+    for task in (task for task in schedule.tasks if not task.is_prepaid and task.key.dag_id != "last"):
+        if not (budget := task.refusal and names.get(task.refusal.budget)):
+            continue
+        scope = {"day": (), "finance": ("dag_id",), "run": ("dag_id", "run_id")}[budget]
+        ours = [e for e in entries if all(e[key] == getattr(task.key, key) for key in scope)]
+        charged = sum(max(0, e["credits" if budget == "run" else "billed_seconds"]) for e in ours)
+        needs = sum(map(float, re.findall(r"b = ([\d.]+)", str(task.script)))) or 1
+        used = {task.warehouse, *re.findall(r"use warehouse (\w+)", str(task.script))}
+        for settings in (schedule.account.warehouses[name].settings for name in used):
+            seconds = (needs + max(60, settings.auto_suspend) + 5) * settings.max_cluster_count
+            charged += seconds * (settings.rate / 3600 if budget == "run" else 1)
+        if charged < schedule.limits[budget] and task.refusal.code != "estimate_over_budget":
+            yield f"wrongly stopped: {task.key.task_id} would have taken {budget} to {charged}: {task.refusal}"
 
 
 def _hangs(schedule):

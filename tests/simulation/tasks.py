@@ -175,6 +175,7 @@ class ApiTask(Task):
         if self.deferred:
             gate.run(running, execution, wait=False)
             gate.hand_over(running)
+            self.worker.asked.clear()
             self.worker.steps_left = -1  # No worker is left to die.
             outcome = self._in_triggerer(reservation, partial(execution_of, query_ids=execution.query_ids))
             running = gate.take_over(reservation, self.account)

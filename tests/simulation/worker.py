@@ -43,7 +43,7 @@ class UnreliableLedger:
 
         def call(*args, **kwargs):
             if name in ("reserve", "renew", "settle"):
-                worker.asked[args[0].window.id, args[0].window.warehouse].append(schedule.world.now)
+                worker.asked[args[0].window.id].append((schedule.world.now, args[0].window))
             self._step()
             if schedule.outage[0] <= schedule.world.now < schedule.outage[1]:
                 raise DexRefusal("ledger_unreachable", "down")
@@ -53,7 +53,7 @@ class UnreliableLedger:
             if name in ("reserve", "renew"):
                 worker.renewed_at = args[0].now
                 if result.answer != "granted":
-                    worker.asked.pop((result.window.id, result.window.warehouse), None)
+                    worker.asked.pop(result.window.id, None)
             self._step()
             if name in ("settle", "renew") and schedule.faults and schedule.random.random() < 0.2:
                 method(*args, **kwargs)
@@ -77,7 +77,7 @@ class Worker(Process):
         self.renewed_at = math.inf
         self.clock = WorldClock(self, rnd.uniform(-300, 300), schedule.ids)
         self.asked = defaultdict(list)
-        """By open window and its warehouse, each time that the worker turned to the ledger about it."""
+        """By window id, each time that the worker turned to the ledger about it, with the window as it was then."""
         self.lost = Counter()
         """By kind of call, the seconds that the network's faults have cost it."""
         schedule.workers.append(self)

@@ -163,6 +163,10 @@ class BudgetHolder:
                 held.begin(reservation)
             self.note_incomplete(*(kind for kinds in reservation.incomplete.values() for kind in kinds))
 
+    def has_only(self, reservation: Reservation) -> bool:
+        """Whether no other statement has overlapped this one."""
+        return self._alone == (reservation.id, self._watch.started)
+
     def end(self, reservation: Reservation, windows: Sequence[OpenWindow], outcome: Outcome) -> None:
         ran = outcome.ran if outcome.sent and outcome.parts is None else None
         rate = sum(held.snapshot.pricing.rate for held in windows)
@@ -170,7 +174,7 @@ class BudgetHolder:
             self._watch.stop(reservation.started, ran or (0.0, 0.0))
             self._watch.add(sum(part.statement_seconds for part in outcome.parts or ()))
             # Beside another statement, which may have worked, a wait is only possibly the holder's.
-            was_alone = self._alone == (reservation.id, self._watch.started)
+            was_alone = self.has_only(reservation)
             self._waited += Spend.of(outcome.waited if was_alone else 0, rate)
             self._unproved += Spend.of(outcome.unproved + (0 if was_alone else outcome.waited), rate)
             for held in windows:

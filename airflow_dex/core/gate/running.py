@@ -315,10 +315,14 @@ class Running:
     def _note_resend(self) -> None:
         """The server's timeout may only start now, so the watchdog's does too, as far as the budgets cover.
 
-        The first copy may be running. That is safe only where the server's timeout bounds the whole request.
+        The first copy may be running, so the server's timeout must bound the whole request. And no other statement
+        may have spent the budget meanwhile.
         """
         reservation, clock = self.reservation, self._clock
-        if not reservation.timeout or reservation.has_steps or reservation.cause == "execution_timeout":
+        is_bounded = (
+            reservation.timeout and reservation.cause != "execution_timeout" and not reservation.has_steps
+        )
+        if not (is_bounded and self.holder.has_only(reservation)):
             return
         for held in self.windows:
             if held.unanswered_for(clock.now()) <= LAG:

@@ -26,7 +26,7 @@ def is_from_library(kind: type) -> bool:
 
 
 def is_mapped(task: Any) -> bool:
-    return "MappedOperator" in _lineage(type(task))
+    return "MappedOperator" in lineage(type(task))
 
 
 def class_of(task: Any) -> type:
