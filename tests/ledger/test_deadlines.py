@@ -120,7 +120,8 @@ def test_a_new_time_zone_is_summed_without_the_lock_and_misses_no_entry(postgres
         return found
 
     monkeypatch.setattr(zones, "sum_entries", while_another_task_settles)
-    assert reserve(ledger, in_tokyo, now=NOON + 30).statuses[0].charged.seconds == pytest.approx(70 + 80)
+    decision = reserve(ledger, in_tokyo, now=NOON + 30, warehouse="THIRD")
+    assert decision.statuses[0].charged.seconds == pytest.approx(70 + 80)
 
 
 def test_a_worker_that_freezes_with_the_lock_loses_it_before_others_miss_their_deadline(postgres_url):
