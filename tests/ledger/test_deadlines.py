@@ -12,12 +12,12 @@ from unittest import mock
 import pytest
 from sqlalchemy import NullPool, create_engine, func, make_url, select, text
 
-from airflow_dex.core.billing.budgets import period_of
 from airflow_dex.core.ledger import builds, connections, database, reading, schema, zones
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import settings
 from tests.ledger.relay import Relay
+from tests.ledger.test_zones import local
 from tests.support.postgres import Postgres, with_driver
 from tests.support.windows import NOON, day, reserve, settle
 
@@ -111,7 +111,6 @@ def test_calls_succeed_again_once_the_server_answers(relay):
 
 def test_a_new_time_zone_is_summed_without_the_lock_and_misses_no_entry(postgres_url, monkeypatch):
     ledger, sum_entries = Ledger(postgres_url), zones.sum_entries
-    in_tokyo = replace(day(500), total=period_of("day", NOON, "Asia/Tokyo")[0])
     settle(ledger, reserve(ledger, day(500)).window, 10)
 
     def while_another_task_settles(*arguments):
@@ -120,7 +119,7 @@ def test_a_new_time_zone_is_summed_without_the_lock_and_misses_no_entry(postgres
         return found
 
     monkeypatch.setattr(zones, "sum_entries", while_another_task_settles)
-    decision = reserve(ledger, in_tokyo, now=NOON + 30, warehouse="THIRD")
+    decision = reserve(ledger, local(500), now=NOON + 30, warehouse="THIRD")
     assert decision.statuses[0].charged.seconds == pytest.approx(70 + 80)
 
 

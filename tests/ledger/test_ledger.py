@@ -18,6 +18,7 @@ from airflow_dex.core.ledger.database import upgrade
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.ledger.outbox import Outbox
 from airflow_dex.exceptions import DexRefusal
+from tests.ledger.test_zones import local
 from tests.support import ROOT
 from tests.support.postgres import Postgres, with_driver
 from tests.support.windows import NOON, PRICING, day, reserve, settle, settlement
@@ -58,8 +59,7 @@ def test_a_ledger_of_the_first_format_opens_whole(ledger_url):
 def test_a_read_creates_nothing_and_finds_the_ledger_once_it_exists(ledger, ledger_url, tmp_path):
     ledger.database.connect_ahead()
     assert (ledger.entries(), ledger.open_windows(), charges(ledger)) == ([], [], [])
-    in_tokyo = replace(day(500), total=period_of("day", NOON, "Asia/Tokyo")[0])
-    assert [status.left for status in ledger.statuses([day(500), in_tokyo], NOON)] == [500, 500]
+    assert [status.left for status in ledger.statuses([day(500), local(500)], NOON)] == [500, 500]
     assert Bill(ledger.database, NOON).shares(0, None, ("dag_id",)) == []
     assert list(tmp_path.iterdir()) == []
     assert inspect(create_engine(ledger_url, poolclass=NullPool)).get_table_names() == []
