@@ -71,13 +71,13 @@ def grow(ledger: Ledger, by: int) -> None:
     for entry in entries:
         ledger.record(entry)
     rows = [entry.row() for entry in entries]
-    with ledger.database.writing() as connection:
+    with ledger.database.transaction(patient=True) as bulk:
         for start in range(DAGS, by, 100 * DAGS):
             batch = [
                 {**rows[n % DAGS], "window_id": f"{by}-{n}"}
                 for n in range(start, min(by, start + 100 * DAGS))
             ]
-            connection.execute(schema.entries.insert(), batch)
+            bulk.connection.execute(schema.entries.insert(), batch)
 
 
 def reserve_and_settle(ledger: Ledger, start: float) -> float:

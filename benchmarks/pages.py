@@ -96,7 +96,7 @@ def multiply(connection: Connection, table: Table, copies: int) -> None:
 
 
 def fill(ledger: Ledger, copies: int) -> None:
-    with ledger.transaction(NOW) as transaction:
+    with ledger.transaction(NOW, patient=True) as transaction:
         for entry in entries(SEED):
             transaction.append(entry)
             transaction.batch.flush()
@@ -113,9 +113,9 @@ def fill(ledger: Ledger, copies: int) -> None:
     for dag_id in dags:
         with ledger.database.transaction() as batch:
             limits.note(batch, dag_id, limits.Limits(budgets, 3), NOW)
-    with ledger.database.writing() as connection:
-        if connection.dialect.name == "postgresql":  # As autovacuum would have by then.
-            connection.exec_driver_sql("ANALYZE")
+    with ledger.database.transaction(patient=True) as batch:
+        if ledger.database.engine.name == "postgresql":  # As autovacuum would have by then.
+            batch.connection.exec_driver_sql("ANALYZE")
 
 
 def jobs(ledger: Ledger) -> dict[str, tuple[Callable[[], object], int]]:

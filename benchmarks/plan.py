@@ -89,7 +89,7 @@ def measure(size: int, folder: Path) -> list[str]:
             for node in build.nodes
             for day in range(RUNS)
         ]
-        with context.database.transaction() as batch:
+        with context.database.transaction(patient=True) as batch:
             for sample in samples:
                 history.add(batch, context.account.name, [sample])
         del samples
