@@ -84,6 +84,8 @@ def allowance(schedule, name, entries):
     minimums += max(0, 60 - tail) * cycles * bool(expired)
     # What was charged until a midnight stands, though the worker turns out to have been frozen.
     unwatched += frozen * any(entry["code"] == "midnight" for entry in entries)
+    # Without Snowflake's record, a SQL API request counts until a poll has got through.
+    unwatched += sum(_lost(task.workers, "status") for task in here if isinstance(task, ApiTask))
     # A statement that is stopped during a resume cannot be told from one that had a short cycle of its own.
     in_resumes = sum(q.used and not q.ok and q.end - q.start < timing.resume for q in queries) * (
         tail < timing.resume

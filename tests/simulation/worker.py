@@ -17,7 +17,7 @@ from tests.simulation.world import Process, WorldClock
 LATE_REPLY = 1.6
 
 RETRIED_AFTER = 5
-"""A renewal or a cancel that has failed is tried again within this many seconds."""
+"""A renewal, a poll or a cancel that has failed is tried again within this many seconds."""
 
 SOCKET_TIMEOUT, LOGIN_TIMEOUT = 60, 120
 """The connector's. It sends a silent request again after the first, and gives up on a login after the second."""
@@ -158,6 +158,7 @@ class Worker(Process):
             self.lost[kind] += min(seconds, CANCEL_TAKES) + RETRIED_AFTER
             self.sleep(seconds)
         else:
+            self.lost[kind] += RETRIED_AFTER * (kind == "status")
             self.lose(kind, seconds)
         if fault.kind == "lost" or seconds < fault.seconds:
             raise NetworkError
