@@ -3,6 +3,7 @@
 The image is another virtualenv, with a copy of the project and of airflow-dex, and an environment of its own.
 """
 
+import os
 import shutil
 import subprocess
 from types import SimpleNamespace
@@ -28,6 +29,7 @@ class Image:
             **offline,
             "PATH": f"{virtualenv / 'bin'}",
             "HOME": str(folder),
+            "PYTEST_VERSION": os.environ["PYTEST_VERSION"],  # For fewer_collections.pth.
             "PYTHONPATH": str(folder / "site"),
             "REQUESTS_CA_BUNDLE": str(shutil.copy(offline["REQUESTS_CA_BUNDLE"], folder)),
         }

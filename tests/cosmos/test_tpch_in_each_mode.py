@@ -16,7 +16,6 @@ PROJECT = ROOT / "dbt" / "tpch"
 @pytest.fixture(autouse=True)
 def policy(dex):
     dex.policy({"databases": [TPCH], "dev_database": "ANALYTICS", "dev_schema": "PUBLIC"})
-    dex.setenv(PYTHONDONTWRITEBYTECODE="")  # Or the other virtualenv compiles dbt at each start.
 
 
 def build(mode, arguments, project=PROJECT, profile=None, name="build"):

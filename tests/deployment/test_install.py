@@ -16,8 +16,8 @@ from tests.support.virtualenvs import output
 pytestmark = pytest.mark.timeout(900)
 
 
-def test_the_demo_runs_from_the_wheel(wheel, tmp_path, tmp_path_factory, monkeypatch, capsys):
-    venv = virtualenvs.build(tmp_path_factory, "wheel-venv", f"airflow-dex[demo] @ {wheel.as_uri()}")
+def test_the_demo_runs_from_the_wheel(wheel, tmp_path, monkeypatch, capsys):
+    venv = virtualenvs.build("demo", wheel)
     env = {"PATH": os.defpath, "HOME": str(tmp_path)}
     demo = json.loads(output(venv / "bin" / "airflow-dex", "demo", "--json", cwd=tmp_path, env=env))
     assert (demo["run_state"], demo["as_expected"]) == ("success", True)

@@ -2,28 +2,24 @@
 
 import json
 import os
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from airflow_dex.integration.task import settings
-from tests.support import ROOT, virtualenvs
+from tests.support import virtualenvs
 from tests.support.cluster import Cluster
 from tests.support.dbt_project import IMPORTS, write_project
 from tests.support.deployment import TPCH, XS, dag_source
-from tests.support.programs import lacking, until
+from tests.support.programs import until
 from tests.support.virtualenvs import output
 
-DATA = ROOT.parent / "shared" / "data"
 pytestmark = [
     pytest.mark.timeout(900),
-    pytest.mark.skipif(not DATA.exists(), reason="MWAA's constraints are not in ../shared/data"),
+    pytest.mark.skipif(
+        not virtualenvs.CONSTRAINTS.exists(), reason="MWAA's constraints are not in ../shared/data"
+    ),
 ]
-
-PINS_OF_3_1 = ("apache-airflow-providers-snowflake==6.12.1", "snowflake-connector-python==4.4.0")
-"""MWAA has no Airflow 3.1, and so no constraints for it. These are the oldest that we install with."""
 
 API = """
 from airflow_dex.operators.sql_api import DexSnowflakeSqlApiOperator
@@ -73,23 +69,10 @@ for name, kind, defers in (("waited", Own, False), ("deferred", SnowflakeSqlApiO
 ASKS = "Sql(task_id='t', sql='select system$wait(803)', access='write', on_refusal='ask')"
 
 
-def python_3_12():
-    python = os.environ.get("PYTHON_3_12") or shutil.which("python3.12")
-    works = python and not subprocess.run([python, "--version"], capture_output=True, check=False).returncode
-    return python if works else lacking("Python 3.12 (set PYTHON_3_12)")
-
-
 @pytest.fixture
-def installed(version, wheel, tmp_path_factory):
+def installed(version, wheel):
     """The programs of a virtualenv with this version of Airflow."""
-    pins = PINS_OF_3_1 if version < "3.2" else ("--constraint", DATA / f"constraints-airflow-{version}.txt")
-    pinned = (*pins, f"apache-airflow=={version}")
-    package = f"airflow-dex[cosmos,postgres] @ {wheel.as_uri()}"
-    postgres = ("asyncpg",)  # Airflow's own database needs it.
-    venv = virtualenvs.build(
-        tmp_path_factory, f"mwaa-{version}", *pinned, package, *postgres, python=python_3_12()
-    )
-    return venv / "bin"
+    return virtualenvs.build(f"mwaa-{version}", wheel) / "bin"
 
 
 @pytest.mark.parametrize("version", ["3.1.8", "3.2.1", "3.3.1"])
