@@ -20,7 +20,7 @@ os.environ["AIRFLOW_HOME"] = _HOME.name
 os.environ["AIRFLOW__COSMOS__CACHE_DIR"] = f"{_HOME.name}/cosmos"
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
-pytest_plugins = ["tests.support.fixtures", "tests.support.virtualenvs"]
+pytest_plugins = ["tests.support.speed", "tests.support.fixtures", "tests.support.virtualenvs"]
 
 
 def pytest_collection_modifyitems(items):

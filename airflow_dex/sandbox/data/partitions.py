@@ -27,9 +27,13 @@ def size(engine: Engine, table: Table, conditions: Sequence[str] = ()) -> Size:
     if not table.storage.made:
         return Size(0, 0, 0)
     with engine.cursor() as cursor:
-        cursor.register("partitions", _statistics(cursor, table))
+        statistics = _statistics(cursor, table)
+        if not conditions:
+            rows, stored = (sum(statistics[column].to_pylist()) for column in ("rows", "bytes"))
+            return Size(len(statistics), rows, stored)
+        cursor.register("partitions", statistics)
         totals = "count(*), coalesce(sum(rows), 0), coalesce(sum(bytes), 0)"
-        where = " AND ".join(f"({condition})" for condition in conditions) or "true"
+        where = " AND ".join(f"({condition})" for condition in conditions)
         return Size(*cursor.execute(f"SELECT {totals} FROM partitions WHERE {where}").fetchall()[0])
 
 
