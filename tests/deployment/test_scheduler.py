@@ -9,9 +9,11 @@ import signal
 import time
 
 import psutil
+import psycopg
 import pytest
 
 from airflow_dex.integration.task import settings
+from airflow_dex.sandbox.wire import app
 from tests.support.cluster import Cluster
 from tests.support.dbt_project import IMPORTS, write_project
 from tests.support.deployment import XL, XS, dag_source
@@ -36,11 +38,14 @@ resized(group, "LARGE")
 """
 MODEL = """{{ config(materialized='table', post_hook='create table after_the_end (a int)') }}
 select system$wait(500) as a, '{{ invocation_id }}' as b"""
+DETACHED_AFTER = 90
+"""In place of Snowflake's five minutes. It is longer than a lease, and shorter than the rest of the test."""
 
 
 @pytest.mark.timeout(900)
-def test_budgets_hold_across_workers_stops_and_retries(dex, postgres):
+def test_budgets_hold_across_workers_stops_and_retries(dex, postgres, monkeypatch):
     faulthandler.cancel_dump_traceback_later()  # It is set for the usual timeout.
+    monkeypatch.setattr(app, "DETACHED_AFTER", DETACHED_AFTER)
     dex.use_ledger(postgres.new_database())
     project = str(write_project(dex.folder, {"models/m.sql": MODEL}))
     dags = {name: dag_source(name, SQL, retries=name == "retried") for name in ("one", "two", "retried")}
@@ -51,11 +56,10 @@ def test_budgets_hold_across_workers_stops_and_retries(dex, postgres):
     ):
         dags[name] = dag_source(name, DBT.format(imports=IMPORTS, project=project, mode=mode, budget=budget))
     dags["resized"] = dag_source("resized", RESIZED).replace(
-        "DAG(", "DAG(dagrun_timeout=timedelta(seconds=20), dag_id="
+        "DAG(", "DAG(dagrun_timeout=timedelta(hours=1), dag_id="
     )
-    with Cluster(
-        dex.folder, postgres.new_database(), {f"{name}.py": text for name, text in dags.items()}, dex.env
-    ) as airflow:
+    database, files = postgres.new_database(), {f"{name}.py": text for name, text in dags.items()}
+    with Cluster(dex.folder, database, files, dex.env) as airflow:
         two_dags_share_a_budget_and_a_worker_is_killed(dex, airflow)
         orphaned = a_killed_worker_holds_up_nobody(dex, airflow)
         a_retry_ends_its_earlier_try(dex, airflow)
@@ -68,8 +72,8 @@ def test_budgets_hold_across_workers_stops_and_retries(dex, postgres):
             a_stop_cancels_and_settles_once(dex, airflow, dag_id, how)
         a_retry_reuses_and_a_cleared_task_builds(dex, airflow)
         an_orphaned_dbt_sends_nothing_more(dex, airflow)
-        a_dagrun_timeout_restores_the_size(dex, airflow)
-        a_killed_worker_is_charged_five_minutes(dex, airflow, orphaned)
+        a_dagrun_timeout_restores_the_size(dex, airflow, database)
+        a_killed_worker_is_charged_until_its_statement_is_seen_ended(dex, airflow, orphaned)
 
 
 def running(dex, run):
@@ -125,12 +129,17 @@ def a_killed_worker_holds_up_nobody(dex, airflow):
     return statement
 
 
-def a_killed_worker_is_charged_five_minutes(dex, airflow, statement):
+def a_killed_worker_is_charged_until_its_statement_is_seen_ended(dex, airflow, statement):
     """The rest of the test has run in the meantime."""
-    [aborted] = until(lambda: [s for s in dex.sent(statement.sql) if s.ended], 320, every=1)
-    assert (aborted.error_code, aborted.ended - aborted.started) == (604, pytest.approx(300, abs=10))
+    [aborted] = until(lambda: [s for s in dex.sent(statement.sql) if s.ended], DETACHED_AFTER, every=1)
+    assert (aborted.error_code, aborted.ended - aborted.started >= DETACHED_AFTER) == (604, True)
     assert airflow.trigger("two", sql="select system$wait(0.1)", budget=9).ended() == "success"
-    assert dex.billed("BIG") == pytest.approx(dex.sandbox.billed_seconds("BIG"), abs=15)
+    [expired] = dex.entries(kind="expiry", warehouse="BIG")
+    metered, unseen = dex.sandbox.billed_seconds("BIG"), expired["recorded_at"] - aborted.ended
+    assert (expired["code"], metered - 0.5 <= dex.billed("BIG") <= metered + unseen + 0.5) == (
+        "seen_ended",
+        True,
+    )
     assert [window for window in settings.ledger().open_windows() if window.warehouse == "BIG"] == []
 
 
@@ -196,12 +205,17 @@ def an_orphaned_dbt_sends_nothing_more(dex, airflow):
     assert [s.sql for s in dex.sandbox.statements() if s.started > killed] == []
 
 
-def a_dagrun_timeout_restores_the_size(dex, airflow):
+def a_dagrun_timeout_restores_the_size(dex, airflow, database):
     def size():
         return next(row[3] for row in dex.admin("show warehouses") if row[0] == XS)
 
     run = airflow.trigger("resized")
-    until(lambda: size() == "Large", every=0.5)
+    until(lambda: run.task("g.slow")["state"] == "running", 180, every=0.5)
+    assert size() == "Large"
+    with psycopg.connect(database) as connection:  # The run's hour is up.
+        connection.execute(
+            "update dag_run set start_date = now() - interval '2 hours' where dag_id = 'resized'"
+        )
     assert (run.ended(), run.task("g.restore_size")["state"]) == ("failed", "skipped")
     airflow.start("dag-processor")  # It runs the DAG's callbacks.
     until(lambda: size() == "X-Small", 120, every=0.5)
