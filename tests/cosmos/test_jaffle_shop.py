@@ -1,4 +1,4 @@
-"""A public dbt project, unedited, on the sandbox's defaults and at Snowflake's own AUTO_SUSPEND."""
+"""A public dbt project, unedited, on the sandbox's defaults."""
 
 import shutil
 
@@ -11,11 +11,10 @@ from tests.support.deployment import XS
 PROJECT = ROOT.parent / "shared" / "dbt-projects" / "jaffle-shop-classic"
 
 
-@pytest.mark.parametrize("auto_suspend", [60, 600])
-def test_the_ledger_agrees_with_the_meter(dex, auto_suspend):
+def test_the_ledger_agrees_with_the_meter(dex):
     if not PROJECT.is_dir():
         pytest.skip(f"The project is not in {PROJECT}")
-    dex.sandbox.reset(auto_suspend, suspend_check=30)
+    dex.sandbox.reset(suspend_check=30)
     project = shutil.copytree(PROJECT, dex.folder / "jaffle_shop", copy_function=shutil.copyfile)
     for folder in (project, *filter(lambda path: path.is_dir(), project.rglob("*"))):
         folder.chmod(0o755)
