@@ -64,7 +64,9 @@ def test_nodes_that_break_the_rules_fail_without_retries(dex, mode):
     }
     [statement] = dex.sent("system$wait")
     assert (statement.timeout, statement.error_code) == (2, 630)
-    assert tasks["runaway"]["dex_ledger"]["billed_seconds"] == pytest.approx(62, abs=1)
+    assert tasks["runaway"]["dex_ledger"]["billed_seconds"] == pytest.approx(
+        dex.sandbox.billed_seconds(XS), abs=1
+    )
     assert dex.state(XL) == "SUSPENDED"
     dex.assert_ledger_equals_meter()
 

@@ -52,7 +52,7 @@ def test_a_node_over_its_budget_fails_only_its_own_branch(dex, monkeypatch, defe
     }
     assert (tasks["dbt.after_runaway_run"]["state"], len(resumed)) == ("upstream_failed", 5 * deferred)
     assert (ledgers["dbt.large.run"]["warehouse"], ledgers["dbt.large.test"]["warehouse"]) == (XL, XS)
-    assert ledgers["dbt.runaway_run"]["statement_seconds"] == pytest.approx(2, abs=1)
+    assert ledgers["dbt.runaway_run"]["statement_seconds"] == pytest.approx(dex.ran("system$wait"), abs=1)
     assert {s.query_id for s in dex.sent("dbt_internal_test")} <= set(ledgers["dbt.large.test"]["query_ids"])
     assert {"model.small.runaway", "model.small.large"} <= {entry["node"] for entry in dex.entries()}
     assert sum(ledger["billed_seconds"] for ledger in ledgers.values()) == pytest.approx(

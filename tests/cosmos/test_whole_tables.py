@@ -38,14 +38,14 @@ def rows(dex, table):
 @pytest.mark.parametrize(
     ("strategy", "config", "budget", "deletes"),
     [
-        ("delete+insert", {"unique_key": "id"}, 3.5, True),
+        ("delete+insert", {"unique_key": "id"}, 3.7, True),
         (
             "microbatch",
             {"event_time": "at", "batch_size": "year", "begin": "2020-01-01", "lookback": 0},
-            1,
+            1.7,
             True,
         ),
-        ("stepwise", {}, 1, True),
+        ("stepwise", {}, 1.7, True),
         ("merge", {"unique_key": "id"}, 1, False),
         ("append", {}, 1, False),
         ("insert_overwrite", {}, 1, False),
@@ -107,7 +107,7 @@ def test_a_view_that_is_stopped_on_its_way_to_a_table_is_still_there(dex, materi
         )
     }
     assert (
-        dex.run(dbt_tasks(dex, files, mapping="budget=1.5"))["tasks"]["m"]["dex_ledger"]["code"]
+        dex.run(dbt_tasks(dex, files, mapping="budget=1.7"))["tasks"]["m"]["dex_ledger"]["code"]
         == "killed_at_budget"
     )
     assert (rows(dex, "m"), relations(dex)) == ([(1, "old")], {"AUDIT": "TABLE", "M": "VIEW"})

@@ -17,6 +17,7 @@ from airflow_dex.core.ledger.records import Settlement
 from airflow_dex.integration.task import settings
 from tests.gate.test_budgets import refusal, wait
 from tests.insight.test_reconcile import OLD, reconcile
+from tests.support.timing import between, seconds_of
 from tests.support.windows import NOON
 
 PRICING = Pricing(36, 0, per_query=True)
@@ -33,10 +34,9 @@ def adaptive(dex):
 def test_each_query_is_charged_its_own_seconds_with_no_minimum_and_no_tail(adaptive):
     hook = adaptive.hook()
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda _: hook.run(wait(1)), range(3)))
-    ran = sum(each.ended - each.started for each in adaptive.sent(wait(1)))
+        took = sum(pool.map(lambda _: seconds_of(hook.run, wait(1)), range(3)))
     report = hook._own_gate_context.report()
-    assert report["billed_seconds"] == pytest.approx(ran, abs=0.6)
+    assert report["billed_seconds"] == between(adaptive.ran(wait(1)), took)
     assert report["credits"] == pytest.approx(report["billed_seconds"] * 4 * 1.35 / 3600, rel=0.01)
     assert (report["incomplete"], adaptive.entries()[0]["detail"]["approximate"]) == (["approximate"], True)
 

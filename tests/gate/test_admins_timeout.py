@@ -1,5 +1,7 @@
 """A lower timeout on the user or the account stands."""
 
+import time
+
 import pytest
 from snowflake.connector.errors import ProgrammingError
 
@@ -8,6 +10,7 @@ from tests.gate.test_budgets import QUERY, refusal, wait
 from tests.gate.test_readings import each
 from tests.sql_api.by_hand import Tries
 from tests.support.dbt_project import dbt_tasks, model
+from tests.support.timing import between
 
 
 def ours(dex):
@@ -48,13 +51,18 @@ def test_it_stands_for_dbt_and_the_sql_api(dex):
 def test_a_batch_under_it_is_still_held_to_the_budget(dex, readings):
     dex.sandbox.reset(readings=readings)
     dex.admin("alter user airflow set statement_timeout_in_seconds = 2")
-    batch = "; ".join([wait(1)] * 12)
+    batch, began = "; ".join([wait(1)] * 12), time.time()
     if readings["batch_timeout"] == "each":
         assert refusal(dex.hook(budget=4).run, batch, split_statements=False).code == "killed_at_budget"
     else:
         with pytest.raises(ProgrammingError):
             dex.hook(budget=4).run(batch, split_statements=False)
-    assert ran(dex) == pytest.approx(4 if readings["batch_timeout"] == "each" else 2, abs=0.6)
+    whole, *steps = dex.sent(wait(1))
+    assert len([step for step in steps if not step.error_code]) <= (
+        4 if readings["batch_timeout"] == "each" else 2
+    )
+    assert ran(dex) == between(whole.ended - whole.started, time.time() - began)
+    assert ran(dex) > (3.9 if readings["batch_timeout"] == "each" else 1.9)
 
 
 @each("block_timeout")

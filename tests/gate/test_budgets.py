@@ -10,6 +10,7 @@ from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.exceptions import DexRefusal
 from tests.support.deployment import TPCH, XL, XS
 from tests.support.programs import until
+from tests.support.timing import while_running
 
 QUERY = f"select sum(o_totalprice) from {TPCH}.orders"
 
@@ -112,10 +113,10 @@ def test_with_no_shared_budget_the_tail_comes_out_of_the_tasks_own(dex):
 
 def test_the_budget_spans_statements_and_connections(dex):
     hook = dex.hook(budget=4)
-    hook.run(wait(1.1))
-    stopped = refusal(hook.run, [wait(0.9), wait(60)], autocommit=True)
+    hook.run(wait(0.3))  # Each leaves just too little for the next whole second, so a delay changes nothing.
+    stopped = refusal(hook.run, [wait(1), wait(60)], autocommit=True)
     assert [s.timeout for s in dex.sent("system$wait")] == [4, 3, 2]
-    assert f"Statement 1 ran and stands (query ids: {dex.sent(wait(0.9))[0].query_id})" in stopped.message
+    assert f"Statement 1 ran and stands (query ids: {dex.sent(wait(1))[0].query_id})" in stopped.message
     assert refusal(hook.run, QUERY).code == "budget_spent"
 
 
@@ -130,6 +131,7 @@ def test_a_stopped_transaction_leaves_its_table_as_it_was(dex):
 
 
 def test_work_that_ends_just_before_the_deadline_is_committed(dex):
+    dex.sandbox.reset(readings={"timeout": "late"})  # On a busy machine, the insert itself can take 0.3 s.
     dex.admin("create table t (id varchar)")
     dex.hook(budget=3).run("insert into t select system$wait(2.7)")
     assert len(dex.peek("select * from t")) == 1
@@ -224,9 +226,7 @@ def test_a_wait_is_bounded_and_a_transaction_does_not_wait(dex):
     dex.policy(budget={"ceiling": 600, "session_ceiling": 150, "max_wait": 1})
     cursor = dex.cursor(budget=5)
     cursor.execute("begin").execute("insert into t values (1)").execute(f"use warehouse {XL}")
-    with ThreadPoolExecutor() as pool:
-        pool.submit(dex.hook().run, wait(5))
-        until(lambda: dex.sent("system$wait"))
+    with while_running(dex.hook().run):
         in_transaction = refusal(cursor.execute, QUERY)
         waited = refusal(dex.hook(warehouse=XL).run, QUERY)
     assert [(r.code, r.retryable) for r in (in_transaction, waited)] == [("budget_held", True)] * 2
@@ -238,9 +238,7 @@ def test_a_wait_is_bounded_and_a_transaction_does_not_wait(dex):
 def test_a_kill_in_a_lease_that_holds_shortened_is_retryable(dex):
     dex.admin("create table t (id int)")
     dex.policy(budget={"session_ceiling": 60 + 22 + 60 + 5})
-    with ThreadPoolExecutor() as pool:
-        pool.submit(dex.hook(budget=20, warehouse=XL).run, wait(6))
-        until(lambda: dex.sent("system$wait"))
+    with while_running(dex.hook(budget=20, warehouse=XL).run):
         # With no write behind it, it would have waited for a longer window.
         stopped = refusal(dex.hook().run, [f"insert into t select count(*) from {TPCH}.region", wait(50)])
     assert (stopped.code, stopped.retryable) == ("killed_by_holds", True)

@@ -5,6 +5,7 @@ import pytest
 from airflow_dex.core.estimator import KILL_COUNTS_FOR, Sample, Statement, estimate
 from tests.gate.test_budgets import wait
 from tests.support.deployment import TPCH
+from tests.support.timing import between, seconds_of
 
 GB = 10**9
 
@@ -51,9 +52,8 @@ def estimates(dex):
 
 
 def test_the_same_statement_with_other_literals_counts(dex):
-    for seconds in (0.8, 0.9):
-        dex.hook().run(wait(seconds))
-    assert estimates(dex) == [("unknown", None), ("history", pytest.approx(0.8, abs=0.3))]
+    took, _ = (seconds_of(dex.hook().run, wait(seconds)) for seconds in (0.8, 0.9))
+    assert estimates(dex) == [("unknown", None), ("history", between(dex.ran(wait(0.8)), took))]
 
 
 def test_table_sizes_serve_through_views_where_there_is_no_plan(dex):

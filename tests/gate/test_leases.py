@@ -19,6 +19,7 @@ from tests.cli.test_commands import command  # noqa: F401
 from tests.gate.test_budgets import QUERY, refusal, wait
 from tests.support.deployment import XL, XS
 from tests.support.programs import until
+from tests.support.timing import while_running
 
 
 @pytest.fixture(autouse=True)
@@ -51,14 +52,11 @@ def test_ten_clusters_do_not_shorten_the_timeout(dex, day, timeout):
     assert dex.sent(wait(1))[0].timeout == pytest.approx(timeout, abs=11)
 
 
-def test_a_long_ceiling_on_a_large_warehouse_holds_up_nobody(dex, pool):
+def test_a_long_ceiling_on_a_large_warehouse_holds_up_nobody(dex):
     dex.policy(budget={"ceiling": "2h", "session_ceiling": "30 credits", "max_wait": 0})
-    first = pool.submit(dex.hook(warehouse=XL).run, wait(4))
-    started(dex, wait(4))
-    dex.hook().run(QUERY)
-    dex.hook(warehouse=XL).run(QUERY)
-    assert not first.done()
-    first.result()
+    with while_running(dex.hook(warehouse=XL).run):
+        dex.hook().run(QUERY)
+        dex.hook(warehouse=XL).run(QUERY)
     assert min(statement.timeout for statement in dex.sent(QUERY)) > 5000
     dex.assert_ledger_equals_meter()
 
@@ -108,7 +106,7 @@ def test_a_stop_by_a_timeout_that_a_raised_limit_has_outdated_is_retried(dex, po
 @pytest.mark.parametrize("sql", ["create table copy clone t", "create view v as select 1 a", "drop table t"])
 def test_a_free_statement_does_not_inherit_a_short_timeout(dex, sql):
     dex.admin("create table t (a int)")
-    dex.hook(budget=2).run([wait(0.9), wait(0.05), sql])
+    dex.hook(budget=2).run([wait(0.3), wait(0.05), sql])
     assert (dex.sent(wait(0.05))[0].timeout, dex.sent(sql)[0].timeout) == (1, 172_800)
 
 

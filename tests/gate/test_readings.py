@@ -10,6 +10,7 @@ from airflow_dex.exceptions import DexRefusal
 from tests.gate.test_budgets import QUERY, refusal, wait
 from tests.support.deployment import XS
 from tests.support.programs import until
+from tests.support.timing import HELD, between, while_running
 
 
 def each(name):
@@ -37,14 +38,14 @@ def test_a_cycle_that_auto_suspends_is_not_refunded(dex, readings):
 def test_a_statement_that_runs_on_after_a_suspend_is_charged_to_its_end(dex, readings):
     dex.sandbox.reset(auto_suspend=600, readings=readings)
     dex.admin(f"alter warehouse {XS} resume")  # So that no minimum hides the statement's own time.
-    with ThreadPoolExecutor() as pool:
-        pool.submit(dex.hook().run, wait(5))
-        until(lambda: dex.sent("system$wait"))
+    began = time.time()
+    with while_running(dex.hook().run):
         time.sleep(1)
         dex.admin(f"alter warehouse {XS} suspend")
         refusal(dex.hook(budget=0).run, QUERY)
         dex.hook().run(f"alter warehouse {XS} set comment = 'seen suspended meanwhile'")
-    assert dex.billed() == pytest.approx(5, abs=0.5)
+        time.sleep(2)
+    assert dex.billed() == between(dex.ran(HELD), time.time() - began)
 
 
 @each("running")
@@ -107,10 +108,11 @@ def test_a_suspend_in_a_task_of_its_own_gives_the_tail_back_at_once(dex, task):
 def test_a_burst_pays_for_its_extra_clusters_until_they_scale_in(dex):
     dex.sandbox.reset(auto_suspend=600, suspend_check=30)
     dex.admin(f"alter warehouse {XS} set max_cluster_count = 4 max_concurrency_level = 2")
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda _: dex.hook().run(wait(4)), range(8)))
+    with while_running(*(dex.hook().run for _ in range(8))):
+        time.sleep(1)
+    burst = dex.ran(HELD) / 8
     # The extra three stop 120 s after the burst, which the meter cannot show yet.
-    assert dex.billed() == pytest.approx(604 + 3 * 124, rel=0.02)
+    assert dex.billed() == pytest.approx(600 + 3 * 120 + 4 * burst, rel=0.02)
 
 
 def test_a_late_timeout_is_cut_short_by_the_watchdog(dex):

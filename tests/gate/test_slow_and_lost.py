@@ -14,6 +14,7 @@ from tests.gate.test_budgets import QUERY, refusal, wait
 from tests.gate.test_readings import each
 from tests.support.deployment import XS
 from tests.support.programs import lacking, until
+from tests.support.timing import between
 
 
 @pytest.mark.parametrize("way", ["there", "back"])
@@ -64,8 +65,10 @@ DexSnowflakeHook(access="write", budget=5).run([{wait(2)!r}, {wait(0.5)!r}])
         worker.send_signal(signal.SIGSTOP)
         time.sleep(9)
         worker.send_signal(signal.SIGCONT)
+        thawed = time.time()
     assert worker.returncode == 0
-    assert sum(entry["statement_seconds"] for entry in dex.entries()) == pytest.approx(2.5, abs=0.4)
+    charged = sum(entry["statement_seconds"] for entry in dex.entries())
+    assert charged == between(dex.ran("system$wait"), dex.ran(wait(2)) + time.time() - thawed)
     dex.assert_ledger_equals_meter()
 
 

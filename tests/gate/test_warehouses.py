@@ -9,6 +9,7 @@ from airflow_dex.sandbox import Sandbox
 from tests.gate.test_budgets import QUERY, refusal, wait
 from tests.support.deployment import XL, XS
 from tests.support.programs import until
+from tests.support.timing import between, seconds_of, while_running
 
 
 def use_new(dex, options, name="W", **policy):
@@ -58,9 +59,9 @@ def test_a_warehouse_that_never_suspends_is_used_but_never_woken(dex):
     assert "SET AUTO_SUSPEND = 60" in refusal(dex.hook().run, QUERY).message
     assert dex.state() == "SUSPENDED"
     dex.admin(f"alter warehouse {XS} resume")
-    dex.hook().run(wait(1))
+    took = seconds_of(dex.hook().run, wait(1))
     entry = dex.entries()[-1]
-    assert entry["billed_seconds"] == pytest.approx(1, abs=0.3)
+    assert entry["billed_seconds"] == between(dex.ran(wait(1)), took)
     assert entry["detail"]["incomplete"] == ["no_auto_suspend"]
 
 
@@ -99,12 +100,10 @@ def test_a_warehouse_whose_size_is_hidden_is_refused(dex):
 
 
 def test_other_peoples_queries_are_theirs_to_pay(dex):
-    with ThreadPoolExecutor() as pool:
-        pool.submit(dex.admin, wait(4))
-        until(lambda: dex.state() == "STARTED")
+    with while_running(dex.admin):
         time.sleep(1)
-        dex.hook().run(wait(1))
-    assert dex.billed() == pytest.approx(1, abs=0.5)
+        took = seconds_of(dex.hook().run, wait(1))
+    assert dex.billed() == between(dex.ran(wait(1)), took)
 
 
 def test_a_tail_cut_short_is_credited_in_an_entry_of_its_own(dex):

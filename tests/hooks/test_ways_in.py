@@ -156,7 +156,7 @@ def test_an_async_query_is_charged_for_as_long_as_it_runs(dex):
     until(lambda: dex.sent("system$wait")[0].ended)
     time.sleep(0.5)
     connection.close()
-    assert dex.entries()[0]["statement_seconds"] == pytest.approx(2, abs=0.8)
+    assert dex.entries()[0]["statement_seconds"] == pytest.approx(dex.ran("system$wait"), abs=0.8)
     dex.assert_ledger_equals_meter()
 
 

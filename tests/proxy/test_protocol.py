@@ -17,6 +17,7 @@ from airflow_dex.sandbox.wire import replies
 from tests.gate.test_budgets import QUERY, wait
 from tests.support.deployment import TPCH, XS
 from tests.support.programs import until
+from tests.support.timing import while_running
 
 
 def call(served, token, path, body=None, method="POST", **more):
@@ -126,7 +127,7 @@ def test_an_async_query_is_fetched_by_its_id_and_charged_to_its_end(dex, serve):
     cursor.get_results_from_sfqid(cursor.sfqid)
     assert cursor.fetchall() == [("waited 2 seconds",)]
     served.close()
-    assert dex.entries()[0]["statement_seconds"] == pytest.approx(2, abs=0.5)
+    assert dex.entries()[0]["statement_seconds"] == pytest.approx(dex.ran(wait(2)), abs=0.5)
 
 
 def test_a_clients_cancel_reaches_its_query(dex, serve):
@@ -141,13 +142,10 @@ def test_a_clients_cancel_reaches_its_query(dex, serve):
 def test_a_request_that_waits_for_its_admission_is_told_to_poll_and_can_be_withdrawn(dex, serve, monkeypatch):
     monkeypatch.setattr(queries, "LONG_POLL", 0.3)
     dex.policy(budget={"session_ceiling": 130})
-    with ThreadPoolExecutor() as pool:
-        holder = pool.submit(dex.hook(warehouse="transforming_xl").run, wait(5))
-        until(lambda: dex.sent(wait(5)))
+    with while_running(dex.hook(warehouse="transforming_xl").run):
         cursor = serve().connect(socket_timeout=1).cursor()
         with pytest.raises(ProgrammingError, match="000604"):
             cursor.execute(QUERY, timeout=2)
-        holder.result()
     time.sleep(1)
     assert (dex.sent(QUERY), dex.entries(kind="refusal")) == ([], [])
 

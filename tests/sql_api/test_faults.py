@@ -117,7 +117,7 @@ def test_an_end_that_is_seen_late_and_thrice_is_charged_once_as_it_was(dex, trie
     tries.resume(events[0])
 
     [entry] = dex.entries()
-    assert entry["statement_seconds"] == pytest.approx(1, abs=0.9)
+    assert entry["statement_seconds"] == pytest.approx(dex.ran("system$wait"), abs=0.9)
     assert (tries.ledger["status"], tries.ledger["billed_seconds"]) == ("success", 60)
     assert not tries.store
 

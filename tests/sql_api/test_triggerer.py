@@ -4,7 +4,7 @@ One test, so that one Airflow serves all its parts.
 """
 
 import asyncio
-import time
+import threading
 
 import pytest
 from sqlalchemy import NullPool, create_engine, text
@@ -57,9 +57,11 @@ SETTINGS = {
 
 def test_a_cancel_in_the_middle_of_a_poll_keeps_its_message():
     async def poll():
-        asyncio.get_running_loop().call_later(0.05, asyncio.current_task().cancel, "by a user")
+        loop, answered = asyncio.get_running_loop(), threading.Event()
+        loop.call_later(0.05, asyncio.current_task().cancel, "by a user")
+        loop.call_later(0.3, answered.set)
         with pytest.raises(asyncio.CancelledError, match="by a user"):
-            await _in_thread(lambda: time.sleep(0.3))
+            await _in_thread(answered.wait)
 
     asyncio.run(poll())
 

@@ -110,6 +110,10 @@ class Deployment:
             s for s in statements if containing.lower() in s.sql.lower() and not s.sql.startswith("explain")
         ]
 
+    def ran(self, containing):
+        """The seconds for which the statements with this text ran, by the sandbox's own record."""
+        return sum(statement.ended - statement.started for statement in self.sent(containing))
+
     def polled_by_triggers(self):
         """A trigger's own session carries no task in its tag."""
         return len(
