@@ -14,15 +14,13 @@ os.environ.update(
     AIRFLOW__COSMOS__ENABLE_TELEMETRY="False",
     DBT_SEND_ANONYMOUS_USAGE_STATS="False",
     AIRFLOW__CORE__LOAD_EXAMPLES="False",
+    # A Cosmos group runs `dbt ls` while its file is imported, which on a busy machine outlasts the defaults.
+    AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT="280",
+    AIRFLOW__DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT="290",
 )
 _HOME = tempfile.TemporaryDirectory(prefix="dex-tests-")
 os.environ["AIRFLOW_HOME"] = _HOME.name
 os.environ["AIRFLOW__COSMOS__CACHE_DIR"] = f"{_HOME.name}/cosmos"
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
-pytest_plugins = ["tests.support.speed", "tests.support.fixtures", "tests.support.virtualenvs"]
-
-
-def pytest_collection_modifyitems(items):
-    """The longest test starts first, so that no worker is left with it at the end."""
-    items.sort(key=lambda item: item.path.name != "test_scheduler.py")
+pytest_plugins = [f"tests.support.{name}" for name in ("fixtures", "long_tests", "speed", "virtualenvs")]

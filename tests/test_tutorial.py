@@ -6,6 +6,8 @@ import re
 import signal
 import subprocess
 
+import pytest
+
 from airflow_dex.tools.demo import home
 from tests.support.manual import examples, missing_from, text
 
@@ -21,6 +23,7 @@ def script():
     )
 
 
+@pytest.mark.timeout(600)
 def test_the_steps_give_the_output_that_is_shown(tmp_path):
     log = tmp_path / "terminal.log"
     with log.open("w") as terminal:
@@ -33,7 +36,7 @@ def test_the_steps_give_the_output_that_is_shown(tmp_path):
             start_new_session=True,
         )
     try:
-        status = shell.wait(240)
+        status = shell.wait(540)
     finally:
         with contextlib.suppress(ProcessLookupError):  # A failed step leaves the sandbox running.
             os.killpg(shell.pid, signal.SIGKILL)

@@ -16,7 +16,6 @@ def examples(language):
 
 
 def test_the_examples_run(dex, checked_in):
-    dex.setenv(AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT="300")  # Each group runs `dbt ls`.
     checked_in()
     profiles = dex.folder / "profiles.yml"
     profiles.write_text(profiles.read_text().replace("'small'", "'tpch'"))

@@ -3,7 +3,6 @@
 One test, so that one Airflow serves all its parts.
 """
 
-import faulthandler
 import os
 import signal
 import time
@@ -44,7 +43,6 @@ DETACHED_AFTER = 90
 
 @pytest.mark.timeout(900)
 def test_budgets_hold_across_workers_stops_and_retries(dex, postgres, monkeypatch):
-    faulthandler.cancel_dump_traceback_later()  # It is set for the usual timeout.
     monkeypatch.setattr(app, "DETACHED_AFTER", DETACHED_AFTER)
     dex.use_ledger(postgres.new_database())
     project = str(write_project(dex.folder, {"models/m.sql": MODEL}))
