@@ -35,6 +35,22 @@ def test_the_demo_runs_from_the_wheel(wheel, tmp_path, monkeypatch, capsys):
     assert missing_from(table, examples("README.md", "text")[0]) == []
 
 
+def test_a_kept_virtualenv_gets_the_wheel_again_when_our_code_has_changed(tmp_path, monkeypatch):
+    """It holds a wheel of one module here, so that nothing is downloaded."""
+    monkeypatch.setattr(virtualenvs, "FOLDER", tmp_path)
+    wheel, about = tmp_path / "airflow_dex-1-py3-none-any.whl", "airflow_dex-1.dist-info"
+    for answer in ("old", "new"):
+        with ZipFile(wheel, "w") as archive:
+            archive.writestr("ours.py", f"print({answer!r})")
+            archive.writestr(f"{about}/METADATA", "Metadata-Version: 2.1\nName: airflow-dex\nVersion: 1\n")
+            archive.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+            archive.writestr(f"{about}/RECORD", "ours.py,,\n")
+        venv = virtualenvs.build("demo", wheel)
+        assert output(venv / "bin" / "python", "-m", "ours").strip() == answer
+        assert (venv / "kept").exists() == (answer == "new")
+        (venv / "kept").touch()
+
+
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
 def test_an_install_from_git_has_every_file_of_the_wheel(wheel, tmp_path):
     output(

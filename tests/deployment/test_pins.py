@@ -92,7 +92,7 @@ def test_every_module_imports_and_every_kind_of_task_runs(dex, installed, dbt_vi
     dex.policy(overrides=overrides)
     model = f"{{{{ config(materialized='table') }}}} select * from {TPCH}.region"
     project = write_project(dex.folder, {"models/m.sql": model})
-    # 3.1 has the same provider as 3.2, and each of its tasks takes 3 s.
+    # 3.1 has the same provider as 3.2.
     modes = ("enforced", "observed") if version >= "3.2" else ()
     dags = {
         "ours": API

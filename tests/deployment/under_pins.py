@@ -1,5 +1,6 @@
 """A program for a virtualenv with other pins: imports every module, checks the table of patches, and runs each DAG."""
 
+import functools
 import json
 import re
 import sys
@@ -9,6 +10,7 @@ from urllib.parse import urlsplit
 
 from airflow import settings
 from airflow.models.variable import Variable
+from airflow.sdk.execution_time import supervisor
 from airflow.utils.db import initdb
 from airflow.utils.session import create_session
 from sqlalchemy import select
@@ -53,6 +55,8 @@ def keep_the_stock_hook_on(sandbox):
 
 def main(sandbox, result):
     keep_the_stock_hook_on(sandbox)
+    # Before 3.3, dag.test() builds a new API server for each task, which takes 3 s.
+    supervisor.in_process_api_server = functools.cache(supervisor.in_process_api_server)
     initdb()
     bag = version_compat.dag_bag(settings.DAGS_FOLDER)
     assert not bag.import_errors, bag.import_errors

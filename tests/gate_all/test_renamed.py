@@ -53,7 +53,7 @@ def renamed(dex):
 
     def run(package, changes, body, *, moved=None, shim=""):
         copy = site / "copies" / package.rpartition(".")[2]
-        shutil.copytree(Path(find_spec(package).origin).parent, copy, ignore=shutil.ignore_patterns("*.pyc"))
+        shutil.copytree(Path(find_spec(package).origin).parent, copy)
         # The stock SQL API hook builds its own address, whatever the connection says.
         changes = {**changes, r"\{self.account_identifier\}\.snowflakecomputing\.com": dex.sandbox.url}
 
@@ -63,7 +63,8 @@ def renamed(dex):
             return text
 
         for path in copy.rglob("*.py"):
-            path.write_text(changed(path.read_text()))
+            if (text := changed(path.read_text())) != path.read_text():  # The others keep their bytecode.
+                path.write_text(text)
         if moved:
             (copy / moved[0]).rename(copy / moved[1])
             if shim:
