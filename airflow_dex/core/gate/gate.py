@@ -10,9 +10,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from airflow_dex.core.billing.admission import Decision
@@ -30,7 +30,7 @@ from airflow_dex.core.gate.mode import Mode, Observe
 from airflow_dex.core.gate.reading import Estimator, Guard
 from airflow_dex.core.gate.running import Running, Watchdog
 from airflow_dex.core.gate.session import Rules, Send, Session
-from airflow_dex.core.gate.window import Jobs, OpenWindow
+from airflow_dex.core.gate.window import OpenWindow
 from airflow_dex.core.gate.work import UNREAD, Execution, Outcome, Reservation
 from airflow_dex.core.ledger.client import LedgerClient
 from airflow_dex.core.policy.model import Policy
@@ -76,15 +76,14 @@ class Gate:
         """The task's own, and those of the dbt nodes that are charged by themselves."""
         self.accounts: dict[tuple[Any, ...], AccountContext] = {}
         self.guard, self.estimator = Guard(), Estimator(self.ledger)
-        self.watchdog = Watchdog(self.clock, self._jobs, has_thread=not in_trigger)
+        self.watchdog = Watchdog(self.clock, has_thread=not in_trigger)
         self.earlier_tries: list[dict[str, Any]] = []
         self.more_time = Spend()
         """What a person has added to this try's own budget, and to each of its nodes'."""
         self.stopping = self.is_cleanup = self.pays_own_bill = False
         self._ends, self._resumed, self._in_trigger = self.clock.elapsed() + time_limit, resumed, in_trigger
         self._enforce, self._observe = Mode(), Observe(self.clock, self.holder)
-        self._running: dict[Running, Callable[[], bool]] = {}
-        """Each with the job that polls it, should it be unattended."""
+        self._running: dict[Running, None] = {}
         self._reported_elsewhere: set[BudgetHolder] = set()
         self._consumers: Mapping[str, str] | None = None
         self._recovered: dict[AccountContext, bool] = {}
@@ -145,12 +144,10 @@ class Gate:
                     pending = PendingRequest(request, holder, self)
                     self.recover(account, or_refuse=bool(pending.warehouses))
                     return self._track(*pending.admit(), request.session, holder)
-            return self._track(
-                Reservation(self.clock.new_id(), self.clock.now()), [], request.session, holder
-            )
+            unrecorded = Reservation(self.clock.new_id(), self.clock.now())
+            return self._track(unrecorded, [], request.session, holder)
         finally:
-            if holder.windows:  # After a refusal too, which may leave a window idle.
-                self.watchdog.start()
+            self._watch(holder)  # After a refusal too, which may leave a window idle.
 
     def run(self, running: Running, execution: Execution, *, wait: bool = True) -> Outcome | None:
         """Send the work and wait for its end. None if it runs on, which takes `wait=False` or an async query."""
@@ -174,10 +171,8 @@ class Gate:
         if not self._untrack(running, outcome):
             return
         limit, now = reservation.limit, self.clock.now()
-        is_unbounded = reservation.timeout is None and not (
-            self._in_trigger or holder.was_warned_of_own_budget
-        )
-        if limit and is_unbounded and holder.seconds_left(limit, 1) < 0:
+        may_warn = reservation.timeout is None and not self._in_trigger
+        if limit and may_warn and holder.seconds_left(limit, 1) < 0 and not holder.was_warned_of_own_budget:
             began, ended = outcome.ran or (reservation.started, now)
             refusal = refusals.own_budget_spent(limit, holder.used(now), running.fix(ended - began))
             account.mode.refuse_or_warn(refusal, holder)
@@ -197,7 +192,7 @@ class Gate:
     def close(self) -> None:
         """Finish and flush everything. Unattended work is left to run, unless the task was told to stop."""
         for running in list(self._running):
-            if running.is_unattended and not self.stopping and not self._finish_if_ended(running):
+            if running.is_unattended and not self.stopping and not self.finish_if_ended(running):
                 self.finish(running, replace(running.left_running(), ok=True))
             elif not running.has_ended:
                 self.finish(running, running.interrupt())
@@ -230,11 +225,8 @@ class Gate:
                 for held in windows:
                     holder.add_window(held, reservation.uptime)
                 holder.begin(reservation, windows)
-        running = self._track(
-            reservation, windows, Session(holder.task_key, Rules(account), warehouse), holder
-        )
-        self.watchdog.start()
-        return running
+        session = Session(holder.task_key, Rules(account), warehouse)
+        return self._track(reservation, windows, session, holder)
 
     def recover(self, account: AccountContext, *, or_refuse: bool = True) -> None:
         """End what the task's earlier tries left running, and read what this try's earlier processes used.
@@ -244,7 +236,7 @@ class Gate:
         is_needed = self.task_key.try_number > 1 or self._resumed
         if not is_needed or self._recovered.get(account) or (account in self._recovered and not or_refuse):
             return
-        with self._recovering, suppress(*[] if or_refuse else [DexRefusal]):
+        with self._recovering, nullcontext() if or_refuse else suppress(DexRefusal):
             if self._recovered.setdefault(account, False):
                 return
             if self.task_key.try_number > 1:
@@ -263,21 +255,22 @@ class Gate:
         """Finish the unattended work that has ended."""
         for running in list(self._running):
             if running.is_unattended:
-                self._finish_if_ended(running)
+                self.finish_if_ended(running)
 
     def poll_overdue(self, session: Session) -> None:
         """Before a session's next request, find out whether its async query was stopped."""
         for running in list(self._running):
             is_overdue = running.session is session and running.is_unattended and running.is_overdue
-            if is_overdue and not self._finish_if_ended(running):
+            if is_overdue and not self.finish_if_ended(running):
                 session.require_rollback()
 
     def runs_unattended(self, session: Session) -> bool:
         """Whether an async query of this session is still running."""
-        theirs = [each for each in list(self._running) if each.session is session and each.is_unattended]
-        return not all([self._finish_if_ended(running) for running in theirs])  # noqa: C419
+        theirs = (each for each in list(self._running) if each.session is session and each.is_unattended)
+        return not all(map(self.finish_if_ended, theirs))
 
-    def _finish_if_ended(self, running: Running) -> bool:
+    def finish_if_ended(self, running: Running) -> bool:
+        """Poll unattended work, and say whether it has ended."""
         if not running.has_ended and (outcome := running.poll()):
             self.finish(running, outcome)
             if outcome.refusal:
@@ -296,6 +289,8 @@ class Gate:
     def stop(self) -> None:
         """Cancel what runs and admit nothing more. It takes no lock, so a signal handler can call it."""
         self.stopping = True
+        for holder in self.every_holder:
+            holder.expect_no_more()
         self.watchdog.wake()
 
     def begin_cleanup(self) -> None:
@@ -337,7 +332,7 @@ class Gate:
         return holder
 
     def unreported_holder(self, task_key: TaskKey, holder_id: str = "") -> BudgetHolder:
-        """Make a holder for another try's work. It is neither reported nor renewed, so finish and flush it at once."""
+        """Make a holder for another try's work. This task does not report it."""
         return BudgetHolder(self._ledger, task_key, holder_id)
 
     def show_nodes_in(self, consumers: Mapping[str, str]) -> None:
@@ -403,20 +398,17 @@ class Gate:
     def _track(
         self, reservation: Reservation, windows: list[OpenWindow], session: Session, holder: BudgetHolder
     ) -> Running:
-        running = Running(reservation, session, holder, windows, self.watchdog, lambda: self.stopping)
-        self._running[running] = partial(self._finish_if_ended, running)
+        self._running[running := Running(reservation, session, holder, windows, self)] = None
         return running
 
     def _untrack(self, running: Running, outcome: Outcome | None) -> bool:
         is_news = running.end(outcome)
         self._running.pop(running, None)
-        self.watchdog.wake()
+        self._watch(running.holder)
         return is_news
 
-    def _jobs(self) -> Jobs:
-        for running, poll in self._running.copy().items():
-            if running.windows:
-                yield from running.jobs(poll)
-        for holder in self.every_holder:
-            if holder.windows:
-                yield from holder.jobs(stopping=self.stopping)
+    def _watch(self, holder: BudgetHolder) -> None:
+        if holder.windows:
+            self.watchdog.watch(holder.jobs)
+        else:
+            self.watchdog.wake()

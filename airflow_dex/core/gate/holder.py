@@ -215,11 +215,11 @@ class BudgetHolder:
         finally:  # After any other fault the lease lapses, and a later gate charges the window.
             self._forget(held, held.statement_time(self._clock.now()).credits)
 
-    def jobs(self, *, stopping: bool) -> Jobs:
+    def jobs(self) -> Jobs:
         for held in self.windows.values():
             if held.running:
                 yield from held.jobs()
-            elif stopping or self._is_done:
+            elif self._is_done:
                 yield self.flush, 0.0
             else:
                 yield self._settle_overdue, held.settle_at

@@ -7,7 +7,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import chain
 from operator import or_
+from typing import Protocol
 
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.budgets import OWN, BudgetStatus
@@ -43,23 +45,25 @@ _LEAST_WAIT, _LEAST_SHARE = 0.5, 0.05
 class Watchdog:
     """Starts each job when it is due, in a thread of its own. So no renewal or cancel waits for another's network."""
 
-    def __init__(self, clock: Clock, jobs: Callable[[], Jobs], *, has_thread: bool) -> None:
+    def __init__(self, clock: Clock, *, has_thread: bool) -> None:
         """Without a thread, the caller has to `tick`. A triggerer has too many tasks for a thread each."""
-        self._clock, self._jobs, self._has_thread = clock, jobs, has_thread
+        self._clock, self._has_thread = clock, has_thread
         self._bell, self._lock = clock.new_bell(), clock.new_lock()
+        self._watched: dict[Callable[[], Jobs], None] = {}
         self._under_way: set[Callable[[], object]] = set()
         self._is_started = False
 
-    def start(self) -> None:
-        """Look at the jobs again, in a thread that ends when there are none."""
+    def watch(self, *lists: Callable[[], Jobs]) -> None:
+        """Do the jobs that each function lists, until it lists none. The thread ends when nothing is watched."""
         with self._lock:
+            self._watched |= dict.fromkeys(lists)
             if self._has_thread and not self._is_started:
                 self._clock.spawn(self._tick_until_idle, "dex-watchdog")
                 self._is_started = True
         self.wake()
 
     def wake(self) -> None:
-        """It takes no lock, so a signal handler can call it."""
+        """Have the jobs' times looked at again. It takes no lock, so a signal handler can call it."""
         if self._is_started:
             self._bell.ring()
 
@@ -68,7 +72,9 @@ class Watchdog:
         due = math.inf
         with self._lock:
             under_way = set(self._under_way)  # First, or a job that ends meanwhile would still look due.
-            for job, at in list(self._jobs()):
+            listed = {jobs: list(jobs()) for jobs in self._watched}
+            self._watched = dict.fromkeys(jobs for jobs, found in listed.items() if found)
+            for job, at in chain.from_iterable(listed.values()):
                 if job not in under_way and at <= self._clock.now():
                     under_way.add(job)
                     self._under_way.add(job)
@@ -92,7 +98,7 @@ class Watchdog:
             try:
                 with self._lock:
                     pause = self.tick()
-                    if not (self._under_way or any(self._jobs())):
+                    if not self._watched:
                         self._is_started = False
                         return
             except Exception:
@@ -172,6 +178,15 @@ class Waits:
         return self._for_locks, self._unseen + (gap if self._may_lock and was_missed else 0)
 
 
+class Task(Protocol):
+    """What running work needs of the gate's task."""
+
+    watchdog: Watchdog
+    stopping: bool
+
+    def finish_if_ended(self, running: Running) -> bool: ...
+
+
 class Running:
     """A reservation that this process answers for. Another process gets its own from `Gate.take_over`."""
 
@@ -181,11 +196,10 @@ class Running:
         session: Session,
         holder: BudgetHolder,
         windows: list[OpenWindow],
-        watchdog: Watchdog,
-        is_stopping: Callable[[], bool],
+        task: Task,
     ) -> None:
         self.reservation, self.session, self.holder, self.windows = reservation, session, holder, windows
-        self._watchdog, self._is_stopping, self._clock = watchdog, is_stopping, holder.ledger.clock
+        self._task, self._watchdog, self._clock = task, task.watchdog, holder.ledger.clock
         self._execution: Execution | None = None
         self._waits, self._lock = Waits(reservation), self._clock.new_lock()
         self._cancelling = self._clock.new_lock()
@@ -212,15 +226,14 @@ class Running:
     def start(self, execution: Execution) -> Outcome | None:
         """Send the work. None if it runs on."""
         self._execution = execution
-        self._watchdog.wake()
+        if self.windows:
+            self._watchdog.watch(self._jobs, self.holder.jobs)
         if outcome := execution.start(self._note_resend):
             return self._conclude(outcome)
         for held in self.windows:
             held.note_running(execution.query_ids)
-        self._cancel_answered_at, self._cancel_again_at = (
-            math.inf,
-            0.0,
-        )  # An earlier cancel had nothing to end.
+        # An earlier cancel had nothing to end.
+        self._cancel_answered_at, self._cancel_again_at = math.inf, 0.0
         self._watchdog.wake()
         return None
 
@@ -275,14 +288,16 @@ class Running:
 
     # What the watchdog does
 
-    def jobs(self, poll: Callable[[], object]) -> Jobs:
-        """`poll` looks at unattended work, and finishes it if it has ended."""
-        if execution := self._execution:
+    def _jobs(self) -> Jobs:
+        if (execution := self._execution) and not self.has_ended:
             stop_at = self._stop_time(self._clock.now())[0] if self._cancelled_at == math.inf else 0.0
             yield self._cancel_if_due, max(stop_at, self._cancel_again_at)
             yield self._look_for_wait, self._waits.next_look
             if execution.unattended:
-                yield poll, self._polled_at + execution.pause()
+                yield self._finish_if_ended, self._polled_at + execution.pause()
+
+    def _finish_if_ended(self) -> None:
+        self._task.finish_if_ended(self)
 
     def _look_for_wait(self) -> None:
         assert self._execution, "it has been started"
@@ -319,10 +334,7 @@ class Running:
         may have spent the budget meanwhile.
         """
         reservation, clock = self.reservation, self._clock
-        is_bounded = (
-            reservation.timeout and reservation.cause != "execution_timeout" and not reservation.has_steps
-        )
-        if not (is_bounded and self.holder.has_only(reservation)):
+        if not reservation.timeout or reservation.has_steps or not self.holder.has_only(reservation):
             return
         for held in self.windows:
             if held.unanswered_for(clock.now()) <= LAG:
@@ -339,15 +351,14 @@ class Running:
         reservation, seconds = self.reservation, now - self.reservation.started
         if reservation.timeout is None or not self.windows:
             return math.inf, lambda: None
-        if self._is_stopping() and self._execution and self._execution.cancel_on_stop:
+        if self._task.stopping and self._execution and self._execution.cancel_on_stop:
             return now, refusals.stopped
         stops: list[tuple[float, Callable[[], DexRefusal | None]]] = [(math.inf, lambda: None)]
         if reservation.cause != "user":
-            timeout_at, deadline = (
-                reservation.started + reservation.timeout,
-                min(w.window.deadline for w in self.windows),
-            )
-            timeout_at = max(timeout_at, min(timeout_at + self._resent_after, deadline - LAG))
+            timeout_at = reservation.started + reservation.timeout
+            deadline = min(held.window.deadline for held in self.windows)
+            if reservation.cause != "execution_timeout":
+                timeout_at = max(timeout_at, min(timeout_at + self._resent_after, deadline - LAG))
             # A batch gets no grace: each of its statements starts the clock anew.
             stops.append((timeout_at + (_SERVER_FIRST if reservation.statements == 1 else 0), lambda: None))
         if (limit := reservation.limit) and not self.windows[0].window.is_prepaid:
@@ -374,10 +385,9 @@ class Running:
         if outcome.ok or outcome.stop or not outcome.sent:
             return outcome
         ran, now = outcome.ran, self._clock.now()
-        if self._is_stopping() and ran[1] > now - CANCEL_TAKES - CLOCK_SKEW and self.windows:
-            self._mark_cancelled(
-                ran[1], refusals.stopped()
-            )  # dbt's own cancel can come before the watchdog's.
+        if self._task.stopping and ran[1] > now - CANCEL_TAKES - CLOCK_SKEW and self.windows:
+            # dbt's own cancel can come before the watchdog's.
+            self._mark_cancelled(ran[1], refusals.stopped())
         at_deadline = self.reservation.cause == "shared_budget" and self._reached_timeout(ran)
         by_others = outcome.cancelled and self._cancelled_at == math.inf
         for held in self.windows:
@@ -404,11 +414,8 @@ class Running:
         if stop.budget == OWN and (waited := self._waits.explanation(outcome)):
             return waited
         if isinstance(stop, _AtOwnBudget):
-            return (
-                stop
-                if self._has_spent(stop.limit, outcome, ran)
-                else refusals.time_not_proved(stop.limit, stop.fix)
-            )
+            is_spent = self._has_spent(stop.limit, outcome, ran)
+            return stop if is_spent else refusals.time_not_proved(stop.limit, stop.fix)
         # A window holds from its opening, so a late start may be all that the shared budget was short of.
         since = min([self.reservation.started, *(w.window.opened for w in self.windows if w.has_run_nothing)])
         is_late = ran[0] - since > MARGIN + (ran[1] - ran[0]) / 100
