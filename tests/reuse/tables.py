@@ -301,7 +301,7 @@ _HANDLERS = [
         rf"create table {_NAME} \(": Session._create,
         rf"drop (?:TABLE|table|view) (?:if exists )?{_NAME}": Session._drop,
         rf"alter table {_NAME} swap with {_NAME}": Session._swap,
-        rf"alter table {_NAME} rename to {_NAME}": Session._rename,
+        rf"alter (?i:table) {_NAME} rename to {_NAME}": Session._rename,
         rf"insert (overwrite )?into {_NAME} values (.*)": Session._load,
         rf"merge into {_NAME} using {_NAME}": Session._merge,
         rf"update {_NAME} set": Session._update,

@@ -80,6 +80,8 @@ def allowance(schedule, name, entries):
     # A delay that outlasts AUTO_SUSPEND brings a resume that nobody expected.
     paused = delayed + frozen + held_up
     surprises = 60 * math.ceil(paused / tail) if tail < 60 and paused > tail / 2 else 0
+    # Where a held-up statement has no record, other people's resumes meanwhile cannot be told from its own.
+    theirs = surprises if held_up and schedule.visitors else 0
     # An expired window is charged the minimum of each resume in its time.
     minimums += max(0, 60 - tail) * cycles * bool(expired)
     # What was charged until a midnight stands, though the worker turns out to have been frozen.
@@ -92,7 +94,7 @@ def allowance(schedule, name, entries):
     )
     return Allowance(
         unseen=(timing_error + check + overran + frozen + unrenewed) * (1 + extra * bool(scale_outs)) + lingering + 60 * suspends + surprises,
-        unproved=(timing_error + held_up + in_full + timing.resume * len(queries) + (hits + suspends + in_resumes) * max(60, tail)
+        unproved=(timing_error + held_up + theirs + in_full + timing.resume * len(queries) + (hits + suspends + in_resumes) * max(60, tail)
                   + unwatched) * (1 + extra * bool(scale_outs)) + lingering,
         unheld=(delayed + held_up + check + overran + frozen + unleased + minimums + surprises + 30 * cycles * bool(schedule.visitors)) * (1 + extra) + lingering * (1 + extra),
     )  # fmt: skip

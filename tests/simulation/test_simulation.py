@@ -24,7 +24,7 @@ from tests.simulation.network import CALLS, FAULTS, NetworkError
 from tests.simulation.schedule import Schedule, simulate
 from tests.simulation.tasks import DeferredGraphTask, GraphTask
 
-ONCE_FAILED = [651, 782, 809, 1270, 1543, 1830, 2872, 2957, 3231, 5898, 7916, 8830]
+ONCE_FAILED = [93, 387, 472, 916, 1760, 2416, 2821, 4257, 4848]
 
 
 def test_the_invariants_hold_under_every_reading():

@@ -312,10 +312,12 @@ class Running:
                 self._cancel()
 
     def _cancel(self) -> None:
-        """Sent again and again, since a cancel can be lost, or fall between two statements of a batch."""
+        """Sent again and again, since a cancel can be lost, overtake its statement, or fall within a batch."""
         assert self._execution, "it has been started"
-        now = self._clock.now()
-        self._cancel_again_at = now + min(5.0, max(0.1, (now - self._cancelled_at) / 2))
+        now, is_prepaid = self._clock.now(), any(held.window.is_prepaid for held in self.windows)
+        self._cancel_again_at = now + min(
+            5.0 if is_prepaid else 1.0, max(0.1, (now - self._cancelled_at) / 2)
+        )
         try:
             self._execution.cancel()
             self._cancel_answered_at = min(self._cancel_answered_at, self._clock.now())

@@ -134,11 +134,12 @@ class TaskGraphRun(InsideWork):
                 return {window.id for window in self.gate.ledger().open_windows()}
         return {window.id for window in self.reservation.windows}
 
-    def _busy_on(self, warehouse: str, ended: float) -> list[Span]:
+    def _busy_on(self, warehouse: str, ended: float, *, is_seen: bool) -> list[Span]:
         """Polls go on after the graph's end: this process's, and an earlier one's until it could see that end."""
         if warehouse != self.plan.polled_on:
-            return super()._busy_on(warehouse, ended)
-        spans = self._uptimes[warehouse].busy(ended, self.gate.clock.now())
+            return super()._busy_on(warehouse, ended, is_seen=is_seen)
+        now = self.gate.clock.now()
+        spans = self._uptimes[warehouse].busy(ended, now) if is_seen else [(self.reservation.started, now)]
         seen_by = ended + self.poll_interval + _RETRY_SHOWS_WITHIN * (self.graph.attempts > 1)
         if self._first_listed <= seen_by:
             return spans

@@ -69,13 +69,13 @@ class InsideWork(SqlApiRequest):
         return True
 
     def _busy(self, ended: float) -> dict[str, list[Span]]:
-        """A warehouse that is left out counts as busy throughout."""
-        uptimes = self._uptimes if self._look_at_warehouses() else {}
-        busy = {name: self._busy_on(name, ended) for name in uptimes}
+        """Without a last look, each warehouse counts as busy throughout."""
+        is_seen = self._look_at_warehouses()
+        busy = {name: self._busy_on(name, ended, is_seen=is_seen) for name in self._uptimes}
         if serverless := self.plan.serverless:
             seconds = min(math.ceil(ended - self._began), serverless.seconds / serverless.width)
             busy[serverless.name] = [(self._began, self._began + max(0, seconds))]
         return busy
 
-    def _busy_on(self, warehouse: str, ended: float) -> list[Span]:
-        return self._uptimes[warehouse].busy(ended)
+    def _busy_on(self, warehouse: str, ended: float, *, is_seen: bool) -> list[Span]:
+        return self._uptimes[warehouse].busy(ended) if is_seen else [(self.reservation.started, ended)]

@@ -29,5 +29,6 @@ def environment(home: Path) -> dict[str, str]:
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
         "AIRFLOW_HOME": str(home),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+        "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "300",  # Cosmos runs `dbt ls` while the DAG is imported.
         "AIRFLOW__COSMOS__CACHE_DIR": str(home / "cosmos"),
     }
