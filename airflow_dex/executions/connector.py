@@ -19,16 +19,8 @@ from airflow_dex.core.gate.admitting import Request
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.holder import BudgetHolder
 from airflow_dex.core.gate.session import TAG, TIMEOUT, Reply, ReuseDecision, Send, Session, Subject
-from airflow_dex.core.gate.work import (
-    CANCEL_TAKES,
-    CANCELLED,
-    LAG,
-    TIMED_OUT,
-    Execution,
-    Outcome,
-    Reservation,
-    timeout_in,
-)
+from airflow_dex.core.gate.work import CANCEL_TAKES, Execution, Outcome, Reservation
+from airflow_dex.core.snowflake.errors import CANCELLED, TIMED_OUT, timeout_in
 from airflow_dex.core.snowflake.metadata import QueryState
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import Verdict
@@ -39,7 +31,7 @@ ON_RESEND: ContextVar[Callable[[], None] | None] = ContextVar("on_resend", defau
 """While this thread sends a client's statement: whom to tell if the driver sends it again."""
 
 _WORTH_ASKING = 3.0
-"""On a quick network, a statement that is answered sooner counts until its answer, which spares a request."""
+"""A statement that is answered sooner is charged until its answer, which spares a request."""
 
 
 class RequestOptions(NamedTuple):
@@ -273,6 +265,7 @@ class DriverStatement(Execution):
         """Held while a cancel is on its way, which would end the session's next statement too."""
         self.cancel_on_stop = bool(reservation.windows)
         self.reply = Reply(ok=False)
+        self._answered: Outcome | None = None
 
     def start(self, on_resend: Callable[[], None]) -> Outcome | None:
         token = ON_RESEND.set(on_resend)
@@ -286,20 +279,22 @@ class DriverStatement(Execution):
             self.unattended, self.query_ids = True, (reply.query_id,)
             return None
         seen = (self._reservation.started, self._clock.now())
-        self._end()
-        outcome = Outcome(
+        outcome = self._answered = Outcome(
             reply.ok,
             seen,
             (reply.query_id,) if reply.query_id else (),
             cancelled=reply.code == CANCELLED,
             compiled=not reply.message.startswith("SQL compilation error"),
         )
-        if reply.code not in (CANCELLED, TIMED_OUT) and not self._may_be_mostly_network(seen[1] - seen[0]):
-            return outcome
+        self._end()
+        if reply.code not in (CANCELLED, TIMED_OUT) and seen[1] - seen[0] <= _WORTH_ASKING:
+            return replace(outcome, is_unconfirmed=bool(reply.query_id))
         ran_for = (timeout_in(reply.message) or self._session.timeout or 0) if reply.code == TIMED_OUT else 0
         return _as_recorded(outcome, self._account.query(reply.query_id) if reply.query_id else None, ran_for)
 
     def poll(self) -> Outcome | None:
+        if self._answered:  # Its client was interrupted just after the answer.
+            return _as_recorded(self._answered, None, 0)
         if not self.unattended:  # Its client was interrupted, so no answer will come.
             may_be_running = bool(self._reservation.windows) and not self._cancelled
             unproved = self._clock.now() - self._reservation.started
@@ -334,13 +329,6 @@ class DriverStatement(Execution):
         self._ended = True
         with self._cancelling:
             pass
-
-    def _may_be_mostly_network(self, seconds: float) -> bool:
-        """Whether Snowflake's record is worth a request: on a slow network, or where a small budget is at stake."""
-        is_at_stake = (
-            self._reservation.cause == "own_budget" and seconds > (self._reservation.timeout or 0) / 50
-        )
-        return seconds > _WORTH_ASKING or (seconds > LAG and (is_at_stake or self._account.round_trip > LAG))
 
     def _is_proved_idle(self) -> bool:
         """For a query whose status cannot be read. While it compiles, its warehouse does not count it yet."""

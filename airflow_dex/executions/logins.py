@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 from cryptography.hazmat.primitives.serialization import load_der_private_key
 
 from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.gate.session import Rules, Session, in_upper_case, query_tag
+from airflow_dex.core.gate.session import Rules, Session, in_upper_case
 from airflow_dex.core.snowflake.metadata import MetadataSession
+from airflow_dex.core.snowflake.tags import query_tag
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.connector import telling_of_resends
 from airflow_dex.guard import display, parse_name

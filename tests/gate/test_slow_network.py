@@ -5,11 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
+from airflow.sdk.exceptions import AirflowTaskTimeout
 
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.billing.warehouse import Pricing
 from airflow_dex.core.billing.windows import Window
 from airflow_dex.core.gate import session, window
+from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.mode import Mode, Observe
 from airflow_dex.core.gate.running import Running
 from airflow_dex.core.ledger.ledger import Ledger
@@ -89,6 +91,29 @@ def test_slow_answers_never_spend_a_budget_for_good(dex, network, status, code):
     assert (refusal(run).code if code else run()) == code
 
 
+def test_quick_statements_do_not_pay_for_the_network(dex, network):
+    cursor = dex.cursor(budget=4)
+    network.add("system$wait", after=0.3)
+    _run_all(cursor, [wait(0.01)] * 20)
+    assert [each.error_code for each in dex.sent(wait(0.01))] == [None] * 20
+
+
+def test_a_loop_of_quick_statements_still_spends_its_budget_for_good(dex):
+    stop = refusal(_run_all, dex.cursor(budget=2), [wait(0.2)] * 30)
+    assert not stop.retryable and sum(each.ended - each.started for each in dex.sent(wait(0.2))) > 1
+
+
+def test_a_statement_is_settled_if_its_task_times_out_just_after_the_answer(dex, monkeypatch):
+    def interrupted(*_):
+        raise AirflowTaskTimeout
+
+    cursor = dex.cursor(budget=1)
+    with monkeypatch.context() as patch, pytest.raises(AirflowTaskTimeout):
+        patch.setattr(AccountContext, "query", interrupted)
+        cursor.execute(wait(60))
+    dex.assert_ledger_equals_meter()
+
+
 def _run_all(cursor, statements):
     for sql in statements:
         cursor.execute(sql)
@@ -145,7 +170,7 @@ def test_a_task_ends_without_the_calls_that_it_can_do_without(dex, network, monk
     cursor = dex.cursor(budget=20).execute(QUERY)
     monkeypatch.setattr("airflow_dex.core.gate.account.DEADLINE", 1)
     silence = network.add(call, **SILENT)
-    cursor.execute(f"insert into t {wait(2.5)} from {TPCH}.region limit 1").connection.close()
+    cursor.execute(f"insert into t {wait(3.1)} from {TPCH}.region limit 1").connection.close()
     assert silence.met and dex.peek("select count(*) from t") == [(1,)]
     network.mend()
     dex.assert_ledger_equals_meter()
@@ -220,3 +245,13 @@ def test_many_lapsed_leases_are_ended_with_one_look(dex, monkeypatch):
     dex.hook().run(QUERY)
     assert (len(dex.entries(kind="expiry")), calls) == (200, [1])
     assert len(dex.sent("show warehouses")) - looks < 10
+
+
+def test_a_statement_that_is_stopped_before_it_reaches_the_warehouse_is_not_charged(dex, network, pool):
+    hook, held_up = dex.hook(), network.add(wait(60), status=404, before=3600)
+    stopped = pool.submit(lambda: hook.get_conn().cursor().execute(wait(60)))
+    until(lambda: held_up.met)
+    network.mend()
+    assert stopped.exception()
+    hook._own_gate_context.close()
+    assert (dex.state(), dex.billed()) == ("SUSPENDED", 0)

@@ -11,8 +11,8 @@ from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.billing.warehouse import Pricing, WarehouseSnapshot
 from airflow_dex.core.billing.windows import Window, WindowUsage
 from airflow_dex.core.figures.uses import Use
-from airflow_dex.core.gate.session import query_tag
 from airflow_dex.core.ledger.records import Settlement
+from airflow_dex.core.snowflake.tags import query_tag
 from airflow_dex.hooks.snowflake import DexSnowflakeHook
 from airflow_dex.integration.task import settings
 from airflow_dex.integration.task.gate_context import GateContext

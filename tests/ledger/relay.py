@@ -20,6 +20,8 @@ class Relay:
         self.silent_from, self.silent_at, self.takes_replies = math.inf, None, True
         """It goes silent at the request with this number, or at the first that holds these bytes."""
         self.is_holding, self._resumed = threading.Event(), threading.Event()
+        self.loses_answer_to = None
+        """A connection that sends these bytes hears nothing more, and the others go on."""
         self._sockets, self._threads = [], []
 
     def __enter__(self):
@@ -64,6 +66,10 @@ class Relay:
                 if is_request and last_sender[0] is not source:
                     self.requests.append(data)
                 last_sender[0] = source
+                if is_request and self.loses_answer_to and self.loses_answer_to in data:
+                    last_sender.append("is deaf")
+                if not is_request and len(last_sender) > 1:
+                    continue
                 if is_request and self.silent_at and self.silent_at in data:
                     self.silent_from = 0
                 if len(self.requests) > self.silent_from or not (is_request or self.takes_replies):

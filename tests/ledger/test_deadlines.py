@@ -171,6 +171,18 @@ def test_a_report_ends_when_the_server_goes_silent(relay):
     assert "did not answer" in refused(list, reading.find(hasty(relay.url, 2).database))
 
 
+def test_a_report_ends_when_only_its_own_connection_goes_silent(relay):
+    relay.loses_answer_to = b"dex_entries"
+    assert "did not answer" in refused(list, reading.find(hasty(relay.url, 2).database))
+
+
+def test_a_report_may_dwell_on_its_rows(postgres_url):
+    with hasty(postgres_url, 2).database.reading() as connection:
+        connection.scalar(text("SELECT 1"))
+        time.sleep(6)
+        assert connection.scalar(text("SELECT 2")) == 2
+
+
 def test_a_task_waits_for_a_migration_that_takes_longer_than_the_deadline(postgres, monkeypatch):
     url, upgrade, has_begun = with_driver(postgres.new_database()), database.upgrade, threading.Event()
 

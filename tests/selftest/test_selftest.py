@@ -47,7 +47,9 @@ def test_it_names_the_reading_that_the_sandbox_plays(dex, command, chosen):  # n
     assert {name: report["assumptions"][name]["reading"] for name in TESTED} == {
         name: chosen[name] for name in TESTED
     }, report
-    assert (status, report["passed"], report["job"]["stopped_by"]) == (0, True, "killed_at_budget"), report
+    is_unproved = (chosen["query_status"], chosen["timeout"]) == ("empty", "late")
+    stop = "stopped" if is_unproved else "killed_at_budget"
+    assert (status, report["passed"], report["job"]["stopped_by"]) == (0, True, stop), report
     assert dex.sandbox.billed_seconds(XS) <= 90 + 60 + 64
     dex.assert_ledger_equals_meter()
     for private in (dex.sandbox.account, XS, "ANALYTICS", "TRANSFORMER", "NIGHTLY", "127.0.0.1"):

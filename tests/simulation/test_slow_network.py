@@ -7,7 +7,7 @@ import pytest
 from airflow_dex.core.billing.budgets import TaskKey
 from tests.simulation.network import CALLS, Spell
 from tests.simulation.tasks import ThreadedTask, WatcherTask
-from tests.simulation.test_simulation import count_the_network, quiet, renew_after_a_look
+from tests.simulation.test_simulation import count_the_network, play, quiet, renew_after_a_look
 
 
 def insert(seconds, table="t"):
@@ -57,6 +57,13 @@ def test_18_s_still_fit_if_the_driver_pauses_for_longer_than_the_budget(tmp_path
     tasks = [schedule.start(key(f"task{number}"), 0, [insert(18)], budget=20) for number in range(6)]
     schedule.world.run()
     assert schedule.network.seen["silent before"] and [task.refusal for task in tasks] == [None] * 6
+
+
+def test_503s_before_a_suspended_warehouse_do_not_use_up_a_shared_budget(tmp_path):
+    schedule = quiet(tmp_path, 60, day=100)
+    spell(schedule, ("statement",), "throttled", 0, 35)
+    task = schedule.start(key("task"), 0, [insert(18)], budget=900)
+    assert (play(schedule)[0], task.refusal) == (pytest.approx(78, abs=0.25), None)
 
 
 def test_16_nodes_at_once_take_no_longer_than_one(tmp_path):

@@ -74,6 +74,11 @@ class AccountContext:
         self._read_once: dict[Callable[[], Any], Call[Any]] = {}
         self._gave_up_at, self._lock = -math.inf, clock.new_lock()
 
+    def enforce(self, policy: Policy) -> None:
+        """Enforce this policy from now on, whatever the file says."""
+        self.policy, self.mode, self.reread_policy = policy, Mode(), None
+        self._limits = self.clock.elapsed(), policy
+
     def note_needs(self, *needs: Needed) -> None:
         self.needs.update(needs)
 

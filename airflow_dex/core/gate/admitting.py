@@ -325,6 +325,9 @@ class PendingRequest:
         """What the task's own limits leave. Refuses a request that they leave no time for."""
         verdict = self._request.verdict
         rate = sum(self._raises.get(name, self._last_seen(name).pricing).rate for name in self.warehouses)
+        spare = self._holder.seconds_left(self._limit, rate) - max(1, self._min_seconds)
+        if self._holder.unconfirmed_seconds > max(0, spare / 10):
+            self._holder.confirm_quick_statements()
         # The user's timeout may apply to each step, so it does not bound a request that has several.
         users = None if verdict.has_steps else self._session.users_timeout
         limits: Limits = {

@@ -7,12 +7,16 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 from airflow_dex.core.billing.amounts import Amount, Spend
 from airflow_dex.core.billing.budgets import OWN, BudgetStatus, TaskKey
 from airflow_dex.core.billing.stopwatch import Stopwatch
+from airflow_dex.core.clock import Call
 from airflow_dex.core.estimator import Estimate
+from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.window import Jobs, OpenWindow
 from airflow_dex.core.gate.work import Outcome, Reservation
 from airflow_dex.core.ledger.client import LedgerClient
@@ -20,6 +24,8 @@ from airflow_dex.core.ledger.records import Entry, Status
 from airflow_dex.exceptions import DexRefusal
 
 log = logging.getLogger(__name__)
+
+_LOOKUPS_AT_ONCE = 16
 
 NOT_SET_UP = ("no_budget", "no_warehouse")
 """True of every task until the policy is written, so the ledger is spared these warnings. `replay` says each once."""
@@ -35,6 +41,17 @@ class Decided:
     requests: int
     saved_seconds: float = 0.0
     saved_credits: float = 0.0
+
+
+class _Quick(NamedTuple):
+    """A statement that was counted from its sending to its answer, with no look at Snowflake's record."""
+
+    account: AccountContext
+    query_id: str
+    seconds: float
+    rate: float
+    share: float
+    """1 if it ran alone. Otherwise, roughly the part of its time that no other statement covers."""
 
 
 class BudgetHolder:
@@ -83,7 +100,8 @@ class BudgetHolder:
         self._waited = self._unproved = Spend()
         self._alone: tuple[str, int] | None = None
         """The reservation that started with nothing else running, and how many had started by then."""
-        self._is_done = False
+        self._quick: list[_Quick] = []
+        self.unconfirmed_seconds, self._is_done = 0.0, False
 
     # Its own budget
 
@@ -107,7 +125,7 @@ class BudgetHolder:
             return self._watch.read(now)
 
     def used(self, now: float) -> Spend:
-        """Its statement time, less waits for locks and in queues. Statements that overlap count once."""
+        """Its statement time, less locks, queues and the network. Statements that overlap count once."""
         with self._lock:
             running = sum(held.statement_time(now).credits for held in self.windows.values())
             return Spend(self._watch.read(now), self._settled_credits + running) - self._waited
@@ -121,6 +139,25 @@ class BudgetHolder:
         with self._lock:
             unproved += self._watch.read(now) - self._watch.read_ended(*spans)
             return self.used(now) - self._unproved - Spend.of(unproved, self.spend_rate)
+
+    def confirm_quick_statements(self) -> None:
+        """Look up the statements that were too quick to ask about, and give back what went on the network."""
+        with self._lock:
+            quick, self._quick, self.unconfirmed_seconds = self._quick, [], 0.0
+        is_answering = True
+        for start in range(0, len(quick), _LOOKUPS_AT_ONCE):
+            some = quick[start : start + _LOOKUPS_AT_ONCE]
+            calls = [Call(self._clock, partial(q.account.query, q.query_id)) for q in some if is_answering]
+            states = [call.result(math.inf) for call in calls]  # Each has its own deadline.
+            is_answering = any(states)
+            for each, state in zip_longest(some, states):
+                ran = state.span[1] - state.span[0] if state and state.span else 0.0
+                not_run = Spend.of(max(0.0, each.seconds - ran) * each.share, each.rate)
+                with self._lock:
+                    if state and state.span and each.share == 1:
+                        self._waited += not_run
+                    else:
+                        self._unproved += not_run
 
     def seconds_left(self, limit: Amount | None, rate: float, used: Spend | None = None) -> float:
         """How long its statements may still run, at this many credits an hour."""
@@ -177,6 +214,12 @@ class BudgetHolder:
             was_alone = self.has_only(reservation)
             self._waited += Spend.of(outcome.waited if was_alone else 0, rate)
             self._unproved += Spend.of(outcome.unproved + (0 if was_alone else outcome.waited), rate)
+            if outcome.is_unconfirmed and ran and reservation.timeout and reservation.limit:
+                share = 1.0 if was_alone else 1 / max(2, self._watch.running + 1)
+                self._quick.append(
+                    _Quick(windows[0].account, outcome.query_ids[0], ran[1] - ran[0], rate, share)
+                )
+                self.unconfirmed_seconds += ran[1] - ran[0]
             for held in windows:
                 incomplete = held.end(reservation, outcome, ran)
                 if outcome.parts:

@@ -338,9 +338,11 @@ class Running:
         reservation, clock = self.reservation, self._clock
         if not reservation.timeout or reservation.has_steps or not self.holder.has_only(reservation):
             return
-        for held in self.windows:
+        for held, before in zip(self.windows, reservation.snapshots, strict=True):
             if held.unanswered_for(clock.now()) <= LAG:
-                held.renew(replace(held.window, deadline=clock.now() + reservation.timeout + MARGIN))
+                opened = held.asleep_until(before) or held.window.opened
+                deadline = clock.now() + reservation.timeout + MARGIN
+                held.renew(replace(held.window, opened=opened, deadline=deadline))
         with self._cancelling:
             self._resent_after = clock.now() - reservation.started
             if self._cancelled_at < math.inf and self._stop_time(clock.now())[0] > clock.now():
@@ -397,6 +399,8 @@ class Running:
             in_doubt = at_deadline or held.window.has_lapsed(now)
             if by_others or (in_doubt and held.unanswered_for(now) <= LAG):
                 held.renew(replace(held.window, deadline=now + MARGIN + LEASE))
+        if isinstance(self._cancelled_for, _AtOwnBudget) or self._reached_timeout(ran):
+            self.holder.confirm_quick_statements()
         with self._lock:
             stop = None if self.has_ended else self._why_stopped(outcome, ran)
         return replace(outcome, stop=stop.args if stop else None)

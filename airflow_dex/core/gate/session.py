@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,6 +17,7 @@ from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.holder import BudgetHolder
 from airflow_dex.core.gate.work import MARGIN, Reservation
 from airflow_dex.core.snowflake.metadata import MetadataSession, Row
+from airflow_dex.core.snowflake.tags import query_tag
 from airflow_dex.core.snowflake.text import literal
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import Access, Name, Verdict, quote
@@ -35,10 +34,6 @@ ROUNDING = 0.25
 
 IN_SESSION_DEADLINE = 30
 """For a statement that the gate adds to the client's session."""
-
-_MAX_TAG = 2000
-_NEEDS_ESCAPES = re.compile(r"""['"\\\x00-\x1f]""")
-"""dbt puts a tag back by writing it between quotes as it is, so no value of ours may have these."""
 
 _PLUMBING = {"COMMIT", "ROLLBACK", "ALTER SESSION SET autocommit=True", "ALTER SESSION SET autocommit=False"}
 """What the connector sends for `commit()`, `rollback()` and `autocommit()`."""
@@ -152,34 +147,6 @@ class Rules:
 def in_upper_case(parameters: Mapping[str, Any] | None) -> dict[str, Any]:
     """Snowflake takes a parameter's name in any case."""
     return {name.upper(): value for name, value in (parameters or {}).items()}
-
-
-def query_tag(task_key: TaskKey, users: str = "") -> str:
-    """Fill in an empty query tag, or add our keys to a JSON object. The user's own text is never changed.
-
-    >>> key = TaskKey("sales", "manual_1", "load")
-    >>> query_tag(key, '{"app": "dbt"}'), query_tag(key, "finance_daily")
-    ('{"app": "dbt","dag_id":"sales","task_id":"load","run_id":"manual_1"}', 'finance_daily')
-    """
-    try:
-        theirs = json.loads(tag := users or "{}")
-    except (ValueError, RecursionError):
-        return users
-    if not isinstance(theirs, dict):
-        return users
-    ours: dict[str, Any] = {
-        "app": "dex",
-        **{key: getattr(task_key, key) for key in ("dag_id", "task_id", "run_id")},
-    }
-    ours["map_index"] = task_key.map_index if task_key.map_index >= 0 else ""
-    start, _, end = tag.rpartition("}")
-    comma = "," if theirs else ""
-    for key, value in ours.items():
-        added = f'{comma}"{key}":{json.dumps(value, ensure_ascii=False)}'
-        fits = len(f"{start}{added}}}{end}".encode(errors="replace")) <= _MAX_TAG
-        if fits and value != "" and key not in theirs and not _NEEDS_ESCAPES.search(str(value)):
-            start, comma = start + added, ","
-    return f"{start}}}{end}"
 
 
 class Session:

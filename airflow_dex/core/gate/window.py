@@ -155,8 +155,9 @@ class Activity:
         is_light = ran[1] - ran[0] < CACHED_WITHIN and (never_ran or reservation.cost < Cost.BILLED)
         (self._light if is_light and not reservation.raises else self.busy).append(ran)
         self._ended.append((ran[1], math.inf if reservation.has_steps else 1))
+        # A quick statement may have been answered from the cache, or cancelled while it compiled.
+        surely_ran = not quick or _status(outcome) == "killed" or (outcome.ok and reservation.writes_rows)
         # Of a request with steps on several warehouses, any one may have been skipped.
-        surely_ran = outcome.stop or not quick or (outcome.ok and reservation.writes_rows)
         if len(reservation.windows) == 1 and reservation.cost and surely_ran:
             self.used.append(ran)
         if reservation.repeats and outcome.ok:
@@ -298,6 +299,13 @@ class OpenWindow:
 
     def unanswered_for(self, now: float) -> float:
         return now - (self.unanswered_since or now)
+
+    def asleep_until(self, before: WarehouseSnapshot) -> float | None:
+        """Until when the warehouse has surely not woken for this window. It looks only if a budget is tight."""
+        if before.up or not (self.decision.bound and self.has_run_nothing):
+            return None
+        asked, seen = self._clock.now(), self.account.glance(self.window.warehouse)
+        return asked if seen and not seen.up and seen.proves_idle(before) else None
 
     def jobs(self) -> Jobs:
         """While statements run, each of these goes on in a thread of its own, and none waits for another."""

@@ -5,7 +5,6 @@ A reservation and an outcome are plain data, with no credential and no SQL, so t
 
 from __future__ import annotations
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -28,8 +27,6 @@ MARGIN = 2.0
 
 CANCEL_TAKES = 3.0
 """How long a cancel is waited for. Airflow kills a task five seconds after it asked the task to stop."""
-
-CANCELLED, TIMED_OUT = "000604", "000630"
 
 Cause = Literal["own_budget", "shared_budget", "execution_timeout", "user", "prepaid"]
 """What set a timeout."""
@@ -125,6 +122,8 @@ class Outcome:
     """Seconds queued or blocked on locks. They do not count against the task's budget."""
     unproved: float = 0.0
     """Seconds of `ran` that may have gone on the network or on waiting. They count, but never make a stop final."""
+    is_unconfirmed: bool = False
+    """It was so quick that Snowflake's record of it is looked up only if the own budget gets tight."""
 
     @property
     def refusal(self) -> DexRefusal | None:
@@ -162,13 +161,3 @@ class Execution(ABC):
     def pause(self) -> float:
         """Seconds until the next poll."""
         return 1.0
-
-
-def timeout_in(message: str) -> int | None:
-    """The timeout that Snowflake's error names. The statement surely ran for that long.
-
-    >>> timeout_in("Statement reached its statement or warehouse timeout of 3,600 second(s) and was canceled.")
-    3600
-    """
-    found = re.search(r"statement or warehouse timeout of (\d[\d,]{0,8}) second", message)
-    return int(found[1].replace(",", "")) if found else None

@@ -21,7 +21,22 @@ from contextvars import ContextVar
 from importlib import import_module
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, select
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Float,
+    Integer,
+    bindparam,
+    column,
+    create_engine,
+    event,
+    exc,
+    extract,
+    func,
+    select,
+    table,
+)
 
 from airflow_dex.exceptions import DexRefusal
 
@@ -38,6 +53,16 @@ _LONGEST_WAIT = 600.0
 _FULL = re.compile("too many (clients|connections)|remaining connection slots|no more connections allowed")
 _TIMED_OUT = re.compile("timeout expired|lock timeout|database is locked")
 
+_ACTIVE = 1
+"""libpq's transaction status while a command is under way."""
+
+_ACTIVITY = table("pg_stat_activity", column("pid"), column("state"), column("state_change"))
+_HAS_IDLED = select(_ACTIVITY.c.pid).where(
+    _ACTIVITY.c.pid == bindparam("pid", type_=Integer),
+    _ACTIVITY.c.state.like("idle%"),
+    extract("epoch", func.now() - _ACTIVITY.c.state_change) > bindparam("seconds", type_=Float),
+)
+
 
 class Call:
     """One call's deadline, with the means to end the call from another thread."""
@@ -49,6 +74,16 @@ class Call:
         self.was_cut = False
         self._lock = threading.Lock()
         self._socket: socket.socket | None = None
+        self._driver_connection: Any = None
+        self.was_forgotten = False
+        """At the last probe, the driver was waiting for an answer that the server was not working on."""
+
+    def waiting_for(self) -> int | None:
+        """The id of the server's process, if the driver is waiting for its answer."""
+        with self._lock, suppress(Exception):  # The driver may have closed the connection.
+            info = self._driver_connection.info
+            return int(info.backend_pid) if self._socket and info.transaction_status == _ACTIVE else None
+        return None
 
     @property
     def left(self) -> float:
@@ -60,6 +95,7 @@ class Call:
     def attach(self, driver_connection: Any) -> None:
         """Keep a duplicate of the descriptor, since the driver may close its own, whose number is then reused."""
         with self._lock:
+            self._driver_connection = driver_connection
             self._socket = self._socket or socket.socket(fileno=os.dup(driver_connection.fileno()))
 
     def detach(self) -> None:
@@ -222,11 +258,19 @@ class Connections:
             self.engine.dispose()
 
     def _probe_for(self, patient_call: Call) -> None:
-        """Ask the server on another connection whether it still answers. A refused login is an answer."""
-        probe = Call(self._deadline)
+        """Ask the server on another connection whether it still answers, and works on the call.
+
+        A refused login is an answer.
+        """
+        probe, pid = Call(self._deadline), patient_call.waiting_for()
         try:
             with self._to_postgres(probe, False) as connection:
-                connection.execute(select(1))
+                is_forgotten = bool(
+                    connection.scalar(_HAS_IDLED, {"pid": pid, "seconds": self._deadline / 2})
+                )
+            if is_forgotten and patient_call.was_forgotten:
+                patient_call.cut()
+            patient_call.was_forgotten = is_forgotten
         except self._failures as error:
             if _is_miss(probe, error):
                 patient_call.cut()

@@ -84,6 +84,7 @@ class Ledger:
                 stored = self._charge_until_midnight(transaction, stored, request.busy)
             window = replace(
                 stored,
+                opened=max(stored.opened, asked.opened),  # A task moves it on if nothing has run yet.
                 deadline=asked.deadline,
                 budgets=asked.budgets,
                 pricing=stored.pricing | asked.pricing,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-from airflow_dex.core.gate.work import CANCELLED
+from airflow_dex.core.snowflake.errors import CANCELLED
 from airflow_dex.exceptions import DexRefusal
 
 log = logging.getLogger(__name__)

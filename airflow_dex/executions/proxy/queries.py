@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from airflow_dex.core.gate.session import Reply, Send
-from airflow_dex.core.gate.work import CANCELLED, Withdrawn
+from airflow_dex.core.gate.work import Withdrawn
+from airflow_dex.core.snowflake.errors import CANCELLED
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.connector import RequestOptions, reply_of
 from airflow_dex.executions.proxy import answers

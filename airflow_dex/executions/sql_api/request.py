@@ -15,7 +15,8 @@ from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.session import Session
-from airflow_dex.core.gate.work import CANCEL_TAKES, CANCELLED, Execution, Outcome, Reservation, timeout_in
+from airflow_dex.core.gate.work import CANCEL_TAKES, Execution, Outcome, Reservation
+from airflow_dex.core.snowflake.errors import CANCELLED, timeout_in
 from airflow_dex.executions.sql_api.hook import AnswerLost, SqlApiHook
 
 log = logging.getLogger(__name__)

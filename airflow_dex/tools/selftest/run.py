@@ -16,8 +16,9 @@ from airflow_dex.core.billing.budgets import OWN
 from airflow_dex.core.billing.warehouse import MINIMUM, SUSPEND_CHECK
 from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.account import AccountContext
-from airflow_dex.core.gate.session import TIMEOUT, query_tag
+from airflow_dex.core.gate.session import TIMEOUT
 from airflow_dex.core.snowflake.assumptions import ASSUMPTIONS
+from airflow_dex.core.snowflake.tags import query_tag
 from airflow_dex.core.warehouses.altering import needing
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.connector import reserved
@@ -229,7 +230,12 @@ class SelfTest:
         seen = sum(max(MINIMUM, end - start) for start, end in lab.cycles.items()) * snapshot.clusters
         charged = self._gate_context.gate.holder.billed.get(lab.warehouse, Spend()).seconds
         agrees = -(SUSPEND_CHECK + 3) * snapshot.clusters <= charged - seen <= 3 * snapshot.clusters
-        job_passed = gated["answered"] and gated["stopped_by"] == "killed_at_budget" and agrees
+        # Without Snowflake's record of the statement, a stop by the watchdog is one to retry.
+        has_record = self._found.get("query_status", {}).get("reading") == "readable"
+        was_stopped = gated["stopped_by"] == "killed_at_budget" or (
+            gated["stopped_by"] == "stopped" and not has_record
+        )
+        job_passed = gated["answered"] and was_stopped and agrees
         assumptions = {
             name: self._found.get(name)
             or {"result": "untested", "reading": None, "note": f"checked by {each.checked_by}"}
@@ -268,8 +274,7 @@ def _enforcing(account: AccountContext) -> AccountContext:
     """Enforces, and ensures a shared budget to pay the tail, so that the test's own budget can be a few seconds."""
     budget = account.policy.budget
     changes = {"mode": "enforce", "session_ceiling": budget.session_ceiling or Amount(1e12)}
-    account.policy = account.policy.model_copy(update={"budget": budget.model_copy(update=changes)})
-    account.reread_policy = None
+    account.enforce(account.policy.model_copy(update={"budget": budget.model_copy(update=changes)}))
     return account
 
 
