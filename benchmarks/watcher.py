@@ -24,6 +24,9 @@ from tests.support.programs import until
 TO_SNOWFLAKE, TO_LEDGER, THREADS = 0.08, 0.02, 16
 PRODUCER = "dbt.dbt_producer_watcher"
 
+_MODEL = "select system$wait({:.2f}) as a from snowflake_sample_data.tpch_sf1.region limit 1"
+"""It reads a table, so that the gate explains it as it would a real model."""
+
 _ONLY_THE_PRODUCER = f"""
 for task in dag.tasks:
     if task.task_id != "{PRODUCER}":
@@ -35,9 +38,7 @@ def sources(models: int, seed: int) -> dict[str, str]:
     from tests.support.dbt_project import model
 
     rnd = random.Random(seed)
-    files = {
-        f"models/m{n}.sql": model(f"select system$wait({rnd.uniform(2, 10):.2f}) as a") for n in range(models)
-    }
+    files = {f"models/m{n}.sql": model(_MODEL.format(rnd.uniform(2, 10))) for n in range(models)}
     written = dags.of_project(files, "WATCHER", threads=THREADS)
     return {f"{dag_id}.py": source + _ONLY_THE_PRODUCER for dag_id, source in written.items()}
 

@@ -168,7 +168,8 @@ def test_no_node_waits_for_another_nodes_call(dex, network, pool):
 def test_a_task_ends_without_the_calls_that_it_can_do_without(dex, network, monkeypatch, call):
     dex.admin("create table t (a varchar)")
     cursor = dex.cursor(budget=20).execute(QUERY)
-    monkeypatch.setattr("airflow_dex.core.gate.account.DEADLINE", 1)
+    for module in ("account", "reading"):
+        monkeypatch.setattr(f"airflow_dex.core.gate.{module}.DEADLINE", 1)
     silence = network.add(call, **SILENT)
     cursor.execute(f"insert into t {wait(3.1)} from {TPCH}.region limit 1").connection.close()
     assert silence.met and dex.peek("select count(*) from t") == [(1,)]

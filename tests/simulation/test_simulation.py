@@ -24,7 +24,7 @@ from tests.simulation.network import CALLS, FAULTS, NetworkError
 from tests.simulation.schedule import Schedule, simulate
 from tests.simulation.tasks import DeferredGraphTask, GraphTask
 
-ONCE_FAILED = [93, 387, 472, 916, 1760, 2416, 2821, 4257, 4848]
+ONCE_FAILED = [93, 387, 472, 916, 1760, 2416, 2821, 2984, 4257, 4848]
 
 
 def test_the_invariants_hold_under_every_reading():

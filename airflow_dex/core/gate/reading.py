@@ -10,8 +10,9 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from airflow_dex.core.clock import Call
 from airflow_dex.core.estimator import Estimate, Sample, Statement, estimate
-from airflow_dex.core.gate.account import AccountContext
+from airflow_dex.core.gate.account import DEADLINE, AccountContext
 from airflow_dex.core.gate.session import Send, Session
 from airflow_dex.core.gate.work import UNREAD
 from airflow_dex.core.snowflake import catalog
@@ -159,15 +160,20 @@ class Estimator:
     def estimate(
         self, session: Session, sql: str, verdict: Verdict, size: int, node: str, now: float
     ) -> tuple[Statement, Estimate]:
-        account, scanned = session.rules.account, None
+        account, explaining = session.rules.account, None
         self._asked[node] += 1 if self._rationed else _STATEMENTS_PER_LOOKUP
         allowed = _LOOKUPS_AT_FIRST + self._asked[node] // _STATEMENTS_PER_LOOKUP
         if verdict.explainable and len(sql) <= _LONGEST_EXPLAINED and self._looked_up[node] < allowed:
             self._looked_up[node] += 1
-            scanned = _bytes(session, sql)
+            explaining = Call(account.clock, partial(_bytes, session, sql))
         writes = verdict.writes_rows or bool(verdict.creates)
-        statement = Statement(fingerprint(sql), exact_hash(sql), size, scanned, writes, node)
-        return statement, estimate(statement, self._history_of(account, statement), now)
+        statement = Statement(fingerprint(sql), exact_hash(sql), size, None, writes, node)
+        history = self._history_of(account, statement)
+        try:
+            statement = replace(statement, bytes=explaining.result(DEADLINE) if explaining else None)
+        except Exception as error:
+            log.debug("The bytes are unknown, after %s.", type(error).__name__)
+        return statement, estimate(statement, history, now)
 
     def repeats(self, session: Session, sql: str, verdict: Verdict, statement: Statement, now: float) -> bool:
         """Whether reuse would probably have left the SQL unsent: a build with the SQL and the bytes of its last run."""
@@ -200,18 +206,9 @@ class Estimator:
 
 
 def _bytes(session: Session, sql: str) -> int | None:
-    """The bytes that a statement reads, by EXPLAIN or else by its tables' sizes. Both share one deadline."""
-    arguments = sql, session.database, session.schema
-
-    def read() -> int | None:
-        try:
-            return session.metadata.planned_bytes(*arguments)
-        except Exception as error:
-            log.debug("EXPLAIN failed with %s; trying table sizes.", type(error).__name__)
-        return catalog.stored_bytes(session.metadata, *arguments)
-
+    """The bytes that a statement reads, by EXPLAIN or else by its tables' sizes."""
     try:
-        return session.rules.account.ask(read)
+        return session.metadata.planned_bytes(sql, session.database, session.schema)
     except Exception as error:
-        log.debug("The bytes are unknown, after %s.", type(error).__name__)
-        return None
+        log.debug("EXPLAIN failed with %s; trying table sizes.", type(error).__name__)
+    return catalog.stored_bytes(session.metadata, sql, session.database, session.schema)

@@ -155,9 +155,8 @@ class Activity:
         is_light = ran[1] - ran[0] < CACHED_WITHIN and (never_ran or reservation.cost < Cost.BILLED)
         (self._light if is_light and not reservation.raises else self.busy).append(ran)
         self._ended.append((ran[1], math.inf if reservation.has_steps else 1))
-        # A quick statement may have been answered from the cache, or cancelled while it compiled.
-        surely_ran = not quick or _status(outcome) == "killed" or (outcome.ok and reservation.writes_rows)
         # Of a request with steps on several warehouses, any one may have been skipped.
+        surely_ran = outcome.stop or not quick or (outcome.ok and reservation.writes_rows)
         if len(reservation.windows) == 1 and reservation.cost and surely_ran:
             self.used.append(ran)
         if reservation.repeats and outcome.ok:
@@ -212,6 +211,7 @@ class OpenWindow:
         self.may_be_running = False
         """True if a statement may still be running in the window, unwatched."""
         self._activity, self._lock = Activity(decision.window.warehouse), self._clock.new_lock()
+        self._first_seen = snapshot
         self._running_ids: tuple[str, ...] = ()
         self._active_at, self._looked_at, self._reported = asked_at, 0.0, snapshot
         self._reprieve_until = 0.0
@@ -409,6 +409,10 @@ class OpenWindow:
             window, detail = replace(self.window, pricing=self.snapshot.pricing), {**detail}
             detail["conn_id"] = self.account.conn_id
             settlement = self._activity.settlement(window, after, self._clock.error, detail)
+        if (
+            after and not after.up and after.proves_idle(self._first_seen)
+        ):  # It never woke, whatever was stopped.
+            settlement = replace(settlement, usage=replace(settlement.usage, used=()))
         return self._ledger.settle(settlement) or (_charge_if_alone(settlement, self.snapshot), None)
 
     def _leave_running(self) -> Spend:

@@ -48,11 +48,11 @@ class DbtSessions:
         return added
 
     def node_ended(self, node_id: str, *, succeeded: bool) -> BudgetHolder | None:
-        """For a caller that reads dbt's log. Returns the node's holder, settled, if it has one of its own."""
+        """For a caller that reads dbt's log. Returns the node's holder, if it has one of its own."""
         for each in list(self.sessions):
             each.leave(node_id, succeeded=succeeded)
         if holder := self._holders.get(node_id):
-            holder.flush()
+            self.gate.flush_soon(holder)
         return holder
 
     def nodes(self, policy: Policy) -> dict[str, Node]:

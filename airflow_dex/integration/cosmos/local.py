@@ -37,10 +37,10 @@ def gated_dbt(operator: Any, env: dict[str, Any], context: Any) -> Iterator[dict
     dbt = DbtSessions(gate, charges_each_node=producer.is_producer(operator))
     with (
         gate_context.running(mapping.options, runs_client=True),
-        producer.handing_over(operator, gate_context, dbt),
+        producer.handing_over(operator, gate_context, dbt) as read_log,
         _restoring(profile.PORT, profile.SECRET, "PYTHONPATH"),
         Proxy(gate, dbt) as proxy,
-        overriding(operator, _dex_invoke=partial(_invoke, proxy, dbt)),
+        overriding(operator, _dex_invoke=partial(_invoke, proxy, dbt, read_log)),
     ):
         rules, parameters = prepare(gate_context, mapping, env, operator.vars)
 
@@ -55,6 +55,7 @@ def gated_dbt(operator: Any, env: dict[str, Any], context: Any) -> Iterator[dict
 def _invoke(
     proxy: Proxy,
     dbt: DbtSessions,
+    read_log: Callable[[], None],
     run: Callable[..., Any],
     command: list[str],
     env: Any,
@@ -75,7 +76,9 @@ def _invoke(
             # The proxy needs the connector at dbt's first login, and can load it while dbt starts.
             threading.Thread(target=import_module, args=["snowflake.connector"], daemon=True).start()
             stack.enter_context(refusing_orphans(proxy))
-        return run(stack.enter_context(dbt.invocation.naming_nodes()), env, cwd)
+        result = run(stack.enter_context(dbt.invocation.naming_nodes()), env, cwd)
+        read_log()
+        return result
 
 
 @contextmanager

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 import logging
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -29,21 +30,24 @@ def is_producer(operator: Any) -> bool:
 
 
 @contextmanager
-def handing_over(operator: Any, gate_context: TaskContext, dbt: DbtSessions) -> Iterator[None]:
-    """Around a task's dbt. For any but a producer it does nothing."""
+def handing_over(operator: Any, gate_context: TaskContext, dbt: DbtSessions) -> Iterator[Callable[[], None]]:
+    """Around a task's dbt. Call what it yields as soon as dbt has ended. For any but a producer it does nothing.
+
+    dbt's threads write its log, and must not wait for a settlement. So one other thread reads the lines, in order.
+    """
     if not is_producer(operator):
         operator._dex_ran_in = gate_context.ti
-        yield
+        yield lambda: None
         return
-    consumers, lock = _consumers(operator), threading.Lock()
+    consumers, make_reader = _consumers(operator), operator._make_parse_callable
     handed: dict[str, dict[BudgetHolder, None]] = defaultdict(dict)
+    reader, errors = ThreadPoolExecutor(1, "dex-dbt-log"), list[Exception]()
     gate_context.gate.show_nodes_in(consumers)
-    make_reader = operator._make_parse_callable
 
-    def hand_over(node: str, status: str) -> None:
-        holder = dbt.node_ended(node, succeeded=status in DBT_SUCCESS_STATUSES)
+    def hand_over(node: str, status: str, holder: BudgetHolder | None) -> None:
         consumer = consumers.get(node)
         if holder and consumer and holder not in handed[consumer]:
+            holder.flush()
             figures = gate_context.report([*handed[consumer], holder])
             safe_xcom_push(gate_context.ti, xcom_key(consumer), figures)
             handed[consumer][holder] = None
@@ -53,23 +57,44 @@ def handing_over(operator: Any, gate_context: TaskContext, dbt: DbtSessions) -> 
     def has_refused() -> bool:
         return any(holder.refusal for holder in gate_context.gate.holders)
 
-    def read_line(read: Callable[[str, Any], None], line: str, more: Any) -> None:
-        """Cosmos learns of a node's end from this line, so the figures are there before its status is."""
-        if ended := _ended_node(line):
+    def take_line(read: Callable[[str, Any], None], line: str, more: Any) -> None:
+        ended, holder = _ended_node(line), None
+        if ended:
+            with _keeping_figures_on_error(ended[0]):
+                holder = dbt.node_ended(ended[0], succeeded=ended[1] in DBT_SUCCESS_STATUSES)
+
+        def read_line() -> None:
+            """Cosmos learns of a node's end from this line, so the figures are there before its status is."""
+            if ended:
+                with _keeping_figures_on_error(ended[0]):
+                    hand_over(*ended, holder)
             try:
-                with lock:
-                    hand_over(*ended)
+                read(line, more)
             except Exception as error:
-                log.warning("%s's figures stay with the producer: %s", ended[0], error)
-        read(line, more)
+                errors.append(error)
+
+        reader.submit(copy_context().run, read_line)
+
+    def read_the_rest() -> None:
+        reader.submit(lambda: None).result()
+        if errors:
+            raise errors[0]
 
     try:
-        with overriding(operator, _make_parse_callable=lambda: partial(read_line, make_reader())):
-            yield
+        with reader, overriding(operator, _make_parse_callable=lambda: partial(take_line, make_reader())):
+            yield read_the_rest
     finally:
         # The producer reports the rest, so that the tasks of a run still sum to the run.
         gate_context.close()
         gate_context.gate.note_reported_elsewhere(each for holders in handed.values() for each in holders)
+
+
+@contextmanager
+def _keeping_figures_on_error(node: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        log.warning("%s's figures stay with the producer: %s", node, error)
 
 
 def _ended_node(line: str) -> tuple[str, str] | None:
