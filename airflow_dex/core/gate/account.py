@@ -55,13 +55,8 @@ class AccountContext:
 
         `logs_in_freely` is true if parallel logins are safe: no MFA prompt and no lockout.
         """
-        self.policy, self.mode, self.metadata, self.clock, self.conn_id = (
-            policy,
-            mode,
-            metadata,
-            clock,
-            conn_id,
-        )
+        self.policy, self.mode, self.conn_id = policy, mode, conn_id
+        self.metadata, self.clock = metadata, clock
         self.reread_policy, self._logs_in_freely = reread_policy, logs_in_freely
         self.needs: set[Needed] = set()
         """What the task has needed of its policy."""

@@ -94,9 +94,8 @@ class PendingRequest:
         self.warehouses = self._find_warehouses()
         self._limit = holder.budget or self._session.rules.budget
         if self._limit and self.warehouses and request.is_cleanup:
-            self._limit = self._limit.plus(
-                Spend.of(ALLOWANCE, self._last_seen(self.warehouses[0]).pricing.rate)
-            )
+            rate = self._last_seen(self.warehouses[0]).pricing.rate
+            self._limit = self._limit.plus(Spend.of(ALLOWANCE, rate))
         self._statement: Statement | None = None
         self._estimate, self._repeats = Estimate(), False
         self._waiting_since: float | None = None
@@ -152,12 +151,10 @@ class PendingRequest:
     def _find_estimate(self) -> None:
         request, estimator = self._request, self._task.estimator
         if request.verdict.cost is Cost.BILLED and request.sql:
-            asked = self._session, request.sql, request.verdict
+            asked, now = (self._session, request.sql, request.verdict), self._clock.now()
             size = self._last_seen(self.warehouses[0]).size
-            self._statement, self._estimate = estimator.estimate(
-                *asked, size, request.node, self._clock.now()
-            )
-            self._repeats = estimator.repeats(*asked, self._statement, self._clock.now())
+            self._statement, self._estimate = estimator.estimate(*asked, size, request.node, now)
+            self._repeats = estimator.repeats(*asked, self._statement, now)
 
     @property
     def _min_seconds(self) -> float:
@@ -173,9 +170,8 @@ class PendingRequest:
         account, verdict, names = self._account, self._request.verdict, []
         for name in self.warehouses if verdict.cost is Cost.BILLED else ():
             is_open = (account.name, name) in self._holder.windows
-            if account.snapshot(name, fresher_than=math.inf if is_open else 1).accelerated or _accelerates(
-                verdict
-            ):
+            seen = account.snapshot(name, fresher_than=math.inf if is_open else 1)
+            if seen.accelerated or _accelerates(verdict):
                 account.note_needs(("outside_spend", ACCELERATION))
                 names.append(name)
         if names and refuses_acceleration(self._policy, self._holder.task_key, [self._limit]):
@@ -245,10 +241,8 @@ class PendingRequest:
         if is_short and held.unanswered_since and is_unbound and window.deadline < now + seconds / 2:
             return False  # The request would be stopped by a deadline that only the outage keeps from moving.
         lease = window.held_until(now) if held.decision.lease_bound else window.deadline
-        needed, start = (
-            1 if is_new or is_unbound else max(1, self._min_seconds),
-            now + LAG + session.set_up_takes,
-        )
+        needed = 1 if is_new or is_unbound else max(1, self._min_seconds)
+        start = now + LAG + session.set_up_takes
         is_priced = window.pricing | wanted.pricing == window.pricing
         return is_priced and window.deadline - start >= needed and lease - start >= 1
 
@@ -311,9 +305,8 @@ class PendingRequest:
         # One more second covers the way to the server, and the timeout's rounding down.
         least = self._min_seconds + 1 + min(session.set_up_takes, MARGIN)
         expected = min(seconds, self._estimate.high or _EXPECTED_IF_UNKNOWN)
-        return WindowRequest(
-            window, now, least, expected if can_wait and request.verdict.cost else 0, self._mode.enforces
-        )
+        worth_waiting_for = expected if can_wait and request.verdict.cost else 0
+        return WindowRequest(window, now, least, worth_waiting_for, self._mode.enforces)
 
     @property
     def _waited(self) -> float:
@@ -345,11 +338,8 @@ class PendingRequest:
 
     def _choose_timeout(self, windows: list[OpenWindow]) -> tuple[int | None, Cause]:
         """The timeout and what set it. The session's present timeout is kept where it can be."""
-        session, prepaid, deadline = (
-            self._session,
-            self._request.prepaid,
-            min(w.window.deadline for w in windows),
-        )
+        session, prepaid = self._session, self._request.prepaid
+        deadline = min(held.window.deadline for held in windows)
         if not session.is_timed:
             return None, "user"
         if prepaid:

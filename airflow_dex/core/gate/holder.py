@@ -304,10 +304,8 @@ class BudgetHolder:
     def note_warning(self, refusal: DexRefusal) -> bool:
         """Remember a warning without recording it. False if the holder has one with that code."""
         with self._lock:
-            is_new, self.warnings = (
-                refusal.code not in self.warnings,
-                {refusal.code: refusal, **self.warnings},
-            )
+            is_new = refusal.code not in self.warnings
+            self.warnings = {refusal.code: refusal, **self.warnings}
             return is_new
 
     @property

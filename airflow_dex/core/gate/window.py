@@ -350,11 +350,8 @@ class OpenWindow:
             now, activity, snapshot = self._clock.now(), self._activity, self.snapshot
             if self.window.aborts_detached and now - self.asked_at > DETACHED_ABORT:
                 self.interrupted_by = refusals.paused_too_long()
-            self.asked_at, self.unanswered_since, self._is_renewal_due = (
-                now,
-                self.unanswered_since or now,
-                False,
-            )
+            self.asked_at, self._is_renewal_due = now, False
+            self.unanswered_since = self.unanswered_since or now
             window = wanted or self.window
             window = replace(
                 window,
