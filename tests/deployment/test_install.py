@@ -39,7 +39,7 @@ def test_a_kept_virtualenv_gets_the_wheel_again_when_our_code_has_changed(tmp_pa
     """It holds a wheel of one module here, so that nothing is downloaded."""
     monkeypatch.setattr(virtualenvs, "FOLDER", tmp_path)
     wheel, about = tmp_path / "airflow_dex-1-py3-none-any.whl", "airflow_dex-1.dist-info"
-    for answer in ("old", "new"):
+    for answer in ("old", "newer"):  # Bytecode is kept for a file of the same size and second.
         with ZipFile(wheel, "w") as archive:
             archive.writestr("ours.py", f"print({answer!r})")
             archive.writestr(f"{about}/METADATA", "Metadata-Version: 2.1\nName: airflow-dex\nVersion: 1\n")
@@ -47,7 +47,7 @@ def test_a_kept_virtualenv_gets_the_wheel_again_when_our_code_has_changed(tmp_pa
             archive.writestr(f"{about}/RECORD", "ours.py,,\n")
         venv = virtualenvs.build("demo", wheel)
         assert output(venv / "bin" / "python", "-m", "ours").strip() == answer
-        assert (venv / "kept").exists() == (answer == "new")
+        assert (venv / "kept").exists() == (answer == "newer")
         (venv / "kept").touch()
 
 

@@ -54,11 +54,8 @@ def test_children_are_stopped_at_the_tasks_one_budget(dex, hook):
     dex.policy(budget={"ceiling": 4})
     statements = [f"select system$wait(2), {number}" for number in range(12)]
     task = dex.run(POOL.format(hook=hook, before="pass", statements=statements), retries=1)["tasks"]["t"]
-    assert (
-        task["state"],
-        task["tries"],
-        task["dex_ledger"]["code"] in ("killed_at_budget", "budget_spent"),
-    ) == ("failed", 1, True)
+    assert (task["state"], task["tries"]) == ("failed", 1)
+    assert task["dex_ledger"]["code"] in ("killed_at_budget", "budget_spent")
     assert 3 < task["dex_ledger"]["statement_seconds"] < 5.5
     dex.assert_ledger_equals_meter()
 

@@ -56,7 +56,13 @@ def allowance(schedule, name, entries):
 
     here = [task for task in schedule.tasks if any(q.warehouse == name for q in task.queries)]
     # What nobody watched counts as busy, unless Snowflake's record of the query says when it ended.
-    blind = [task for task in here if isinstance(task, GraphTask) or reading("query_status") == "empty"]
+    blind = [
+        task
+        for task in here
+        if isinstance(task, GraphTask)
+        or reading("query_status") == "empty"
+        or _lost(task.workers, "status", "login")  # The record was out of reach.
+    ]
     unwatched = sum(task.unwatched + sum(w.frozen for w in task.workers) for task in blind)
     unwatched += POLL * sum(isinstance(task, ApiTask) for task in blind)
     # A dead worker is charged five minutes from its last renewal, and not from its death.

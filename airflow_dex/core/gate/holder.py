@@ -280,10 +280,17 @@ class BudgetHolder:
     # Its refusals
 
     def refuse(self, refusal: DexRefusal) -> bool:
-        """Take a refusal as the cause of the holder's end, and record it. False if a kill before it stays the cause."""
+        """Take a refusal as the cause of the holder's end, and record it. False if an earlier one stays the cause."""
         with self._lock:
             earlier = self.refusal and self.refusal.code
-            if (earlier, refusal.code) == ("killed_at_budget", "budget_spent"):
+            is_spent = (
+                self.refusal
+                and self.refusal.budget == OWN
+                and earlier in ("killed_at_budget", "budget_spent")
+            )
+            # Statements that run side by side are stopped together, and not each can prove its own time.
+            is_sibling = is_spent and refusal.code in ("stopped", "waited_too_long")
+            if is_sibling or (earlier, refusal.code) == ("killed_at_budget", "budget_spent"):
                 return False
             self.refusal = refusal
         if earlier != refusal.code:
