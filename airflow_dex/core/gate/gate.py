@@ -322,6 +322,14 @@ class Gate:
         """The holders that the task itself reports."""
         return [holder for holder in self.every_holder if holder not in self._reported_elsewhere]
 
+    @property
+    def has_run(self) -> bool:
+        return any(holder.has_run for holder in self.holders)
+
+    @property
+    def has_refusal(self) -> bool:
+        return any(holder.refusal for holder in self.holders)
+
     def node_holder(self, node: str, budget: Amount | None) -> BudgetHolder:
         """Add a holder for a dbt node that is admitted and charged by itself, perhaps with a budget of its own."""
         shown_by = None if self._consumers is None else self._consumers.get(node, "")

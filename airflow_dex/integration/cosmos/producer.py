@@ -55,7 +55,7 @@ def handing_over(operator: Any, gate_context: TaskContext, dbt: DbtSessions) -> 
             safe_xcom_push(gate_context.ti, xcom_key(consumer), HELD_UP)
 
     def has_refused() -> bool:
-        return any(holder.refusal for holder in gate_context.gate.holders)
+        return gate_context.gate.has_refusal
 
     def take_line(read: Callable[[str, Any], None], line: str, more: Any) -> None:
         ended, holder = _ended_node(line), None

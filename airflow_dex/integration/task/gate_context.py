@@ -235,7 +235,7 @@ class GateContext:
 
     def for_airflow(self, refusal: DexRefusal, options: Options) -> DexRefusal:
         # A task that has done part of its work must not look as if it was never started.
-        untouched = not any(holder.has_run for holder in self.gate.holders)
+        untouched = not self.gate.has_run
         return for_airflow(refusal, may_skip=options.on_refusal == "skip" and untouched)
 
     def report(self, holders: list[BudgetHolder] | None = None) -> dict[str, Any]:

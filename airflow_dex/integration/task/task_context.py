@@ -184,7 +184,7 @@ class TaskContext(GateContext):
             why = "this try has had one"
         elif "DbtProducerWatcherOperator" in lineage:
             why = "the tasks that watch this one have had their results"
-        elif not is_dbt and any(each.has_run for each in self.gate.holders):
+        elif not is_dbt and self.gate.has_run:
             why = "starting again would repeat the statements that ran"
         elif threading.current_thread() is not threading.main_thread() and not self._scopes:
             why = "only the task's main thread can wait for one"
@@ -218,13 +218,9 @@ class TaskContext(GateContext):
         def finish(context: Any, state: str) -> None:
             failed = state != "executed"
             unreported = self.failed != failed or self.gate.is_running or bool(self._open)
-            if (
-                failed
-                and (error := context.get("exception"))
-                and any(holder.refusal for holder in self.gate.holders)
-            ):
+            if failed and (error := context.get("exception")) and self.gate.has_refusal:
                 self._forget_handled_refusals(error)
-                unreported |= not any(holder.refusal for holder in self.gate.holders)
+                unreported |= not self.gate.has_refusal
             self.failed = failed
             self.close_proxies()
             self.close()
