@@ -334,7 +334,7 @@ class DriverStatement(Execution):
         """For a query whose status cannot be read. While it compiles, its warehouse does not count it yet."""
         reservation = self._reservation
         return self._clock.now() - reservation.started >= CACHED_WITHIN and all(
-            (now := self._account.glance(window.warehouse, fresher_than=1)) and now.proves_idle(before)
+            self._account.is_proved_idle(window.warehouse, before, fresher_than=1)
             for window, before in zip(reservation.windows, reservation.snapshots, strict=True)
         )
 

@@ -197,6 +197,11 @@ class AccountContext:
             log.warning("Warehouse %s cannot be seen just now: %s", warehouse, error)
             return None
 
+    def is_proved_idle(self, warehouse: str, before: WarehouseSnapshot, *, fresher_than: float = 0.0) -> bool:
+        """False if the warehouse may be busy, or cannot be seen."""
+        seen = self.glance(warehouse, fresher_than=fresher_than)
+        return bool(seen and seen.proves_idle(before))
+
     def query(self, query_id: str) -> QueryState | None:
         """Snowflake's record of a query. None if Snowflake gives none in time."""
         with suppress(DeadlineMissed):

@@ -53,8 +53,7 @@ class InsideWork(SqlApiRequest):
             return outcome
         runs_until = outcome.ran[1] + self.plan.bound
         if now < runs_until and not all(
-            (seen := self.account.glance(name)) and seen.proves_idle(uptime.first)
-            for name, uptime in self._uptimes.items()
+            self.account.is_proved_idle(name, uptime.first) for name, uptime in self._uptimes.items()
         ):
             return None
         return replace(outcome, ran=(outcome.ran[0], min(now, runs_until)))

@@ -176,8 +176,6 @@ class SqlApiRequest(Execution):
             if self.gate.stopping or clock.now() > self._times_out_at - 2:
                 return False
             pairs = zip(reservation.windows, reservation.snapshots, strict=True)
-            is_quiet = all(
-                (now := self.account.glance(w.warehouse)) and now.proves_idle(before) for w, before in pairs
-            )
+            is_quiet = all(self.account.is_proved_idle(w.warehouse, before) for w, before in pairs)
             idle = idle + 1 if is_quiet else 0
         return True
