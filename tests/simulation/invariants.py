@@ -61,7 +61,7 @@ def allowance(schedule, name, entries):
         for task in here
         if isinstance(task, GraphTask)
         or reading("query_status") == "empty"
-        or _lost(task.workers, "status", "login")  # The record was out of reach.
+        or any(w.missed_a_record and _lost([w], "status", "login") for w in task.workers)
     ]
     unwatched = sum(task.unwatched + sum(w.frozen for w in task.workers) for task in blind)
     unwatched += POLL * sum(isinstance(task, ApiTask) for task in blind)

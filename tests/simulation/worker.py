@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from functools import partial
 from itertools import repeat
 
 from airflow_dex.core.gate.gate import Gate
@@ -80,6 +81,8 @@ class Worker(Process):
         """By window id, each time that the worker turned to the ledger about it, with the window as it was then."""
         self.lost = Counter()
         """By kind of call, the seconds that the network's faults have cost it."""
+        self.missed_a_record = False
+        """The gate asked for Snowflake's record of a query, and went without."""
         schedule.workers.append(self)
 
     def new_gate(self, task_key, policy, **options):
@@ -89,7 +92,13 @@ class Worker(Process):
         account = gate.add_account(
             (), policy, self.metadata_session(), reread_policy=lambda: schedule.policy, logs_in_freely=True
         )
+        account.query = partial(self._record_of, account.query)
         return gate, account
+
+    def _record_of(self, ask, query_id):
+        state = ask(query_id)
+        self.missed_a_record |= state is None
+        return state
 
     def metadata_session(self):
         return MetadataSession(self.connect, clock=self.clock)
