@@ -37,9 +37,7 @@ def stored_claims():
 def resizer():
     gate_context = GateContext()
     try:
-        yield Resizer(
-            gate_context.gate, gate_context.ledger, account_of(gate_context, "snowflake_default"), XS
-        )
+        yield Resizer(gate_context.gate, account_of(gate_context, "snowflake_default"), XS)
     finally:
         gate_context.close()
 

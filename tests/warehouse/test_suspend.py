@@ -27,9 +27,7 @@ def default_tail(dex):
 def suspend(warehouse=XS):
     gate_context = GateContext()
     try:
-        return suspending.suspend(
-            gate_context.gate, gate_context.ledger(), account_of(gate_context, "snowflake_default"), warehouse
-        )
+        return suspending.suspend(gate_context.gate, account_of(gate_context, "snowflake_default"), warehouse)
     finally:
         gate_context.close()
 

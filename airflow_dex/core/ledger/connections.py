@@ -64,7 +64,7 @@ _HAS_IDLED = select(_ACTIVITY.c.pid).where(
 )
 
 
-class Call:
+class LedgerCall:
     """One call's deadline, with the means to end the call from another thread."""
 
     def __init__(self, seconds: float) -> None:
@@ -111,7 +111,7 @@ class Call:
                 self._socket.shutdown(socket.SHUT_RDWR)
 
 
-_connecting: ContextVar[Call] = ContextVar("connecting")
+_connecting: ContextVar[LedgerCall] = ContextVar("connecting")
 
 
 class Connections:
@@ -124,11 +124,11 @@ class Connections:
         self._slots = threading.Semaphore(MOST_CALLS)
         self._patient_slots = threading.Semaphore(_MOST_PATIENT_CALLS)
         self._lock = threading.RLock()  # The garbage collector can end a half-read stream on any thread.
-        self._calls, self._is_watched = set[Call](), False
+        self._calls, self._is_watched = set[LedgerCall](), False
         self._idle_since, self._missed_at = math.inf, -math.inf
 
     @contextmanager
-    def lend(self, call: Call, *, patient: bool = False) -> Iterator[Connection]:
+    def lend(self, call: LedgerCall, *, patient: bool = False) -> Iterator[Connection]:
         """Lend a connection until the call's deadline.
 
         A `patient` call has the deadline for its login only, and then goes on for as long as the server answers.
@@ -137,7 +137,7 @@ class Connections:
             yield self._wait_for_room(stack, call, patient)
 
     @contextmanager
-    def refusing(self, call: Call) -> Iterator[None]:
+    def refusing(self, call: LedgerCall) -> Iterator[None]:
         """Raise any failure as `ledger_unreachable`. After a missed deadline, calls fail at once for a while."""
         try:
             yield
@@ -163,7 +163,7 @@ class Connections:
             f"{self._place}, then retry.",
         )
 
-    def _wait_for_room(self, stack: ExitStack, call: Call, patient: bool) -> Connection:
+    def _wait_for_room(self, stack: ExitStack, call: LedgerCall, patient: bool) -> Connection:
         """Connect, and try again while the database is full. That is an answer, so the deadline starts anew."""
         gives_up, pause = time.monotonic() + 3 * self._deadline, 0.1
         while True:
@@ -177,20 +177,20 @@ class Connections:
             pause = min(2 * pause, _IDLE_SECONDS)
 
     @contextmanager
-    def _connection(self, call: Call, patient: bool) -> Iterator[Connection]:
+    def _connection(self, call: LedgerCall, patient: bool) -> Iterator[Connection]:
         connect = self._to_postgres if self.engine.name == "postgresql" else self._to_sqlite
         with self._slot(call, patient), connect(call, patient) as connection:
             yield connection
 
     @contextmanager
-    def _to_sqlite(self, call: Call, patient: bool) -> Iterator[Connection]:
+    def _to_sqlite(self, call: LedgerCall, patient: bool) -> Iterator[Connection]:
         seconds = _LONGEST_WAIT if patient else call.left
         with self.engine.connect() as connection:
             connection.connection.cursor().execute(f"PRAGMA busy_timeout = {1000 * seconds:.0f}")
             yield connection
 
     @contextmanager
-    def _to_postgres(self, call: Call, patient: bool) -> Iterator[Connection]:
+    def _to_postgres(self, call: LedgerCall, patient: bool) -> Iterator[Connection]:
         with self._watching(call), self.engine.connect() as connection:
             try:
                 call.attach(connection.connection.dbapi_connection)
@@ -208,7 +208,7 @@ class Connections:
                 connection.invalidate()
 
     @contextmanager
-    def _slot(self, call: Call, patient: bool) -> Iterator[None]:
+    def _slot(self, call: LedgerCall, patient: bool) -> Iterator[None]:
         slots = self._patient_slots if patient else self._slots
         if self._has_just_missed:
             raise self._refusal(self._silence)
@@ -226,7 +226,7 @@ class Connections:
             slots.release()
 
     @contextmanager
-    def _watching(self, call: Call) -> Iterator[None]:
+    def _watching(self, call: LedgerCall) -> Iterator[None]:
         with self._lock:
             self._calls.add(call)
             self._is_watched = self._is_watched or _start(_watch, weakref.WeakMethod(self._tick), self.engine)
@@ -257,12 +257,12 @@ class Connections:
             self._idle_since = math.inf
             self.engine.dispose()
 
-    def _probe_for(self, patient_call: Call) -> None:
+    def _probe_for(self, patient_call: LedgerCall) -> None:
         """Ask the server on another connection whether it still answers, and works on the call.
 
         A refused login is an answer.
         """
-        probe, pid = Call(self._deadline), patient_call.waiting_for()
+        probe, pid = LedgerCall(self._deadline), patient_call.waiting_for()
         try:
             with self._to_postgres(probe, False) as connection:
                 is_forgotten = bool(
@@ -276,7 +276,7 @@ class Connections:
                 patient_call.cut()
 
 
-def _is_miss(call: Call, error: BaseException) -> bool:
+def _is_miss(call: LedgerCall, error: BaseException) -> bool:
     return call.was_cut or isinstance(error, TimeoutError) or bool(_TIMED_OUT.search(str(error)))
 
 

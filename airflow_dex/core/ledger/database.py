@@ -24,7 +24,7 @@ from sqlalchemy import (
 
 from airflow_dex.core.ledger import in_use
 from airflow_dex.core.ledger.batch import Batch
-from airflow_dex.core.ledger.connections import MOST_CALLS, Call, Connections
+from airflow_dex.core.ledger.connections import MOST_CALLS, Connections, LedgerCall
 from airflow_dex.core.ledger.schema import REVISION, VERSION_TABLE, metadata
 from airflow_dex.exceptions import DexRefusal
 
@@ -79,7 +79,7 @@ class Database:
 
         def connect() -> None:
             with suppress(DexRefusal):  # The first call that needs the ledger gets the error.
-                self._has_ledger(Call(self._deadline))
+                self._has_ledger(LedgerCall(self._deadline))
 
         if self.engine.name == "postgresql" and not (self.is_current or self._ahead):
             ahead = threading.Thread(target=connect, name="dex-ledger", daemon=True)
@@ -141,14 +141,14 @@ class Database:
         with self._connections.lend(call, patient=patient) as connection:
             yield connection
 
-    def _begin_call(self) -> Call:
+    def _begin_call(self) -> LedgerCall:
         in_use.names.add(self.name)
-        call = Call(self._deadline)
+        call = LedgerCall(self._deadline)
         if self._ahead:
             self._ahead.join(self._deadline / 10)  # Its connection is probably ready sooner than a new one.
         return call
 
-    def _has_ledger(self, call: Call) -> bool:
+    def _has_ledger(self, call: LedgerCall) -> bool:
         if self.is_current:
             return True
         with self._connections.refusing(call):
@@ -176,7 +176,7 @@ class Database:
         batch.write(_COMMIT[name])
         batch.flush()
 
-    def _use_wal(self, file: Path, call: Call) -> None:
+    def _use_wal(self, file: Path, call: LedgerCall) -> None:
         with self._connections.refusing(call):
             file.parent.mkdir(parents=True, exist_ok=True)
         # SQLite does not wait its turn to change the journal mode; it fails.
@@ -191,7 +191,7 @@ class Database:
             if self.is_current:
                 return
             with (
-                self._connections.lend(Call(self._deadline), patient=True) as connection,
+                self._connections.lend(LedgerCall(self._deadline), patient=True) as connection,
                 self._locked(connection, _LEDGER_LOCK, True, frozen=6 * self._deadline) as batch,
             ):
                 if _revision(batch.connection) != REVISION:

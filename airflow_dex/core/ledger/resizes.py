@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import bindparam, select
 
-from airflow_dex.core.ledger.batch import replacing
+from airflow_dex.core.ledger.batch import Batch, replacing
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import resizes
 
@@ -29,15 +29,23 @@ class Claims:
         return max([self.original, *self.sizes.values()])
 
 
+def read_claims(database: Database, place: str) -> Claims:
+    with database.looking_up() as batch:
+        return _read(batch, place)
+
+
 @contextmanager
 def claims_on(database: Database, place: str) -> Iterator[Claims]:
     """Lock the ledger, give the claims on "ACCOUNT/WAREHOUSE", and store them for as long as anybody holds one."""
     with database.transaction() as batch:
-        rows = batch.read(_READ, place=place)
-        claims = Claims(**json.loads(rows[0][0])) if rows else Claims()
-        yield claims
+        yield (claims := _read(batch, place))
         if claims.sizes:
             row = {"place": place, "body": json.dumps(vars(claims))}
             batch.insert(resizes, row, on_conflict=replacing("body"))
-        elif rows:
+        else:
             batch.write(_DELETE, place=place)
+
+
+def _read(batch: Batch, place: str) -> Claims:
+    rows = batch.read(_READ, place=place)
+    return Claims(**json.loads(rows[0][0])) if rows else Claims()

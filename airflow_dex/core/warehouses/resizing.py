@@ -13,8 +13,7 @@ from dataclasses import dataclass
 
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.ledger.ledger import Ledger
-from airflow_dex.core.ledger.resizes import Claims, claims_on
+from airflow_dex.core.ledger.resizes import Claims, claims_on, read_claims
 from airflow_dex.core.warehouses.altering import alter, needing
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import display, quote
@@ -27,7 +26,6 @@ SIZES = {2**step: name for step, name in enumerate(_NAMES.split())}
 @dataclass(frozen=True)
 class Resizer:
     gate: Gate
-    ledger: Callable[[], Ledger]
     account: AccountContext
     warehouse: str
 
@@ -84,11 +82,14 @@ class Resizer:
         return self.account.snapshot(self.warehouse).size
 
     def _read(self) -> Claims:
-        with self._claims() as claims:
-            return claims
+        return read_claims(self.gate.ledger().database, self._place)
 
     def _claims(self) -> AbstractContextManager[Claims]:
-        return claims_on(self.ledger().database, f"{self.account.name}/{self.warehouse}")
+        return claims_on(self.gate.ledger().database, self._place)
+
+    @property
+    def _place(self) -> str:
+        return f"{self.account.name}/{self.warehouse}"
 
 
 def _set(size: int) -> str:

@@ -11,7 +11,6 @@ from snowflake.connector.errors import ProgrammingError
 from airflow_dex.core.billing.warehouse import COUNT_LAG
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.warehouses.altering import alter
 from airflow_dex.exceptions import DexRefusal
 
@@ -23,7 +22,7 @@ _NOT_RUNNING = 90064
 _POLL = 1.0
 
 
-def suspend(gate: Gate, ledger: Ledger, account: AccountContext, warehouse: str) -> Result:
+def suspend(gate: Gate, account: AccountContext, warehouse: str) -> Result:
     """The ledger is not locked meanwhile. A task that is admitted just then runs on, and has held a resume."""
     gate.deliver_outbox()
     if account.snapshot(warehouse, fresher_than=math.inf).pricing.per_query:
@@ -31,7 +30,7 @@ def suspend(gate: Gate, ledger: Ledger, account: AccountContext, warehouse: str)
     place = f"{account.name}/{warehouse}"
     while True:
         snapshot = gate.look_at(account, warehouse, "warehouse_changed")
-        busy_until = ledger.announce_suspend(place, gate.clock.now())
+        busy_until = gate.ledger().announce_suspend(place, gate.clock.now())
         result: Result = "held" if busy_until is None else "busy" if snapshot.busy else "already_suspended"
         if result == "already_suspended" and snapshot.up:
             result = _suspend(gate, account, warehouse)

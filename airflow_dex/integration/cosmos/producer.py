@@ -51,11 +51,8 @@ def handing_over(operator: Any, gate_context: TaskContext, dbt: DbtSessions) -> 
             figures = gate_context.report([*handed[consumer], holder])
             safe_xcom_push(gate_context.ti, xcom_key(consumer), figures)
             handed[consumer][holder] = None
-        elif consumer and status == "skipped" and not handed[consumer] and has_refused():
+        elif consumer and status == "skipped" and not handed[consumer] and gate_context.gate.has_refusal:
             safe_xcom_push(gate_context.ti, xcom_key(consumer), HELD_UP)
-
-    def has_refused() -> bool:
-        return gate_context.gate.has_refusal
 
     def take_line(read: Callable[[str, Any], None], line: str, more: Any) -> None:
         ended, holder = _ended_node(line), None

@@ -40,7 +40,7 @@ def restore_if_abandoned(gate_context: GateContext, account: AccountContext, war
     from airflow_dex.core.warehouses.resizing import Resizer  # It imports the connector.
 
     try:
-        resizer = Resizer(gate_context.gate, gate_context.ledger, account, warehouse)
+        resizer = Resizer(gate_context.gate, account, warehouse)
         if over := ended(resizer.holders(), gate_context.ti):
             log.info("Putting %s back to its size: the run that enlarged it has ended.", warehouse)
             resizer.release(over)

@@ -73,7 +73,7 @@ def restore_after_run(operator: Any, context: Any) -> None:
     try:
         account = account_of(gate_context, operator.conn_id)
         for warehouse in account.listed_warehouses():
-            resizer = Resizer(gate_context.gate, gate_context.ledger, account, warehouse)
+            resizer = Resizer(gate_context.gate, account, warehouse)
             if left := [each for each in resizer.holders() if run_of(each) == run]:
                 log.info("%s is back at %s.", warehouse, SIZES[resizer.release(left)])
     finally:
@@ -82,9 +82,7 @@ def restore_after_run(operator: Any, context: Any) -> None:
 
 def _resizer(gate_context: GateContext, operator: Any) -> Resizer:
     account = account_of(gate_context, operator.conn_id)
-    return Resizer(
-        gate_context.gate, gate_context.ledger, account, listed_warehouse(account, operator.warehouse)
-    )
+    return Resizer(gate_context.gate, account, listed_warehouse(account, operator.warehouse))
 
 
 def _ended(resizer: Resizer, ti: Any) -> list[str]:

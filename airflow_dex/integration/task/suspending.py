@@ -32,7 +32,7 @@ def suspend(
         if named is None or (named.upper() or pin or warehouse) == warehouse:
             log.info("%s stays up, since %s may still use it.", warehouse, task.task_id)
             return "work_to_come"
-    return suspending.suspend(gate_context.gate, gate_context.ledger(), account, warehouse)
+    return suspending.suspend(gate_context.gate, account, warehouse)
 
 
 def suspend_run(gate_context: GateContext, tasks: Sequence[Any], *, failed: bool) -> bool:

@@ -14,8 +14,6 @@ from airflow_dex.tools.explore import stored
 from airflow_dex.tools.explore.relation import Relation
 from airflow_dex.tools.explore.statistics import Count, Profile, Statistics
 
-_PER_QUERY = 500
-
 
 class ProfileStore:
     """Each role has its own profiles, since masking and row access policies show each role different data."""
@@ -28,8 +26,8 @@ class ProfileStore:
         """Each profile holds its relation as it was when profiled."""
         keys, found = [self._key(relation) for relation in relations], {}
         with self._database.looking_up() as batch:
-            for start in range(0, len(keys), _PER_QUERY):
-                wanted = profiles.c.relation.in_(keys[start : start + _PER_QUERY])
+            for some in batch.slices(keys):
+                wanted = profiles.c.relation.in_(some)
                 for row in batch.connection.execute(
                     select(profiles).where(profiles.c.account == self._account, wanted)
                 ):

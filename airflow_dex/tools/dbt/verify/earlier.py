@@ -6,14 +6,17 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import bindparam, select
 
+from airflow_dex.core.ledger.batch import replacing
 from airflow_dex.core.ledger.schema import baselines
 from airflow_dex.guard import Name, display
 from airflow_dex.tools.context import ToolContext
 
 _KEPT = 10
-_PER_QUERY = 500
+_COUNTS = select(baselines.c.name, baselines.c.body).where(
+    baselines.c.account == bindparam("in_account"), baselines.c.name.in_(bindparam("names"))
+)
 
 
 class Count(NamedTuple):
@@ -23,14 +26,13 @@ class Count(NamedTuple):
 
 def load(context: ToolContext, relations: Iterable[Name]) -> dict[Name, list[Count]]:
     """Oldest first."""
-    names, c = {_name(relation): relation for relation in relations}, baselines.c
-    keys, found = list(names), {}
+    names = {_name(relation): relation for relation in relations}
     with context.database.looking_up() as batch:
-        for start in range(0, len(keys), _PER_QUERY):
-            wanted = c.account == context.account.name, c.name.in_(keys[start : start + _PER_QUERY])
-            for name, body in batch.read(select(c.name, c.body).where(*wanted)):
-                found[names[name]] = [Count(*count) for count in json.loads(body)["counts"]]
-    return found
+        return {
+            names[name]: [Count(*count) for count in json.loads(body)["counts"]]
+            for some in batch.slices(names)
+            for name, body in batch.read(_COUNTS, in_account=context.account.name, names=some)
+        }
 
 
 def add(context: ToolContext, earlier: Mapping[Name, list[Count]], new: Mapping[Name, Count]) -> None:
@@ -41,12 +43,8 @@ def add(context: ToolContext, earlier: Mapping[Name, list[Count]], new: Mapping[
         counts = [*(each for each in earlier.get(relation, ()) if each != count), count][-_KEPT:]
         body = json.dumps({"format": 1, "counts": counts})
         rows.append({"account": account, "name": _name(relation), "taken_at": now, "body": body})
-    for start in range(0, len(rows), _PER_QUERY):
-        page = rows[start : start + _PER_QUERY]
-        replaced = baselines.c.name.in_([row["name"] for row in page])
-        with context.database.writing() as connection:
-            connection.execute(delete(baselines).where(baselines.c.account == account, replaced))
-            connection.execute(insert(baselines), page)
+    with context.database.transaction() as batch:
+        batch.insert(baselines, *rows, on_conflict=replacing("taken_at", "body"))
 
 
 def _name(relation: Name) -> str:
