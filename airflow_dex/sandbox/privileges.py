@@ -15,13 +15,21 @@ if TYPE_CHECKING:
 #: The user that no privilege binds.
 ADMIN = "ADMIN"
 PRIVILEGES = {
-    "ACCOUNT": ("CREATE DATABASE", "CREATE ROLE", "CREATE WAREHOUSE", "EXECUTE TASK", "MANAGE GRANTS"),
+    "ACCOUNT": (
+        "CREATE DATABASE",
+        "CREATE ROLE",
+        "CREATE WAREHOUSE",
+        "EXECUTE MANAGED TASK",
+        "EXECUTE TASK",
+        "MANAGE GRANTS",
+    ),
     "WAREHOUSE": ("MODIFY", "MONITOR", "OPERATE", "USAGE"),
     "DATABASE": ("CREATE SCHEMA", "USAGE"),
     "SCHEMA": ("CREATE DYNAMIC TABLE", "CREATE TABLE", "CREATE VIEW", "USAGE"),
     "TABLE": ("DELETE", "INSERT", "SELECT", "TRUNCATE", "UPDATE"),
     "VIEW": ("SELECT",),
     "DYNAMIC TABLE": ("MONITOR", "OPERATE", "SELECT"),
+    "TASK": ("MONITOR", "OPERATE"),
 }
 
 
@@ -30,6 +38,8 @@ class Role:
     holds_by_default: bool = True
     #: What GRANT and REVOKE have said, by privilege and the object's kind and path.
     decided: dict[tuple[str, str, tuple[str, ...]], bool] = field(default_factory=dict)
+    #: The roles that have been granted to this one.
+    inherits: set[str] = field(default_factory=set)
     created_on: float = field(default_factory=time.time)
 
     def holds(self, privilege: str, kind: str, path: tuple[str, ...]) -> bool:
@@ -47,8 +57,20 @@ class Access:
         if self.session is None or self.session.user == ADMIN:
             return True
         uses_all = self.session.has_secondary_roles and not privilege.startswith("CREATE")
-        roles = list(self.roles.values()) if uses_all else [self.roles[self.session.role]]
-        return any(role.holds(privilege, kind, path) for role in roles)
+        names = list(self.roles) if uses_all else self._hierarchy(self.session.role)
+        return any(self.roles[name].holds(privilege, kind, path) for name in names)
+
+    def has_role(self, name: str) -> bool:
+        """Whether the role is one of the session's, or is inherited by one."""
+        if self.session is None or self.session.has_secondary_roles:
+            return name in self.roles
+        return name in self._hierarchy(self.session.role)
+
+    def _hierarchy(self, role: str) -> list[str]:
+        names = [role]
+        for name in names:
+            names.extend(self.roles[name].inherits.difference(names))
+        return names
 
     def sees(self, kind: str, *path: str) -> bool:
         return any(self.may(privilege, kind, *path) for privilege in PRIVILEGES[kind])

@@ -34,6 +34,8 @@ def create_role(run: Execution, reader: Reader) -> Result:
 @handles("GRANT|REVOKE", ddl=True)
 def grant(run: Execution, reader: Reader) -> Result:
     granting = reader.expect("GRANT", "REVOKE") == "GRANT"
+    if reader.accept("ROLE"):
+        return _grant_role(run, reader, granting=granting)
     privileges: list[str] = []
     if not reader.accept("ALL PRIVILEGES", "ALL"):
         while not privileges or reader.accept(","):
@@ -79,6 +81,16 @@ def show_grants(run: Execution, reader: Reader) -> Result:
     return Result.of(_HEADER, rows)
 
 
+def _grant_role(run: Execution, reader: Reader, *, granting: bool) -> Result:
+    _role(run, name := reader.name())
+    reader.expect("TO ROLE" if granting else "FROM ROLE")
+    grantee = _role(run, reader.name())
+    reader.end()
+    run.access.require("MANAGE GRANTS", "ACCOUNT")
+    grantee.inherits = grantee.inherits | {name} if granting else grantee.inherits - {name}
+    return Result.status()
+
+
 def _role(run: Execution, name: str) -> Role:
     if name not in run.access.roles:
         raise errors.missing("Role", name)
@@ -98,6 +110,9 @@ def _securable(run: Execution, reader: Reader) -> Securable:
         run.catalog.schema(name := run.qualify((*reader.path(), "")))
         return kind, name[:2]
     name = run.qualify(reader.path())
+    if kind == "TASK":
+        run.catalog.task(name)
+        return kind, name
     return securable(run.relation(name)), name
 
 
