@@ -37,6 +37,7 @@ class Account:
         timing: Timing,
         hidden_columns: Collection[str],
         readings: Mapping[str, str],
+        strict_roles: bool = False,
     ) -> None:
         self.name = name
         self.catalog = catalog
@@ -61,7 +62,12 @@ class Account:
         self.tokens = Tokens()
         #: The session id of each heartbeat.
         self.heartbeats: list[int] = []
-        self.roles: defaultdict[str, Role] = defaultdict(Role, TRANSFORMER=Role())
+        #: Whether a role that was never created starts with no privilege, and not with all.
+        self.strict_roles = strict_roles
+        self.roles: defaultdict[str, Role] = defaultdict(lambda: Role(holds_by_default=not strict_roles))
+        for role in ("TRANSFORMER", "PUBLIC") if strict_roles else ("TRANSFORMER",):
+            self.add_role(role)
+        self.resource_monitors: set[str] = set()
         self.logins: list[Login] = []
         self.queries: dict[str, Query] = {}
         self.unfinished: set[Query] = set()
@@ -79,12 +85,15 @@ class Account:
         self.metered.append(warehouse)
         return warehouse
 
+    def add_role(self, name: str) -> None:
+        self.roles.setdefault(name, Role(holds_by_default=not self.strict_roles))
+
     def add_session(self, user: str, role: str | None) -> Session:
         role = role or self.users[user].get("DEFAULT_ROLE") or "PUBLIC"
         session = Session(next(_SESSION_IDS), user, role)
         session.inherited = {"USER": self.users[user], "ACCOUNT": self.parameters}
         self.sessions[session.id] = session
-        self.roles.setdefault(role, Role())
+        self.add_role(role)
         return session
 
     def catalog_for(self, session: Session) -> Catalog:

@@ -34,6 +34,11 @@ def missing(kind: str, name: str) -> SqlError:
     return SqlError(2003, state, f"SQL compilation error:\n{kind} '{name}' does not exist or not authorized.")
 
 
+def not_privileged(target: str) -> SqlError:
+    message = f"SQL access control error:\nInsufficient privileges to operate on {target}"
+    return SqlError(3001, "42501", message)
+
+
 def cannot_perform() -> SqlError:
     """What USE and SHOW say of a name that they cannot find."""
     message = "SQL compilation error:\nObject does not exist, or operation cannot be performed."

@@ -7,33 +7,42 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from airflow_dex.sandbox.account import Account
-from airflow_dex.sandbox.data.catalog import Database, DbtProject, Schema, Table
+from airflow_dex.sandbox.data.catalog import Table
 from airflow_dex.sandbox.data.stage import Stage
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.privileges import ADMIN
 from airflow_dex.sandbox.query import Query
+from airflow_dex.sandbox.registry import dispatch
 from airflow_dex.sandbox.session import Session
 from airflow_dex.sandbox.sql.definitions import read_columns
-from airflow_dex.sandbox.sql.reader import Reader, parse_path
+from airflow_dex.sandbox.sql.reader import Reader, parse_path, write_name
 from airflow_dex.sandbox.warehouses.replay import Work
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
+
+
+def set_up(account: Account, statements: Iterable[str]) -> None:
+    for sql in statements:
+        with _as_admin(account) as run:
+            dispatch(run, sql)
 
 
 def add_tables(account: Account, schema: str, names: Iterable[str], definitions: str) -> None:
     with _as_admin(account) as run:
         database, schema, _ = run.qualify((*parse_path(schema), ""))
         columns = read_columns(run, Reader(f"({definitions})").group())
-        account.catalog.databases.setdefault(database, Database())
-        relations = run.catalog.database(database, write=True).schemas.setdefault(schema, Schema()).relations
-        relations |= {name: Table(list(columns), run.engine.promise(columns)) for name in names}
+        dispatch(run, f"create database if not exists {write_name(database)}")
+        dispatch(run, f"create schema if not exists {write_name(database, schema)}")
+        relations = run.catalog.database(database, write=True).schemas[schema].relations
+        for name in names:
+            relations[name] = Table(list(columns), run.engine.promise(columns))
+            run.access.own("TABLE", database, schema, name)
 
 
 def dbt_project(account: Account, name: str, warehouse: str, statements: Iterable[str]) -> None:
     with _as_admin(account) as run:
         full = run.qualify(parse_path(name))
-        project = run.catalog.schema(full, write=True).dbt_projects.setdefault(
-            full.name, DbtProject(run.session.role)
-        )
+        dispatch(run, f"create dbt project if not exists {write_name(*full)}")
+        project = run.catalog.dbt_project(full)
         project.warehouse, project.statements = (
             run.find_warehouse(Reader(warehouse).name()).name,
             tuple(statements),

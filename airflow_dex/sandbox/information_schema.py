@@ -10,6 +10,7 @@ import pyarrow as pa
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data import partitions
 from airflow_dex.sandbox.data.catalog import Catalog, Name, Table, View
+from airflow_dex.sandbox.privileges import OWNERSHIP
 from airflow_dex.sandbox.results import OWNER, Result
 
 Rows = Iterator[dict[str, Any]]
@@ -63,7 +64,8 @@ def _tables(catalog: Catalog, database: str) -> Rows:
 def _views(catalog: Catalog, database: str) -> Rows:
     for row, relation in _relations(catalog, database):
         if isinstance(relation, View):
-            yield {**row, "view_definition": relation.text, "is_secure": "YES" if relation.secure else "NO"}
+            is_owner = catalog.access.may(OWNERSHIP, "VIEW", database, row["table_schema"], row["table_name"])
+            yield {**row, "view_definition": relation.text if is_owner or not relation.secure else None, "is_secure": "YES" if relation.secure else "NO"}
 
 
 def _columns(catalog: Catalog, database: str) -> Rows:

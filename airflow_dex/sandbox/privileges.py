@@ -1,4 +1,7 @@
-"""Roles and what they may do. A role that was never created holds whatever has not been revoked."""
+"""Roles and what they may do.
+
+Unless the account has strict roles, a role that was never created holds whatever has not been revoked.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,7 @@ if TYPE_CHECKING:
 
 #: The user that no privilege binds.
 ADMIN = "ADMIN"
+OWNERSHIP, IMPORTED = "OWNERSHIP", "IMPORTED PRIVILEGES"
 PRIVILEGES = {
     "ACCOUNT": (
         "CREATE DATABASE",
@@ -24,26 +28,56 @@ PRIVILEGES = {
         "MANAGE GRANTS",
     ),
     "WAREHOUSE": ("MODIFY", "MONITOR", "OPERATE", "USAGE"),
+    "DATABASE ROLE": ("USAGE",),
     "DATABASE": ("CREATE SCHEMA", "USAGE"),
-    "SCHEMA": ("CREATE DYNAMIC TABLE", "CREATE TABLE", "CREATE VIEW", "USAGE"),
+    "SCHEMA": ("CREATE DBT PROJECT", "CREATE DYNAMIC TABLE", "CREATE TABLE", "CREATE VIEW", "USAGE"),
     "TABLE": ("DELETE", "INSERT", "SELECT", "TRUNCATE", "UPDATE"),
     "VIEW": ("SELECT",),
     "DYNAMIC TABLE": ("MONITOR", "OPERATE", "SELECT"),
+    "DBT PROJECT": ("MONITOR", "USAGE"),
     "TASK": ("MONITOR", "OPERATE"),
 }
+#: The database roles of SNOWFLAKE, each with the views of ACCOUNT_USAGE that it alone opens.
+VIEWERS = {
+    "USAGE_VIEWER": ("WAREHOUSE_EVENTS_HISTORY", "WAREHOUSE_METERING_HISTORY"),
+    "GOVERNANCE_VIEWER": ("QUERY_HISTORY",),
+}
+_RELATIONS = ("TABLE", "VIEW", "DYNAMIC TABLE")
+_CONTAINERS = ("ACCOUNT", "DATABASE", "SCHEMA")
+
+Path = tuple[str, ...]
 
 
 @dataclass
 class Role:
     holds_by_default: bool = True
     #: What GRANT and REVOKE have said, by privilege and the object's kind and path.
-    decided: dict[tuple[str, str, tuple[str, ...]], bool] = field(default_factory=dict)
+    decided: dict[tuple[str, str, Path], bool] = field(default_factory=dict)
+    #: The privileges that it gets on new objects, by their kind and the database or schema that they are in.
+    future: dict[tuple[str, Path], set[str]] = field(default_factory=dict)
     #: The roles that have been granted to this one.
     inherits: set[str] = field(default_factory=set)
     created_on: float = field(default_factory=time.time)
 
-    def holds(self, privilege: str, kind: str, path: tuple[str, ...]) -> bool:
-        return self.decided.get((privilege, kind, path), self.holds_by_default)
+    def holds(self, privilege: str, kind: str, path: Path) -> bool:
+        if (decided := self.decided.get((privilege, kind, path))) is not None:
+            return decided
+        reads = privilege in ("USAGE", "SELECT") and kind != "WAREHOUSE"
+        is_imported = reads and (IMPORTED, "DATABASE", path[:1]) in self.decided
+        return self.holds_by_default or is_imported or (OWNERSHIP, kind, path) in self.decided
+
+    def grant(self, privilege: str, kind: str, path: Path) -> None:
+        self.decided[privilege, kind, path] = True
+
+    def revoke(self, privilege: str, kind: str, path: Path) -> None:
+        self.decided.pop((privilege, kind, path), None)
+        if self.holds_by_default and privilege in PRIVILEGES[kind]:
+            self.decided[privilege, kind, path] = False
+
+    def take(self, kind: str, path: Path) -> dict[str, bool]:
+        """Remove and return all that was decided about one object."""
+        keys = ((privilege, kind, path) for privilege in (OWNERSHIP, *PRIVILEGES[kind]))
+        return {key[0]: self.decided.pop(key) for key in keys if key in self.decided}
 
 
 @dataclass(frozen=True)
@@ -56,6 +90,8 @@ class Access:
     def may(self, privilege: str, kind: str, *path: str) -> bool:
         if self.session is None or self.session.user == ADMIN:
             return True
+        if kind in _RELATIONS and path in self.session.temporary:
+            return True
         uses_all = self.session.has_secondary_roles and not privilege.startswith("CREATE")
         names = list(self.roles) if uses_all else self._hierarchy(self.session.role)
         return any(self.roles[name].holds(privilege, kind, path) for name in names)
@@ -67,7 +103,8 @@ class Access:
         return name in self._hierarchy(self.session.role)
 
     def _hierarchy(self, role: str) -> list[str]:
-        names = [role]
+        public = self.roles.get("PUBLIC")
+        names = [role, "PUBLIC"] if public and not public.holds_by_default else [role]
         for name in names:
             names.extend(self.roles[name].inherits.difference(names))
         return names
@@ -79,17 +116,48 @@ class Access:
         if path and not self.sees(kind, *path):
             raise errors.missing(kind.title(), ".".join(path))
         if not self.may(privilege, kind, *path):
-            target = f"{kind.lower()} '{path[-1]}'" if path else "account"
-            message = f"SQL access control error:\nInsufficient privileges to operate on {target}"
-            raise errors.SqlError(3001, "42501", message)
+            raise errors.not_privileged(f"{kind.lower()} '{path[-1]}'" if path else "account")
 
-    def revoke_from_all(self, kind: str, *path: str) -> None:
-        for role in self.roles.values():
-            for each in PRIVILEGES[kind]:
-                if role.decided.get((each, kind, path)):
-                    del role.decided[each, kind, path]
+    def require_usage_view(self, view: str) -> None:
+        viewers = [name for name, views in VIEWERS.items() if view in views] or VIEWERS
+        if not any(self.may("USAGE", "DATABASE ROLE", "SNOWFLAKE", name) for name in viewers):
+            raise errors.missing("Object", f"SNOWFLAKE.ACCOUNT_USAGE.{view}")
 
-    def own(self, kind: str, *path: str) -> None:
-        """Give the role every privilege on an object that it has just made."""
-        if self.session:
-            self.roles[self.session.role].decided |= {(each, kind, path): True for each in PRIVILEGES[kind]}
+    def own(self, kind: str, *path: str, copies_grants: bool = False) -> None:
+        """Give a new object its owner, and either the grants of the one that it replaces or the future grants.
+
+        What ADMIN creates under a role that could not have created it belongs to no role.
+        """
+        creator = self.roles[self.session.role] if self.session else None
+        for role in list(self.roles.values()):
+            for privilege, is_held in role.take(kind, path).items():
+                if privilege != OWNERSHIP and (copies_grants if is_held else role is not creator):
+                    role.decided[privilege, kind, path] = is_held
+            if kind in _CONTAINERS:
+                role.future = {key: each for key, each in role.future.items() if key[1][: len(path)] != path}
+        if creator and self._could_create(kind, path):
+            creator.grant(OWNERSHIP, kind, path)
+        if not copies_grants:
+            self._apply_future_grants(kind, path)
+
+    def exchange(self, kind: str, one: Path, other: Path) -> None:
+        """Let grants follow their objects through a rename or a swap."""
+        for role in list(self.roles.values()):
+            for path, taken in ((other, role.take(kind, one)), (one, role.take(kind, other))):
+                role.decided |= {(privilege, kind, path): is_held for privilege, is_held in taken.items()}
+
+    def _could_create(self, kind: str, path: Path) -> bool:
+        assert self.session, "only a session creates"
+        privilege, container = f"CREATE {kind}", _CONTAINERS[len(path) - 1]
+        return privilege not in PRIVILEGES[container] or any(
+            self.roles[name].holds(privilege, container, path[:-1])
+            for name in self._hierarchy(self.session.role)
+        )
+
+    def _apply_future_grants(self, kind: str, path: Path) -> None:
+        """If any role has a future grant on this kind in the schema, those in the database are ignored."""
+        roles = list(self.roles.values())
+        is_in_schema = any(role.future.get((kind, path[:2])) for role in roles)
+        for role in roles:
+            for privilege in role.future.get((kind, path[:2] if is_in_schema else path[:1]), ()):
+                role.grant(privilege, kind, path)

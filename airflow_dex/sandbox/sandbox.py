@@ -56,6 +56,7 @@ class Sandbox:
     :param hidden_columns: Columns that SHOW leaves out, as on other editions.
     :param scale_in: Seconds for which an extra cluster stays up once it is not needed.
     :param readings: For each assumption about Snowflake, a reading to follow in place of the default.
+    :param strict_roles: Start every role with no privilege, TRANSFORMER included.
     """
 
     def __init__(
@@ -73,6 +74,7 @@ class Sandbox:
         hidden_columns: Collection[str] = (),
         scale_in: float = 120,
         readings: Mapping[str, str] | None = None,
+        strict_roles: bool = False,
     ) -> None:
         self.host = host
         self.port = port
@@ -88,6 +90,7 @@ class Sandbox:
             "hidden_columns": hidden_columns,
             "scale_in": scale_in,
             "readings": assumptions.readings(readings),
+            "strict_roles": strict_roles,
         }
 
     def __enter__(self) -> Sandbox:
@@ -199,6 +202,10 @@ class Sandbox:
             runs = (run for graph in self._state.graph_runs for run in graph.runs.values())
             return sum(run.serverless_credits(time.time()) for run in runs)
 
+    def set_up(self, *statements: str) -> None:
+        """Run statements that need no warehouse, such as grants, as ADMIN. They leave no login and no history."""
+        fixtures.set_up(self._state, statements)
+
     def add_tables(self, schema: str, names: Iterable[str], columns: str = "id int") -> None:
         """Add empty tables quickly. ``schema`` and ``columns`` are SQL, and ``names`` are exact."""
         fixtures.add_tables(self._state, schema, names, columns)
@@ -254,12 +261,12 @@ class Sandbox:
         hidden_columns: Collection[str] | None = None,
         scale_in: float | None = None,
         readings: Mapping[str, str] | None = None,
+        strict_roles: bool | None = None,
     ) -> None:
         """End every session and start afresh. What is not given goes back to the constructor's value."""
         chosen = assumptions.readings({**self._options["readings"], **(readings or {})})
-        given = zip(
-            self._options, (auto_suspend, suspend_check, hidden_columns, scale_in, chosen), strict=True
-        )
+        values = (auto_suspend, suspend_check, hidden_columns, scale_in, chosen, strict_roles)
+        given = zip(self._options, values, strict=True)
         options: dict[str, Any] = self._options | {name: value for name, value in given if value is not None}
         old, self._state = self._state, self._new_account(**options)
         self._close(old)
@@ -276,6 +283,7 @@ class Sandbox:
         hidden_columns: Collection[str],
         scale_in: float,
         readings: Mapping[str, str],
+        strict_roles: bool,
     ) -> Account:
         catalog = Catalog(self._engine, {"ANALYTICS": Database(), "SNOWFLAKE_SAMPLE_DATA": self._sample_data})
         timing = Timing(
@@ -287,7 +295,7 @@ class Sandbox:
             count_lag=_COUNT_LAG if readings["running"] == "lags" else 0,
             suspend_stamps=readings["updated_on"],
         )
-        account = Account(self.account, catalog, timing, hidden_columns, readings)
+        account = Account(self.account, catalog, timing, hidden_columns, readings, strict_roles)
         for name, size in _WAREHOUSES.items():
             account.add_warehouse(name, Settings(size=size, generation="1", auto_suspend=auto_suspend))
         return account

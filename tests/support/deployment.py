@@ -15,6 +15,7 @@ from ruamel.yaml import YAML
 from airflow_dex.core.ledger import reading
 from airflow_dex.hooks.snowflake import DexSnowflakeHook
 from airflow_dex.integration.task import settings
+from tests.support import role
 
 XS, XL = "TRANSFORMING_XS", "TRANSFORMING_XL"
 TPCH = "snowflake_sample_data.tpch_sf1"
@@ -65,6 +66,14 @@ class Deployment:
         keys = {name: {k: v for k, v in section.items() if v is not None} for name, section in keys.items()}
         YAML(typ="safe", pure=True).dump({**keys, **more}, self.policy_file)
 
+    def grant(self, feature, *names):
+        """Gives the role what the manual asks for a feature, on these objects."""
+        role.grant(self.sandbox, feature, names)
+
+    def add_role(self, name):
+        """Sets up another role in the same way."""
+        role.set_up_account(self.sandbox, name)
+
     def use_ledger(self, uri):
         self.setenv(AIRFLOW_CONN_LEDGER=uri, AIRFLOW__DEX__LEDGER_CONN_ID="ledger")
 
@@ -93,9 +102,15 @@ class Deployment:
         return cursor
 
     def admin(self, *statements):
-        """Runs statements past the gate, as somebody else would, and returns the last one's rows."""
+        """Runs statements past the gate, as somebody else would, and returns the last one's rows.
+
+        The role owns what they create in ANALYTICS, as if an earlier run had built it.
+        """
         with self.sandbox.connect() as connection:
-            return [connection.cursor().execute(sql).fetchall() for sql in statements][-1]
+            for sql in statements:
+                rows = connection.cursor().execute(sql).fetchall()
+                role.list_what_it_created(self.sandbox, sql)
+        return rows
 
     def peek(self, sql):
         """Rows, read on a warehouse of its own so that the meters under test stay as they are."""

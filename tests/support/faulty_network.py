@@ -10,6 +10,7 @@ import pytest
 from starlette.responses import Response
 
 from airflow_dex.sandbox import sandbox as sandbox_module
+from tests.support.sent import SENT
 
 
 @dataclass(eq=False)
@@ -55,6 +56,7 @@ class FaultyNetwork:
 
     def before(self, app):
         async def faulty(scope, receive, send):
+            SENT.note_call(scope["method"], scope["path"])
             if not self.faults:
                 return await app(scope, receive, send)
             messages = [await receive()]

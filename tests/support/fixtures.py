@@ -45,12 +45,18 @@ def network(dex):
 
 @pytest.fixture
 def dex(shared_sandbox, tmp_path, monkeypatch):
-    """A fresh sandbox, policy and ledger, which this process's Airflow is pointed at."""
-    from tests.support.deployment import Deployment
+    """A fresh sandbox, policy and ledger, which this process's Airflow is pointed at.
 
+    Its role has only the documented grants, and the test fails if the product sends something undocumented.
+    """
+    from tests.support import role
+    from tests.support.deployment import Deployment
+    from tests.support.sent import SENT
+
+    role.keep_set_up(shared_sandbox, monkeypatch)
     shared_sandbox.reset()
     deployment = Deployment(shared_sandbox, tmp_path, monkeypatch)
-    with deployment.closing:
+    with SENT.checked(), deployment.closing:
         yield deployment
 
 

@@ -147,6 +147,12 @@ class Catalog:
             return task
         raise errors.missing("Task", str(name))
 
+    def dbt_project(self, name: Name) -> DbtProject:
+        project = self.schema(name).dbt_projects.get(name.name)
+        if project and self.access.sees("DBT PROJECT", *name):
+            return project
+        raise errors.missing("DBT PROJECT", str(name))
+
     def stage(self, name: Name) -> Stage:
         if stage := self.schema(name).stages.get(name.name):
             return stage

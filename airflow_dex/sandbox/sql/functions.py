@@ -16,6 +16,7 @@ from airflow_dex.sandbox.tasks.task import graph_of
 
 if TYPE_CHECKING:
     from airflow_dex.sandbox.execution import Execution
+    from airflow_dex.sandbox.query import Query
 
 ORGANIZATION = "SANDBOX"
 REGION = "AWS_US_WEST_2"
@@ -49,6 +50,7 @@ def _last_query_id(run: Execution, index: Any = -1) -> str | None:
 
 def _cancel_query(run: Execution, query_id: str) -> str:
     query = run.account.queries.get(query_id)
+    _require_right_to_cancel(run, [query] if query else [])
     if query and query.kill(errors.canceled()):
         return f"query [{query_id}] terminated."
     return "Identified SQL statement is not currently executing."
@@ -56,13 +58,23 @@ def _cancel_query(run: Execution, query_id: str) -> str:
 
 def _cancel_all_queries(run: Execution, session_id: Any) -> str:
     others = [query for query in run.account.active(int(session_id)) if query not in run.query.lineage()]
+    _require_right_to_cancel(run, others)
     return f"{sum(query.kill(errors.canceled()) for query in others)} cancelled."
 
 
+def _require_right_to_cancel(run: Execution, queries: list[Query]) -> None:
+    """Another user's query takes OPERATE on its warehouse."""
+    for query in queries:
+        is_own = query.session.user == run.session.user
+        if not (is_own or run.access.may("OPERATE", "WAREHOUSE", query.warehouse or "")):
+            raise errors.not_privileged(f"query '{query.id}'")
+
+
 def _abort_session(run: Execution, session_id: Any) -> str:
-    if run.account.readings["abort_session"] == "denied" and run.session.user != ADMIN:
-        raise errors.SqlError(3001, "42501", "SQL access control error:\nInsufficient privileges")
     session = run.account.sessions.get(int(session_id))
+    is_anothers = session and session.user != run.session.user
+    if run.session.user != ADMIN and (is_anothers or run.account.readings["abort_session"] == "denied"):
+        raise errors.not_privileged("session")
     if session is None or session.closed:
         return f"session [{session_id}] not found."
     run.account.end_session(session, grace=0)

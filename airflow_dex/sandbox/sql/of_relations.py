@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.catalog import Name, Table, View, securable
 from airflow_dex.sandbox.data.columns import Column
+from airflow_dex.sandbox.privileges import OWNERSHIP
 from airflow_dex.sandbox.sql.binds import literal
 from airflow_dex.sandbox.sql.reader import Reader, parse_path, write_name
 
@@ -31,6 +32,8 @@ def definition(run: Execution, kind: str, text: str) -> str:
         raise errors.read_only(name.database)
     comment = f" COMMENT={literal(relation.comment)}" if relation.comment else ""
     if isinstance(relation, View):
+        if relation.secure:
+            run.access.require(OWNERSHIP, "VIEW", *name)
         columns = ",\n".join(f"\t{write_name(column.name)}{_comment(column)}" for column in relation.columns)
         secure = "secure " * relation.secure
         return f"create or replace {secure}view {write_name(name.name)}(\n{columns}\n){comment} as {_query(relation)};"

@@ -138,6 +138,8 @@ class Plan:
             return
         name = self._run.qualify(path, scope)
         if name[:2] == ("SNOWFLAKE", "ACCOUNT_USAGE"):
+            if not depth:
+                self._run.access.require_usage_view(name.name)
             self._register(node, history.account_usage(self._run.account, name.name).as_view(), name.name)
             return
         if name.schema == "INFORMATION_SCHEMA":

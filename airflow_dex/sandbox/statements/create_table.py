@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from airflow_dex.sandbox import errors
-from airflow_dex.sandbox.data.catalog import Table
+from airflow_dex.sandbox.data.catalog import Table, securable
 from airflow_dex.sandbox.data.columns import Column
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.registry import handles
@@ -29,7 +29,8 @@ def create_table(run: Execution, reader: Reader) -> Result:
     if form == "AS":
         table = _from_query(run, declared, reader.rest())
     elif form:
-        source = run.relation(run.qualify(reader.path()))
+        source = run.relation(source_name := run.qualify(reader.path()))
+        run.access.require("SELECT", securable(source), *source_name)
         options |= _options(reader)
         reader.end()
         table = Table(list(source.columns), run.engine.create(source.columns))

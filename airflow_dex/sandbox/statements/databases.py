@@ -7,6 +7,7 @@ from typing import Any
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.catalog import Database, Schema
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.privileges import OWNERSHIP
 from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader
@@ -21,6 +22,8 @@ def create_database(run: Execution, reader: Reader) -> Result:
         run.access.require("CREATE DATABASE", "ACCOUNT")
         if kept := creation.keeps(name, exists=name in run.catalog.databases):
             return kept
+        if name in run.catalog.databases:
+            run.access.require(OWNERSHIP, "DATABASE", name)
         run.catalog.databases[name] = Database()
         run.access.own("DATABASE", name)
         run.access.own("SCHEMA", name, "PUBLIC")
@@ -38,6 +41,8 @@ def create_schema(run: Execution, reader: Reader) -> Result:
         run.access.require("CREATE SCHEMA", "DATABASE", database)
         if kept := creation.keeps(name, exists=name in schemas):
             return kept
+        if name in schemas:
+            run.access.require(OWNERSHIP, "SCHEMA", database, name)
         schemas[name] = Schema()
         run.access.own("SCHEMA", database, name)
     run.session.database, run.session.schema = database, name
@@ -54,6 +59,7 @@ def drop(run: Execution, reader: Reader) -> Result:
     with run.account.changed:
         if not run.catalog.has(*path):
             return already_dropped(kind.title(), ".".join(path), optional)
+        run.access.require(OWNERSHIP, kind, *path)
         owner: dict[str, Any] = run.catalog.databases
         if kind == "SCHEMA":
             owner = run.catalog.database(path[0], write=True).schemas

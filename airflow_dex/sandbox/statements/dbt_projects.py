@@ -28,9 +28,11 @@ def create(run: Execution, reader: Reader) -> Result:
         reader.take("string")
     options = reader.assignments(only=("COMMENT", "DBT_VERSION", "DEFAULT_TARGET"))
     projects = run.catalog.schema(name, write=True).dbt_projects
+    run.access.require("CREATE DBT PROJECT", "SCHEMA", *name[:2])
     if kept := creation.keeps(name.name, exists=name.name in projects):
         return kept
     projects[name.name] = DbtProject(run.session.role, options)
+    run.access.own("DBT PROJECT", *name)
     return Result.status(f"{name.name} successfully created.")
 
 
@@ -46,7 +48,8 @@ def execute(run: Execution, reader: Reader) -> Result:
     reader.assignments(only=("ARGS", "DBT_VERSION"))
     if optional and name.name not in run.catalog.schema(name).dbt_projects:
         return Result.status()
-    project = _find(run, name)
+    project = run.catalog.dbt_project(name)
+    run.access.require("USAGE", "DBT PROJECT", *name)
     if project.warehouse is None:
         raise errors.not_modelled("a dbt project's files: say what it runs with Sandbox.dbt_project()")
     run.use_warehouse()
@@ -61,9 +64,8 @@ def execute(run: Execution, reader: Reader) -> Result:
 @handles("SHOW DBT PROJECTS")
 def show_projects(run: Execution, reader: Reader) -> Result:
     show = Show.read(run, reader, "DBT PROJECTS")
-    return show.answer(
-        _SHOWN, (_row(run, name) for name in show.names(lambda schema: list(schema.dbt_projects)))
-    )
+    names = show.names(lambda schema: list(schema.dbt_projects))
+    return show.answer(_SHOWN, (_row(run, name) for name in names if run.access.sees("DBT PROJECT", *name)))
 
 
 @handles("(DESC|DESCRIBE) DBT PROJECT")
@@ -74,14 +76,8 @@ def describe(run: Execution, reader: Reader) -> Result:
     return Result.of(_DESCRIBED, [_row(run, name)])
 
 
-def _find(run: Execution, name: Name) -> DbtProject:
-    if project := run.catalog.schema(name).dbt_projects.get(name.name):
-        return project
-    raise errors.missing("DBT PROJECT", str(name))
-
-
 def _row(run: Execution, name: Name) -> dict[str, Any]:
-    project = _find(run, name)
+    project = run.catalog.dbt_project(name)
     row = {
         "created_on": project.created_on,
         "owner": project.owner,

@@ -9,6 +9,7 @@ from typing import Any
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.catalog import Name, Schema, Table, View, kind_of, securable
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.privileges import OWNERSHIP
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader
 
@@ -49,12 +50,15 @@ class Creation:
 
     def keeps_relation(self, run: Execution, name: Name) -> Result | None:
         relations = run.catalog.schema(name, write=True).relations
-        if not self.temporary and self.kind in ("TABLE", "VIEW"):
-            run.access.require(f"CREATE {self.kind}", "SCHEMA", *name[:2])
+        if not (self.temporary and self.kind == "TABLE"):
+            kind = "DYNAMIC TABLE" if "DYNAMIC" in self.modifiers else self.kind
+            run.access.require(f"CREATE {kind}", "SCHEMA", *name[:2])
         old = run.session.temporary.get(name) if self.temporary else relations.get(name.name)
         if old and kind_of(old) != self.kind:
             message = f"SQL compilation error:\nObject '{name.name}' already exists as {kind_of(old)}"
             raise errors.SqlError(1998, "42710", message)
+        if old and self.replace:
+            run.access.require(OWNERSHIP, securable(old), *name)
         return self.keeps(name.name, exists=old is not None)
 
     def publish(
@@ -67,20 +71,21 @@ class Creation:
                 return kept
             if not self.temporary:
                 keep_for_undrop(run, name)
-                if name.name in run.catalog.schema(name).relations and not copies_grants:
-                    run.access.revoke_from_all(securable(relation), *name)
+                replaces = name.name in run.catalog.schema(name).relations
+                run.access.own(securable(relation), *name, copies_grants=copies_grants and replaces)
             put(run, name, relation, temporary=self.temporary)
-            run.access.own(securable(relation), *name)
         return Result.status(f"{self.kind.title()} {name.name} successfully created.")
 
 
 def find(run: Execution, name: Name, kind: str | None = None) -> Table | View | None:
-    """The table or view that a DROP or an ALTER names, if there is one."""
+    """The table or view that a DROP or an ALTER names, if the role can see one."""
     if name not in run.session.temporary and not run.catalog.has(name.database, name.schema):
         return None
     relation = run.session.temporary.get(name) or run.catalog.schema(name, write=True).relations.get(
         name.name
     )
+    if relation and not run.access.sees(securable(relation), *name):
+        return None
     if relation and kind and kind_of(relation) != kind:
         raise errors.wrong_kind(kind_of(relation), kind)
     return relation

@@ -12,6 +12,7 @@ from airflow_dex.sandbox import background, errors
 from airflow_dex.sandbox.data import partitions
 from airflow_dex.sandbox.data.catalog import Dynamic, Name, Table
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.privileges import OWNERSHIP
 from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.definitions import read_columns
@@ -41,7 +42,6 @@ def create(run: Execution, reader: Reader) -> Result:
     creation, name = ddl.Creation.read(reader, "TABLE"), run.qualify(reader.path())
     if kept := creation.keeps_relation(run, name):
         return kept
-    run.access.require("CREATE DYNAMIC TABLE", "SCHEMA", *name[:2])
     declared = read_columns(run, reader.group()) if reader.at("(") else []
     options = _options(run, reader)
     if absent := {"TARGET_LAG", "WAREHOUSE"} - options.keys():
@@ -65,7 +65,7 @@ def alter_or_drop(run: Execution, reader: Reader) -> Result:
     action = "DROP" if dropping else reader.expect("REFRESH", "SUSPEND", "RESUME", "SET")
     options = _options(run, reader) if action == "SET" else {}
     reader.end()
-    run.access.require("OPERATE", "DYNAMIC TABLE", *name)
+    run.access.require(OWNERSHIP if dropping else "OPERATE", "DYNAMIC TABLE", *name)
     table.dynamic.options |= options
     if action == "DROP":
         ddl.remove(run, name)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from airflow_dex.sandbox import errors
-from airflow_dex.sandbox.data.catalog import Name, Table, View
+from airflow_dex.sandbox.data.catalog import Name, Table, View, securable
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.privileges import OWNERSHIP
 from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader
@@ -24,6 +25,7 @@ def drop(run: Execution, reader: Reader) -> Result:
     with run.account.changed:
         if not ddl.find(run, name, kind):
             return ddl.already_dropped(kind.title(), str(name), optional)
+        _owned(run, name, kind)
         if name not in run.session.temporary:
             ddl.keep_for_undrop(run, name)
         ddl.remove(run, name)
@@ -41,7 +43,9 @@ def undrop(run: Execution, reader: Reader) -> Result:
             raise errors.exists(name.name)
         if name.name not in schema.dropped:
             raise errors.missing("Table", str(name))
+        run.access.require("CREATE TABLE", "SCHEMA", *name[:2])
         schema.relations[name.name] = schema.dropped.pop(name.name)
+        run.access.own("TABLE", *name, copies_grants=True)
         ddl.note_ddl(run, schema.relations[name.name])
     return Result.status(f"Table {name.name} successfully restored.")
 
@@ -55,7 +59,7 @@ def alter(run: Execution, reader: Reader) -> Result:
         kind = "VIEW"  # the one change that ALTER TABLE makes to a view
     if optional and not ddl.find(run, name, kind):
         return Result.status()
-    relation = _existing(run, name, kind)
+    relation = _owned(run, name, kind)
     if kind == "VIEW" and reader.at("SWAP"):
         raise errors.syntax("unexpected 'SWAP'")
     if move := reader.accept("RENAME TO", "SWAP WITH"):
@@ -82,35 +86,41 @@ def comment(run: Execution, reader: Reader) -> Result:
     reader.expect("IS")
     text = _last_string(reader)
     if kind == "COLUMN":
-        table = run.writable_table(run.qualify(path[:-1]))
+        table = run.writable_table(run.qualify(path[:-1]), OWNERSHIP)
         index = position(table.columns, path[-1])
         table.columns[index] = replace(table.columns[index], comment=text)
     else:
-        _existing(run, run.qualify(path), kind).comment = text
+        _owned(run, run.qualify(path), kind).comment = text
     return Result.status()
 
 
 def _rename(run: Execution, name: Name, new: Name, kind: str) -> None:
-    relation, temporary = _existing(run, name, kind), name in run.session.temporary
+    relation, temporary = _owned(run, name, kind), name in run.session.temporary
     relations = run.catalog.schema(new, write=True).relations
     if new in run.session.temporary if temporary else new.name in relations:
         raise errors.exists(new.name)
+    if not temporary:
+        run.access.require(f"CREATE {securable(relation)}", "SCHEMA", *new[:2])
+        run.access.exchange(securable(relation), name, new)
     ddl.remove(run, name)
     ddl.put(run, new, relation, temporary=temporary)
 
 
 def _swap(run: Execution, one: Name, other: Name, kind: str) -> None:
-    first, second, temporary = _existing(run, one, kind), _existing(run, other, kind), run.session.temporary
+    first, second, temporary = _owned(run, one, kind), _owned(run, other, kind), run.session.temporary
     if (one in temporary) != (other in temporary):
         message = "Swapping of a temporary table with another non-temporary table is not allowed."
         raise errors.SqlError(1486, "42601", message)
+    if one not in temporary:
+        run.access.exchange(securable(first), one, other)
     ddl.put(run, one, second, temporary=one in temporary)
     ddl.put(run, other, first, temporary=one in temporary)
     ddl.note_ddl(run, second)
 
 
-def _existing(run: Execution, name: Name, kind: str) -> Table | View:
+def _owned(run: Execution, name: Name, kind: str) -> Table | View:
     if relation := ddl.find(run, name, kind):
+        run.access.require(OWNERSHIP, securable(relation), *name)
         return relation
     raise errors.missing(kind.title(), str(name))
 

@@ -7,6 +7,7 @@ from typing import Any
 from airflow_dex.sandbox.data import partitions
 from airflow_dex.sandbox.data.catalog import Name, Table, View, kind_of
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.privileges import OWNERSHIP
 from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import OWNER, Result
 from airflow_dex.sandbox.sql.reader import Reader
@@ -63,7 +64,8 @@ def _row(show: Show, name: Name, relation: Table | View) -> dict[str, Any]:
     }
     if isinstance(relation, View):
         secure = str(relation.secure).lower()
-        return row | {"text": relation.text, "is_secure": secure, "rows": 0, "bytes": 0, "cluster_by": ""}
+        is_hidden = relation.secure and not show.run.access.may(OWNERSHIP, "VIEW", *name)
+        return row | {"text": "" if is_hidden else relation.text, "is_secure": secure, "rows": 0, "bytes": 0, "cluster_by": ""}
     size = partitions.size(show.run.engine, relation)
     kind = relation.kind if show.noun == "TABLES" else "TABLE"
     row["is_dynamic"] = "Y" if relation.dynamic else "N"

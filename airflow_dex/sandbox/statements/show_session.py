@@ -35,6 +35,7 @@ def show_locks(run: Execution, reader: Reader) -> Result:
     reader.expect("SHOW LOCKS")
     reader.end()
     with run.account.changed:
+        hidden = set(map(str, run.account.catalog.relations().keys() - run.catalog.relations().keys()))
         rows = [
             {
                 "resource": name,
@@ -45,6 +46,7 @@ def show_locks(run: Execution, reader: Reader) -> Result:
             }
             for _, transaction in _transactions(run)
             for name, (status, query_id) in transaction.requested.items()
+            if name not in hidden
         ]
     return Result.of("resource, type, transaction:int, status, query_id", rows)
 

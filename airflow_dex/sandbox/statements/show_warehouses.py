@@ -60,7 +60,7 @@ def _row(run: Execution, warehouse: Warehouse, now: float) -> dict[str, Any]:
         "updated_on": warehouse.updated_on,
         "owner": OWNER,
         "comment": settings.comment,
-        "resource_monitor": "null",
+        "resource_monitor": settings.resource_monitor or "null",
         "uuid": str(run.account.metered.index(warehouse) + 1),
         "owner_role_type": "ROLE",
     }

@@ -7,6 +7,7 @@ from typing import Any
 
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.privileges import ADMIN, OWNERSHIP
 from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader
@@ -32,6 +33,7 @@ def create(run: Execution, reader: Reader) -> Result:
     settings = with_properties(plain, {"ENABLE_QUERY_ACCELERATION": accelerated} | given)
     with run.account.changed:
         run.access.require("CREATE WAREHOUSE", "ACCOUNT")
+        _check_monitor(run, given)
         old = run.account.warehouses.get(name)
         if kept := creation.keeps(name, exists=old is not None):
             return kept
@@ -80,6 +82,7 @@ def _apply(run: Execution, reader: Reader, warehouse: Warehouse, action: str) ->
     reader.end()
     run.access.require("MODIFY" if action in ("SET", "UNSET") else "OPERATE", "WAREHOUSE", warehouse.name)
     if action == "SET":
+        _check_monitor(run, properties)
         properties.pop("WAIT_FOR_COMPLETION", None)  # a resize is complete at once
         warehouse.alter(with_properties(warehouse.settings, properties), now)
     elif action == "UNSET":
@@ -92,12 +95,21 @@ def _apply(run: Execution, reader: Reader, warehouse: Warehouse, action: str) ->
         warehouse.resume(now)
 
 
+def _check_monitor(run: Execution, properties: dict[str, Any]) -> None:
+    if monitor := properties.get("RESOURCE_MONITOR"):
+        if run.session.user != ADMIN:
+            raise errors.not_privileged("account")
+        if monitor not in run.account.resource_monitors:
+            raise errors.missing("Resource monitor", monitor)
+
+
 def _abort_all(run: Execution, warehouse: Warehouse) -> None:
     for query_id in [*warehouse.running, *warehouse.queued]:
         run.account.queries[query_id].kill(errors.canceled())
 
 
 def _remove(run: Execution, warehouse: Warehouse) -> None:
+    run.access.require(OWNERSHIP, "WAREHOUSE", warehouse.name)
     _abort_all(run, warehouse)
     if warehouse.state(time.time()) == "STARTED":
         warehouse.suspend(time.time())

@@ -56,7 +56,7 @@ def without_properties(settings: Settings, names: Iterable[str]) -> Settings:
 
 def _checked(name: str, value: Any) -> Any:
     text = str(value).upper()
-    if name == "COMMENT":
+    if name in ("COMMENT", "RESOURCE_MONITOR"):
         return str(value)
     if name == "AUTO_SUSPEND" and value is None:
         return None

@@ -34,6 +34,7 @@ class Settings:
     statement_timeout_in_seconds: int | None = None
     statement_queued_timeout_in_seconds: int | None = None
     comment: str = ""
+    resource_monitor: str | None = None
     max_query_performance_level: str = "X-Large"
 
     @property

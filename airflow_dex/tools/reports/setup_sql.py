@@ -1,11 +1,18 @@
-"""The statements that set Snowflake up for gated work, with no more privilege than it needs."""
+"""The statements that set Snowflake up for gated work, with no more privilege than it needs.
+
+They only add. Nothing that exists is altered or replaced, and no other role's grants change.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from airflow_dex.core.policy.model import SnowflakeSection
-from airflow_dex.guard import has_pattern, quote
+from airflow_dex.core.snowflake.grants import FEATURES, Grant
+from airflow_dex.guard import Name, has_pattern, quote
+
+SAMPLE_DATA = "SNOWFLAKE_SAMPLE_DATA"
+_READS = {"TABLES": "SELECT", "VIEWS": "SELECT", "DYNAMIC TABLES": "SELECT, MONITOR"}
 
 
 @dataclass(frozen=True)
@@ -15,43 +22,38 @@ class Step:
 
 
 def steps(listed: SnowflakeSection, warehouse: str, role: str, user: str | None, credits: int) -> list[Step]:
-    to, wh, monitor = f"TO ROLE {quote(role)}", quote(warehouse), quote(f"{warehouse}_MONITOR")
+    monitor = quote(f"{warehouse}_MONITOR")
     on_warehouses = "USAGE, OPERATE" if listed.suspend_when_done else "USAGE"
-    others = [name for name in listed.named_warehouses() if name != warehouse]
+    warehouses = dict.fromkeys([warehouse, *listed.named_warehouses()])
+    sources = [source for source in listed.databases if not has_pattern(source)]
     found = [
         Step(
             "Run this as ACCOUNTADMIN: no other role can create a resource monitor.",
             [f"CREATE ROLE IF NOT EXISTS {quote(role)}"],
         ),
         Step(
-            "The smallest and cheapest warehouse. No budget can cap query acceleration, so it is off.",
-            [
-                f"CREATE WAREHOUSE IF NOT EXISTS {wh} WAREHOUSE_SIZE = XSMALL GENERATION = '1'\n"
-                "  AUTO_SUSPEND = 60 AUTO_RESUME = TRUE INITIALLY_SUSPENDED = TRUE ENABLE_QUERY_ACCELERATION = FALSE",
-                *(f"GRANT {on_warehouses} ON WAREHOUSE {quote(name)} {to}" for name in (warehouse, *others)),
-            ],
-        ),
-        Step(
             "A backstop for work that does not pass the gate. It can overshoot.",
             [
                 f"CREATE RESOURCE MONITOR IF NOT EXISTS {monitor} WITH CREDIT_QUOTA = {credits}\n"
                 "  FREQUENCY = MONTHLY START_TIMESTAMP = IMMEDIATELY\n"
-                "  TRIGGERS ON 80 PERCENT DO NOTIFY ON 100 PERCENT DO SUSPEND ON 110 PERCENT DO SUSPEND_IMMEDIATE",
-                f"ALTER WAREHOUSE {wh} SET RESOURCE_MONITOR = {monitor}",
+                "  TRIGGERS ON 80 PERCENT DO NOTIFY ON 100 PERCENT DO SUSPEND ON 110 PERCENT DO SUSPEND_IMMEDIATE"
             ],
         ),
         Step(
-            "Reading snowflake.databases. MONITOR shows a dynamic table's warehouse; refreshing one takes OPERATE.",
-            list(
-                dict.fromkeys(
-                    sql
-                    for source in listed.databases
-                    if not has_pattern(source)
-                    for sql in _reading(source, to)
-                )
-            ),
+            "The cheapest warehouse, without query acceleration. One that exists keeps its settings and its monitor.",
+            [
+                f"CREATE WAREHOUSE IF NOT EXISTS {quote(warehouse)} WAREHOUSE_SIZE = XSMALL GENERATION = '1'\n"
+                "  AUTO_SUSPEND = 60 AUTO_RESUME = TRUE INITIALLY_SUSPENDED = TRUE ENABLE_QUERY_ACCELERATION = FALSE\n"
+                f"  RESOURCE_MONITOR = {monitor}",
+                *(Grant(on_warehouses, "WAREHOUSE", (name,)).to(role) for name in warehouses),
+            ],
         ),
-        Step("Building in snowflake.dev_database.", _building(listed, to)),
+        Step(
+            "Reading snowflake.databases. Where it lists a schema or a table, run this again after tables are "
+            "added or replaced.",
+            list(dict.fromkeys(sql for source in sources for sql in reading(source, role))),
+        ),
+        Step("Building in snowflake.dev_database.", building(listed, role)),
         Step(
             "The user of the Airflow connection.",
             [f"GRANT ROLE {quote(role)} TO USER {quote(user)}"] if user else [],
@@ -60,38 +62,37 @@ def steps(listed: SnowflakeSection, warehouse: str, role: str, user: str | None,
     return [step for step in found if step.statements]
 
 
-def _reading(source: tuple[str, ...], to: str) -> list[str]:
-    database = quote(source[0])
+def reading(source: Name, role: str) -> list[str]:
+    """The grants to read a database, a schema or a table."""
     if source[0] == "SNOWFLAKE":
-        return [f"GRANT DATABASE ROLE SNOWFLAKE.USAGE_VIEWER {to}"]  # For `reconcile`.
-    if source[0] == "SNOWFLAKE_SAMPLE_DATA":
-        return [f"GRANT IMPORTED PRIVILEGES ON DATABASE {database} {to}"]
-    grants = [f"GRANT USAGE ON DATABASE {database} {to}"]
+        return [grant.to(role) for grant in FEATURES["reconcile"].on()]
+    if source[0] == SAMPLE_DATA:
+        return [Grant("IMPORTED PRIVILEGES", "DATABASE", source[:1]).to(role)]
+    grants = [Grant("USAGE", "DATABASE", source[:1])]
     if len(source) == 1:
         grants += [
-            f"GRANT USAGE ON {which} SCHEMAS IN DATABASE {database} {to}" for which in ("ALL", "FUTURE")
+            Grant(privileges, f"{which} {kind} IN DATABASE", source)
+            for kind, privileges in {"SCHEMAS": "USAGE", **_READS}.items()
+            for which in ("ALL", "FUTURE")
         ]
+    elif len(source) == 2:
+        # A future grant on the schema would switch off the database's there, for every role.
+        grants.append(Grant("USAGE", "SCHEMA", source))
+        grants += [Grant(privileges, f"ALL {kind} IN SCHEMA", source) for kind, privileges in _READS.items()]
     else:
-        grants.append(f"GRANT USAGE ON SCHEMA {quote(*source[:2])} {to}")
-    if len(source) == 3:
-        return [*grants, f"GRANT SELECT ON TABLE {quote(*source)} {to}"]
-    within = f"{'DATABASE' if len(source) == 1 else 'SCHEMA'} {quote(*source)}"
-    kinds = {"TABLES": "SELECT", "VIEWS": "SELECT", "DYNAMIC TABLES": "SELECT, MONITOR"}
-    return grants + [
-        f"GRANT {privileges} ON {which} {kind} IN {within} {to}"
-        for kind, privileges in kinds.items()
-        for which in ("ALL", "FUTURE")
-    ]
+        grants += [Grant("USAGE", "SCHEMA", source[:2]), Grant("SELECT", "TABLE", source)]
+    return [grant.to(role) for grant in grants]
 
 
-def _building(listed: SnowflakeSection, to: str) -> list[str]:
+def building(listed: SnowflakeSection, role: str) -> list[str]:
+    """The statements that let dbt build in the policy's target."""
     if not listed.dev_database:
         return []
     if not listed.dev_schema:
-        return [f"GRANT USAGE, CREATE SCHEMA ON DATABASE {quote(listed.dev_database)} {to}"]
-    schema = quote(listed.dev_database, listed.dev_schema)
+        return [Grant("USAGE, CREATE SCHEMA", "DATABASE", (listed.dev_database,)).to(role)]
+    schema = (listed.dev_database, listed.dev_schema)
     return [
-        f"GRANT USAGE ON DATABASE {quote(listed.dev_database)} {to}",
-        f"CREATE SCHEMA IF NOT EXISTS {schema}",
-        f"GRANT USAGE, CREATE TABLE, CREATE VIEW, CREATE DYNAMIC TABLE ON SCHEMA {schema} {to}",
+        Grant("USAGE", "DATABASE", schema[:1]).to(role),
+        f"CREATE SCHEMA IF NOT EXISTS {quote(*schema)}",
+        Grant("USAGE, CREATE TABLE, CREATE VIEW, CREATE DYNAMIC TABLE", "SCHEMA", schema).to(role),
     ]
