@@ -51,6 +51,8 @@ nav:
       - reference/dbt-checks.md
       - reference/data-checks.md
       - reference/sandbox.md
+      - reference/grants.md
+      - reference/sent.md
       - reference/assumptions.md
       - reference/patches.md
       - benchmarks.md

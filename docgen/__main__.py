@@ -6,7 +6,7 @@ import sys
 from argparse import ArgumentParser
 from pathlib import Path
 
-from airflow_dex.core.snowflake import assumptions
+from airflow_dex.core.snowflake import assumptions, grants, sent
 from airflow_dex.integration import patches
 from docgen import commands, operators, policy_keys, schema
 
@@ -17,6 +17,8 @@ PAGES = {
     "docs/reference/commands.md": commands.as_markdown,
     "docs/reference/policy.md": policy_keys.as_markdown,
     "docs/reference/assumptions.md": assumptions.as_markdown,
+    "docs/reference/grants.md": grants.as_markdown,
+    "docs/reference/sent.md": sent.as_markdown,
     "docs/reference/patches.md": patches.as_markdown,
 }
 

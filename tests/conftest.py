@@ -23,4 +23,6 @@ os.environ["AIRFLOW_HOME"] = _HOME.name
 os.environ["AIRFLOW__COSMOS__CACHE_DIR"] = f"{_HOME.name}/cosmos"
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
-pytest_plugins = [f"tests.support.{name}" for name in ("fixtures", "long_tests", "sent", "speed", "virtualenvs")]
+pytest_plugins = [
+    f"tests.support.{name}" for name in ("fixtures", "long_tests", "sent", "speed", "virtualenvs")
+]

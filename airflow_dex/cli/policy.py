@@ -34,3 +34,16 @@ def policy_of(policies: file.PolicyFile, ledger: Ledger, dag_id: str, conn_id: s
 def policy_if_any(given: Path | None) -> Policy:
     path = policy_path(given)
     return file.read(path).policy() if given or path.exists() else Policy()
+
+
+def policies_of_any_connection(given: Path | None) -> list[Policy]:
+    """The policy, and then each override's. An override for some connections may be for another account."""
+    if not (given or policy_path(given).exists()):
+        return [Policy()]
+    policies = file.read(policy_path(given))
+    base, *overridden = policies.each_policy()
+    selectors = (selector for selector, _ in policies.overrides)
+    return [
+        base,
+        *(each for each, selector in zip(overridden, selectors, strict=True) if not selector.connections),
+    ]

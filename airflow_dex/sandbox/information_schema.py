@@ -65,7 +65,11 @@ def _views(catalog: Catalog, database: str) -> Rows:
     for row, relation in _relations(catalog, database):
         if isinstance(relation, View):
             is_owner = catalog.access.may(OWNERSHIP, "VIEW", database, row["table_schema"], row["table_name"])
-            yield {**row, "view_definition": relation.text if is_owner or not relation.secure else None, "is_secure": "YES" if relation.secure else "NO"}
+            yield {
+                **row,
+                "view_definition": relation.text if is_owner or not relation.secure else None,
+                "is_secure": "YES" if relation.secure else "NO",
+            }
 
 
 def _columns(catalog: Catalog, database: str) -> Rows:

@@ -6,7 +6,6 @@ import re
 import pytest
 
 from airflow_dex.tools.dbt.preflight import versions
-from airflow_dex.tools.dbt.preflight.grants import Grants
 from tests.dbt_tools.support import TARGET, from_manifest, node, source, write_manifest
 from tests.support.dbt_project import write_project
 from tests.support.deployment import TPCH, XL, XS, dag_source
@@ -26,7 +25,11 @@ def doctor(dex, command):
         )
         assert done.code == (not done.json["passed"])
         assert dex.sandbox.billed_seconds(XS) == 0
-        return [(c["check"], c["level"], c["message"]) for c in done.json["checks"] if c["level"] != "ok"]
+        return [
+            (c["check"], c["level"], c["message"])
+            for c in done.json["checks"]
+            if c["level"] not in ("ok", "note")
+        ]
 
     return run
 
@@ -47,16 +50,16 @@ def test_a_sound_set_up_passes_with_or_without_a_project(doctor, command):
         ([f"revoke usage on warehouse {XS} from role transformer"], "warehouse"),
         ([f"revoke all on warehouse {XS} from role transformer"], "warehouse"),
         (["drop database analytics"], "database"),
-        (["revoke create schema on database analytics from role transformer"], "grants"),
+        (["create schema dbt", "revoke create schema on database analytics from role transformer"], "grants"),
         (
             [
+                "use role sysadmin",
                 "create schema analytics.marts",
-                "revoke create view on schema analytics.marts from role transformer",
+                "grant usage on schema analytics.marts to role transformer",
             ],
             "grants",
         ),
-        ([f"revoke select on table {TPCH}.region from role transformer"], "sources"),
-        ([f"revoke usage on schema {TPCH} from role transformer"], "sources"),
+        (["revoke imported privileges on database snowflake_sample_data from role transformer"], "sources"),
         ([f"alter warehouse {XS} set auto_suspend = 200000"], "budget"),
     ],
 )
@@ -160,25 +163,6 @@ def test_versions_that_do_not_fit(dex, doctor):
     }
     [finding] = versions.unmet(installed)
     assert finding.message.startswith("dbt-snowflake 1.12.0 needs dbt_core>=1.10, and 1.8.0 is installed")
-
-
-def test_grants_are_inherited_through_roles():
-    """The sandbox has no hierarchy of roles, so these rows are written out."""
-    shown = {
-        'to role "A"': [("USAGE", "ROLE", "B", "A"), ("OWNERSHIP", "ROLE", "OWNED", "A")],
-        'to role "B"': [("USAGE", "DATABASE_ROLE", "D.WRITER", "B")],
-        'to database role "D"."WRITER"': [("OWNERSHIP", "SCHEMA", 'D."s"', "WRITER")],
-        'on DATABASE "D"': [
-            ("USAGE", "DATABASE", "D", "PUBLIC"),
-            ("CREATE SCHEMA", "DATABASE", "D", "OWNED"),
-        ],
-    }
-    columns = ("privilege", "granted_on", "name", "grantee_name")
-    grants = Grants(
-        lambda sql: [dict(zip(columns, r, strict=True)) for r in shown[sql.split(" ", 2)[2]]], "A"
-    )
-    assert grants.holds("CREATE TABLE", ("D", "s")) and grants.holds("USAGE", ("D",))
-    assert not grants.holds("CREATE SCHEMA", ("D",))
 
 
 def test_a_checked_in_profile_brings_its_connection_and_budget(dex):
@@ -297,6 +281,7 @@ def test_doctor_looks_for_what_the_overrides_name(dex, command):
 
 def test_doctor_only_warns_of_a_listed_warehouse_that_a_task_made_and_dropped(dex, command):
     dex.policy({"other_warehouses": ["brief"], "allow_outside_spend": "warehouses"})
+    dex.admin("grant create warehouse on account to role transformer")
     assert command("doctor").code == 1
     dex.run(
         'Sql(task_id="t", access="write", sql=["create warehouse brief", "use warehouse brief", "drop warehouse brief"])'

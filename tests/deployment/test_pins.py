@@ -81,6 +81,7 @@ def test_every_module_imports_and_every_kind_of_task_runs(dex, installed, dbt_vi
     unwanted = ("dbt", "duckdb", "fakesnow", "pytest", "hypothesis")
     assert [package for package in packages if package["name"].startswith(unwanted)] == []
 
+    dex.grant("task_graph")
     dex.admin(
         "create table t (a int)",
         f"create task root warehouse = {XS} user_task_timeout_ms = 20000 as select system$wait(0.1)",

@@ -207,6 +207,7 @@ def a_dagrun_timeout_restores_the_size(dex, airflow, database):
     def size():
         return next(row[3] for row in dex.admin("show warehouses") if row[0] == XS)
 
+    dex.grant("resize", XS)
     run = airflow.trigger("resized")
     until(lambda: run.task("g.slow")["state"] == "running", 180, every=0.5)
     assert size() == "Large"

@@ -134,7 +134,7 @@ def test_an_update_outdates_a_profile_and_a_table_with_no_token_keeps_its_own_fo
     dex.admin("create database raw", "create schema raw.shop")
     cli.shop(
         *(f"create table {name} as select 1 as id" for name in ("same", "tokenless", "updated")),
-        "revoke update on table tokenless from role transformer",
+        *(f"grant update on table {name} to role transformer" for name in ("same", "updated")),
     )
     cli.paid("query", "select 1 from raw.shop.same, raw.shop.tokenless, raw.shop.updated")
     cli.shop("update updated set id = 2")
@@ -209,6 +209,7 @@ def test_a_table_that_the_role_may_not_read_does_not_stop_the_others(cli, dex):
         PEOPLE,
         "create table secret as select 1 as id",
         "revoke select on table raw.shop.secret from role transformer",
+        "grant insert on table raw.shop.secret to role transformer",
     )
     result = cli.paid("profile", status=3)
     assert [table["status"] for table in result["tables"]] == ["complete", "not_profiled"]

@@ -12,14 +12,8 @@ LOOK = (
 
 
 def test_every_field_may_be_jinja_and_dbt_puts_its_tag_back(dex, stock):  # noqa: F811
-    dex.sandbox.connect(role="public").close()
-    dex.admin(
-        "create warehouse hidden auto_suspend = 60 initially_suspended = true",
-        *(
-            f"revoke {right} on warehouse hidden from role public"
-            for right in ("modify", "monitor", "operate", "usage")
-        ),
-    )
+    dex.add_role("analyst")
+    dex.admin("create warehouse hidden auto_suspend = 60 initially_suspended = true")  # From PUBLIC.
     dex.policy({"other_warehouses": ["hidden"]})
     values = {
         "type": "snowflake",

@@ -81,12 +81,11 @@ STEPS = st.one_of(
 
 @pytest.fixture
 def account(dex):
+    dex.add_role("analyst")
     dex.admin(
         "create warehouse hidden auto_suspend = 60 initially_suspended = true enable_query_acceleration = false",
-        *(
-            f"revoke {right} on warehouse hidden from role transformer"
-            for right in ("modify", "monitor", "operate", "usage")
-        ),
+        "revoke usage on warehouse hidden from role transformer",
+        "grant usage on warehouse hidden to role analyst",
         "create table t as select 1 as n",
         "create schema staging",
         "create table staging.t as select 2 as n",
@@ -228,6 +227,7 @@ def test_a_warehouse_that_only_the_server_can_name_is_judged_by_its_answer(dex):
 
 
 def test_creating_a_warehouse_that_exists_changes_nothing(dex):
+    dex.admin("grant create warehouse on account to role transformer")
     dex.hook().run([f"create warehouse if not exists {XL} warehouse_size = x4large", "select 1"])
     assert refusal(dex.hook().run, "create warehouse if not exists new").code == "outside_spend"
     assert dex.state(XL) == "SUSPENDED"

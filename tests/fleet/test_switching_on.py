@@ -136,6 +136,11 @@ def test_from_observe_through_init_to_enforce(dex, command, monkeypatch):  # noq
             "create table raw.landing.events as select 1 as n",
         ),
     )
+    dex.add_role("analyst")
+    dex.admin(
+        "grant create warehouse on account to role transformer",
+        "grant insert on table raw.landing.events to role transformer",
+    )
     dex.sandbox.stage_file("inbox", "a.csv", "1\n2\n")
     utils = copy(PACKAGE / "integration_tests", dex.folder / "utils")
     copy(PACKAGE, utils / "dbt_packages" / "dbt_utils", "integration_tests")

@@ -31,6 +31,7 @@ def marks(dex):
     ],
 )
 def test_under_a_budget_in_money_it_is_refused_with_the_alter_that_mends_it(dex, policy, budget):
+    dex.grant("resize", "NEW")
     dex.policy(NEW, **policy)
     refused = refusal(dex.hook(budget=budget).run, QUERY)
     assert (refused.code, OFF in refused.message, dex.state("NEW")) == ("outside_spend", True, "SUSPENDED")
@@ -39,6 +40,7 @@ def test_under_a_budget_in_money_it_is_refused_with_the_alter_that_mends_it(dex,
 
 
 def test_a_script_cannot_turn_it_on_for_itself(dex):
+    dex.grant("resize", XS)
     dex.policy(budget={"session_ceiling": "9 credits"})
     turn_on = f"alter warehouse {XS} set enable_query_acceleration = true"
     assert refusal(dex.hook().run, f"{turn_on}; {QUERY}", split_statements=False).code == "outside_spend"

@@ -84,6 +84,7 @@ def test_a_lost_window_is_charged_as_busy_until_its_worker_settles_after_all(tmp
 
 
 def test_reconcile_corrects_what_the_metering_proves(adaptive):
+    adaptive.grant("reconcile")
     [(region, name)] = adaptive.admin("select current_region(), current_account()")
     ledger, add = settings.ledger(), adaptive.sandbox.add_history
     for number, (ids, batches) in enumerate(

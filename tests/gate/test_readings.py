@@ -36,6 +36,7 @@ def test_a_cycle_that_auto_suspends_is_not_refunded(dex, readings):
 
 @each("suspend_under_load")
 def test_a_statement_that_runs_on_after_a_suspend_is_charged_to_its_end(dex, readings):
+    dex.grant("suspend", XS)
     dex.sandbox.reset(auto_suspend=600, readings=readings)
     dex.admin(f"alter warehouse {XS} resume")  # So that no minimum hides the statement's own time.
     began = time.time()
@@ -60,6 +61,7 @@ def test_a_statement_of_ours_that_is_still_counted_spares_no_tail(dex, readings)
 
 @each("running")
 def test_suspend_when_done_is_not_put_off_by_the_count(dex, readings):
+    dex.grant("suspend", XS)
     dex.sandbox.reset(auto_suspend=600, readings=readings)
     dex.policy({"suspend_when_done": True})
     dex.run(f"Sql(task_id='t', sql={QUERY!r})")
@@ -81,6 +83,7 @@ def test_a_slow_resume_is_one_cycle_even_if_the_statement_is_stopped_in_it(dex, 
     [({"result_cache": "hit"}, QUERY), ({"free_batch": "free"}, "show tables; show views")],
 )
 def test_what_leaves_the_warehouse_suspended_is_free(dex, readings, sql):
+    dex.grant("suspend", XS)
     dex.sandbox.reset(auto_suspend=600, readings=readings)
     dex.hook().run([QUERY, f"alter warehouse {XS} suspend"])
     dex.hook().run(sql, split_statements=False)
@@ -94,6 +97,7 @@ def test_what_leaves_the_warehouse_suspended_is_free(dex, readings, sql):
 
 @pytest.mark.parametrize("task", ["Sql(access='write', ", "Api(access='write', poll_interval=0.2, "])
 def test_a_suspend_in_a_task_of_its_own_gives_the_tail_back_at_once(dex, task):
+    dex.grant("suspend", XS)
     dex.sandbox.reset(auto_suspend=600)
     tasks = dex.run(f"""
         from airflow_dex.operators.sql_api import DexSnowflakeSqlApiOperator as Api

@@ -149,6 +149,7 @@ def test_clusters_are_held_at_their_fewest_and_charged_as_they_ran(dex):
     ],
 )
 def test_an_alter_that_costs_more_is_admitted_like_any_spend(dex, change):
+    dex.grant("resize", XS)
     dex.policy(budget={"session_ceiling": "0.1 credits"})
     dex.hook().run(QUERY)
     assert refusal(dex.hook().run, f"alter warehouse {XS} {change}").code == "budget_spent"
@@ -160,6 +161,8 @@ def test_an_alter_that_costs_more_is_admitted_like_any_spend(dex, change):
 
 
 def test_a_resume_is_charged_and_a_downsize_or_suspend_is_always_allowed(dex):
+    dex.grant("resize", XL)
+    dex.grant("suspend", XL)
     dex.hook().run(f"alter warehouse {XL} resume")
     dex.assert_ledger_equals_meter()
     assert refusal(dex.hook().run, f"alter warehouse {XL} set auto_suspend = 0").code == "no_auto_suspend"

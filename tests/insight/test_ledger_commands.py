@@ -1,4 +1,4 @@
-"""`ledger show`, `export` and `prune`; `init` and `setup-sql`."""
+"""`ledger show`, `export` and `prune`; and `init`."""
 
 import csv
 import io
@@ -86,56 +86,3 @@ def test_init_observes_first_and_then_suggests_ceilings(dex, ledger, command):
     assert (policy.enforced, policy.snowflake.warehouses) == (True, ("my wh", XL))
     # The least ceiling. Twice (160 + 161 + 16 * 90) / 3600 credits, and (1 + 16) * 360 / 3600 for resumes, is 2.7.
     assert list(map(str, policy.limits().values())) == ["5 min", "3 credits", "3 credits"]
-
-
-def test_setup_sql_runs_nothing_and_what_it_prints_is_enough_to_build(dex, command):
-    dex.policy(
-        snowflake={
-            "warehouse": "NEW_WH",
-            "other_warehouses": [],
-            "dev_database": "analytics",
-            "dev_schema": "dbt",
-        }
-    )
-    _, text = command("setup-sql", "--user", '"a""; b"', "--monthly-credits", 7)
-    assert dex.sandbox.statements() == []
-    assert 'GRANT ROLE "AIRFLOW_DEX" TO USER "a""; b";' in text
-    assert "CREDIT_QUOTA = 7" in text
-
-    statements = [sql for step in command("setup-sql", "--json")[1] for sql in step["statements"]]
-    dex.admin(*(sql for sql in statements if "MONITOR" not in sql))
-    dex.connection(role="AIRFLOW_DEX")
-    dex.hook().run("create table analytics.dbt.t as select 1 as a")
-    [entry] = dex.entries()
-    assert (entry["warehouse"], entry["detail"]["rate"], entry["detail"]["tail"]) == ("NEW_WH", 1, 60)
-    for sql in ("create table analytics.public.t (a int)", "alter warehouse new_wh set auto_suspend = 30"):
-        with pytest.raises(Exception, match=r"00[23]00[13]"):
-            dex.hook().run(sql)
-
-
-def test_setup_sql_grants_reading_on_the_listed_sources_alone(dex, command):
-    dex.policy(
-        snowflake={
-            "databases": ["raw.shop", "crm.public.people", "snowflake.account_usage"],
-            "suspend_when_done": True,
-        }
-    )
-    grants = {
-        sql.partition(" TO ")[0] for step in command("setup-sql", "--json")[1] for sql in step["statements"]
-    }
-    assert {grant for grant in grants if "SELECT" in grant} == {
-        *(
-            f'GRANT SELECT, MONITOR ON {which} DYNAMIC TABLES IN SCHEMA "RAW"."SHOP"'
-            for which in ("ALL", "FUTURE")
-        ),
-        'GRANT SELECT ON TABLE "CRM"."PUBLIC"."PEOPLE"',
-        *(
-            f'GRANT SELECT ON {which} {kind} IN SCHEMA "RAW"."SHOP"'
-            for which in ("ALL", "FUTURE")
-            for kind in ("TABLES", "VIEWS")
-        ),
-    }
-    assert {
-        f'GRANT USAGE, OPERATE ON WAREHOUSE "{XL}"',
-        "GRANT DATABASE ROLE SNOWFLAKE.USAGE_VIEWER",
-    } <= grants

@@ -32,6 +32,8 @@ PAID = ("reconcile", "--confirm", "--budget", 300)
 
 @pytest.fixture
 def past(dex):
+    dex.grant("reconcile")
+    dex.grant("reconcile_shared")
     dex.policy(budget={"ceiling": 900})
     [(region, name)] = dex.admin("select current_region(), current_account()")
 

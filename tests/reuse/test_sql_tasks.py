@@ -113,16 +113,18 @@ def test_in_doubt_it_builds_and_says_why(dex, before, query, words):
 
 def test_a_token_that_the_role_may_not_read(dex):
     set_up(dex, {"token_rights": "more"})
-    dex.admin("revoke update on table src from role transformer")
+    dex.admin("grant ownership on table src to role reader", "grant select on table src to role transformer")
     assert ["could not be looked up" in why(dex, BUILD) for _ in range(2)] == [True, True]
 
 
 def test_a_build_that_would_now_fail_fails(built):
-    built.admin("revoke select on view v from role transformer", "create table direct as select 1 as a")
+    built.admin("grant ownership on view v to role reader", "create table direct as select 1 as a")
     with pytest.raises(Exception, match="does not exist or not authorized"):
         task(built, BUILD)
     task(built, direct := "create or replace table u as select * from direct")
-    built.admin("revoke select on table direct from role transformer")
+    built.admin(
+        "grant ownership on table direct to role reader", "grant insert on table direct to role transformer"
+    )
     with pytest.raises(Exception, match="Insufficient privileges"):
         task(built, direct)
 

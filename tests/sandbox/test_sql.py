@@ -113,7 +113,7 @@ def test_a_wait_in_a_view_is_paid_by_each_reader(sandbox, sql):
 @pytest.mark.parametrize(
     "statement",
     [
-        "grant ownership on table t to role r",
+        "grant select on table t to role transformer with grant option",
         "create stream s on table t",
         "create materialized view m as select * from t",
         "put file://data.csv @%t",
@@ -121,7 +121,7 @@ def test_a_wait_in_a_view_is_paid_by_each_reader(sandbox, sql):
         "alter table t add constraint k unique (a)",
         "create table u (a int) change_tracking = true",
         "alter session set week_start = 1",
-        "alter warehouse transforming_xs set resource_monitor = m",
+        "alter warehouse transforming_xs set tag a = 'b'",
         "select 1 ->> delete from t",
         "select system$pipe_status('k')",
         "select * from t at (offset => -60)",

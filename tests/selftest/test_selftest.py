@@ -31,6 +31,7 @@ ACCOUNTS = [
 def set_up(dex, chosen=None):
     dex.sandbox.reset(auto_suspend=4, suspend_check=3, readings=chosen)
     dex.policy(budget={"ceiling": 300})
+    dex.grant("suspend", XS)
 
 
 def test_the_accounts_below_have_every_reading():
@@ -41,6 +42,8 @@ def test_the_accounts_below_have_every_reading():
 @pytest.mark.parametrize("chosen", ACCOUNTS, ids=["first", "second", "mixed"])
 def test_it_names_the_reading_that_the_sandbox_plays(dex, command, chosen):  # noqa: F811
     set_up(dex, chosen)
+    dex.grant("task_graph")
+    dex.grant("serverless")
     dex.admin("create task nightly as select 1", "execute task nightly")
     status, report = command(*PAID, "--task", "nightly", "--json")
 

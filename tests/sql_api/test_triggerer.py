@@ -70,6 +70,8 @@ def test_a_cancel_in_the_middle_of_a_poll_keeps_its_message():
 def test_reservations_outlive_the_worker_and_the_triggerer(dex, postgres):
     dex.use_ledger(postgres.new_database())
     dex.policy(budget={"ceiling": 900}, overrides=OVERRIDES)
+    dex.run_setup_sql()
+    dex.grant("task_graph")
     dex.admin(
         "create warehouse peek",
         "use warehouse peek",

@@ -12,6 +12,7 @@ import pytest
 from airflow import settings as airflow_settings
 from ruamel.yaml import YAML
 
+from airflow_dex.cli.policy import policies_of_any_connection
 from airflow_dex.core.ledger import reading
 from airflow_dex.hooks.snowflake import DexSnowflakeHook
 from airflow_dex.integration.task import settings
@@ -50,8 +51,17 @@ class Deployment:
         self.sandbox, self.folder, self._monkeypatch = sandbox, folder, monkeypatch
         self.policy_file = folder / "dex.yml"
         self.env, self.closing = {}, ExitStack()
+        self._reset, self._lasting_grants = sandbox.reset, []
+        monkeypatch.setattr(sandbox, "reset", self._reset_and_set_up)
+        sandbox.reset()
         self.setenv(**sandbox.env, AIRFLOW_HOME=str(folder), AIRFLOW__DEX__CONFIG_FILE=str(self.policy_file))
         self.policy()
+
+    def _reset_and_set_up(self, *args, **options):
+        self._reset(*args, strict_roles=True, **options)
+        role.set_up_account(self.sandbox)
+        for feature, names in self._lasting_grants:
+            role.grant(self.sandbox, feature, names)
 
     def setenv(self, **variables):
         self.env |= variables
@@ -65,14 +75,27 @@ class Deployment:
         }
         keys = {name: {k: v for k, v in section.items() if v is not None} for name, section in keys.items()}
         YAML(typ="safe", pure=True).dump({**keys, **more}, self.policy_file)
+        if keys["snowflake"].get("suspend_when_done") is True:
+            self.grant("suspend", XS, XL)  # As `setup-sql` does.
 
     def grant(self, feature, *names):
-        """Gives the role what the manual asks for a feature, on these objects."""
+        """Gives the role what the manual asks for a feature, on these objects.
+
+        It outlasts a reset, unless it is on an object that the test has created.
+        """
         role.grant(self.sandbox, feature, names)
+        if {XS, XL}.issuperset(names):
+            self._lasting_grants.append((feature, names))
+
+    def run_setup_sql(self):
+        """Adds what `setup-sql` prints for the policy file as it is now."""
+        role.run_setup_sql(
+            self.sandbox, [each.snowflake for each in policies_of_any_connection(self.policy_file)]
+        )
 
     def add_role(self, name):
-        """Sets up another role in the same way."""
-        role.set_up_account(self.sandbox, name)
+        """Creates a role that inherits the usual one."""
+        self.sandbox.set_up(f"create role {name}", f"grant role {role.ROLE} to role {name}")
 
     def use_ledger(self, uri):
         self.setenv(AIRFLOW_CONN_LEDGER=uri, AIRFLOW__DEX__LEDGER_CONN_ID="ledger")

@@ -49,12 +49,9 @@ def dex(shared_sandbox, tmp_path, monkeypatch):
 
     Its role has only the documented grants, and the test fails if the product sends something undocumented.
     """
-    from tests.support import role
     from tests.support.deployment import Deployment
     from tests.support.sent import SENT
 
-    role.keep_set_up(shared_sandbox, monkeypatch)
-    shared_sandbox.reset()
     deployment = Deployment(shared_sandbox, tmp_path, monkeypatch)
     with SENT.checked(), deployment.closing:
         yield deployment

@@ -65,7 +65,9 @@ class Sent:
                 self._is_checking = False
         if self.unlisted:
             lines = "\n".join(dict.fromkeys(self.unlisted))
-            pytest.fail(f"Find these in Snowflake's docs, and add them to core/snowflake/sent.py:\n{lines}", False)
+            pytest.fail(
+                f"Find these in Snowflake's docs, and add them to core/snowflake/sent.py:\n{lines}", False
+            )
 
     def note_call(self, method, path):
         if self._is_checking and not _CHUNK.fullmatch(call := f"{method} {path}"):
@@ -82,7 +84,9 @@ class Sent:
             return
         wraps = any(_file(frame).removeprefix(_PRODUCT).startswith(_WRAPPERS) for frame in frames)
         for statement in lexer.split(sql):
-            words = [token.key if token.kind in ("word", "symbol") else "?" for token in lexer.tokenize(statement)]
+            words = [
+                token.key if token.kind in ("word", "symbol") else "?" for token in lexer.tokenize(statement)
+            ]
             self._note("statement", text := " ".join(words))
             if re.match(r"EXPLAIN|CREATE OR REPLACE TEMPORARY VIEW", text):
                 continue  # The rest is the user's.
@@ -105,8 +109,12 @@ def _pattern(kind, syntax):
     """A row's syntax as a regular expression. Each word of SQL brings the space before it."""
     gap, value = ("", r"[^/]+") if kind == "call" else (" ", r" [\w$?]+(?: \. [\w$?]+)*")
     marks = {"<x>": value, "...": " .*", "[": "(?:", "]": ")?", "{": "(?:", "|": "|", "}": ")"}
-    parts = re.findall(r"<x>|\.\.\.|[][{|}]|[^][{|}<]+" if kind == "call" else r"<x>|[][{|}]|[^][{|}\s]+", syntax)
-    return re.compile(("" if gap else " ") + "".join(marks.get(part) or gap + re.escape(part) for part in parts))
+    parts = re.findall(
+        r"<x>|\.\.\.|[][{|}]|[^][{|}<]+" if kind == "call" else r"<x>|[][{|}]|[^][{|}\s]+", syntax
+    )
+    return re.compile(
+        ("" if gap else " ") + "".join(marks.get(part) or gap + re.escape(part) for part in parts)
+    )
 
 
 def _callers():
@@ -155,7 +163,9 @@ def _verb(sql):
 @cache
 def _functions_in_wrappers():
     """The functions that their own texts call. Any other in their SQL is the user's."""
-    paths = (path for path in (ROOT / "airflow_dex/tools").rglob("*.py") if any(map(str(path).count, _WRAPPERS)))
+    paths = (
+        path for path in (ROOT / "airflow_dex/tools").rglob("*.py") if any(map(str(path).count, _WRAPPERS))
+    )
     nodes = (node for path in paths for node in ast.walk(ast.parse(path.read_text())))
     texts = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
     return {name.upper() for text in texts if ">>>" not in text for name in re.findall(r"([\w$]+)\(", text)}
@@ -175,8 +185,18 @@ def pytest_sessionfinish(session):
     if hasattr(config, "workeroutput"):
         config.workeroutput["sent"] = sorted(SENT.used)
         return
-    is_whole = config.args == ["tests"] and not any(map(config.getoption, ("keyword", "ignore", "deselect", "lf")))
-    if os.environ.get("CI") and is_whole and session.exitstatus == 0 and SENT.used and (unused := SENT.unused()):
+    is_whole = config.args == ["tests"] and not any(
+        map(config.getoption, ("keyword", "ignore", "deselect", "lf"))
+    )
+    if (
+        os.environ.get("CI")
+        and is_whole
+        and session.exitstatus == 0
+        and SENT.used
+        and (unused := SENT.unused())
+    ):
         lines = "\n".join(unused)
-        print(f"\nNo test made the product send these. Test them, or take them out of core/snowflake/sent.py:\n{lines}")
+        print(
+            f"\nNo test made the product send these. Test them, or take them out of core/snowflake/sent.py:\n{lines}"
+        )
         session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -1,4 +1,4 @@
-"""The example DAGs, under their own policy."""
+"""The example DAGs, under their own policy and what `setup-sql` prints for it."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ DAGS = Path(__file__).parents[2] / "dags"
 
 def source_of(dex, dag_id):
     dex.policy_file.write_text((DAGS / "dex.yml").read_text())
+    dex.run_setup_sql()
     return (DAGS / f"{dag_id}.py").read_text()
 
 

@@ -24,6 +24,11 @@ with TaskGroup("g") as group:
 """
 
 
+@pytest.fixture(autouse=True)
+def may_resize(dex):
+    dex.grant("resize", XS)
+
+
 def size(dex):
     return next(row[3] for row in dex.admin("show warehouses") if row[0] == XS)
 

@@ -22,6 +22,7 @@ def work(name, **more):
 @pytest.fixture(autouse=True)
 def default_tail(dex):
     dex.sandbox.reset(auto_suspend=600)
+    dex.grant("suspend", XS, XL)
 
 
 def suspend(warehouse=XS):

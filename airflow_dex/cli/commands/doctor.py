@@ -15,7 +15,7 @@ def doctor(args: Namespace) -> int:
     from airflow_dex.tools.dbt.preflight.run import preflight
 
     project = dbt_project.project_of(args) if dbt_project.folder_of(args) or args.manifest else None
-    bag = dags.load(args.dags_folder, must_exist=False) if _has_patterns(args) else None
+    bag = dags.load(args.dags_folder, must_exist=False) if args.dags_folder or _has_patterns(args) else None
     found = list(bag.dags.values()) if bag else []
     report = preflight(
         lambda: dbt_project.context_of(args), project, strict=args.strict, dags=found, is_command=True
@@ -43,7 +43,10 @@ _ARGUMENTS = (
     *dbt_project.SELECTION,
     dbt_project.DAG,
     argument(
-        "--dags-folder", type=Path, metavar="DIR", help="The DAGs to hold the policy's patterns against."
+        "--dags-folder",
+        type=Path,
+        metavar="DIR",
+        help="The DAGs to hold the policy's patterns and the role's grants against.",
     ),
     argument("--strict", action="store_true", help="Fail on warnings too."),
 )

@@ -66,12 +66,12 @@ def _init_policy(args: Namespace) -> int:
 
 
 def setup_sql(args: Namespace) -> int:
-    from airflow_dex.cli.policy import policy_if_any
+    from airflow_dex.cli.policy import policies_of_any_connection
     from airflow_dex.tools.reports.setup_sql import steps
 
-    listed = policy_if_any(args.config).snowflake
-    warehouse = args.warehouse or listed.warehouse or "TRANSFORMING_XS"
-    found = steps(listed, warehouse, args.role, args.user, args.monthly_credits)
+    sections = [policy.snowflake for policy in policies_of_any_connection(args.config)]
+    warehouse = args.warehouse or sections[0].warehouse or "TRANSFORMING_XS"
+    found = steps(sections, warehouse, args.role, args.user, args.monthly_credits)
     if args.json:
         output.print_json([vars(step) for step in found])
     else:

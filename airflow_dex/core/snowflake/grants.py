@@ -82,17 +82,25 @@ FEATURES: Mapping[str, Feature] = {
     ),
     "task_graph": Feature(
         "Running a task graph",
-        (Grant("EXECUTE TASK", "ACCOUNT"), Grant("OPERATE", "TASK")),
-        "For `DexExecuteTaskOperator`.",
+        (Grant("EXECUTE TASK", "ACCOUNT"),),
+        "For `DexExecuteTaskOperator`. Grant it to the role that owns the tasks, which the operator's role must be "
+        "or [inherit](../how-to/inside-snowflake.md#run-a-task-graph).",
+    ),
+    "serverless": Feature(
+        "Running a serverless task",
+        (Grant("EXECUTE MANAGED TASK", "ACCOUNT"),),
+        "Grant it to the tasks' owner too.",
     ),
     "refresh": Feature(
         "Refreshing a dynamic table",
         (Grant("OPERATE", "DYNAMIC TABLE"),),
-        "For `DexRefreshDynamicTableOperator`. It also needs MONITOR on the dynamic tables upstream, which "
-        "`setup-sql` prints for the policy's sources.",
+        "For `DexRefreshDynamicTableOperator`. The role must also "
+        "[see what is upstream](../how-to/inside-snowflake.md#refresh-a-dynamic-table).",
     ),
     "dbt_project": Feature(
-        "Running a dbt project object", (Grant("USAGE", "DBT PROJECT"),), "For `DexExecuteDbtProjectOperator`."
+        "Running a dbt project object",
+        (Grant("USAGE", "DBT PROJECT"),),
+        "For `DexExecuteDbtProjectOperator`.",
     ),
 }
 

@@ -21,7 +21,10 @@ class Row(NamedTuple):
 
 
 _SQL, _FUNCTION, _USAGE = "sql-reference/sql/", "sql-reference/functions/", "sql-reference/account-usage/"
-_API, _TASKS = "developer-guide/sql-api/reference", "developer-guide/snowflake-rest-api/reference/task"
+_API, _TASKS = (
+    "developer-guide/sql-api/reference",
+    "developer-guide/snowflake-rest-api/tasks/tasks-introduction",
+)
 _NONE, _LISTS = "None", "Lists only objects on which the role has a privilege"
 _PAGED = "[LIMIT <x> [FROM <x>]]"
 _TASK = "/api/v2/databases/<x>/schemas/<x>/tasks/<x>"
@@ -54,12 +57,12 @@ STATEMENTS = (
     Row("SHOW GRANTS ON ...", _SQL + "show-grants", "Any on the object", "Reuse, `doctor`"),
     Row("SHOW GRANTS TO ROLE <x>", _SQL + "show-grants", "None named. It is sent only for the session's own roles", "`doctor`"),
     Row("DROP TABLE [IF EXISTS] <x> [CASCADE]", _SQL + "drop-table", "OWNERSHIP of the table", "dbt's protection"),
-    Row("DROP VIEW [IF EXISTS] <x> [CASCADE]", _SQL + "drop-view", "OWNERSHIP of the view", "dbt's protection, reuse"),
+    Row("DROP VIEW [IF EXISTS] <x> [CASCADE]", _SQL + "drop-view", "OWNERSHIP of the view", "dbt's protection, reuse. CASCADE is dbt's own word, and is not on the page"),
     Row("DROP DYNAMIC TABLE [IF EXISTS] <x>", _SQL + "drop-dynamic-table", "OWNERSHIP of the dynamic table", "dbt's protection"),
     Row("ALTER TABLE <x> RENAME TO <x>", _SQL + "alter-table", "OWNERSHIP of the table, and CREATE TABLE on the schema", "dbt's protection"),
     Row("ALTER TABLE <x> SWAP WITH <x>", _SQL + "alter-table", "OWNERSHIP of both tables", "dbt's protection, the self-test"),
     Row("ALTER VIEW <x> RENAME TO <x>", _SQL + "alter-view", "OWNERSHIP of the view", "dbt's protection"),
-    Row("ALTER DYNAMIC TABLE <x> RENAME TO <x>", _SQL + "alter-dynamic-table", "OWNERSHIP of the dynamic table", "dbt's protection"),
+    Row("ALTER DYNAMIC TABLE <x> RENAME TO <x>", _SQL + "alter-dynamic-table", "OWNERSHIP, and CREATE DYNAMIC TABLE on the schema", "dbt's protection"),
     Row("CREATE OR REPLACE TEMPORARY VIEW <x> AS ...", _SQL + "create-view", "CREATE VIEW on the schema. Without it, the build runs", "Reuse"),
     Row("CREATE [OR REPLACE] TEMPORARY TABLE <x> ...", _SQL + "create-table", "USAGE on the schema", "Reuse, the self-test"),
     Row("ALTER WAREHOUSE <x> SUSPEND", _SQL + "alter-warehouse", "OPERATE on the warehouse", "Suspends, the self-test"),
@@ -103,9 +106,9 @@ ENDPOINTS = (
     Row("POST /api/v2/statements", _API, "Those of the statement", "The SQL API, work inside Snowflake"),
     Row("GET /api/v2/statements/<x>", _API, "None named", "The SQL API, work inside Snowflake"),
     Row("POST /api/v2/statements/<x>/cancel", _API, "None named", "A stop"),
-    Row(f"GET {_TASK}/current-graphs", _TASKS, "OWNERSHIP, MONITOR or OPERATE on the task", "Task graphs"),
-    Row(f"GET {_TASK}/complete-graphs", _TASKS, "OWNERSHIP, MONITOR or OPERATE on the task", "Task graphs"),
-    Row("GET /api/v2/results/<x>", "developer-guide/snowflake-rest-api/reference/result", "None named", "Task graphs, after a 202"),
+    Row(f"GET {_TASK}/current-graphs", _TASKS, "None named. The role must see the task", "Task graphs"),
+    Row(f"GET {_TASK}/complete-graphs", _TASKS, "None named. The role must see the task", "Task graphs"),
+    Row("GET /api/v2/results/<x>", "developer-guide/snowflake-rest-api/reference/task", "None named", "Task graphs, at the address that a 202 gives"),
     Row("POST /session/v1/login-request", None, "A login", "The connector"),
     Row("POST /session/token-request", None, "The session's own", "The connector"),
     Row("POST /session/heartbeat", None, "The session's own", "The connector, the proxy"),
@@ -122,8 +125,8 @@ ENDPOINTS = (
 #: Functions that need no privilege. Each is documented on the page of its own name.
 PLAIN_FUNCTIONS = (
     "APPROX_COUNT_DISTINCT COALESCE COUNT COUNT_IF CURRENT_ACCOUNT CURRENT_DATE CURRENT_REGION CURRENT_ROLE "
-    "CURRENT_SECONDARY_ROLES CURRENT_TIMESTAMP CURRENT_TRANSACTION CURRENT_WAREHOUSE DATE_TRUNC HASH_AGG IFF MAX "
-    "MAX_BY MIN MIN_BY RANDOM SUM"
+    "CURRENT_SECONDARY_ROLES CURRENT_TIMESTAMP CURRENT_TRANSACTION CURRENT_WAREHOUSE DATE_TRUNC HASH_AGG IFF "
+    "IS_ROLE_IN_SESSION LENGTH MAX MAX_BY MIN MIN_BY RANDOM ROW_NUMBER SUM"
 ).split()
 
 

@@ -65,7 +65,13 @@ def _row(show: Show, name: Name, relation: Table | View) -> dict[str, Any]:
     if isinstance(relation, View):
         secure = str(relation.secure).lower()
         is_hidden = relation.secure and not show.run.access.may(OWNERSHIP, "VIEW", *name)
-        return row | {"text": "" if is_hidden else relation.text, "is_secure": secure, "rows": 0, "bytes": 0, "cluster_by": ""}
+        return row | {
+            "text": "" if is_hidden else relation.text,
+            "is_secure": secure,
+            "rows": 0,
+            "bytes": 0,
+            "cluster_by": "",
+        }
     size = partitions.size(show.run.engine, relation)
     kind = relation.kind if show.noun == "TABLES" else "TABLE"
     row["is_dynamic"] = "Y" if relation.dynamic else "N"

@@ -5,6 +5,7 @@ They only add. Nothing that exists is altered or replaced, and no other role's g
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from airflow_dex.core.policy.model import SnowflakeSection
@@ -21,11 +22,16 @@ class Step:
     statements: list[str]
 
 
-def steps(listed: SnowflakeSection, warehouse: str, role: str, user: str | None, credits: int) -> list[Step]:
+def steps(
+    sections: Sequence[SnowflakeSection], warehouse: str, role: str, user: str | None, credits: int
+) -> list[Step]:
+    """`sections` are the policy's own, and then one for each override."""
     monitor = quote(f"{warehouse}_MONITOR")
-    on_warehouses = "USAGE, OPERATE" if listed.suspend_when_done else "USAGE"
-    warehouses = dict.fromkeys([warehouse, *listed.named_warehouses()])
-    sources = [source for source in listed.databases if not has_pattern(source)]
+    warehouses = {warehouse: sections[0].suspend_when_done}
+    for listed in sections:
+        for name in listed.named_warehouses():
+            warehouses[name] = warehouses.get(name, False) or listed.suspend_when_done
+    sources = [source for listed in sections for source in listed.databases if not has_pattern(source)]
     found = [
         Step(
             "Run this as ACCOUNTADMIN: no other role can create a resource monitor.",
@@ -45,7 +51,10 @@ def steps(listed: SnowflakeSection, warehouse: str, role: str, user: str | None,
                 f"CREATE WAREHOUSE IF NOT EXISTS {quote(warehouse)} WAREHOUSE_SIZE = XSMALL GENERATION = '1'\n"
                 "  AUTO_SUSPEND = 60 AUTO_RESUME = TRUE INITIALLY_SUSPENDED = TRUE ENABLE_QUERY_ACCELERATION = FALSE\n"
                 f"  RESOURCE_MONITOR = {monitor}",
-                *(Grant(on_warehouses, "WAREHOUSE", (name,)).to(role) for name in warehouses),
+                *(
+                    Grant("USAGE, OPERATE" if is_suspended else "USAGE", "WAREHOUSE", (name,)).to(role)
+                    for name, is_suspended in warehouses.items()
+                ),
             ],
         ),
         Step(
@@ -53,7 +62,10 @@ def steps(listed: SnowflakeSection, warehouse: str, role: str, user: str | None,
             "added or replaced.",
             list(dict.fromkeys(sql for source in sources for sql in reading(source, role))),
         ),
-        Step("Building in snowflake.dev_database.", building(listed, role)),
+        Step(
+            "Building in snowflake.dev_database.",
+            list(dict.fromkeys(sql for listed in sections for sql in building(listed, role))),
+        ),
         Step(
             "The user of the Airflow connection.",
             [f"GRANT ROLE {quote(role)} TO USER {quote(user)}"] if user else [],

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
 
 from snowflake.connector.errors import ProgrammingError
 
 from airflow_dex.core.snowflake import catalog
-from airflow_dex.guard import Name, display, is_under, quote
+from airflow_dex.core.snowflake.grants import Grant
+from airflow_dex.guard import Name, display, has_pattern, is_under, quote
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.dbt.build import Build
 from airflow_dex.tools.dbt.listing import NOT_THERE, Listing
 from airflow_dex.tools.dbt.preflight.finding import Finding, error, warning
-from airflow_dex.tools.dbt.preflight.grants import Grants, kind_of
+from airflow_dex.tools.dbt.preflight.grants import Grants, statements
 from airflow_dex.tools.dbt.target import Target
 from airflow_dex.tools.dbt.words import some
+from airflow_dex.tools.reports import setup_sql
+
+_REPLACED = ("table", "view", "dynamic_table")
 
 
 def profile(context: ToolContext, target: Target) -> Iterator[Finding]:
@@ -49,28 +55,69 @@ def databases(context: ToolContext, schemas: dict[Name, set[str]], role: str) ->
         yield error(
             f"Database {display(name)} does not exist, or role {display(role)} cannot see it, and dbt creates "
             f"no database. Run: CREATE DATABASE IF NOT EXISTS {quote(name)}; "
-            f"GRANT USAGE, CREATE SCHEMA ON DATABASE {quote(name)} TO ROLE {quote(role)};"
+            f"{Grant('USAGE, CREATE SCHEMA', 'DATABASE', (name,)).to(role)};"
         )
 
 
-def grants(context: ToolContext, schemas: dict[Name, set[str]], role: str) -> Iterator[Finding]:
+def grants(context: ToolContext, schemas: dict[Name, set[str]], held: Grants) -> Iterator[Finding]:
+    """`schemas` has a database alone where dbt may build in any schema of it."""
     visible = catalog.schemas(context.account.metadata, (schema[0] for schema in schemas))
-    needs: dict[Name, set[str]] = defaultdict(set)
+    listed, role = context.policy.snowflake, held.role
     for schema, privileges in schemas.items():
-        if schema[0] in visible:
-            exists = schema[1] in visible[schema[0]]
-            needs[schema if exists else schema[:1]] |= privileges if exists else {"CREATE SCHEMA"}
-    try:
-        held = Grants(context.account.metadata.rows, role)
-        for name, privileges in needs.items():
-            if missing := ", ".join(sorted(p for p in privileges if not held.holds(p, name))):
-                yield error(
-                    f"Role {display(role)} lacks {missing} on {display(*name)}. "
-                    f"Run: GRANT {missing} ON {kind_of(name)} {quote(*name)} TO ROLE {quote(role)};"
-                )
-    except ProgrammingError as failure:
+        if schema[0] not in visible:
+            continue
+        if schema[1:] and schema[1] in visible[schema[0]]:
+            missing = held.lacking(Grant(privilege, "SCHEMA", schema) for privilege in sorted(privileges))
+        else:
+            missing = held.lacking([Grant("CREATE SCHEMA", "DATABASE", schema[:1])])
+        if not missing:
+            continue
+        grant = replace(missing[0], privilege=", ".join(each.privilege for each in missing))
+        if schema == (listed.dev_database, listed.dev_schema) and grant.kind == "DATABASE":
+            yield error(
+                f"dbt builds in {display(*schema)}, which role {display(role)} can neither see nor create. "
+                f"Run: {'; '.join(setup_sql.building(listed, role))};"
+            )
+        else:
+            finding = error if schema[1:] else warning
+            yield finding(f"dbt needs {grant}, which role {display(role)} lacks. Run: {grant.to(role)};")
+
+
+def ownership(build: Build, listing: Listing, held: Grants) -> Iterator[Finding]:
+    """Only an owner can replace a relation. dbt updates a seed, a snapshot or an incremental model in place."""
+    missing = []
+    for node in build.nodes:
+        if node.materialized in _REPLACED and node.relation and (row := listing.row(node.relation)):
+            kind = "DYNAMIC TABLE" if row.get("is_dynamic") == "Y" else row["kind"]
+            missing += held.lacking([Grant("OWNERSHIP", kind, node.relation)])
+    if missing:
         yield warning(
-            f"SHOW GRANTS failed with error {failure.errno}. Check by hand what {display(role)} may create."
+            f"dbt replaces {some(display(*grant.name) for grant in missing)}, which role {display(held.role)} does "
+            f"not own. Build elsewhere, or take them from their owner. Run: {statements(missing, held.role)}"
+        )
+
+
+def listed_sources(context: ToolContext, listing: Listing, role: str) -> Iterator[Finding]:
+    """Snowflake hides what a role has no privilege on, so only a source that is hidden whole can be found."""
+    named = [
+        each
+        for each in context.policy.snowflake.databases
+        if not has_pattern(each) and each[0] != "SNOWFLAKE"
+    ]
+    visible = catalog.schemas(context.account.metadata, (each[0] for each in named)) if named else {}
+    for source in named:
+        schemas = [(source[0], name) for name in visible.get(source[0], ()) if name != "INFORMATION_SCHEMA"]
+        schemas = [schema for schema in schemas if schema[: len(source)] == source[:2]]
+        if not schemas or (len(source) == 3 and not (listing.row(source) and may_select(context, source))):
+            level: Literal["note", "warning"] = "warning"
+        elif not any(map(listing.schema, schemas)):
+            level = "note"  # It may be empty.
+        else:
+            continue
+        yield Finding(
+            level,
+            f"snowflake.databases lists {display(*source)}, and role {display(role)} can read nothing there. "
+            f"If tasks read it, run: {'; '.join(setup_sql.reading(source, role))};",
         )
 
 
@@ -81,7 +128,7 @@ def sources(context: ToolContext, build: Build, listing: Listing, role: str) -> 
     for name in sorted({node.relation for node in parents if node.kind == "source" and node.relation}):
         if readable and not any(is_under(name, entry) for entry in readable):
             unlisted[name[:2]].append(display(name[2]))
-        elif listing.row(name) is None or not _may_select(context, name):
+        elif listing.row(name) is None or not may_select(context, name):
             unseen[name[:2]].append(name[2])
     for schema, names in unlisted.items():
         yield error(
@@ -89,20 +136,16 @@ def sources(context: ToolContext, build: Build, listing: Listing, role: str) -> 
             f"Add {display(*schema)} to snowflake.databases in {context.policy.source}."
         )
     for schema, names in unseen.items():
-        objects = (
-            f"TABLE {quote(*schema, names[0])}"
-            if len(names) == 1
-            else f"ALL TABLES IN SCHEMA {quote(*schema)}"
-        )
-        needed = [f"USAGE ON DATABASE {quote(schema[0])}", f"USAGE ON SCHEMA {quote(*schema)}"]
-        needed = [*(needed if listing.schema(schema) is None else []), f"SELECT ON {objects}"]
+        needed = setup_sql.reading((*schema, names[0]) if len(names) == 1 else schema, role)
+        if listing.schema(schema) is not None:
+            needed = [sql for sql in needed if not sql.startswith("GRANT USAGE")]
         yield error(
             f"Role {display(role)} cannot read {some(map(display, names))} in {display(*schema)}. Correct the source, "
-            f"or run: {' '.join(f'GRANT {grant} TO ROLE {quote(role)};' for grant in needed)}"
+            f"or run: {'; '.join(needed)};"
         )
 
 
-def _may_select(context: ToolContext, relation: Name) -> bool:
+def may_select(context: ToolContext, relation: Name) -> bool:
     """Asks EXPLAIN, because SHOW lists a table for any privilege and a share's tables have no grants."""
     try:
         context.account.metadata.planned_bytes(f"select * from {quote(*relation)}", None, None)

@@ -6,15 +6,27 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
+from snowflake.connector.errors import ProgrammingError
+
 from airflow_dex.core.policy import file
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.guard import Name
+from airflow_dex.guard import Name, display
 from airflow_dex.integration.task.options import Options
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.dbt.build import Build, load
 from airflow_dex.tools.dbt.listing import Listing
-from airflow_dex.tools.dbt.preflight import pages, places, policy, spending, staleness, statements, versions
-from airflow_dex.tools.dbt.preflight.finding import Finding, error
+from airflow_dex.tools.dbt.preflight import (
+    features,
+    pages,
+    places,
+    policy,
+    spending,
+    staleness,
+    statements,
+    versions,
+)
+from airflow_dex.tools.dbt.preflight.finding import Finding, error, warning
+from airflow_dex.tools.dbt.preflight.grants import Grants
 from airflow_dex.tools.dbt.project import Project
 from airflow_dex.tools.dbt.target import target_of
 
@@ -45,7 +57,7 @@ def preflight(
     dags: Sequence[Any] = (),
     is_command: bool = False,
 ) -> dict[str, Any]:
-    """`strict` fails on warnings too. With Airflow's `dags`, the policy's patterns are held against them."""
+    """`strict` fails on warnings too. With Airflow's `dags`, the policy's patterns and the grants are held against them."""
     checklist, context, build = Checklist(), None, None
     with ExitStack() as stack:
         with checklist.step("set-up"):
@@ -59,7 +71,7 @@ def preflight(
                     *policy.overrides(policies, context),
                 ]
                 found += policy.patterns(policies, dags) if dags else ()
-            build = _check_account(checklist, context, project)
+            build = _check_account(checklist, context, project, dags, is_command=is_command)
     parsed_by = build.manifest.metadata.get("dbt_version") if build else None
     checklist.check("versions", versions.versions(project, parsed_by))
     if is_command:
@@ -73,13 +85,23 @@ def preflight(
     return {"passed": not any(check["level"] in failing for check in checks), "checks": checks}
 
 
-def _check_account(checklist: Checklist, context: ToolContext, project: Project | None) -> Build | None:
+def _check_account(
+    checklist: Checklist,
+    context: ToolContext,
+    project: Project | None,
+    dags: Sequence[Any],
+    *,
+    is_command: bool,
+) -> Build | None:
     role = context.account.metadata.rows("select current_role() as role")[0]["role"] or "PUBLIC"
     listed, listing, build = context.policy.snowflake, Listing(context.account.metadata), None
+    held = Grants(context.account.metadata.rows, role)
     used: list[str | None] = [*context.account.listed_warehouses()] or [None]
     schemas: dict[Name, set[str]] = {}
     if listed.dev_database and listed.dev_schema:
         schemas = {(listed.dev_database, listed.dev_schema): {"USAGE", "CREATE TABLE", "CREATE VIEW"}}
+    elif listed.dev_database:
+        schemas = {(listed.dev_database,): set()}
     if project:
         with checklist.step("profile") as found:
             found.extend(places.profile(context, target_of(project, context)))
@@ -96,10 +118,26 @@ def _check_account(checklist: Checklist, context: ToolContext, project: Project 
     checklist.check("budget", spending.budgets(context, used, options))
     if schemas:
         checklist.check("database", places.databases(context, schemas, role))
-        checklist.check("grants", places.grants(context, schemas, role))
+        checklist.check("grants", _if_grants_show(places.grants(context, schemas, held), role))
+    if is_command and listed.databases:
+        checklist.check("sources", places.listed_sources(context, listing, role))
     if build:
+        checklist.check("grants", _if_grants_show(places.ownership(build, listing, held), role))
         checklist.check("sources", places.sources(context, build, listing, role))
         checklist.check("guard", statements.guarded(context, build))
         known = {node.relation for node in build.manifest.nodes.values() if node.relation}
         checklist.check("schemas", places.other_objects(schemas, known, listing))
+    checklist.check("features", _if_grants_show(features.of_tasks(context, held, dags), role))
+    checklist.check(
+        "features", _if_grants_show(features.of_policy(context, held, with_notes=is_command), role)
+    )
     return build
+
+
+def _if_grants_show(findings: Iterable[Finding], role: str) -> Iterator[Finding]:
+    try:
+        yield from findings
+    except ProgrammingError as failure:
+        yield warning(
+            f"SHOW GRANTS failed with error {failure.errno}. Check by hand what {display(role)} may do."
+        )

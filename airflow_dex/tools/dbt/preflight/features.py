@@ -1,0 +1,112 @@
+"""Checks the grants that only some features need.
+
+A missing one is an error if a task needs it, a warning if the policy asks for the feature, and otherwise a note.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal
+
+from airflow_dex.core.snowflake.grants import FEATURES, Grant
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.guard import Name, display, parse_name, quote
+from airflow_dex.guard.sources import resolve
+from airflow_dex.integration.task import kinds
+from airflow_dex.tools.context import ToolContext
+from airflow_dex.tools.dbt.preflight.finding import Finding, error
+from airflow_dex.tools.dbt.preflight.grants import Grants, statements
+from airflow_dex.tools.dbt.preflight.places import may_select
+
+#: By operator, its feature and the argument that names the object.
+_OPERATORS = {
+    "DexSuspendWarehouseOperator": ("suspend", "warehouse"),
+    "DexSelfTestOperator": ("suspend", "warehouse"),
+    "DexResizeWarehouseOperator": ("resize", "warehouse"),
+    "DexReconcileOperator": ("reconcile", ""),
+    "DexExecuteTaskOperator": ("task_graph", "root_task"),
+    "DexRefreshDynamicTableOperator": ("refresh", "table"),
+    "DexExecuteDbtProjectOperator": ("dbt_project", "project"),
+}
+#: A view that each database role opens. IMPORTED PRIVILEGES opens them too, so the view itself is tried.
+_VIEWS = {"USAGE_VIEWER": "WAREHOUSE_METERING_HISTORY", "GOVERNANCE_VIEWER": "QUERY_HISTORY"}
+
+
+def of_policy(context: ToolContext, held: Grants, *, with_notes: bool) -> Iterator[Finding]:
+    listed, metadata = context.policy.snowflake, context.account.metadata
+    warehouses = [(name,) for name in context.account.listed_warehouses() if metadata.warehouse(name)]
+    keys = {
+        "suspend": "snowflake.suspend_when_done" if listed.suspend_when_done else "",
+        "reconcile": "snowflake.databases"
+        if any(each[0] == "SNOWFLAKE" for each in listed.databases)
+        else "",
+    }
+    for key, feature in FEATURES.items():
+        on_warehouses = any(grant.kind == "WAREHOUSE" for grant in feature.grants)
+        grants = [grant for name in (warehouses if on_warehouses else [()]) for grant in feature.on(name)]
+        if asked_by := keys.get(key):
+            yield from _lacking(context, held, key, grants, "warning", f"{asked_by} asks for it.")
+        elif with_notes:
+            yield from _lacking(context, held, key, grants, "note", "Nothing else needs it.")
+
+
+def of_tasks(context: ToolContext, held: Grants, dags: Sequence[Any]) -> Iterator[Finding]:
+    """`dags` are Airflow's. A task with another connection or role, or a templated name, is passed over."""
+    users: dict[tuple[str, Name], str] = {}
+    for task in (task for dag in dags for task in dag.tasks):
+        for operator in kinds.lineage(task) & _OPERATORS.keys():
+            key, argument = _OPERATORS[operator]
+            conn_id = kinds.argument(task, "conn_id") or kinds.argument(task, "snowflake_conn_id")
+            if conn_id in (None, context.conn_id) and not kinds.argument(task, "role"):
+                if (name := _object_of(context, task, argument)) is not None:
+                    users.setdefault((key, name), f"{task.dag_id}.{task.task_id}")
+    for (key, name), user in users.items():
+        try:
+            yield from _lacking(
+                context, held, key, FEATURES[key].on(name), "error", f"The task {user} does it."
+            )
+        except DexRefusal as refusal:
+            yield error(
+                f"The task {user} would be refused. {refusal.message.replace('<role>', quote(held.role))}"
+            )
+
+
+def _object_of(context: ToolContext, task: Any, argument: str) -> Name | None:
+    """Empty if the feature has no object, and None if the object is known only when the task runs."""
+    if not argument:
+        return ()
+    written, pin = kinds.argument(task, argument), context.policy.snowflake.warehouse
+    if written is None:
+        return (pin,) if pin and argument == "warehouse" else None
+    try:
+        name = parse_name(str(written))
+    except ValueError:
+        return None
+    connection = context.account.metadata.open()
+    return name if argument == "warehouse" else resolve(name, (connection.database, connection.schema))
+
+
+def _lacking(
+    context: ToolContext,
+    held: Grants,
+    key: str,
+    grants: Iterable[Grant],
+    level: Literal["note", "warning", "error"],
+    why: str,
+) -> Iterator[Finding]:
+    def holds(grant: Grant) -> bool:
+        if grant.kind == "DATABASE ROLE":
+            return may_select(context, ("SNOWFLAKE", "ACCOUNT_USAGE", _VIEWS[grant.name[1]]))
+        return held.holds(grant)
+
+    if missing := [grant for grant in grants if not holds(grant)]:
+        inside = {grant.name[:2] for grant in missing if len(grant.name) == 3}
+        around = (
+            Grant("USAGE", *each) for name in inside for each in (("DATABASE", name[:1]), ("SCHEMA", name))
+        )
+        missing = [*held.lacking(around), *missing]
+        yield Finding(
+            level,
+            f"{FEATURES[key].title} needs {' and '.join(map(str, missing))}, which role {display(held.role)} "
+            f"lacks. {why} Run: {statements(missing, held.role)}",
+        )

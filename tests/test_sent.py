@@ -1,0 +1,67 @@
+"""The check that the product sends only what its table lists."""
+
+import pytest
+
+from airflow_dex.core.gate.session import Session
+from airflow_dex.core.snowflake import sent as table
+from airflow_dex.core.snowflake.metadata import MetadataSession
+from airflow_dex.executions.sql_api.hook import SqlApiHook
+from tests.support import faulty_network
+from tests.support.deployment import XS, Deployment
+from tests.support.sent import Sent
+
+
+@pytest.fixture
+def account(shared_sandbox, tmp_path, monkeypatch):
+    """As `dex`, without its check."""
+    deployment = Deployment(shared_sandbox, tmp_path, monkeypatch)
+    deployment.grant("reconcile")
+    deployment.grant("suspend", XS)
+    return deployment
+
+
+@pytest.mark.parametrize(
+    ("sql", "named"),
+    [
+        ("show primary keys", "statement SHOW PRIMARY KEYS"),
+        ("alter warehouse transforming_xs resume", "statement ALTER WAREHOUSE TRANSFORMING_XS RESUME"),
+        ("select current_version()", "function CURRENT_VERSION"),
+        (
+            "select * from snowflake.account_usage.warehouse_events_history",
+            "view SNOWFLAKE.ACCOUNT_USAGE.WAREHOUSE_EV",
+        ),
+    ],
+)
+def test_what_a_client_may_send_fails_when_the_product_sends_it(account, sql, named):
+    with Sent().checked():
+        account.hook().run(sql)
+    with pytest.raises(pytest.fail.Exception, match=named), Sent().checked():
+        MetadataSession(account.sandbox.connect).rows(sql)
+
+
+def test_a_statement_that_the_gate_adds_to_a_client_s_session_is_checked(account, monkeypatch):
+    settings_for = Session.settings_for
+    monkeypatch.setattr(Session, "settings_for", lambda *given: ["set planted = 1", *settings_for(*given)])
+    with pytest.raises(pytest.fail.Exception, match="statement SET PLANTED"), Sent().checked():
+        account.hook().run("select * from values (1)")
+
+
+def test_an_http_call_is_checked(account, monkeypatch):
+    monkeypatch.setattr(faulty_network, "SENT", sent := Sent())
+    with pytest.raises(pytest.fail.Exception, match="call GET /api/v2/warehouses"), sent.checked():
+        with pytest.raises(Exception, match="404"):
+            SqlApiHook("snowflake_default").get("warehouses", {}, role=None, warehouse="")
+
+
+def test_a_row_is_unused_until_the_product_sends_it(account):
+    with (sent := Sent()).checked():
+        account.sandbox.connect().cursor().execute("show locks")
+        assert "SHOW LOCKS" in sent.unused()
+        MetadataSession(account.sandbox.connect).rows("show locks")
+    assert "SHOW LOCKS" not in sent.unused()
+
+
+def test_only_the_drivers_own_calls_have_no_page():
+    rows = (*table.STATEMENTS, *table.FUNCTIONS, *table.VIEWS, *table.ENDPOINTS)
+    paths = {row.syntax.split("/")[1] for row in rows if not row.page}
+    assert paths == {"session", "queries", "monitoring", "telemetry"}
