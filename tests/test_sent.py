@@ -41,8 +41,13 @@ def test_what_a_client_may_send_fails_when_the_product_sends_it(account, sql, na
 
 def test_a_statement_that_the_gate_adds_to_a_client_s_session_is_checked(account, monkeypatch):
     settings_for = Session.settings_for
-    monkeypatch.setattr(Session, "settings_for", lambda *given: ["set planted = 1", *settings_for(*given)])
-    with pytest.raises(pytest.fail.Exception, match="statement SET PLANTED"), Sent().checked():
+    monkeypatch.setattr(
+        Session, "settings_for", lambda *given: [f"{sql} lock_timeout = 1" for sql in settings_for(*given)]
+    )
+    with (
+        pytest.raises(pytest.fail.Exception, match="statement ALTER SESSION SET .* LOCK_TIMEOUT"),
+        Sent().checked(),
+    ):
         account.hook().run("select * from values (1)")
 
 

@@ -109,6 +109,7 @@ def test_with_no_airflow_connection_a_login_is_discovered(dex, sql, source):
     sources = ["named", "default", "environment", "dbt", "nowhere"]
     present = sources[sources.index(source) :]
     place = {"account": box.account, "host": "127.0.0.1", "port": box.port, "database": "analytics"}
+    place["role"] = "transformer"
     env = {k: v for k, v in os.environ.items() if k != "AIRFLOW_CONN_SNOWFLAKE_DEFAULT"}
     env |= {"SNOWFLAKE_HOME": str(folder), "HOME": str(folder), "PASSPHRASE": box.passphrase}
     fields = "".join(f"{key} = {json.dumps(value)}\n" for key, value in {**place, "password": "p"}.items())

@@ -19,6 +19,7 @@ def set_up_account(sandbox):
         for schema in (None, "PUBLIC")
     ]
     run_setup_sql(sandbox, sections)
+    sandbox.set_up(f"alter user from_file set default_role = {ROLE}")  # The user of a checked-in profile.
 
 
 def list_what_it_created(sandbox, sql):

@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 from airflow_dex.core.snowflake.grants import FEATURES, Grant
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.inside import reading
+from airflow_dex.executions.inside.definitions import Definitions
 from airflow_dex.guard import Name, display, parse_name, quote
 from airflow_dex.guard.sources import resolve
 from airflow_dex.integration.task import kinds
@@ -61,14 +63,34 @@ def of_tasks(context: ToolContext, held: Grants, dags: Sequence[Any]) -> Iterato
                 if (name := _object_of(context, task, argument)) is not None:
                     users.setdefault((key, name), f"{task.dag_id}.{task.task_id}")
     for (key, name), user in users.items():
+        why = f"The task {user} does it."
         try:
-            yield from _lacking(
-                context, held, key, FEATURES[key].on(name), "error", f"The task {user} does it."
-            )
+            if key == "task_graph":
+                yield from _of_graph(context, name, why)
+                continue
+            found = list(_lacking(context, held, key, FEATURES[key].on(name), "error", why))
+            yield from found
+            if key == "refresh" and not found:
+                reading.refresh(context.account, name, Definitions(context.account, _raise_if_not_allowed))
         except DexRefusal as refusal:
             yield error(
                 f"The task {user} would be refused. {refusal.message.replace('<role>', quote(held.role))}"
             )
+
+
+def _of_graph(context: ToolContext, root: Name, why: str) -> Iterator[Finding]:
+    """Tasks run under their owner's role, so the owner needs the grants."""
+    metadata = context.account.metadata
+    graph = reading.task_graph(metadata, root, _raise_if_not_allowed)
+    owner = Grants(metadata.rows, reading.tasks_beside(metadata, root)[root[2]]["owner"])
+    is_serverless = not all(task.warehouse for task in graph.tasks.values())
+    for key in ("task_graph", "serverless") if is_serverless else ("task_graph",):
+        yield from _lacking(context, owner, key, FEATURES[key].on(), "error", why)
+
+
+def _raise_if_not_allowed(refusal: DexRefusal) -> None:
+    if refusal.code == "not_allowed":
+        raise refusal
 
 
 def _object_of(context: ToolContext, task: Any, argument: str) -> Name | None:
