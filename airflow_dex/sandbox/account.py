@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from airflow_dex.sandbox import errors
-from airflow_dex.sandbox.data.catalog import Catalog, Name
+from airflow_dex.sandbox.data.catalog import Catalog
 from airflow_dex.sandbox.data.stage import Stage
 from airflow_dex.sandbox.privileges import Access, Role
 from airflow_dex.sandbox.query import Query
@@ -130,18 +130,12 @@ class Account:
             session.temporary.clear()
             session.temporary_schemas.clear()
 
-    def cancel_graphs(self, task: Name | None = None) -> None:
-        """Cancel the unfinished runs of the graph that ``task`` is in, or of all graphs."""
-        with self.changed:
-            for graph in self.graph_runs:
-                if task is None or (task[:2] == graph.root[:2] and task.name in graph.tasks):
-                    graph.cancel()
-            self.changed.notify_all()
-
     def close(self) -> None:
         with self.changed:
             running = self.active()
-            self.cancel_graphs()
+            for graph in self.graph_runs:
+                graph.is_abandoned = True
+            self.changed.notify_all()
             for session in list(self.sessions.values()):
                 self.end_session(session, grace=0)
         futures.wait([query.done for query in running], timeout=10)

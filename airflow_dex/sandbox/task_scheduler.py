@@ -20,10 +20,11 @@ from airflow_dex.sandbox.warehouses.warehouse import Warehouse
 SERVERLESS_POOL = "COMPUTE_SERVICE_WH_USER_TASKS_POOL"
 
 
-def schedule(account: Account, root: Name, tasks: Mapping[str, Task]) -> GraphRun:
+def schedule(account: Account, root: Name, tasks: Mapping[str, Task], unmet: frozenset[str]) -> GraphRun:
+    """``unmet`` names the tasks whose WHEN is false."""
     with account.changed:
         run_id = max([int(time.time() * 1000), *(each.run_id + 1 for each in account.graph_runs[-1:])])
-        graph = GraphRun(root, copy.deepcopy(graph_of(root.name, tasks)), str(uuid.uuid4()), run_id)
+        graph = GraphRun(root, copy.deepcopy(graph_of(root.name, tasks)), str(uuid.uuid4()), run_id, unmet)
         account.graph_runs.append(graph)
     threading.Thread(target=_attempts, args=(account, graph), daemon=True).start()
     return graph
@@ -31,11 +32,13 @@ def schedule(account: Account, root: Name, tasks: Mapping[str, Task]) -> GraphRu
 
 def _attempts(account: Account, graph: GraphRun) -> None:
     with account.changed:
-        account.changed.wait_for(lambda: graph.cancelled or _has_its_turn(account, graph))
+        account.changed.wait_for(lambda: graph.is_abandoned or _has_its_turn(account, graph))
         _attempt(account, graph)
         while graph.state == "FAILED" and graph.attempt <= graph.root_task.parameter(RETRIES):
             done = graph.done_before | {name for name, run in graph.runs.items() if run.state == "SUCCEEDED"}
-            graph = GraphRun(graph.root, graph.tasks, graph.group_id, graph.run_id, graph.attempt + 1, done)
+            graph = GraphRun(
+                graph.root, graph.tasks, graph.group_id, graph.run_id, graph.unmet, graph.attempt + 1, done
+            )
             account.graph_runs.append(graph)
             _attempt(account, graph)
         account.changed.notify_all()
@@ -56,9 +59,10 @@ def _attempt(account: Account, graph: GraphRun) -> None:
     while (ready := _ready(graph)) or running():
         for task in ready:
             _start(account, graph, task)
-        account.changed.wait()
+        if running():
+            account.changed.wait()
     for task in graph.tasks.values():
-        if task.finalizes and task.resumed and not graph.cancelled:
+        if task.finalizes and task.resumed and graph.is_finalized:
             _start(account, graph, task)
             account.changed.wait_for(lambda: not running())
     graph.ended = time.time()
@@ -67,9 +71,9 @@ def _attempt(account: Account, graph: GraphRun) -> None:
 def _ready(graph: GraphRun) -> list[Task]:
     """The tasks whose predecessors have all succeeded. A suspended child counts as having succeeded."""
     passed = graph.done_before | {name for name, run in graph.runs.items() if run.state == "SUCCEEDED"}
-    while not graph.cancelled:
+    while not graph.is_abandoned:
         waiting = [
-            task for name, task in graph.tasks.items() if name not in passed and name not in graph.runs
+            task for name, task in graph.tasks.items() if name not in {*passed, *graph.runs, *graph.skipped}
         ]
         due = [task for task in waiting if not task.finalizes and passed.issuperset(task.after)]
         if not (skipped := {task.name for task in due if task.after and not task.resumed}):
@@ -79,6 +83,9 @@ def _ready(graph: GraphRun) -> list[Task]:
 
 
 def _start(account: Account, graph: GraphRun, task: Task) -> None:
+    if task.name in graph.unmet:
+        graph.skipped[task.name] = time.time()
+        return
     serverless = Settings(size=task.serverless_size, generation="1")
     compute = task.properties.get("WAREHOUSE") or Warehouse(
         SERVERLESS_POOL, serverless, account.timing, time.time()

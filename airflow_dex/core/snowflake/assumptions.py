@@ -197,6 +197,14 @@ ASSUMPTIONS: Mapping[str, Assumption] = {
         {"local": "The account's, with no offset", "utc": "UTC, with no offset", "offset": "They have one"},
         "A run is dated by its `run_id`, which is its scheduled time, and that gives the offset",
     ),
+    "graph_skips": Assumption(
+        "Do those calls list a run whose root was skipped by its WHEN?",
+        f"{_docs('sql-reference/functions/complete_task_graphs')}: the table function does not. "
+        f"{_SPEC} has the state SKIPPED",
+        {"unlisted": "No", "listed": "Yes, as SKIPPED"},
+        "A skip is read from TASK_HISTORY, on the same warehouse",
+        "nothing",
+    ),
     "free_statements": Assumption(
         "Do SHOW, DESCRIBE, EXPLAIN, USE, ALTER SESSION, `select 1`, plain DDL or a cancel wake a warehouse?",
         _docs("user-guide/cost-optimize-cloud-services"),

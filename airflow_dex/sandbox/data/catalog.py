@@ -143,7 +143,7 @@ class Catalog:
         return schemas[name.schema]
 
     def task(self, name: Name) -> Task:
-        if task := self.schema(name).tasks.get(name.name):
+        if (task := self.schema(name).tasks.get(name.name)) and self.access.sees("TASK", *name):
             return task
         raise errors.missing("Task", str(name))
 

@@ -71,8 +71,13 @@ def _abort_session(run: Execution, session_id: Any) -> str:
 
 def _cancel_task(run: Execution, text: str) -> str:
     run.catalog.task(name := run.qualify(parse_path(text)))
-    run.account.cancel_graphs(name)
-    return f"Marked ongoing runs of task {name} for cancellation."
+    run.access.require("OPERATE", "TASK", *name)
+    with run.account.changed:
+        graphs = (graph for graph in run.account.graph_runs if graph.root[:2] == name[:2])
+        query_ids = [query_id for graph in graphs if (query_id := graph.cancel(name.name))]
+    if not query_ids:
+        return f"Task {name.name} has no currently running executions."
+    return f"Marked {len(query_ids)} task runs for cancellation. Query ids canceled: [{', '.join(query_ids)}]"
 
 
 def _enable_dependents(run: Execution, text: str) -> str:

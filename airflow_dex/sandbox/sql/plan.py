@@ -85,6 +85,9 @@ class Plan:
             answer = functions.CONTEXT[name](self._run, *self._arguments(node))
         elif name in functions.CONTROL:
             answer = None if self._dry else functions.CONTROL[name](self._run, *self._arguments(node))
+        elif name == "IS_ROLE_IN_SESSION":
+            node.replace(exp.Boolean(this=self._run.access.has_role(*self._arguments(node))))
+            return
         elif name == "GET_DDL":
             answer = of_relations.definition(self._run, *self._arguments(node))
         elif name == "SYSTEM$LAST_CHANGE_COMMIT_TIME":
@@ -165,7 +168,9 @@ class Plan:
         arguments = self._named_arguments(call)
         self.reads_information_schema = True
         self._register(
-            node, table_functions.call(self._run.account, name.name, arguments).as_view(), name.name
+            node,
+            table_functions.call(self._run.account, self._run.access, name.name, arguments).as_view(),
+            name.name,
         )
 
     def _expand(self, view: View, name: Name, depth: int) -> exp.Expr:

@@ -10,6 +10,7 @@ from typing import Any
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.account import Account
 from airflow_dex.sandbox.history import QUERIES, query_history
+from airflow_dex.sandbox.privileges import Access
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.tasks import history
 
@@ -22,7 +23,7 @@ _FUNCTIONS: dict[str, tuple[str, Callable[..., list[dict[str, Any]]], int]] = {
 }
 
 
-def call(account: Account, name: str, arguments: dict[str, Any]) -> Result:
+def call(account: Account, access: Access, name: str, arguments: dict[str, Any]) -> Result:
     if name not in _FUNCTIONS:
         raise errors.not_modelled(f"the table function {name}")
     header, rows, limit = _FUNCTIONS[name]
@@ -33,7 +34,10 @@ def call(account: Account, name: str, arguments: dict[str, Any]) -> Result:
         raise errors.not_modelled(f"the argument {min(unknown).upper()} of {name}")
     values = {key: _plain(value) for key, value in arguments.items()}
     with account.changed:
-        return Result.of(header, rows(account, **values)[:limit])
+        found = [
+            row for row in rows(account, **values) if "TASK" not in name or history.is_visible(row, access)
+        ]
+    return Result.of(header, found[:limit])
 
 
 def _plain(value: Any) -> Any:

@@ -24,7 +24,8 @@ _HEADER = (
 def show_tasks(run: Execution, reader: Reader) -> Result:
     show = Show.read(run, reader, "TASKS")
     with run.account.changed:
-        return show.answer(_HEADER, (_row(run, name) for name in show.names(lambda schema: schema.tasks)))
+        names = show.names(lambda schema: schema.tasks)
+        return show.answer(_HEADER, (_row(run, name) for name in names if run.access.sees("TASK", *name)))
 
 
 @handles("(DESC|DESCRIBE) TASK")
@@ -44,6 +45,8 @@ def _row(run: Execution, name: Name) -> dict[str, Any]:
     relations: dict[str, Any] = {"Predecessors": [qualified(each) for each in task.after]}
     if task.finalizes:
         relations["FinalizedRootTask"] = qualified(task.finalizes)
+    if task.graph_object:
+        relations["TaskGraph"] = qualified(task.graph_object)
     for other in run.catalog.schema(name).tasks.values():
         if other.finalizes == task.name:
             relations["FinalizerTask"] = qualified(other.name)
@@ -58,6 +61,7 @@ def _row(run: Execution, name: Name) -> dict[str, Any]:
         "predecessors": json.dumps(relations["Predecessors"], indent=2),
         "state": "started" if task.resumed else "suspended",
         "definition": task.sql,
+        "condition": task.condition,
         "allow_overlapping_execution": "null" if task.parents else str(overlap).lower(),
         "error_integration": "null",
         "owner_role_type": "ROLE",

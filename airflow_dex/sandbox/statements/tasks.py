@@ -1,15 +1,19 @@
-"""CREATE, ALTER, DROP and EXECUTE TASK."""
+"""CREATE, ALTER, DROP and EXECUTE TASK, and as much of CREATE TASK GRAPH as SHOW TASKS reflects."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from airflow_dex.sandbox import errors, task_scheduler
 from airflow_dex.sandbox.data.catalog import Name
 from airflow_dex.sandbox.execution import Execution
+from airflow_dex.sandbox.privileges import ADMIN, Access
 from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
+from airflow_dex.sandbox.session import Session
+from airflow_dex.sandbox.sql.plan import evaluate
 from airflow_dex.sandbox.sql.reader import Reader
 from airflow_dex.sandbox.statements.ddl import CREATE, Creation, already_dropped
 from airflow_dex.sandbox.tasks.task import Task, checked, graph_of, roots_of
@@ -17,19 +21,26 @@ from airflow_dex.sandbox.tasks.task import Task, checked, graph_of, roots_of
 
 @handles(f"{CREATE} TASK", ddl=True)
 def create(run: Execution, reader: Reader) -> Result:
-    creation, name = Creation.read(reader, "TASK"), run.qualify(reader.path())
+    creation = Creation.read(reader, "TASK")
+    if reader.accept("GRAPH"):
+        return _create_graph_object(run, reader)
+    name, condition = run.qualify(reader.path()), None
     properties: dict[str, Any] = {}
     after: list[str] = []
     while not reader.accept("AS"):
         if reader.accept("AFTER"):
             after = _siblings(run, reader, name)
+        elif reader.accept("WHEN"):
+            condition = _condition(reader)
         else:
             properties |= _property(run, reader, name)
-    task = Task(name.name, reader.rest(), run.session.role, properties, after)
+    task = Task(name.name, reader.rest(), run.session.role, properties, after, condition)
     with run.account.changed:
         if kept := creation.keeps(name.name, exists=name.name in run.catalog.schema(name, write=True).tasks):
             return kept
         _store(run, name, task)
+        run.access.revoke_from_all("TASK", *name)
+        run.access.own("TASK", *name)
     return Result.status(f"Task {name.name} successfully created.")
 
 
@@ -43,7 +54,11 @@ def alter(run: Execution, reader: Reader) -> Result:
         old = run.catalog.task(name)
         task = _altered(run, reader, name, old)
         reader.end()
-        if not task.parents and replace(old, resumed=task.resumed) == task:
+        only_state = replace(old, resumed=task.resumed) == task
+        run.access.require("OPERATE", "TASK", *name)
+        if not only_state:
+            _require_ownership(run, name)
+        if only_state and not task.parents:
             if task.resumed and "SCHEDULE" not in task.properties:
                 raise errors.SqlError(
                     91453, "22000", "Task should have a SCHEDULE, AFTER or FINALIZE to be resumed."
@@ -61,8 +76,10 @@ def drop(run: Execution, reader: Reader) -> Result:
     reader.end()
     with run.account.changed:
         tasks = run.catalog.schema(name, write=True).tasks
-        if not tasks.pop(name.name, None):
+        if name.name not in tasks:
             return already_dropped("Task", str(name), optional)
+        _require_ownership(run, name)
+        del tasks[name.name]
         for task in tasks.values():
             if name.name in task.parents:
                 task.after = [each for each in task.after if each != name.name]
@@ -76,11 +93,53 @@ def execute(run: Execution, reader: Reader) -> Result:
     reader.expect("EXECUTE TASK")
     name = run.qualify(reader.path())
     reader.end()
-    if run.catalog.task(name).parents:
+    root = run.catalog.task(name)
+    run.access.require("OPERATE", "TASK", *name)
+    if root.parents:
         raise errors.SqlError(91456, "22000", f"Execute task cannot be called on non-root task {name}.")
-    run.access.require("EXECUTE TASK", "ACCOUNT")
-    task_scheduler.schedule(run.account, name, run.catalog.schema(name).tasks)
+    if root.graph_object:
+        raise errors.not_modelled("running a TASK GRAPH object")
+    tasks = graph_of(root.name, run.catalog.schema(name).tasks)
+    _require_of_owner(run, root.owner, tasks.values())
+    unmet = (each for each, task in tasks.items() if task.condition and not evaluate(run, task.condition))
+    task_scheduler.schedule(run.account, name, tasks, frozenset(unmet))
     return Result.status(f"Task {name.name} is scheduled to run immediately.")
+
+
+def _create_graph_object(run: Execution, reader: Reader) -> Result:
+    name = run.qualify(reader.path())
+    reader.expect("ROOTS = (")
+    root = Name(*name[:2], _sibling(run, reader, name))
+    reader.expect(")")
+    reader.end()
+    _require_ownership(run, root)
+    run.catalog.task(root).graph_object = name.name
+    return Result.status(f"Task graph {name.name} successfully created.")
+
+
+def _require_ownership(run: Execution, name: Name) -> None:
+    if not (run.access.has_role(run.catalog.task(name).owner) or run.session.user == ADMIN):
+        message = f"SQL access control error:\nInsufficient privileges to operate on task '{name.name}'"
+        raise errors.SqlError(3001, "42501", message)
+
+
+def _require_of_owner(run: Execution, owner: str, tasks: Iterable[Task]) -> None:
+    """Tasks run under their owner's role, whoever starts them."""
+    access = Access(run.account.roles, Session(0, "SYSTEM", owner))
+    access.require("EXECUTE TASK", "ACCOUNT")
+    for task in tasks:
+        if warehouse := task.properties.get("WAREHOUSE"):
+            access.require("USAGE", "WAREHOUSE", warehouse)
+        else:
+            access.require("EXECUTE MANAGED TASK", "ACCOUNT")
+
+
+def _condition(reader: Reader) -> str:
+    """Read the text up to the AS that starts the task's body."""
+    first = reader.position
+    reader.skip_past("AS")
+    reader.position -= 1
+    return reader.sql[reader.tokens[first].start : reader.tokens[reader.position].start].strip()
 
 
 def _altered(run: Execution, reader: Reader, name: Name, task: Task) -> Task:
@@ -101,8 +160,6 @@ def _altered(run: Execution, reader: Reader, name: Name, task: Task) -> Task:
 
 
 def _property(run: Execution, reader: Reader, name: Name) -> dict[str, Any]:
-    if reader.at("WHEN"):
-        raise errors.not_modelled("a task's WHEN condition")
     key = reader.name()
     reader.expect("=")
     if key == "FINALIZE":
@@ -135,6 +192,8 @@ def _store(run: Execution, name: Name, task: Task) -> None:
     roots = roots_of(task, changed)
     if len(roots) != 1 or graph_of(task.name, changed).keys() & task.parents:
         raise _bad_graph("it must have one root and no cycle")
+    if any(changed[parent].owner != task.owner for parent in task.parents):
+        raise _bad_graph("its tasks must have one owner")
     if task.parents and "SCHEDULE" in task.properties:
         raise _bad_graph("only its root can have a schedule")
     root = roots.pop()

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from airflow_dex.sandbox.account import Account
+    from airflow_dex.sandbox.privileges import Access
     from airflow_dex.sandbox.tasks.runs import GraphRun
 
 _SHARED = (
@@ -35,27 +37,14 @@ def task_history(
     error_only: bool = False,
     root_task_id: str | None = None,
 ) -> Rows:
-    rows: Rows = [
-        {
-            **_shared(graph),
-            "query_id": run.query.id,
-            "name": name,
-            "query_text": run.task.sql,
-            "state": run.state,
-            "error_code": run.query.error and f"{run.query.error.code:06d}",
-            "error_message": run.query.error and run.query.error.message,
-            "scheduled_time": run.query.started if run.task.parents else graph.scheduled,
-            "query_start_time": run.query.started,
-            "completed_time": run.query.ended,
-        }
-        for graph in account.graph_runs
-        for name, run in graph.runs.items()
-        if _named(name, task_name)
-        and root_task_id in (None, graph.root_task.id)
-        and (run.query.error or not error_only)
-    ]
     rows = [
-        row for row in rows if scheduled_time_range_start <= row["scheduled_time"] <= scheduled_time_range_end
+        row
+        for graph in account.graph_runs
+        if root_task_id in (None, graph.root_task.id)
+        for row in _tasks(graph)
+        if _named(row["name"], task_name)
+        and (row.get("error_code") or not error_only)
+        and scheduled_time_range_start <= row["scheduled_time"] <= scheduled_time_range_end
     ]
     return sorted(rows, key=lambda row: -row["scheduled_time"])
 
@@ -68,13 +57,54 @@ def current_task_graphs(account: Account, *, root_task_name: str | None = None) 
 def complete_task_graphs(
     account: Account, *, root_task_name: str | None = None, error_only: bool = False
 ) -> Rows:
+    states = ("FAILED", "CANCELLED") if error_only else ("FAILED", "CANCELLED", "SUCCEEDED")
+    return [
+        row
+        for row in ended_graphs(account)
+        if row["state"] in states and _named(row["root_task_name"], root_task_name)
+    ]
+
+
+def ended_graphs(account: Account) -> Rows:
+    """The runs that have ended within the hour, even those whose root was skipped."""
     rows = [
         _graph(graph) | {"completed_time": graph.ended}
         for graph in account.graph_runs
-        if (graph.ended or 0) > time.time() - 3600 and _named(graph.root.name, root_task_name)
+        if (graph.ended or 0) > time.time() - 3600
     ]
-    rows.sort(key=lambda row: -(row["completed_time"] or 0))
-    return [row for row in rows if row["state"] != "SUCCEEDED" or not error_only]
+    return sorted(rows, key=lambda row: -row["completed_time"])
+
+
+def is_visible(row: dict[str, Any], access: Access) -> bool:
+    """A role sees the history only of the tasks on which it has a privilege."""
+    return access.sees(
+        "TASK", row["database_name"], row["schema_name"], row.get("name") or row["root_task_name"]
+    )
+
+
+def _tasks(graph: GraphRun) -> Iterator[dict[str, Any]]:
+    def row(name: str, state: str, due: float) -> dict[str, Any]:
+        task = graph.tasks[name]
+        return _shared(graph) | {
+            "name": name,
+            "query_text": task.sql,
+            "condition_text": task.condition,
+            "state": state,
+            "scheduled_time": due if task.parents else graph.scheduled,
+        }
+
+    if not graph.started:
+        yield row(graph.root.name, "SCHEDULED", graph.scheduled)
+    for name, at in graph.skipped.items():
+        yield row(name, "SKIPPED", at) | {"completed_time": at}
+    for name, run in graph.runs.items():
+        yield row(name, run.state, run.query.started) | {
+            "query_id": run.query.id,
+            "error_code": run.query.error and f"{run.query.error.code:06d}",
+            "error_message": run.query.error and run.query.error.message,
+            "query_start_time": run.query.started,
+            "completed_time": run.query.ended,
+        }
 
 
 def _named(name: str, wanted: str | None) -> bool:

@@ -12,6 +12,8 @@ from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.tasks.task import Task
 
 SERVERLESS_FACTOR = 0.9
+#: The seconds from the answer to a cancel until the task stops.
+CANCEL_LAG = 0.5
 
 
 @dataclass(frozen=True)
@@ -42,14 +44,19 @@ class GraphRun:
     tasks: dict[str, Task]
     group_id: str
     run_id: int
+    #: The tasks whose WHEN is false.
+    unmet: frozenset[str]
     attempt: int = 1
     #: The tasks that an earlier attempt has completed.
     done_before: frozenset[str] = frozenset()
     scheduled: float = field(default_factory=time.time)
     started: float | None = None
     ended: float | None = None
-    cancelled: bool = False
+    #: The account has closed, so no further task starts.
+    is_abandoned: bool = False
     runs: dict[str, TaskRun] = field(default_factory=dict)
+    #: When each task was skipped for its WHEN.
+    skipped: dict[str, float] = field(default_factory=dict)
 
     @property
     def root_task(self) -> Task:
@@ -64,13 +71,20 @@ class GraphRun:
     def state(self) -> str:
         if self.ended is None:
             return "EXECUTING" if self.started else "SCHEDULED"
-        if self.cancelled:
-            return "CANCELLED"
+        if self.root.name in self.skipped:
+            return "SKIPPED"
         return self.first_error.state if self.first_error else "SUCCEEDED"
 
-    def cancel(self) -> None:
-        """Stop the running tasks. No further one starts, not even the finalizer."""
-        if self.ended is None:
-            self.cancelled = True
-            for run in self.runs.values():
-                run.query.kill(errors.canceled())
+    @property
+    def is_finalized(self) -> bool:
+        """Whether the finalizer runs. Nothing follows a root that was skipped or cancelled."""
+        root = self.runs.get(self.root.name)
+        is_cancelled = root is not None and root.state == "CANCELLED"
+        return not (self.is_abandoned or is_cancelled or self.root.name in self.skipped)
+
+    def cancel(self, task: str) -> str | None:
+        """Stop one task after a lag, if it is executing now, and return its query id. The others are not affected."""
+        if not (run := self.runs.get(task)) or run.state != "EXECUTING":
+            return None
+        run.query.kill_after(CANCEL_LAG, errors.canceled())
+        return run.query.id

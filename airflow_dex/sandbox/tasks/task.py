@@ -33,6 +33,10 @@ class Task:
     properties: dict[str, Any]
     #: The predecessors. A graph lies in one schema, so these and FINALIZE are plain names.
     after: list[str]
+    #: The text of its WHEN clause.
+    condition: str | None = None
+    #: For a root, the TASK GRAPH object that it belongs to.
+    graph_object: str | None = None
     resumed: bool = False
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     created_on: float = field(default_factory=time.time)

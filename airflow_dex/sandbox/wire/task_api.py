@@ -31,6 +31,8 @@ async def current_graphs(call: RestCall) -> Reply:
 
 async def complete_graphs(call: RestCall) -> Reply:
     def rows() -> history.Rows:
+        if call.account.readings["graph_skips"] == "listed" and not call.flag("errorOnly"):
+            return history.ended_graphs(call.account)
         return history.complete_task_graphs(call.account, error_only=call.flag("errorOnly"))
 
     return await _reply(call, "complete_task_graphs", rows)
