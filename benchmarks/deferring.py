@@ -26,7 +26,7 @@ def graph(sandbox: Sandbox) -> None:
     for n in range(1, TASKS):
         metadata.rows(f"alter task t{n} resume")
     began = time.perf_counter()
-    found = reading.task_graph(metadata, ("ANALYTICS", "PUBLIC", "T0"))
+    found = reading.task_graph(metadata, ("ANALYTICS", "PUBLIC", "T0"), print)
     read = time.perf_counter()
     found.plan()
     print(f"{f'Read a graph of {len(found.tasks):,} tasks':<44}{read - began:8.2f} s")

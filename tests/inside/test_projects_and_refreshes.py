@@ -19,6 +19,13 @@ def limit(dex, seconds):
     dex.admin(*(f"alter warehouse {name} set statement_timeout_in_seconds = {seconds}" for name in (XS, XL)))
 
 
+def create_runner(dex, *grants):
+    """A role with the grants that the manual names, and no others."""
+    usage = ("database analytics", "schema public", f"warehouse {XS}", f"warehouse {XL}")
+    grants = (*(f"usage on {each}" for each in usage), *grants)
+    dex.admin("create role runner", *(f"grant {each} to role runner" for each in grants))
+
+
 @pytest.fixture
 def refresh(dex):
     dex.admin(
@@ -26,12 +33,21 @@ def refresh(dex):
         "create view between_them as select * from upstream",
         f"create dynamic table downstream {LAZY} warehouse = {XS} as select * from between_them",
     )
-    return Tries(DexRefreshDynamicTableOperator, table="downstream")
+    create_runner(
+        dex,
+        "operate on dynamic table downstream",
+        "monitor on dynamic table upstream",
+        "select on view between_them",
+    )
+    return Tries(DexRefreshDynamicTableOperator, table="downstream", role="runner")
 
 
 @pytest.fixture
-def project():
-    return Tries(DexExecuteDbtProjectOperator, project="p", profile_warehouse=XL, poll_interval=0.3)
+def project(dex):
+    create_runner(dex)
+    return Tries(
+        DexExecuteDbtProjectOperator, project="p", role="runner", profile_warehouse=XL, poll_interval=0.3
+    )
 
 
 def test_a_refresh_is_charged_on_the_warehouses_upstream_too(dex, refresh):
@@ -43,19 +59,34 @@ def test_a_refresh_is_charged_on_the_warehouses_upstream_too(dex, refresh):
     dex.assert_ledger_equals_meter()
 
 
-def test_a_refresh_needs_only_the_grants_that_the_manual_names(dex, refresh):
+@pytest.mark.parametrize(
+    ("source", "grant"),
+    [
+        ("upstream", "monitor on dynamic table"),
+        ("plain", "select on table"),
+        ("between_them", "select on view"),
+    ],
+)
+def test_a_refresh_with_a_source_that_the_role_cannot_see_is_refused(dex, refresh, source, grant):
     limit(dex, 30)
-    grants = [
-        *(f"usage on {each}" for each in ("database analytics", "schema public", f"warehouse {XS}", f"warehouse {XL}")),
-        *("operate on dynamic table downstream", "monitor on dynamic table upstream", "select on view between_them"),
-    ]  # fmt: skip
-    dex.admin("create role refresher", *(f"grant {each} to role refresher" for each in grants))
-    refresh.execute(role="refresher")
-    assert set(refresh.ledger["warehouses"]) == {XS, XL}
+    dex.admin(
+        "create table plain (a int)",
+        f"create dynamic table reader {LAZY} warehouse = {XS} as select * from {source}",
+        "grant operate on dynamic table reader to role runner",
+        f"revoke {grant} {source} from role runner",
+    )
+    with pytest.raises(DexRefusal, match=f'not_allowed.*GRANT MONITOR ON DYNAMIC TABLE .*"{source.upper()}"'):
+        refresh.execute(table="reader")
+    assert not dex.sent('" refresh')
+
+    dex.admin(f"grant {grant} {source} to role runner")
+    refresh.execute(table="reader")
+    assert (XL in refresh.ledger["warehouses"]) == (source != "plain")
 
 
 def test_a_refresh_leaves_the_pin_asleep(dex, refresh):
     limit(dex, 30)
+    dex.admin("grant operate on dynamic table upstream to role runner")
     refresh.execute(table="upstream")
 
     assert dex.sandbox.billed_seconds(XS) == 0
@@ -127,7 +158,10 @@ def test_a_project_on_a_warehouse_without_a_timeout_is_refused(dex, project):
 )
 def test_a_refresh_whose_warehouse_is_hidden_is_refused_with_the_grant(dex, refresh, revoked, code, grant):
     limit(dex, 30)
-    dex.admin(f"revoke {revoked} from role transformer")
+    dex.admin(
+        *(f"grant select on dynamic table {name} to role runner" for name in ("upstream", "downstream")),
+        f"revoke {revoked} from role runner",
+    )
     with pytest.raises(DexRefusal, match=f"{code}.*GRANT {grant}"):
         refresh.execute()
     assert not dex.sent("refresh")

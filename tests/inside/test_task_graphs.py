@@ -1,36 +1,51 @@
 """DexExecuteTaskOperator."""
 
 import asyncio
+import logging
+import signal
 import time
 
 import pytest
+from airflow.sdk.exceptions import AirflowTaskTimeout, TaskDeferred
 
 from airflow_dex.core.ledger import needs
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.guard import split
+from airflow_dex.integration.requests.deferring import DEFERRAL_FAILED
 from airflow_dex.integration.task import settings
 from airflow_dex.operators.inside import DexExecuteTaskOperator
+from airflow_dex.sandbox.tasks import runs as sandbox_runs
 from tests.sql_api.by_hand import Tries
 from tests.support.deployment import XL, XS
+from tests.support.manual import examples
 from tests.support.programs import until
 
 SERVERLESS = "SERVERLESS:ANALYTICS.PUBLIC.ROOT"
-OPERATOR = (
-    "usage on database analytics",
-    "usage on schema public",
-    "execute task on account",
-    f"monitor on warehouse {XL}",
-)
 
 
 @pytest.fixture
 def tries():
-    return Tries(DexExecuteTaskOperator, root_task="root", poll_interval=0.3)
+    return Tries(DexExecuteTaskOperator, root_task="root", role="runner", poll_interval=0.3)
 
 
 def graph(dex, *tasks):
-    dex.admin(*(f"create task {task}" for task in tasks))
-    for task in tasks[1:]:
-        dex.admin(f"alter task {task.split()[0]} resume")
+    """Creates the tasks under a role of their own, and grants the manual's privileges, and no others."""
+    [manual] = examples("docs/how-to/inside-snowflake.md", "sql")
+    owner = ("usage on database analytics", "usage on schema public", f"usage on warehouse {XL}")
+    dex.admin(
+        "create role task_owner",
+        "create role runner",
+        *(f"grant {each} to role task_owner" for each in owner),
+        *split(manual.replace("airflow_role", "runner")),
+        "use role task_owner",
+        *(f"create task {task}" for task in tasks),
+        *(f"alter task {task.split()[0]} resume" for task in tasks[1:]),
+    )
+
+
+def runs(dex, sql):
+    """The runs of the task with this body."""
+    return [statement for statement in dex.sandbox.statements() if statement.sql == sql]
 
 
 def test_a_graph_is_followed_through_its_finalizer_and_each_warehouse_is_charged(dex, tries):
@@ -97,12 +112,13 @@ def test_a_serverless_task_is_charged_its_seconds_with_no_minimum_and_no_tail(de
 )
 def test_a_graph_that_may_not_fit_is_not_started(dex, tries, task, budget, code, words):
     dex.policy(budget=budget)
-    dex.admin("create warehouse other initially_suspended = true", f"create task root {task} as select 1")
+    dex.admin("create warehouse other initially_suspended = true")
+    graph(dex, f"root {task} as select 1")
     with pytest.raises(DexRefusal, match=code) as refusal:
         tries.execute()
 
     assert words in refusal.value.message
-    assert not dex.sent("execute task")
+    assert not dex.sent('execute task "')
     assert dex.sandbox.billed_seconds(XS) == 0
     assert settings.ledger().open_windows() == []
 
@@ -122,7 +138,7 @@ def test_what_a_tasks_body_would_spend_must_be_allowed_and_fit(dex, tries, body,
     graph(dex, f"root warehouse = {XS} user_task_timeout_ms = 20000 as {body}")
     with pytest.raises(DexRefusal, match=f"{code}.*{words}"):
         tries.execute()
-    assert not dex.sent("execute task")
+    assert not dex.sent('execute task "')
     assert "secret" not in str(dex.entries())
 
 
@@ -190,19 +206,154 @@ def test_it_waits_for_a_run_that_is_under_way_and_follows_its_own(dex, tries):
     tries.execute()
 
     _, theirs, ours = dex.sent("select system$wait(1.5)")
-    assert theirs.ended <= dex.sent("execute task")[-1].started
+    assert theirs.ended <= dex.sent('execute task "')[-1].started
     assert ours.ended
 
 
-def test_a_kill_cancels_the_graph(dex, tries):
-    graph(dex, f"root warehouse = {XS} user_task_timeout_ms = 60000 as select system$wait(60)")
-    trigger = tries.defer()
-    until(lambda: len(dex.sent("system$wait(60)")) == 2)  # The first created the task.
-    asyncio.run(trigger.on_kill())
+WIDE = (
+    f"root warehouse = {XL} user_task_timeout_ms = 90000 as select 1",
+    f"slow warehouse = {XL} after root as select system$wait(500)",
+    f"beside warehouse = {XL} after root as select system$wait(501)",
+    f"last warehouse = {XL} finalize = root as select system$wait(502)",
+)
 
-    assert dex.sent("system$wait(60)")[-1].error_code == 604
-    assert [entry["status"] for entry in dex.entries()] == ["success", "stopped"]
+
+@pytest.mark.parametrize(
+    "stop", ["kill in the triggerer", "deferral timeout", "timeout in the worker", "retry"]
+)
+def test_a_stop_cancels_every_task_until_the_run_has_ended(dex, tries, monkeypatch, stop):
+    """The finalizer starts only once the first cancels have acted. A lag of 3.2 s outlasts the wait for a statement."""
+    dex.policy(budget={"ceiling": 2000, "session_ceiling": None})
+    monkeypatch.setattr(sandbox_runs, "CANCEL_LAG", 3.2 if stop == "kill in the triggerer" else 0.5)
+    graph(dex, *WIDE)
+
+    def children_run():
+        return runs(dex, "select system$wait(500)") and runs(dex, "select system$wait(501)")
+
+    def time_out(*_):
+        if children_run() and len(dex.sent("current_task_graphs")) > 1:  # The worker is following the run.
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise AirflowTaskTimeout
+
+    if stop == "timeout in the worker":
+        before = signal.signal(signal.SIGALRM, time_out), signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
+        try:
+            with pytest.raises(AirflowTaskTimeout):
+                tries.execute()
+        finally:
+            signal.signal(signal.SIGALRM, before[0])
+            signal.setitimer(signal.ITIMER_REAL, *before[1])
+    else:
+        trigger = tries.defer()
+        until(children_run)
+        if stop == "kill in the triggerer":
+            asyncio.run(trigger.on_kill())
+        elif stop == "deferral timeout":
+            with pytest.raises(DEFERRAL_FAILED):
+                tries.time_out()
+        else:
+            with pytest.raises(DexRefusal, match="does not exist"):
+                tries.defer(root_task="another")
+
+    assert [run.error_code for n in (500, 501, 502) for run in runs(dex, f"select system$wait({n})")] == [
+        604
+    ] * 3
     dex.assert_ledger_equals_meter()
+
+
+def test_a_graph_that_the_role_may_see_only_in_part_is_refused_with_the_grant(dex, tries):
+    dex.admin("create warehouse unlisted warehouse_size = xlarge initially_suspended = true")
+    graph(
+        dex,
+        f"root warehouse = {XS} user_task_timeout_ms = 20000 as select 1",
+        "hidden warehouse = unlisted after root as select 1",
+    )
+    grants = ("usage on database analytics", "usage on schema public", f"usage on warehouse {XS}")
+    dex.admin(
+        "grant usage on warehouse unlisted to role task_owner",
+        "revoke role task_owner from role runner",
+        *(f"grant {each} to role runner" for each in (*grants, "operate on task root")),
+    )
+    with pytest.raises(DexRefusal, match="not_allowed") as refusal:
+        tries.execute()
+    dex.admin(grant := refusal.value.message.rpartition("Run: ")[2])
+    with pytest.raises(DexRefusal, match=r"warehouse_not_listed.*UNLISTED"):
+        tries.execute()
+
+    assert grant == 'GRANT ROLE "TASK_OWNER" TO ROLE "RUNNER";'
+    assert not dex.sent('execute task "')
+    assert dex.sandbox.billed_seconds(XS) == dex.sandbox.billed_seconds("UNLISTED") == 0
+
+
+def test_observe_mode_runs_a_graph_that_it_sees_only_in_part(dex, tries):
+    dex.policy(budget={"mode": "observe"})
+    graph(
+        dex,
+        f"root warehouse = {XS} user_task_timeout_ms = 20000 as select 1",
+        f"hidden warehouse = {XS} after root as select 2",
+        f"seen warehouse = {XS} after root, hidden as select 3",
+    )
+    grants = ("usage on database analytics", "usage on schema public", f"usage on warehouse {XS}")
+    dex.admin(
+        "revoke role task_owner from role runner",
+        *(
+            f"grant {each} to role runner"
+            for each in (*grants, "operate on task root", "monitor on task seen")
+        ),
+    )
+    tries.execute()
+    assert (tries.ledger["status"], tries.ledger["would_refuse"]) == ("success", ["not_allowed"])
+    assert len(runs(dex, "select 3")) == 1
+
+
+@pytest.mark.parametrize("name", ["root", "pipeline"])
+def test_a_task_graph_object_is_refused(dex, tries, name):
+    graph(dex, f"root warehouse = {XS} user_task_timeout_ms = 20000 as select 1")
+    dex.admin("create task graph pipeline roots = (root)")
+    with pytest.raises(DexRefusal, match=r"bad_argument.*PIPELINE is a TASK GRAPH object"):
+        tries.execute(root_task=name)
+    assert not dex.sent('execute task "')
+
+
+SKIPPED = (
+    f"root warehouse = {XL} user_task_timeout_ms = 20000 when 1 = 2 as select 1",
+    "child serverless_task_max_statement_size = 'XSMALL' after root as select 2",
+)
+
+
+@pytest.mark.parametrize(
+    ("readings", "deferred"),
+    [
+        ({}, False),
+        ({"graph_skips": "listed", "graph_reply": "accepted_first"}, False),
+        ({"graph_calls": "free", "graph_times": "utc"}, True),
+        ({"graph_skips": "listed", "graph_times": "offset"}, True),
+    ],
+    ids=str,
+)
+def test_a_root_whose_condition_is_false_succeeds_at_once(dex, tries, caplog, readings, deferred):
+    dex.sandbox.reset(auto_suspend=600, readings=readings)
+    graph(dex, *SKIPPED)
+    caplog.set_level(logging.INFO, "airflow_dex")
+    try:
+        tries.execute(deferrable=deferred)
+    except TaskDeferred as deferral:  # The first poll may already have seen the skip.
+        tries._method = deferral.method_name
+        tries.resume(tries.fire(deferral.trigger))
+
+    assert tries.ledger["status"] == "success"
+    assert "its WHEN condition is false" in caplog.text
+    assert dex.billed(XL) == dex.sandbox.billed_seconds(XL) == dex.billed(SERVERLESS) == 0
+    assert not dex.sent("system$user_task_cancel")
+    assert {each.warehouse for each in dex.sent("task_history")} == {XS}
+    dex.assert_ledger_equals_meter()
+
+
+def test_a_root_whose_condition_is_true_is_followed_to_its_end(dex, tries):
+    graph(dex, f"root warehouse = {XS} user_task_timeout_ms = 20000 when true as select system$wait(1.1)")
+    tries.execute()
+    [run] = runs(dex, "select system$wait(1.1)")
+    assert (bool(run.ended), run.error_code) == (True, None)
 
 
 def test_observe_mode_starts_what_it_would_refuse(dex, tries):
@@ -253,15 +404,14 @@ def test_a_graph_on_one_warehouse_is_polled_there_and_leaves_the_pin_asleep(dex,
     dex.assert_ledger_equals_meter()
 
 
-def test_where_the_role_may_not_use_the_graphs_warehouse_it_polls_on_the_pin(dex, tries):
-    graph(dex, f"root warehouse = {XL} user_task_timeout_ms = 20000 as select system$wait(1)")
-    dex.admin("create role operator", *(f"grant {each} to role operator" for each in OPERATOR))
-    with pytest.raises(DexRefusal, match=f'not_allowed.*GRANT USAGE ON WAREHOUSE "{XL}"'):
-        tries.execute(role="operator")
-    dex.admin(f"grant usage on warehouse {XS} to role operator")
-    tries.execute(role="operator")
-    assert set(tries.ledger["warehouses"]) == {XS, XL}
-    dex.assert_ledger_equals_meter()
+def test_a_serverless_graph_needs_the_pin_to_poll_on(dex, tries):
+    graph(dex, "root serverless_task_max_statement_size = 'XSMALL' user_task_timeout_ms = 20000 as select 1")
+    dex.admin(
+        f"revoke usage on warehouse {XS} from role task_owner",
+        f"grant monitor on warehouse {XS} to role runner",
+    )
+    with pytest.raises(DexRefusal, match=f'not_allowed.*GRANT USAGE ON WAREHOUSE "{XS}"'):
+        tries.execute()
 
 
 def test_the_wait_for_another_run_is_charged_even_if_it_ends_in_a_refusal(dex, tries):

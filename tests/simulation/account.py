@@ -253,7 +253,7 @@ class Connection:
                 return 2
             totals = {"partitionsTotal": account.planned_bytes, "bytesAssigned": account.planned_bytes}
             return {"content": json.dumps({"GlobalStats": totals})}
-        if "cancel_task_graph" in sql:  # The graphs here end by their own timeouts.
+        if "user_task_cancel" in sql:  # The graphs here end by their own timeouts.
             return {"status": "done"}
         function, number = re.fullmatch(r"select system\$(\w+)\('?(\d+)'?\)", sql).groups()
         if function == "cancel_query":

@@ -242,7 +242,7 @@ class Running:
         self._polled_at, outcome = self._clock.now(), self._execution.poll()
         # Prepaid work may take a last step after its cancel.
         prepaid_until = (held.window.deadline for held in self.windows if held.window.is_prepaid)
-        patience = min(self._cancel_answered_at + CANCEL_TAKES, self._cancelled_at + LEASE)
+        patience = min(self._cancel_answered_at + self._execution.ends_within, self._cancelled_at + LEASE)
         if not outcome and self._polled_at > max([patience, *prepaid_until]):
             outcome = self.left_running()
         return outcome and self._conclude(outcome)
@@ -261,7 +261,7 @@ class Running:
             return Outcome(ok=False, sent=False)
         self._mark_cancelled(patience, refusals.stopped())
         if execution.cancel_on_stop:
-            patience += CANCEL_TAKES
+            patience += execution.ends_within
             self._cancel()
         while not (outcome := execution.poll()) and self._clock.now() < patience:
             self._clock.sleep(0.2)

@@ -136,6 +136,9 @@ class Execution(ABC):
     cancel_on_stop = True
     """Whether it is cancelled when its task is told to stop."""
 
+    ends_within = CANCEL_TAKES
+    """How long it is followed after a cancel, before it counts as left running."""
+
     unattended = False
     """Its caller has gone on to other things, so the watchdog polls and settles it."""
 

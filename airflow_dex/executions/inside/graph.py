@@ -36,6 +36,8 @@ class Graph:
     root: Name
     tasks: Mapping[str, Task]
     attempts: int = 1
+    conditional_id: str | None = None
+    """The root's id, if it has a WHEN condition."""
 
     def plan(self) -> Plan:
         running = {name: task for name, task in self.tasks.items() if task.runs}

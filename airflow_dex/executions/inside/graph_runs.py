@@ -1,14 +1,17 @@
-"""A task graph's runs, from the REST API. Each call is a query, and keeps a warehouse up."""
+"""A task graph's runs, from the REST API and TASK_HISTORY. Each call is a query, and keeps a warehouse up."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
-from urllib.parse import quote
+from urllib.parse import quote as url_quote
 
+from airflow_dex.core.snowflake.text import literal
 from airflow_dex.executions.sql_api.hook import SqlApiHook
-from airflow_dex.guard import Name, display
+from airflow_dex.guard import Name, display, quote
+
+SKIPPED = "SKIPPED"
 
 _LATEST = 100
 """More than one run's attempts, which are 31 at the most."""
@@ -43,13 +46,29 @@ class GraphRuns:
     warehouse: str
 
     def read(self) -> list[Run]:
-        """Current runs include one that a schedule will start. Complete ones are kept for an hour."""
+        """Current runs include one that a schedule will start. Complete ones are kept for an hour.
+
+        A run whose root was skipped is left out, whether or not Snowflake lists it.
+        """
         # Current ones first: a run that ends in between is then seen twice, and not missed.
         current = [{**row, "completed_time": None} for row in self.rows("current")]
-        return parse([*current, *self.rows("complete")])
+        return parse([row for row in (*current, *self.rows("complete")) if row["state"] != SKIPPED])
+
+    def root_states(self, root_id: str, since: float, query_tag: str) -> dict[int, str]:
+        """By run id, the root task's own state in each run that an EXECUTE TASK has started since then."""
+        # The docs spell EXECUTE_TASK with an underscore, which in a LIKE pattern also matches a space.
+        rows = self.hook.select(
+            f"select run_id, state from table({quote(self.root[0])}.information_schema.task_history("
+            f"root_task_id => {literal(root_id)}, scheduled_time_range_start => to_timestamp_ltz({int(since)}), "
+            f"result_limit => 10000)) where name = {literal(self.root[2])} and scheduled_from like 'EXECUTE_TASK'",
+            role=self.role,
+            warehouse=self.warehouse,
+            query_tag=query_tag,
+        )
+        return {int(run_id): state for run_id, state in rows}
 
     def rows(self, which: Literal["current", "complete"]) -> list[dict[str, Any]]:
-        database, schema, task = (quote(display(part), safe="") for part in self.root)
+        database, schema, task = (url_quote(display(part), safe="") for part in self.root)
         query = {"resultLimit": _LATEST, **({"errorOnly": "false"} if which == "complete" else {})}
         path = f"databases/{database}/schemas/{schema}/tasks/{task}/{which}-graphs"
         return list(self.hook.get(path, query, role=self.role, warehouse=self.warehouse))

@@ -1,11 +1,13 @@
-"""Reads task graphs and dynamic tables, with SHOW alone."""
+"""Reads task graphs and dynamic tables, with no warehouse, and refuses those that the role may see only in part."""
 
 from __future__ import annotations
 
 import json
 import logging
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from snowflake.connector.errors import ProgrammingError
 
@@ -13,6 +15,7 @@ from airflow_dex.core.billing import rates
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.snowflake import catalog
 from airflow_dex.core.snowflake.metadata import Row
+from airflow_dex.core.snowflake.text import literal
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.inside.definitions import Definitions
 from airflow_dex.executions.inside.graph import Graph, Task
@@ -23,22 +26,43 @@ log = logging.getLogger(__name__)
 
 _TIMEOUT, _RETRIES = "USER_TASK_TIMEOUT_MS", "TASK_AUTO_RETRY_ATTEMPTS"
 _SIZES = ("SERVERLESS_TASK_MAX_STATEMENT_SIZE", "USER_TASK_MANAGED_INITIAL_WAREHOUSE_SIZE")
-_AT_ONCE = 8
-"""A graph can have 1,000 tasks, and each one's parameters take a round trip."""
+AT_ONCE = 8
+"""A graph can have 1,000 tasks, and each one's parameters or cancel take a round trip."""
 
 
-def task_graph(metadata: catalog.Shows, root: Name) -> Graph:
+def tasks_beside(metadata: catalog.Shows, root: Name) -> dict[str, Row]:
+    """The visible tasks of the root's schema, by name. Refuses a name that is not that of a graph's root task."""
     try:
         rows = {row["name"]: row for row in metadata.rows(f"show tasks in schema {quote(*root[:2])}")}
     except ProgrammingError:
         rows = {}
+    graph_objects = {name: found for name, row in rows.items() if (found := _graph_object(row))}
+    if root[2] in graph_objects or (root[2] not in rows and root[2] in graph_objects.values()):
+        raise DexRefusal(
+            "bad_argument",
+            f"{display(*root[:2], graph_objects.get(root[2], root[2]))} is a TASK GRAPH object. Its retries, defaults "
+            "and committed version are not in its tasks, so nothing can be reserved for it. "
+            "Run a graph that has a root task and no such object.",
+        )
     if root[2] not in rows:
-        raise _missing("Task", root, "OPERATE ON TASK")
+        raise DexRefusal(
+            "bad_argument",
+            f"Task {display(*root)} does not exist, or this role cannot see it. "
+            "Correct its name, or run: GRANT ROLE <the task's owner> TO ROLE <role>;",
+        )
     if any(parents := _parents(rows[root[2]])):
         raise DexRefusal(
             "bad_argument",
             f"Task {display(*root)} comes after {display(next(filter(None, parents))[0])}. Name the graph's root.",
         )
+    return rows
+
+
+def task_graph(metadata: catalog.Shows, root: Name, refuse: Callable[[DexRefusal], None]) -> Graph:
+    """`refuse` is told if tasks may be hidden from the role. If it returns, the graph has only the visible tasks."""
+    rows = tasks_beside(metadata, root)
+    if refusal := _unless_owner(metadata, root, rows[root[2]]):
+        refuse(refusal)
     children = defaultdict(list)
     for name, row in rows.items():
         for parent in sum(_parents(row), ()):
@@ -46,30 +70,34 @@ def task_graph(metadata: catalog.Shows, root: Name) -> Graph:
     names = [root[2]]
     for name in names:
         names.extend(child for child in children[name] if child not in names)
-    for parent in (parent for name in names for parent in _parents(rows[name])[0] if parent not in names):
-        raise _missing("Task", (*root[:2], parent), "MONITOR ON TASK")
 
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
+    with ThreadPoolExecutor(AT_ONCE) as pool:
         answers = list(
             pool.map(metadata.rows, (f"show parameters in task {quote(*root[:2], name)}" for name in names))
         )
     tasks, retries = {}, 0
     for name, shown in zip(names, answers, strict=True):
         parameters = {row["key"].upper(): row for row in shown}
-        tasks[name] = _task(rows[name], parameters, is_root=name == root[2])
+        task = _task(rows[name], parameters, is_root=name == root[2])
+        tasks[name] = replace(task, after=tuple(parent for parent in task.after if parent in names))
         retries = max(retries, int(parameters.get(_RETRIES, {}).get("value") or 0))
         if not tasks[name].runs:
             log.warning("Task %s is suspended, so Snowflake will pass over it.", display(*root[:2], name))
-    return Graph(root, tasks, retries + 1)
+    return Graph(root, tasks, retries + 1, rows[root[2]]["id"] if rows[root[2]].get("condition") else None)
 
 
 def refresh(account: AccountContext, table: Name, definitions: Definitions) -> Plan:
     """A refresh takes in the dynamic tables upstream, through views too, unless the scheduler is off.
 
-    An upstream one whose warehouse is hidden is refused, or in observe mode left out.
+    A source that is hidden, or whose warehouse is, is refused, or in observe mode left out. What a view reads may
+    be hidden, since Snowflake lets no dynamic table depend on another through a view.
     """
     if not (first := _shown(account, "dynamic tables", table)):
-        raise _missing("Dynamic table", table, "OPERATE ON DYNAMIC TABLE")
+        raise DexRefusal(
+            "bad_argument",
+            f"Dynamic table {display(*table)} does not exist, or this role cannot see it. "
+            f"Correct its name, or run: GRANT OPERATE ON DYNAMIC TABLE {quote(*table)} TO ROLE <role>;",
+        )
     if not first.get("warehouse"):
         raise _hidden(table, "OPERATE")
     pending, places = [table], []
@@ -83,9 +111,12 @@ def refresh(account: AccountContext, table: Name, definitions: Definitions) -> P
         if text:
             definitions.read_relation(name, text)
         if text and str(first.get("scheduler")).upper() != "DISABLE":
-            pending.extend(
-                read for read in relations(text, *name[:2]) if len(read) == 3 and read not in pending
-            )
+            sources = [read for read in relations(text, *name[:2]) if len(read) == 3]
+            pending.extend(source for source in dict.fromkeys(sources) if source not in pending)
+            # In a custom incremental refresh, SELF is the table itself.
+            for source in sources if row else ():
+                if source[2] != "SELF" and not catalog.exists(account, source):
+                    definitions.refuse(_hidden_source(name, source))
     steps = Counter(warehouse for place in places for warehouse in sorted(place))
     timeouts = {warehouse: warehouse_timeout(account, warehouse) for warehouse in steps}
     upstream = f", with {len(places) - 1} upstream," if places[1:] else ""
@@ -96,6 +127,28 @@ def refresh(account: AccountContext, table: Name, definitions: Definitions) -> P
         f"Run: {lower_timeout(max(timeouts, key=timeouts.__getitem__))}",
         len(places),
     )
+
+
+def _unless_owner(metadata: catalog.Shows, root: Name, row: Row) -> DexRefusal | None:
+    """Only the role that owns a graph is sure to see all of its tasks, since a root does not name its children."""
+    [session] = metadata.rows(
+        f"select current_role() as name, is_role_in_session({literal(row['owner'] or '')}) as is_owner"
+    )
+    if session["is_owner"] and row.get("owner_role_type", "ROLE") == "ROLE":
+        return None
+    return DexRefusal(
+        "not_allowed",
+        f"The task graph {display(*root)} belongs to {row['owner']}, and may have tasks that {session['name']} "
+        "can neither see nor cancel, so nothing can be reserved for it. Pass its owner as the operator's `role`, or "
+        f"let this role inherit it. Run: GRANT ROLE {quote(row['owner'] or '')} TO ROLE {quote(session['name'])};",
+    )
+
+
+def _graph_object(row: Row) -> str | None:
+    """The TASK GRAPH object whose root or finalizer the task is."""
+    related = json.loads(row.get("task_relations") or "{}")
+    name = related.get("TaskGraph") or related.get("FinalizedGraph")
+    return parse_name(name)[-1] if name else None
 
 
 def _task(row: Row, parameters: dict[str, Row], *, is_root: bool) -> Task:
@@ -139,9 +192,11 @@ def _hidden(name: Name, privilege: str) -> DexRefusal:
     )
 
 
-def _missing(kind: str, name: Name, privilege: str) -> DexRefusal:
+def _hidden_source(table: Name, source: Name) -> DexRefusal:
     return DexRefusal(
-        "bad_argument",
-        f"{kind} {display(*name)} does not exist, or this role cannot see it. "
-        f"Correct its name, or run: GRANT {privilege} {quote(*name)} TO ROLE <role>;",
+        "not_allowed",
+        f"The dynamic table {display(*table)} reads {display(*source)}, which this role cannot see. If that is a "
+        "dynamic table, the refresh runs it too, and nothing can be reserved for it. Grant USAGE on its database and "
+        "schema, and SELECT if it is a table or a view. Otherwise run: "
+        f"GRANT MONITOR ON DYNAMIC TABLE {quote(*source)} TO ROLE <role>;",
     )

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import logging
 import math
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from airflow_dex.core.billing.spans import Span, clip
-from airflow_dex.core.billing.windows import Window
+from airflow_dex.core.billing.windows import LEASE, Window
 from airflow_dex.core.gate.admitting import Request
 from airflow_dex.core.gate.session import Rules, Session
 from airflow_dex.core.gate.work import CANCEL_TAKES, Outcome
-from airflow_dex.core.snowflake.text import literal
+from airflow_dex.core.snowflake.tags import query_tag
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.executions.inside.graph_runs import GraphRuns, Run
+from airflow_dex.executions.inside.graph_cancels import GraphCancels
+from airflow_dex.executions.inside.graph_runs import SKIPPED, GraphRuns, Run
 from airflow_dex.executions.inside.work import InsideWork
 from airflow_dex.executions.sql_api.request import SqlApiRequest
 from airflow_dex.guard import Name, display
-
-log = logging.getLogger(__name__)
 
 _CLOCKS = 2.0
 """How far our reading of Snowflake's clock is allowed to be out. Runs this close together both count as ours."""
@@ -41,11 +40,34 @@ class GraphStart:
     attempts: int
     earlier_runs: frozenset[int]
     role: str | None = None
+    dependents: tuple[str, ...] = ()
+    """The children and the finalizer, but for those that are suspended."""
+    conditional_id: str | None = None
+    """The root's id, if it has a WHEN condition."""
+
+
+def was_skipped(states: Mapping[int, str], sent: Span) -> bool:
+    """Whether the run that an EXECUTE TASK started was skipped, given when it ran and the root's states by run id.
+
+    Where several runs may be that one, all must have been skipped.
+
+    >>> was_skipped({100_500: "SKIPPED", 160_000: "EXECUTING"}, sent=(100, 101))
+    True
+    >>> was_skipped({98_100: "SKIPPED", 100_500: "SCHEDULED"}, sent=(100, 101))
+    False
+    >>> was_skipped({90_000: "SKIPPED"}, sent=(100, 101))
+    False
+    """
+    recent = {run_id / 1000: state for run_id, state in states.items() if run_id / 1000 >= sent[0] - _CLOCKS}
+    latest = max(sent[1], min(recent, default=0)) + _CLOCKS
+    return {state for scheduled, state in recent.items() if scheduled <= latest} == {SKIPPED}
 
 
 @dataclass(eq=False)
 class TaskGraphRun(InsideWork):
     """Listing its runs uses a warehouse. Once the graph's own window there has ended, each listing reserves one."""
+
+    ends_within = LEASE
 
     graph: GraphStart = field(kw_only=True)
     _accepted: Outcome | None = field(default=None, init=False)
@@ -53,6 +75,14 @@ class TaskGraphRun(InsideWork):
     _must_cancel: bool = field(default=False, init=False)
     _cancelled_at: float = field(default=0.0, init=False)
     _first_listed: float = field(default=math.inf, init=False)
+    _is_skipped: bool = field(default=False, init=False)
+
+    def poll(self) -> Outcome | None:
+        """Cancels again for as long as the run goes on: a task that ends before its cancel acts starts its children."""
+        outcome = super().poll()
+        if not outcome and self._cancelled_at:
+            self._cancels.send()
+        return outcome
 
     def look(self) -> Outcome | None:
         accepted = self._accepted = self._accepted or SqlApiRequest.look(self)
@@ -76,6 +106,9 @@ class TaskGraphRun(InsideWork):
 
     def _look_at_runs(self, accepted: Outcome) -> Outcome | None:
         started, ours, now = self.reservation.started, self._our_runs(), self.gate.clock.now()
+        if self._find_skip(ours, accepted):
+            message = f"Snowflake skipped {display(*self.graph.root)}, because its WHEN condition is false."
+            return replace(accepted, message=message)
         if not ours and now > started + _KEPT_FOR:
             return self.unknown(_NOT_LISTED)
         ends = [min(run.completed, now) for run in ours if run.completed]
@@ -91,6 +124,18 @@ class TaskGraphRun(InsideWork):
         return Outcome(
             not failed, (started, max(*ends, started, self._cancelled_at)), accepted.query_ids, message
         )
+
+    def _find_skip(self, listed: list[Run], accepted: Outcome) -> bool:
+        """A skipped run is not listed, and a listed run that was scheduled later may be another."""
+        assert accepted.ran, "a request's outcome is dated"
+        graph, sent = self.graph, accepted.ran
+        if graph.conditional_id and all(run.first_scheduled > sent[0] + _CLOCKS for run in listed):
+            windows = self.reservation.windows
+            tag = query_tag(windows[0].task_key if windows else self.gate.task_key)
+            states = self._listing.root_states(graph.conditional_id, sent[0] - _CLOCKS, tag)
+            new = {run_id: state for run_id, state in states.items() if run_id not in graph.earlier_runs}
+            self._is_skipped = was_skipped(new, sent)
+        return self._is_skipped
 
     def _look_late(self, ended: Window, accepted: Outcome) -> Outcome | None:
         """In a new window of the same task, under the same budgets."""
@@ -134,6 +179,13 @@ class TaskGraphRun(InsideWork):
                 return {window.id for window in self.gate.ledger().open_windows()}
         return {window.id for window in self.reservation.windows}
 
+    def _busy(self, ended: float) -> dict[str, list[Span]]:
+        """A skipped run uses no compute, so only the polls are charged."""
+        busy = super()._busy(ended)
+        if self._is_skipped:
+            return {name: spans if name == self.plan.polled_on else [] for name, spans in busy.items()}
+        return busy
+
     def _busy_on(self, warehouse: str, ended: float, *, is_seen: bool) -> list[Span]:
         """Polls go on after the graph's end: this process's, and an earlier one's until it could see that end."""
         if warehouse != self.plan.polled_on:
@@ -148,23 +200,26 @@ class TaskGraphRun(InsideWork):
 
     def _cancel_graph(self) -> None:
         self._cancelled_at = self._cancelled_at or self.gate.clock.now()
-        root = literal(display(*self.graph.root))
-        try:
-            self._send_cancel(f"select system$cancel_task_graph(root_name => {root})")
-        except Exception as error:
-            log.info("SYSTEM$CANCEL_TASK_GRAPH failed, so the older function is used: %s", error)
-            self._send_cancel(f"select system$user_task_cancel_ongoing_executions({root})")
+        self._cancels.send()
+        self._cancels.wait(CANCEL_TAKES)
 
-    def _send_cancel(self, sql: str) -> None:
-        self.account.ask(lambda: self.account.metadata.rows(sql), CANCEL_TAKES)
+    @cached_property
+    def _cancels(self) -> GraphCancels:
+        root = self.graph.root
+        tasks = [root, *((*root[:2], name) for name in self.graph.dependents)]
+        return GraphCancels(self.account, tasks, lambda: self._ended is not None)
+
+    @property
+    def _listing(self) -> GraphRuns:
+        assert self.plan.polled_on, "a graph's plan has one"
+        return GraphRuns(self.hook, self.graph.root, self.graph.role, self.plan.polled_on)
 
     def _our_runs(self) -> list[Run]:
         graph, since = self.graph, self.reservation.started
-        assert self.plan.polled_on, "a graph's plan has one"
         self._first_listed = min(self._first_listed, self.gate.clock.now())
         new = [
             run
-            for run in GraphRuns(self.hook, graph.root, graph.role, self.plan.polled_on).read()
+            for run in self._listing.read()
             if run.run_id not in graph.earlier_runs
             and since - _CLOCKS <= run.first_scheduled <= self.gate.clock.now() + _CLOCKS
         ]

@@ -21,6 +21,9 @@ from airflow_dex.guard import quote
 _HTTP_TIMEOUTS = (10, 60)
 _RESULT_COMES_WITHIN = 120
 
+_SELECT_TIMEOUT = 30
+"""Under the 45 s after which the SQL API answers with a handle in place of rows."""
+
 
 class AnswerLost(AirflowFailException):
     """A request may have reached Snowflake, and no handle came back. A retry could run it twice."""
@@ -75,6 +78,26 @@ class SqlApiHook(SnowflakeSqlApiHook):
             result = location or f"/api/v2/results/{response.json()['resultHandler']}"
             response, pause = retrying(fetch, f"{base}/{result.lstrip('/')}", {}), min(2, pause + 0.25)
         return response.json()
+
+    def select(self, sql: str, *, role: str | None, warehouse: str, query_tag: str) -> list[list[str]]:
+        """Run one short query beside the hook's own request, and return its few rows as text."""
+        url = self._address(f"{self.account_identifier}.snowflakecomputing.com/api/v2/statements")
+        body: dict[str, Any] = {
+            "statement": sql,
+            "timeout": _SELECT_TIMEOUT,
+            "warehouse": warehouse,
+            "parameters": {"query_tag": query_tag},
+            **({"role": role} if role else {}),
+        }
+
+        def send() -> list[list[str]]:
+            response = requests.post(url, headers=self.get_headers(), json=body, **self.http_request_kwargs)
+            if response.status_code != 200:
+                message = f"Snowflake answered {response.status_code} for a query: {response.text[:500]}"
+                raise requests.HTTPError(message, response=response)
+            return list(response.json()["data"])
+
+        return Retrying(**self.retry_config)(send)  # type: ignore[arg-type]
 
     def _make_api_call_with_retries(
         self, method: str, url: str, headers: dict, params: dict | None = None, json: dict | None = None

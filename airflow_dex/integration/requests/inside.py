@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from abc import abstractmethod
 from contextlib import suppress
@@ -29,6 +30,8 @@ from airflow_dex.guard import Name, display, parse_name, quote
 from airflow_dex.integration.requests.sent import account_of
 from airflow_dex.integration.requests.task import RequestTask
 from airflow_dex.integration.task.logins import parameters_of
+
+log = logging.getLogger(__name__)
 
 
 class InsideTask(RequestTask):
@@ -83,9 +86,11 @@ class InsideTask(RequestTask):
 class ExecuteTask(InsideTask):
     def read(self, account: AccountContext) -> Plan:
         root = self.name("root_task")
-        graph = self.definitions.read_graph(reading.task_graph(account, root))
+        graph = self.definitions.read_graph(reading.task_graph(account, root, account.mode.refuse_or_warn))
         self.sql = f"execute task {quote(*root)}"
-        self.graph = GraphStart(root, graph.attempts, frozenset(), account.insist(account.metadata.open).role)
+        role = account.insist(account.metadata.open).role
+        dependents = tuple(name for name, task in graph.tasks.items() if task.runs and name != root[2])
+        self.graph = GraphStart(root, graph.attempts, frozenset(), role, dependents, graph.conditional_id)
         plan = graph.plan()
         polled_on = self._polling_warehouse(account, plan)
         steps = {**plan.warehouses, polled_on: plan.warehouses.get(polled_on, 1)}
@@ -118,6 +123,11 @@ class ExecuteTask(InsideTask):
                 break
             gate.clock.sleep(pause)
         gate.flush()
+
+    def finish(self, outcome: Outcome) -> None:
+        super().finish(outcome)
+        if outcome.message:
+            log.info("%s", outcome.message)
 
     def _polling_warehouse(self, account: AccountContext, plan: Plan) -> str:
         """The graph's own, if it has only one. Otherwise the cheapest of its own and the pin."""

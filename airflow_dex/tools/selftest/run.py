@@ -23,7 +23,7 @@ from airflow_dex.core.warehouses.altering import needing
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.connector import reserved
 from airflow_dex.executions.inside.plan import full_name
-from airflow_dex.executions.inside.reading import task_graph
+from airflow_dex.executions.inside.reading import tasks_beside
 from airflow_dex.executions.sql_api.hook import SqlApiHook
 from airflow_dex.guard import display
 from airflow_dex.integration.task.logins import listed_warehouse
@@ -85,7 +85,7 @@ class SelfTest:
             )
         root = full_name(task, "task", metadata.database, metadata.schema) if task else None
         if root:
-            task_graph(self._account.metadata, root)  # Refuses a wrong name before anything is spent.
+            tasks_beside(self._account.metadata, root)  # Refuses a wrong name before anything is spent.
         tag = query_tag(context.task_key)
         self._lab = Lab(self._account, context.parameters, name, tag, _api(context.conn_id), root)
         self._snapshot = self._account.snapshot(name)
