@@ -79,7 +79,7 @@ class Execution:
                         raise errors.timed_out(patience)
                 finally:
                     query.queued = time.time() - queued_at
-        query.warehouse, query.status = warehouse.name, "RUNNING"
+        query.warehouse, query.size, query.status = warehouse.name, warehouse.settings.size, "RUNNING"
 
     def start(self, plan: Plan) -> None:
         """Take the warehouse if the plan needs one, and sit out its SYSTEM$WAIT calls."""

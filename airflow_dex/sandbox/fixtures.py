@@ -41,16 +41,19 @@ def dbt_project(account: Account, name: str, warehouse: str, statements: Iterabl
 
 
 def add_history(
-    account: Account, warehouse: Warehouse, start: float, seconds: float, tag: str, sql: str
+    account: Account, warehouse: Warehouse, start: float, seconds: float, tag: str, sql: str, is_free: bool
 ) -> Query:
     if seconds < 0 or start + seconds > time.time():
         raise ValueError("A statement of the past cannot end before it starts, or in the future")
-    query = Query(sql, Session(0, ADMIN, "TRANSFORMER"), account.changed)
-    query.started, query.ended, query.status = start, start + seconds, "SUCCESS"
-    query.warehouse, query.tag = warehouse.name, tag
+    query = Query(sql, Session(0, ADMIN, "TRANSFORMER", warehouse.name), account.changed)
+    query.started, query.ended, query.status, query.tag = start, start + seconds, "SUCCESS", tag
     with account.changed:
         account.past_queries.append(query)
-        account.past_work.setdefault(warehouse, []).append(Work(start, start + seconds, warehouse.settings))
+        if not is_free:
+            query.warehouse, query.size = warehouse.name, warehouse.settings.size
+            account.past_work.setdefault(warehouse, []).append(
+                Work(start, start + seconds, warehouse.settings)
+            )
     return query
 
 

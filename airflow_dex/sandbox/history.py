@@ -17,8 +17,8 @@ from airflow_dex.sandbox.warehouses.warehouse import Warehouse
 
 HOUR = 3600
 QUERIES = (
-    "query_id, query_text, session_id:int, user_name, role_name, warehouse_name, query_tag, execution_status, "
-    "error_code, error_message, start_time:time, end_time:time, total_elapsed_time:int"
+    "query_id, query_text, session_id:int, user_name, role_name, warehouse_name, warehouse_size, query_tag, "
+    "execution_status, error_code, error_message, start_time:time, end_time:time, total_elapsed_time:int"
 )
 Rows = list[dict[str, Any]]
 
@@ -50,7 +50,8 @@ def _query(query: Query) -> dict[str, Any]:
         "session_id": query.session.id,
         "user_name": query.session.user,
         "role_name": query.session.role,
-        "warehouse_name": query.warehouse,
+        "warehouse_name": query.listed_under,
+        "warehouse_size": query.size,
         "query_tag": query.tag,
         "execution_status": query.status,
         "error_code": query.error and f"{query.error.code:06d}",

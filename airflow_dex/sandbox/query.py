@@ -27,7 +27,10 @@ class Query:
         self.child: Query | None = None
         self.tag: str = session.parameter("QUERY_TAG")
         self.timeout: int | None = None
+        #: The warehouse that it used, and that warehouse's size. None for a statement that used none.
         self.warehouse: str | None = None
+        self.size: str | None = None
+        self._sessions_warehouse = session.warehouse
         #: The credits of query acceleration, which only a statement added to the past can have used.
         self.acceleration: float | None = None
         #: What it cost on an adaptive warehouse. No rate is published, so this too is only for the added past.
@@ -49,6 +52,11 @@ class Query:
         self.done: Future[None] = Future()
         self._changed = changed
         self._interrupt: Callable[[], None] | None = None
+
+    @property
+    def listed_under(self) -> str | None:
+        """The warehouse that the history and the status name. For a free statement, that is its session's."""
+        return self.warehouse or self._sessions_warehouse
 
     def lineage(self) -> list[Query]:
         """This statement, then those that it is part of."""

@@ -216,15 +216,17 @@ class Sandbox:
         query_id: str | None = None,
         session_id: int | None = None,
         root_query_id: str | None = None,
+        free: bool = False,
     ) -> None:
         """Add a statement to the past, for ACCOUNT_USAGE. It ran on the warehouse as that is set up now.
 
         ``acceleration`` is the credits that query acceleration cost it, and ``credits`` what it cost on an adaptive
-        warehouse. ``root_query_id`` names the added statement that it was a step of.
+        warehouse. ``root_query_id`` names the added statement that it was a step of. A ``free`` statement only had
+        the warehouse as its session's, and did not use it.
         """
         began = start.timestamp() if isinstance(start, datetime) else start
         query = fixtures.add_history(
-            self._state, self._metered(warehouse)[-1], began, seconds, query_tag, sql
+            self._state, self._metered(warehouse)[-1], began, seconds, query_tag, sql, free
         )
         query.acceleration, query.credits, query.id = acceleration, credits, query_id or query.id
         query.session = replace(query.session, id=session_id or query.session.id)

@@ -104,6 +104,27 @@ def test_another_ledgers_work_is_not_booked(dex, past):
     assert booked(dex) + booked(dex, "query_acceleration") == []
 
 
+@pytest.mark.parametrize("tag", ["", query_tag(TaskKey("d"))], ids=["untagged", "tagged"])
+def test_free_statements_explain_no_uptime_and_share_no_hour(dex, past, tag):
+    """The gate's own session sends some before and after each window, and no entry lists that session."""
+    for start in range(int(OLD) + 100, int(OLD) + 3000, 600):
+        past(start, 210, charged=140)
+        for offset, seconds_taken in ((-2, 0.1), (100, 6), (205, 0.1)):
+            dex.sandbox.add_history(
+                XS, start + offset, seconds_taken, query_tag=tag, session_id=start, free=True
+            )
+    result = reconcile()
+    assert (result["ok"], seconds(result)) == (False, [1350, 1000, 0, 350])
+    assert seconds(reconcile(apply=True)) == [1350, 1350, 0, 0]
+
+
+def test_a_short_query_of_another_ledger_shares_the_hour(dex, past):
+    past(OLD, 200, charged=40)
+    past(OLD + 900, 1, charged=0)
+    reconcile(apply=True)
+    assert booked(dex) == []
+
+
 OURS = [(100, 140)]
 
 
@@ -114,12 +135,8 @@ OURS = [(100, 140)]
         pytest.param(120, None, 0, 20, id="unseen, and a late suspend explains it"),
         pytest.param(200, None, 0, 0, id="unseen, and a late suspend does not"),
         pytest.param(70, None, 0, -30, id="unseen, and overcharged"),
-        pytest.param(
-            120, Queries(OURS, (), [(98, 99), (165, 166)]), 0, 20, id="free statements, late suspend"
-        ),
-        pytest.param(
-            500, Queries(OURS, (), [(98, 99), (140, 141)]), 3, 397, id="free statements, wrong rate"
-        ),
+        pytest.param(120, Queries(OURS), 0, 20, id="alone, with a late suspend"),
+        pytest.param(500, Queries(OURS), 0, 400, id="alone, with a wrong rate"),
     ],
 )
 def test_what_is_proved_ours_in_an_hour_that_was_charged_100_s(metered, queries, others, proven):
@@ -245,7 +262,8 @@ def test_an_argument_of_the_wrong_type_fails_the_dags_import(argument):
         DexReconcileOperator(task_id="t", **argument)
 
 
-def test_our_work_is_found_by_session_and_query_id_whatever_its_tag(dex, past):
+@pytest.mark.parametrize("is_batch", [False, True])
+def test_our_work_is_found_by_session_and_query_id_whatever_its_tag(dex, past, is_batch):
     ledger, add = settings.ledger(), dex.sandbox.add_history
     for at, ours in ((OLD, {"sessions": (11,)}), (OLD + HOUR, {})):
         window = Window(str(at), TaskKey("d"), past.account, XS, at, at + 200, Pricing(1, 60), **ours)
@@ -256,7 +274,11 @@ def test_our_work_is_found_by_session_and_query_id_whatever_its_tag(dex, past):
         usage = WindowUsage(((at, at + 100),), after=after)
         ledger.settle(Settlement(window, usage, detail={"query_ids": [] if ours else ["handle"]}), at + 100)
     add(XS, OLD, 300, query_tag="finance_daily", session_id=11)
-    add(XS, OLD + HOUR, 10, query_tag='{"app":"dbt"}', session_id=12, query_id="handle", acceleration=0.5)
+    add(XS, OLD + HOUR, 0, session_id=12, free=True)
+    if is_batch:  # The ledger knows only the batch's id, and the batch itself uses no warehouse.
+        add(XS, OLD + HOUR, 300, session_id=12, query_id="handle", free=True)
+    ids = {"root_query_id" if is_batch else "query_id": "handle"}
+    add(XS, OLD + HOUR, 10, query_tag='{"app":"dbt"}', session_id=12, acceleration=0.5, **ids)
     add(XS, OLD + HOUR + 10, 290, query_tag='{"app":"dbt"}', session_id=12)
     add(XS, OLD + 2 * HOUR, 40, query_tag="finance_daily", session_id=13, acceleration=7)
 

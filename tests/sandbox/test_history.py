@@ -55,3 +55,9 @@ def test_refusals(sandbox, sql):
         sandbox.add_history(XS, time.time(), 60)
     with fails(2):
         sql(f"select * from {USAGE}.login_history")
+
+
+def test_a_free_statement_is_listed_under_its_sessions_warehouse_with_no_size(sql):
+    sql("show warehouses", "select count(*) from snowflake_sample_data.tpch_sf1.region")
+    listed = sql("select warehouse_name, warehouse_size from table(information_schema.query_history())")
+    assert listed[1:3] == [(XS, "X-Small"), (XS, None)]

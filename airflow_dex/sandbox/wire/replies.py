@@ -58,7 +58,7 @@ def status(query: Query, account: Account) -> dict[str, Any]:
         "startTime": int(query.started * 1000),
         "endTime": int((query.ended or 0) * 1000),
         "totalDuration": int(((query.ended or time.time()) - query.started) * 1000),
-        "warehouseName": query.warehouse,
+        "warehouseName": query.listed_under,
     }
     if account.readings["status_size"] == "given":
         used = account.warehouses.get(query.warehouse or "")

@@ -38,8 +38,8 @@ FIGURES = ("metered", "ledger", "others", "error", "acceleration")
 _OUR_TAG = '{"app":"dex"%'
 """The tag of gated work, on any ledger, unless its user has set one."""
 
-_SHORT_MILLISECONDS = 5000
-"""A statement that needs no warehouse takes less. QUERY_HISTORY can list one under its session's warehouse."""
+_IS_FREE = "warehouse_size is null"
+"""QUERY_HISTORY lists a statement that used no warehouse under its session's warehouse, but gives it no size."""
 
 _LONGEST_WINDOW = 7 * 86400
 _NOT_AUTHORIZED = (2003, 3001)
@@ -90,11 +90,10 @@ class Reconciliation:
             "select warehouse_name, start_time, sum(credits_used_compute) "
             f"from snowflake.account_usage.warehouse_metering_history where start_time >= {since} and {there} "
             "group by 1, 2",
-            "select warehouse_name, min(start_time), max(end_time), session_id, "
-            f"count_if(not {tagged} or total_elapsed_time >= {_SHORT_MILLISECONDS}) = 0, "
+            f"select warehouse_name, min(start_time), max(end_time), session_id, {_IS_FREE}, "
             "min_by(query_id, start_time), max_by(query_id, total_elapsed_time) "
             f"from snowflake.account_usage.query_history where start_time >= {before} and {there} "
-            "group by warehouse_name, session_id, date_trunc('minute', start_time)",
+            f"group by warehouse_name, session_id, {_IS_FREE}, date_trunc('minute', start_time)",
             f"select warehouse_name, start_time, credits_used_query_acceleration, query_id, root_query_id, {tagged} "
             f"from snowflake.account_usage.query_attribution_history where start_time >= {since} and {there} "
             "and credits_used_query_acceleration > 0",
@@ -143,13 +142,17 @@ class Reconciliation:
         }
 
     def _whose(self, history: list[Any]) -> Queries:
-        """A row is a minute of one session. The ledger knows a container's or the SQL API's only by its queries."""
+        """Sort the history into our work and other people's. A row is a minute of one session, free or billed.
+
+        The ledger knows a container's or the SQL API's session only by its queries. Such a query can be a free batch
+        around billed statements, so free rows help to tell whose a session is.
+        """
         by_query = {row[3] for row in history if not self.ours.query_ids.isdisjoint(row[5:])}
         spans = defaultdict[str, list[Span]](list)
-        for _, start, end, session, is_short_and_tagged, *_ in history:
-            is_ours = session in self.ours.sessions or session in by_query
-            whose = "ours" if is_ours else "doubtful" if is_short_and_tagged else "others"
-            spans[whose].append((start.timestamp(), end.timestamp() + 0.001))
+        for _, start, end, session, is_free, *_ in history:
+            if not is_free:
+                whose = "ours" if session in self.ours.sessions or session in by_query else "others"
+                spans[whose].append((start.timestamp(), end.timestamp() + 0.001))
         return Queries(**{whose: union(each) for whose, each in spans.items()})
 
     def _adaptive_windows(self, name: str) -> dict[str, AdaptiveWindow]:

@@ -21,13 +21,11 @@ _WINDOWS_PER_DAG = 10
 
 @dataclass(frozen=True)
 class Queries:
-    """When one warehouse's queries ran, by QUERY_HISTORY. Each list is a `union`."""
+    """When queries used one warehouse, by QUERY_HISTORY. Each list is a `union`."""
 
     ours: Sequence[Span] = ()
     """Those of the sessions that the ledger knows."""
     others: Sequence[Span] = ()
-    doubtful: Sequence[Span] = ()
-    """Short ones with our tag, from other sessions: another ledger's work, or our own statements that cost nothing."""
 
 
 @dataclass
@@ -89,16 +87,11 @@ def compare(
         hour = hours[start]
         hour.metered, tail = metered.get(start, 0.0), hour.tail or tail
         reach = max(MINIMUM, tail + SUSPEND_CHECK)
-        ours, theirs, doubtful = (
-            _uptime(spans, start, reach) for spans in (seen.ours, seen.others, seen.doubtful)
-        )
-        only_doubtful = length(union([*ours, *theirs, *doubtful])) - length(union([*ours, *theirs]))
+        ours, theirs = _uptime(seen.ours, start, reach), _uptime(seen.others, start, reach)
         hour.shared = queries is None or bool(theirs)
         if hour.rate:
             hour.others = max(0.0, min(hour.error, length(theirs) * hour.rate / HOUR))
-            if hour.error > hour.slack:
-                hour.others += min(hour.error, only_doubtful * hour.rate / HOUR)
-        elif hour.shared or only_doubtful or not ours:  # Or else a query of ours outlived its window.
+        elif hour.shared or not ours:  # Or else a query of ours outlived its window.
             hour.others = hour.metered
     return {start: hours[start] for start in starts}
 
