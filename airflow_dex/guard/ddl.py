@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from airflow_dex.guard.names import Name
@@ -13,13 +14,16 @@ _TEMPORARY = words("TEMP TEMPORARY VOLATILE")
 _MODIFIERS = _TEMPORARY | words("OR REPLACE ALTER LOCAL GLOBAL SCOPED TRANSIENT SECURE RECURSIVE READ ONLY")
 # Words that begin a kind of several words, as in DYNAMIC ICEBERG TABLE.
 _QUALIFIERS = words(
-    """AGGREGATE AGGREGATION ACCESS API AUTHENTICATION BACKUP COMPUTE CORTEX DATA DBT DYNAMIC EVENT EXTERNAL FAILOVER
-    FEATURE FILE HYBRID ICEBERG INTERACTIVE LIFECYCLE MASKING MATERIALIZED METRIC NETWORK NOTIFICATION ONLINE OPENFLOW
-    ORGANIZATION PASSWORD POSTGRES PROJECTION PROVISIONED REPLICATION RESOURCE ROW SEARCH SECURITY SEMANTIC SESSION
-    STORAGE"""
+    """ACCESS ADAPTIVE AGGREGATE AGGREGATION AI API AUTHENTICATION BACKUP COMPUTE CORTEX DATA DBT DYNAMIC EVENT EXTERNAL
+    FAILOVER FEATURE FILE HYBRID ICEBERG INTERACTIVE LIFECYCLE MASKING MATERIALIZED METRIC NETWORK NOTIFICATION ONLINE
+    OPENFLOW ORGANIZATION PASSWORD POSTGRES PROJECTION PROVISIONED REPLICATION RESOURCE ROW SEARCH SECURITY SEMANTIC
+    SESSION STORAGE"""
 )
 # Kinds whose first word is a kind too.
-_PAIRS = ("APPLICATION SERVICE", "DATABASE ROLE", "MODEL MONITOR", "SNAPSHOT SET")
+_PAIRS = (
+    *("APPLICATION PACKAGE", "APPLICATION ROLE", "APPLICATION SERVICE"),
+    *("DATABASE ROLE", "MODEL MONITOR", "NOTEBOOK PROJECT", "SNAPSHOT SET"),
+)
 _TASK_ACTIONS = words("SUSPEND RESUME SET UNSET ADD REMOVE MODIFY .")
 STORES_A_BODY = words("PROCEDURE FUNCTION TASK ALERT")
 # By the last word of the kind.
@@ -63,8 +67,10 @@ def has_query(step: Step) -> bool:
     return "SELECT" in step.words or step.find("AS") is not None or step.find("USING", "TEMPLATE") is not None
 
 
-def cost(step: Step, target: Head) -> Cost:
+def cost(step: Step, target: Head, has_hybrid_tables: Callable[[str], bool | None]) -> Cost:
     noun, action = target.kind.rpartition(" ")[2], step[target.rest]
+    if (step.verb, target.kind, action) == ("CREATE", "DATABASE", "CLONE"):
+        return _clone_cost(step, target, has_hybrid_tables)
     if step.verb in ("DROP", "UNDROP") or target.kind == "VIEW":
         return Cost.FREE
     if noun in _METADATA_ONLY or noun == "STAGE":
@@ -79,3 +85,16 @@ def cost(step: Step, target: Head) -> Cost:
     if noun in ("FUNCTION", "PROCEDURE") and step.words.isdisjoint(("PYTHON", "JAVA", "SCALA")):
         return Cost.LIGHT
     return Cost.BILLED
+
+
+def _clone_cost(step: Step, target: Head, has_hybrid_tables: Callable[[str], bool | None]) -> Cost:
+    """Return the cost of a database's clone, which copies the rows of its hybrid tables on a warehouse."""
+    source, after = step.name(target.rest + 1)
+    is_of_the_past = step[after] in ("AT", "BEFORE")
+    # Snowflake refuses to clone hybrid tables as of a statement.
+    if step.find("IGNORE", "HYBRID", "TABLES") or (is_of_the_past and step[after + 2] == "STATEMENT"):
+        return Cost.FREE
+    has_some = has_hybrid_tables(source[-1]) if source else None
+    if has_some:
+        return Cost.BILLED
+    return Cost.LIGHT if has_some is None or is_of_the_past else Cost.FREE

@@ -26,14 +26,22 @@ _CANCELS = words(
     SYSTEM$USER_TASK_CANCEL_ONGOING_EXECUTIONS"""
 )
 _SPENDS = {
+    "AI_GENERATE_TABLE_DESC": "ai_functions",
     "CORTEX_SEARCH_BATCH": "ai_functions",
     "EXECUTE_AI_EVALUATION": "ai_functions",
     "SUMMARIZE_AGG": "ai_functions",
     "SYSTEM$BULK_UPDATE_WH": "warehouses",
+    "SYSTEM$CLASSIFY_SCHEMA": "classification",
+    "SYSTEM$MANAGE_SEMANTIC_VIEW_MATERIALIZATIONS_FROM_YAML": "dynamic_tables",
     "SYSTEM$PIPE_FORCE_RESUME": "pipes",
+    "SYSTEM$SCHEDULE_ASYNC_REPLICATION_GROUP_REFRESH": "replication",
     "SYSTEM$TASK_DEPENDENTS_ENABLE": "tasks",
     "SYSTEM$TRIGGER_LISTING_REFRESH": "replication",
 }
+# Named like AI functions, but they bill only the warehouse's time.
+_BILL_NO_TOKENS = words(
+    "AI_COUNT_TOKENS COUNT_TOKENS SPLIT_TEXT_MARKDOWN_HEADER SPLIT_TEXT_RECURSIVE_CHARACTER"
+)
 _SUSPECT = re.compile(
     rf'"?(?:SYSTEM\$|AI_|(?:CORTEX|(?:GET)?NEXTVAL|IDENTIFIER|TO_QUERY|{"|".join(map(re.escape, _SPENDS))})"?$)',
     re.IGNORECASE,
@@ -74,6 +82,14 @@ def calls(step: Step) -> Iterator[Call]:
             and (call := _call(step, start, end, parts))
         ):
             yield call
+            if call.label.startswith("SYSTEM$CLASSIFY") and _asks_for_ai_mode(step):
+                yield Call(start, "A classification's AI mode", "ai_functions")
+
+
+def _asks_for_ai_mode(step: Step) -> bool:
+    return any(
+        token.lower() == "'ai_mode'" and step[index + 2] != "FALSE" for index, token in enumerate(step.tokens)
+    )
 
 
 def _predictions(step: Step) -> Iterator[Call]:
@@ -98,6 +114,8 @@ def _call(step: Step, start: int, end: int, parts: list[str]) -> Call | None:
     function, hidden = parts[-1], step[end - 1] == ")"
     label = "a function named by IDENTIFIER()" if hidden else function
     is_snowflakes = len(parts) == 1 or parts[0] == "SNOWFLAKE" or parts[:-1] == ["CORTEX"]
+    if function in _BILL_NO_TOKENS and not hidden:
+        return None
     if function in _SPENDS and (is_snowflakes or function.startswith("SYSTEM$")):
         return Call(start, label, _SPENDS[function])
     if is_snowflakes and (

@@ -16,3 +16,5 @@ class Known:
     """The text of a session variable, by its name in upper case."""
     exists: Callable[[str, Name], bool] = lambda kind, name: False
     """By kind, such as DYNAMIC TABLE, and full name."""
+    has_hybrid_tables: Callable[[str], bool | None] = lambda database: None
+    """Whether the database has a hybrid table that the role can see, and so would clone. None if unknown."""

@@ -16,6 +16,12 @@ from airflow_dex.guard.variables import Variables
 from airflow_dex.guard.verdict import Access, Cost, Verdict, WarehouseChange
 
 _OF_THE_ACCOUNT = ("WAREHOUSE", "POOL", "GROUP", "DATABASE", "INSTANCE", "DEPLOYMENT", "LISTING")
+_SHOWN_AS = {
+    "ADAPTIVE WAREHOUSE": "WAREHOUSE",
+    "INTERACTIVE WAREHOUSE": "WAREHOUSE",
+    "DYNAMIC ICEBERG TABLE": "DYNAMIC TABLE",
+}
+"""The kinds that have no SHOW of their own."""
 
 
 class Review:
@@ -79,7 +85,10 @@ class Review:
         """Whether the object of a CREATE ... IF NOT EXISTS is surely there already."""
         depth = 1 if target.kind.endswith(_OF_THE_ACCOUNT) else 3
         names = [resolve(target.name, place, depth) for place in self.reader.places]
-        return not self.removes and all(name and self.known.exists(target.kind, name) for name in names)
+        if target.kind.endswith("FUNCTION"):  # Its name alone does not identify it.
+            return False
+        kind = _SHOWN_AS.get(target.kind, target.kind)
+        return not self.removes and all(name and self.known.exists(kind, name) for name in names)
 
     def needs_write(self, step: Step, what: str, index: int = 0) -> None:
         if self.access == "read":

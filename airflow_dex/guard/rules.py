@@ -161,7 +161,7 @@ def _ddl(review: Review, step: Step) -> None:
         view = target.name if target.kind.endswith("VIEW") else None
         review.reader.query(step, certain=review.certain, view=view)
     review.reader.define(step, target, certain=review.certain)
-    review.charge(ddl.cost(step, target))
+    review.charge(ddl.cost(step, target, review.known.has_hybrid_tables))
 
 
 _RULES: dict[str, Callable[[Review, Step], None]] = {

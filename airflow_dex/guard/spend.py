@@ -13,15 +13,15 @@ OUTSIDE_SPEND: Mapping[str, str] = MappingProxyType(
     {
         "ai_functions": "AI and Cortex functions and services, billed by the token",
         "alerts": "alerts, which run on a schedule of their own",
-        "apps": "notebooks, Streamlit apps and application services, which run on compute of their own",
-        "classification": "automatic classification of sensitive data, billed as serverless compute",
+        "apps": "notebooks, code bundles, Streamlit apps, native apps and application services, which run on compute of their own",
+        "classification": "classification of sensitive data that runs in the background",
         "clustering": "automatic reclustering, billed as serverless compute",
         "compute_pools": "compute pools, container services and Openflow, billed by the node",
         "copy_files": "copying files between stages, billed as serverless compute",
         "data_metrics": "scheduled data metric functions and model monitors",
         "dbt_projects": "dbt projects run inside Snowflake, on the warehouse of their own profile",
         "dynamic_sql": "SQL that is put together at run time, which the guard cannot read",
-        "dynamic_tables": "dynamic, interactive and online feature tables, which refresh on a warehouse of their own",
+        "dynamic_tables": "dynamic tables and other results that refresh on a warehouse of their own",
         "materialized_views": "materialized views, maintained by serverless compute",
         "pipes": "pipes and automatic refreshes from a stage or a catalog, billed as serverless compute",
         "postgres": "Snowflake Postgres instances, billed while they are up",
@@ -35,6 +35,7 @@ OUTSIDE_SPEND: Mapping[str, str] = MappingProxyType(
 )
 
 _OBJECTS = {
+    "AI FUNCTION": "ai_functions",
     "ALERT": "alerts",
     "APPLICATION SERVICE": "apps",
     "BACKUP SET": "storage",
@@ -49,6 +50,7 @@ _OBJECTS = {
     "MODEL MONITOR": "data_metrics",
     "NOTEBOOK": "apps",
     "ONLINE FEATURE TABLE": "dynamic_tables",
+    "OPENFLOW CONNECTOR": "compute_pools",
     "OPENFLOW DEPLOYMENT": "compute_pools",
     "OPENFLOW RUNTIME": "compute_pools",
     "PIPE": "pipes",
@@ -61,10 +63,21 @@ _OBJECTS = {
     "TASK": "tasks",
     "TASK GRAPH": "tasks",
 }
+# Objects that spend only at some statements: by the kind, and by CREATE or the first word of what an ALTER does.
+_ACTIONS = {
+    ("APPLICATION", "CREATE"): "apps",
+    ("APPLICATION", "UPGRADE"): "apps",
+    ("DATABASE", "REFRESH"): "replication",
+    ("SEMANTIC VIEW", "ADD"): "dynamic_tables",
+    ("SEMANTIC VIEW", "RESUME"): "dynamic_tables",
+}
 # By the word after EXECUTE. Any other runs something that the guard cannot read.
 EXECUTED = {
     "ALERT": "alerts",
+    "CODE": "apps",
     "DBT": "dbt_projects",
+    "EXPERIMENT": "ai_functions",
+    "INFERENCE": "compute_pools",
     "JOB": "compute_pools",
     "NOTEBOOK": "apps",
     "SERVICE": "compute_pools",
@@ -84,7 +97,7 @@ _CLAUSES = {
     ("INCLUDE", "INTERNAL", "STAGES"): "copy_files",
     ("FROM", "ARCHIVE", "OF"): "storage",
 }
-_STARTS_NOTHING = words("SUSPEND STOP TERMINATE DROP DELETE RENAME SWAP CLUSTER")
+_STARTS_NOTHING = words("SUSPEND STOP ABORT TERMINATE DROP DELETE RENAME SWAP CLUSTER")
 _STOPS = {("PIPE_EXECUTION_PAUSED", "TRUE"), ("SCHEDULER", "DISABLE"), ("DATA_METRIC_SCHEDULE", "")}
 # The first word of what can be added to an object, or set on it, without making it run.
 _LABELS = words(
@@ -104,10 +117,10 @@ def started_by(step: Step, target: Head, exists: Callable[[], bool]) -> Iterator
 
 
 def _kinds(step: Step, target: Head) -> Iterator[str]:
-    if target.kind in _OBJECTS and not (step.verb == "ALTER" and _starts_nothing(step, target.rest)):
+    if target.kind in _OBJECTS and not _stays_idle(step, target):
         yield _OBJECTS[target.kind]
-    if step.verb == "ALTER" and target.kind == "DATABASE" and step[target.rest] == "REFRESH":
-        yield "replication"
+    if kind := _ACTIONS.get((target.kind, step[target.rest] if step.verb == "ALTER" else step.verb)):
+        yield kind
     if target.kind.endswith("LISTING") and any("auto_fulfillment:" in token for token in step.tokens):
         yield "replication"
     if (query := step.find("SELECT")) is not None:  # Its columns may have the names of properties.
@@ -130,6 +143,13 @@ def _refreshes_automatically(step: Step, target: Head, settings: Mapping[str, st
         return any(step.has(index, "AUTO_REFRESH", "=", "TRUE") for index in range(len(step.tokens)))
     by_default = (step.verb, target.kind) == ("CREATE", "EXTERNAL TABLE") and "PARTITION_TYPE" not in settings
     return (settings.get("AUTO_REFRESH") or str(by_default)).upper() == "TRUE"
+
+
+def _stays_idle(step: Step, target: Head) -> bool:
+    if step.verb == "ALTER":
+        return _starts_nothing(step, target.rest)
+    # Without a lag, an interactive table is filled once, on the session's warehouse.
+    return target.kind == "INTERACTIVE TABLE" and step.words.isdisjoint(("TARGET_LAG", "CLONE"))
 
 
 def _starts_nothing(step: Step, at: int) -> bool:

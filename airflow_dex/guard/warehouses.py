@@ -9,6 +9,7 @@ from airflow_dex.guard.verdict import Cost, WarehouseChange
 from airflow_dex.guard.words import words
 
 _ACTIONS = words("SUSPEND RESUME ABORT SET UNSET RENAME")
+_STOPS = words("SUSPEND ABORT DISABLE")
 
 
 def use(review: Review, step: Step) -> None:
@@ -30,13 +31,13 @@ def alter(review: Review, step: Step, target: ddl.Head) -> None:
         review.spend("warehouses", step, "Renaming a warehouse")
     is_listed = review.is_listed(warehouse) if named else not review.unlisted
     if not is_listed:
-        if action in ("SUSPEND", "ABORT"):
+        if action in _STOPS:
             return
         if "warehouses" not in review.allow:
             raise review.not_listed(step, start, warehouse)
         review.spend("warehouses", step, "")
     elif warehouse is not None or not named:
-        review.named |= {warehouse: None} if warehouse and action not in ("SUSPEND", "ABORT") else {}
+        review.named |= {warehouse: None} if warehouse and action not in _STOPS else {}
         for each in [warehouse] if named else review.current:
             change = WarehouseChange(each, _settings(step, at), action == "RESUME", action == "SUSPEND")
             review.changes.append(change)
@@ -59,9 +60,9 @@ def create(review: Review, step: Step, target: ddl.Head) -> None:
         return
     _move(review, warehouse)
     if warehouse is not None:
-        review.changes.append(
-            WarehouseChange(warehouse, _settings(step, target.rest - 1), resumes=True, creates=True)
-        )
+        implied = (("WAREHOUSE_TYPE", "ADAPTIVE"),) if target.kind == "ADAPTIVE WAREHOUSE" else ()
+        settings = (*implied, *_settings(step, target.rest - 1))
+        review.changes.append(WarehouseChange(warehouse, settings, resumes=True, creates=True))
 
 
 def _move(review: Review, warehouse: str | None) -> None:

@@ -56,3 +56,24 @@ def test_allowed_outside_spend_marks_the_entry_incomplete(dex):
     with pytest.raises(Exception, match=r"(?i)ai_complete"):  # The sandbox has no models.
         dex.hook().run(sql)
     assert dex.entries()[-1]["detail"]["incomplete"] == ["ai_functions"]
+
+
+def test_the_clone_of_a_database_needs_a_budget_only_if_it_copies_hybrid_tables(dex):
+    dex.admin("create table t (id int)")
+    dex.policy(budget={"session_ceiling": 0})
+    dex.hook().run("create database plain clone analytics")
+
+    dex.admin("create hybrid table h (id int primary key)")
+    assert refusal(dex.hook().run, "create database mixed clone analytics").code == "budget_spent"
+    dex.hook().run("create database without clone analytics ignore hybrid tables")
+    assert dex.state() == "SUSPENDED"
+
+    dex.policy()
+    dex.hook().run("create database mixed clone analytics")
+    assert [len(dex.admin(f"show tables in database {name}")) for name in ("plain", "without", "mixed")] == [
+        1,
+        1,
+        2,
+    ]
+    assert dex.billed() >= 60
+    dex.assert_ledger_equals_meter()

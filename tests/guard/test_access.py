@@ -177,10 +177,25 @@ SPENDS = {
         "select cortex.complete('m', 'p')",
         "select * from q, lateral cortex_search_batch(service_name => 's', query => q.text)",
         "create provisioned throughput p ptus = 64",
+        "call ai_generate_table_desc('t', {'describe_columns': true})",
+        "call system$classify('t', {'auto_tag': true, 'ai_mode': true})",
+        "create or replace ai function f(a varchar) returns varchar as $$ ai_complete('m', a) $$",
+        "execute experiment e",
+        "select ai_count_tokens('ai_complete', 'm', ai_translate(a, '', 'en')) from t",
     ],
     "alerts": ["alter alert a resume", "execute alert a"],
-    "apps": ["execute notebook n()", "create application service s from package p"],
-    "classification": ["alter schema s set classification_profile = 'p'"],
+    "apps": [
+        "execute notebook n()",
+        "execute notebook project p",
+        "execute code bundle b entrypoint = 'main.py'",
+        "create application service s from package p",
+        "create application a from listing l background_install = true",
+        "alter application a upgrade",
+    ],
+    "classification": [
+        "alter schema s set classification_profile = 'p'",
+        "call system$classify_schema('d.s', null)",
+    ],
     "clustering": ["alter table t resume recluster"],
     "compute_pools": [
         "create compute pool p",
@@ -188,6 +203,8 @@ SPENDS = {
         "alter service s resume",
         "create openflow deployment d",
         "alter openflow runtime r restart",
+        "alter openflow connector c start",
+        "execute inference job service in compute pool p",
     ],
     "copy_files": ["copy files into @a from @b", "create schema s clone u include internal stages"],
     "data_metrics": [
@@ -207,6 +224,9 @@ SPENDS = {
         "create or replace transient dynamic table t as select 1",
         "alter dynamic table t refresh",
         "create online feature table f primary key (a) from t",
+        "alter semantic view v add materialization m warehouse = w as dimensions a.b metrics a.c",
+        "alter semantic view d.s.v resume materialization m",
+        "call system$manage_semantic_view_materializations_from_yaml('v', $$ materializations: [{name: m}] $$)",
     ],
     "materialized_views": ["create secure materialized view v as select a from t"],
     "pipes": [
@@ -221,6 +241,7 @@ SPENDS = {
     "postgres": ["create postgres instance p storage_size_gb = 10", "alter postgres instance p resume"],
     "replication": [
         "alter database d refresh",
+        "select system$schedule_async_replication_group_refresh('g')",
         "create external listing l share s as $$ auto_fulfillment: {refresh_type: SUB_DATABASE} $$",
         "select system$trigger_listing_refresh('LISTING', 'l')",
     ],
@@ -238,7 +259,11 @@ SPENDS = {
         "alter task if exists a.b.t resume",
         "alter task graph g resume",
     ],
-    "warehouses": ["create warehouse w", "alter warehouse xl rename to w"],
+    "warehouses": [
+        "create warehouse w",
+        "create or replace adaptive warehouse w",
+        "alter warehouse xl rename to w",
+    ],
 }
 
 
@@ -333,6 +358,18 @@ def test_a_refusal_gives_the_line_and_no_literal(sql, line):
         "alter dynamic table d unset data_retention_time_in_days, comment",
         "alter dynamic table d set data_retention_time_in_days = 3 comment = 'x'",
         "alter materialized view v set secure",
+        "alter semantic view v suspend materialization m",
+        "alter semantic view v refresh materialization m",
+        "alter table dbt_models add materialization varchar",
+        "create interactive table t cluster by (a) as select a from u",
+        "create notebook project d.s.p from '@s'",
+        "create application package p",
+        "create application role r",
+        "alter application a set comment = 'x'",
+        "alter openflow connector c stop",
+        "alter warehouse other disable",
+        "call system$classify('t', {'ai_mode': false})",
+        "call ai_scores_of_my_own()",
         "alter task t remove after u",
         "alter task t set error_integration = e",
         "alter task graph g suspend",
@@ -352,7 +389,44 @@ def test_a_refusal_gives_the_line_and_no_literal(sql, line):
     ],
 )
 def test_what_starts_no_outside_spend_passes(sql):
-    assert check(sql, "write").needs_allowing == frozenset()
+    assert check(sql, "write", warehouses=LISTED).needs_allowing == frozenset()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "ai_count_tokens('ai_sentiment', a)",
+        "snowflake.cortex.count_tokens('m', a)",
+        "snowflake.cortex.split_text_recursive_character(a, 'none', 15)",
+        "snowflake.cortex.split_text_markdown_header(a, {'#': 'h'}, 15)",
+    ],
+)
+def test_a_helper_that_bills_no_tokens_is_an_ordinary_read(call):
+    assert outcome(f"select {call} from t", "read") == "BILLED"
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("plain", "FREE"),
+        ("identifier('plain') comment = 'x'", "FREE"),
+        ("mixed", "BILLED"),
+        ("mixed at (offset => -60)", "BILLED"),
+        ("mixed ignore hybrid tables", "FREE"),
+        ("mixed before (statement => 'id')", "FREE"),
+        ("plain at (offset => -60)", "LIGHT"),  # It may have had some then.
+        ("unknown", "LIGHT"),
+        ("identifier(?)", "LIGHT"),
+    ],
+)
+def test_the_clone_of_a_database_is_free_only_without_hybrid_tables(source, expected):
+    known = Known(has_hybrid_tables={"PLAIN": False, "MIXED": True}.get)
+    assert outcome(f"create or replace transient database d clone {source}", "write", known=known) == expected
+
+
+def test_a_listed_adaptive_warehouse_is_created_as_one():
+    verdict = check("create adaptive warehouse xl", "write", warehouses=LISTED, allow=["warehouses"])
+    assert [change.settings for change in verdict.warehouse_changes] == [(("WAREHOUSE_TYPE", "ADAPTIVE"),)]
 
 
 @pytest.mark.parametrize(
@@ -361,6 +435,7 @@ def test_what_starts_no_outside_spend_passes(sql):
         "alter dynamic table d set target_lag = '1 minute' comment = 'x'",
         "alter dynamic table d unset comment, initialization_warehouse",
         "alter dynamic table d add search optimization",
+        "create interactive table t cluster by (a) target_lag = '1 minute' warehouse = w as select 1 as a",
         "alter task t add after u",
         "alter task t remove when",
     ],
@@ -374,6 +449,8 @@ def test_what_makes_an_object_run_more_is_refused(sql):
     [
         ("create warehouse if not exists xl warehouse_size = x6large", "FREE"),
         ("create warehouse if not exists other", "FREE"),
+        ("create adaptive warehouse if not exists other", "FREE"),
+        ("create adaptive warehouse if not exists new", "outside_spend"),
         ("create task if not exists t as select 1", "FREE"),
         ("create warehouse if not exists new", "outside_spend"),
         ("create task if not exists elsewhere.t as select 1", "outside_spend"),

@@ -115,7 +115,11 @@ class Guard:
         allow: Collection[str],
         allowed: tuple[Name, ...],
     ) -> Verdict:
-        known = Known(partial(session.variable, send=send), partial(session.look_up, catalog.has))
+        known = Known(
+            partial(session.variable, send=send),
+            partial(session.look_up, catalog.has),
+            partial(session.look_up, catalog.has_hybrid_tables),
+        )
         sources = Sources(allowed, session.database, session.schema, self._created)
         return check(
             sql, access, warehouses=warehouses, allow=allow, sources=sources, known=known, collects=True

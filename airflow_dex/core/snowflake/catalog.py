@@ -60,6 +60,16 @@ def has(metadata: Shows, kind: str, name: Name) -> bool:
         return False
 
 
+def has_hybrid_tables(metadata: Shows, database: str) -> bool | None:
+    """Whether the role can see a hybrid table in the database. None if that cannot be told."""
+    from snowflake.connector.errors import ProgrammingError
+
+    try:
+        return bool(metadata.rows(f"show terse hybrid tables in database {quote(database)} limit 1"))
+    except ProgrammingError:
+        return None
+
+
 def stored_bytes(metadata: Shows, sql: str, database: str | None, schema: str | None) -> int | None:
     """The size of the tables that a statement reads, through views. None if any of it is unknown."""
     pending, total = list(dict.fromkeys(relations(sql, database, schema))), 0

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from airflow_dex.sandbox.tasks.task import Task
 
 
+#: The ``kind`` of a hybrid table.
+HYBRID = "HYBRID"
+
+
 class Name(NamedTuple):
     database: str
     schema: str

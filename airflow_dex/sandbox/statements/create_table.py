@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from airflow_dex.sandbox import errors
-from airflow_dex.sandbox.data.catalog import Table
+from airflow_dex.sandbox.data.catalog import HYBRID, Table
 from airflow_dex.sandbox.data.columns import Column
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.registry import handles
@@ -17,7 +17,7 @@ from airflow_dex.sandbox.statements.ddl import CREATE, Creation, note_ddl
 from airflow_dex.sandbox.statements.select import describe, parse_query
 
 
-@handles(f"{CREATE} ((LOCAL|GLOBAL|SCOPED) )?((TEMP|TEMPORARY|VOLATILE|TRANSIENT) )?TABLE", ddl=True)
+@handles(f"{CREATE} ((LOCAL|GLOBAL|SCOPED) )?((TEMP|TEMPORARY|VOLATILE|TRANSIENT|HYBRID) )?TABLE", ddl=True)
 def create_table(run: Execution, reader: Reader) -> Result:
     creation, name = Creation.read(reader, "TABLE"), run.qualify(reader.path())
     if kept := creation.keeps_relation(run, name):
@@ -36,6 +36,10 @@ def create_table(run: Execution, reader: Reader) -> Result:
         if form == "CLONE":
             if not isinstance(source, Table):
                 raise errors.wrong_kind("VIEW", "TABLE")
+            if HYBRID in (source.kind, *creation.modifiers):
+                raise errors.SqlError(
+                    391411, "0A000", "This feature is not supported for hybrid tables: 'CLONE'."
+                )
             rows = source.storage
             run.duck(f"INSERT INTO {table.storage.name} FROM {rows.name}")
             table.token = source.token

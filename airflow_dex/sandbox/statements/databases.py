@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from airflow_dex.sandbox import errors
-from airflow_dex.sandbox.data.catalog import Database, Schema
+from airflow_dex.sandbox.data.catalog import HYBRID, Database, Schema, Table, securable
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
@@ -16,16 +17,38 @@ from airflow_dex.sandbox.statements.ddl import CREATE, Creation, already_dropped
 @handles(f"{CREATE} (TRANSIENT )?DATABASE", ddl=True)
 def create_database(run: Execution, reader: Reader) -> Result:
     creation, name = Creation.read(reader, "DATABASE"), reader.name()
+    source = reader.name() if reader.accept("CLONE") else None
+    ignores_hybrid = bool(source and reader.accept("IGNORE HYBRID TABLES"))
     reader.end()
+    database = _clone(run, source, ignores_hybrid) if source else Database()
     with run.account.changed:
         run.access.require("CREATE DATABASE", "ACCOUNT")
         if kept := creation.keeps(name, exists=name in run.catalog.databases):
             return kept
-        run.catalog.databases[name] = Database()
+        run.catalog.databases[name] = database
         run.access.own("DATABASE", name)
-        run.access.own("SCHEMA", name, "PUBLIC")
+        for schema in database.schemas.keys() - {"INFORMATION_SCHEMA"}:
+            run.access.own("SCHEMA", name, schema)
+            for relation_name, relation in database.schemas[schema].relations.items():
+                run.access.own(securable(relation), name, schema, relation_name)
     run.session.database, run.session.schema = name, "PUBLIC"
     return Result.status(f"Database {name} successfully created.")
+
+
+def _clone(run: Execution, source: str, ignores_hybrid: bool) -> Database:
+    """Copy the schemas, tables and views that the role can see. Only a hybrid table's rows need the warehouse."""
+    run.catalog.database(source)
+    clone = Database({schema: Schema() for _, schema in run.catalog.schemas((source,))})
+    for name, relation in run.catalog.relations((source,)).items():
+        if not isinstance(relation, Table):
+            clone.schemas[name.schema].relations[name.name] = replace(relation)
+        elif not (relation.kind == HYBRID and ignores_hybrid):
+            if relation.kind == HYBRID:
+                run.use_warehouse()
+            table = Table(list(relation.columns), run.engine.create(relation.columns), relation.kind)
+            run.duck(f"INSERT INTO {table.storage.name} FROM {relation.storage.name}")
+            clone.schemas[name.schema].relations[name.name] = table
+    return clone
 
 
 @handles(f"{CREATE} (TRANSIENT )?SCHEMA", ddl=True)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from airflow_dex.sandbox.data import partitions
-from airflow_dex.sandbox.data.catalog import Name, Table, View, kind_of
+from airflow_dex.sandbox.data.catalog import HYBRID, Name, Table, View, kind_of
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import OWNER, Result
 from airflow_dex.sandbox.sql.reader import Reader
-from airflow_dex.sandbox.statements.show import Show
+from airflow_dex.sandbox.statements.show import TERSE, Show
 
 _SIZED = (
     "created_on:time, name, database_name, schema_name, kind, comment, cluster_by, rows:int, bytes:int, "
@@ -46,6 +46,17 @@ def show_relations(run: Execution, reader: Reader) -> Result:
     return show.answer(_HEADERS[show.noun], rows)
 
 
+@handles("SHOW TERSE HYBRID TABLES")
+def show_hybrid_tables(run: Execution, reader: Reader) -> Result:
+    show = Show.read(run, reader, "HYBRID TABLES")
+    rows = (
+        _row(show, name, table) | {"kind": "HYBRID TABLE"}
+        for name, table in show.relations()
+        if show.wants(name.name) and isinstance(table, Table) and table.kind == HYBRID
+    )
+    return show.answer(TERSE, rows)
+
+
 @handles("SHOW USER FUNCTIONS")
 def show_user_functions(run: Execution, reader: Reader) -> Result:
     """Always empty, since none can be created. dbt asks whenever it lists a schema."""
@@ -65,6 +76,7 @@ def _row(show: Show, name: Name, relation: Table | View) -> dict[str, Any]:
         secure = str(relation.secure).lower()
         return row | {"text": relation.text, "is_secure": secure, "rows": 0, "bytes": 0, "cluster_by": ""}
     size = partitions.size(show.run.engine, relation)
-    kind = relation.kind if show.noun == "TABLES" else "TABLE"
+    kind = relation.kind if show.noun == "TABLES" and relation.kind != HYBRID else "TABLE"
+    row["is_hybrid"] = "Y" if relation.kind == HYBRID else "N"
     row["is_dynamic"] = "Y" if relation.dynamic else "N"
     return row | {"kind": kind, "cluster_by": relation.cluster_by, "rows": size.rows, "bytes": size.bytes}
