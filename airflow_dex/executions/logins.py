@@ -6,6 +6,7 @@ import base64
 import json
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -25,6 +26,9 @@ Arguments = dict[str, Any]
 
 Parameters = Callable[[], Arguments]
 """Gives them anew for each login, since tokens expire."""
+
+CAPABILITIES = "client_capabilities"
+"""Our own argument, for a login's CLIENT_CAPABILITIES. The connector has none."""
 
 _SECRETS = (
     "password",
@@ -116,7 +120,26 @@ def log_in(arguments: Arguments) -> Any:
         # The key was checked when it was first read. Given bytes, the connector checks it again, for 50 ms.
         key = load_der_private_key(key, None, unsafe_skip_rsa_key_validation=True)
         arguments = {**arguments, "private_key": key}
+    if CAPABILITIES in arguments:
+        return _log_in_with_capabilities(**arguments)
     return _connector().connect(**arguments)
+
+
+def _log_in_with_capabilities(client_capabilities: Any, **arguments: Any) -> Any:
+    """Log in for a client whose capabilities decide the form of Snowflake's replies."""
+
+    class Connection(_connector().SnowflakeConnection):  # type: ignore[misc]
+        def _authenticate(self, auth_instance: Any) -> None:
+            update = partial(type(auth_instance).update_body, auth_instance)
+
+            def update_body(body: dict[str, Any]) -> None:
+                update(body)
+                body["data"]["CLIENT_CAPABILITIES"] = client_capabilities
+
+            auth_instance.update_body = update_body
+            super()._authenticate(auth_instance)
+
+    return Connection(**arguments)
 
 
 def _connector() -> ModuleType:

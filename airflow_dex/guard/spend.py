@@ -13,7 +13,7 @@ OUTSIDE_SPEND: Mapping[str, str] = MappingProxyType(
     {
         "ai_functions": "AI and Cortex functions and services, billed by the token",
         "alerts": "alerts, which run on a schedule of their own",
-        "apps": "notebooks, code bundles, Streamlit apps, native apps and application services, which run on compute of their own",
+        "apps": "notebooks, code bundles, apps and application services, which run on compute of their own",
         "classification": "classification of sensitive data that runs in the background",
         "clustering": "automatic reclustering, billed as serverless compute",
         "compute_pools": "compute pools, container services and Openflow, billed by the node",

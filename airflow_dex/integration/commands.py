@@ -16,6 +16,7 @@ from airflow_dex.guard import display
 from airflow_dex.integration import patches
 from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.options import Options
+from airflow_dex.integration.task.settings import without_ledger
 
 
 @contextmanager
@@ -41,6 +42,8 @@ def gated_command(
     dbt.is_full_refresh = is_full_refresh(command, env)
     with Proxy(gate, dbt) as proxy, refusing_orphans(proxy):
         secret = proxy.invite(lambda wanted, _: open_for_client(gate, rules, parameters, wanted))
-        kept = environment.for_client(env, proxy.port, secret, given, [f"AIRFLOW_CONN_{conn_id.upper()}"])
+        kept = environment.for_client(
+            without_ledger(env), proxy.port, secret, given, [f"AIRFLOW_CONN_{conn_id.upper()}"]
+        )
         with settings_for_any_client(proxy.port, secret, place, command, env) as settings:
             yield {**kept, **settings}

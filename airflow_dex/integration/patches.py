@@ -287,6 +287,12 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             "Tells a client its session's parameters, and numbers its requests.",
         ),
         Seam(
+            _CONNECTION,
+            ("_authenticate(auth_instance)",),
+            "overridden",
+            "Adds a client's CLIENT_CAPABILITIES to the login, through the authenticator's `update_body`.",
+        ),
+        Seam(
             "snowflake.connector.network:SnowflakeRestful",
             (
                 "request(client, _no_results, _include_retry_params)",

@@ -34,6 +34,10 @@ class Session:
     #: A serverless task's compute, which stands in for a warehouse.
     compute: Warehouse | None = None
     closed: bool = False
+    #: The CLIENT_CAPABILITIES of its login.
+    capabilities: dict[str, Any] = field(default_factory=dict)
+    #: Whether its driver can copy a file to a stage that is a local directory.
+    has_local_stages: bool = True
     #: After USE SECONDARY ROLES ALL. Every user has been granted every role.
     has_secondary_roles: bool = False
 

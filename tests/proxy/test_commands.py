@@ -1,10 +1,12 @@
 """DexBashOperator and `airflow-dex exec`."""
 
 import base64
+import json
 import socket
 import subprocess
 import sys
 import time
+from urllib.parse import quote
 
 import pytest
 
@@ -63,6 +65,27 @@ def test_the_command_gets_the_proxy_and_no_credential(dex):
         socket.create_connection(("127.0.0.1", int(variables["SNOWFLAKE_PORT"])))
 
 
+@pytest.mark.parametrize(
+    ("password", "where"), [('p@ss/"wörd 1', "connection"), ("bin", "connection"), ("postgres", "PGPASSWORD")]
+)
+def test_the_command_gets_neither_the_ledgers_connection_nor_its_password(dex, postgres, password, where):
+    dex.connection(password="snowflakes-password", private_key_file=None)
+    login = f"dex:{quote(password, safe='')}@"
+    dex.use_ledger(postgres.new_database().replace("dex@", login if where == "connection" else "dex@"))
+    holding = {
+        "PGPASSWORD": password,
+        "DATABASE_URL": f"postgresql://{login}db/other",
+        "AIRFLOW_CONN_COPY": json.dumps({"conn_type": "postgres", "password": password}),
+        "DSN": f"host=db password='{password}' user=dex",
+        "AIRFLOW_CONN_SNOWFLAKE_COPY": dex.env["AIRFLOW_CONN_SNOWFLAKE_DEFAULT"],
+    }
+    kept = {"TOOLS": "/usr/lib/postgresql/bin", "OTHER_URL": "postgres://bin:another@postgres/bin"}
+    dex.setenv(**holding, **kept)
+    bash(dex, f"env > {dex.folder}/seen")
+    seen = {line.partition("=")[0] for line in (dex.folder / "seen").read_text().splitlines()}
+    assert seen & {*holding, *kept, "AIRFLOW_CONN_LEDGER"} == set(kept)
+
+
 def test_a_corporate_proxy_is_kept_for_everything_but_loopback(dex, client):
     with socket.create_server(("127.0.0.1", 0)) as corporate:
         env = {"HTTP_PROXY": f"http://127.0.0.1:{corporate.getsockname()[1]}", "NO_PROXY": "localhost"}
@@ -105,3 +128,13 @@ def test_sigterm_to_exec_cancels_the_statement_and_settles(dex, client):
         process.terminate()
     assert (process.returncode, dex.sent(wait(60))[0].error_code) == (143, 604)
     dex.assert_ledger_equals_meter()
+
+
+def test_connector_5_can_put_a_file(dex, client, connector_5):
+    dex.admin("create stage s", "create table t (id int, note varchar)")
+    (dex.folder / "a.csv").write_text("1,x\n")
+    script = f"{connector_5}/bin/python {dex.folder}/client.py"
+    assert (
+        bash(dex, f"{script} 'put file://{dex.folder}/a.csv @s' 'copy into t from @s'")["state"] == "success"
+    )
+    assert dex.peek("select * from t") == [(1, "x")]

@@ -14,10 +14,11 @@ import socket
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -39,6 +40,9 @@ from sqlalchemy import (
 )
 
 from airflow_dex.exceptions import DexRefusal
+
+Login = Callable[[], Mapping[str, Any]]
+"""Gives the driver's arguments that override the URL's, anew for each login to Postgres. It may raise an OSError."""
 
 MOST_CALLS = 3
 """The connections that one process uses for its tasks' calls. Reports and pages have their own, beside these."""
@@ -117,9 +121,9 @@ _connecting: ContextVar[LedgerCall] = ContextVar("connecting")
 class Connections:
     """The connections of one process, safe to use from many threads."""
 
-    def __init__(self, url: URL, deadline: float, place: str) -> None:
+    def __init__(self, url: URL, login: Login, deadline: float, place: str) -> None:
         """`deadline` is in seconds. A refusal tells the reader to check `place`."""
-        self.engine, self._deadline, self._place = _engine(url, deadline), deadline, place
+        self.engine, self._deadline, self._place = _engine(url, login, deadline), deadline, place
         self._failures = (exc.DBAPIError, self.engine.dialect.loaded_dbapi.Error, OSError)
         self._slots = threading.Semaphore(MOST_CALLS)
         self._patient_slots = threading.Semaphore(_MOST_PATIENT_CALLS)
@@ -280,7 +284,7 @@ def _is_miss(call: LedgerCall, error: BaseException) -> bool:
     return call.was_cut or isinstance(error, TimeoutError) or bool(_TIMED_OUT.search(str(error)))
 
 
-def _engine(url: URL, deadline: float) -> Engine:
+def _engine(url: URL, login: Login, deadline: float) -> Engine:
     """The driver's own transaction handling is off, so that BEGIN and COMMIT are ours to send."""
     options: dict[str, Any] = {"pool_size": MOST_CALLS, "max_overflow": -1} if url.database else {}
     if url.get_backend_name() == "sqlite":
@@ -291,20 +295,20 @@ def _engine(url: URL, deadline: float) -> Engine:
         # Like psycopg2, it then takes several statements at once, and prepares none that a pooler could lose.
         options["connect_args"] = {"cursor_factory": import_module("psycopg").ClientCursor}
     engine = create_engine(url.set(query={**tcp, **url.query}), hide_parameters=True, **options)
-    event.listen(engine, "do_connect", _log_in)
+    event.listen(engine, "do_connect", partial(_log_in, login))
     return engine
 
 
-def _log_in(dialect: Any, _: object, arguments: Any, keywords: Any) -> Any:
+def _log_in(overrides: Login, dialect: Any, _: object, arguments: Any, keywords: Any) -> Any:
     """Log in on another thread, since `connect_timeout` leaves out the name's lookup, and counts for each address.
 
-    A login writes nothing, so a late one can be left behind.
+    Getting a token is part of the login. A login writes nothing, so a late one can be left behind.
     """
     call, login = _connecting.get(), Future[Any]()
 
     def connect() -> None:
         try:
-            login.set_result(dialect.connect(*arguments, **keywords))
+            login.set_result(dialect.connect(*arguments, **{**keywords, **overrides()}))
         except Exception as error:
             login.set_exception(error)
 

@@ -24,7 +24,7 @@ from sqlalchemy import (
 
 from airflow_dex.core.ledger import in_use
 from airflow_dex.core.ledger.batch import Batch
-from airflow_dex.core.ledger.connections import MOST_CALLS, Connections, LedgerCall
+from airflow_dex.core.ledger.connections import MOST_CALLS, Connections, LedgerCall, Login
 from airflow_dex.core.ledger.schema import REVISION, VERSION_TABLE, metadata
 from airflow_dex.exceptions import DexRefusal
 
@@ -62,11 +62,11 @@ class Database:
     and a migration take as long as they need, provided that the server still answers.
     """
 
-    def __init__(self, url: str | URL) -> None:
+    def __init__(self, url: str | URL, login: Login = dict) -> None:
         url = make_url(url)
         self.file = Path(url.database) if url.get_backend_name() == "sqlite" and url.database else None
         place = str(self.file or "the database of [dex] ledger_conn_id")
-        self._deadline, self._connections = DEADLINE, Connections(url, DEADLINE, place)
+        self._deadline, self._connections = DEADLINE, Connections(url, login, DEADLINE, place)
         self.engine = self._connections.engine
         self.name = str(self.file or f"Postgres database {url.database} on {url.host}:{url.port or 5432}")
         self.is_current = False

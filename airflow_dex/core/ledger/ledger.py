@@ -19,6 +19,7 @@ from airflow_dex.core.billing.warehouse import WarehouseSnapshot
 from airflow_dex.core.billing.windows import LEASE, Window, WindowUsage
 from airflow_dex.core.estimator import Sample, Statement
 from airflow_dex.core.ledger import history, schema, zones
+from airflow_dex.core.ledger.connections import Login
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.open_windows import WHOLE, OpenWindows
 from airflow_dex.core.ledger.records import (
@@ -36,8 +37,8 @@ from airflow_dex.core.ledger.transaction import LedgerTransaction
 class Ledger:
     """Safe to call from many threads. A call that misses the database's DEADLINE raises `ledger_unreachable`."""
 
-    def __init__(self, url: str | URL) -> None:
-        self.database = Database(url)
+    def __init__(self, url: str | URL, login: Login = dict) -> None:
+        self.database = Database(url, login)
 
     def reserve(self, request: WindowRequest, snapshot: WarehouseSnapshot) -> Decision:
         """Open a window, if the budgets can cover it."""

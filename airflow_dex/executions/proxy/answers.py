@@ -15,6 +15,9 @@ Answer = dict[str, Any]
 REFUSAL = "dexRefusal"
 """The key, in an answer's data, of a refusal's arguments."""
 
+WAY_OUT = "/airflow-dex/way-out"
+"""The path at which a task's child asks how to reach cloud storage."""
+
 TOKEN_EXPIRED = "390112"
 """A driver renews its token on this code, and then sends the same request again."""
 

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import json
+import logging
 import os
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from airflow_dex.executions.dbt import profile
 from airflow_dex.executions.logins import Arguments, secrets_in
+from airflow_dex.executions.proxy import tunnel
 from airflow_dex.executions.proxy.server import HOST
+
+log = logging.getLogger(__name__)
 
 _PLUGIN_FOLDER = Path(profile.__file__).with_name("plugin")
 
@@ -18,23 +24,54 @@ _CREDENTIAL = re.compile(
     r"SNOW(FLAKE|SQL)_(PASSWORD|PWD|AUTHENTICATOR|TOKEN(_FILE_PATH)?|PRIVATE_KEY(_RAW|_FILE|_PATH|_PASSPHRASE|_FILE_PWD)?)"
 )
 _SHORTEST_SECRET = 8
-"""A variable that equals a shorter one may do so by chance."""
+"""A variable that equals a shorter one may do so by chance, unless its name says what it holds."""
+_NAMES_A_SECRET = re.compile("PASS|PWD|SECRET|TOKEN", re.IGNORECASE)
+_SETTING = r"""(?i:pass\w*|pwd|secret|token)[\\"']*[\s=:]+[\\"']*"""
+_OWN_PROXY = re.compile("(HTTPS?|ALL)_PROXY", re.IGNORECASE)
 
 
 def for_client(
     env: Mapping[str, Any], port: int, secret: str, login: Arguments, hidden: Collection[str] = ()
 ) -> dict[str, Any]:
     """`login` is the real one. Variables that hold its secrets are left out, and so are the `hidden` ones."""
-    real = {each for each in secrets_in(login) if len(each) >= _SHORTEST_SECRET}
-    kept = {
-        name: value
-        for name, value in env.items()
-        if not (name in hidden or value in real or _CREDENTIAL.fullmatch(name))
-    }
+    kept = without(env, [*hidden, *filter(_CREDENTIAL.fullmatch, env)], secrets_in(login))
     path = os.pathsep.join(filter(None, [str(_PLUGIN_FOLDER), str(env.get("PYTHONPATH") or "")]))
-    if login.get("proxy_host"):  # Results and PUT go to cloud storage from the client itself.
-        kept.setdefault("HTTPS_PROXY", f"http://{login['proxy_host']}:{login.get('proxy_port') or 80}")
+    # As in the connector, a proxy in the environment comes before the connection's.
+    has_own_proxy = env.get("https_proxy") or env.get("HTTPS_PROXY")
+    if not has_own_proxy and (way := tunnel.arguments_for_client(login, secret)):
+        user = f"{way['proxy_user']}:{way['proxy_password']}@" if "proxy_user" in way else ""
+        kept["HTTPS_PROXY"] = f"http://{user}{way['proxy_host']}:{way['proxy_port']}"
     return {**kept, **no_proxy(env), "PYTHONPATH": path, profile.PORT: str(port), profile.SECRET: secret}
+
+
+def without(env: Mapping[str, Any], names: Collection[str], secrets: Collection[str]) -> dict[str, Any]:
+    """Leave out the named variables, and any that holds one of the secrets. The client's own proxy stays.
+
+    >>> without({"URL": "postgres://u:bin@h/d", "PGPASSWORD": "bin", "PATH": "/usr/bin", "DIR": "bin"}, [], ["bin"])
+    {'PATH': '/usr/bin', 'DIR': 'bin'}
+    """
+    holding = {
+        name
+        for name, value in env.items()
+        if not _OWN_PROXY.fullmatch(name) and any(_holds(name, str(value), secret) for secret in secrets)
+    }
+    if unexpected := sorted(holding.difference(names)):
+        log.info(
+            "These variables hold a connection's secret, and are not passed on: %s", ", ".join(unexpected)
+        )
+    return {name: value for name, value in env.items() if name not in holding and name not in names}
+
+
+def _holds(name: str, value: str, secret: str) -> bool:
+    """Whether the secret is the value, or the password in a URL, a JSON object or a list of settings.
+
+    A password can be a word such as `postgres`, so it does not count elsewhere in a value.
+    """
+    if value == secret:
+        return len(secret) >= _SHORTEST_SECRET or bool(_NAMES_A_SECRET.search(name))
+    spellings = "|".join(map(re.escape, {secret, json.dumps(secret)[1:-1]}))
+    as_a_field = rf"://[^/:]*:(?:{spellings})@|{_SETTING}(?:{spellings})(?!\w)"
+    return any(re.search(as_a_field, text) for text in {value, unquote(value)})
 
 
 def exempt_loopback() -> None:

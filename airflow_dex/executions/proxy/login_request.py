@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from airflow_dex.core.gate.session import in_upper_case
-from airflow_dex.executions.logins import Arguments
+from airflow_dex.executions.logins import CAPABILITIES, Arguments
 from airflow_dex.executions.proxy import answers
 
 _IN_URL = {"warehouse": "warehouse", "databaseName": "database", "schemaName": "schema", "roleName": "role"}
@@ -22,15 +22,16 @@ def secret_of(data: Mapping[str, Any]) -> tuple[str, str]:
 
 
 def wanted(data: Mapping[str, Any], query: Mapping[str, str]) -> Arguments:
-    """As the connector's arguments."""
+    """Return what the client asks for, as the connector's arguments."""
     parameters = in_upper_case(data.get("SESSION_PARAMETERS"))
     application = str((data.get("CLIENT_ENVIRONMENT") or {}).get("APPLICATION") or "")
     arguments = {
         **{argument: query.get(name) for name, argument in _IN_URL.items()},
         "application": re.sub(r"[^\w.]+", "_", application).strip("_."),
-        # Snowflake chooses a result's format, and a stage's credentials, by the driver and its version.
+        # Snowflake chooses a result's format, and a stage's credentials, by the driver and what it can read.
         "internal_application_name": data.get("CLIENT_APP_ID"),
         "internal_application_version": data.get("CLIENT_APP_VERSION"),
+        CAPABILITIES: data.get("CLIENT_CAPABILITIES"),
         "secondary_roles": data.get("SECONDARY_ROLES"),
         "client_session_keep_alive": parameters.get("CLIENT_SESSION_KEEP_ALIVE"),
         "session_parameters": {

@@ -38,6 +38,9 @@ log = logging.getLogger(__name__)
 LogIn = Callable[[Arguments, str], Login]
 """Is given what the client wants, and whatever followed the secret in its password."""
 
+WayOut = Callable[[str], Arguments]
+"""Is given whatever followed the secret, and returns the arguments for the connection's corporate proxy."""
+
 MAX_LOGIN = 1 << 20
 MAX_REQUEST = 1 << 28
 
@@ -65,6 +68,7 @@ class Proxy:
     ) -> None:
         self._gate, self._dbt = gate, dbt or DbtSessions(gate)
         self._log_ins: dict[bytes, LogIn] = {}
+        self._ways_out: dict[bytes, WayOut] = {}
         self._clients: dict[bytes, _Client] = {}
         self._open: set[_Client] = set()
         self.is_closed = False
@@ -78,10 +82,12 @@ class Proxy:
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self.close(succeeded=error is None)
 
-    def invite(self, log_in: LogIn, secret: str = "") -> str:
-        """The secret with which a client gets a session from `log_in`."""
+    def invite(self, log_in: LogIn, secret: str = "", way_out: WayOut | None = None) -> str:
+        """Return the secret with which a client gets a session from `log_in`, and may first ask `way_out`."""
         secret = secret or secrets.token_urlsafe(32)
         self._log_ins[_digest(secret)] = log_in
+        if way_out:
+            self._ways_out[_digest(secret)] = way_out
         self._server = self._server or server.Server(self.listener, self._respond)
         return secret
 
@@ -115,6 +121,11 @@ class Proxy:
                 data = json.loads(request.read(MAX_LOGIN))["data"]
                 secret, wanted = login_request.secret_of(data), login_request.wanted(data, query)
             return self._log_in(request, *secret, wanted, logs_out=data.get("CLIENT_APP_ID") != "Go")
+        if path == answers.WAY_OUT:
+            with _reading():
+                given, more = login_request.secret_of(json.loads(request.read(MAX_LOGIN)))
+            way_out = self._ways_out.get(_digest(given))
+            return answers.success(way_out(more)) if way_out else answers.wrong_secret()
         token = request.headers.get("authorization", "").partition('"')[2].rstrip('"')
         client = None if self.is_closed else self._clients.get(_digest(token))
         with _reading():

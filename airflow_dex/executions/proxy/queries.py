@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import uuid
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -70,7 +71,7 @@ class Queries:
                 query.is_withdrawn = True
                 return answers.success()
         return self._upstream.call(
-            "POST", f"/queries/v1/abort-request?requestId={request_id}", {"requestId": request_id}
+            "POST", f"/queries/v1/abort-request?requestId={uuid.uuid4()}", {"requestId": request_id}
         )
 
     def cancel_all(self) -> list[threading.Event]:

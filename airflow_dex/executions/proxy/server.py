@@ -6,6 +6,7 @@ import logging
 import socket
 import threading
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -47,12 +48,18 @@ def listen() -> socket.socket:
     return socket.create_server((HOST, 0), backlog=256)
 
 
-class Server:
-    def __init__(self, listener: socket.socket, answer: Callable[[Request], Response]) -> None:
-        self._listener, self._answer = listener, answer
+class Acceptor(ABC):
+    """Serves each connection on a thread of its own."""
+
+    def __init__(self, listener: socket.socket) -> None:
+        self._listener = listener
         self._clients: set[socket.socket] = set()
         self._closed = threading.Event()
         threading.Thread(target=self._accept, name="dex-proxy", daemon=True).start()
+
+    @abstractmethod
+    def serve(self, client: socket.socket) -> None:
+        """Talk to one client. An OSError ends the connection quietly."""
 
     def close(self) -> None:
         self._closed.set()
@@ -75,12 +82,22 @@ class Server:
                 has_warned = True
 
     def _serve(self, client: socket.socket) -> None:
-        connection = _Connection(client)
-        with client, suppress(OSError, h11.ProtocolError):
+        with client, suppress(OSError):
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self.serve(client)
+        self._clients.discard(client)
+
+
+class Server(Acceptor):
+    def __init__(self, listener: socket.socket, answer: Callable[[Request], Response]) -> None:
+        self._answer = answer
+        super().__init__(listener)
+
+    def serve(self, client: socket.socket) -> None:
+        connection = _Connection(client)
+        with suppress(OSError, h11.ProtocolError):
             while request := connection.request():
                 connection.respond(self._answer(request))
-        self._clients.discard(client)
         for callback in connection.on_hang_up:
             callback()
 

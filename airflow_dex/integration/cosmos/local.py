@@ -24,6 +24,7 @@ from airflow_dex.integration import patches
 from airflow_dex.integration.cosmos import producer
 from airflow_dex.integration.cosmos.profiles import mapping_of
 from airflow_dex.integration.cosmos.rules import prepare
+from airflow_dex.integration.task.settings import without_ledger
 from airflow_dex.integration.task.task_context import gate_context_of
 from airflow_dex.integration.wrap import overriding
 
@@ -49,7 +50,9 @@ def gated_dbt(operator: Any, env: dict[str, Any], context: Any) -> Iterator[dict
             return open_for_client(gate, rules, parameters, wanted)
 
         mask_secret(secret := proxy.invite(log_in))
-        yield environment.for_client(env, proxy.port, secret, parameters(), mapping.secret_variables)
+        yield environment.for_client(
+            without_ledger(env), proxy.port, secret, parameters(), mapping.secret_variables
+        )
 
 
 def _invoke(

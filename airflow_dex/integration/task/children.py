@@ -113,6 +113,7 @@ def _await_first_child(waiting: _Socket) -> None:
     from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 
     from airflow_dex.executions.logins import Arguments, Login, open_for_client
+    from airflow_dex.executions.proxy import tunnel
     from airflow_dex.integration.task.logins import parameters_of
     from airflow_dex.integration.task.task_context import gate_context_of
 
@@ -125,8 +126,15 @@ def _await_first_child(waiting: _Socket) -> None:
         rules = replace(rules, keeps_warehouse=wanted.keeps_warehouse)
         return open_for_client(task.gate, rules, parameters, {"warehouse": hook.warehouse, **asked})
 
+    @cache
+    def way_out(encoded: str) -> Arguments:
+        hook = SnowflakeHook(**parent.Wanted.decoded(encoded).hook_arguments)
+        return tunnel.arguments_for_client(
+            task.arguments(hook.get_conn_id(), parameters_of(hook)), waiting.secret
+        )
+
     try:
-        task.proxy(waiting.listener).invite(log_in, waiting.secret)
+        task.proxy(waiting.listener).invite(log_in, waiting.secret, way_out)
     except BaseException:
         waiting.listener.close()
         raise

@@ -8,7 +8,7 @@ from __future__ import annotations
 import base64
 import json
 import os
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing, suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -117,7 +117,7 @@ def connect(arguments: dict[str, Any]) -> Any:
 
     environment.exempt_loopback()
     try:
-        connection = logins.log_in({**arguments, "protocol": "http"})
+        connection = logins.log_in({**arguments, **_way_out(arguments["password"]), "protocol": "http"})
     except Error as error:
         if refusal := DexRefusal.found_in(str(error)):
             raise for_airflow(refusal) from None
@@ -132,3 +132,21 @@ def connect(arguments: dict[str, Any]) -> Any:
 
     connection.cmd_query = raising_refusals
     return connection
+
+
+def _way_out(password: str) -> dict[str, Any]:
+    """Ask the parent for the connector's proxy arguments. If it cannot answer, the login will say why."""
+    from http.client import HTTPConnection, HTTPException
+
+    from airflow_dex.executions.proxy import answers, environment
+
+    assert address
+    with (
+        suppress(OSError, HTTPException),
+        closing(HTTPConnection(environment.HOST, address[0], timeout=60)) as http,
+    ):
+        http.request("POST", answers.WAY_OUT, json.dumps({"PASSWORD": password}))
+        answer = json.load(http.getresponse())
+        if answer["success"] and answer["data"]:
+            return {**answer["data"], "no_proxy": os.environ["no_proxy"]}
+    return {}

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import lru_cache
-from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import URL
 
@@ -14,8 +16,10 @@ from airflow_dex.core.ledger.outbox import Outbox
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import ledger_connection
 from airflow_dex.integration.task.paths import home, option
+from airflow_dex.integration.task.postgres_login import PostgresLogin, passwords_of
 
-_LIBPQ_EXTRAS = ("sslmode", "sslcert", "sslkey", "sslrootcert", "sslcrl", "options", "connect_timeout")
+if TYPE_CHECKING:
+    from airflow.sdk import Connection
 
 
 def outbox() -> Outbox:
@@ -24,13 +28,14 @@ def outbox() -> Outbox:
 
 def ledger(*, in_api_server: bool = False) -> Ledger:
     conn_id = option("dex", "ledger_conn_id")
-    return _ledger(_postgres(conn_id, in_api_server) if conn_id else _sqlite(), os.getpid())
+    place = PostgresLogin.of(_connection(conn_id, in_api_server)) if conn_id else _sqlite()
+    return _ledger(place, os.getpid())
 
 
 @lru_cache(maxsize=1)
-def _ledger(url: URL, pid: int) -> Ledger:
+def _ledger(place: URL | PostgresLogin, pid: int) -> Ledger:
     """A forked process must not share its parent's database connections."""
-    return Ledger(url)
+    return Ledger(place) if isinstance(place, URL) else Ledger(place.url, place.arguments)
 
 
 def _sqlite() -> URL:
@@ -46,9 +51,21 @@ def _sqlite() -> URL:
     return URL.create("sqlite", database=str(home() / "ledger.db"))
 
 
-def _postgres(conn_id: str, in_api_server: bool) -> URL:
+def without_ledger(env: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a command's environment, less the ledger's connection and any variable that holds its password."""
+    from airflow_dex.executions.proxy.environment import without
+
+    if not (conn_id := option("dex", "ledger_conn_id")):
+        return dict(env)
+    secrets: Collection[str] = ()
+    with suppress(DexRefusal):  # The first statement that needs the ledger gets the error.
+        secrets = passwords_of(_connection(conn_id))
+    return without(env, [f"AIRFLOW_CONN_{conn_id.upper()}"], secrets)
+
+
+def _connection(conn_id: str, in_api_server: bool = False) -> Connection:
     try:
-        connection = ledger_connection.find(conn_id, in_api_server=in_api_server)
+        return ledger_connection.find(conn_id, in_api_server=in_api_server)
     except DexRefusal:
         raise
     except Exception as error:
@@ -57,21 +74,3 @@ def _postgres(conn_id: str, in_api_server: bool) -> URL:
             f"The connection {conn_id!r} of [dex] ledger_conn_id cannot be read ({type(error).__name__}). "
             "Create it as a Postgres connection, then retry.",
         ) from None
-    # Each task imports the driver anew, and psycopg takes 0.1 s longer.
-    driver = next((name for name in ("psycopg2", "psycopg") if find_spec(name)), None)
-    if not (connection.conn_type or "").startswith("postgres") or not driver:
-        raise DexRefusal(
-            "ledger_not_shared",
-            f"[dex] ledger_conn_id needs a connection of type postgres ({conn_id!r} is {connection.conn_type}) "
-            "and a driver, which the package's `postgres` extra brings.",
-        )
-    extra = connection.extra_dejson
-    return URL.create(
-        f"postgresql+{driver}",
-        connection.login or None,
-        connection.password or None,
-        connection.host or None,
-        connection.port,
-        connection.schema or None,
-        {key: str(extra[key]) for key in _LIBPQ_EXTRAS if key in extra},
-    )

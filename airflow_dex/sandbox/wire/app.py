@@ -17,7 +17,7 @@ from airflow_dex.sandbox import errors, runner, statements
 from airflow_dex.sandbox.account import Account
 from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.session import Session
-from airflow_dex.sandbox.wire import chunks, replies, rest, sql_api, task_api
+from airflow_dex.sandbox.wire import chunks, replies, rest, sql_api, storage, task_api
 from airflow_dex.sandbox.wire.login import log_in, renew
 
 Reply = dict[str, Any]
@@ -129,7 +129,9 @@ def _abort_if_detached(query: Query) -> None:
 
 
 async def _abort_request(call: Call) -> Reply:
-    if query_id := call.session().requests.get(call.body.get("requestId", "")):
+    requests = call.session().requests
+    is_resend = call.request.query_params.get("requestId") in requests
+    if (query_id := requests.get(call.body.get("requestId", ""))) and not is_resend:
         call.account.queries[query_id].kill(errors.canceled())
     return replies.success(None)
 
@@ -190,4 +192,4 @@ def create_app(account: Callable[[], Account], origin: Callable[[], str]) -> Sta
 
     api = [rest.route(account, *each) for each in (*sql_api.ROUTES, *task_api.ROUTES)]
     drivers = [route(path, handler) for path, handler in _ROUTES.items()]
-    return Starlette(routes=[*api, chunks.route(account), *drivers])
+    return Starlette(routes=[*api, chunks.route(account), storage.route(account), *drivers])

@@ -13,7 +13,7 @@ from fakesnow import arrow, statement_type
 from airflow_dex.sandbox.data.columns import Column
 from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.sql import binds
-from airflow_dex.sandbox.wire import chunks
+from airflow_dex.sandbox.wire import chunks, storage
 
 
 def encode(query: Query, origin: str) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def encode(query: Query, origin: str) -> dict[str, Any]:
         "statementTypeId": result.type_id,
         "numberOfBinds": bound,
         "arrayBindSupported": bound > 0 and result.type_id == statement_type.INSERT,
-        **(result.transfer or {}),
+        **storage.transfer(query, origin),
     }
     if result.children:
         data["resultIds"] = ",".join(result.children)

@@ -40,7 +40,9 @@ def log_in(account: Account, data: Mapping[str, Any], wanted: Mapping[str, str])
     )
     with account.changed:
         session = account.add_session(str(data.get("LOGIN_NAME") or "SANDBOX").upper(), role)
-        session.parameters = known
+        session.parameters, session.capabilities = known, data.get("CLIENT_CAPABILITIES") or {}
+        driver = f"{data.get('CLIENT_APP_ID')} {data.get('CLIENT_APP_VERSION')}"
+        session.has_local_stages = not driver.startswith("PythonConnector 5.")
         account.enter(session, warehouse, database, schema)
         application = (data.get("CLIENT_ENVIRONMENT") or {}).get("APPLICATION")
         method, client = _METHODS[authenticator], data.get("CLIENT_APP_ID")

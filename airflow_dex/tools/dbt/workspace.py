@@ -24,6 +24,7 @@ from airflow_dex.executions.proxy.proxy import Proxy
 from airflow_dex.integration import patches
 from airflow_dex.integration.dbt_files import read_yaml
 from airflow_dex.integration.task.options import Options
+from airflow_dex.integration.task.settings import without_ledger
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.dbt.manifest import Manifest
 from airflow_dex.tools.dbt.project import Project
@@ -57,7 +58,7 @@ class Workspace:
             "--no-use-colors",
         ]
         paths = {"DBT_TARGET_PATH": str(self.output), "DBT_LOG_PATH": str(folder / "logs")}
-        self._env = {**os.environ, **project.env, **paths}
+        self._env = without_ledger({**os.environ, **project.env, **paths})
         self._env.pop(proxied.SECRET, None)
 
         packages = self._folder / settings.get("packages-install-path", "dbt_packages")
