@@ -3,6 +3,7 @@
 import pytest
 
 from airflow_dex.core.gate.session import Session
+from airflow_dex.core.snowflake import catalog
 from airflow_dex.core.snowflake import sent as table
 from airflow_dex.core.snowflake.metadata import MetadataSession
 from airflow_dex.executions.sql_api.hook import SqlApiHook
@@ -24,7 +25,10 @@ def account(shared_sandbox, tmp_path, monkeypatch):
     ("sql", "named"),
     [
         ("show primary keys", "statement SHOW PRIMARY KEYS"),
-        ("alter warehouse transforming_xs resume", "statement ALTER WAREHOUSE TRANSFORMING_XS RESUME"),
+        (
+            "alter warehouse transforming_xs abort all queries",
+            "statement ALTER WAREHOUSE TRANSFORMING_XS ABORT",
+        ),
         ("select current_version()", "function CURRENT_VERSION"),
         (
             "select * from snowflake.account_usage.warehouse_events_history",
@@ -40,15 +44,25 @@ def test_what_a_client_may_send_fails_when_the_product_sends_it(account, sql, na
 
 
 def test_a_statement_that_the_gate_adds_to_a_client_s_session_is_checked(account, monkeypatch):
-    settings_for = Session.settings_for
     monkeypatch.setattr(
-        Session, "settings_for", lambda *given: [f"{sql} lock_timeout = 1" for sql in settings_for(*given)]
+        Session, "settings_for", lambda *_: [] if account.sent("planted") else ["set planted = 1"]
     )
-    with (
-        pytest.raises(pytest.fail.Exception, match="statement ALTER SESSION SET .* LOCK_TIMEOUT"),
-        Sent().checked(),
-    ):
+    with pytest.raises(pytest.fail.Exception, match="statement SET PLANTED"), Sent().checked():
         account.hook().run("select * from values (1)")
+
+
+def test_a_statement_through_the_sql_api_is_checked(account):
+    with pytest.raises(pytest.fail.Exception, match="function CURRENT_VERSION"), Sent().checked():
+        SqlApiHook("snowflake_default").select(
+            "select current_version()", role=None, warehouse=XS, query_tag=""
+        )
+
+
+def test_a_look_for_an_object_sends_only_a_show_that_snowflake_has(account):
+    metadata = MetadataSession(account.sandbox.connect)
+    for kind in ("FAILOVER GROUP", "PROVISIONED THROUGHPUT"):
+        assert not catalog.has(metadata, kind, ("X",))
+    assert [each.sql for each in account.sandbox.statements()] == ["show FAILOVER GROUPS"]
 
 
 def test_an_http_call_is_checked(account, monkeypatch):

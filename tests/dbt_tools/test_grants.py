@@ -69,7 +69,9 @@ def test_each_grant_that_setup_sql_prints(dex, findings):
         ),
         "create view raw.shop.recent as select 1 as a",
     )
-    dex.policy(TARGET | {"databases": sources, "suspend_when_done": True})
+    dex.policy(
+        TARGET | {"databases": sources, "suspend_when_done": True, "allow_outside_spend": ["dynamic_tables"]}
+    )
     dex.run_setup_sql()
     manifest = write_manifest(dex.folder, *NODES)
     assert {level for level, _ in findings("--manifest", manifest)} == {"note"}

@@ -95,6 +95,7 @@ def test_the_statement_that_it_names_cures_what_it_found(dex, doctor, harm, chec
     ],
 )
 def test_a_policy_that_cannot_work(dex, doctor, snowflake, budget, check, words):
+    dex.admin("create database other")
     dex.policy(TARGET | snowflake, budget)
     [(found, level, message)] = doctor()
     assert (found, level, words in message) == (check, "error", True), message

@@ -59,6 +59,7 @@ def test_allowed_outside_spend_marks_the_entry_incomplete(dex):
 
 
 def test_the_clone_of_a_database_needs_a_budget_only_if_it_copies_hybrid_tables(dex):
+    dex.admin("grant create database on account to role transformer")
     dex.admin("create table t (id int)")
     dex.policy(budget={"session_ceiling": 0})
     dex.hook().run("create database plain clone analytics")

@@ -5,8 +5,6 @@ import io
 import json
 import time
 
-import pytest
-
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.policy import file
 from airflow_dex.integration.task import settings

@@ -27,9 +27,11 @@ _ROWS = {
 #: The tools that put the user's SQL inside their own.
 _WRAPPERS = ("tools/dbt/", "tools/explore/query.py", "operators/explore.py", "cli/commands/explore.py")
 _NOT_FUNCTIONS = set(
-    "ALL AND AS BY ELSE EXCEPT EXISTS FROM IN JOIN NOT ON OR OVER SAMPLE SELECT SYSTEM THEN USING VALUES WHEN WHERE".split()
+    ["ALL", "AND", "AS", "BY", "ELSE", "EXCEPT", "EXISTS", "FROM", "IN", "JOIN", "NOT", "ON", "OR", "OVER", "SAMPLE", "SELECT", "SYSTEM", "TABLE", "THEN", "USING", "VALUES", "WHEN", "WHERE"]
 )
-_CHUNK = re.compile(r"GET /results/[\w-]+/data_\d+")  # In Snowflake, a cloud's storage serves these.
+_CHUNK = re.compile(
+    r"GET /results/[\w-]+/data_\d+|\w+ /storage/.*"
+)  # In Snowflake, a cloud's storage serves these.
 
 
 class Sent:
@@ -39,26 +41,25 @@ class Sent:
     @contextmanager
     def checked(self):
         """Fails at the end of the block if the product has sent something that the table lacks."""
+        from requests import Session
         from snowflake.connector.network import SnowflakeRestful
 
-        from airflow_dex.executions.sql_api.hook import SqlApiHook
-
-        request, submit = SnowflakeRestful.request, SqlApiHook._submit
+        request, api_request = SnowflakeRestful.request, Session.request
 
         def noting_request(rest, url, body=None, *args, **kwargs):
             if isinstance(body, dict) and "sqlText" in body:
                 self._note_sql(body["sqlText"], _is_own_in_a_driver)
             return request(rest, url, body, *args, **kwargs)
 
-        def noting_submit(hook, url, headers, params, body):
-            if "statement" in body:
+        def noting_api_request(session, *args, **kwargs):
+            if isinstance(body := kwargs.get("json"), dict) and "statement" in body:
                 self._note_sql(body["statement"], _is_own_in_the_sql_api)
-            return submit(hook, url, headers, params, body)
+            return api_request(session, *args, **kwargs)
 
         self.unlisted, self._is_checking = [], True
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(SnowflakeRestful, "request", noting_request)
-            patch.setattr(SqlApiHook, "_submit", noting_submit)
+            patch.setattr(Session, "request", noting_api_request)
             try:
                 yield
             finally:
@@ -94,7 +95,9 @@ class Sent:
                 is_function = name not in _NOT_FUNCTIONS and before not in ("TABLE", "INTO", "::")
                 if is_function and (not wraps or name in _functions_in_wrappers()):
                     self._note("function", name)
-            for view in re.findall(r"(?:SNOWFLAKE \. \w+|INFORMATION_SCHEMA) \. \w+", "" if wraps else text):
+            for view in re.findall(
+                r"(?:SNOWFLAKE \. \w+|INFORMATION_SCHEMA) \. \w++(?! \()", "" if wraps else text
+            ):
                 self._note("view", view.replace(" ", ""))
 
     def _note(self, kind, text):
@@ -148,12 +151,11 @@ def _is_own_in_a_driver(sql, frames):
 
 
 def _is_own_in_the_sql_api(sql, frames):
-    """Anything but the `sql` of the operator that is running, or what a caller from outside gave the hook."""
-    for frame in frames:
-        operator = getattr(frame.f_locals.get("self"), "operator", None) if _is_products(frame) else None
-        if operator is not None:
-            return getattr(operator, "sql", None) != sql
-    return any("/tools/" in _file(frame) for frame in frames if _is_products(frame))
+    """Anything but the `sql` of the operator that is running."""
+    selves = [frame.f_locals.get("self") for frame in frames if _is_products(frame)]
+    return bool(selves) and all(
+        getattr(getattr(each, "operator", None), "sql", None) != sql for each in selves
+    )
 
 
 def _verb(sql):

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from airflow_dex.core.snowflake.metadata import Row
+from airflow_dex.core.snowflake.sent import LOOKED_UP
 from airflow_dex.core.snowflake.text import like
 from airflow_dex.guard import Name, is_among, quote, relations
 
@@ -51,11 +52,12 @@ def has(metadata: Shows, kind: str, name: Name) -> bool:
     """For any kind that SHOW lists, such as WAREHOUSE or DYNAMIC TABLE. False if that cannot be told."""
     from snowflake.connector.errors import ProgrammingError
 
+    if f"{kind}S" not in LOOKED_UP:
+        return False
+    pattern = "" if kind.endswith(" GROUP") else f" like {like(name[-1])}"  # Their SHOW has no LIKE.
     place = f" in schema {quote(*name[:2])}" if len(name) == 3 else ""
     try:
-        return any(
-            row["name"] == name[-1] for row in metadata.rows(f"show {kind}S like {like(name[-1])}{place}")
-        )
+        return any(row["name"] == name[-1] for row in metadata.rows(f"show {kind}S{pattern}{place}"))
     except ProgrammingError:
         return False
 

@@ -29,6 +29,9 @@ _NONE, _LISTS = "None", "Lists only objects on which the role has a privilege"
 _PAGED = "[LIMIT <x> [FROM <x>]]"
 _TASK = "/api/v2/databases/<x>/schemas/<x>/tasks/<x>"
 
+LOOKED_UP = ["ALERTS", "APPLICATIONS", "BACKUP SETS", "COMPUTE POOLS", "CORTEX SEARCH SERVICES", "DATABASES", "DYNAMIC TABLES", "EVENT TABLES", "EXTERNAL TABLES", "FAILOVER GROUPS", "HYBRID TABLES", "ICEBERG TABLES", "INTERACTIVE TABLES", "LISTINGS", "MATERIALIZED VIEWS", "MODEL MONITORS", "NOTEBOOKS", "ONLINE FEATURE TABLES", "PIPES", "POSTGRES INSTANCES", "REPLICATION GROUPS", "SERVICES", "SNAPSHOT SETS", "STAGES", "STREAMLITS", "TABLES", "TASK GRAPHS", "TASKS", "VIEWS", "WAREHOUSES"]
+"""The kinds of object that can start outside spend, and have a SHOW of their own."""
+
 # fmt: off
 STATEMENTS = (
     Row("SHOW WAREHOUSES [LIKE <x>]", _SQL + "show-warehouses", _LISTS, "The gate"),
@@ -52,6 +55,7 @@ STATEMENTS = (
     Row(f"SHOW [TERSE] DATABASES [LIKE <x>] {_PAGED}", _SQL + "show-databases", _LISTS, "Reuse, checks"),
     Row(f"SHOW TERSE SCHEMAS IN DATABASE <x> {_PAGED}", _SQL + "show-schemas", _LISTS, "Checks"),
     Row(f"SHOW OBJECTS [LIKE <x>] [IN SCHEMA <x>] [STARTS WITH <x>] {_PAGED}", _SQL + "show-objects", _LISTS, "Estimates, reuse, dbt's protection, checks"),
+    Row("SHOW TERSE HYBRID TABLES IN DATABASE <x> LIMIT <x>", _SQL + "show-hybrid-tables", _LISTS, "The guard, before a clone"),
     Row("SHOW VIEWS LIKE <x> [IN SCHEMA <x>]", _SQL + "show-views", "Any on the view. A secure view's text takes OWNERSHIP", "Estimates, refreshes"),
     Row("SHOW COLUMNS IN {SCHEMA|TABLE|VIEW} <x>", _SQL + "show-columns", _LISTS, "Data checks"),
     Row("SHOW GRANTS ON ...", _SQL + "show-grants", "Any on the object", "Reuse, `doctor`"),
@@ -74,7 +78,7 @@ STATEMENTS = (
     Row("SHOW DYNAMIC TABLES LIKE <x> IN SCHEMA <x>", _SQL + "show-dynamic-tables", "MONITOR, OPERATE or OWNERSHIP, to see the warehouse and the text", "Refreshes"),
     Row("ALTER DYNAMIC TABLE <x> REFRESH", _SQL + "alter-dynamic-table", "OPERATE on the dynamic table", "Refreshes"),
     Row("EXECUTE DBT PROJECT <x> [ARGS = <x>]", _SQL + "execute-dbt-project", "USAGE on the dbt project", "dbt project objects"),
-    Row("SHOW TABLES LIKE <x>", _SQL + "show-tables", _LISTS, "The self-test"),
+    Row("SHOW {" + "|".join(LOOKED_UP) + "} [LIKE <x>] [IN SCHEMA <x>]", _SQL + "show", _LISTS, "The guard, before a CREATE with IF NOT EXISTS"),
     Row("DESCRIBE TABLE <x>", _SQL + "desc-table", "Its own temporary table", "The self-test"),
     Row("INSERT INTO <x> VALUES ...", _SQL + "insert", "Its own temporary table", "The self-test"),
     Row("UPDATE <x> SET ...", _SQL + "update", "Its own temporary table", "The self-test"),
@@ -92,6 +96,7 @@ FUNCTIONS = (
     Row("SYSTEM$USER_TASK_CANCEL_ONGOING_EXECUTIONS", _FUNCTION + "system_user_task_cancel_ongoing_executions", "OWNERSHIP or OPERATE on the task", "Task graphs"),
     Row("SYSTEM$LAST_CHANGE_COMMIT_TIME", _FUNCTION + "system_last_change_commit_time", "None named. If it fails, the table counts as changed", "Reuse, data checks"),
     Row("SYSTEM$WAIT", _FUNCTION + "system_wait", _NONE, "The self-test"),
+    Row("TASK_HISTORY", _FUNCTION + "task_history", "Lists only tasks with OWNERSHIP, MONITOR or OPERATE", "Task graphs"),
     Row("GET_DDL", _FUNCTION + "get_ddl", "Any on the object. A secure view takes OWNERSHIP", "Reuse, data checks"),
 )
 
@@ -122,16 +127,14 @@ ENDPOINTS = (
 )
 # fmt: on
 
-#: Functions that need no privilege. Each is documented on the page of its own name.
-PLAIN_FUNCTIONS = (
-    "APPROX_COUNT_DISTINCT COALESCE COUNT COUNT_IF CURRENT_ACCOUNT CURRENT_DATE CURRENT_REGION CURRENT_ROLE "
-    "CURRENT_SECONDARY_ROLES CURRENT_TIMESTAMP CURRENT_TRANSACTION CURRENT_WAREHOUSE DATE_TRUNC HASH_AGG IFF "
-    "IS_ROLE_IN_SESSION LENGTH MAX MAX_BY MIN MIN_BY RANDOM ROW_NUMBER SUM"
-).split()
+#: Functions that need no privilege. Each is documented on the page of its own name, less any _LTZ.
+PLAIN_FUNCTIONS = ["APPROX_COUNT_DISTINCT", "COALESCE", "COUNT", "COUNT_IF", "CURRENT_ACCOUNT", "CURRENT_DATE", "CURRENT_REGION", "CURRENT_ROLE", "CURRENT_SECONDARY_ROLES", "CURRENT_TIMESTAMP", "CURRENT_TRANSACTION", "CURRENT_WAREHOUSE", "DATE_TRUNC", "HASH_AGG", "IFF", "IS_ROLE_IN_SESSION", "LENGTH", "MAX", "MAX_BY", "MIN", "MIN_BY", "RANDOM", "ROW_NUMBER", "SUM", "TO_TIMESTAMP_LTZ"]
 
 
 def as_markdown() -> str:
-    plain = ", ".join(f"[{name}]({_address(_FUNCTION + name.lower())})" for name in PLAIN_FUNCTIONS)
+    plain = ", ".join(
+        f"[{name}]({_address(_FUNCTION + name.lower().removesuffix('_ltz'))})" for name in PLAIN_FUNCTIONS
+    )
     return "\n\n".join(
         [
             *("## Statements", _table(STATEMENTS)),

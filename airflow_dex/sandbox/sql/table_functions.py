@@ -34,10 +34,16 @@ def call(account: Account, access: Access, name: str, arguments: dict[str, Any])
         raise errors.not_modelled(f"the argument {min(unknown).upper()} of {name}")
     values = {key: _plain(value) for key, value in arguments.items()}
     with account.changed:
-        found = [
-            row for row in rows(account, **values) if "TASK" not in name or history.is_visible(row, access)
-        ]
+        is_visible = history.is_visible if "TASK" in name else _is_visible_query
+        found = [row for row in rows(account, **values) if is_visible(row, access)]
     return Result.of(header, found[:limit])
+
+
+def _is_visible_query(row: dict[str, Any], access: Access) -> bool:
+    """The user's own, and any on a warehouse that the role monitors or operates."""
+    is_own = access.session and access.session.user == row["user_name"]
+    warehouse = row["warehouse_name"] or ""
+    return bool(is_own) or any(access.may(each, "WAREHOUSE", warehouse) for each in ("MONITOR", "OPERATE"))
 
 
 def _plain(value: Any) -> Any:

@@ -39,7 +39,6 @@ def create(run: Execution, reader: Reader) -> Result:
         if kept := creation.keeps(name.name, exists=name.name in run.catalog.schema(name, write=True).tasks):
             return kept
         _store(run, name, task)
-        run.access.revoke_from_all("TASK", *name)
         run.access.own("TASK", *name)
     return Result.status(f"Task {name.name} successfully created.")
 

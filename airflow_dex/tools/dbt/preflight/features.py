@@ -5,7 +5,7 @@ A missing one is an error if a task needs it, a warning if the policy asks for t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from airflow_dex.core.snowflake.grants import FEATURES, Grant
@@ -112,7 +112,7 @@ def _lacking(
     context: ToolContext,
     held: Grants,
     key: str,
-    grants: Iterable[Grant],
+    grants: Sequence[Grant],
     level: Literal["note", "warning", "error"],
     why: str,
 ) -> Iterator[Finding]:
@@ -121,12 +121,9 @@ def _lacking(
             return may_select(context, ("SNOWFLAKE", "ACCOUNT_USAGE", _VIEWS[grant.name[1]]))
         return held.holds(grant)
 
-    if missing := [grant for grant in grants if not holds(grant)]:
-        inside = {grant.name[:2] for grant in missing if len(grant.name) == 3}
-        around = (
-            Grant("USAGE", *each) for name in inside for each in (("DATABASE", name[:1]), ("SCHEMA", name))
-        )
-        missing = [*held.lacking(around), *missing]
+    inside = {grant.name[:2] for grant in grants if len(grant.name) == 3}
+    around = [Grant("USAGE", *each) for name in inside for each in (("DATABASE", name[:1]), ("SCHEMA", name))]
+    if missing := [grant for grant in (*around, *grants) if not holds(grant)]:
         yield Finding(
             level,
             f"{FEATURES[key].title} needs {' and '.join(map(str, missing))}, which role {display(held.role)} "
