@@ -1,6 +1,9 @@
 """The check that the product sends only what its table lists."""
 
+from contextlib import suppress
+
 import pytest
+from requests import HTTPError
 
 from airflow_dex.core.gate.session import Session
 from airflow_dex.core.snowflake import catalog
@@ -67,9 +70,12 @@ def test_a_look_for_an_object_sends_only_a_show_that_snowflake_has(account):
 
 def test_an_http_call_is_checked(account, monkeypatch):
     monkeypatch.setattr(faulty_network, "SENT", sent := Sent())
-    with pytest.raises(pytest.fail.Exception, match="call GET /api/v2/warehouses"), sent.checked():
-        with pytest.raises(Exception, match="404"):
-            SqlApiHook("snowflake_default").get("warehouses", {}, role=None, warehouse="")
+    with (
+        pytest.raises(pytest.fail.Exception, match="call GET /api/v2/warehouses"),
+        sent.checked(),
+        suppress(HTTPError),
+    ):
+        SqlApiHook("snowflake_default").get("warehouses", {}, role=None, warehouse="")
 
 
 def test_a_row_is_unused_until_the_product_sends_it(account):

@@ -133,10 +133,10 @@ def test_each_grant_that_a_task_needs(dex, findings):
         dex.grant(feature, *names)
     (dags := dex.folder / "dags.py").write_text(dag_source("d", TASKS))
 
-    def errors():
+    def warnings():
         return [each for each in findings("--dags-folder", dags) if each[0] != "note"]
 
-    assert errors() == []
+    assert warnings() == []
     expected = {
         f"modify on warehouse {XS}": "Resizing a warehouse needs MODIFY",
         f"operate on warehouse {XL}": "The task d.suspend",
@@ -146,16 +146,16 @@ def test_each_grant_that_a_task_needs(dex, findings):
         "usage on dbt project raw.shop.p": "Running a dbt project object needs USAGE",
         "usage on schema raw.shop": "USAGE on RAW.SHOP",
     }
-    take_each_away(dex, errors, {grant: ("error", words) for grant, words in expected.items()})
+    take_each_away(dex, warnings, {grant: ("warning", words) for grant, words in expected.items()})
     for privilege in ("EXECUTE TASK", "EXECUTE MANAGED TASK"):
         dex.sandbox.set_up(f"revoke {privilege} on account from role tasks")
-        [(_, message)] = errors()
+        [(_, message)] = warnings()
         assert message.endswith(f'Run: GRANT {privilege} ON ACCOUNT TO ROLE "TASKS";')
         dex.sandbox.set_up(f"grant {privilege} on account to role tasks")
     dex.sandbox.set_up(
         "grant monitor on task nightly to role transformer", "revoke role tasks from role transformer"
     )
-    [(_, message)] = errors()
+    [(_, message)] = warnings()
     assert message.endswith('Run: GRANT ROLE "TASKS" TO ROLE "TRANSFORMER";')
 
 
@@ -195,20 +195,24 @@ def test_grants_come_through_roles_and_public(dex, findings):
     assert [message for level, message in findings() if level != "note" or "MODIFY" in message] == []
 
 
-def test_grants_come_through_database_roles_and_manage_warehouses():
-    """The sandbox has neither, so these rows are written out."""
+def test_grants_come_through_database_roles_secondary_roles_and_manage_warehouses():
+    """The sandbox's logins have none of them, so these rows are written out."""
     shown = {
         'to role "A"': [
             ("USAGE", "DATABASE_ROLE", "D.WRITER", "ROLE", "A"),
             ("MANAGE WAREHOUSES", "ACCOUNT", "X", "ROLE", "A"),
         ],
+        'to role "B"': [(each, "DATABASE", "E", "ROLE", "B") for each in ("USAGE", "CREATE SCHEMA")],
         'on SCHEMA "D"."s"': [("OWNERSHIP", "SCHEMA", 'D."s"', "DATABASE_ROLE", "WRITER")],
         'on DATABASE "E"': [("CREATE SCHEMA", "DATABASE", "E", "DATABASE_ROLE", "WRITER")],
     }
     columns = ("privilege", "granted_on", "name", "granted_to", "grantee_name")
     held = Grants(
-        lambda sql: [dict(zip(columns, row, strict=True)) for row in shown.get(sql.split(" ", 2)[2], [])], "A"
+        lambda sql: [dict(zip(columns, row, strict=True)) for row in shown.get(sql.split(" ", 2)[2], [])],
+        "A",
+        ["B"],
     )
     lacked = [Grant("CREATE SCHEMA", "DATABASE", ("E",)), Grant("USAGE", "WAREHOUSE", ("W",))]
     had = [Grant("CREATE TABLE", "SCHEMA", ("D", "s")), Grant("MODIFY", "WAREHOUSE", ("W",))]
+    had.append(Grant("USAGE", "DATABASE", ("E",)))
     assert held.lacking([*had, *lacked]) == lacked

@@ -10,11 +10,12 @@ import os
 import re
 from contextlib import contextmanager
 from functools import cache
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 import pytest
 
 from airflow_dex.core.snowflake import sent as table
+from airflow_dex.guard.words import words
 from tests.support import ROOT
 
 _PRODUCT = str(ROOT / "airflow_dex") + os.sep
@@ -26,12 +27,11 @@ _ROWS = {
 }
 #: The tools that put the user's SQL inside their own.
 _WRAPPERS = ("tools/dbt/", "tools/explore/query.py", "operators/explore.py", "cli/commands/explore.py")
-_NOT_FUNCTIONS = set(
-    ["ALL", "AND", "AS", "BY", "ELSE", "EXCEPT", "EXISTS", "FROM", "IN", "JOIN", "NOT", "ON", "OR", "OVER", "SAMPLE", "SELECT", "SYSTEM", "TABLE", "THEN", "USING", "VALUES", "WHEN", "WHERE"]
+_NOT_FUNCTIONS = words(
+    "ALL AND AS BY ELSE EXCEPT EXISTS FROM IN JOIN NOT ON OR OVER SAMPLE SELECT SYSTEM TABLE THEN USING VALUES WHEN WHERE"
 )
-_CHUNK = re.compile(
-    r"GET /results/[\w-]+/data_\d+|\w+ /storage/.*"
-)  # In Snowflake, a cloud's storage serves these.
+#: Result chunks and staged files. In Snowflake, a cloud's storage serves these.
+_STORAGE = re.compile(r"GET /results/[\w-]+/data_\d+|\w+ /storage/.*")
 
 
 class Sent:
@@ -71,7 +71,7 @@ class Sent:
             )
 
     def note_call(self, method, path):
-        if self._is_checking and not _CHUNK.fullmatch(call := f"{method} {path}"):
+        if self._is_checking and not _STORAGE.fullmatch(call := f"{method} {path}"):
             self._note("call", call)
 
     def unused(self):
@@ -85,10 +85,10 @@ class Sent:
             return
         wraps = any(_file(frame).removeprefix(_PRODUCT).startswith(_WRAPPERS) for frame in frames)
         for statement in lexer.split(sql):
-            words = [
+            keys = [
                 token.key if token.kind in ("word", "symbol") else "?" for token in lexer.tokenize(statement)
             ]
-            self._note("statement", text := " ".join(words))
+            self._note("statement", text := " ".join(keys))
             if re.match(r"EXPLAIN|CREATE OR REPLACE TEMPORARY VIEW", text):
                 continue  # The rest is the user's.
             for before, name in re.findall(r"(?:^|(?<= ))(?=(\S+) ([A-Z_][\w$]*) \()", text):
@@ -142,7 +142,7 @@ def _is_own_in_a_driver(sql, frames):
     send = next((frame for frame in inner if "is_clients" in frame.f_code.co_varnames), None)
     if not (send and send.f_locals["is_clients"]):
         return bool(inner)
-    for frame, caller in zip(frames, frames[1:], strict=False):
+    for frame, caller in pairwise(frames):
         if frame.f_code.co_name == "gated_request":
             return _is_products(caller) or _verb(sql) != _verb(frame.f_locals["sql"])
         if frame.f_code.co_qualname == "Queries._run":

@@ -41,6 +41,8 @@ class SqlApiHook(SnowflakeSqlApiHook):
         """Asked when a request's answer is lost. It may wait before it says."""
         self.statuses: deque[int] = deque(maxlen=20)
         """The HTTP statuses of the latest answers to a GET."""
+        self.stored_names: dict[str, str] = {}
+        """The role, database or schema to send in place of the connection's, since the SQL API folds no name."""
         self._timeout: dict[str, int] = {}
 
     def execute_query(self, *args: Any, timeout: int | None = None, **kwargs: Any) -> list[str]:
@@ -108,7 +110,7 @@ class SqlApiHook(SnowflakeSqlApiHook):
             )
             self.statuses.append(answer[0])
             return answer
-        return self._submit(self._address(url), headers, dict(params or {}), json | self._timeout)
+        return self._submit(self._address(url), headers, dict(params or {}), json | self._timeout | self.stored_names)
 
     async def _make_api_call_with_retries_async(
         self, method: str, url: str, *args: Any, **kwargs: Any

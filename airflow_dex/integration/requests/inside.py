@@ -58,7 +58,10 @@ class InsideTask(RequestTask):
         if serverless := self.plan.serverless:
             self.plan = replace(self.plan, serverless=replace(serverless, planned_at=self.gate.clock.now()))
         self.account = account_of(self.gate_context, self.hook, self.plan)
-        self.hook.warehouse = self.caller
+        self.hook.warehouse, given = self.caller, self.hook._get_conn_params()
+        for key in ("role", "database", "schema"):
+            with suppress(ValueError):  # What is empty, or is no SQL name, is sent as it is.
+                self.hook.stored_names[key] = parse_name(given.get(key) or "")[-1]
 
     def request(self) -> Request:
         session = self.gate.login(self.gate_context.rules(self.account, self.options), None, {})

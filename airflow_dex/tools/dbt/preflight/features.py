@@ -1,12 +1,13 @@
 """Checks the grants that only some features need.
 
-A missing one is an error if a task needs it, a warning if the policy asks for the feature, and otherwise a note.
+A missing one is a warning if a task or the policy uses the feature, and otherwise a note. It is no error, because a
+run may yet create the object.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from airflow_dex.core.snowflake.grants import FEATURES, Grant
 from airflow_dex.exceptions import DexRefusal
@@ -16,7 +17,7 @@ from airflow_dex.guard import Name, display, parse_name, quote
 from airflow_dex.guard.sources import resolve
 from airflow_dex.integration.task import kinds
 from airflow_dex.tools.context import ToolContext
-from airflow_dex.tools.dbt.preflight.finding import Finding, error
+from airflow_dex.tools.dbt.preflight.finding import Finding, warning
 from airflow_dex.tools.dbt.preflight.grants import Grants, statements
 from airflow_dex.tools.dbt.preflight.places import may_select
 
@@ -37,19 +38,16 @@ _VIEWS = {"USAGE_VIEWER": "WAREHOUSE_METERING_HISTORY", "GOVERNANCE_VIEWER": "QU
 def of_policy(context: ToolContext, held: Grants, *, with_notes: bool) -> Iterator[Finding]:
     listed, metadata = context.policy.snowflake, context.account.metadata
     warehouses = [(name,) for name in context.account.listed_warehouses() if metadata.warehouse(name)]
-    keys = {
-        "suspend": "snowflake.suspend_when_done" if listed.suspend_when_done else "",
-        "reconcile": "snowflake.databases"
-        if any(each[0] == "SNOWFLAKE" for each in listed.databases)
-        else "",
-    }
+    users = {}
+    if listed.suspend_when_done:
+        users["suspend"] = "snowflake.suspend_when_done"
+    if any(source[0] == "SNOWFLAKE" for source in listed.databases):
+        users["reconcile"] = "snowflake.databases"
     for key, feature in FEATURES.items():
         on_warehouses = any(grant.kind == "WAREHOUSE" for grant in feature.grants)
         grants = [grant for name in (warehouses if on_warehouses else [()]) for grant in feature.on(name)]
-        if asked_by := keys.get(key):
-            yield from _lacking(context, held, key, grants, "warning", f"{asked_by} asks for it.")
-        elif with_notes:
-            yield from _lacking(context, held, key, grants, "note", "Nothing else needs it.")
+        if with_notes or key in users:
+            yield from _lacking(context, held, key, grants, users.get(key))
 
 
 def of_tasks(context: ToolContext, held: Grants, dags: Sequence[Any]) -> Iterator[Finding]:
@@ -59,33 +57,29 @@ def of_tasks(context: ToolContext, held: Grants, dags: Sequence[Any]) -> Iterato
         for operator in kinds.lineage(task) & _OPERATORS.keys():
             key, argument = _OPERATORS[operator]
             conn_id = kinds.argument(task, "conn_id") or kinds.argument(task, "snowflake_conn_id")
-            if conn_id in (None, context.conn_id) and not kinds.argument(task, "role"):
-                if (name := _object_of(context, task, argument)) is not None:
-                    users.setdefault((key, name), f"{task.dag_id}.{task.task_id}")
+            is_this_role = conn_id in (None, context.conn_id) and not kinds.argument(task, "role")
+            if is_this_role and (name := _object_of(context, task, argument)) is not None:
+                users.setdefault((key, name), f"The task {task.dag_id}.{task.task_id}")
     for (key, name), user in users.items():
-        why = f"The task {user} does it."
         try:
             if key == "task_graph":
-                yield from _of_graph(context, name, why)
-                continue
-            found = list(_lacking(context, held, key, FEATURES[key].on(name), "error", why))
-            yield from found
-            if key == "refresh" and not found:
+                yield from _of_graph(context, name, user)
+            elif found := list(_lacking(context, held, key, FEATURES[key].on(name), user)):
+                yield from found
+            elif key == "refresh":
                 reading.refresh(context.account, name, Definitions(context.account, _raise_if_not_allowed))
         except DexRefusal as refusal:
-            yield error(
-                f"The task {user} would be refused. {refusal.message.replace('<role>', quote(held.role))}"
-            )
+            yield warning(f"{user} would be refused. {refusal.message.replace('<role>', quote(held.role))}")
 
 
-def _of_graph(context: ToolContext, root: Name, why: str) -> Iterator[Finding]:
+def _of_graph(context: ToolContext, root: Name, user: str) -> Iterator[Finding]:
     """Tasks run under their owner's role, so the owner needs the grants."""
     metadata = context.account.metadata
     graph = reading.task_graph(metadata, root, _raise_if_not_allowed)
     owner = Grants(metadata.rows, reading.tasks_beside(metadata, root)[root[2]]["owner"])
     is_serverless = not all(task.warehouse for task in graph.tasks.values())
     for key in ("task_graph", "serverless") if is_serverless else ("task_graph",):
-        yield from _lacking(context, owner, key, FEATURES[key].on(), "error", why)
+        yield from _lacking(context, owner, key, FEATURES[key].on(), user)
 
 
 def _raise_if_not_allowed(refusal: DexRefusal) -> None:
@@ -109,13 +103,10 @@ def _object_of(context: ToolContext, task: Any, argument: str) -> Name | None:
 
 
 def _lacking(
-    context: ToolContext,
-    held: Grants,
-    key: str,
-    grants: Sequence[Grant],
-    level: Literal["note", "warning", "error"],
-    why: str,
+    context: ToolContext, held: Grants, key: str, grants: Sequence[Grant], user: str | None
 ) -> Iterator[Finding]:
+    """`user` is the task or the policy's key that uses the feature."""
+
     def holds(grant: Grant) -> bool:
         if grant.kind == "DATABASE ROLE":
             return may_select(context, ("SNOWFLAKE", "ACCOUNT_USAGE", _VIEWS[grant.name[1]]))
@@ -124,8 +115,9 @@ def _lacking(
     inside = {grant.name[:2] for grant in grants if len(grant.name) == 3}
     around = [Grant("USAGE", *each) for name in inside for each in (("DATABASE", name[:1]), ("SCHEMA", name))]
     if missing := [grant for grant in (*around, *grants) if not holds(grant)]:
+        then = f"{user} asks for it. Run" if user else "If you want that, run"
         yield Finding(
-            level,
+            "warning" if user else "note",
             f"{FEATURES[key].title} needs {' and '.join(map(str, missing))}, which role {display(held.role)} "
-            f"lacks. {why} Run: {statements(missing, held.role)}",
+            f"lacks. {then}: {statements(missing, held.role)}",
         )

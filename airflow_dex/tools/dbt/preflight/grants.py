@@ -16,40 +16,33 @@ _BY_MANAGE_WAREHOUSES = ("MODIFY", "MONITOR", "OPERATE")
 
 
 class Grants:
-    """Secondary roles are left out, as they give no right to create. Nothing is asked before the first `holds`."""
-
-    def __init__(self, rows: Callable[[str], list[Row]], role: str) -> None:
-        self.role, self._rows = role, cache(rows)
+    def __init__(self, rows: Callable[[str], list[Row]], role: str, secondary: Iterable[str] = ()) -> None:
+        """Nothing is asked before the first `holds`, and nothing twice."""
+        self.role, self._secondary, self._rows = role, list(filter(None, secondary)), cache(rows)
 
     def holds(self, grant: Grant) -> bool:
-        roles, granted = self._granted()
-        wanted, kind = {grant.privilege, "OWNERSHIP"}, grant.kind.replace(" ", "_")
-        name = ".".join(grant.name).replace('"', "")
-        if any(
-            (row["privilege"] in wanted and row["granted_on"] == kind)
-            and (kind == "ACCOUNT" or row["name"].replace('"', "") == name)
-            for row in granted
-        ):
+        """Secondary roles give no right to create or replace."""
+        creates = grant.privilege.startswith(("CREATE", "OWNERSHIP"))
+        roles, granted = self._granted([self.role] if creates else [self.role, *self._secondary])
+        if any(_gives(row, grant) for row in granted):
             return True
-        if kind == "WAREHOUSE" and grant.privilege in _BY_MANAGE_WAREHOUSES:
-            if any(row["privilege"] == "MANAGE WAREHOUSES" for row in granted):
-                return True
         # Database roles can inherit each other, and no documented statement lists what one holds.
         databases = {_name(row["name"])[0] for row in granted if row["granted_on"] == "DATABASE_ROLE"}
-        return any(
-            row["grantee_name"] in roles
-            if row["granted_to"] == "ROLE"
-            else not databases.isdisjoint(grant.name[:1])
+        grantees = {
+            (row["granted_to"], row["grantee_name"])
             for row in self._granted_on(grant)
-            if row["privilege"] in wanted and row["granted_to"] in ("ROLE", "DATABASE_ROLE")
+            if row["privilege"] in (grant.privilege, "OWNERSHIP")
+        }
+        return any(("ROLE", role) in grantees for role in roles) or (
+            any(kind == "DATABASE_ROLE" for kind, _ in grantees) and grant.name[0] in databases
         )
 
     def lacking(self, grants: Iterable[Grant]) -> list[Grant]:
         return [grant for grant in grants if not self.holds(grant)]
 
-    def _granted(self) -> tuple[list[str], list[Row]]:
-        """The roles that it inherits, and the grants to them. Every role inherits PUBLIC."""
-        roles, granted = list(dict.fromkeys([self.role, "PUBLIC"])), []
+    def _granted(self, active: list[str]) -> tuple[list[str], list[Row]]:
+        """These roles with all that they inherit, and the grants to them. Every role inherits PUBLIC."""
+        roles, granted = list(dict.fromkeys([*active, "PUBLIC"])), []
         for role in roles:
             granted += (rows := self._rows(f"show grants to role {quote(role)}"))
             inherited = (row for row in rows if (row["privilege"], row["granted_on"]) == ("USAGE", "ROLE"))
@@ -68,6 +61,16 @@ class Grants:
 
 def statements(grants: Iterable[Grant], role: str) -> str:
     return " ".join(f"{grant.to(role)};" for grant in grants)
+
+
+def _gives(row: Row, grant: Grant) -> bool:
+    if row["privilege"] == "MANAGE WAREHOUSES":
+        return grant.kind == "WAREHOUSE" and grant.privilege in _BY_MANAGE_WAREHOUSES
+    is_named = grant.kind == "ACCOUNT" or row["name"].replace('"', "") == ".".join(grant.name).replace(
+        '"', ""
+    )
+    is_on_it = is_named and row["granted_on"].replace("_", " ") == grant.kind
+    return is_on_it and row["privilege"] in (grant.privilege, "OWNERSHIP")
 
 
 def _name(shown: str) -> Name:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
@@ -57,7 +58,7 @@ def preflight(
     dags: Sequence[Any] = (),
     is_command: bool = False,
 ) -> dict[str, Any]:
-    """`strict` fails on warnings too. With Airflow's `dags`, the policy's patterns and the grants are held against them."""
+    """`strict` fails on warnings too. The policy's patterns and the grants are held against Airflow's `dags`."""
     checklist, context, build = Checklist(), None, None
     with ExitStack() as stack:
         with checklist.step("set-up"):
@@ -93,9 +94,12 @@ def _check_account(
     *,
     is_command: bool,
 ) -> Build | None:
-    role = context.account.metadata.rows("select current_role() as role")[0]["role"] or "PUBLIC"
+    [session] = context.account.metadata.rows(
+        "select current_role() as role, current_secondary_roles() as more"
+    )
+    role, secondary = session["role"] or "PUBLIC", json.loads(session["more"] or "{}").get("roles") or ""
     listed, listing, build = context.policy.snowflake, Listing(context.account.metadata), None
-    held = Grants(context.account.metadata.rows, role)
+    held = Grants(context.account.metadata.rows, role, secondary.split(","))
     used: list[str | None] = [*context.account.listed_warehouses()] or [None]
     schemas: dict[Name, set[str]] = {}
     if listed.dev_database and listed.dev_schema:
