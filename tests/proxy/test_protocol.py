@@ -17,6 +17,7 @@ from airflow_dex.sandbox.wire import replies
 from tests.gate.test_budgets import QUERY, wait
 from tests.support.deployment import TPCH, XS
 from tests.support.programs import until
+from tests.support.sent import SENT
 from tests.support.timing import while_running
 
 
@@ -246,6 +247,7 @@ def test_an_unknown_way_to_run_sql_is_not_passed_on(dex, serve, method, path, bo
 def test_what_is_unknown_and_harmless_is_passed_on(serve):
     answer = call(served := serve(), served.connect().rest.token, "/metrics/send", {"count": 1})
     assert (answer.status_code, "/metrics/send" in answer.json()["message"]) == (404, True)
+    SENT.unlisted.remove("The call POST /metrics/send")  # It is the client's.
 
 
 def test_a_request_that_is_broken_or_too_large_gets_an_error_and_the_proxy_serves_on(serve, monkeypatch):
