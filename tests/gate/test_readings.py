@@ -36,7 +36,7 @@ def test_a_cycle_that_auto_suspends_is_not_refunded(dex, readings):
 
 @each("suspend_under_load")
 def test_a_statement_that_runs_on_after_a_suspend_is_charged_to_its_end(dex, readings):
-    dex.grant("suspend", XS)
+    dex.grant("resize", XS)
     dex.sandbox.reset(auto_suspend=600, readings=readings)
     dex.admin(f"alter warehouse {XS} resume")  # So that no minimum hides the statement's own time.
     began = time.time()
