@@ -318,9 +318,9 @@ class DriverStatement(Execution):
                 self._session.note_stray_cancel()
                 raise
 
-    def waits_for_lock(self) -> bool:
+    def blockers(self) -> set[int] | None:
         session = self._session
-        return self._account.ask(lambda: session.metadata.waits_for_lock(session.id, self.query_ids))
+        return self._account.ask(lambda: session.metadata.blockers(session.id, self.query_ids))
 
     def pause(self) -> float:
         return min(2, max(0.1, (self._clock.now() - self._reservation.started) / 50))

@@ -139,9 +139,10 @@ class Execution:
     def new_transaction(self) -> Transaction:
         return Transaction(self.engine, self.account.changed)
 
-    def lock(self, transaction: Transaction, table: Table) -> None:
+    def lock(self, transaction: Transaction, table: Table, name: str = "") -> None:
         with self.account.changed:
-            name = next((str(name) for name, each in self._targets.items() if each is table), "")
+            self.query.transaction = transaction
+            name = name or next((str(name) for name, each in self._targets.items() if each is table), "")
             self.query.status, transaction.requested[name] = "BLOCKED", ("WAITING", self.query.id)
             try:
                 if not self.query.wait(

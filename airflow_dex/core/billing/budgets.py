@@ -44,6 +44,10 @@ class TaskKey:
             ti.dag_id, ti.run_id, ti.task_id, -1 if ti.map_index is None else ti.map_index, ti.try_number
         )
 
+    def is_earlier_try_of(self, other: TaskKey) -> bool:
+        is_same_task = replace(self, try_number=other.try_number, node="", own_total="") == other
+        return is_same_task and self.try_number < other.try_number
+
     @property
     def run_total(self) -> str:
         return f"run:{self.dag_id}:{self.run_id}" if self.run_id else ""

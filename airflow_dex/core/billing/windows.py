@@ -62,6 +62,13 @@ class Window:
     """On an adaptive warehouse, the sum of its statements' seconds when it was last renewed, less those charged."""
     queries: int = 1
     """There, how many may be running at once."""
+    process: str = ""
+    """The process that has its sessions."""
+
+    @property
+    def owner(self) -> str:
+        """The process with whose end its sessions are of no more use. Observed and async work is meant to run on."""
+        return self.process if self.aborts_detached and not self.only_observed else ""
 
     @property
     def place(self) -> str:

@@ -6,7 +6,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
@@ -66,9 +65,7 @@ def end_earlier_tries(task_key: TaskKey, account: AccountContext, ledger: Ledger
     windows = [
         window
         for window in ledger.open_windows()
-        if window.account == name
-        and window.task_key.try_number < task_key.try_number
-        and replace(window.task_key, try_number=task_key.try_number, node="", own_total="") == task_key
+        if window.account == name and window.task_key.is_earlier_try_of(task_key)
     ]
     # A session outlives its window when it idles in a transaction, or when the window has expired.
     sessions = {s for e in earlier_entries() if e["account"] == name for s in e["detail"].get("sessions", ())}

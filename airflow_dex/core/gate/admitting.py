@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import islice
 from operator import or_
 from typing import Protocol
 
@@ -27,13 +28,14 @@ from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.holder import BudgetHolder
 from airflow_dex.core.gate.reading import Estimator
 from airflow_dex.core.gate.session import MAX_TIMEOUT, ROUNDING, Send, Session
+from airflow_dex.core.gate.tries import Tries
 from airflow_dex.core.gate.window import OpenWindow
 from airflow_dex.core.gate.work import LAG, MARGIN, UNREAD, Cause, Prepaid, Reservation, Withdrawn
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.policy.shared import shared_budgets
 from airflow_dex.core.snowflake import catalog
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.guard import Cost, Verdict, WarehouseChange
+from airflow_dex.guard import Cost, Verdict, WarehouseChange, lexer
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +78,7 @@ class Task(Protocol):
     estimator: Estimator
     stopping: bool
     pays_own_bill: bool
+    tries: Tries
 
     def time_left(self) -> float: ...
     def before_window(self, account: AccountContext, warehouse: str) -> None: ...
@@ -106,7 +109,8 @@ class PendingRequest:
         """Return once the request has its windows and its timeout, and its time has started."""
         request, session = self._request, self._session
         if not self.warehouses:
-            return Reservation(self._clock.new_id(), self._clock.now(), self._set_free_timeout()), []
+            timeout = self._set_free_timeout()
+            return Reservation(self._clock.new_id(), self._clock.now(), timeout, alters=self._alters), []
         self._find_estimate()
         # Waiting and setting up both take time, so after either everything is looked at again.
         while True:
@@ -155,6 +159,11 @@ class PendingRequest:
             size = self._last_seen(self.warehouses[0]).size
             self._statement, self._estimate = estimator.estimate(*asked, size, request.node, now)
             self._repeats = estimator.repeats(*asked, self._statement, now)
+
+    @property
+    def _alters(self) -> bool:
+        words = [token[1].upper() for token in islice(lexer.pattern("").finditer(self._request.sql), 2)]
+        return self._mode.enforces and words[0] in ("ALTER", "DROP") and words[1] != "SESSION"
 
     @property
     def _min_seconds(self) -> float:
@@ -301,6 +310,7 @@ class PendingRequest:
             sessions=(session.id,) if session.id else (),
             lease_until=None if request.prepaid else now,
             aborts_detached=session.aborts_detached and bool(request.send),
+            process=self._task.tries.processes.own,
         )
         # One more second covers the way to the server, and the timeout's rounding down.
         least = self._min_seconds + 1 + min(session.set_up_takes, MARGIN)
@@ -400,6 +410,7 @@ class PendingRequest:
             cost=verdict.cost,
             statements=verdict.statements,
             has_steps=verdict.has_steps,
+            alters=self._alters,
             writes_rows=verdict.writes_rows,
             incomplete=incomplete,
             raises=self._raises,

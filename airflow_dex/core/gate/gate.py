@@ -30,6 +30,7 @@ from airflow_dex.core.gate.mode import Mode, Observe
 from airflow_dex.core.gate.reading import Estimator, Guard
 from airflow_dex.core.gate.running import Running, Watchdog
 from airflow_dex.core.gate.session import Rules, Send, Session
+from airflow_dex.core.gate.tries import Processes, Tries
 from airflow_dex.core.gate.window import OpenWindow
 from airflow_dex.core.gate.work import UNREAD, Execution, Outcome, Reservation
 from airflow_dex.core.ledger.client import LedgerClient
@@ -60,6 +61,7 @@ class Gate:
         resumed: bool = False,
         in_trigger: bool = False,
         before_window: Callable[[AccountContext, str], None] = lambda account, warehouse: None,
+        processes: Processes | None = None,
     ) -> None:
         """
         :param ledger: Called when the ledger is first needed.
@@ -71,6 +73,7 @@ class Gate:
         self.task_key, self.clock, self.before_window = task_key, clock or Clock(), before_window
         self.ledger = cache(ledger)
         self._ledger = LedgerClient(self.ledger, outbox, self.clock)
+        self.tries = Tries(processes or Processes(), self.ledger)
         self.holder = BudgetHolder(self._ledger, task_key, try_id)
         self.every_holder = [self.holder]
         """The task's own, and those of the dbt nodes that are charged by themselves."""

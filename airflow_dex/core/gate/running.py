@@ -20,6 +20,7 @@ from airflow_dex.core.clock import Call, Clock
 from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.holder import BudgetHolder
 from airflow_dex.core.gate.session import Session
+from airflow_dex.core.gate.tries import Tries
 from airflow_dex.core.gate.window import Jobs, OpenWindow
 from airflow_dex.core.gate.work import CANCEL_TAKES, LAG, MARGIN, Execution, Outcome, Reservation
 from airflow_dex.exceptions import DexRefusal
@@ -116,36 +117,38 @@ class Waits:
     def __init__(self, reservation: Reservation) -> None:
         self._started, timeout = reservation.started, reservation.timeout or 0
         self._is_needed = bool(timeout and reservation.limit and reservation.statement)
-        self._may_lock = self._is_needed and (
-            reservation.has_steps or bool(reservation.statement and reservation.statement.writes)
-        )
-        self._last = self._started + timeout - _LAST_LOOK
-        self._every = min(RENEW_EVERY, max(_SOONEST, timeout / _LOOKS))
+        writes = reservation.statement and (reservation.has_steps or reservation.statement.writes)
+        self._may_lock = reservation.alters or bool(timeout and (writes or reservation.writes_rows))
+        self._last = self._started + (timeout or math.inf) - _LAST_LOOK
+        self._every = min(RENEW_EVERY, max(_SOONEST, (timeout or math.inf) / _LOOKS))
         self._asked_at, self._seen_at = 0.0, self._started
         self._for_locks = self._unseen = 0.0
         self._is_waiting = self._saw_queue = False
 
     @property
     def next_look(self) -> float:
-        if not self._is_needed or self._asked_at >= self._last:
+        if not (self._is_needed or self._may_lock) or self._asked_at >= self._last:
             return math.inf
         following = (
             self._asked_at + self._every if self._asked_at else self._started + min(_FIRST_LOOK, self._every)
         )
         return min(self._last, following) if self._may_lock else self._last
 
-    def look(self, execution: Execution, windows: Sequence[OpenWindow], now: float) -> None:
+    def look(self, execution: Execution, windows: Sequence[OpenWindow], now: float) -> set[int]:
+        """Return the sessions whose locks the statement is waiting for."""
         self._asked_at = now
         try:
-            is_waiting = self._may_lock and execution.waits_for_lock()
+            blockers = execution.blockers() if self._may_lock else None
         except Exception as error:
             log.info("Cannot tell whether the statement is waiting: %s", error)
-            return
+            return set()
+        is_waiting = blockers is not None
         self._for_locks, self._unseen = self._until(now, is_waiting)
         self._is_waiting, self._seen_at = is_waiting, now
         if self.next_look == math.inf:
             snapshots = (held.account.glance(held.window.warehouse, fresher_than=0.2) for held in windows)
             self._saw_queue = any(snapshot and snapshot.queued for snapshot in snapshots)
+        return blockers or set()
 
     def added_to(self, outcome: Outcome) -> Outcome:
         """Add the seconds that the work waited, and those in which it may have waited unseen."""
@@ -182,6 +185,7 @@ class Task(Protocol):
     """What running work needs of the gate's task."""
 
     watchdog: Watchdog
+    tries: Tries
     stopping: bool
 
     def finish_if_ended(self, running: Running) -> bool: ...
@@ -228,6 +232,8 @@ class Running:
         self._execution = execution
         if self.windows:
             self._watchdog.watch(self._jobs, self.holder.jobs)
+        elif self.reservation.alters:
+            self._watchdog.watch(self._jobs)
         if outcome := execution.start(self._note_resend):
             return self._conclude(outcome)
         for held in self.windows:
@@ -290,8 +296,9 @@ class Running:
 
     def _jobs(self) -> Jobs:
         if (execution := self._execution) and not self.has_ended:
-            stop_at = self._stop_time(self._clock.now())[0] if self._cancelled_at == math.inf else 0.0
-            yield self._cancel_if_due, max(stop_at, self._cancel_again_at)
+            if self.windows:
+                stop_at = self._stop_time(self._clock.now())[0] if self._cancelled_at == math.inf else 0.0
+                yield self._cancel_if_due, max(stop_at, self._cancel_again_at)
             yield self._look_for_wait, self._waits.next_look
             if execution.unattended:
                 yield self._finish_if_ended, self._polled_at + execution.pause()
@@ -301,7 +308,8 @@ class Running:
 
     def _look_for_wait(self) -> None:
         assert self._execution, "it has been started"
-        self._waits.look(self._execution, self.windows, self._clock.now())
+        blockers = self._waits.look(self._execution, self.windows, self._clock.now())
+        self._task.tries.end_abandoned(self.session.rules.account, blockers)
 
     def _cancel_if_due(self) -> None:
         with self._cancelling:

@@ -74,6 +74,8 @@ class Reservation:
     has_steps: bool = False
     """Each statement in it may start the server's timeout anew."""
     writes_rows: bool = False
+    alters: bool = False
+    """It is an enforced ALTER or DROP, which can wait for a lock though it is free."""
     incomplete: dict[str, frozenset[str]] = field(default_factory=dict)
     """By warehouse, the kinds of spend that its window does not cover."""
     raises: dict[str, Pricing] = field(default_factory=dict)
@@ -154,9 +156,9 @@ class Execution(ABC):
     def cancel(self) -> None:
         """Ask Snowflake to end the work, and raise if it does not answer. Called from another thread, repeatedly."""
 
-    def waits_for_lock(self) -> bool:
-        """Whether the work is blocked on a lock just now. Called from another thread."""
-        return False
+    def blockers(self) -> set[int] | None:
+        """The sessions whose locks the work waits for, or None if it waits for none. Called from another thread."""
+        return None
 
     def pause(self) -> float:
         """Seconds until the next poll."""

@@ -93,6 +93,8 @@ class LedgerTransaction:
         pricing = {"rate": window.pricing.rate, "tail": window.pricing.tail}
         pricing |= {"per_query": True, "approximate": True} if window.pricing.per_query else {}
         more["detail"] = {**pricing, **more.get("detail", {}), "sessions": list(window.sessions)}
+        if window.owner:
+            more["detail"]["process"] = window.owner
         if window.query_ids:
             more["detail"].setdefault("query_ids", window.query_ids)
         where = (window.account, window.warehouse, window.id)

@@ -164,13 +164,23 @@ class MetadataSession:
             log.info("The status of query %s cannot be read: %r", query_id, error)
             return None
 
-    def waits_for_lock(self, session_id: int, query_ids: Collection[str]) -> bool:
-        """Whether that session, or one of those queries, does so just now."""
-        waiting = [row for row in self.rows("show locks") if row["status"] == "WAITING"]
-        if not waiting or any(row["query_id"] in query_ids for row in waiting):
-            return bool(waiting)
-        ours = {str(row["id"]) for row in self.rows("show transactions") if int(row["session"]) == session_id}
-        return any(str(row["transaction"]) in ours for row in waiting)
+    def blockers(self, session_id: int, query_ids: Collection[str]) -> set[int] | None:
+        """This user's sessions whose locks a session or some queries wait for. None if they wait for no lock."""
+        locks = self.rows("show locks")
+        if not (waiting := [row for row in locks if row["status"] == "WAITING"]):
+            return None
+        sessions = {str(row["id"]): int(row["session"]) for row in self.rows("show transactions")}
+        wanted = {
+            row["resource"]
+            for row in waiting
+            if row["query_id"] in query_ids or sessions.get(str(row["transaction"])) == session_id
+        }
+        holding = (row for row in locks if row["status"] == "HOLDING" and row["resource"] in wanted)
+        return (
+            {sessions.get(str(row["transaction"]), session_id) for row in holding} - {session_id}
+            if wanted
+            else None
+        )
 
     def cancel(self, session_id: int) -> bool:
         return self._attempt(f"select system$cancel_all_queries({int(session_id)})")

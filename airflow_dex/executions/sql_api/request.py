@@ -108,12 +108,12 @@ class SqlApiRequest(Execution):
             query_ids += status["statement_handles"]
         return self._timed(Outcome(True, None, tuple(dict.fromkeys(query_ids))), handle)
 
-    def waits_for_lock(self) -> bool:
+    def blockers(self) -> set[int] | None:
         """A batch's statements have ids of their own, but share its session."""
         account = self.account
         state = account.query(self.query_ids[0]) if self.query_ids and self.reservation.has_steps else None
         return account.ask(
-            partial(account.metadata.waits_for_lock, state.session_id if state else 0, self.query_ids)
+            partial(account.metadata.blockers, state.session_id if state else 0, self.query_ids)
         )
 
     def unknown(self, message: str) -> Outcome:

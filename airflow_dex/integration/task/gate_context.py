@@ -40,6 +40,7 @@ from airflow_dex.integration.task import credentials, paths, settings
 from airflow_dex.integration.task.errors import for_airflow
 from airflow_dex.integration.task.needs import NeedsWriter
 from airflow_dex.integration.task.options import Options
+from airflow_dex.integration.task.processes import KnownProcesses
 
 if TYPE_CHECKING:
     from socket import socket
@@ -55,18 +56,25 @@ class GateContext:
         task_key: TaskKey | None = None,
         policy_path: Path | None = None,
         labels: Labels | None = None,
+        ti: Any = None,
         **gate_options: Any,
     ) -> None:
         self.ledger: Callable[[], Ledger] = cache(settings.ledger)
-        self.gate = Gate(task_key or TaskKey(), self.ledger, settings.outbox(), **gate_options)
+        self.ti = ti
+        """The task instance, if it is a task's."""
+        self.gate = Gate(
+            task_key or TaskKey(),
+            self.ledger,
+            settings.outbox(),
+            processes=KnownProcesses(ti),
+            **gate_options,
+        )
         self.reuse = TaskReuse(self.gate, self.ledger)
         self.policy_path = policy_path or paths.policy_path()
         self.labels = labels or Labels()
         self.is_command = False
         """A person at a terminal is told of a mistake in the policy, whatever its mode."""
         self.needs = NeedsWriter(self.gate)
-        self.ti: Any = None
-        """The task instance, if it is a task's."""
         self.reported: dict[str, Any] = {}
         """What its report has besides, or in place of, the usual figures."""
         self.process = os.getpid()

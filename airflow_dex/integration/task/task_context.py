@@ -44,12 +44,13 @@ class TaskContext(GateContext):
             task_key,
             paths.policy_path_of(ti, task),
             Labels.of(task),
+            ti,
             time_limit=_time_left(task),
             try_id=f"{ti.id}:{ti.try_number}" if known else "",
             resumed=bool(getattr(known, "task_reschedule_count", 0) or getattr(known, "next_method", None)),
             before_window=cache(partial(restore_if_abandoned, self)) if ti else lambda *_: None,
         )
-        self.ti, self._scopes = ti, 0
+        self._scopes = 0
         self._was_stopped = False
         self._is_in_callbacks = False
         self.published: dict[str, Any] | None = None

@@ -14,7 +14,7 @@ from airflow_dex.sandbox.sql.reader import Reader
 from airflow_dex.sandbox.statements.create_table import with_declared
 
 
-def alter_columns(run: Execution, reader: Reader, relation: Table | View) -> None:
+def alter_columns(run: Execution, reader: Reader, relation: Table | View, name: str) -> None:
     verb = reader.expect("ADD", "DROP", "RENAME", "ALTER", "MODIFY")
     items = reader.group() if reader.at("(") else Reader(f"({reader.rest()}\n)").group()
     reader.end()
@@ -25,7 +25,7 @@ def alter_columns(run: Execution, reader: Reader, relation: Table | View) -> Non
         relation.columns = columns
         return
     with closing(run.new_transaction()) as transaction:
-        run.lock(transaction, relation)
+        run.lock(transaction, relation, name)
         with relation.latch:
             columns, kept = _altered(run, relation.columns, verb, items)
             storage = run.engine.create(with_declared(columns, []))

@@ -70,7 +70,7 @@ def alter(run: Execution, reader: Reader) -> Result:
         reader.end()
         relation.cluster_by = f"LINEAR({', '.join(keys)})"
     else:
-        alter_columns(run, reader, relation)
+        alter_columns(run, reader, relation, str(name))
     ddl.note_ddl(run, relation)
     return Result.status()
 
