@@ -52,11 +52,12 @@ def main(arguments: list[str]) -> int:
 
                 signal.signal(signal.SIGTERM, stop)
                 status = process.wait()
+            dbt.read_results()
         finally:
             proxy.close(succeeded=status == 0)
             if outcome := container.finish():
                 print(f"\n{outcome.line()}", flush=True)
-    return 128 - status if status < 0 else status
+    return 128 - status if status < 0 else status or int(bool(dbt.failure))
 
 
 def _login() -> logins.Arguments:

@@ -450,6 +450,12 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             "patched",
             "Hides the proxy's port from partial parsing. Without it, dbt parses the whole project in each task.",
         ),
+        Seam(
+            "dbt.task.runnable:GraphRunnableTask",
+            ("call_runner",),
+            "patched",
+            "Tells the proxy each node's result. Without it, the proxy reads run_results.json, or keeps the old table.",
+        ),
     ),
 }
 

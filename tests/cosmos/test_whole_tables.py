@@ -8,17 +8,8 @@ import time
 
 import psutil
 import pytest
-from snowflake.connector.errors import ProgrammingError
 
-from airflow_dex.core.gate.session import Reply
-from airflow_dex.executions.dbt import replacing
-from airflow_dex.executions.dbt.invocation import Invocation, Node
-from airflow_dex.executions.dbt.leftovers import Leftovers
-from airflow_dex.executions.dbt.statements import Statement
-from tests.dbt_tools.support import node, write_manifest
-from tests.proxy.conftest import Served
 from tests.support.dbt_project import dbt_tasks, model, write_project
-from tests.support.deployment import XS
 from tests.support.programs import until
 
 STEPWISE = """
@@ -114,10 +105,10 @@ def test_a_view_that_is_stopped_on_its_way_to_a_table_is_still_there(dex, materi
     assert dex.run(dbt_tasks(dex, files, mapping="budget=30"))["run_state"] == "success"
     assert (rows(dex, "m")[0][0], relations(dex)) == (2, {"AUDIT": "TABLE", "M": "TABLE"})
     # A kill between any two of these leaves the view under one of its names.
-    assert [s.sql.split()[:2] for s in dex.sent("__dex_")[-3:]] == [
+    assert [s.sql.split()[:2] for s in dex.sent("__dex_") if not s.sql.startswith("show")][-3:] == [
         ["alter", "VIEW"],
-        ["alter", "table"],
-        ["drop", "view"],
+        ["alter", "TABLE"],
+        ["drop", "VIEW"],
     ]
 
 
@@ -148,7 +139,7 @@ def test_a_seeds_own_hooks_and_macros_do_what_they_do_without_the_gate(dex, mode
     }
     assert dex.run(dbt_tasks(dex, files, "full_refresh=True"))["run_state"] == "success"
     assert (rows(dex, "s"), relations(dex)) == ([(2, "new")], {"S": "TABLE"})
-    assert bool(dex.sent('insert overwrite into "ANALYTICS"."PUBLIC"."S__DEX_TMP"')) == (mode == "enforce")
+    assert bool(dex.sent('insert overwrite into "ANALYTICS"."PUBLIC"."S__DEX_TMP')) == (mode == "enforce")
     assert bool(dex.sent("__dex_")) == (mode == "enforce")
 
 
@@ -252,97 +243,96 @@ def test_dbt_1_10_commits_each_batch_of_a_seed_and_a_stop_keeps_none(dex, dbt_1_
     assert (len(rows(dex, "s")), relations(dex)) == (10_000, {"S": "TABLE"})
 
 
-def test_the_next_run_puts_right_what_a_killed_task_left(dex):
-    left = (
-        "m__dex_saved",
-        "m__dex_tmp",
-        "read__dex_saved",
-        "rebuilt",
-        "rebuilt__dex_saved",
-        "busy__dex_saved",
-    )
-    dex.admin(*(f"create table {name} as select 1 id, 'old' note" for name in (*left, "busy__dex_tmp")))
+def test_the_next_run_puts_right_what_a_task_of_an_earlier_release_left(dex):
+    """Those names do not say whose they are."""
+    left = ("m__dex_saved", "m__dex_tmp", "rebuilt", "rebuilt__dex_saved", "busy__dex_saved", "busy__dex_tmp")
+    dex.admin(*(f"create table {name} as select 1 id, 'old' note" for name in left))
     files = {
-        "models/m.sql": model("select 2 id, note from analytics.public.read", materialized="incremental"),
+        "models/m.sql": model("select 2 id, 'new' note", materialized="incremental"),
         "models/rebuilt.sql": model("select 2 id, 'new' note"),
     }
     body = dbt_tasks(dex, {}) + "DbtRunLocalOperator(task_id='all', **shared)"
     write_project(dex.folder, files)
     assert dex.run(body)["run_state"] == "success"
     [kept] = (name for name in relations(dex) if name.startswith("REBUILT__DEX_KEPT_"))
-    assert (rows(dex, "m"), rows(dex, kept)) == ([(1, "old"), (2, "old")], [(1, "old")])
+    assert (rows(dex, "m"), rows(dex, kept)) == ([(1, "old"), (2, "new")], [(1, "old")])
     # Another task may be building the one that this run did not need.
-    assert set(relations(dex)) == {"M", "READ", "REBUILT", kept, "BUSY__DEX_SAVED", "BUSY__DEX_TMP"}
+    assert set(relations(dex)) == {"M", "REBUILT", kept, "BUSY__DEX_SAVED", "BUSY__DEX_TMP"}
 
 
-def test_leftovers_are_asked_for_only_if_the_listing_has_one_or_comes_in_chunks():
-    asked = []
-    rowtype = [{"name": name} for name in ("name", "database_name", "schema_name")]
-    for more in ({}, {"chunks": [{"rowCount": 9000}]}):
-        answer = {"rowtype": rowtype, "rowset": [["M", "D", "S"]], **more}
-        Leftovers().note_listing(answer, lambda sql: asked.append(sql) or Reply(ok=True))
-    assert asked == ["""show objects like '%__DEX_%' in schema "D"."S\""""]
+LAST_YEAR = time.gmtime().tm_year - 1
+BATCHES = {
+    "materialized": "incremental",
+    "incremental_strategy": "microbatch",
+    "event_time": "at",
+    "batch_size": "year",
+    "begin": f"{LAST_YEAR - 1}-01-01",
+}
 
 
-@pytest.fixture
-def thread_of_dbt(dex):
-    """Gives a function that sends a node's statements to a proxy, as one of dbt's threads would."""
-    served = Served(dex)
-    served.proxy._dbt.invocation = Invocation(["dbt"], {}, dex.folder / "run")
-    nodes = [
-        node("s", kind="seed"),
-        node("v", parents=["seed.small.s"]),
-        node("m", parents="v"),
-        node("other"),
-    ]
-    (dex.folder / "run" / "target").mkdir(parents=True)
-    write_manifest(dex.folder / "run" / "target", *nodes)
-    dex.admin("create schema analytics.dbt")
-
-    def start(node_id):
-        cursor = served.connect(application="dbt", warehouse=XS).cursor()
-        return lambda *sent: [cursor.execute(f'{sql}\n/* {{"node_id": "{node_id}"}} */') for sql in sent]
-
-    return start
+@pytest.mark.parametrize("reads_itself", ["", "from (select count(m.id) from {{ this }})"])
+def test_a_microbatch_whose_full_refresh_is_stopped_at_its_budget_keeps_every_year(dex, reads_itself):
+    """The second reads itself in a way that cannot be sent to a copy, so its table has to be put in place early."""
+    dex.admin("create table m as select 1 id, sysdate()::timestamp_ntz as at, 'old' note")
+    note = f"{{% if model.batch and model.batch.id == '{LAST_YEAR}' %}} system$wait(60) note {reads_itself}"
+    select = f"select 2 id, sysdate()::timestamp_ntz as at, {note} {{% else %}} 'new' note {{% endif %}}"
+    body = dbt_tasks(dex, {"models/m.sql": model(select, **BATCHES)}, "full_refresh=True", "budget=3")
+    assert dex.run(body)["tasks"]["m"]["dex_ledger"]["code"] == "killed_at_budget"
+    assert (rows(dex, "m"), relations(dex)) == ([(1, "old")], {"M": "TABLE"})
+    assert len(dex.sent(" swap with ")) == 2 * bool(reads_itself)
 
 
-@pytest.mark.parametrize(("starts", "note"), [("other", "old"), ("m", "new")])
-def test_a_seed_between_two_batches_is_put_in_place_only_for_a_node_that_comes_after_it(
-    dex, thread_of_dbt, monkeypatch, starts, note
-):
-    monkeypatch.setattr(replacing, "_BATCH", 1)
-    monkeypatch.setattr(replacing, "_MORE_ROWS_WITHIN", 0)
-    dex.admin("create table dbt.s as select 1 id, 'old' note")
-    seed = thread_of_dbt("seed.small.s")
-    seed("drop table if exists analytics.dbt.s cascade", "create table analytics.dbt.s (id int, note text)")
-    seed("begin", "insert into analytics.dbt.s values (1, 'new')", "commit")
-    thread_of_dbt(f"model.small.{starts}")("select 1")
-    assert rows(dex, "dbt.s") == [(1, note)]
+def test_a_microbatchs_full_refresh_keeps_its_grants_and_its_post_hook_sees_every_batch(dex):
+    dex.admin(
+        "create role onlooker",
+        "create table m as select 1 id, 'old' note",
+        "grant select on table m to role onlooker",
+    )
+    hook = "create table seen as select * from {{ this }}"
+    select = "select 2 id, '2000-01-01'::timestamp_ntz as at, 'new' note"
+    files = {"models/m.sql": model(select, **BATCHES, copy_grants=True, post_hook=hook)}
+    assert dex.run(dbt_tasks(dex, files, "full_refresh=True"))["run_state"] == "success"
+    assert (rows(dex, "seen"), relations(dex)) == ([(2, "new")] * 3, {"M": "TABLE", "SEEN": "TABLE"})
+    assert "ONLOOKER" in str(dex.admin("show grants on table m"))
 
 
-PROCEDURE = "() returns string language python runtime_version = '3.11' handler = 'main' as $$ pass $$"
+def test_a_seed_is_whole_though_dbt_logs_out_before_its_result(dex, dbt_1_10):
+    dex.admin("create table s as select 1 id, 'old' note")
+    files = {
+        "seeds/s.csv": "id,note\n2,new\n3,new\n",
+        "macros/m.sql": "{% macro get_batch_size() %}{{ return(1) }}{% endmacro %}",
+    }
+    profile = "ProfileConfig('small', 'prod', profile_mapping=DexSnowflakeProfileMapping(profile_args={'reuse_connections': False}))"
+    arguments = f"dbt_executable_path='{dbt_1_10}/bin/dbt', invocation_mode=InvocationMode.SUBPROCESS"
+    assert dex.run(dbt_tasks(dex, files, arguments, profile=profile))["run_state"] == "success"
+    assert (rows(dex, "s"), relations(dex), len(dex.sent(" clone "))) == (
+        [(2, "new"), (3, "new")],
+        {"S": "TABLE"},
+        1,
+    )
 
 
-def test_a_view_whose_python_model_fails_is_put_back_at_once(dex, thread_of_dbt):
-    dex.admin("create view dbt.m as select 1 id, 'old' note")
-    send = thread_of_dbt("model.small.m")
-    with pytest.raises(ProgrammingError):
-        send(
-            "drop view if exists analytics.dbt.m cascade",
-            f"with m__dbt_sp as procedure {PROCEDURE} call m__dbt_sp()",
-        )
-    assert dex.sent("m__dbt_sp") and rows(dex, "dbt.m") == [(1, "old")]
+def test_dbt_2s_results_prove_its_nodes(dex, dbt_2):
+    dex.admin(*(f"create table {name} as select 1 id, 'old' note" for name in "sm"))
+    select = "select 2 id, '2000-01-01'::timestamp_ntz as at, 'new' note"
+    files = {"seeds/s.csv": "id,note\n2,new\n", "models/m.sql": model(select, **BATCHES)}
+    arguments = (
+        f"dbt_executable_path='{dbt_2}/bin/dbt', invocation_mode=InvocationMode.SUBPROCESS, append_env=True"
+    )
+    body = dbt_tasks(dex, files, f"{arguments}, full_refresh=True, install_deps=False")
+    assert dex.run(body)["run_state"] == "success"
+    assert (rows(dex, "s"), rows(dex, "m")) == ([(2, "new")], [(2, "new")] * 3)
+    assert (relations(dex), len(dex.sent(" swap with "))) == ({"M": "TABLE", "S": "TABLE"}, 2)
 
 
-def test_a_saved_relation_outlasts_the_creation_of_a_python_models_procedure():
-    sent = []
-    replacement = replacing.Replacement(None, *[lambda sql: sent.append(sql) or Reply(ok=True)] * 2)
-    for sql in (
-        "drop view if exists d.s.m",
-        f"create or replace procedure d.s.m__dbt_sp {PROCEDURE}",
-        "call d.s.m__dbt_sp()",
-    ):
-        assert not any(each.startswith("drop") for each in sent)
-        replacement.before(statement := Statement.read(sql), Node("model.small.m"))
-        replacement.after(statement)
-    assert sent[-1] == 'drop view if exists "D"."S"."M__DEX_SAVED"'
+def test_a_node_fails_if_its_table_cannot_be_put_in_place(dex):
+    """Somebody takes the name after dbt has looked, so stock dbt's CREATE would fail too."""
+    files = {
+        "seeds/s.csv": "id,note\n2,new\n",
+        "models/m.sql": model("select * from {{ ref('s') }}"),
+        "dbt_project.yml": "on-run-start: \"create table analytics.public.s as select 1 id, 'theirs' note\"",
+    }
+    body = dbt_tasks(dex, {}) + "DbtBuildLocalOperator(task_id='all', **shared)"
+    write_project(dex.folder, files)
+    assert dex.run(body)["run_state"] == "failed"
+    assert (rows(dex, "s"), relations(dex)) == ([(1, "theirs")], {"S": "TABLE"})

@@ -121,7 +121,8 @@ class SessionReuse(Reuse):
     def _key(self, build: Build, sql: str, subject: Subject) -> Key | None:
         account, task_key = self._session.rules.account.name, self._task.gate.task_key
         if build.replaces:
-            return Key(account, key_of_table(build.target))
+            *schema, table = build.target  # A copy of dbt's table has a new name in each run.
+            return Key(account, key_of_table((*schema, "".join(table.partition("__DEX_")[:2]))))
         whose = subject.node or f"{task_key.dag_id} {task_key.task_id} {task_key.map_index}"
         self._task.sent[shape := f"{build.kind} {whose} {fingerprint(sql)}"] += 1
         count = self._task.sent[shape]

@@ -35,6 +35,10 @@ class Increment:
             self._run("begin")
             self._is_open = True
 
+    @property
+    def is_open(self) -> bool:
+        return self._is_open
+
     def finish(self) -> None:
         was_open, self._is_open = self._is_open, False
         if was_open and self._session.begun:

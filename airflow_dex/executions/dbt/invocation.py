@@ -36,6 +36,19 @@ class Node:
     is_declared: bool = False
     """It is among the manifest's nodes."""
     parents: tuple[str, ...] = ()
+    is_microbatch: bool = False
+    stops_children: bool = True
+    """dbt skips the nodes that depend on it if it fails, unless its `on_error` is `continue`."""
+
+    @property
+    def is_seed(self) -> bool:
+        return self.id.startswith("seed.")
+
+    def builds(self, name: Name) -> bool:
+        """Whether this is the node's own relation. With no manifest, that is told from the node's name."""
+        if self.relation:
+            return name == self.relation
+        return name[-1].upper() == "".join(self.id.split(".")[2:3]).upper()
 
 
 class Invocation:
@@ -48,6 +61,8 @@ class Invocation:
         target = self._flag("--target-path") or env.get("DBT_TARGET_PATH") or "target"
         self._manifest = self.project / target / "manifest.json"
         self._stamp, self._lock = _stamp(self._manifest), threading.Lock()
+        self._results = self._manifest.with_name("run_results.json")
+        self._stamp_of_results = _stamp(self._results)
         self._nodes: dict[str, Node] | None = None
         self._text = b""
 
@@ -84,8 +99,16 @@ class Invocation:
             if self._nodes is None:
                 is_new = _stamp(self._manifest) not in (None, self._stamp)
                 self._text = self._manifest.read_bytes() if is_new else self._parsed()
-                self._nodes = _nodes_of(self._text)
+                self._nodes = nodes_of(json.loads(self._text))
             return self._nodes
+
+    def statuses(self) -> dict[str, str]:
+        """Each node's status, if this dbt has written its results."""
+        with suppress(OSError, ValueError, LookupError):
+            if _stamp(self._results) != self._stamp_of_results:
+                results = json.loads(self._results.read_bytes())["results"]
+                return {each["unique_id"]: each["status"] for each in results}
+        return {}
 
     @cached_property
     def declared(self) -> Declared:
@@ -119,8 +142,8 @@ class Invocation:
         return value
 
 
-def _nodes_of(manifest: bytes) -> dict[str, Node]:
-    content = json.loads(manifest)
+def nodes_of(content: Mapping[str, Any]) -> dict[str, Node]:
+    """Read a manifest's nodes."""
     is_overridden = any(
         ".materialization_incremental_" in name and name.split(".")[1] not in ("dbt", "dbt_snowflake")
         for name in content.get("macros", ())
@@ -133,13 +156,26 @@ def _nodes_of(manifest: bytes) -> dict[str, Node]:
         meta = {**(node.get("meta") or {}), **(config.get("meta") or {})}.get("dex")
         is_incremental = config.get("materialized") == "incremental" and not is_overridden
         parents = tuple((node.get("depends_on") or {}).get("nodes") or ())
-        nodes[key] = Node(key, relation, meta, is_incremental, key in content["nodes"], parents)
+        nodes[key] = Node(
+            key,
+            relation,
+            meta,
+            is_incremental,
+            is_declared=key in content["nodes"],
+            parents=parents,
+            is_microbatch=is_incremental and config.get("incremental_strategy") == "microbatch",
+            stops_children=config.get("on_error") != "continue",
+        )
     return nodes
 
 
 def comes_after(nodes: Mapping[str, Node], later: str, earlier: str) -> bool | None:
-    """Whether dbt starts one node only when another is done. None for a hook, or a node that is not among `nodes`."""
-    if later.startswith("operation.") or later not in nodes or earlier not in nodes:
+    """Whether dbt starts one node only when another has succeeded. None for a hook, or where `nodes` do not say."""
+    if (
+        later.startswith("operation.")
+        or not {later, earlier} <= nodes.keys()
+        or not nodes[earlier].stops_children
+    ):
         return None
     seen, pending = {later}, [later]
     while pending and earlier not in seen:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -16,10 +18,13 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions import connector
 from airflow_dex.executions.dbt import comments, subjects
 from airflow_dex.executions.dbt.increments import Increment
-from airflow_dex.executions.dbt.invocation import Invocation, Node, comes_after
+from airflow_dex.executions.dbt.invocation import Invocation, Node, comes_after, nodes_of
 from airflow_dex.executions.dbt.leftovers import Leftovers
-from airflow_dex.executions.dbt.replacing import Replacement, Unfinished
+from airflow_dex.executions.dbt.relations import Relations, Unfinished
+from airflow_dex.executions.dbt.replacements import Replacements
 from airflow_dex.executions.dbt.statements import Statement
+
+log = logging.getLogger(__name__)
 
 _ONLY_OF_REUSE = ({"reuse_unchanged": True}, {"reuse_unchanged": False})
 
@@ -38,7 +43,9 @@ class DbtSessions:
         self.is_interrupted = False
         """dbt has begun to cancel its own statements, as it does on Ctrl-C."""
         self.knows_relations = False
-        self.leftovers = Leftovers()
+        self.replacements, self.leftovers = Replacements(), Leftovers()
+        self.failure: Exception | None = None
+        """Why a relation could not be put in place, when dbt could no longer be told."""
         self._holders: dict[str, BudgetHolder] = {}
         self._lock = threading.Lock()
 
@@ -47,10 +54,45 @@ class DbtSessions:
         self.sessions.append(added := DbtSession(self, session, send_own))
         return added
 
+    @property
+    def was_stopped(self) -> bool:
+        return self.is_interrupted or self.gate.stopping or self.gate.time_left() < 1
+
+    def take_report(self, status: str, manifest: Mapping[str, Any]) -> None:
+        """Take the plugin's word that a node starts or has ended. Raises Unfinished if the node must fail after all."""
+        [node] = nodes_of(manifest).values()
+        if status == "started":
+            self.replacements.note_start(node)
+            return
+        self.replacements.end(node.id, node.relation, succeeded=status == "success")
+        for each in list(self.sessions):
+            each.end_increment(node, succeeded=status == "success")
+
+    def read_results(self) -> None:
+        """Call it once dbt has ended, while its project is still there."""
+        if self.invocation and self.replacements.open:
+            for node_id, status in self.invocation.statuses().items():
+                with self.keeping_failure():
+                    self.replacements.end(node_id, succeeded=status == "success")
+
+    def close(self) -> None:
+        """End the replacements for which no result has come. Every session has ended."""
+        for each in self.replacements.open:
+            with self.keeping_failure():
+                each.end_without_result(was_stopped=self.was_stopped)
+
+    @contextmanager
+    def keeping_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            log.error("dbt's last write could not be completed: %s", error)
+            self.failure = self.failure or error
+
     def node_ended(self, node_id: str, *, succeeded: bool) -> BudgetHolder | None:
         """For a caller that reads dbt's log. Returns the node's holder, if it has one of its own."""
-        for each in list(self.sessions):
-            each.leave(node_id, succeeded=succeeded)
+        with self.keeping_failure():
+            self.replacements.note_logged_end(node_id, succeeded=succeeded)
         if holder := self._holders.get(node_id):
             self.gate.flush_soon(holder)
         return holder
@@ -80,18 +122,17 @@ class DbtSessions:
 
 class DbtSession:
     def __init__(self, all_: DbtSessions, session: Session, send_own: Callable[[str], Reply]) -> None:
-        self._all, self._gate, self._session = all_, all_.gate, session
+        self._all, self._gate, self.session = all_, all_.gate, session
         self._send: Send = lambda sql, _: send_own(sql)
         self._policy, self._node, self._holder = session.rules.account.policy, Node(), all_.gate.holder
-        self._replacement = Replacement(session, self._run, self._try)
-        self._increment = Increment(session, self._run)
+        self._written: set[str] = set()
+        """The tables that the node has filled so far, without their schemas."""
+        self._increment = Increment(session, self.run)
         self._subject, self._has_inserted = subjects.other_than_a_build(self._node), False
-        self._lock = threading.RLock()
 
     def execute(self, sql: str, send: Send, how: connector.RequestOptions) -> None:
         node_id, sql = comments.read(sql)
-        statement = Statement.read(sql)
-        last = self._node
+        statement = Statement.read(sql, (self.session.database, self.session.schema))
         try:
             self._enter(self._node_of(node_id, statement))
             self._allow_what_is_built()
@@ -106,12 +147,26 @@ class DbtSession:
         ):
             how = how._replace(is_cleanup=True)
         how = self._for_reuse(statement, how)
-        run = partial(connector.execute_for_dbt, self._gate, self._session, holder=self._holder, how=how)
-        if not (self._session.is_timed and self._all.builds) or how.describe_only:
+        run = partial(connector.execute_for_dbt, self._gate, self.session, holder=self._holder, how=how)
+        if not (self.session.is_timed and self._all.builds) or how.describe_only:
             run(sql, send, node=self._node.id)
             return
         self._all.is_interrupted |= statement.words[:2] == ("SELECT", "SYSTEM$CANCEL_ALL_QUERIES")
-        is_first = self._node != last and not self._node.id.startswith("seed.")
+        try:
+            if not self._all.is_interrupted:
+                self._all.replacements.before_other_nodes(statement, self._node, self._comes_after)
+            self._all.leftovers.before(statement, self._node, Relations(self.session))
+            if (
+                not self._protect(statement, partial(run, node=self._node.id), send)
+                and not statement.only_looks
+            ):
+                self._note_failure()  # But dbt goes on after a DESCRIBE of what is not there.
+        except Exception:
+            self._note_failure()
+            raise
+
+    def _protect(self, statement: Statement, run: Callable[[str, Send], bool], send: Send) -> bool:
+        """Run one of dbt's statements so that no stop can leave a table half written. Returns whether it succeeded."""
         answers: list[dict[str, Any]] = []
 
         def send_and_keep(sql: str, is_clients: bool) -> Reply:
@@ -119,42 +174,50 @@ class DbtSession:
             answers.extend([reply.data] if is_clients else ())
             return reply
 
+        sql, replacement = self._all.replacements.rewrite(statement, self._node, self, self._written)
+        ok = False
         try:
-            for other in list(self._all.sessions):
-                if other._node != self._node and not self._all.is_interrupted:
-                    is_later = partial(self._comes_after, other._node)
-                    other._replacement.before_another_node(statement, is_later, is_first=is_first)
-            if not self._session.begun:
-                self._all.leftovers.before(statement, self._node, self._try)
             self._increment.before(statement, self._node)
-            if not run(self._replacement.before(statement, self._node), send_and_keep, node=self._node.id):
-                if not statement.only_looks:  # dbt goes on after a DESCRIBE of what is not there.
-                    self._undo(succeeded=False)
-                return
-            self._replacement.after(statement)
-            if statement.words[:3] == ("SHOW", "OBJECTS", "IN"):
-                self._all.leftovers.note_listing(answers[-1], self._try)
-            self._has_inserted |= statement.verb == "insert" and how.subject.seed is not None
-            if self._has_inserted and statement.is_commit and not self._replacement.is_loading:
-                self._session.reuse.seed_loaded()
-            if statement.verb == "create":  # It may have been built under another name.
-                self._gate.guard.allow_created([statement.name])
-        except Exception:
-            self._undo(succeeded=False)
-            raise
+            ok = run(sql, send_and_keep)
+        finally:
+            if replacement:
+                replacement.after(statement, self, ok=ok)
+        if not ok:
+            return False
+        if statement.words[:3] == ("SHOW", "OBJECTS", "IN"):
+            has_ended = partial(self._gate.tries.has_ended, self.session.rules.account)
+            self._all.leftovers.note_listing(answers[-1], self._try, Relations(self.session), has_ended)
+        if statement.verb in ("create", "insert"):
+            self._written.add(statement.name[-1].upper().partition("__DBT_")[0])
+        elif python_model := statement.python_model:
+            self._written.add(python_model)
+        if statement.verb == "create":  # It may have been built under another name.
+            self._gate.guard.allow_created([statement.name])
+        self._has_inserted |= statement.verb == "insert" and self._is_load(statement)
+        if statement.is_commit and not replacement:
+            self.note_seed_loaded(self._node)
+        return True
 
-    def leave(self, node_id: str, *, succeeded: bool) -> None:
-        if self._node.id != node_id:  # Without the lock, which another node's last steps may hold.
-            return
-        with self._lock:
-            if self._node.id == node_id and self._replacement.is_undecided:
-                self._enter(Node(), succeeded=succeeded)
+    def _is_load(self, statement: Statement) -> bool:
+        return subjects.of_statement(self._subject, self._node, statement).seed is not None
+
+    def note_seed_loaded(self, node: Node) -> None:
+        if self._has_inserted and self._node.id == node.id:
+            self.session.reuse.seed_loaded()
+
+    def end_increment(self, node: Node, *, succeeded: bool) -> None:
+        """Close the transaction of a node that has ended, where a custom materialization has left it open."""
+        if self._increment.is_open and (self._node.id, self._node.relation) == (node.id, node.relation):
+            self._increment.finish() if succeeded else self.session.roll_back(self._send)
 
     def end(self, *, in_order: bool) -> None:
         """Unless it is `in_order`, dbt may have died in the middle of its node."""
         self._all.sessions.remove(self)
-        was_stopped = self._all.is_interrupted or self._gate.stopping or self._gate.time_left() < 1
-        self._enter(Node(), succeeded=in_order and not was_stopped)
+        was_stopped = self._all.was_stopped or not in_order
+        replacement = self._all.replacements.of(self._node, self)
+        self._enter(Node(), was_stopped=was_stopped)
+        if replacement and not (was_stopped or replacement.awaits_result):
+            replacement.make_readable()
 
     def _comes_after(self, other: Node) -> bool | None:
         return comes_after(self._all.nodes(self._policy), self._node.id, other.id)
@@ -164,7 +227,8 @@ class DbtSession:
         if not self._all.builds:
             return Node()
         if node_id:
-            return self._all.nodes(self._policy).get(node_id) or Node(node_id)
+            known = self._all.nodes(self._policy).get(node_id)
+            return known or self._all.replacements.announced(node_id) or Node(node_id)
         if statement.verb == "insert" and statement.name != self._node.relation:
             seeds = (node for node in self._all.nodes(self._policy).values() if node.id.startswith("seed."))
             if seed := next((node for node in seeds if node.relation == statement.name), None):
@@ -174,30 +238,38 @@ class DbtSession:
             self._node if is_bare and statement.words[0] in ("INSERT", "BEGIN", "COMMIT", "SHOW") else Node()
         )
 
-    def _enter(self, node: Node, *, succeeded: bool = True) -> None:
-        with self._lock:
-            if node == self._node:
-                return
-            try:
-                if succeeded and not self._all.is_interrupted:
-                    if node.id:  # An increment that is still open when its session ends was cut short.
-                        self._increment.finish()
-                    self._replacement.finish()
-            finally:
-                self._undo(succeeded=True)
-                if self._holder is not self._gate.holder:
-                    self._gate.flush_soon(self._holder)
-                self._node, self._holder = node, self._all.holder_of(node, self._policy)
-                self._subject = self._subject_of(node)
+    def _enter(self, node: Node, *, was_stopped: bool = False) -> None:
+        if node.id == self._node.id:
+            self._node = node
+            return
+        was_stopped |= self._all.is_interrupted
+        try:
+            if (
+                node.id and not was_stopped
+            ):  # An increment that is still open when its session ends was cut short.
+                self._increment.finish()
+            if replacement := self._all.replacements.of(self._node, self):
+                replacement.release(self, was_stopped=was_stopped)
+        finally:
+            self._forget_node(succeeded=True)
+            if self._holder is not self._gate.holder:
+                self._gate.flush_soon(self._holder)
+            self._node, self._holder = node, self._all.holder_of(node, self._policy)
+            self._subject = self._subject_of(node)
 
-    def _undo(self, *, succeeded: bool) -> None:
+    def _note_failure(self) -> None:
+        self.session.roll_back(self._send)
+        if replacement := self._all.replacements.of(self._node, self):
+            replacement.note_failure()
+        self._forget_node(succeeded=False)
+
+    def _forget_node(self, *, succeeded: bool) -> None:
         self._increment.reset()
-        self._replacement.undo()
-        self._session.reuse.node_ended(succeeded=succeeded)
-        self._has_inserted = False
+        self.session.reuse.node_ended(succeeded=succeeded)
+        self._has_inserted, self._written = False, set()
 
     def _subject_of(self, node: Node) -> Subject:
-        if not self._session.reuse.wants(subjects.wanted_by(node)):
+        if not self.session.reuse.wants(subjects.wanted_by(node)):
             return subjects.other_than_a_build(node)
         return subjects.of_node(node, self._all.invocation, is_full_refresh=self._all.is_full_refresh)
 
@@ -211,17 +283,17 @@ class DbtSession:
 
     def _allow_what_is_built(self) -> None:
         """The project may read every relation that it builds."""
-        if (self._session.rules.sources or self._node.id) and not self._all.knows_relations:
+        if (self.session.rules.sources or self._node.id) and not self._all.knows_relations:
             self._gate.guard.allow_created(node.relation for node in self._all.nodes(self._policy).values())
             self._all.knows_relations = True
 
     def _try(self, sql: str) -> Reply:
         """One of the gate's own steps. They need no warehouse, so no budget can stop them."""
-        return connector.execute_own(self._gate, self._session, sql, self._send, self._holder)
+        return connector.execute_own(self._gate, self.session, sql, self._send, self._holder)
 
-    def _run(self, sql: str) -> Reply:
+    def run(self, sql: str) -> Reply:
         if not (reply := self._try(sql)).ok:
-            self._session.roll_back(self._send)
+            self.session.roll_back(self._send)
             raise Unfinished(f"`{sql}` failed: {reply.message}")
         return reply
 

@@ -77,6 +77,8 @@ class Proxy:
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self.close(succeeded=error is None)
+        if self._dbt.failure and not error:
+            raise self._dbt.failure
 
     def invite(self, log_in: LogIn, secret: str = "") -> str:
         """The secret with which a client gets a session from `log_in`."""
@@ -90,6 +92,7 @@ class Proxy:
         self.is_closed = True
         self._server.close() if self._server else self.listener.close()
         self._end(list(self._open), succeeded=succeeded)
+        self._dbt.close()
 
     def _respond(self, request: Request) -> Response:
         try:
@@ -115,6 +118,14 @@ class Proxy:
                 data = json.loads(request.read(MAX_LOGIN))["data"]
                 secret, wanted = login_request.secret_of(data), login_request.wanted(data, query)
             return self._log_in(request, *secret, wanted, logs_out=data.get("CLIENT_APP_ID") != "Go")
+        if path == "/airflow-dex/dbt-node":
+            with _reading():
+                told = json.loads(request.read(MAX_LOGIN))
+                digest, status, manifest = _digest(told["secret"]), told["status"], told["manifest"]
+            if self.is_closed or digest not in self._log_ins:
+                return answers.wrong_secret()
+            self._dbt.take_report(status, manifest)
+            return answers.success()
         token = request.headers.get("authorization", "").partition('"')[2].rstrip('"')
         client = None if self.is_closed else self._clients.get(_digest(token))
         with _reading():
@@ -201,11 +212,9 @@ class Proxy:
         for done in unfinished:
             done.wait(max(0.0, patience - time.monotonic()))
         for client in clients:
-            try:
-                if client.dbt:
+            if client.dbt:
+                with self._dbt.keeping_failure():
                     client.dbt.end(in_order=(succeeded or not client.logs_out) and not unfinished)
-            except Exception as error:
-                log.error("dbt's last write could not be completed: %s", error)
             # An async query that is left running keeps its session, as it does without the proxy.
             client.upstream.close(
                 log_out=self._gate.stopping or not self._gate.runs_unattended(client.session)

@@ -77,6 +77,7 @@ def _invoke(
             threading.Thread(target=import_module, args=["snowflake.connector"], daemon=True).start()
             stack.enter_context(refusing_orphans(proxy))
         result = run(stack.enter_context(dbt.invocation.naming_nodes()), env, cwd)
+        dbt.read_results()
         read_log()
         return result
 
