@@ -312,7 +312,8 @@ def test_a_seed_is_whole_though_dbt_logs_out_before_its_result(dex, dbt_1_10):
     )
 
 
-def test_dbt_2s_results_prove_its_nodes(dex, dbt_2):
+@pytest.mark.parametrize("through", ["cosmos", "command"])
+def test_dbt_2s_results_prove_its_nodes(dex, dbt_2, through):
     dex.admin(*(f"create table {name} as select 1 id, 'old' note" for name in "sm"))
     select = "select 2 id, '2000-01-01'::timestamp_ntz as at, 'new' note"
     files = {"seeds/s.csv": "id,note\n2,new\n", "models/m.sql": model(select, **BATCHES)}
@@ -320,9 +321,28 @@ def test_dbt_2s_results_prove_its_nodes(dex, dbt_2):
         f"dbt_executable_path='{dbt_2}/bin/dbt', invocation_mode=InvocationMode.SUBPROCESS, append_env=True"
     )
     body = dbt_tasks(dex, files, f"{arguments}, full_refresh=True, install_deps=False")
-    assert dex.run(body)["run_state"] == "success"
+    if through == "cosmos":
+        assert dex.run(body)["run_state"] == "success"
+    else:  # The second writes its results over the first's.
+        both = " && ".join(f"{dbt_2}/bin/dbt {verb} --full-refresh" for verb in ("seed", "run"))
+        assert command(dex.folder, "sh", "-c", f"cd project && {both}").wait() == 0
     assert (rows(dex, "s"), rows(dex, "m")) == ([(2, "new")], [(2, "new")] * 3)
     assert (relations(dex), len(dex.sent(" swap with "))) == ({"M": "TABLE", "S": "TABLE"}, 2)
+
+
+def test_a_dbt_that_ignores_pythonpath_loses_no_year_of_a_microbatch(dex, dbt_1_10):
+    dex.admin(*(f"create table {name} as select 1 id, 'old' note" for name in "sm"))
+    note = f"{{{{ 'nonsense' if model.batch and model.batch.id == '{LAST_YEAR}' else 0 }}}}"
+    files = {
+        "seeds/s.csv": "id,note\n2,new\n",
+        "models/m.sql": model(
+            f"select 2 id, sysdate()::timestamp_ntz as at, {note} note", **BATCHES, full_refresh=True
+        ),
+    }
+    dbt = [dbt_1_10 / "bin/python", "-E", dbt_1_10 / "bin/dbt"]
+    assert command(write_project(dex.folder, files), *dbt, "build").wait() == 1
+    assert (rows(dex, "s"), rows(dex, "m")) == ([(2, "new")], [(1, "old")])
+    assert relations(dex) == {"M": "TABLE", "S": "TABLE"}
 
 
 def test_a_node_fails_if_its_table_cannot_be_put_in_place(dex):

@@ -52,15 +52,20 @@ class Node:
 
 
 class Invocation:
-    def __init__(self, command: Sequence[str], env: Mapping[str, str], cwd: str | Path) -> None:
+    def __init__(
+        self, command: Sequence[str], env: Mapping[str, str], cwd: str | Path, *, started: float | None = None
+    ) -> None:
+        """`started` is for a dbt that already runs, and so may have written its manifest."""
         self.cuts_seeds = any(word.startswith(("--empty", "--sample")) for word in command) or any(
             name.endswith(("_EMPTY", "_SAMPLE")) and name.startswith("DBT_") for name in env
         )
-        self._command, self._env, self._cwd, self.started = list(command), env, cwd, time.time()
+        self._command, self._env, self._cwd, self.started = list(command), env, cwd, started or time.time()
         self.project = Path(cwd, self._flag("--project-dir") or env.get("DBT_PROJECT_DIR") or "")
         target = self._flag("--target-path") or env.get("DBT_TARGET_PATH") or "target"
         self._manifest = self.project / target / "manifest.json"
         self._stamp, self._lock = _stamp(self._manifest), threading.Lock()
+        if started and self._stamp and self._stamp[0] > started * 1e9:
+            self._stamp = None
         self._results = self._manifest.with_name("run_results.json")
         self._stamp_of_results = _stamp(self._results)
         self._nodes: dict[str, Node] | None = None

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from airflow_dex.core.gate.session import Reply
 from airflow_dex.core.snowflake.metadata import Row
 from airflow_dex.executions.dbt.invocation import Node
-from airflow_dex.executions.dbt.relations import SAVED, SPARE, Relation, Relations
+from airflow_dex.executions.dbt.relations import SAVED, SPARE, Relation, Relations, Unfinished
 from airflow_dex.executions.dbt.statements import Statement
 from airflow_dex.guard import Name, display, quote
 
@@ -118,9 +118,12 @@ def _clear_away(spare: _Spare, name: Name, relations: Relations) -> None:
             relations.keep(present, name, f"A killed task left {display(*name)} half built.")
         relations.rename(left.kind, left.name, name)
         log.warning("%s was put back. A killed task had left it renamed.", display(*name))
-    elif spare.is_saved or (
-        present and left.created < present.created
-    ):  # After a swap, the copy is the old one.
-        relations.keep(left, name, f"A killed task left an earlier {display(*name)}.")
-    else:
-        relations.drop(left.kind, left.name)
+        return
+    try:
+        # After a swap, the copy's name has the old table.
+        if spare.is_saved or (present and left.created < present.created):
+            relations.keep(left, name, f"A killed task left an earlier {display(*name)}.")
+        else:
+            relations.drop(left.kind, left.name)
+    except Unfinished as error:  # The node does not depend on it.
+        log.warning("%s, which a killed task left, stays: %s", display(*left.name), error)

@@ -10,6 +10,7 @@ import logging
 import math
 import re
 import time
+from itertools import count
 from typing import NamedTuple
 
 from airflow_dex.core.gate.session import Session
@@ -83,7 +84,8 @@ class Relations:
 
     def keep(self, relation: Relation, of: Name, why: str) -> None:
         """Give a relation a name that the gate never touches again."""
-        kept = (*of[:-1], of[-1] + time.strftime("__DEX_KEPT_%Y%m%d_%H%M%S", time.gmtime()))
+        suffixes = (time.strftime("__DEX_KEPT_%Y%m%d_%H%M%S", time.gmtime(at)) for at in count(time.time()))
+        kept = next(name for suffix in suffixes if not self.find(name := (*of[:-1], of[-1] + suffix)))
         self.rename(relation.kind, relation.name, kept)
         log.warning("%s It is now %s, for you to drop.", why, display(*kept))
 

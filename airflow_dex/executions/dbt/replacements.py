@@ -21,6 +21,8 @@ class Replacements:
         self._open: list[Replacement] = []
         self._started: dict[str, list[Node]] = {}
         """The nodes that dbt has announced, by id. Two dbts of one command may run the same node for two targets."""
+        self._unfinished: dict[str, Exception] = {}
+        """By node id, a failure to put a relation in place that dbt has yet to be told of."""
         self._lock = threading.Lock()
 
     @property
@@ -47,16 +49,22 @@ class Replacements:
         for each in self.open:
             if each.node.id == node_id and not any(each.name == other.relation for other in others):
                 each.succeed() if succeeded else each.fail()
+        if error := self._unfinished.pop(node_id, None):
+            raise error
 
     def note_logged_end(self, node_id: str, *, succeeded: bool) -> None:
         """Take a result from dbt's log. There, the end of each batch looks like the end of its node."""
         for each in self.open:
             if each.node.id != node_id:
                 continue
-            if not each.node.is_microbatch:
-                each.succeed() if succeeded else each.fail()
-            elif succeeded and not each.awaits_result:
-                each.make_readable()
+            try:
+                if not each.node.is_microbatch:
+                    each.succeed() if succeeded else each.fail()
+                elif succeeded and not each.awaits_result:
+                    each.make_readable()
+            except Exception as error:
+                self._unfinished[node_id] = error
+                raise
 
     # dbt's statements
 

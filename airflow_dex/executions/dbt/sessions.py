@@ -6,7 +6,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from airflow_dex.core.billing.amounts import Amount
@@ -17,6 +17,7 @@ from airflow_dex.core.policy.model import Policy
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions import connector
 from airflow_dex.executions.dbt import comments, subjects
+from airflow_dex.executions.dbt.discovery import FoundDbt, find_dbt
 from airflow_dex.executions.dbt.increments import Increment
 from airflow_dex.executions.dbt.invocation import Invocation, Node, comes_after, nodes_of
 from airflow_dex.executions.dbt.leftovers import Leftovers
@@ -47,7 +48,8 @@ class DbtSessions:
         self.failure: Exception | None = None
         """Why a relation could not be put in place, when dbt could no longer be told."""
         self._holders: dict[str, BudgetHolder] = {}
-        self._lock = threading.Lock()
+        self._found: FoundDbt | None = None
+        self._lock, self._finding = threading.Lock(), threading.Lock()
 
     def add(self, session: Session, send_own: Callable[[str], Reply]) -> DbtSession:
         self.is_interrupted &= bool(self.sessions)  # A command may start dbt again.
@@ -70,13 +72,15 @@ class DbtSessions:
 
     def read_results(self) -> None:
         """Call it once dbt has ended, while its project is still there."""
-        if self.invocation and self.replacements.open:
-            for node_id, status in self.invocation.statuses().items():
+        invocation = self._found.invocation if self._found else self.invocation
+        if invocation and self.replacements.open:
+            for node_id, status in invocation.statuses().items():
                 with self.keeping_failure():
                     self.replacements.end(node_id, succeeded=status == "success")
 
     def close(self) -> None:
         """End the replacements for which no result has come. Every session has ended."""
+        self.read_results()
         for each in self.replacements.open:
             with self.keeping_failure():
                 each.end_without_result(was_stopped=self.was_stopped)
@@ -102,6 +106,15 @@ class DbtSessions:
             return self.invocation.nodes() if self.invocation else {}
         self.invocation = None
         return {}
+
+    def found_nodes(self) -> dict[str, Node]:
+        """The nodes of the dbt that a command is running now. Any dbt that it ran before has ended."""
+        with self._finding:
+            found = find_dbt(self._found)
+            if found and self._found and found is not self._found:
+                self.close()
+            self._found = found or self._found
+            return found.nodes if found else {}
 
     def holder_of(self, node: Node, policy: Policy) -> BudgetHolder:
         if not (node.id and (self._charges_each_node or node.meta not in (None, *_ONLY_OF_REUSE))):
@@ -156,11 +169,9 @@ class DbtSession:
             if not self._all.is_interrupted:
                 self._all.replacements.before_other_nodes(statement, self._node, self._comes_after)
             self._all.leftovers.before(statement, self._node, Relations(self.session))
-            if (
-                not self._protect(statement, partial(run, node=self._node.id), send)
-                and not statement.only_looks
-            ):
-                self._note_failure()  # But dbt goes on after a DESCRIBE of what is not there.
+            ok = self._protect(statement, partial(run, node=self._node.id), send)
+            if not (ok or statement.only_looks):  # dbt goes on after a DESCRIBE of what is not there.
+                self._note_failure()
         except Exception:
             self._note_failure()
             raise
@@ -222,13 +233,19 @@ class DbtSession:
     def _comes_after(self, other: Node) -> bool | None:
         return comes_after(self._all.nodes(self._policy), self._node.id, other.id)
 
+    @cached_property
+    def _found_nodes(self) -> dict[str, Node]:
+        return self._all.found_nodes() if self.session.is_timed and not self._all.invocation else {}
+
     def _node_of(self, node_id: str, statement: Statement) -> Node:
         """dbt 2 leaves the comment off a seed's rows, and off statements that need no warehouse."""
         if not self._all.builds:
             return Node()
         if node_id:
-            known = self._all.nodes(self._policy).get(node_id)
-            return known or self._all.replacements.announced(node_id) or Node(node_id)
+            known = self._all.nodes(self._policy).get(node_id) or self._all.replacements.announced(node_id)
+            if not known and node_id.startswith(("model.", "seed.")):
+                known = self._found_nodes.get(node_id)
+            return known or Node(node_id)
         if statement.verb == "insert" and statement.name != self._node.relation:
             seeds = (node for node in self._all.nodes(self._policy).values() if node.id.startswith("seed."))
             if seed := next((node for node in seeds if node.relation == statement.name), None):
@@ -244,9 +261,8 @@ class DbtSession:
             return
         was_stopped |= self._all.is_interrupted
         try:
-            if (
-                node.id and not was_stopped
-            ):  # An increment that is still open when its session ends was cut short.
+            # An increment that is still open when its session ends was cut short.
+            if node.id and not was_stopped:
                 self._increment.finish()
             if replacement := self._all.replacements.of(self._node, self):
                 replacement.release(self, was_stopped=was_stopped)

@@ -22,13 +22,17 @@ _PORT, _SECRET = "AIRFLOW_DEX_PORT", "DBT_ENV_SECRET_AIRFLOW_DEX"
 _BUILDS = ("model.", "seed.", "test.")
 
 
-def _tell(task: Any, node: Any, status: str) -> str:
-    """Send the proxy a node's status, with its part of the manifest. Returns what went wrong, if anything."""
+def _manifest_of(task: Any, node: Any) -> dict[str, Any]:
+    """As much of the manifest as the proxy needs to protect one node's relation."""
     config = {key: node.config.get(key) for key in ("materialized", "incremental_strategy")}
-    manifest = {
+    return {
         "nodes": {node.unique_id: {"config": config, "relation_name": node.relation_name}},
         "macros": [name for name in task.manifest.macros if ".materialization_" in name],
     }
+
+
+def _tell(manifest: dict[str, Any], status: str) -> str:
+    """Send the proxy a node's status. Returns what went wrong, if anything."""
     body = json.dumps({"secret": os.environ.get(_SECRET, ""), "status": status, "manifest": manifest})
     try:
         with closing(HTTPConnection("127.0.0.1", int(os.environ[_PORT]), timeout=600)) as proxy:
@@ -49,10 +53,11 @@ with suppress(ImportError, AttributeError):
         is_told = False
         with suppress(Exception):
             is_node = getattr(runner, "batch_idx", None) is None and runner.node.unique_id.startswith(_BUILDS)
-            is_told = is_node and _PORT in os.environ and not _tell(task, runner.node, "started")
+            if is_node and _PORT in os.environ:
+                is_told = not _tell(manifest := _manifest_of(task, runner.node), "started")
         result = _call_runner(task, runner, *more, **options)
         # The node has not succeeded unless its relation could be put in place.
-        if is_told and (problem := _tell(task, runner.node, str(result.status))):
+        if is_told and (problem := _tell(manifest, str(result.status))):
             result.status, result.message = type(result.status)("error"), problem
         return result
 
