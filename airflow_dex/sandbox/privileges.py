@@ -123,21 +123,24 @@ class Access:
         if not any(self.may("USAGE", "DATABASE ROLE", "SNOWFLAKE", name) for name in viewers):
             raise errors.missing("Object", f"SNOWFLAKE.ACCOUNT_USAGE.{view}")
 
-    def own(self, kind: str, *path: str, copies_grants: bool = False) -> None:
-        """Give a new object its owner, and either the grants of the one that it replaces or the future grants.
+    def own(self, kind: str, *path: str, grants_of: Path | None = None) -> None:
+        """Give a new object its owner, and either a copy of another's grants or the future grants.
 
         What ADMIN creates under a role that could not have created it belongs to no role.
         """
         creator = self.roles[self.session.role] if self.session else None
         for role in list(self.roles.values()):
-            for privilege, is_held in role.take(kind, path).items():
-                if privilege != OWNERSHIP and (copies_grants if is_held else role is not creator):
-                    role.decided[privilege, kind, path] = is_held
+            copied = {
+                each: True for each in PRIVILEGES[kind] if role.decided.get((each, kind, grants_of or ()))
+            }
+            taken = role.take(kind, path)
+            revoked = {each: False for each, is_held in taken.items() if not is_held and role is not creator}
+            role.decided |= {(each, kind, path): is_held for each, is_held in (revoked | copied).items()}
             if kind in _CONTAINERS:
                 role.future = {key: each for key, each in role.future.items() if key[1][: len(path)] != path}
         if creator and self._could_create(kind, path):
             creator.grant(OWNERSHIP, kind, path)
-        if not copies_grants:
+        if not grants_of:
             self._apply_future_grants(kind, path)
 
     def exchange(self, kind: str, one: Path, other: Path) -> None:

@@ -113,7 +113,11 @@ def test_grants_follow_a_table_through_a_rename_and_a_swap_and_end_with_a_replac
     assert readable() == ["C"]
     strict("alter table c swap with b", "create or replace table b copy grants as select 1 as n")
     assert readable() == ["B"]
-    strict("create or replace table b (n int)")
+    strict(
+        "create table d clone b copy grants", "create table e clone b", "create or replace table b (n int)"
+    )
+    assert readable() == ["D"]
+    strict("drop table d", "create table d (n int)")
     assert readable() == []
 
 

@@ -110,7 +110,9 @@ class SqlApiHook(SnowflakeSqlApiHook):
             )
             self.statuses.append(answer[0])
             return answer
-        return self._submit(self._address(url), headers, dict(params or {}), json | self._timeout | self.stored_names)
+        return self._submit(
+            self._address(url), headers, dict(params or {}), json | self._timeout | self.stored_names
+        )
 
     async def _make_api_call_with_retries_async(
         self, method: str, url: str, *args: Any, **kwargs: Any

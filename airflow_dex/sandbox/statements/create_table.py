@@ -25,7 +25,7 @@ def create_table(run: Execution, reader: Reader) -> Result:
     options = _options(reader)
     declared = read_columns(run, reader.group()) if reader.at("(") else []
     options |= _options(reader)
-    form = reader.accept("AS", "LIKE", "CLONE")
+    form, source_name = reader.accept("AS", "LIKE", "CLONE"), None
     if form == "AS":
         table = _from_query(run, declared, reader.rest())
     elif form:
@@ -52,7 +52,7 @@ def create_table(run: Execution, reader: Reader) -> Result:
         table = Table(declared, run.engine.create(declared))
     table.comment, table.cluster_by = options.get("comment", ""), options.get("cluster_by", "")
     table.kind = "TEMPORARY" if creation.temporary else next(iter(creation.modifiers), "TABLE")
-    return creation.publish(run, name, table, copies_grants="copy_grants" in options)
+    return creation.publish(run, name, table, copies_grants="copy_grants" in options, source=source_name)
 
 
 def with_declared(columns: list[Column], declared: list[Column]) -> list[Column]:

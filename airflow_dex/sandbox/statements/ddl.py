@@ -62,17 +62,26 @@ class Creation:
         return self.keeps(name.name, exists=old is not None)
 
     def publish(
-        self, run: Execution, name: Name, relation: Table | View, *, copies_grants: bool = False
+        self,
+        run: Execution,
+        name: Name,
+        relation: Table | View,
+        *,
+        copies_grants: bool = False,
+        source: Name | None = None,
     ) -> Result:
-        """Give a finished table or view its name. Until now, a kill leaves the old one in place."""
+        """Give a finished table or view its name. Until now, a kill leaves the old one in place.
+
+        COPY GRANTS copies those of the relation that is replaced, or else those of the ``source`` of a CLONE or LIKE.
+        """
         with run.account.changed:
             run.query.check()
             if kept := self.keeps_relation(run, name):
                 return kept
             if not self.temporary:
                 keep_for_undrop(run, name)
-                replaces = name.name in run.catalog.schema(name).relations
-                run.access.own(securable(relation), *name, copies_grants=copies_grants and replaces)
+                original = name if name.name in run.catalog.schema(name).relations else source
+                run.access.own(securable(relation), *name, grants_of=original if copies_grants else None)
             put(run, name, relation, temporary=self.temporary)
         return Result.status(f"{self.kind.title()} {name.name} successfully created.")
 

@@ -45,7 +45,7 @@ def undrop(run: Execution, reader: Reader) -> Result:
             raise errors.missing("Table", str(name))
         run.access.require("CREATE TABLE", "SCHEMA", *name[:2])
         schema.relations[name.name] = schema.dropped.pop(name.name)
-        run.access.own("TABLE", *name, copies_grants=True)
+        run.access.own("TABLE", *name, grants_of=name)
         ddl.note_ddl(run, schema.relations[name.name])
     return Result.status(f"Table {name.name} successfully restored.")
 
