@@ -10,6 +10,7 @@ from airflow_dex.core.snowflake import catalog
 from airflow_dex.core.snowflake import sent as table
 from airflow_dex.core.snowflake.metadata import MetadataSession
 from airflow_dex.executions.sql_api.hook import SqlApiHook
+from tests.sandbox.support import ended, start
 from tests.support import faulty_network
 from tests.support.deployment import XS, Deployment
 from tests.support.sent import Sent
@@ -90,3 +91,12 @@ def test_only_the_drivers_own_calls_have_no_page():
     rows = (*table.STATEMENTS, *table.FUNCTIONS, *table.VIEWS, *table.ENDPOINTS)
     paths = {row.syntax.split("/")[1] for row in rows if not row.page}
     assert paths == {"session", "queries", "monitoring", "telemetry"}
+
+
+def test_the_role_cancels_its_user_s_query_with_no_grant(dex):
+    def connect():
+        return dex.sandbox.connect(user="AIRFLOW")
+
+    query_id = start(dex.sandbox, connect(), "select system$wait(60)")
+    assert MetadataSession(connect).cancel_query(query_id)
+    assert ended(dex.sandbox, query_id).error_code == 604

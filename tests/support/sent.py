@@ -26,7 +26,7 @@ _ROWS = {
     "call": [row.syntax for row in table.ENDPOINTS],
 }
 #: The tools that put the user's SQL inside their own.
-_WRAPPERS = ("tools/dbt/", "tools/explore/query.py", "operators/explore.py", "cli/commands/explore.py")
+_WRAPPERS = ("tools/dbt/", "tools/explore/query.py")
 _NOT_FUNCTIONS = words(
     "ALL AND AS BY ELSE EXCEPT EXISTS FROM IN JOIN NOT ON OR OVER SAMPLE SELECT SYSTEM TABLE THEN USING VALUES WHEN WHERE"
 )

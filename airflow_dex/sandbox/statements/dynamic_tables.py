@@ -20,6 +20,7 @@ from airflow_dex.sandbox.sql.plan import Plan
 from airflow_dex.sandbox.sql.reader import Reader
 from airflow_dex.sandbox.statements import ddl
 from airflow_dex.sandbox.statements.create_table import with_declared
+from airflow_dex.sandbox.statements.relations import rename
 from airflow_dex.sandbox.statements.select import describe, parse_query
 from airflow_dex.sandbox.statements.show import Show
 
@@ -62,6 +63,12 @@ def alter_or_drop(run: Execution, reader: Reader) -> Result:
     table = ddl.find(run, name, "TABLE")
     if not isinstance(table, Table) or not table.dynamic:
         return ddl.already_dropped("Dynamic table", str(name), optional)
+    if not dropping and reader.accept("RENAME TO"):
+        new = run.qualify(reader.path())
+        reader.end()
+        with run.account.changed:
+            rename(run, name, new, "TABLE")
+        return Result.status()
     action = "DROP" if dropping else reader.expect("REFRESH", "SUSPEND", "RESUME", "SET")
     options = _options(run, reader) if action == "SET" else {}
     reader.end()

@@ -66,7 +66,7 @@ def alter(run: Execution, reader: Reader) -> Result:
         other = run.qualify(reader.path())
         reader.end()
         with run.account.changed:
-            (_rename if move == "RENAME TO" else _swap)(run, name, other, kind)
+            (rename if move == "RENAME TO" else _swap)(run, name, other, kind)
     elif reader.accept("SET COMMENT ="):
         relation.comment = _last_string(reader)
     elif isinstance(relation, Table) and reader.accept("CLUSTER BY"):
@@ -94,7 +94,7 @@ def comment(run: Execution, reader: Reader) -> Result:
     return Result.status()
 
 
-def _rename(run: Execution, name: Name, new: Name, kind: str) -> None:
+def rename(run: Execution, name: Name, new: Name, kind: str) -> None:
     relation, temporary = _owned(run, name, kind), name in run.session.temporary
     relations = run.catalog.schema(new, write=True).relations
     if new in run.session.temporary if temporary else new.name in relations:
