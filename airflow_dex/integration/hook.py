@@ -65,7 +65,8 @@ class DexSnowflakeHook(SnowflakeHook):
         self.options = Options(access, budget, scope, on_refusal, ignore_estimate, reuse_unchanged)
         self.gate_context: GateContext | None = None
         """Set by an operator; otherwise the running task's, or this hook's own."""
-        self._own: GateContext | None = None
+        self._own: dict[int, GateContext] = {}
+        """Outside a task, its gate in each process."""
 
     def get_conn(self) -> SnowflakeConnection:
         return self._gate.get_conn(super().get_conn)
@@ -108,7 +109,8 @@ class DexSnowflakeHook(SnowflakeHook):
     def _own_gate_context(self) -> GateContext:
         from airflow_dex.integration.task.gate_context import GateContext
 
-        if self._own is None or self._own.process != os.getpid():
+        if (pid := os.getpid()) not in self._own:
             task = parent.join_task()
-            self._own = GateContext(task.key, Path(task.policy_path), task.labels) if task else GateContext()
-        return self._own
+            made = GateContext(task.key, Path(task.policy_path), task.labels) if task else GateContext()
+            self._own.setdefault(pid, made)  # Threads that race must share one budget.
+        return self._own[pid]

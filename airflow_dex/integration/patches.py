@@ -34,7 +34,8 @@ _LIBRARIES = {
     "airflow.sdk": "apache-airflow-task-sdk",
     "airflow": "apache-airflow-core",
     "cosmos": "astronomer-cosmos",
-    "dbt": "dbt-snowflake",
+    "dbt.adapters": "dbt-snowflake",
+    "dbt.task": "dbt-core",
     "snowflake": "snowflake-connector-python",
 }
 

@@ -17,6 +17,7 @@ from airflow_dex.integration.task.processes import KnownProcesses
 from tests.support.deployment import XS
 from tests.support.windows import PRICING
 
+TABLE = "create table t as select 1 id, 2 b"
 KILLED = """
 import os, signal
 from airflow_dex.hooks.snowflake import DexSnowflakeHook
@@ -29,14 +30,18 @@ os.kill(os.getpid(), signal.SIGKILL)
 
 @pytest.fixture(autouse=True)
 def a_table(dex, monkeypatch):
-    dex.admin("create table t as select 1 id, 2 b")
+    dex.admin(TABLE)
     monkeypatch.setattr(running, "_FIRST_LOOK", 0.2)
 
 
-def test_the_lock_of_a_killed_process_is_freed(dex):
+@pytest.mark.parametrize("reading", ["allowed", "denied"])
+def test_the_lock_of_a_killed_process_is_freed(dex, reading):
+    dex.sandbox.reset(readings={"abort_session": reading})
+    dex.admin(TABLE)
     subprocess.run([sys.executable, "-c", KILLED], check=False)
     dex.hook().run("update t set id = 2")
     assert (dex.peek("select id from t"), len(dex.sent("system$abort_session"))) == ([(2,)], 1)
+    assert len(dex.sent("system$abort_transaction")) == (reading == "denied")
 
 
 def holding_a_lock(dex, process, task_key=None, *, lapsed=True, settled=False, **more):

@@ -18,7 +18,7 @@ from airflow_dex.core.snowflake import assumptions
 from airflow_dex.core.warehouses.suspending import suspend
 from airflow_dex.executions import connector
 from airflow_dex.executions.dbt.invocation import Invocation
-from airflow_dex.executions.dbt.replacing import Unfinished
+from airflow_dex.executions.dbt.relations import Unfinished
 from airflow_dex.executions.dbt.sessions import DbtSessions
 from tests.reuse import tables
 from tests.simulation.account import Account

@@ -240,6 +240,8 @@ class Connection:
             return account.row(sql.split("'")[1])
         if sql.startswith("alter warehouse"):
             return {"status": "done"} if account.suspend(sql.split('"')[1]) else 90064
+        if sql == "show transactions":  # No session here keeps one open.
+            return {"id": 0, "session": 0}
         if sql == "show locks":
             return {"status": "HOLDING"}
         if sql.startswith("show parameters"):
@@ -300,6 +302,7 @@ def _kind_of(sql):
     kinds = {
         "select system$": "cancel",
         "show locks": "locks",
+        "show transactions": "locks",
         "explain": "explain",
         "warehouse": "warehouses",
     }

@@ -71,7 +71,7 @@ def end_earlier_tries(task_key: TaskKey, account: AccountContext, ledger: Ledger
     sessions = {s for e in earlier_entries() if e["account"] == name for s in e["detail"].get("sessions", ())}
     sessions |= {session for window in windows for session in window.sessions}
     ended = {
-        each for each in sorted(sessions) if each and account.mode.enforces and _end_session(account, each)
+        each for each in sorted(sessions) if each and account.mode.enforces and end_session(account, each)
     }
 
     for window in windows:
@@ -177,11 +177,13 @@ def _cancel(window: Window, account: AccountContext, ledger: Ledger) -> bool:
     return bool(taken) and all(taken)
 
 
-def _end_session(account: AccountContext, session: int) -> bool:
-    """Where a session may not be aborted, its statements are cancelled at least."""
-    return any(
-        _is_taken(account, partial(end, session)) for end in (account.metadata.abort, account.metadata.cancel)
-    )
+def end_session(account: AccountContext, session: int) -> bool:
+    """Where a session may not be aborted, its statements are cancelled and its transactions aborted."""
+    if _is_taken(account, partial(account.metadata.abort, session)):
+        return True
+    is_cancelled = _is_taken(account, partial(account.metadata.cancel, session))
+    _is_taken(account, partial(account.metadata.abort_transactions, session))
+    return is_cancelled
 
 
 def _is_taken(account: AccountContext, request: Callable[[], bool]) -> bool:

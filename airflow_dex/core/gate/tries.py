@@ -5,12 +5,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING
 
 from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.gate.abandoned import end_session
 from airflow_dex.core.gate.account import AccountContext
-from airflow_dex.core.ledger import reading
 from airflow_dex.exceptions import DexRefusal
 
 if TYPE_CHECKING:
@@ -55,17 +54,14 @@ class Tries:
         """End each of these sessions whose try has ended. That rolls its transaction back, and frees its locks."""
         for session in sessions:
             if self.has_ended(account, session, account.clock.now()):
-                is_ended = account.ask(partial(account.metadata.abort, session))
-                outcome = "It has been ended." if is_ended else "This user may not end it."
-                log.warning(
-                    "Session %s, of a try that has ended, held a lock that is needed. %s", session, outcome
-                )
+                log.warning("Ending session %s, whose try has ended and whose lock is needed.", session)
+                end_session(account, session)
 
     def _has_ended(self, account: AccountContext, session: int, at: float) -> bool | None:
         ledger, now = self._ledger(), account.clock.now()
         windows = [w for w in ledger.open_windows() if w.account == account.name and session in w.sessions]
         owners = [(window.task_key, window.owner) for window in windows]
-        owners += reading.users_of_session(ledger.database, account.name, session, at - _AROUND, at + _AROUND)
+        owners += ledger.users_of_session(account.name, session, at - _AROUND, at + _AROUND)
         if not (owners and all(process for _, process in owners)):
             return None
         task_key, process = owners[0]

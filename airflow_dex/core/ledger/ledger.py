@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import URL, select
+from sqlalchemy import URL, Text, cast, select
 
 from airflow_dex.core.billing.admission import SHORTEST, Admission, Decision, WindowRequest
 from airflow_dex.core.billing.amounts import Spend
@@ -208,6 +208,23 @@ class Ledger:
         query = select(schema.entries).filter_by(**equal).order_by(schema.entries.c.id)
         with self.database.looking_up() as batch:
             return [dict(row) for row in batch.connection.execute(query).mappings()]
+
+    def users_of_session(
+        self, account: str, session: int, since: float, until: float
+    ) -> list[tuple[TaskKey, str]]:
+        """The try and the `Window.owner` of each closed window that opened in this span and had this session."""
+        c = schema.entries.c
+        query = select(c.dag_id, c.run_id, c.task_id, c.map_index, c.try_number, c.detail).where(
+            c.account == account,
+            c.opened_at.between(since, until),
+            cast(c.detail, Text).contains(str(session)),
+        )
+        with self.database.looking_up() as batch:
+            return [
+                (TaskKey(*key), detail.get("process", ""))
+                for *key, detail in batch.connection.execute(query)
+                if session in detail.get("sessions", ())
+            ]
 
     def history(self, account: str, statement: Statement) -> list[Sample]:
         with self.database.looking_up() as batch:

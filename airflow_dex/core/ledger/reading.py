@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import Text, cast, select
+from sqlalchemy import select
 
-from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import entries
 
@@ -33,19 +32,3 @@ def find(
         query = query.order_by(query.selected_columns.id).execution_options(yield_per=2000)
         for row in connection.execute(query).mappings():
             yield dict(row)
-
-
-def users_of_session(
-    database: Database, account: str, session: int, since: float, until: float
-) -> list[tuple[TaskKey, str]]:
-    """The try and the `Window.owner` of each window that opened in this span, had this session and has closed."""
-    c = entries.c
-    query = select(c.dag_id, c.run_id, c.task_id, c.map_index, c.try_number, c.detail).where(
-        c.account == account, c.opened_at.between(since, until), cast(c.detail, Text).contains(str(session))
-    )
-    with database.looking_up() as batch:
-        return [
-            (TaskKey(*key), detail.get("process", ""))
-            for *key, detail in batch.connection.execute(query)
-            if session in detail.get("sessions", ())
-        ]

@@ -113,7 +113,7 @@ ASSUMPTIONS: Mapping[str, Assumption] = {
         "May a user end its own other sessions with SYSTEM$ABORT_SESSION?",
         f"{_docs('sql-reference/functions/system_abort_session')} names no privilege",
         {"allowed": "Yes", "denied": "No"},
-        "If not, a retry cancels the earlier try's statements. That try's locks stay until its session ends",
+        "If not, an ended try's statements are cancelled, and its transactions aborted",
     ),
     "ended_session": Assumption(
         "How does a session answer once it has expired or been ended?",

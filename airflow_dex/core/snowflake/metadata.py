@@ -192,6 +192,18 @@ class MetadataSession:
         """End a session, and with it its queries, its transaction and its locks."""
         return self._attempt(f"select system$abort_session({int(session_id)})")
 
+    def abort_transactions(self, session_id: int) -> bool:
+        """Roll back the explicit transactions of one of this user's sessions."""
+        try:
+            ids = [
+                int(row["id"]) for row in self.rows("show transactions") if int(row["session"]) == session_id
+            ]
+        except Exception as error:
+            log.info("The transactions of session %s cannot be listed: %s", session_id, error)
+            return False
+        aborted = [self._attempt(f"select system$abort_transaction({each})") for each in ids]
+        return all(aborted)
+
     def _attempt(self, sql: str) -> bool:
         try:
             self.rows(sql)

@@ -124,7 +124,8 @@ STATEMENTS = (
 FUNCTIONS = (
     Row("SYSTEM$CANCEL_ALL_QUERIES", _FUNCTION + "system_cancel_all_queries", "None for the user's own. Otherwise OPERATE on the warehouse", "A stop"),
     Row("SYSTEM$CANCEL_QUERY", _FUNCTION + "system_cancel_query", "None for the user's own. Otherwise OPERATE on the warehouse", "A stop"),
-    Row("SYSTEM$ABORT_SESSION", _FUNCTION + "system_abort_session", "None named. If it fails, the queries are cancelled", "Ending an earlier try"),
+    Row("SYSTEM$ABORT_SESSION", _FUNCTION + "system_abort_session", "None named", "Ending a killed try's session"),
+    Row("SYSTEM$ABORT_TRANSACTION", _FUNCTION + "system_abort_transaction", "None for the user's own", "The same, if the session may not be ended"),
     Row("SYSTEM$USER_TASK_CANCEL_ONGOING_EXECUTIONS", _FUNCTION + "system_user_task_cancel_ongoing_executions", "OWNERSHIP or OPERATE on the task", "Task graphs"),
     Row("SYSTEM$LAST_CHANGE_COMMIT_TIME", _FUNCTION + "system_last_change_commit_time", "None named. If it fails, the table counts as changed", "Reuse, data checks"),
     Row("SYSTEM$WAIT", _FUNCTION + "system_wait", _NONE, "The self-test"),

@@ -59,7 +59,8 @@ class Relations:
         rows = self.run(f"show objects like {like(name[-1])} in schema {quote(*name[:-1])}") if name else ()
         for row in rows:
             if name and row["name"] == name[-1]:
-                kind = "DYNAMIC TABLE" if row.get("is_dynamic") == "Y" else row["kind"].replace("_", " ")
+                kind = "VIEW" if "VIEW" in row["kind"] else "TABLE"
+                kind = "DYNAMIC TABLE" if row.get("is_dynamic") == "Y" else kind
                 return Relation(name, kind, row["created_on"].timestamp())
         return None
 

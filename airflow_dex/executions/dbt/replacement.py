@@ -277,7 +277,7 @@ class Replacement:
                 self._save_again(copy)
             return
         self._copy = copy
-        if old:
+        if old and (self._drop or old.kind == "TABLE"):  # CREATE OR REPLACE replaces no other kind.
             self._save()
         self._relations.rename("TABLE", copy, self.name)
         self._copy, self._is_new = None, not old

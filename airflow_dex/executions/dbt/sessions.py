@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.gate.gate import Gate
@@ -17,13 +17,15 @@ from airflow_dex.core.policy.model import Policy
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions import connector
 from airflow_dex.executions.dbt import comments, subjects
-from airflow_dex.executions.dbt.discovery import FoundDbt, find_dbt
 from airflow_dex.executions.dbt.increments import Increment
 from airflow_dex.executions.dbt.invocation import Invocation, Node, comes_after, nodes_of
 from airflow_dex.executions.dbt.leftovers import Leftovers
 from airflow_dex.executions.dbt.relations import Relations, Unfinished
 from airflow_dex.executions.dbt.replacements import Replacements
 from airflow_dex.executions.dbt.statements import Statement
+
+if TYPE_CHECKING:
+    from airflow_dex.executions.dbt.discovery import FoundDbt
 
 log = logging.getLogger(__name__)
 
@@ -109,6 +111,8 @@ class DbtSessions:
 
     def found_nodes(self) -> dict[str, Node]:
         """The nodes of the dbt that a command is running now. Any dbt that it ran before has ended."""
+        from airflow_dex.executions.dbt.discovery import find_dbt  # A container has no psutil.
+
         with self._finding:
             found = find_dbt(self._found)
             if found and self._found and found is not self._found:

@@ -81,6 +81,18 @@ def _abort_session(run: Execution, session_id: Any) -> str:
     return f"session [{session_id}] terminated."
 
 
+def _abort_transaction(run: Execution, transaction_id: Any) -> str:
+    """Only an explicit transaction can be aborted, by its user or an admin."""
+    with run.account.changed:
+        for session in run.account.sessions.values():
+            if session.transaction and session.transaction.id == int(transaction_id):
+                if run.session.user not in (ADMIN, session.user):
+                    raise errors.not_privileged("transaction")
+                session.rollback()
+                return f"Aborted transaction id: {transaction_id}"
+    return f"Transaction {transaction_id} is not running."
+
+
 def _cancel_task(run: Execution, text: str) -> str:
     run.catalog.task(name := run.qualify(parse_path(text)))
     run.access.require("OPERATE", "TASK", *name)
@@ -117,6 +129,7 @@ CONTEXT: dict[str, Callable[..., str | None]] = {
 }
 CONTROL: dict[str, Callable[..., str]] = {
     "SYSTEM$ABORT_SESSION": _abort_session,
+    "SYSTEM$ABORT_TRANSACTION": _abort_transaction,
     "SYSTEM$CANCEL_ALL_QUERIES": _cancel_all_queries,
     "SYSTEM$CANCEL_QUERY": _cancel_query,
     "SYSTEM$TASK_DEPENDENTS_ENABLE": _enable_dependents,
