@@ -132,6 +132,15 @@ def test_only_its_own_result_decides_a_seed(dex, start, statuses, left):
     assert tables(dex, "s") == left
 
 
+def test_a_seed_with_the_longest_name_is_protected(dex):
+    dex.admin(f"create table {'x' * 255} as select 1 id, 'old' note")
+    (dbt := Dbt(dex, has_manifest=False)).thread("seed.small.s")(
+        *(sql.replace(S, S[:-1] + "x" * 255) for sql in REFRESH)
+    )
+    dbt.stop()
+    assert tables(dex, "x") == {"": OLD}
+
+
 def test_a_load_that_the_proxy_does_not_know_keeps_the_old_table_until_its_result(dex):
     dbt = Dbt(dex)
     with pytest.raises(Error):
@@ -143,7 +152,7 @@ def test_the_batches_after_a_failed_one_do_not_reach_the_old_table(dex):
     dbt = Dbt(dex)
     with pytest.raises(Error):
         dbt.thread("model.small.m")(FIRST_BATCH, f"insert into {M} select nonsense")
-    with pytest.raises(Error, match="An earlier batch failed"):
+    with pytest.raises(Error, match="airflow-dex: Not every batch"):
         dbt.thread("model.small.m")(f"delete from {M} DBT_INTERNAL_TARGET where true")
     dbt.end(m="partial success")
     assert tables(dex, "m") == {"": OLD}

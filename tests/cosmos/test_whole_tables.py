@@ -1,5 +1,6 @@
 """No stop leaves a table half written."""
 
+import json
 import os
 import signal
 import subprocess
@@ -285,15 +286,21 @@ def test_a_microbatch_whose_full_refresh_is_stopped_at_its_budget_keeps_every_ye
 def test_a_microbatchs_full_refresh_keeps_its_grants_and_its_post_hook_sees_every_batch(dex):
     dex.admin(
         "create role onlooker",
+        "create role configured",
         "create table m as select 1 id, 'old' note",
         "grant select on table m to role onlooker",
     )
     hook = "create table seen as select * from {{ this }}"
     select = "select 2 id, '2000-01-01'::timestamp_ntz as at, 'new' note"
-    files = {"models/m.sql": model(select, **BATCHES, copy_grants=True, post_hook=hook)}
+    files = {
+        "models/m.sql": model(
+            select, **BATCHES, copy_grants=True, post_hook=hook, grants={"select": ["onlooker", "configured"]}
+        )
+    }
     assert dex.run(dbt_tasks(dex, files, "full_refresh=True"))["run_state"] == "success"
     assert (rows(dex, "seen"), relations(dex)) == ([(2, "new")] * 3, {"M": "TABLE", "SEEN": "TABLE"})
-    assert "ONLOOKER" in str(dex.admin("show grants on table m"))
+    assert {"ONLOOKER", "CONFIGURED"} <= {word for row in dex.admin("show grants on table m") for word in row}
+    assert not dex.sent("to onlooker")  # That one was copied.
 
 
 def test_a_seed_is_whole_though_dbt_logs_out_before_its_result(dex, dbt_1_10):
@@ -343,6 +350,39 @@ def test_a_dbt_that_ignores_pythonpath_loses_no_year_of_a_microbatch(dex, dbt_1_
     assert command(write_project(dex.folder, files), *dbt, "build").wait() == 1
     assert (rows(dex, "s"), rows(dex, "m")) == ([(2, "new")], [(1, "old")])
     assert relations(dex) == {"M": "TABLE", "S": "TABLE"}
+
+
+@pytest.mark.parametrize(
+    "fails", ["select nonsense", "{{ exceptions.raise_compiler_error('no') if execute }}"]
+)
+def test_a_failed_dbt_2_does_not_undo_the_next_dbt_of_its_command(dex, dbt_2, fails):
+    dex.admin("create table s as select 1 id, 'old' note")
+    hooks = [
+        "select count(*) from information_schema.tables",
+        f"{{% if env_var('FAIL', '') %}} {fails} {{% endif %}}",
+    ]
+    files = {
+        "seeds/s.csv": "id,note\n2,new\n",
+        "dbt_project.yml": f"seeds: {json.dumps({'+post-hook': hooks})}",
+    }
+    both = f"! FAIL=1 {dbt_2}/bin/dbt seed --full-refresh && {dbt_2}/bin/dbt seed"
+    assert command(write_project(dex.folder, files), "sh", "-c", both).wait() == 0
+    assert (rows(dex, "s"), relations(dex), len(dex.sent(" swap with "))) == ([(2, "new")], {"S": "TABLE"}, 2)
+
+
+def test_dbt_retry_builds_every_batch_of_a_microbatch_that_was_discarded(dex, capfd):
+    note = f"{{{{ env_var('NOTE', '0') if model.batch and model.batch.id == '{LAST_YEAR}' else 0 }}}}"
+    files = {"models/m.sql": model(f"select 2 id, '2000-01-01'::timestamp_ntz as at, {note} note", **BATCHES)}
+    assert (
+        command(write_project(dex.folder, files), "sh", "-c", "! NOTE=nonsense dbt run && dbt retry").wait()
+        == 0
+    )
+    assert (rows(dex, "m"), relations(dex)) == ([(2, 0)] * 3, {"M": "TABLE"})
+    printed = capfd.readouterr()
+    assert (
+        "airflow-dex: model.small.m did not finish" in printed.err
+        and "Traceback" not in printed.out + printed.err
+    )
 
 
 def test_a_node_fails_if_its_table_cannot_be_put_in_place(dex):

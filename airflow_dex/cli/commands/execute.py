@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import shlex
 import signal
 import subprocess
 import sys
 from argparse import Namespace
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from airflow_dex.cli.command import CONFIG, CONNECTION, Command, argument
@@ -33,6 +34,7 @@ def execute(args: Namespace) -> int:
         options = replace(options, access=args.access)
         words = shlex.join(args.words)
         with (
+            _showing_warnings(),
             suppress(subprocess.CalledProcessError),
             gated_command(
                 task, args.conn_id, context.parameters, options, words, os.environ, args.warehouse
@@ -45,6 +47,23 @@ def execute(args: Namespace) -> int:
     if report["code"]:
         print(f"airflow-dex: [{report['code']}] {report['message']}", file=sys.stderr)
     return status
+
+
+@contextmanager
+def _showing_warnings() -> Iterator[None]:
+    """Print what a task would log, such as a table that is kept, beside the command's own errors."""
+    log, handler = logging.getLogger("airflow_dex"), logging.StreamHandler(sys.stderr)
+    handler.setFormatter(logging.Formatter("airflow-dex: %(message)s"))
+    level, propagates = log.level, log.propagate
+    log.addHandler(handler)
+    log.setLevel(logging.WARNING)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        log.propagate = propagates
 
 
 def _run(words: list[str], env: dict[str, str], stop: Callable[[], None]) -> int:

@@ -23,6 +23,7 @@ class FoundDbt:
     def __init__(self, process: psutil.Process, command: list[str]) -> None:
         self.process = process
         self.invocation = Invocation(command, process.environ(), process.cwd(), started=process.create_time())
+        self.sessions: set[object] = set()
         self.nodes: dict[str, Node] = {}
         try:
             self.nodes = {key: replace(node, meta=None) for key, node in self.invocation.nodes().items()}
@@ -32,8 +33,8 @@ class FoundDbt:
             )
 
 
-def find_dbt(known: FoundDbt | None) -> FoundDbt | None:
-    """The one dbt among this process's descendants, which may be the `known` one. None if there are several."""
+def find_dbt(known: list[FoundDbt]) -> FoundDbt | None:
+    """The one dbt among this process's descendants, which may be a `known` one. None if there are several."""
     found = {}
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
@@ -42,8 +43,9 @@ def find_dbt(known: FoundDbt | None) -> FoundDbt | None:
                 command = list(dropwhile(lambda word: word.startswith("-"), command[1:]))
             if command and Path(command[0]).name == "dbt":
                 found[process] = command
-    if known and list(found) == [known.process]:
-        return known
+    if len(found) != 1:
+        return None
+    [(process, command)] = found.items()
     with suppress(psutil.Error):
-        return FoundDbt(*found.popitem()) if len(found) == 1 else None
+        return next((each for each in known if each.process == process), None) or FoundDbt(process, command)
     return None

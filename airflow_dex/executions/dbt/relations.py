@@ -26,9 +26,7 @@ COPY, SAVED = "TMP", "SAVED"
 SPARE = re.compile(rf"(?P<table>.+)__DEX_(?P<kind>{COPY}|{SAVED})(_(?P<session>\d+)_(?P<at>\d+))?", re.DOTALL)
 """A spare's name. The numbers are the Snowflake session that made it, and the time."""
 
-LONGEST_NAME = 215
-"""Snowflake's limit is 255 characters, and a spare's name needs the rest."""
-
+_LONGEST_NAME = 255
 _DEADLINE = 60.0
 
 
@@ -53,7 +51,7 @@ class Relations:
 
     def spare(self, name: Name, kind: str) -> Name:
         suffix = f"__DEX_{kind}_{self._session_id}_{math.ceil(self._account.clock.now())}"
-        return (*name[:-1], name[-1] + suffix)
+        return _with_suffix(name, suffix)
 
     def find(self, name: Name | None) -> Relation | None:
         rows = self.run(f"show objects like {like(name[-1])} in schema {quote(*name[:-1])}") if name else ()
@@ -86,7 +84,7 @@ class Relations:
     def keep(self, relation: Relation, of: Name, why: str) -> None:
         """Give a relation a name that the gate never touches again."""
         suffixes = (time.strftime("__DEX_KEPT_%Y%m%d_%H%M%S", time.gmtime(at)) for at in count(time.time()))
-        kept = next(name for suffix in suffixes if not self.find(name := (*of[:-1], of[-1] + suffix)))
+        kept = next(name for suffix in suffixes if not self.find(name := _with_suffix(of, suffix)))
         self.rename(relation.kind, relation.name, kept)
         log.warning("%s It is now %s, for you to drop.", why, display(*kept))
 
@@ -104,3 +102,7 @@ class Relations:
             log.info("%s", error)
             return False
         return True
+
+
+def _with_suffix(name: Name, suffix: str) -> Name:
+    return (*name[:-1], name[-1][: _LONGEST_NAME - len(suffix)] + suffix)

@@ -20,7 +20,7 @@ from typing import Protocol
 
 from airflow_dex.core.gate.session import Session
 from airflow_dex.executions.dbt.invocation import Node
-from airflow_dex.executions.dbt.relations import COPY, LONGEST_NAME, SAVED, Relations, Unfinished
+from airflow_dex.executions.dbt.relations import COPY, SAVED, Relations, Unfinished
 from airflow_dex.executions.dbt.statements import Statement
 from airflow_dex.guard import Name, display, quote
 
@@ -43,7 +43,7 @@ def replaced_by(statement: Statement, node: Node, session: Session, written: set
     if node.is_microbatch and statement.python_model and "__dbt_tmp" not in statement.sql.lower():
         return node.relation
     name, table = statement.name, "".join(statement.name[-1:]).upper()
-    if len(name) != 3 or len(table) > LONGEST_NAME or "__DBT_" in table:
+    if len(name) != 3 or "__DBT_" in table:
         return ()
     if not (node.builds(name) or not (node.relation or written)):  # With no manifest, it may have an alias.
         return ()
@@ -80,16 +80,20 @@ class Replacement:
         """A seed's load began with INSERT OVERWRITE, so its next commit is its last."""
         self._under_way = 0
 
+    @property
+    def given_up(self) -> Unfinished:
+        return Unfinished(
+            f"Not every batch succeeded, so this build of {display(*self.name)} is discarded whole. "
+            "Run the same command again, with a budget that covers every batch."
+        )
+
     # The node's own statements
 
     def before(self, statement: Statement, client: Client) -> str | None:
         """The SQL to send, after which `after` must be called. None if there turns out to be nothing to protect."""
         with self._lock:
             if self._has_failed and statement.words[0] != "USE":
-                raise Unfinished(
-                    f"An earlier batch failed, so this build of {display(*self.name)} is given up, and the old "
-                    "relation stays. Run the whole build again."
-                )
+                raise self.given_up
             self.clients.add(client)
             sql = None if self.has_ended else self._rewrite(statement, client)
             self._under_way += sql is not None

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from airflow_dex.executions.dbt.invocation import Node
+from airflow_dex.executions.dbt.relations import Unfinished
 from airflow_dex.executions.dbt.replacement import Client, Replacement, replaced_by
 from airflow_dex.executions.dbt.statements import Statement
 from airflow_dex.guard import Name
@@ -32,7 +34,8 @@ class Replacements:
     # What dbt tells
 
     def note_start(self, node: Node) -> None:
-        self.end(node.id, node.relation, succeeded=False)  # An earlier dbt has died in it.
+        with suppress(Unfinished):
+            self.end(node.id, node.relation, succeeded=False)  # An earlier dbt has died in it.
         with self._lock:
             self._started[node.id] = [*self._started.get(node.id, ()), node]
 
@@ -49,6 +52,8 @@ class Replacements:
         for each in self.open:
             if each.node.id == node_id and not any(each.name == other.relation for other in others):
                 each.succeed() if succeeded else each.fail()
+                if each.node.is_microbatch and each.awaits_result and not succeeded:
+                    raise each.given_up  # dbt must not keep any of its batches on record as done.
         if error := self._unfinished.pop(node_id, None):
             raise error
 

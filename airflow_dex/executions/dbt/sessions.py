@@ -21,6 +21,7 @@ from airflow_dex.executions.dbt.increments import Increment
 from airflow_dex.executions.dbt.invocation import Invocation, Node, comes_after, nodes_of
 from airflow_dex.executions.dbt.leftovers import Leftovers
 from airflow_dex.executions.dbt.relations import Relations, Unfinished
+from airflow_dex.executions.dbt.replacement import Replacement
 from airflow_dex.executions.dbt.replacements import Replacements
 from airflow_dex.executions.dbt.statements import Statement
 
@@ -50,11 +51,16 @@ class DbtSessions:
         self.failure: Exception | None = None
         """Why a relation could not be put in place, when dbt could no longer be told."""
         self._holders: dict[str, BudgetHolder] = {}
-        self._found: FoundDbt | None = None
+        self._found: list[FoundDbt] = []
         self._lock, self._finding = threading.Lock(), threading.Lock()
 
     def add(self, session: Session, send_own: Callable[[str], Reply]) -> DbtSession:
-        self.is_interrupted &= bool(self.sessions)  # A command may start dbt again.
+        with (
+            self._finding
+        ):  # A command may start dbt again, which must find the earlier one's tables settled.
+            for found in [each for each in self._found if not each.process.is_running()]:
+                self._end_those_of(found)
+        self.is_interrupted &= bool(self.sessions)
         self.sessions.append(added := DbtSession(self, session, send_own))
         return added
 
@@ -73,19 +79,28 @@ class DbtSessions:
             each.end_increment(node, succeeded=status == "success")
 
     def read_results(self) -> None:
-        """Call it once dbt has ended, while its project is still there."""
-        invocation = self._found.invocation if self._found else self.invocation
-        if invocation and self.replacements.open:
-            for node_id, status in invocation.statuses().items():
-                with self.keeping_failure():
-                    self.replacements.end(node_id, succeeded=status == "success")
+        """Call it once the task's own dbt has ended, while its project is still there."""
+        if self.invocation and (unproved := self.replacements.open):
+            self._end_by(self.invocation.statuses(), unproved)
 
     def close(self) -> None:
         """End the replacements for which no result has come. Every session has ended."""
-        self.read_results()
-        for each in self.replacements.open:
+        for found in list(self._found):
+            self._end_those_of(found)
+        self._end_by({}, self.replacements.open)
+
+    def _end_those_of(self, found: FoundDbt) -> None:
+        self._found.remove(found)
+        theirs = [r for r in self.replacements.open if not r.clients.isdisjoint(found.sessions)]
+        self._end_by(found.invocation.statuses() if theirs else {}, theirs)
+
+    def _end_by(self, statuses: Mapping[str, str], replacements: list[Replacement]) -> None:
+        for each in replacements:
             with self.keeping_failure():
-                each.end_without_result(was_stopped=self.was_stopped)
+                if (status := statuses.get(each.node.id)) is None:
+                    each.end_without_result(was_stopped=self.was_stopped)
+                else:
+                    each.succeed() if status == "success" else each.fail()
 
     @contextmanager
     def keeping_failure(self) -> Iterator[None]:
@@ -109,16 +124,16 @@ class DbtSessions:
         self.invocation = None
         return {}
 
-    def found_nodes(self) -> dict[str, Node]:
-        """The nodes of the dbt that a command is running now. Any dbt that it ran before has ended."""
+    def find_nodes(self, asking: DbtSession) -> dict[str, Node]:
+        """The nodes of the dbt that a command is running now."""
         from airflow_dex.executions.dbt.discovery import find_dbt  # A container has no psutil.
 
         with self._finding:
-            found = find_dbt(self._found)
-            if found and self._found and found is not self._found:
-                self.close()
-            self._found = found or self._found
-            return found.nodes if found else {}
+            if not (found := find_dbt(self._found)):
+                return {}
+            self._found += [] if found in self._found else [found]
+            found.sessions.add(asking)
+            return found.nodes
 
     def holder_of(self, node: Node, policy: Policy) -> BudgetHolder:
         if not (node.id and (self._charges_each_node or node.meta not in (None, *_ONLY_OF_REUSE))):
@@ -174,7 +189,8 @@ class DbtSession:
                 self._all.replacements.before_other_nodes(statement, self._node, self._comes_after)
             self._all.leftovers.before(statement, self._node, Relations(self.session))
             ok = self._protect(statement, partial(run, node=self._node.id), send)
-            if not (ok or statement.only_looks):  # dbt goes on after a DESCRIBE of what is not there.
+            # dbt goes on after a DESCRIBE or a SHOW of what is not there.
+            if not ok and statement.words[0] not in ("DESCRIBE", "DESC", "SHOW"):
                 self._note_failure()
         except Exception:
             self._note_failure()
@@ -239,7 +255,7 @@ class DbtSession:
 
     @cached_property
     def _found_nodes(self) -> dict[str, Node]:
-        return self._all.found_nodes() if self.session.is_timed and not self._all.invocation else {}
+        return self._all.find_nodes(self) if self.session.is_timed and not self._all.invocation else {}
 
     def _node_of(self, node_id: str, statement: Statement) -> Node:
         """dbt 2 leaves the comment off a seed's rows, and off statements that need no warehouse."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from airflow_dex.core.snowflake.errors import CANCELLED
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.dbt.relations import Unfinished
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +66,8 @@ def of_error(error: Exception) -> Answer:
         return failure(
             str(error), _OURS, "57014" if "killed" in error.code else "42501", **{REFUSAL: error.args}
         )
+    if isinstance(error, Unfinished):
+        return failure(f"airflow-dex: {error}")
     number, state = getattr(error, "errno", None), getattr(error, "sqlstate", None)
     if not state:
         log.error("The proxy could not serve a request.", exc_info=error)

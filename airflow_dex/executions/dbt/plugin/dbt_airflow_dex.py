@@ -59,6 +59,8 @@ with suppress(ImportError, AttributeError):
         # The node has not succeeded unless its relation could be put in place.
         if is_told and (problem := _tell(manifest, str(result.status))):
             result.status, result.message = type(result.status)("error"), problem
+            if batches := getattr(result, "batch_results", None):  # Or `dbt retry` would leave them out.
+                batches.successful, batches.failed = [], sorted(batches.successful + batches.failed)
         return result
 
     GraphRunnableTask.call_runner = _reporting  # type: ignore[method-assign, assignment]
