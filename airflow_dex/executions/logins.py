@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
@@ -38,6 +38,10 @@ _SECRETS = (
     "oauth_client_secret",
     "proxy_password",
 )
+_SHORTEST_KEY = 1024
+"""Snowflake takes RSA keys of 2,048 bits or more, whose text is longer than this."""
+_PIECE = slice(640, 704)
+"""The eleventh line of a key in PEM, which is past the public part."""
 _WHO_AND_WHERE = frozenset(
     [
         *_SECRETS,
@@ -52,6 +56,19 @@ _WHO_AND_WHERE = frozenset(
         ),
     ]
 )
+
+
+class PrivateKey(bytes):
+    """A key as the connector takes it, which remembers the secrets from which it was made."""
+
+    written: Callable[[], Iterable[str | None]]
+    """Gives the key's text and its passphrase."""
+
+    @classmethod
+    def of(cls, der: bytes, written: Callable[[], Iterable[str | None]]) -> PrivateKey:
+        key = cls(der)
+        key.written = written
+        return key
 
 
 class Login(NamedTuple):
@@ -175,7 +192,20 @@ def without_login(arguments: Arguments) -> Arguments:
 
 
 def secrets_in(arguments: Arguments) -> set[str]:
-    return {value for key in _SECRETS if isinstance(value := arguments.get(key), str) and value}
+    """Return the texts by which a copy of the login's secrets can be recognised."""
+    found = [arguments.get(name) for name in _SECRETS]
+    if isinstance(key := arguments.get("private_key"), bytes):
+        found += [base64.b64encode(key).decode(), *(key.written() if isinstance(key, PrivateKey) else ())]
+    return {mark for text in found if text and isinstance(text, str) for mark in _marks(text)}
+
+
+def _marks(secret: str) -> set[str]:
+    """A key is copied with other line ends, on one line or in base64, and a piece of a line survives each."""
+    if len(secret) < _SHORTEST_KEY:
+        return {secret, secret.strip() or secret}
+    pem = base64.b64decode(secret).decode() if secret.startswith("LS0tLS1CRUdJT") else secret  # -----BEGIN
+    body = "".join(line for line in pem.split() if len(line) > 16)
+    return {secret, body[_PIECE], base64.b64encode(pem.encode()).decode()[_PIECE]} - {""}
 
 
 def packed(arguments: Mapping[str, Any]) -> str:

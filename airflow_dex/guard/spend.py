@@ -140,7 +140,10 @@ def _kinds(step: Step, target: Head) -> Iterator[str]:
 
 def _refreshes_automatically(step: Step, target: Head, settings: Mapping[str, str | None]) -> bool:
     if target.kind == "STAGE":  # It has the property inside DIRECTORY = ( ).
-        return any(step.has(index, "AUTO_REFRESH", "=", "TRUE") for index in range(len(step.tokens)))
+        return any(
+            step.has(index, "AUTO_REFRESH", "=") and step[index + 2].upper().strip("'$\"") == "TRUE"
+            for index in range(len(step.tokens))
+        )
     by_default = (step.verb, target.kind) == ("CREATE", "EXTERNAL TABLE") and "PARTITION_TYPE" not in settings
     return (settings.get("AUTO_REFRESH") or str(by_default)).upper() == "TRUE"
 

@@ -2,9 +2,11 @@
 
 import re
 
+import psycopg
 import pytest
 
 from airflow_dex.core.snowflake.grants import FEATURES, Grant
+from airflow_dex.integration.task import settings
 from airflow_dex.tools.dbt.preflight.grants import Grants
 from tests.dbt_tools.support import TARGET, node, source, write_manifest
 from tests.support.deployment import XL, XS, dag_source
@@ -73,6 +75,7 @@ def test_each_grant_that_setup_sql_prints(dex, findings):
         TARGET | {"databases": sources, "suspend_when_done": True, "allow_outside_spend": ["dynamic_tables"]}
     )
     dex.run_setup_sql()
+    dex.sandbox.set_up("grant usage on schema analytics.public to role transformer")  # The connection's.
     manifest = write_manifest(dex.folder, *NODES)
     assert {level for level, _ in findings("--manifest", manifest)} == {"note"}
 
@@ -119,7 +122,13 @@ def test_each_grant_that_a_task_needs(dex, findings):
         ),
         "create dbt project raw.shop.p",
     )
-    dex.admin("use role tasks", "create task nightly as select 1")
+    usage = ("database analytics", "schema analytics.public", f"warehouse {XL}")
+    dex.admin(
+        *(f"grant usage on {each} to role tasks" for each in usage),
+        "use role tasks",
+        "create task nightly as select 1",
+        f"create task child warehouse = {XL} after nightly as select 1",
+    )
     dex.sandbox.set_up(
         *(grant.to("TASKS") for key in ("task_graph", "serverless") for grant in FEATURES[key].on())
     )
@@ -152,6 +161,9 @@ def test_each_grant_that_a_task_needs(dex, findings):
         [(_, message)] = warnings()
         assert message.endswith(f'Run: GRANT {privilege} ON ACCOUNT TO ROLE "TASKS";')
         dex.sandbox.set_up(f"grant {privilege} on account to role tasks")
+    dex.sandbox.set_up(f"revoke usage on warehouse {XL} from role tasks")
+    [(_, message)] = warnings()
+    assert message.endswith(f'Run: GRANT USAGE ON WAREHOUSE "{XL}" TO ROLE "TASKS";')
     dex.sandbox.set_up(
         "grant monitor on task nightly to role transformer", "revoke role tasks from role transformer"
     )
@@ -181,6 +193,41 @@ def test_a_relation_that_dbt_replaces_must_be_the_role_s_own(dex, findings):
     assert message.startswith("dbt replaces ANALYTICS.DBT.A, which role TRANSFORMER does not own")
     dex.admin(message.partition("Run: ")[2])
     assert {level for level, _ in findings("--manifest", manifest)} == {"note"}
+
+
+def test_the_connections_schema_and_a_pattern_of_schemas_must_be_usable(dex, findings):
+    dex.sandbox.set_up(
+        "create role other",
+        "create schema analytics.closed",
+        "grant ownership on schema analytics.closed to role other",
+    )
+    dex.setenv(
+        AIRFLOW_CONN_SNOWFLAKE_DEFAULT=dex.env["AIRFLOW_CONN_SNOWFLAKE_DEFAULT"].replace("PUBLIC", "closed")
+    )
+    dex.policy({"databases": ["analytics.cl*", "analytics.information_schema"]})
+    pattern, schema = sorted((message for level, message in findings() if level == "warning"), reverse=True)
+    assert "matches no schema" in pattern
+    assert schema.startswith("The connection's schema ANALYTICS.CLOSED does not exist, or")
+    dex.sandbox.set_up(schema.partition("run: ")[2].rstrip(";"))
+    assert {level for level, _ in findings()} == {"note"}
+
+
+def test_the_ledgers_user_must_be_able_to_write(dex, findings, postgres):
+    uri = postgres.new_database()
+    user = f"user_{uri.rpartition('/')[2]}"
+
+    def errors(sql):
+        with psycopg.connect(uri, autocommit=True) as admin:
+            admin.execute(sql)
+        return " ".join(message for level, message in findings() if level == "error")
+
+    dex.use_ledger(uri.replace("dex@", f"{user}@"))
+    assert "it needs CREATE on" in errors(f"create user {user}; revoke create on schema public from public")
+    assert errors(f"grant create on schema public to {user}") == ""
+    with settings.ledger().database.transaction():
+        pass
+    assert errors(f"revoke create on schema public from {user}") == ""
+    assert "it needs INSERT, UPDATE" in errors(f"revoke insert on all tables in schema public from {user}")
 
 
 def test_grants_come_through_roles_and_public(dex, findings):

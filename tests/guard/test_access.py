@@ -233,6 +233,7 @@ SPENDS = {
         "create pipe p as copy into t from @s",
         "select system$pipe_force_resume('p')",
         "create stage s directory = (enable = true auto_refresh = true)",
+        "create stage s directory = (enable = true auto_refresh = 'true')",
         "alter iceberg table t set auto_refresh = 'true'",
         "create external table t location = @s file_format = (type = csv)",
         "create database d linked_catalog = (catalog = 'c')",

@@ -30,14 +30,14 @@ def create_runner(dex, *grants):
 def refresh(dex):
     dex.admin(
         f"create dynamic table upstream {LAZY} warehouse = {XL} as select 1 a",
-        "create view between_them as select * from upstream",
-        f"create dynamic table downstream {LAZY} warehouse = {XS} as select * from between_them",
+        "create view a_view as select 2 a",
+        f"create dynamic table downstream {LAZY} warehouse = {XS} as select * from upstream union all select * from a_view",
     )
     create_runner(
         dex,
         "operate on dynamic table downstream",
         "monitor on dynamic table upstream",
-        "select on view between_them",
+        "select on view a_view",
     )
     return Tries(DexRefreshDynamicTableOperator, table="downstream", role="runner")
 
@@ -64,7 +64,7 @@ def test_a_refresh_is_charged_on_the_warehouses_upstream_too(dex, refresh):
     [
         ("upstream", "monitor on dynamic table"),
         ("plain", "select on table"),
-        ("between_them", "select on view"),
+        ("a_view", "select on view"),
     ],
 )
 def test_a_refresh_with_a_source_that_the_role_cannot_see_is_refused(dex, refresh, source, grant):
@@ -81,7 +81,7 @@ def test_a_refresh_with_a_source_that_the_role_cannot_see_is_refused(dex, refres
 
     dex.admin(f"grant {grant} {source} to role runner")
     refresh.execute(table="reader")
-    assert (XL in refresh.ledger["warehouses"]) == (source != "plain")
+    assert (XL in refresh.ledger["warehouses"]) == (source == "upstream")
 
 
 def test_a_refresh_leaves_the_pin_asleep(dex, refresh):

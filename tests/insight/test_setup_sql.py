@@ -127,3 +127,15 @@ def test_it_covers_the_overrides_that_are_for_any_connection(dex, printed):
         f'GRANT USAGE ON WAREHOUSE "{XL}"',
         'GRANT USAGE ON DATABASE "RAW"',
     ]
+
+
+def test_it_runs_as_printed_where_the_target_is_new_and_also_a_source(dex, printed):
+    sources = ["fresh.dbt", "fresh.information_schema", "snowflake.account_usage.query_history"]
+    dex.policy({"databases": sources, "dev_database": "fresh", "dev_schema": "dbt"})
+    dex.sandbox.set_up(*printed())
+    cursor = dex.sandbox.connect(user="AIRFLOW", role="AIRFLOW_DEX").cursor()
+    cursor.execute("create table fresh.dbt.t (a int)")
+    assert cursor.execute(
+        "select table_name from fresh.information_schema.tables where table_schema = 'DBT'"
+    ).fetchall() == [("T",)]
+    assert cursor.execute(f"select count(*) from {sources[2]}").rowcount == 1

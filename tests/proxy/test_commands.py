@@ -6,9 +6,11 @@ import socket
 import subprocess
 import sys
 import time
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tests.gate.test_budgets import QUERY, wait
 from tests.proxy.test_every_client import BASH, CONNECTOR
@@ -30,12 +32,25 @@ def client(dex):
     return f"{sys.executable} {dex.folder}/client.py"
 
 
+def _another_key():
+    key = rsa.generate_private_key(65537, 2048)
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+
+
 def test_the_command_gets_the_proxy_and_no_credential(dex):
     key = dex.sandbox.key_file.read_text()
     dex.setenv(
         SNOWFLAKE_PRIVATE_KEY=key,
         SNOWFLAKE_PRIVATE_KEY_PASSPHRASE=dex.sandbox.passphrase,
         SNOWFLAKE_TOKEN_TABLE="kept",
+        AIRFLOW_CONN_COPY=dex.env["AIRFLOW_CONN_SNOWFLAKE_DEFAULT"],
+        MY_PHRASE=dex.sandbox.passphrase,
+        MY_PEM=key.replace("\n", "\r\n"),
+        MY_JSON=json.dumps({"key": key}),
+        MY_URL=f"snowflake://u@a?key={quote(key)}",
+        MY_BASE64=base64.b64encode(key.strip().encode()).decode(),
+        MY_DER=base64.b64encode(dex.hook()._get_conn_params()["private_key"]).decode(),
+        DEPLOY_KEY=_another_key(),
     )
     seen = dex.folder / "seen"
     bash(
@@ -59,6 +74,8 @@ def test_the_command_gets_the_proxy_and_no_credential(dex):
             "kept",
         )
     ]
+    assert "MY_" not in text
+    assert "DEPLOY_KEY=" in text
     planted = [dex.sandbox.passphrase, key.splitlines()[3], str(dex.sandbox.key_file)]
     assert not [each for each in planted if each in text or base64.b64encode(each.encode()).decode() in text]
     with pytest.raises(ConnectionRefusedError):
@@ -76,6 +93,10 @@ def test_the_command_gets_neither_the_ledgers_connection_nor_its_password(dex, p
         "PGPASSWORD": password,
         "DATABASE_URL": f"postgresql://{login}db/other",
         "AIRFLOW_CONN_COPY": json.dumps({"conn_type": "postgres", "password": password}),
+        "DB_PASS": f"{password}\n",
+        "ARGUMENTS": json.dumps(["--password", password]),
+        "LOGINS": f"other:5432:*:a:b\ndb:5432:*:dex:{password}\n",
+        "JDBC": f"jdbc:postgresql://db/other?user=dex&password={quote_plus(password)}",
         "DSN": f"host=db password='{password}' user=dex",
         "AIRFLOW_CONN_SNOWFLAKE_COPY": dex.env["AIRFLOW_CONN_SNOWFLAKE_DEFAULT"],
     }

@@ -1,5 +1,8 @@
 """Dynamic tables and dbt projects, which bill warehouses other than the session's."""
 
+import pytest
+from snowflake.connector.errors import ProgrammingError
+
 from tests.sandbox.support import XL, XS, fails, rows
 from tests.support.programs import until
 
@@ -51,3 +54,11 @@ def test_a_dbt_project_bills_the_callers_warehouse_and_its_own(sandbox, connecti
     ] == ["prod"] * 2
     with fails(2002):
         sql("execute dbt project p")
+
+
+def test_a_dynamic_table_cannot_read_another_through_a_view(sql):
+    lazy = f"target_lag = downstream warehouse = {XL} initialize = on_schedule"
+    sql(f"create dynamic table u {lazy} as select 1 a")
+    sql("create view v as select a from u")
+    with pytest.raises(ProgrammingError, match="cannot read a view that queries another dynamic table"):
+        sql(f"create dynamic table d {lazy} as select a from v")

@@ -49,6 +49,13 @@ _COMMIT = {
     "sqlite": text("COMMIT"),
     "postgresql": text(f"COMMIT; SELECT FROM {VERSION_TABLE} FOR KEY SHARE"),
 }
+_RIGHTS = text(
+    """SELECT current_setting('transaction_read_only') = 'on', has_schema_privilege(current_schema(), 'CREATE'),
+    min(relname) FILTER (WHERE NOT (has_table_privilege(oid, 'INSERT') AND has_table_privilege(oid, 'UPDATE')
+        AND has_table_privilege(oid, 'DELETE'))),
+    min(relname) FILTER (WHERE NOT pg_has_role(relowner, 'USAGE'))
+    FROM pg_class WHERE relname = ANY(:tables) AND pg_table_is_visible(oid)"""
+)
 _VERSION = select(table(VERSION_TABLE, column("version_num")))
 
 _alembic_lock = threading.Lock()
@@ -68,7 +75,7 @@ class Database:
         place = str(self.file or "the database of [dex] ledger_conn_id")
         self._deadline, self._connections = DEADLINE, Connections(url, login, DEADLINE, place)
         self.engine = self._connections.engine
-        self.name = str(self.file or f"Postgres database {url.database} on {url.host}:{url.port or 5432}")
+        self.name = str(self.file or f"Postgres database {_address(url)}")
         self.is_current = False
         """Whether it has been seen to have this release's format."""
         self._uses_wal, self._migrating = False, threading.Lock()
@@ -85,6 +92,24 @@ class Database:
             ahead = threading.Thread(target=connect, name="dex-ledger", daemon=True)
             ahead.start()
             self._ahead = ahead
+
+    def lacking_to_write(self) -> str | None:
+        """Name what a Postgres user lacks to create, upgrade or write the ledger. Nothing is written."""
+        if self.file:
+            return None
+        call = self._begin_call()
+        self._has_ledger(call)
+        with self._connections.lend(call) as connection:
+            is_read_only, may_create, unwritable, foreign = connection.execute(
+                _RIGHTS, {"tables": list(metadata.tables)}
+            ).one()
+        if is_read_only:
+            return "a server that is not read-only"
+        if not (self.is_current or may_create):
+            return "CREATE on the first schema of its search_path"
+        if foreign and not self.is_current:
+            return f"to own {foreign}, which an upgrade alters"
+        return unwritable and f"INSERT, UPDATE and DELETE on {unwritable}"
 
     @contextmanager
     def transaction(self, *, patient: bool = False) -> Iterator[Batch]:
@@ -197,6 +222,13 @@ class Database:
                 if _revision(batch.connection) != REVISION:
                     upgrade(connection)
             self.is_current = True
+
+
+def _address(url: URL) -> str:
+    """A connection may leave the database and the host to a `service` or to libpq's variables."""
+    return (url.database or "of [dex] ledger_conn_id") + (
+        f" on {url.host}:{url.port or 5432}" if url.host else ""
+    )
 
 
 def _revision(connection: Connection) -> str | None:

@@ -48,7 +48,8 @@ def tasks_beside(metadata: catalog.Shows, root: Name) -> dict[str, Row]:
         raise DexRefusal(
             "bad_argument",
             f"Task {display(*root)} does not exist, or this role cannot see it. "
-            "Correct its name, or run: GRANT ROLE <the task's owner> TO ROLE <role>;",
+            "Correct its name. Or check that its owner has USAGE on its database and schema, and run: "
+            "GRANT ROLE <the task's owner> TO ROLE <role>;",
         )
     if any(parents := _parents(rows[root[2]])):
         raise DexRefusal(
@@ -87,7 +88,7 @@ def task_graph(metadata: catalog.Shows, root: Name, refuse: Callable[[DexRefusal
 
 
 def refresh(account: AccountContext, table: Name, definitions: Definitions) -> Plan:
-    """A refresh takes in the dynamic tables upstream, through views too, unless the scheduler is off.
+    """A refresh takes in the dynamic tables upstream, unless the scheduler is off.
 
     A source that is hidden, or whose warehouse is, is refused, or in observe mode left out. What a view reads may
     be hidden, since Snowflake lets no dynamic table depend on another through a view.

@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, unquote_plus
 
 from airflow_dex.executions.dbt import profile
 from airflow_dex.executions.logins import Arguments, secrets_in
@@ -24,9 +24,9 @@ _CREDENTIAL = re.compile(
     r"SNOW(FLAKE|SQL)_(PASSWORD|PWD|AUTHENTICATOR|TOKEN(_FILE_PATH)?|PRIVATE_KEY(_RAW|_FILE|_PATH|_PASSPHRASE|_FILE_PWD)?)"
 )
 _SHORTEST_SECRET = 8
-"""A variable that equals a shorter one may do so by chance, unless its name says what it holds."""
+"""A variable may hold a shorter one, or a plain word such as `postgres`, by chance."""
 _NAMES_A_SECRET = re.compile("PASS|PWD|SECRET|TOKEN", re.IGNORECASE)
-_SETTING = r"""(?i:pass\w*|pwd|secret|token)[\\"']*[\s=:]+[\\"']*"""
+_SETTING = r"""(?i:pass\w*|pwd|secret|token)[\\"']*[\s=:,]+[\\"']*"""
 _OWN_PROXY = re.compile("(HTTPS?|ALL)_PROXY", re.IGNORECASE)
 
 
@@ -63,15 +63,21 @@ def without(env: Mapping[str, Any], names: Collection[str], secrets: Collection[
 
 
 def _holds(name: str, value: str, secret: str) -> bool:
-    """Whether the secret is the value, or the password in a URL, a JSON object or a list of settings.
+    """Whether the value holds the secret. One that could be there by chance must stand where a password does.
 
-    A password can be a word such as `postgres`, so it does not count elsewhere in a value.
+    >>> _holds("ARGS", "-p s3cret-enough", "s3cret-enough"), _holds("PATH", "/lib/postgresql", "postgres")
+    (True, False)
     """
-    if value == secret:
-        return len(secret) >= _SHORTEST_SECRET or bool(_NAMES_A_SECRET.search(name))
-    spellings = "|".join(map(re.escape, {secret, json.dumps(secret)[1:-1]}))
-    as_a_field = rf"://[^/:]*:(?:{spellings})@|{_SETTING}(?:{spellings})(?!\w)"
-    return any(re.search(as_a_field, text) for text in {value, unquote(value)})
+    is_long = len(secret) >= _SHORTEST_SECRET
+    if value.strip() == secret.strip():
+        return is_long or bool(_NAMES_A_SECRET.search(name))
+    pattern = "|".join(map(re.escape, {secret, json.dumps(secret)[1:-1]}))
+    if not is_long or (secret.isalpha() and secret.islower()):
+        in_url, in_pgpass = rf"://[^/:]*:(?:{pattern})@", rf"^(?:[^:\n]*:){{4}}(?:{pattern})$"
+        pattern = rf"{in_url}|{in_pgpass}|{_SETTING}(?:{pattern})(?!\w)"
+    return any(
+        re.search(pattern, text, re.MULTILINE) for text in {value, unquote(value), unquote_plus(value)}
+    )
 
 
 def exempt_loopback() -> None:

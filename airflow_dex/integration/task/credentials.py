@@ -14,6 +14,7 @@ from typing import Any
 from cryptography.hazmat.primitives import serialization
 
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.logins import PrivateKey
 
 _METHODS = {
     "externalbrowser": "sso",
@@ -89,6 +90,12 @@ def private_key(path: str | None, inline: str | None, passphrase: str | None) ->
             "credentials",
             f"The private key cannot be loaded ({type(error).__name__}). Check its path or text, and its passphrase.",
         ) from None
-    return loaded.private_bytes(
+    der = loaded.private_bytes(
         serialization.Encoding.DER, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
+    return PrivateKey.of(der, lambda: as_written(path, inline, passphrase))
+
+
+def as_written(path: str | None, inline: str | None, passphrase: str | None) -> list[str | None]:
+    """Return a key's text and its passphrase."""
+    return [Path(path).expanduser().read_text("latin-1") if path else inline, passphrase and str(passphrase)]

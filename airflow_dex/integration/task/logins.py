@@ -11,7 +11,7 @@ from snowflake.connector.errors import Error
 from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.executions.logins import Parameters
+from airflow_dex.executions.logins import Parameters, PrivateKey
 from airflow_dex.guard import parse_name
 from airflow_dex.integration import patches
 from airflow_dex.integration.task import credentials
@@ -21,6 +21,13 @@ from airflow_dex.integration.task.options import Options
 
 def parameters_of(hook: SnowflakeHook) -> Parameters:
     has_passed = False
+
+    def key_as_written() -> list[str | None]:
+        connection = hook.get_connection(hook.get_conn_id())
+        path, inline = (
+            hook._get_field(connection.extra_dejson, f"private_key_{form}") for form in ("file", "content")
+        )
+        return credentials.as_written(path, inline, connection.password)
 
     def read(is_checked: bool) -> dict[str, Any]:
         nonlocal has_passed
@@ -37,6 +44,8 @@ def parameters_of(hook: SnowflakeHook) -> Parameters:
                 "Browser SSO needs a person at a terminal. Give this connection a key pair, a token, "
                 "OAuth or a workload identity.",
             )
+        if isinstance(key := given.get("private_key"), bytes):
+            return {**given, "private_key": PrivateKey.of(key, key_as_written)}
         return given
 
     return credentials.CheckedLogin(read)

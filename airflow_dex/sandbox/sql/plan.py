@@ -42,6 +42,7 @@ class Plan:
         # Keeps what the SQL names from being dropped when another session replaces the table.
         self._storages: list[Storage] = []
         self.tables: dict[str, Table] = {}
+        self.behind_views: list[Table] = []
         self.wait = 0.0
         self.reads_information_schema = False
         self._reads_token = False
@@ -158,6 +159,7 @@ class Plan:
             trees.inline(node, self._expand(relation, name, depth), name.name)
         else:
             self.tables[marker := _marker()] = relation
+            self.behind_views += [relation] if depth else []
             trees.point(node, marker, name.name)
 
     def _table_function(self, node: exp.Expr, dotted: exp.Dot) -> None:

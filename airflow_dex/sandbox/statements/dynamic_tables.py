@@ -135,7 +135,11 @@ def _as_owner(run: Execution, dynamic: Dynamic) -> Execution:
 
 
 def _dry_plan(run: Execution, name: Name, dynamic: Dynamic) -> Plan:
-    return Plan(run, parse_query(dynamic.sql), dry=True, scope=name[:2])
+    plan = Plan(run, parse_query(dynamic.sql), dry=True, scope=name[:2])
+    if any(table.dynamic for table in plan.behind_views):
+        # Snowflake documents this limit, and not its error.
+        raise errors.syntax("a dynamic table cannot read a view that queries another dynamic table")
+    return plan
 
 
 def _options(run: Execution, reader: Reader) -> dict[str, str]:

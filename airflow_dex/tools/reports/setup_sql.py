@@ -58,13 +58,13 @@ def steps(
             ],
         ),
         Step(
+            "Building in snowflake.dev_database.",
+            list(dict.fromkeys(sql for listed in sections for sql in building(listed, role))),
+        ),
+        Step(
             "Reading snowflake.databases. Where it lists a schema or a table, run this again after tables are "
             "added or replaced.",
             list(dict.fromkeys(sql for source in sources for sql in reading(source, role))),
-        ),
-        Step(
-            "Building in snowflake.dev_database.",
-            list(dict.fromkeys(sql for listed in sections for sql in building(listed, role))),
         ),
         Step(
             "The user of the Airflow connection.",
@@ -77,7 +77,8 @@ def steps(
 def reading(source: Name, role: str) -> list[str]:
     """The grants to read a database, a schema or a table."""
     if source[0] == "SNOWFLAKE":
-        return [grant.to(role) for grant in FEATURES["reconcile"].on()]
+        feature = "reconcile_shared" if source[2:] == ("QUERY_HISTORY",) else "reconcile"
+        return [grant.to(role) for grant in FEATURES[feature].on()]
     if source[0] == SAMPLE_DATA:
         return [Grant("IMPORTED PRIVILEGES", "DATABASE", source[:1]).to(role)]
     grants = [Grant("USAGE", "DATABASE", source[:1])]
@@ -87,6 +88,8 @@ def reading(source: Name, role: str) -> list[str]:
             for kind, privileges in {"SCHEMAS": "USAGE", **_READS}.items()
             for which in ("ALL", "FUTURE")
         ]
+    elif source[1] == "INFORMATION_SCHEMA":
+        pass  # It takes no grants.
     elif len(source) == 2:
         # A future grant on the schema would switch off the database's there, for every role.
         grants.append(Grant("USAGE", "SCHEMA", source))
@@ -100,10 +103,12 @@ def building(listed: SnowflakeSection, role: str) -> list[str]:
     """The statements that let dbt build in the policy's target."""
     if not listed.dev_database:
         return []
+    create = f"CREATE DATABASE IF NOT EXISTS {quote(listed.dev_database)}"
     if not listed.dev_schema:
-        return [Grant("USAGE, CREATE SCHEMA", "DATABASE", (listed.dev_database,)).to(role)]
+        return [create, Grant("USAGE, CREATE SCHEMA", "DATABASE", (listed.dev_database,)).to(role)]
     schema = (listed.dev_database, listed.dev_schema)
     return [
+        create,
         Grant("USAGE", "DATABASE", schema[:1]).to(role),
         f"CREATE SCHEMA IF NOT EXISTS {quote(*schema)}",
         Grant("USAGE, CREATE TABLE, CREATE VIEW, CREATE DYNAMIC TABLE", "SCHEMA", schema).to(role),

@@ -81,7 +81,7 @@ class SelfTest:
             raise DexRefusal(
                 "bad_argument",
                 "The self-test makes a temporary table, and the connection has no schema that its role can use. "
-                "Give the connection a database and a schema.",
+                "Give the connection a database and a schema, and its role USAGE on both.",
             )
         root = full_name(task, "task", metadata.database, metadata.schema) if task else None
         if root:

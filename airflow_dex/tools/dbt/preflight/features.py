@@ -78,8 +78,12 @@ def _of_graph(context: ToolContext, root: Name, user: str) -> Iterator[Finding]:
     graph = reading.task_graph(metadata, root, _raise_if_not_allowed)
     owner = Grants(metadata.rows, reading.tasks_beside(metadata, root)[root[2]]["owner"])
     is_serverless = not all(task.warehouse for task in graph.tasks.values())
-    for key in ("task_graph", "serverless") if is_serverless else ("task_graph",):
-        yield from _lacking(context, owner, key, FEATURES[key].on(), user)
+    warehouses = sorted({task.warehouse for task in graph.tasks.values() if task.warehouse})
+    usage = [Grant("USAGE", "DATABASE", root[:1]), Grant("USAGE", "SCHEMA", root[:2])]
+    usage += [Grant("USAGE", "WAREHOUSE", (name,)) for name in warehouses]
+    yield from _lacking(context, owner, "task_graph", [*FEATURES["task_graph"].on(), *usage], user)
+    if is_serverless:
+        yield from _lacking(context, owner, "serverless", FEATURES["serverless"].on(), user)
 
 
 def _raise_if_not_allowed(refusal: DexRefusal) -> None:

@@ -11,7 +11,7 @@ from snowflake.connector.errors import ProgrammingError
 
 from airflow_dex.core.snowflake import catalog
 from airflow_dex.core.snowflake.grants import Grant
-from airflow_dex.guard import Name, display, has_pattern, is_under, quote
+from airflow_dex.guard import Name, display, has_pattern, is_under, parse_name, quote
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.dbt.build import Build
 from airflow_dex.tools.dbt.listing import NOT_THERE, Listing
@@ -22,6 +22,24 @@ from airflow_dex.tools.dbt.words import some
 from airflow_dex.tools.reports import setup_sql
 
 _REPLACED = ("table", "view", "dynamic_table")
+
+
+def of_connection(context: ToolContext, role: str) -> Iterator[Finding]:
+    """Snowflake lets a role log in with a database or a schema that it cannot use, and leaves that unset."""
+    given, session = context.parameters(), context.account.metadata.open()
+    place: Name = ()
+    for key, in_session in (("database", session.database), ("schema", session.schema)):
+        try:
+            place += parse_name(given.get(key) or "")[-1:]
+        except ValueError:
+            return
+        if not in_session:
+            yield warning(
+                f"The connection's {key} {display(*place)} does not exist, or role {display(role)} cannot use it, so "
+                f"SQL must name its tables in full. Name another in the connection, or run: "
+                f"{Grant('USAGE', key.upper(), place).to(role)};"
+            )
+            return
 
 
 def profile(context: ToolContext, target: Target) -> Iterator[Finding]:
@@ -102,7 +120,7 @@ def listed_sources(context: ToolContext, listing: Listing, role: str) -> Iterato
     named = [
         each
         for each in context.policy.snowflake.databases
-        if not has_pattern(each) and each[0] != "SNOWFLAKE"
+        if not has_pattern(each) and each[0] != "SNOWFLAKE" and each[1:2] != ("INFORMATION_SCHEMA",)
     ]
     visible = catalog.schemas(context.account.metadata, (each[0] for each in named)) if named else {}
     for source in named:

@@ -12,6 +12,7 @@ from airflow_dex.core.billing.budgets import matches
 from airflow_dex.core.policy.file import PolicyFile
 from airflow_dex.core.policy.labels import Labels
 from airflow_dex.core.policy.model import Selector
+from airflow_dex.core.snowflake import catalog
 from airflow_dex.guard import display, has_pattern, is_among
 from airflow_dex.integration.task import alerts
 from airflow_dex.tools.context import ToolContext
@@ -88,6 +89,14 @@ def names(context: ToolContext) -> Iterator[Finding]:
                 yield warning(
                     f"snowflake.{key} has {display(pattern)}, which matches nothing that the role can see."
                 )
+    patterns = [entry[:2] for entry in listed.databases if entry[1:] and has_pattern(entry[:2])]
+    schemas = catalog.schemas(context.account.metadata, (each[0] for each in patterns)) if patterns else {}
+    for database, schema in patterns:
+        inside = [name for key, names in schemas.items() if is_among(key, [database]) for name in names]
+        if not any(is_among(name, [schema]) for name in inside):
+            yield warning(
+                f"snowflake.databases has {display(database, schema)}, which matches no schema that the role can see."
+            )
 
 
 def overrides(policies: PolicyFile, context: ToolContext) -> Iterator[Finding]:

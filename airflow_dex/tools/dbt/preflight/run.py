@@ -120,6 +120,9 @@ def _check_account(
     checklist.check("warehouse", spending.warehouses(context, used, role))
     checklist.check("warehouse", spending.acceleration(context, used, options))
     checklist.check("budget", spending.budgets(context, used, options))
+    if is_command:
+        checklist.check("set-up", places.of_connection(context, role))
+        checklist.check("set-up", spending.ledger(context))
     if schemas:
         checklist.check("database", places.databases(context, schemas, role))
         checklist.check("grants", _if_grants_show(places.grants(context, schemas, held), role))

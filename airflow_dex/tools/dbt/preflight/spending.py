@@ -67,6 +67,14 @@ def acceleration(context: ToolContext, used: list[str | None], options: Options)
                 )
 
 
+def ledger(context: ToolContext) -> Iterator[Finding]:
+    if lacking := context.database.lacking_to_write():
+        yield error(
+            f"The ledger's user cannot write to {context.database.name}: it needs {lacking}. Grant that, or name "
+            "another user or database in the connection of [dex] ledger_conn_id."
+        )
+
+
 def budgets(context: ToolContext, used: list[str | None], options: Options) -> Iterator[Finding]:
     policy, statuses = context.policy, context.statuses()
     if not policy.enforced:
