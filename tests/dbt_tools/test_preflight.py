@@ -65,9 +65,10 @@ def test_a_sound_set_up_passes_with_or_without_a_project(doctor, command):
 )
 def test_the_statement_that_it_names_cures_what_it_found(dex, doctor, harm, check):
     dex.admin(*harm)
-    [(found, level, message)] = doctor()
+    *others, (found, level, message) = findings = doctor()
     assert (found, level) == (check, "error")
-    assert doctor() == [(found, level, message)], "it must not run the fix itself"
+    assert [each[0] for each in others] == ["set-up"] * (check == "database")  # It is the connection's too.
+    assert doctor() == findings, "it must not run the fix itself"
     dex.admin(*re.split("[Rr]un: ", message)[1].removesuffix(";").split(";"))
     assert doctor() == []
 

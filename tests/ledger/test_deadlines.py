@@ -15,7 +15,7 @@ from sqlalchemy import NullPool, create_engine, func, make_url, select, text
 from airflow_dex.core.ledger import builds, connections, database, reading, schema, zones
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.integration.task import settings
+from airflow_dex.integration.task import postgres_login, settings
 from tests.ledger.relay import Relay
 from tests.ledger.test_zones import local
 from tests.support.postgres import Postgres, with_driver
@@ -267,7 +267,7 @@ class TestATaskOfFourSeconds:
     def through_the_relay(self, dex, relay, driver, mode, monkeypatch):
         dex.policy(budget={"mode": mode})
         dex.use_ledger(relay.url.replace(f"+{driver}", ""))
-        monkeypatch.setattr(settings, "find_spec", lambda name: name == driver)
+        monkeypatch.setattr(postgres_login, "find_spec", lambda name: name == driver)
 
     def test_with_a_ledger_that_is_silent_from_the_start(self, dex, relay, mode, monkeypatch):
         monkeypatch.setattr(database, "DEADLINE", 1)

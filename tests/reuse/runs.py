@@ -5,6 +5,7 @@ import json
 import random
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 
 from airflow_dex.core.billing.budgets import TaskKey
@@ -99,14 +100,17 @@ class Run(Worker):
         self._seconds = {node.name: node.seconds for node in nodes}
         number = next(stage.ids)
         self.gate = Gate(TaskKey("d", f"r{number}", "t", -1, 1), lambda: stage.ledger, None, clock=self.clock)
-        account = self.gate.add_account((), POLICY, self.metadata_session())
+        metadata, self._own = self.metadata_session(), tables.Session(stage.data)
+        metadata.rows = partial(self._own_rows, metadata.rows)
+        account = self.gate.add_account((), POLICY, metadata)
         self._rules = Rules(
             account, "write", POLICY.budget.ceiling, keeps_warehouse=not warehouse, reuses=True
         )
-        self._reuse, self._sessions = TaskReuse(self.gate, lambda: stage.ledger), []
+        self._reuse, self._sessions = TaskReuse(self.gate, lambda: stage.ledger), [self._own]
         self._dbt = DbtSessions(self.gate)
         self._dbt.invocation = _invocation(stage.folder / f"run{next(stage.folders)}", nodes)
         self._dbt.is_full_refresh = full_refresh
+        self._has_plugin = number % 3 > 0
 
     def step(self):
         self.sleep(self._stage.round_trip / 2)
@@ -117,12 +121,32 @@ class Run(Worker):
             self._abandon()
             self.world.die()
 
+    def _own_rows(self, of_account, sql):
+        """The gate renames, swaps and drops tables in its own session."""
+        if '"D"."S"' not in sql:
+            return of_account(sql)
+        self.step()
+        try:
+            return self._own.execute(sql)
+        finally:
+            self.step()
+
+    def report(self, node, status):
+        """As our plugin does in dbt 1."""
+        try:
+            if self._has_plugin and node.kind != "sql":
+                self._dbt.take_report(status, {"nodes": {node.id: _declared(node)}})
+        finally:
+            self._own.has_been_answered()
+
     def client(self):
         return Client(self)
 
     def close(self, *, suspends=False):
         for each in list(self._dbt.sessions):
             each.end(in_order=True)
+        self._dbt.close()
+        self._own.has_been_answered()
         self.gate.close()
         self._reuse.write()
         if suspends:
@@ -142,9 +166,10 @@ class Client:
         self._session.move_to("D", "S")
         self._server = run.log_in(self._session)
         self.tables = tables.Session(stage.data, self._work, lambda: stage.world.sleep(0.1))
+        self.tables.wrote = run._own.wrote  # What the gate puts in place is this client's build.
         self._session.reuse, self.last_id = SessionReuse(run._reuse, self._session, self), "0"
         self._dbt = run._dbt.add(self._session, self._send)
-        self._rows = []
+        self._rows, self.report = [], run.report
         run._sessions.append(self.tables)
 
     def execute(self, node, sql):
@@ -220,11 +245,14 @@ def build(client, nodes, *, full_refresh=False):
     existing, results = set(client.tables.data.tables), {}
     for node in nodes:
         try:
+            client.report(node, "started")
             for sql in node.statements(node.name in existing, full_refresh):
                 rows = client.execute(node, sql)
+            client.report(node, "success")
             results[node.name] = rows if node.kind == "test" else "ok"
         except (tables.SqlError, Unfinished):
             client.tables.pending, results[node.name] = None, "error"
+            client.report(node, "error")
     return results
 
 
@@ -237,28 +265,31 @@ def straight_to(data):
         session.has_been_answered()
         return rows
 
-    return SimpleNamespace(tables=session, execute=execute)
+    return SimpleNamespace(tables=session, execute=execute, report=lambda *_: None)
 
 
 def _invocation(folder, nodes):
     (folder / "target").mkdir(parents=True, exist_ok=True)
     (folder / "target/manifest.json").unlink(missing_ok=True)
     (folder / "dbt_project.yml").write_text("name: p")
-    declared = {}
+    declared = {node.id: _declared(node) for node in nodes}
     for node in nodes:
-        config = {
-            "materialized": "incremental" if node.kind == "merge" else node.kind,
-            "grants": {"select": node.grants},
-        }
-        config["post-hook"] = [{"sql": "update {{ this }} set value = value + 1"}] * node.writes_in_hook
-        declared[node.id] = {
-            "config": config,
-            "original_file_path": f"{node.name}.csv",
-            "raw_code": node.value,
-        }
-        declared[node.id]["relation_name"] = None if node.kind == "test" else f"D.S.{node.name}"
         if node.rows:
             (folder / f"{node.name}.csv").write_text(str(node.rows))
     invocation = Invocation(["dbt", "build"], {}, folder)
     (folder / "target/manifest.json").write_text(json.dumps({"nodes": declared}))
     return invocation
+
+
+def _declared(node):
+    config = {
+        "materialized": "incremental" if node.kind == "merge" else node.kind,
+        "grants": {"select": node.grants},
+        "post-hook": [{"sql": "update {{ this }} set value = value + 1"}] * node.writes_in_hook,
+    }
+    return {
+        "config": config,
+        "original_file_path": f"{node.name}.csv",
+        "raw_code": node.value,
+        "relation_name": None if node.kind == "test" else f"D.S.{node.name}",
+    }

@@ -15,7 +15,11 @@ _COMMENT = re.compile(r"\s*/\*.*?\*/")
 
 
 class SqlError(Exception):
-    errno = 2003
+    errno, sfqid = 2003, "an answer"
+
+
+class Moment(int):
+    timestamp = int.__float__
 
 
 @dataclass(frozen=True)
@@ -142,6 +146,12 @@ class Session:
             raise SqlError("it exists")
         self.data.create(short(name))
 
+    def _copy(self, name, how, other):
+        source = self.get(other)
+        rows = source.rows if how == "clone" else ()
+        self._create(name)
+        self.data.change(short(name), rows=rows, columns=source.columns, grants=source.grants)
+
     def _create_like(self, name, other):
         self.temporary[short(name)] = Table(next(self.data.ticks), columns=self.get(other).columns)
 
@@ -190,7 +200,7 @@ class Session:
         return [{"number of rows updated": count}]
 
     def _grant(self, name, role):
-        while short(name) in self.data.unread:
+        while short(name) in self.data.unread - self.wrote:
             self._wait()
         table = self.get(name)
         self.data.tables[short(name)] = replace(table, grants=table.grants | {role.upper()})
@@ -245,7 +255,7 @@ class Session:
             {
                 "name": name,
                 "kind": "VIEW" if table.query else "TABLE",
-                "created_on": table.created,
+                "created_on": Moment(table.created),
                 "rows": len(table.rows),
             }
             for name, table in (*self.data.tables.items(), *self.temporary.items())
@@ -299,9 +309,10 @@ _HANDLERS = [
         rf"create or replace ((?:temporary )?(?:table|view)) {_NAME} as\s+\((.*)\)": Session._create_as,
         rf"create or replace temporary table {_NAME} like {_NAME}": Session._create_like,
         rf"create table {_NAME} \(": Session._create,
-        rf"drop (?:TABLE|table|view) (?:if exists )?{_NAME}": Session._drop,
+        rf"create table {_NAME} (clone|like) {_NAME} copy grants": Session._copy,
+        rf"drop (?i:table|view) (?:if exists )?{_NAME}": Session._drop,
         rf"alter table {_NAME} swap with {_NAME}": Session._swap,
-        rf"alter (?i:table) {_NAME} rename to {_NAME}": Session._rename,
+        rf"alter (?i:table|view) {_NAME} rename to {_NAME}": Session._rename,
         rf"insert (overwrite )?into {_NAME} values (.*)": Session._load,
         rf"merge into {_NAME} using {_NAME}": Session._merge,
         rf"update {_NAME} set": Session._update,
