@@ -49,6 +49,7 @@ Code = Literal[
     "waited_too_long",
     "ledger_unreachable",
     "ledger_too_new",
+    "policy_unreachable",
     "snowflake_unreachable",
     "stopped",
 ]

@@ -8,8 +8,12 @@ from airflow_dex import __version__
 
 _OPTIONS = {
     "config_file": (
-        "The policy file. By default, dex.yml at the root of the DAG's bundle. "
-        "Point it at a file that DAG authors cannot edit to keep the limits out of their reach."
+        "The policy file. By default, dex.yml at the root of each bundle. "
+        "An absolute path names the whole policy, and can keep the limits out of DAG authors' reach."
+    ),
+    "deployment": (
+        "A name for this Airflow, such as prod, by which alerts and reports call it. "
+        "Without one it still has an identity of its own."
     ),
     "gate_all": "Set to True to gate every stock Snowflake and Cosmos task, with no edit to its DAG.",
     "ledger_conn_id": (

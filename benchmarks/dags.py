@@ -128,5 +128,5 @@ def airflow(dags: dict[str, str]) -> Iterator[Airflow]:
             "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "5",
         }
         files = {f"{dag_id}.py": source for dag_id, source in dags.items()}
-        with Cluster(home(), postgres.new_database(), files, env) as cluster:
+        with Cluster(home(), postgres.new_database(), files, env, ("api-server", "scheduler")) as cluster:
             yield Airflow(cluster, postgres)

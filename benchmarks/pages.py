@@ -15,15 +15,16 @@ from pathlib import Path
 
 from sqlalchemy import Connection, Integer, Table, Text, case, cast, column, select, true, values
 
-from airflow_dex.core.billing.amounts import Amount, Spend
-from airflow_dex.core.billing.budgets import Budget, TaskKey, period_of
+from airflow_dex.core.billing.amounts import Spend
+from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.estimator import Estimate
 from airflow_dex.core.figures import days
 from airflow_dex.core.figures.bill import Bill
-from airflow_dex.core.ledger import limits, schema
+from airflow_dex.core.ledger import schema
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.ledger.records import Entry
 from airflow_dex.core.policy import file
+from airflow_dex.core.policy.in_force import InForce, Source
 from airflow_dex.tools.replay.first_policy import first_policy
 from airflow_dex.tools.replay.run import replay
 from airflow_dex.tools.reports.advice import advise
@@ -95,6 +96,14 @@ def multiply(connection: Connection, table: Table, copies: int) -> None:
     connection.execute(table.delete().where(table.c.dag_id.not_like("%.%")))
 
 
+POLICY = b"""
+snowflake: {credit_price_usd: 3}
+budget: {run_ceiling: 2 credits, session_ceiling: 1000000}
+budgets: {some: {limit: 100000 credits, per: month, dags: "dag_1*"}}
+"""
+IN_FORCE = InForce({"": Source("dex.yml", POLICY)}, deployment="prod")
+
+
 def fill(ledger: Ledger, copies: int) -> None:
     with ledger.transaction(NOW, patient=True) as transaction:
         for entry in entries(SEED):
@@ -103,16 +112,6 @@ def fill(ledger: Ledger, copies: int) -> None:
         transaction.save()
         for table in (schema.entries, schema.totals, schema.trends):
             multiply(transaction.batch.connection, table, copies)
-    day, month = period_of("day", NOW), period_of("month", NOW)
-    budgets = (
-        Budget("budget.run_ceiling", Amount(2, "credits"), "run:"),
-        Budget("budget.session_ceiling", Amount(1e6), day[0], resets=day[1]),
-        Budget("budgets.some", Amount(1e5, "credits"), month[0], ("dag_1*",), month[1]),
-    )
-    dags = [f"dag_{n}.{copy}" for n in range(SEED_DAGS) for copy in range(copies)]
-    for dag_id in dags:
-        with ledger.database.transaction() as batch:
-            limits.note(batch, dag_id, limits.Limits(budgets, 3), NOW)
     with ledger.database.transaction(patient=True) as batch:
         if ledger.database.engine.name == "postgresql":  # As autovacuum would have by then.
             batch.connection.exec_driver_sql("ANALYZE")
@@ -120,7 +119,7 @@ def fill(ledger: Ledger, copies: int) -> None:
 
 def jobs(ledger: Ledger) -> dict[str, tuple[Callable[[], object], int]]:
     def show(template: str = "page.html", **ids: str) -> tuple[Callable[[], object], int]:
-        return lambda: html.render(template, {"page": Page(ledger, Place(**ids), User(), NOW)}), 7
+        return lambda: html.render(template, {"page": Page(ledger, Place(**ids), User(), IN_FORCE, NOW)}), 7
 
     def report(length: int) -> tuple[Callable[[], object], int]:
         return lambda: ranking(Bill(ledger.database, NOW), NOW - length * 86400, None, "dag", {}), 3

@@ -76,7 +76,9 @@ def main() -> None:
                 "AIRFLOW__LOGGING__LOGGING_LEVEL": "INFO",
                 "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "5",
             }
-            with Cluster(dags.home(), postgres.new_database(), files, env) as cluster:
+            with Cluster(
+                dags.home(), postgres.new_database(), files, env, ("api-server", "scheduler")
+            ) as cluster:
                 for number in range(args.rounds):
                     kinds = dags.KINDS[:: -1 if number % 2 else 1]
                     took = {kind: seconds_of(sandbox, cluster, kind, args.models) for kind in kinds}

@@ -24,7 +24,8 @@ class Key(NamedTuple):
 def keys_of(section: type[model.Section]) -> list[Key]:
     hints, descriptions = get_type_hints(section, include_extras=True), _docstrings(section)
     keys = []
-    for name, field in section.model_fields.items():
+    inherited = {} if section is not model.Notifier else model.Whom.model_fields
+    for name, field in sorted(section.model_fields.items(), key=lambda each: each[0] in inherited):
         if section is model.Policy and name in file._NOT_IN_THE_FILE:
             continue
         if name not in descriptions:
@@ -49,7 +50,7 @@ def _written(default: Any, annotation: Any) -> Any:
 def _docstrings(section: type) -> dict[str, str]:
     """Read here and not by pydantic, which would parse the model's source in every task."""
     node: Any = ast.parse(inspect.getsource(section)).body[0]
-    return {
+    return (_docstrings(model.Whom) if section.__base__ is model.Whom else {}) | {
         ast.unparse(field.target): one_line(ast.literal_eval(after.value))
         for field, after in pairwise(node.body)
         if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from airflow_dex.cli.policy import policy_of, policy_path
+from airflow_dex.cli.policy import in_force
 from airflow_dex.core.billing.budgets import Budget, TaskKey
-from airflow_dex.core.ledger import limits, reading
+from airflow_dex.core.ledger import publishers, reading
 from airflow_dex.core.ledger.ledger import Ledger
-from airflow_dex.core.policy import file
-from airflow_dex.core.policy.shared import periodic_budgets, shared_budgets
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import settings
+from airflow_dex.tools.reports.budgets import applying, of_dag, seen_tasks
 
 
 def ledger_in_use() -> Ledger:
@@ -19,7 +18,12 @@ def ledger_in_use() -> Ledger:
     ledger = settings.ledger()
     path = ledger.database.file
     if path and not (
-        path.exists() and (list(reading.find(ledger.database, last=1)) or ledger.open_windows())
+        path.exists()
+        and (
+            list(reading.find(ledger.database, last=1))
+            or ledger.open_windows()
+            or publishers.read(ledger.database)
+        )
     ):
         raise DexRefusal(
             "ledger_not_shared",
@@ -31,19 +35,20 @@ def ledger_in_use() -> Ledger:
 
 def chosen(args: Namespace, ledger: Ledger, now: float) -> tuple[list[Budget], TaskKey, float | None]:
     """Returns the budgets of --dag and --run (or else every periodic one), that run, and a credit's price."""
-    task_key, policies = TaskKey(args.dag or "", args.run or ""), file.read(policy_path(args.config))
+    found = in_force(args)
+    task_key = found.key(args.dag or "", args.run or "")
     if args.run and not args.dag:
         raise DexRefusal("bad_argument", "--run needs --dag, since DAGs share run ids. Add it.")
-    if args.run and not list(reading.find(ledger.database, last=1, dag_id=args.dag, run_id=args.run)):
+    if args.run and not list(
+        reading.find(ledger.database, last=1, deployment=found.scope, dag_id=args.dag, run_id=args.run)
+    ):
         raise DexRefusal(
             "bad_argument",
             f"The ledger has no run {args.run!r} of {args.dag!r}. `airflow-dex ledger list --json` has the ids.",
         )
-    policy = policy_of(policies, ledger, task_key.dag_id, args.conn_id)
-    if args.dag:
-        budgets = shared_budgets(policy, task_key, now)
-    else:
-        budgets = periodic_budgets(policy, now)
-        for dag_id in limits.dags(ledger.database):  # Overrides can give them budgets of their own.
-            budgets += shared_budgets(policy_of(policies, ledger, dag_id, args.conn_id), TaskKey(dag_id), now)
-    return list(dict.fromkeys(budgets)), task_key, policy.snowflake.credit_price_usd
+    if not args.dag:
+        return found.budgets(now), task_key, found.policy("", args.conn_id).snowflake.credit_price_usd
+    tasks = seen_tasks(ledger.database, found, args.dag)
+    whose = [each for its in tasks.values() for each in its] or [(args.conn_id, of_dag(tasks))]
+    price = found.policy(args.dag, args.conn_id, of_dag(tasks)).snowflake.credit_price_usd
+    return applying(found, task_key, whose, now), task_key, price

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import getpass
 import json
 import os
 import re
@@ -27,7 +28,13 @@ CONFIG = argument(
     "--config",
     type=Path,
     metavar="FILE",
-    help="The policy file. By default Airflow's, or else dex.yml in the current folder.",
+    help="A policy file. By default the policy in force, or else dex.yml in the current folder.",
+)
+DEPLOYMENT = argument(
+    "--deployment", metavar="NAME", help="Its name or identity. By default, this Airflow's."
+)
+ANY_DEPLOYMENT = argument(
+    "--deployment", metavar="NAME", help="Its name or identity, or `all`. By default, this Airflow's."
 )
 CONNECTION = argument("--conn-id", default="snowflake_default", help="The Airflow connection to Snowflake.")
 
@@ -57,6 +64,11 @@ class Command:
                 print(json.dumps({"refused": True, "code": refusal.code, "message": refusal.message}))
             print(refusal, file=sys.stderr)
         return status
+
+
+def who(args: Namespace) -> str:
+    """The person to put on record: whoever triggered the admin DAG, or else the operating system's user."""
+    return getattr(args, "who", None) or getpass.getuser()
 
 
 def _refuse_bytes(args: Namespace) -> None:

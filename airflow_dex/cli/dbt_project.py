@@ -64,17 +64,17 @@ def project_of(args: Namespace) -> Project:
 def context_of(args: Namespace) -> Iterator[ToolContext]:
     """Logs in, and takes the policy and the budgets of a new run of --dag."""
     from airflow_dex.cli.login import logged_in
-    from airflow_dex.cli.policy import policy_of
-    from airflow_dex.core.billing.budgets import TaskKey
-    from airflow_dex.core.policy import file
+    from airflow_dex.core.policy.labels import Labels
+    from airflow_dex.tools.reports.budgets import of_dag, seen_tasks
 
     with needs("cosmos"), logged_in(args) as context:
         gate_context, dag_id = context.gate_context, vars(args).get("dag", "")
         # A run that has not started has its whole run_ceiling.
-        context.task_key = TaskKey(dag_id, run_id=gate_context.gate.clock.new_id())
-        context.policy = policy_of(
-            file.read(gate_context.policy_path), gate_context.ledger(), dag_id, args.conn_id
-        )
+        in_force = gate_context.live.in_force()
+        context.task_key = in_force.key(dag_id, run_id=gate_context.gate.clock.new_id())
+        # A command has no DAG object, so it goes by the labels that the DAG's tasks last had.
+        labels = of_dag(seen_tasks(context.database, in_force, dag_id)) if dag_id else Labels()
+        context.policy = in_force.policy(dag_id, args.conn_id, labels)
         yield context
 
 

@@ -13,7 +13,7 @@ from snowflake.connector.errors import Error
 
 from airflow_dex.cli import discovery
 from airflow_dex.cli.confirm import confirmed
-from airflow_dex.cli.policy import policy_path
+from airflow_dex.cli.policy import live_policy
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.logins import Parameters
 from airflow_dex.integration.task.gate_context import GateContext
@@ -24,7 +24,7 @@ from airflow_dex.tools.context import ToolContext
 @contextmanager
 def logged_in(args: Namespace) -> Iterator[ToolContext]:
     """A command's own budget covers all that it costs, the idle tail included."""
-    gate_context = GateContext(policy_path=policy_path(args.config))
+    gate_context = GateContext(live=live_policy(args.config))
     gate_context.is_command = True
     gate_context.gate.pay_own_bill()
     source, parameters = _login(args.conn_id, gate_context.policy(args.conn_id).snowflake.connection_name)

@@ -1,15 +1,23 @@
-"""Finds a command's policy file."""
+"""Finds a command's deployment and its policy."""
 
 from __future__ import annotations
 
+import sys
+import time
+from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
-from airflow_dex.core.ledger import needs
+from airflow_dex.core.ledger import publishers
 from airflow_dex.core.ledger.ledger import Ledger
-from airflow_dex.core.policy import file
-from airflow_dex.core.policy.labels import Labels
+from airflow_dex.core.policy import versions
+from airflow_dex.core.policy.in_force import InForce
 from airflow_dex.core.policy.model import Policy
-from airflow_dex.integration.task import paths
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.task import paths, settings
+from airflow_dex.integration.task.live_policy import LivePolicy
+
+ALL = "all"
 
 
 def policy_path(given: Path | None) -> Path:
@@ -18,32 +26,67 @@ def policy_path(given: Path | None) -> Path:
     return next((path for path in places if path.exists()), places[0])
 
 
-def policy_of(policies: file.PolicyFile, ledger: Ledger, dag_id: str, conn_id: str) -> Policy:
-    """A command has no DAG object, so it goes by the tags and owners that the DAG's tasks last had."""
-    if not (dag_id and any(each.tags or each.owners for each, _ in policies.overrides)):
-        return policies.policy(dag_id, conn_id)
-    tasks = [
-        each
-        for found in needs.read(ledger.database, dag_id=dag_id, kind="labels").values()
-        for each in found.values()
-    ]
-    labels = Labels("", tasks[0].tags, tasks[0].owners) if tasks else Labels()
-    return policies.policy(dag_id, conn_id, labels)
+def live_policy(given: Path | None) -> LivePolicy:
+    """--config; else the published policy; else the file."""
+    return LivePolicy(policy_path(given), only_file=bool(given))
 
 
-def policy_if_any(given: Path | None) -> Policy:
-    path = policy_path(given)
-    return file.read(path).policy() if given or path.exists() else Policy()
+def in_force(args: Namespace, *, may_be_all: bool = False) -> InForce:
+    """The deployment that a command about the ledger is for, with its policy. For all, it has no identity.
+
+    That is --deployment, or this Airflow's. On a host with no Airflow, it is the ledger's only one.
+    """
+    config, wanted = getattr(args, "config", None), getattr(args, "deployment", None)
+    live, ledger = live_policy(config), settings.ledger()
+    own = live.published
+    if wanted == ALL and may_be_all:
+        return InForce(live.as_far_as_known().sources)
+    if own.version and wanted in (None, own.deployment, own.name):
+        found = live.for_reading(ledger)
+    elif chosen := _in_ledger(ledger, wanted, own.name, may_be_all=may_be_all):
+        found = chosen.with_file(config) if config else chosen
+    else:
+        found = live.in_force()
+    for trouble in found.troubles(time.time()):
+        print(trouble, file=sys.stderr)
+    return found
+
+
+def _in_ledger(ledger: Ledger, wanted: str | None, own_name: str, *, may_be_all: bool) -> InForce | None:
+    latest = {each.deployment: each for each in reversed(publishers.read(ledger.database))}
+    name = wanted or own_name
+    chosen = [each for each in latest.values() if name in ("", each.deployment, each.name)]
+    if len(chosen) == 1:
+        body = publishers.version(ledger.database, chosen[0].key, chosen[0].version)
+        return versions.decoded(body) if body else None
+    if (not chosen and name == own_name) or (may_be_all and not name):
+        return None
+    known = ", ".join(
+        f"{each.name} ({key})" if each.name not in ("", key) else key for key, each in latest.items()
+    )
+    raise DexRefusal(
+        "bad_argument",
+        f"Name one deployment with --deployment. This ledger has: {known or 'none that has published'}.",
+    )
+
+
+def policy_if_any(found: InForce, given: Path | None) -> Policy:
+    """A report needs no policy, unless one is named."""
+    try:
+        return found.policy() if found.sources else Policy()
+    except DexRefusal as refusal:
+        if given or refusal.code != "no_budget":
+            raise
+        return Policy()
 
 
 def policies_of_any_connection(given: Path | None) -> list[Policy]:
-    """The policy, and then each override's. An override for some connections may be for another account."""
-    if not (given or policy_path(given).exists()):
-        return [Policy()]
-    policies = file.read(policy_path(given))
-    base, *overridden = policies.each_policy()
-    selectors = (selector for selector, _ in policies.overrides)
-    return [
-        base,
-        *(each for each, selector in zip(overridden, selectors, strict=True) if not selector.connections),
-    ]
+    """The policy, then each override's and each bundle's. An override for a connection may be for another account."""
+    found = live_policy(given).in_force()
+    policies = [policy_if_any(found, given)]
+    with suppress(DexRefusal):
+        for each in found.files().values():
+            selectors = [None, *(selector for selector, _ in each.overrides)]
+            pairs = zip(each.each_policy(), selectors, strict=True)
+            policies += [policy for policy, selector in pairs if not (selector and selector.connections)]
+    return policies[1:] or policies

@@ -12,8 +12,7 @@ from snowflake.connector.errors import Error
 
 from airflow_dex.cli import output
 from airflow_dex.cli.login import logged_in
-from airflow_dex.cli.policy import policy_path
-from airflow_dex.core.policy import file
+from airflow_dex.cli.policy import live_policy
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import display
@@ -43,8 +42,9 @@ def init_dbt(args: Namespace) -> int:
 def _scaffold(args: Namespace) -> Scaffold:
     dags = Path(conf.get("core", "dags_folder") or "").expanduser()
     folder = Path(args.dbt).expanduser() if args.dbt else dags / "dbt" / "analytics"
-    name, path = run.name_for(folder), policy_path(args.config)
-    policy = file.read(path).policy(name, args.conn_id) if args.config or path.exists() else Policy()
+    name, in_force = run.name_for(folder), live_policy(args.config).in_force()
+    has_policy = args.config or in_force.main.content is not None
+    policy = in_force.policy(name, args.conn_id) if has_policy else Policy()
     # A module in the DAGs folder hides any package of the same name.
     dag_file = args.dag_file or dags / f"{name}_dag.py"
     return Scaffold(folder, dag_file, name, args.conn_id, *run.dev_target(policy), args.layered_schemas)

@@ -108,9 +108,14 @@ class DexSnowflakeHook(SnowflakeHook):
     @property
     def _own_gate_context(self) -> GateContext:
         from airflow_dex.integration.task.gate_context import GateContext
+        from airflow_dex.integration.task.live_policy import LivePolicy
 
         if (pid := os.getpid()) not in self._own:
             task = parent.join_task()
-            made = GateContext(task.key, Path(task.policy_path), task.labels) if task else GateContext()
+            made = (
+                GateContext(task.key, LivePolicy(Path(task.policy_path)), task.labels)
+                if task
+                else GateContext()
+            )
             self._own.setdefault(pid, made)  # Threads that race must share one budget.
         return self._own[pid]

@@ -17,6 +17,8 @@ from airflow_dex.integration import names, preloading, version_compat
 Group = Literal[
     "task start",
     "task context",
+    "Variables",
+    "publisher",
     "hook",
     "stock hook",
     "connector",
@@ -61,6 +63,7 @@ class Seam(NamedTuple):
 
 
 RUNNER = "airflow.sdk.execution_time.task_runner"
+MANAGER = "airflow.dag_processing.manager"
 _HOOK = "airflow.providers.snowflake.hooks.snowflake:SnowflakeHook"
 _API_HOOK = f"{version_compat.SQL_API_HOOK_MODULE}:SnowflakeSqlApiHook"
 _API_OPERATOR = "airflow.providers.snowflake.operators.snowflake:SnowflakeSqlApiOperator"
@@ -113,6 +116,29 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             "read",
             "Parks a task on an approval, from Airflow 3.3. `common.compat` lacks it.",
             applies=version_compat.HAS_APPROVALS,
+        ),
+    ),
+    "Variables": (
+        Seam(
+            "airflow.sdk.execution_time.comms",
+            ("GetVariable", "VariableResult", "PutVariable", "DeleteVariable"),
+            "read",
+            "Reads the policy in force and the switch. `Variable.get` reports an error as a missing Variable.",
+        ),
+    ),
+    "publisher": (
+        Seam(
+            f"{MANAGER}:DagFileProcessorManager",
+            ("_refresh_dag_bundles",),
+            "patched on import",
+            "Publishes the policy. Only the DAG processor always sees each bundle's latest files, and an edit of "
+            "`dex.yml` alone has no DAG parsed.",
+        ),
+        Seam(
+            f"{MANAGER}:DagFileProcessorManager",
+            ("_dag_bundles", "_bundle_versions"),
+            "read",
+            "Finds each bundle's folder and version.",
         ),
     ),
     "hook": (

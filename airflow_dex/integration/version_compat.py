@@ -24,6 +24,9 @@ HAS_APPROVALS = _AIRFLOW_3_3
 HAS_TRIGGER_ON_KILL = _AIRFLOW_3_3
 """A trigger is told when its task is cleared or marked."""
 
+HAS_THREAD_SAFE_COMMS = _AIRFLOW_3_2
+"""Any of a task's threads may ask Airflow something."""
+
 HAS_TOP_LEVEL_NAV = _AIRFLOW_3_3
 """A plugin's page can have its own button in the side bar."""
 
@@ -57,3 +60,8 @@ def deferral_errors() -> tuple[type[BaseException], ...]:
 
 def dag_bag(folder: Any) -> Any:
     return resolve_name(DAG_BAG_MODULE).DagBag(folder)
+
+
+def bundle_bag(bundle: Any) -> Any:
+    """The DAGs of one of Airflow's bundles, which may import from it."""
+    return resolve_name(DAG_BAG_MODULE).BundleDagBag(bundle.path, bundle_path=bundle.path)

@@ -6,13 +6,18 @@ from functools import cached_property
 from typing import Any
 
 from airflow.api_fastapi.app import get_auth_manager
-from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity, DagDetails
+from airflow.api_fastapi.auth.managers.models.resource_details import (
+    DagAccessEntity,
+    DagDetails,
+    VariableDetails,
+)
 from airflow.models.dag import DagModel
 from airflow.models.taskinstance import TaskInstance
 from airflow.utils.session import create_session
 from sqlalchemy import select
 
 from airflow_dex.core.billing.budgets import Budget
+from airflow_dex.core.policy.switch import VARIABLE
 from airflow_dex.ui.way_out import States
 
 _ANY_DAG = "(any DAG)"
@@ -54,6 +59,12 @@ class Access:
 
     def may_edit(self, dag_id: str) -> bool:
         return dag_id in self._editable
+
+    def may_switch(self) -> bool:
+        """The switch is a Variable, which its user could as well edit by hand."""
+        return self._manager.is_authorized_variable(
+            method="PUT", details=VariableDetails(key=VARIABLE), user=self._user
+        )
 
     def may_top_up(self, budget: Budget, dag_id: str | None) -> bool:
         """A budget over many DAGs takes the right to edit every one of them."""

@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlencode
 
 from airflow.api_fastapi.core_api.security import GetUserDep, get_user
-from fastapi import Depends, FastAPI, Header, Query, Request
+from fastapi import BackgroundTasks, Depends, FastAPI, Header, Query, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, Response
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
-from airflow_dex.core.billing.budgets import Budget, TaskKey
+from airflow_dex.core.billing.budgets import Budget
 from airflow_dex.core.ledger import top_ups
 from airflow_dex.core.ledger.top_ups import Raise
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.deployment import switching
 from airflow_dex.integration.task import settings
-from airflow_dex.ui import download, html, policy_page
+from airflow_dex.integration.task.live_policy import LivePolicy
+from airflow_dex.ui import download, html, in_force_page, policy_page
 from airflow_dex.ui.access import Access
 from airflow_dex.ui.link import airflow_root
 from airflow_dex.ui.page import Page
-from airflow_dex.ui.place import Place
+from airflow_dex.ui.place import Id, Place
 
 _STATIC = {path.name: path for path in (Path(__file__).parent / "static").rglob("*.*")}
 _HEADERS = {
@@ -41,13 +44,21 @@ _TITLES = {
 app = FastAPI(dependencies=[Depends(get_user)], openapi_url=None)
 
 
-def _page(user: GetUserDep, place: Annotated[Place, Query()]) -> Page:
+def _live() -> LivePolicy:
+    return LivePolicy()
+
+
+LiveDep = Annotated[LivePolicy, Depends(_live)]
+
+
+def _page(user: GetUserDep, live: LiveDep, place: Annotated[Place, Query()]) -> Page:
     access = Access(user)
     if place.dag_id and not access.may_see(place.dag_id):
         raise HTTPException(
             403, "It takes the right to read that DAG and its task instances. Ask an Airflow admin."
         )
-    return Page(settings.ledger(in_api_server=True), place, access, time.time())
+    ledger = settings.ledger(in_api_server=True)
+    return Page(ledger, place, access, live.for_reading(ledger), time.time())
 
 
 def _from_our_page(x_requested_with: Annotated[str, Header()]) -> None:
@@ -88,9 +99,22 @@ class PolicyText(BaseModel):
     text: str
 
 
+class WhichTask(BaseModel):
+    dag_id: Id
+    task_id: Id
+    conn_id: Id
+
+
+class Switching(BaseModel):
+    mode: Literal["observe", "enforce"]
+    lasts: str = ""
+    why: str = ""
+    dags: str = ""
+
+
 @app.get("/")
-def show(page: PageDep) -> Response:
-    return _html("page.html", page=page)
+def show(live: LiveDep, page: PageDep) -> Response:
+    return _html("page.html", page=page, notices=in_force_page.notices(live, page.in_force, page.now))
 
 
 @app.get("/advice")
@@ -115,7 +139,7 @@ def top_up(user: GetUserDep, page: PageDep, asked: TopUp) -> dict[str, bool]:
     raises = [Raise.of(_budget(page, each), each.amount, page.price) for each in asked.budgets]
     cards = {card.task_key: card for card in page.cards if card.can_be_cleared} if asked.tasks else {}
     for each in asked.tasks:
-        key = TaskKey(page.place.dag_id, page.place.run_id, each.task_id, each.map_index, each.try_number)
+        key = replace(page.key, task_id=each.task_id, map_index=each.map_index, try_number=each.try_number)
         if not page.rights.may_edit(key.dag_id):
             raise HTTPException(403, "More time for a task takes the right to edit its DAG.")
         if key not in cards:
@@ -133,17 +157,54 @@ def withdraw(user: GetUserDep, page: PageDep, asked: Withdrawal) -> dict[str, bo
 
 
 @app.get("/policy")
-def policy(user: GetUserDep) -> Response:
+def policy(user: GetUserDep, live: LiveDep) -> Response:
     _must_see_all(user)
-    return _html("policy.html", days=policy_page.DAYS)
+    notices = in_force_page.notices(live, live.as_far_as_known(), time.time())
+    return _html("policy.html", days=policy_page.DAYS, notices=notices)
 
 
 @app.post("/policy", dependencies=_OURS)
-def try_policy(user: GetUserDep, asked: PolicyText) -> dict[str, str]:
+def try_policy(user: GetUserDep, live: LiveDep, asked: PolicyText) -> dict[str, str]:
     _must_see_all(user)
     work = policy_page.replayed if asked.action == "replay" else policy_page.written
-    result = work(settings.ledger(in_api_server=True).database, asked.text, time.time())
+    ledger = settings.ledger(in_api_server=True)
+    result = work(ledger.database, live.for_reading(ledger), asked.text, time.time())
     return {"html": html.render(f"{asked.action}.html", result)}
+
+
+@app.get("/in-force")
+def in_force(user: GetUserDep, live: LiveDep) -> Response:
+    _must_see_all(user)
+    found, now = live.as_far_as_known(), time.time()
+    notices, may_switch = in_force_page.notices(live, found, now), Access(user).may_switch()
+    return _html("in_force.html", **in_force_page.summary(found, now), notices=notices, may_switch=may_switch)
+
+
+@app.get("/history")
+def history(user: GetUserDep, live: LiveDep) -> Response:
+    _must_see_all(user)
+    return _html("history.html", **in_force_page.history(live.published))
+
+
+@app.post("/applies", dependencies=_OURS)
+def applies(user: GetUserDep, live: LiveDep, asked: WhichTask) -> dict[str, str]:
+    _must_see_all(user)
+    ids = (asked.dag_id.strip(), asked.task_id.strip(), asked.conn_id.strip())
+    found = live.for_reading(settings.ledger(in_api_server=True))
+    return {"html": html.render("applies.html", in_force_page.applying(found, *ids, time.time()))}
+
+
+@app.post("/switch", dependencies=_OURS)
+def switch(user: GetUserDep, live: LiveDep, asked: Switching, afterwards: BackgroundTasks) -> dict[str, str]:
+    if not Access(user).may_switch():
+        raise HTTPException(403, "The switch takes the right to edit Airflow's Variables.")
+    found, dags = live.as_far_as_known(), asked.dags.replace(",", " ").split()
+    if asked.mode == "observe":
+        switching.turn_off(found, asked.lasts, asked.why, str(user.get_name()), dags)
+    else:
+        switching.turn_on(dags)
+    afterwards.add_task(switching.catch_up_alone, found)
+    return {"mode": asked.mode}
 
 
 @app.get("/static/{name}")
@@ -181,7 +242,13 @@ def _problem(request: Request, status: int, words: str) -> Response:
     log_in = f"{root}/api/v2/auth/login?{urlencode({'next': f'{root}/dex/?{request.url.query}'})}"
     title = _TITLES.get(status, "This address is not right")
     return _html(
-        "problem.html", status, title=title, words=words, root=root, log_in=log_in if status == 401 else ""
+        "problem.html",
+        status,
+        is_down=status == 503,
+        title=title,
+        words=words,
+        root=root,
+        log_in=log_in if status == 401 else "",
     )
 
 
@@ -204,6 +271,4 @@ def _budget(page: Page, asked: ForBudget) -> Budget:
 
 
 def _signature(user: Any, page: Page, why: str) -> top_ups.Signature:
-    return top_ups.Signature(
-        str(user.get_name()), why, page.now, TaskKey(page.place.dag_id, page.place.run_id)
-    )
+    return top_ups.Signature(str(user.get_name()), why, page.now, page.key)

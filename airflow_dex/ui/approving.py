@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from airflow.api_fastapi.core_api import security
@@ -19,6 +20,7 @@ from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.ledger import claims
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import approvals, settings
+from airflow_dex.integration.task.live_policy import LivePolicy
 from airflow_dex.integration.task.options import RESUME
 from airflow_dex.ui.access import Access
 
@@ -66,6 +68,7 @@ def _objection(task_key: TaskKey, asked: approvals.Request, user: Any) -> str | 
         return asked.who_may
     try:
         database = settings.ledger(in_api_server=True).database
+        task_key = replace(task_key, deployment=LivePolicy().published.deployment)
         claims.claim(database, [approvals.permit(task_key, user.get_id())], time.time())
     except DexRefusal as refusal:
         return f"{refusal.message} Approvers whom the policy lists by id do not need the ledger here."

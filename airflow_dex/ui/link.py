@@ -9,6 +9,7 @@ from airflow.configuration import conf
 
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import settings
+from airflow_dex.integration.task.live_policy import LivePolicy
 from airflow_dex.tools.reports import events
 
 
@@ -19,7 +20,9 @@ def link_to(ti: Any) -> str | None:
     """
     ids = {key: getattr(ti, key) for key in ("dag_id", "run_id", "task_id", "map_index")}
     try:
-        if not events.has_entries(settings.ledger(in_api_server=True).database, **ids):
+        if not events.has_entries(
+            settings.ledger(in_api_server=True).database, LivePolicy().published.key(**ids)
+        ):
             return None
     except DexRefusal:
         return None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import Any, Protocol
 
@@ -11,12 +12,16 @@ from airflow_dex.core.billing.budgets import Budget, BudgetStatus
 from airflow_dex.core.figures import reused
 from airflow_dex.core.figures.bill import Bill, Row, Scope, regrouped
 from airflow_dex.core.figures.runs import RunBill, run_bill
-from airflow_dex.core.ledger import claims, limits
+from airflow_dex.core.ledger import claims
 from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.core.policy.in_force import InForce
+from airflow_dex.core.policy.labels import Labels
+from airflow_dex.core.policy.model import Policy
+from airflow_dex.exceptions import DexRefusal
 from airflow_dex.tools.demo.history import SAMPLE
 from airflow_dex.tools.reports import budgets, events
 from airflow_dex.tools.reports.advice import Advice, advise
-from airflow_dex.tools.reports.budgets import Used
+from airflow_dex.tools.reports.budgets import Used, Whose
 from airflow_dex.tools.reports.chargeback import ranking
 from airflow_dex.ui import charts, periods, way_out
 from airflow_dex.ui.place import ListName, Place
@@ -39,26 +44,38 @@ class Rights(Protocol):
 
 
 class Page:
-    def __init__(self, ledger: Ledger, place: Place, rights: Rights, now: float) -> None:
+    def __init__(self, ledger: Ledger, place: Place, rights: Rights, in_force: InForce, now: float) -> None:
         self.place, self.rights, self.now = place, rights, now
+        self.in_force, self.key = in_force, in_force.key(place.dag_id, place.run_id)
         self.ledger, self._database, self._bill = ledger, ledger.database, Bill(ledger.database, now)
         self.span = periods.span(place.period, now)
-        self._scope = Scope([place.dag_id] if place.dag_id else rights.dags, place.task_id, place.group)
-        self._last_charge = cache(
-            partial(events.charged_in_last_run, self._database, place.dag_id, place.run_id)
+        self._scope = Scope(
+            [place.dag_id] if place.dag_id else rights.dags, place.task_id, place.group, in_force.scope
         )
+        self._last_charge = cache(partial(events.charged_in_last_run, self._database, self.key))
+        self._statuses = cache(lambda some: ledger.statuses(some, now))
         self._lists: dict[str, list[Row]] = {}
 
     # Budgets
 
     @cached_property
     def price(self) -> float | None:
-        seen = self._limits or limits.of(self._database, self.rights.dags)
-        return seen[-1].price if seen else None
+        return self._policy.snowflake.credit_price_usd
 
     @cached_property
     def shared(self) -> list[Budget]:
-        return budgets.last_seen(self.ledger, self._scope.dags, self.now, self.place.run)
+        """The budgets in force that can stop a task here."""
+        found, visible = [], self.rights.dags
+        if self.place.dag_id:
+            found = self._budgets_of(each for each in self._tasks if self._scope.has(self.place.dag_id, each))
+        else:
+            with suppress(DexRefusal):
+                found = [
+                    each
+                    for each in self.in_force.budgets(self.now)
+                    if visible is None or any(map(each.covers, visible))
+                ]
+        return sorted(found, key=lambda budget: (budget.resets or 0, budget.name))
 
     @cached_property
     def budgets(self) -> list[Used]:
@@ -79,7 +96,7 @@ class Page:
 
     @cached_property
     def cards(self) -> list[Card]:
-        found = way_out.cards(self._of_run, self._states) if self._refused else []
+        found = way_out.cards(self.key, self._of_run, self._states) if self._refused else []
         return [card for card in found if self._is_here(card.task_key.task_id, card.task_key.map_index)]
 
     @property
@@ -88,7 +105,7 @@ class Page:
         return " ".join(f"{card.refusal['id']}:{card.stage}" for card in self.cards)
 
     def offer(self, card: Card) -> Offer:
-        return way_out.offer([card], self._statuses, self._more_than_foreseen([card]))
+        return way_out.offer([card], self._statuses_of([card]), self._more_than_foreseen([card]))
 
     @cached_property
     def offer_for_run(self) -> Offer | None:
@@ -100,7 +117,9 @@ class Page:
         besides = sum(map(self._last_charge, waiting), Spend())
         if not besides and len(stuck) == 1:
             return None
-        return way_out.offer(stuck, self._statuses, besides + self._more_than_foreseen(stuck))
+        return way_out.offer(
+            stuck, self._statuses_of(stuck, waiting), besides + self._more_than_foreseen(stuck)
+        )
 
     def _more_than_foreseen(self, cards: Sequence[Card]) -> Spend:
         """A refusal knows nothing of the statements that its task had yet to send, but the task's last run does."""
@@ -121,8 +140,7 @@ class Page:
 
     @cached_property
     def run(self) -> RunBill:
-        place = self.place
-        return run_bill(self._database, place.dag_id, place.run_id, self._scope, place.map_index)
+        return run_bill(self._database, self.key, self._scope, self.place.map_index)
 
     @cached_property
     def total(self) -> Row | None:
@@ -193,7 +211,7 @@ class Page:
             return []
         if name == "jumps":
             return events.jumps(database, self._scope, self.span)
-        teams = next((each.teams for each in reversed(self._limits) if each.teams), {})
+        teams = self._policy.teams
         if (place.dag_id and name in ("dags", "teams")) or (name == "teams" and not teams):
             return []
         return ranking(self._bill, *self.span, name.removesuffix("s"), teams, self._scope)
@@ -202,11 +220,7 @@ class Page:
         place = self.place
         if not place.run:
             most = enough and enough * _ENTRIES_A_TRY
-            found = (
-                events.of_task(self._database, place.dag_id, place.task_id, self.span, most)
-                if place.task_id
-                else []
-            )
+            found = events.of_task(self._database, self._scope, self.span, most) if place.task_id else []
             return events.tries(found)[::-1]
         rows = events.tries(row for row in self._of_run if self._is_here(*way_out.shown_by(row)))
         for row in rows:
@@ -223,7 +237,9 @@ class Page:
             {used.status.budget.key for used in (*self.budgets, *self.past_budgets)} if place.run else None
         )
         since = min((row["opened_at"] for row in self._of_run), default=self.now) - 31 * 86400
-        for row in events.raises(self._database, (since, None) if place.run else self.span):
+        for row in events.raises(
+            self._database, self.in_force.scope, (since, None) if place.run else self.span
+        ):
             detail, budget = row["detail"], periodic.get(row["detail"]["budget"])
             is_here = self._is_here(row["task_id"], row["map_index"]) or not row["task_id"]
             is_ours = (
@@ -244,14 +260,32 @@ class Page:
     def _whole_run(self) -> RunBill:
         place = self.place
         is_whole = not (place.task_id or place.group) and place.map_index is None
-        return self.run if is_whole else run_bill(self._database, place.dag_id, place.run_id)
+        return self.run if is_whole else run_bill(self._database, self.key)
 
     def _is_here(self, task_id: str, map_index: int) -> bool:
         return self._scope.has(self.place.dag_id, task_id) and self.place.map_index in (None, map_index)
 
     @cached_property
-    def _limits(self) -> list[limits.Limits]:
-        return limits.of(self._database, self._scope.dags)
+    def _tasks(self) -> dict[str, list[Whose]]:
+        return (
+            budgets.seen_tasks(self._database, self.in_force, self.place.dag_id) if self.place.dag_id else {}
+        )
+
+    @cached_property
+    def _policy(self) -> Policy:
+        with suppress(DexRefusal):  # The page says what is wrong with it.
+            return self.in_force.policy(self.place.dag_id, *self._whose([])[0])
+        return Policy()
+
+    def _whose(self, task_ids: Iterable[str]) -> list[Whose]:
+        """A task that has not run, such as a WATCHER's consumer, goes by its DAG's other tasks."""
+        every = [each for its in self._tasks.values() for each in its] or [("snowflake_default", Labels())]
+        return [each for task_id in task_ids for each in self._tasks.get(task_id, ())] or every
+
+    def _budgets_of(self, task_ids: Iterable[str]) -> list[Budget]:
+        with suppress(DexRefusal):
+            return budgets.applying(self.in_force, self.key, self._whose(task_ids), self.now)
+        return []
 
     @cached_property
     def _reused(self) -> list[Row]:
@@ -265,8 +299,7 @@ class Page:
 
     @cached_property
     def _of_run(self) -> list[dict[str, Any]]:
-        place = self.place
-        return self.ledger.entries(dag_id=place.dag_id, run_id=place.run_id) if place.run else []
+        return self.ledger.entries(**self.key.run) if self.place.run else []
 
     @cached_property
     def _refused(self) -> list[Row]:
@@ -276,6 +309,6 @@ class Page:
     def _states(self) -> way_out.States:
         return self.rights.states(self.place.dag_id, self.place.run_id)
 
-    @cached_property
-    def _statuses(self) -> Sequence[BudgetStatus]:
-        return self.ledger.statuses(self.shared, self.now)
+    def _statuses_of(self, cards: Sequence[Card], more: Iterable[str] = ()) -> Sequence[BudgetStatus]:
+        """The budgets that stop these cards' tasks, as the policy in force has them."""
+        return self._statuses(tuple(self._budgets_of({*(card.refusal["task_id"] for card in cards), *more})))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from airflow_dex.core.billing.amounts import Amount, Spend
@@ -41,9 +41,6 @@ class Card:
     """What starting again would cost. None where more budget is no help, or the ledger does not say."""
     more_time: Spend = field(default_factory=Spend)
     """What its own budget lacks."""
-    limits: dict[str, Amount] = field(default_factory=dict)
-    """The shared ones as this task had them, since an override may have given it lower ones."""
-
     clears: list[Instance] = field(default_factory=list)
     producer: str = ""
     """The failed producer of its WATCHER group. That cannot run again, and would leave the run failed."""
@@ -86,12 +83,12 @@ def shown_by(entry: Row) -> Instance:
     return entry["task_id"], entry["map_index"]
 
 
-def cards(of_run: Iterable[Row], states: States) -> list[Card]:
+def cards(run: TaskKey, of_run: Iterable[Row], states: States) -> list[Card]:
     """`of_run` are the run's entries, oldest first."""
     by_instance: dict[Instance, list[Row]] = defaultdict(list)
     for entry in of_run:
         by_instance[shown_by(entry)].append(entry)
-    found = (_card(instance, its, states) for instance, its in by_instance.items() if instance in states)
+    found = (_card(run, instance, its, states) for instance, its in by_instance.items() if instance in states)
     return sorted(filter(None, found), key=lambda card: (not card.can_be_cleared, card.refusal["id"]))
 
 
@@ -101,13 +98,7 @@ def offer(chosen: Sequence[Card], statuses: Sequence[BudgetStatus], besides: Spe
     bill, top_ups = sum(bills, besides or Spend()), []
     for status in statuses:
         budget, limit = status.budget, status.budget.limit
-        theirs = [
-            each.value
-            for card in chosen
-            if (each := card.limits.get(budget.name)) and each.unit == limit.unit
-        ]
-        lower_by = max(0.0, budget.as_written - min(theirs, default=limit.value))
-        if bills and (lacking := limit.measure(bill) - status.left + lower_by) > 0:
+        if bills and (lacking := limit.measure(bill) - status.left) > 0:
             top_ups.append((budget, limit.written(lacking)))
         elif not budget.topped_up and any(_is_short_by_unknown(card, budget) for card in chosen):
             top_ups.append((budget, ""))
@@ -119,7 +110,7 @@ def _is_short_by_unknown(card: Card, budget: Budget) -> bool:
     return not card.bill and card.budget == budget.name and is_same_period
 
 
-def _card(instance: Instance, its: list[Row], states: States) -> Card | None:
+def _card(run: TaskKey, instance: Instance, its: list[Row], states: States) -> Card | None:
     state, present_try = states[instance]
     refusals = [entry for entry in its if (entry["kind"], entry["status"]) == ("refusal", "refused")]
     if not refusals or state in _OVER:
@@ -132,14 +123,13 @@ def _card(instance: Instance, its: list[Row], states: States) -> Card | None:
     if not (refusals := [entry for entry in refusals if entry["id"] > max(approvals, default=0)]):
         return None
     last, causes = refusals[-1], [entry for entry in refusals if entry["detail"].get("budget")]
-    task_key = TaskKey(last["dag_id"], last["run_id"], *instance, refused_try)
+    task_key = replace(run, task_id=instance[0], map_index=instance[1], try_number=refused_try)
     shown = last if last["code"] == "not_allowed" else next(iter(causes), last)
     card = Card(task_key, stage, shown, causes[0]["detail"]["budget"] if causes else None)
     for detail in (entry["detail"] for entry in causes if entry["detail"].get("shortfall")):
         bill, lacks = Spend(*detail["shortfall"][:2]), Spend(*detail["shortfall"][2:])
         card.bill = bill + (card.bill or Spend())
         card.more_time = max(card.more_time, lacks, key=lambda spend: spend.seconds)
-        card.limits |= {name: Amount(*limit) for name, limit in detail.get("limits", {}).items()}
     if card.more_time:  # What the refused try had been given was for that try alone.
         card.more_time += more_time_for(refused_try, its)
     if more_time_for(refused_try + 1, its).seconds >= card.more_time.seconds:

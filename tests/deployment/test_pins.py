@@ -153,7 +153,7 @@ def test_the_triggerer_and_the_pages_under_a_real_airflow(dex, installed, postgr
         "AIRFLOW__TRIGGERER__JOB_HEARTBEAT_SEC": "1",
         "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "5",
     }
-    components = ("api-server", "scheduler", "triggerer")
+    components = ("api-server", "scheduler", "worker", "triggerer")
 
     with Cluster(dex.folder, postgres.new_database(), dags, env, components) as airflow:
         run = airflow.trigger("d")

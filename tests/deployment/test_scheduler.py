@@ -1,4 +1,4 @@
-"""Under a real scheduler, API server and LocalExecutor, with Airflow and the ledger on Postgres.
+"""Under a real scheduler, API server and Celery worker, with Airflow and the ledger on Postgres.
 
 One test, so that one Airflow serves all its parts.
 """

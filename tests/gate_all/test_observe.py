@@ -131,4 +131,4 @@ def test_a_broken_policy_that_does_not_say_observe_refuses(dex, stock):
 )
 def test_the_mode_of_a_file_with_a_mistake(tmp_path, text, expected):
     (tmp_path / "dex.yml").write_text(text)
-    assert says_observe(tmp_path / "dex.yml", "sales", "prod") is expected
+    assert says_observe((tmp_path / "dex.yml").read_bytes(), "sales", "prod") is expected

@@ -77,7 +77,9 @@ def test_each_threshold_is_told_once_and_a_failed_alert_is_sent_by_the_next_task
         """[Sql(task_id=n, sql="select system$wait(1)", hook_params={"warehouse": "transforming_xl"}) for n in "cd"]"""
     )
     _, second = diary.read_text().splitlines()
-    assert re.match("100 [cd] Snowflake budget budget.session_ceiling has run out", second)
+    assert re.match(
+        r"100 [cd] \S+ was refused in run .* raise budget.session_ceiling to .*/dex/\?dag_id", second
+    )
     assert recorder.counts["dex.refusals.budget_spent"] == 2
 
 

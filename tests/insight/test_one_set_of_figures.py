@@ -12,10 +12,8 @@ from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.billing.spans import length
 from airflow_dex.core.figures import days
 from airflow_dex.core.figures.bill import Bill
-from airflow_dex.core.ledger import limits, schema
+from airflow_dex.core.ledger import schema
 from airflow_dex.core.ledger.ledger import Ledger
-from airflow_dex.core.policy import file
-from airflow_dex.core.policy.shared import shared_budgets
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.tools.demo.history import Task, run
 from airflow_dex.tools.reports.pruning import prune
@@ -64,9 +62,6 @@ def test_all_of_them_agree(dex, ledger, command, small, large, late):
             connection.execute(table.delete())
     teams, named = {"x": ["a", "b"]}, {"some": {"limit": "99 credits", "per": "day", "dags": ["a", "c"]}}
     dex.policy(budget={"run_ceiling": "99 credits"}, teams=teams, budgets=named)
-    with ledger.database.transaction() as batch:
-        budgets = shared_budgets(file.read(dex.policy_file).policy("a"), TaskKey("a", "r1"), time.time())
-        limits.note(batch, "a", limits.Limits(tuple(budgets), None, teams), time.time())
     run(ledger, small, "S", tail=600)
     words(page())  # Past days are now kept, and what follows is booked in them.
     run(ledger, large, "L", size=8)

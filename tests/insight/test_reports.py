@@ -144,7 +144,7 @@ def test_a_timeline_has_statements_idle_time_and_tails(ledger):
             Task(500, 1, task_key("d", "a")),
         ],
     )
-    [lane] = run_bill(ledger.database, "d", "r").lanes
+    [lane] = run_bill(ledger.database, TaskKey("d", "r")).lanes
     assert (lane.statements, lane.idle, lane.tail) == (
         [(0, 15), (40, 45), (500, 501)],
         [(15, 40)],
@@ -160,7 +160,7 @@ def test_a_suspend_cuts_the_tail_and_is_a_later_correction_unless_the_run_sent_i
     run(ledger, [Task(0, 100, task_key("d"))], tail=600)
     suspended = WarehouseSnapshot(110, Pricing(1, 600), up=False, resumed_on=0, updated_on=0)
     ledger.observe("A/W", suspended, "suspended", task_key("d", "last", by))
-    bill = run_bill(ledger.database, "d", "r")
+    bill = run_bill(ledger.database, TaskKey("d", "r"))
     assert (bill.lanes[0].tail, bill.lanes[0].taken_back_later, bill.total.seconds) == ([tail], later, 110)
 
 

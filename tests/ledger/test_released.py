@@ -17,11 +17,12 @@ import pytest
 from sqlalchemy import NullPool, create_engine, make_url, select
 
 from airflow_dex.core.billing.amounts import Amount
+from airflow_dex.core.billing.budgets import Budget, period_of
 from airflow_dex.core.billing.warehouse import Pricing, WarehouseSnapshot
 from airflow_dex.core.estimator import Statement
 from airflow_dex.core.figures import reused, uses
 from airflow_dex.core.figures.bill import Bill
-from airflow_dex.core.ledger import builds, limits, needs, reading, resizes, schema
+from airflow_dex.core.ledger import builds, needs, reading, resizes, schema
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.ledger.outbox import Outbox
 from airflow_dex.core.reuse.records import Record
@@ -140,7 +141,10 @@ def test_its_baseline_and_profile(stored):
 def test_its_other_tables(stored):
     ledger, database, account = stored.ledger, stored.ledger.database, stored.window.account
     with database.reading() as connection:
-        assert all(connection.execute(select(table)).all() for table in schema.metadata.sorted_tables)
+        added = (schema.publishers, schema.policies, schema.alerts)
+        assert all(
+            connection.execute(select(t)).all() for t in schema.metadata.sorted_tables if t not in added
+        )
         fingerprint = connection.scalar(select(schema.samples.c.fingerprint).filter_by(writes=True))
     [sample] = ledger.history(account, Statement(fingerprint, "", 1))
     [build] = builds.read(database, account, ["table ANALYTICS.PUBLIC.COPIED"]).values()
@@ -159,7 +163,8 @@ def test_its_other_tables(stored):
     with resizes.claims_on(database, f"{account}/TRANSFORMING_XS") as claims:
         assert claims == resizes.Claims(1, {"sales/run_1/rebuild": 4})
 
-    [seen] = limits.of(database, ["sales"])
-    [in_berlin] = ledger.statuses([each for each in seen.budgets if each.zone], stored.window.opened)
+    total, resets = period_of("month", stored.window.opened, "Europe/Berlin")
+    budget = Budget("budgets.sales", Amount(9, "credits"), total, ("sales",), resets, deployment="prod")
+    [in_berlin] = ledger.statuses([budget], stored.window.opened)
     of_sales = sum(entry["credits"] for entry in ledger.entries(dag_id="sales"))
     assert (in_berlin.budget.zone, in_berlin.charged.credits) == ("Europe/Berlin", pytest.approx(of_sales))

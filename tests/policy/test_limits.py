@@ -84,11 +84,11 @@ HUGE = {
 @pytest.mark.parametrize(("text", "words"), HUGE.values(), ids=HUGE)
 def test_a_file_past_a_limit_is_refused_wherever_it_is_read(read, tmp_path, text, words):
     text = f"budget: {{mode: observe}}\n{text}"
-    for reader in (read, lambda text: policy_page.replayed(None, text, 0)):
+    for reader in (read, lambda text: policy_page.replayed(None, None, text, 0)):
         with pytest.raises(DexRefusal, match=f"policy_invalid.*{words}") as refused:
             reader(text)
         assert len(refused.value.message) < 500
-    assert says_observe(tmp_path / "dex.yml", "d", "c")
+    assert says_observe((tmp_path / "dex.yml").read_bytes(), "d", "c")
 
 
 @pytest.mark.parametrize(

@@ -91,4 +91,4 @@ def overlooks_a_grant(patch):
 def test_a_planted_bug_is_caught(monkeypatch, bug):
     bug(monkeypatch.setattr)
     with pytest.raises(WrongReuse):
-        play([546, *range(1000)])  # Few histories have an overlap that matters. The first is one.
+        play([569, *range(1000)])  # Few histories have an overlap that matters. The first is one.

@@ -90,7 +90,7 @@ def test_reservations_outlive_the_worker_and_the_triggerer(dex, postgres):
         manifest=True,
     )
     dags["watched.py"] = dag_source("watched", watched)
-    database, components = postgres.new_database(), ("api-server", "scheduler", "triggerer")
+    database, components = postgres.new_database(), ("api-server", "scheduler", "worker", "triggerer")
 
     with Cluster(dex.folder, database, dags, dex.env | SETTINGS, components) as airflow:
         run = airflow.trigger("restarted")

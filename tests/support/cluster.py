@@ -1,4 +1,4 @@
-"""A real Airflow on Postgres: API server, scheduler with LocalExecutor, DAG processor and triggerer."""
+"""A real Airflow on Postgres: API server, scheduler, Celery workers, DAG processor and triggerer."""
 
 import os
 import subprocess
@@ -11,23 +11,37 @@ from tests.support.programs import free_port, until
 
 
 class Cluster:
-    """`dags` maps file names to sources. `env` goes to every component."""
+    """`dags` maps file names to sources. `env` goes to every component.
 
-    def __init__(self, home, database, dags, env, components=("api-server", "scheduler")):
+    Each component whose name begins with `worker` is a Celery worker, with a home of its own. With none, the
+    scheduler runs the tasks. Celery's queue is in Airflow's database.
+    """
+
+    def __init__(self, home, database, dags, env, components=("api-server", "scheduler", "worker")):
         self.home, self._components, self._processes = home, components, {}
         self.url = f"http://127.0.0.1:{(port := free_port())}"
         (home / "dags").mkdir(exist_ok=True)
         for name, source in dags.items():
             (home / "dags" / name).write_text(source)
+        on_celery = any(name.startswith("worker") for name in components)
+        database = database.replace("postgresql:", "postgresql+psycopg2:")
         self.env = {
             **os.environ,
             "AIRFLOW_HOME": str(home),
-            "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": database.replace("postgresql:", "postgresql+psycopg2:"),
-            "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
+            "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": database,
+            "AIRFLOW__CORE__DAGS_FOLDER": str(home / "dags"),
+            "AIRFLOW__CORE__EXECUTOR": "CeleryExecutor" if on_celery else "LocalExecutor",
+            "AIRFLOW__CELERY__BROKER_URL": f"sqla+{database}",
+            "AIRFLOW__CELERY__RESULT_BACKEND": f"db+{database}",
+            "AIRFLOW__CELERY__SYNC_PARALLELISM": "1",
+            "AIRFLOW__CELERY__OPERATION_TIMEOUT": "60",
+            "AIRFLOW__CELERY__WORKER_CONCURRENCY": "4",
+            "AIRFLOW__CELERY__WORKER_ENABLE_REMOTE_CONTROL": "False",
             "AIRFLOW__CORE__PARALLELISM": "4",
             "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "True",
             "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
+            "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_STORAGE_PATH": str(home / "bundles"),
             "AIRFLOW__API__HOST": "127.0.0.1",
             "AIRFLOW__API__PORT": str(port),
             "AIRFLOW__API__BASE_URL": self.url,
@@ -65,6 +79,9 @@ class Cluster:
         return done.stdout
 
     def command(self, component):
+        if component.startswith("worker"):
+            alone = ("--skip-serve-logs", "--without-mingle", "--without-gossip")
+            return ["airflow", "celery", "worker", *alone, "--queues", f"default,{component}"]
         return [
             "airflow",
             component,
@@ -73,9 +90,15 @@ class Cluster:
 
     def start(self, component):
         with (self.home / f"{component}.log").open("a") as log:
-            command = self.command(component)
+            command, env = self.command(component), dict(self.env)
+            if component.startswith("worker"):
+                env["AIRFLOW_HOME"] = str(self.home / component)
+                env["AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_STORAGE_PATH"] = str(
+                    self.home / component / "bundles"
+                )
+                env["AIRFLOW__LOGGING__BASE_LOG_FOLDER"] = str(self.home / "logs")
             self._processes[component] = psutil.Popen(
-                command, env=self.env, stdout=log, stderr=log, stdin=subprocess.DEVNULL
+                command, env=env, stdout=log, stderr=log, stdin=subprocess.DEVNULL
             )
 
     def stop(self, component):
@@ -95,12 +118,9 @@ class Cluster:
         assert response.is_success, response.text
         return response.json()
 
-    def trigger(self, dag_id, **conf):
-        return Run(
-            self,
-            dag_id,
-            self.api("POST", f"/dags/{dag_id}/dagRuns", logical_date=None, conf=conf)["dag_run_id"],
-        )
+    def trigger(self, dag_id, run_id=None, **conf):
+        made = self.api("POST", f"/dags/{dag_id}/dagRuns", dag_run_id=run_id, logical_date=None, conf=conf)
+        return Run(self, dag_id, made["dag_run_id"])
 
     def _token(self):
         with suppress(httpx.TransportError):
@@ -123,6 +143,9 @@ class Run:
 
     def xcom(self, task_id, key="dex_ledger"):
         return self._api("GET", f"{self._path}/taskInstances/{task_id}/xcomEntries/{key}")["value"]
+
+    def clear(self):
+        self._api("POST", f"{self._path}/clear", dry_run=False)
 
     def mark(self, task_id, state):
         self._api("PATCH", f"{self._path}/taskInstances/{task_id}", new_state=state)

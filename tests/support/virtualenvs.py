@@ -38,7 +38,9 @@ class Recipe:
 def _mwaa(airflow, *pins):
     """Build the recipe of MWAA's install. Pins take the place of its constraints."""
     constraints = None if pins else CONSTRAINTS / f"constraints-airflow-{airflow}.txt"
-    requirements = (f"apache-airflow=={airflow}", "asyncpg", *pins)  # Airflow's own database needs asyncpg.
+    providers = () if pins else ("apache-airflow-providers-celery", "apache-airflow-providers-git")
+    # Airflow's own database needs asyncpg.
+    requirements = (f"apache-airflow=={airflow}", "asyncpg", *providers, *pins)
     return Recipe(requirements, "cosmos,postgres", constraints, on_python_3_12=True)
 
 

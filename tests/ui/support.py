@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass, field
 
 from airflow_dex.integration.task import settings
+from airflow_dex.integration.task.live_policy import LivePolicy
 from airflow_dex.ui import download, html
 from airflow_dex.ui.page import Page
 from airflow_dex.ui.place import Place
@@ -41,7 +42,8 @@ class User:
 
 
 def page(user=None, now=None, ledger=None, **ids):
-    return Page(ledger or settings.ledger(), Place(**ids), user or User(), now or time.time())
+    ledger = ledger or settings.ledger()
+    return Page(ledger, Place(**ids), user or User(), LivePolicy().for_reading(ledger), now or time.time())
 
 
 def words(shown, template="page.html"):

@@ -12,6 +12,7 @@ import pytest
 
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.ledger import top_ups
+from airflow_dex.core.policy.in_force import InForce
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import settings
 from airflow_dex.tools.demo import history
@@ -102,7 +103,7 @@ def test_a_pasted_policy_gets_no_environment_variable(dex, monkeypatch):
     monkeypatch.setenv("TOKEN", "hunter2")
     for work in (policy_page.replayed, policy_page.written):
         with pytest.raises(DexRefusal, match="unset or empty") as refused:
-            work(settings.ledger().database, "budget: {ceiling: '${TOKEN}'}", time.time())
+            work(settings.ledger().database, InForce(), "budget: {ceiling: '${TOKEN}'}", time.time())
         assert "hunter2" not in refused.value.message
 
 

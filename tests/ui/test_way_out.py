@@ -123,7 +123,7 @@ def test_a_producers_own_card_clears_its_failed_consumers_and_a_pause_is_named(d
     ],
 )
 def test_a_card_follows_its_tasks_state(dex, state, says, button):
-    refuse("t")
+    refuse("t", shortfall=(60, 0.02, 0, 0))
     shown = page(User(tasks={"t": state}), dag_id="d", run_id="r")
     assert (len(shown.cards), "Clear the task" in words(shown)) == (bool(says), button)
     assert (says or "") in words(shown)

@@ -19,9 +19,9 @@ def test_it_waits_until_the_budget_is_raised_and_wakes_no_warehouse(dex, monkeyp
     dex.policy(budget={"session_ceiling": 100})
     lacking, looks = Need.lacking, []
 
-    def raised_after_two_looks(need, now):
+    def raised_after_two_looks(need, *given):
         looks.append(
-            (threading.current_thread() is threading.main_thread(), bool(found := lacking(need, now)))
+            (threading.current_thread() is threading.main_thread(), bool(found := lacking(need, *given)))
         )
         if len(looks) == 2:
             dex.policy(budget={"session_ceiling": 120})

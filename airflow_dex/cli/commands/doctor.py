@@ -12,13 +12,18 @@ from airflow_dex.exceptions import DexRefusal
 
 
 def doctor(args: Namespace) -> int:
+    from airflow_dex.cli.policy import live_policy
     from airflow_dex.tools.dbt.preflight.run import preflight
 
     project = dbt_project.project_of(args) if dbt_project.folder_of(args) or args.manifest else None
     bag = dags.load(args.dags_folder, must_exist=False) if args.dags_folder or _has_patterns(args) else None
-    found = list(bag.dags.values()) if bag else []
+    found = bag.dags if bag else []
     report = preflight(
-        lambda: dbt_project.context_of(args), project, strict=args.strict, dags=found, is_command=True
+        lambda: dbt_project.context_of(args),
+        project,
+        strict=args.strict,
+        dags=found,
+        live=live_policy(args.config),
     )
     if args.json:
         output.print_json(report)
@@ -29,12 +34,17 @@ def doctor(args: Namespace) -> int:
 
 def _has_patterns(args: Namespace) -> bool:
     """Loading the DAGs can take minutes."""
-    from airflow_dex.cli.policy import policy_path
-    from airflow_dex.core.policy import file
+    from airflow_dex.cli.policy import live_policy
 
     with suppress(DexRefusal):  # The report says what is wrong with it.
-        policies = file.read(policy_path(args.config))
-        return bool(policies.overrides or policies.policy().budgets or policies.policy().teams)
+        files = live_policy(args.config).in_force().files().values()
+        return any(
+            each.overrides
+            or each.policy().budgets
+            or each.policy().teams
+            or any(n.written for n in each.policy().alerts.notify)
+            for each in files
+        )
     return False
 
 
@@ -46,7 +56,7 @@ _ARGUMENTS = (
         "--dags-folder",
         type=Path,
         metavar="DIR",
-        help="The DAGs to hold the policy's patterns and the role's grants against.",
+        help="The DAGs to hold the policy's patterns and the role's grants against. By default, every bundle's.",
     ),
     argument("--strict", action="store_true", help="Fail on warnings too."),
 )

@@ -26,6 +26,7 @@ def init(args: Namespace) -> int:
 
 
 def _init_policy(args: Namespace) -> int:
+    from airflow_dex.cli.policy import live_policy
     from airflow_dex.core.gate.refusals import acceleration_off
     from airflow_dex.core.policy import file
     from airflow_dex.integration.task import paths, settings
@@ -35,7 +36,10 @@ def _init_policy(args: Namespace) -> int:
     path = args.output or source
     if source.exists() and not path.exists():
         file.parse(present := file.content_of(source), source)
-    text, seen, observed = first_policy(settings.ledger().database, args.since, path, present, args.warehouse)
+    database, deployment = settings.ledger().database, live_policy(None).published.scope
+    text, seen, observed = first_policy(
+        database, args.since, path, present, args.warehouse, deployment=deployment
+    )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch(source.stat().st_mode & 0o666 if present else 0o666, exist_ok=False)

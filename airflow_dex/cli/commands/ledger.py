@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from airflow_dex.cli import output, spans
-from airflow_dex.cli.command import Command, argument
+from airflow_dex.cli.command import ANY_DEPLOYMENT, Command, argument
 from airflow_dex.exceptions import DexRefusal
 
 _TABLE_ROWS = 50
-_KINDS = ("settlement", "expiry", "correction", "refusal", "top_up", "approval")
+_KINDS = ("settlement", "expiry", "correction", "refusal", "top_up", "approval", "switch")
 
 
 def list_entries(args: Namespace) -> int:
@@ -71,7 +71,7 @@ def export(args: Namespace) -> int:
         output.print_json_list(entries)
         return 0
     rows = ((entry | {"detail": json.dumps(entry["detail"])}).values() for entry in entries)
-    csv_text.write(sys.stdout, table.c.keys(), rows)
+    csv_text.write(sys.stdout, [*table.c.keys(), "deployment"], rows)
     return 0
 
 
@@ -89,10 +89,12 @@ def prune(args: Namespace) -> int:
 
 
 def _find(args: Namespace, last: int | None) -> Iterator[dict[str, Any]]:
+    from airflow_dex.cli.policy import in_force
     from airflow_dex.core.ledger import reading
     from airflow_dex.integration.task import settings
 
     wanted = {"dag_id": args.dag, "run_id": args.run, "task_id": args.task, "kind": args.kind}
+    wanted["deployment"] = in_force(args, may_be_all=True).scope
     since, until = spans.span(args)
     equal = {key: value for key, value in wanted.items() if value}
     return reading.find(settings.ledger().database, last=last, since=since, until=until, **equal)
@@ -103,6 +105,10 @@ def _kind(entry: dict[str, Any]) -> str:
 
 
 def _outcome(entry: dict[str, Any]) -> str:
+    if entry["kind"] == "switch":
+        return (
+            f"budgets {entry['code']} for {', '.join(entry['detail']['dags'])}, by {entry['detail']['who']}"
+        )
     if "who" not in (detail := entry["detail"]):
         return str(entry["code"] or entry["status"])
     verb = (
@@ -121,6 +127,7 @@ _FILTERS = (
         for name in ("dag", "run", "task")
     ),
     argument("--kind", choices=_KINDS, help="Only the entries of this kind."),
+    ANY_DEPLOYMENT,
     spans.since(),
     spans.UNTIL,
     argument(

@@ -8,19 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from airflow_dex.cli import output, spans
-from airflow_dex.cli.command import Command, argument
+from airflow_dex.cli.command import DEPLOYMENT, Command, argument
 
 _TASKS_SHOWN = 20
 
 
 def replay(args: Namespace) -> int:
-    from airflow_dex.cli.policy import policy_path
+    from airflow_dex.cli.policy import in_force
     from airflow_dex.core.policy import file
     from airflow_dex.integration.task import settings
     from airflow_dex.tools.replay import run
 
-    policies = file.read(policy_path(args.policy))
-    result = run.replay(settings.ledger().database, policies, args.since)
+    found = in_force(args, may_be_all=True)
+    if text := getattr(args, "text", None):  # From the admin DAG's form.
+        policies = file.parse(text.encode(errors="replace"), "that was pasted", is_trusted=False)
+    else:
+        policies = file.read(args.policy) if args.policy else found.main.read()
+    result = run.replay(settings.ledger().database, policies, args.since, found)
     if args.json:
         output.print_json(result)
     elif not result["tasks"]:
@@ -51,6 +55,7 @@ def _print(cause: dict[str, Any]) -> None:
 _ARGUMENTS = (
     argument("policy", nargs="?", type=Path, help="A policy file. By default, the one in use."),
     spans.since("30d"),
+    DEPLOYMENT,
 )
 
 COMMANDS = [Command("replay", "Say which tasks a policy would have refused or stopped.", replay, _ARGUMENTS)]

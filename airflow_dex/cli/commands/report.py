@@ -7,7 +7,7 @@ import time
 from argparse import Namespace
 
 from airflow_dex.cli import output, spans
-from airflow_dex.cli.command import CONFIG, Command, argument
+from airflow_dex.cli.command import ANY_DEPLOYMENT, CONFIG, Command, argument
 from airflow_dex.exceptions import DexRefusal
 
 _COLUMNS = {
@@ -21,22 +21,33 @@ _COLUMNS = {
 
 
 def report(args: Namespace) -> int:
-    from airflow_dex.cli.policy import policy_if_any
+    from airflow_dex.cli.policy import in_force, policy_if_any
     from airflow_dex.core.billing.amounts import show_cost
     from airflow_dex.core.figures import reused
-    from airflow_dex.core.figures.bill import Bill
+    from airflow_dex.core.figures.bill import Bill, Scope
+    from airflow_dex.core.ledger import publishers
     from airflow_dex.integration.task import settings
     from airflow_dex.tools.reports.chargeback import chargeback, ranking
 
-    policy = policy_if_any(args.config)
+    found = in_force(args, may_be_all=True)
+    policy, scope = policy_if_any(found, args.config), Scope(deployment=found.scope)
     if args.by == "team" and not policy.teams:
         raise DexRefusal(
             "bad_argument", 'The policy names no teams. Add them: `teams: {finance: ["finance_*"]}`.'
         )
     bill, (since, until) = Bill(settings.ledger().database, time.time()), spans.span(args)
     price = policy.snowflake.credit_price_usd
-    result = chargeback(ranking(bill, since or 0, until, args.by, policy.teams), price)
-    saved = reused.total(reused.in_span(bill.database, since or 0, until))
+    if args.by == "deployment" and not args.deployment:
+        scope = Scope()
+    rows = ranking(bill, since or 0, until, args.by, policy.teams, scope)
+    if args.by == "deployment":
+        names = {
+            "": "(no deployment)",
+            **{each.deployment: each.name for each in publishers.read(bill.database)[::-1]},
+        }
+        rows = [row | {"name": names.get(row["name"]) or row["name"]} for row in rows]
+    result = chargeback(rows, price)
+    saved = reused.total(reused.in_span(bill.database, since or 0, until, scope))
     saved["dollars"] = None if price is None else saved["credits"] * price
     if args.json:
         output.print_json({"by": args.by, "since": args.since, "until": args.until, **result, "reuse": saved})
@@ -56,12 +67,13 @@ def report(args: Namespace) -> int:
 
 
 def advise(args: Namespace) -> int:
-    from airflow_dex.cli.policy import policy_if_any
+    from airflow_dex.cli.policy import in_force, policy_if_any
     from airflow_dex.core.figures.bill import Bill
     from airflow_dex.integration.task import settings
     from airflow_dex.tools.reports import advice
 
-    price, (since, until) = policy_if_any(args.config).snowflake.credit_price_usd, spans.span(args)
+    price = policy_if_any(in_force(args, may_be_all=True), args.config).snowflake.credit_price_usd
+    since, until = spans.span(args)
     found = advice.advise(Bill(settings.ledger().database, time.time()), since or 0, until)
 
     def dollars(credits: float) -> float | None:
@@ -100,14 +112,19 @@ def advise(args: Namespace) -> int:
     return 0
 
 
-_BY = argument("--by", choices=("dag", "team", "model", "warehouse"), default="dag", help="By default, dag.")
+_BY = argument(
+    "--by",
+    choices=("dag", "team", "model", "warehouse", "deployment"),
+    default="dag",
+    help="By default, dag.",
+)
 
 COMMANDS = [
     Command(
         "report",
         "Share the bill out by DAG, team or model, with idle time apart.",
         report,
-        (_BY, spans.SINCE_30_DAYS, spans.UNTIL, CONFIG),
+        (_BY, spans.SINCE_30_DAYS, spans.UNTIL, ANY_DEPLOYMENT, CONFIG),
     ),
     Command(
         "advise",

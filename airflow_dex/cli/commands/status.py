@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import getpass
 import sys
 import time
 from argparse import Namespace
+from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING
 
 from airflow_dex.cli import confirm, output
-from airflow_dex.cli.command import CONFIG, CONNECTION, Command, argument
+from airflow_dex.cli.command import CONFIG, CONNECTION, DEPLOYMENT, Command, argument, who
 from airflow_dex.exceptions import DexRefusal
 
 if TYPE_CHECKING:
@@ -61,15 +61,16 @@ def _named(args: Namespace) -> tuple[Ledger, Budget, float | None, Signature]:
 
     ledger, now = ledger_in_use(), time.time()
     budgets, task_key, price = chosen(args, ledger, now)
-    named = [b for b in budgets if args.budget in (b.name, b.name.partition(".")[2])]
+    named = [budget for budget in budgets if budget.is_called(args.budget)]
+    named = [budget for budget in named if budget.name == args.budget or not budget.only] or named
     if len({budget.key for budget in named}) != 1:
         names = ", ".join(dict.fromkeys(budget.name for budget in budgets)) or "none"
         raise DexRefusal(
             "bad_argument",
-            "Give a shared budget's full name: with --dag and --run for budget.run_ceiling, and with --dag for an "
-            f"override's. With these arguments {args.budget!r} does not name one of: {names}.",
+            "Give a shared budget's full name, and for budget.run_ceiling, --dag and --run. "
+            f"With these arguments {args.budget!r} does not name one of: {names}.",
         )
-    return ledger, named[0], price, Signature(getpass.getuser(), args.why, now, task_key)
+    return ledger, named[0], price, Signature(who(args), args.why, now, task_key)
 
 
 def _changed(args: Namespace, ledger: Ledger, budget: Budget, task_key: TaskKey, *, is_new: bool) -> int:
@@ -80,14 +81,16 @@ def _changed(args: Namespace, ledger: Ledger, budget: Budget, task_key: TaskKey,
 
 
 def _show(args: Namespace, ledger: Ledger, budgets: list[Budget], task_key: TaskKey) -> None:
+    from airflow_dex.core.billing.budgets import is_within
     from airflow_dex.core.figures.bill import Bill
     from airflow_dex.core.figures.runs import run_bill
     from airflow_dex.core.task_report import describe
     from airflow_dex.tools.reports.budgets import use_of
 
-    of_run = partial(run_bill, ledger.database, task_key.dag_id, task_key.run_id)
+    of_run = partial(run_bill, ledger.database, task_key)
     used = use_of(ledger, Bill(ledger.database, time.time()), budgets, of_run)
     windows = [w for w in ledger.open_windows() if task_key.dag_id in ("", w.task_key.dag_id)]
+    windows = [w for w in windows if is_within(w.task_key.dag_key, task_key.deployment or None)]
     if args.json:
         described = [
             {**describe(u.status), "topped_up": u.status.budget.topped_up, "used_by": dict(u.by)}
@@ -96,7 +99,7 @@ def _show(args: Namespace, ledger: Ledger, budgets: list[Budget], task_key: Task
         held = [
             {
                 "id": w.id,
-                **vars(w.task_key),
+                **asdict(w.task_key),
                 "warehouse": w.warehouse,
                 "opened": w.opened,
                 "renewed": w.renewed,
@@ -153,6 +156,7 @@ def _hold(window: Window) -> str:
 _WHICH = (
     argument("--dag", metavar="ID", help="The budgets as they apply to this DAG."),
     argument("--run", metavar="ID", help="With --dag: that run's budget too."),
+    DEPLOYMENT,
     CONFIG,
     CONNECTION,
 )

@@ -18,18 +18,18 @@ def ungated(args: Namespace) -> int:
 
         found = [
             {"dag_id": dag.dag_id, "task_id": task.task_id, "operator": task.operator_name, "why": why}
-            for dag in bag.dags.values()
+            for dag in bag.dags
             for task in dag.tasks
             if (why := reach.why_not(task))
         ]
-    unread = sorted(map(str, bag.import_errors))
+    unread = list(bag.unread)
     if args.json:
         output.print_json(
             {"gate_all": switch.is_on(), "dags": len(bag.dags), "tasks": found, "unread": unread}
         )
     else:
         rows = [list(task.values()) for task in found] + [
-            [name, "", "", "it cannot be imported"] for name in unread
+            [name, "", "", why] for name, why in bag.unread.items()
         ]
         output.print_table(["DAG", "Task", "Operator", "Why gate_all cannot reach it"], rows)
         print(
@@ -38,8 +38,6 @@ def ungated(args: Namespace) -> int:
     return 1 if found or unread else 0
 
 
-_DAGS = argument(
-    "dags", nargs="?", type=Path, help="A DAG file or folder. By default, Airflow's DAGs folder."
-)
+_DAGS = argument("dags", nargs="?", type=Path, help="A DAG file or folder. By default, every bundle.")
 
 COMMANDS = [Command("ungated", "Name the tasks that gate_all cannot reach.", ungated, (_DAGS,))]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from fnmatch import translate
 from functools import lru_cache
@@ -24,6 +24,26 @@ OWN = "task"
 """The name of a task's own budget, among the shared ones."""
 
 
+def dag_key(deployment: str, dag_id: str = "") -> str:
+    """Name a DAG as the ledger stores it. Work of no deployment, such as an earlier release's, has its id alone.
+
+    >>> dag_key("prod", "sales"), dag_key("", "sales"), split_key("prod/sales"), split_key("sales")
+    ('prod/sales', 'sales', ('prod', 'sales'), ('', 'sales'))
+    """
+    return f"{deployment}/{dag_id}" if deployment else dag_id
+
+
+def split_key(key: str) -> tuple[str, str]:
+    """Return the deployment and the DAG id of a `dag_key`. Airflow allows no slash in an id."""
+    deployment, slash, dag_id = key.partition("/")
+    return (deployment, dag_id) if slash else ("", key)
+
+
+def is_within(key: str, deployment: str | None) -> bool:
+    """Whether a `dag_key` counts for a deployment. Work of no deployment counts for all, and None stands for all."""
+    return deployment is None or split_key(key)[0] in ("", deployment)
+
+
 @dataclass(frozen=True)
 class TaskKey:
     """One try of a task, or one dbt node in it. Outside Airflow the names are empty."""
@@ -36,6 +56,9 @@ class TaskKey:
     node: str = ""
     own_total: str = ""
     """The key of its own total, where its own budget has to cover its bill."""
+    deployment: str = ""
+    policy: str = field(default="", compare=False)
+    """The version of the policy under which the work began."""
 
     @classmethod
     def of(cls, ti: Any) -> TaskKey:
@@ -47,6 +70,20 @@ class TaskKey:
     def is_earlier_try_of(self, other: TaskKey) -> bool:
         is_same_task = replace(self, try_number=other.try_number, node="", own_total="") == other
         return is_same_task and self.try_number < other.try_number
+
+    @property
+    def dag_key(self) -> str:
+        return dag_key(self.deployment, self.dag_id)
+
+    @property
+    def run(self) -> dict[str, Any]:
+        """What tells its run's entries from all others."""
+        return {"deployment": self.deployment, "dag_id": self.dag_id, "run_id": self.run_id}
+
+    @property
+    def instance(self) -> dict[str, Any]:
+        """The same for its task instance, with all its tries."""
+        return {**self.run, "task_id": self.task_id, "map_index": self.map_index}
 
     @property
     def run_total(self) -> str:
@@ -63,13 +100,34 @@ class Budget:
     """A limit on one running total, or on the part of it that some DAGs spent."""
 
     name: str
-    """The policy key that sets it."""
+    """The policy key that sets it, and in brackets any `only`."""
     limit: Amount
     total: str
     dags: tuple[str, ...] = ("*",)
     resets: float | None = None
     topped_up: float = 0.0
     """The part of the limit that top-ups and approvals added."""
+    deployment: str = ""
+    """Whose spend it counts. With none, it counts everybody's."""
+    only: str = field(default="", compare=False)
+    """The tasks that it stops, where an override or another bundle's file sets it."""
+    source: str = field(default="", compare=False)
+    override: int | None = field(default=None, compare=False)
+    """The file that sets it, and the index of the override there."""
+
+    @property
+    def setting(self) -> str:
+        """The policy key that sets it."""
+        return self.name.removesuffix(f"[{self.only}]")
+
+    @property
+    def limit_key(self) -> str:
+        """Where its limit is written, such as `overrides[2].budgets.finance.limit`."""
+        key = f"{self.setting}.limit" if self.setting.startswith("budgets.") else self.setting
+        return key if self.override is None else f"overrides[{self.override}].{key}"
+
+    def is_called(self, name: str) -> bool:
+        return name in (self.name, self.setting, self.setting.partition(".")[2])
 
     @property
     def as_written(self) -> float:
@@ -108,7 +166,8 @@ class Budget:
     def title(self) -> str:
         """For people, such as "Daily budget" or "Monthly budget finance"."""
         kind = {"day": "Daily", "week": "Weekly", "month": "Monthly", None: "Run"}[self.period]
-        return f"{kind} budget {self.name.partition('budgets.')[2]}".strip()
+        title = f"{kind} budget {self.setting.partition('budgets.')[2]}".strip()
+        return f"{title} for {self.only}" if self.only else title
 
     def raised_by(self, added: Spend) -> Budget:
         """With `added` in place of any earlier top-ups."""
@@ -124,6 +183,10 @@ class Budget:
 
     def covers(self, dag_id: str) -> bool:
         return matches(dag_id, self.dags)
+
+    def counts(self, key: str) -> bool:
+        """Whether the spend under a `dag_key` counts against it."""
+        return is_within(key, self.deployment or None) and self.covers(split_key(key)[1])
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from airflow_dex.core.billing.amounts import Spend
@@ -64,6 +64,8 @@ class Window:
     """There, how many may be running at once."""
     process: str = ""
     """The process that has its sessions."""
+    is_unreserved: bool = False
+    """It opened with the budgets switched off and the ledger down. The ledger takes it in when it hears of it."""
 
     @property
     def owner(self) -> str:
@@ -84,6 +86,10 @@ class Window:
     def held_until(self, now: float) -> float:
         return _held_until(self.deadline, self.lease_until, now)
 
+    def only_recorded(self, now: float) -> Window:
+        """The window when nothing ends its statements. Its deadline is only how long a dead worker is charged."""
+        return replace(self, deadline=now + LEASE, lease_until=now + LEASE, renewed=now, only_observed=True)
+
     def cost_of_queries(self, until: float) -> Spend:
         return self.outline.cost_of_queries(until)
 
@@ -103,7 +109,7 @@ class Window:
         return Outline(
             id=self.id,
             place=self.place,
-            dag_id=key.dag_id,
+            dag_key=key.dag_key,
             run_total=key.run_total,
             own_total=key.own_total,
             opened=self.opened,
@@ -127,7 +133,7 @@ class Outline(NamedTuple):
 
     id: str
     place: str
-    dag_id: str
+    dag_key: str
     run_total: str
     own_total: str
     opened: float

@@ -11,12 +11,14 @@ from typing import Any, TypeVar
 from msgspec import json
 from sqlalchemy import ColumnElement, FromClause, func, select
 
+from airflow_dex.core.billing.budgets import is_within, split_key
 from airflow_dex.core.figures import days, uses
 from airflow_dex.core.figures.days import DAY
 from airflow_dex.core.figures.savings import Replayed, savings_of
 from airflow_dex.core.figures.shares import Sums, add_to, no_sums, shares_of
 from airflow_dex.core.figures.uses import Use
 from airflow_dex.core.ledger import schema
+from airflow_dex.core.ledger.dag_keys import among, unkeyed
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import (
     DAGS_OF_DAY,
@@ -38,11 +40,13 @@ class Scope:
     task_id: str = ""
     group: str = ""
     """A task group's id, which its tasks have before their own."""
+    deployment: str | None = None
+    """None is all of them. Work of no deployment counts for each."""
 
     def within(self, table: FromClause) -> list[ColumnElement[bool]]:
         c = table.c
         return [
-            *([] if self.dags is None else [c.dag_id.in_(self.dags)]),
+            *among(c.dag_id, self.deployment, self.dags),
             *([c.task_id == self.task_id] if self.task_id else []),
             *([func.substr(c.task_id, 1, len(self.group) + 1) == f"{self.group}."] if self.group else []),
         ]
@@ -64,7 +68,18 @@ class Bill:
         self._from_entries = cache(self._read)
 
     def shares(self, since: float, until: float | None, by: Sequence[str], scope: Scope = ALL) -> list[Row]:
-        """Grouped `by` some of "day" and SHARE_KEYS, most expensive first."""
+        """Grouped `by` some of "day", "deployment" and SHARE_KEYS, most expensive first."""
+        stored = list(dict.fromkeys("dag_id" if name == "deployment" else name for name in by))
+        sums = self._sums(since, until, stored, scope)
+        if "dag_id" not in stored:
+            return ranked(by, sums)
+        merged = no_sums()
+        for key, figures in sums.items():
+            row = unkeyed(dict(zip(stored, key, strict=True)))
+            add_to(merged, tuple(row[name] for name in by), figures)
+        return ranked(by, merged)
+
+    def _sums(self, since: float, until: float | None, by: Sequence[str], scope: Scope) -> Sums:
         kept, gaps = self._parts(since, until)
         unkept: list[tuple[int, Sums]] = list(self._each_day(gaps, shares_of))
         levels = {DAGS_OF_DAY: kept}
@@ -87,9 +102,9 @@ class Bill:
         places = [("day", *SHARE_KEYS).index(key) for key in by]
         for day, found in unkept:
             for key, figures in found.items():
-                if scope.has(key[0], key[1]):
+                if is_within(key[0], scope.deployment) and scope.has(split_key(key[0])[1], key[1]):
                     add_to(sums, tuple(map((day, *key).__getitem__, places)), figures)  # type: ignore[arg-type]
-        return ranked(by, sums)
+        return sums
 
     def savings(self, since: float, until: float | None) -> list[Replayed]:
         kept, gaps = self._parts(since, until)

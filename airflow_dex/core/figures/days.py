@@ -67,14 +67,14 @@ def by_day(found: Iterable[Use]) -> Iterator[tuple[int, list[Use]]]:
 def up_to_date(database: Database, wanted: range, most: int | None = None) -> set[int]:
     """Which of these past days are kept. It first sums those that are not, unless it may not write."""
     with database.reading() as connection:
-        if not (database.is_current and wanted):
+        if not (database.is_recent and wanted):
             return set()
         last_id = connection.scalar(select(func.max(entries.c.id))) or 0
         stale = set(connection.scalars(select(days.c.day).where(_is_stale(connection, last_id))))
         stored = select(days.c.day).where(days.c.day >= wanted.start, days.c.day < wanted.stop)
         kept = set(connection.scalars(stored)) - stale
     try:
-        for day, its in islice(_missing(database, wanted, kept), most):
+        for day, its in islice(_missing(database, wanted, kept), most if database.is_current else 0):
             if not _keep(database, day, its, last_id):
                 break
             kept.add(day)

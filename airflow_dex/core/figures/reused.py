@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Table, func, select
 
 from airflow_dex.core.figures.bill import ALL, Row, Scope
 from airflow_dex.core.figures.days import DAY
+from airflow_dex.core.ledger.dag_keys import unkeyed
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.reuses import FIGURES
 from airflow_dex.core.ledger.schema import REUSE_KEYS, reuse_days, reuses
@@ -47,10 +48,11 @@ def total(rows: Iterable[Row]) -> Row:
 def _summed(database: Database, parts: Sequence[_Part], scope: Scope) -> list[Row]:
     sums: dict[tuple[str, ...], Row] = {}
     with database.reading() as connection:
-        for table, conditions in parts if database.is_current else ():  # An older ledger has no such tables.
+        for table, conditions in parts if database.is_recent else ():  # An older ledger has no such tables.
             keys = [table.c[name] for name in REUSE_KEYS]
             query = select(*keys, *(func.sum(table.c[name]).label(name) for name in FIGURES))
             for found in connection.execute(query.where(*conditions, *scope.within(table)).group_by(*keys)):
-                row, key = found._asdict(), tuple(found[: len(keys)])
+                row = unkeyed(found._asdict())
+                key = tuple(row[name] for name in REUSE_KEYS)
                 sums[key] = row | total([row, sums[key]]) if key in sums else row
     return sorted(sums.values(), key=lambda row: (-row["credits"], row["model"], row["task_id"]))

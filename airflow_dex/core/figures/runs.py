@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from airflow_dex.core.billing.amounts import Spend
+from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.billing.spans import Span, length, union
 from airflow_dex.core.figures import uses
 from airflow_dex.core.figures.bill import Scope
@@ -71,21 +72,21 @@ class RunBill:
 
 
 def run_bill(
-    database: Database, dag_id: str, run_id: str, scope: Scope | None = None, map_index: int | None = None
+    database: Database, run: TaskKey, scope: Scope | None = None, map_index: int | None = None
 ) -> RunBill:
     """Of the whole run, or of what some of its tasks were charged."""
-    found = uses.read(database, dag_id=dag_id, run_id=run_id)
+    found = uses.read(database, **run.run)
     every = [replace(use, task_id=use.shown_by) if use.shown_by else use for use in found]
     bill = RunBill(
         uses=[
             use
             for use in every
-            if (not scope or scope.has(dag_id, use.task_id)) and map_index in (None, use.map_index)
+            if (not scope or scope.has(run.dag_id, use.task_id)) and map_index in (None, use.map_index)
         ]
     )
     for stretch in stretches(every, _window):
         bill.shares |= {window: share.busy + share.idle for window, share in stretch.shares().items()}
-    later = _later(database, dag_id, run_id, bill)
+    later = _later(database, run, bill)
     as_reported = {
         use.window_id: replace(
             use, seconds=use.seconds - change.seconds, credits=use.credits - change.credits
@@ -111,14 +112,14 @@ def _window(use: Use) -> str:
     return use.window_id
 
 
-def _later(database: Database, dag_id: str, run_id: str, bill: RunBill) -> dict[str, Spend]:
+def _later(database: Database, run: TaskKey, bill: RunBill) -> dict[str, Spend]:
     """Adds the corrections to the bill, and returns them by window.
 
     A late settlement is the task's own charge, and a run's own suspend is in the XCom of the task that sent it.
     """
     windows = {use.window_id for use in bill.uses}
     by_window, by_reason = defaultdict[str, Spend](Spend), dict[str, Correction]()
-    for entry in reading.find(database, dag_id=dag_id, run_id=run_id, kind="correction"):
+    for entry in reading.find(database, **run.run, kind="correction"):
         is_own = entry["code"] in (LATE, REVIVED) or entry["detail"].get("in_xcom")
         if entry["window_id"] in windows and not is_own:
             spend, reason = Spend(entry["billed_seconds"], entry["credits"]), entry["code"]

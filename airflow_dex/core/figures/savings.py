@@ -86,7 +86,7 @@ def _replayed(uses: list[Use]) -> Replayed:
         one.then["reuse_unchanged"] = one.price(with_tail([span for spans in left for span in spans], tail))
 
     dbt, sql = [use for use in uses if use.is_dbt], [use for use in uses if not use.is_dbt]
-    runs = grouped(dbt, lambda use: (use.dag_id, use.run_id)).values()
+    runs = grouped(dbt, lambda use: (use.dag_key, use.run_id)).values()
     if any(map(_is_task_by_task, runs)):
         packed = [s for r in runs for s in (back_to_back(_busy(r)) if _is_task_by_task(r) else _busy(r))]
         one.then["watcher"] = one.price(with_tail([*packed, *_busy(sql)], tail))
@@ -118,7 +118,7 @@ def _task_name(use: Use) -> str:
 
 
 def _suspended_after_each_run(uses: list[Use], tail: float) -> Iterator[Span]:
-    for run in grouped(uses, lambda use: (use.dag_id, use.run_id or use.window_id)).values():
+    for run in grouped(uses, lambda use: (use.dag_key, use.run_id or use.window_id)).values():
         busy = _busy(run)
         done = max(end for _, end in busy)
         yield from ((start, min(end, done)) for start, end in with_tail(busy, tail))

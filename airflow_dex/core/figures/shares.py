@@ -13,7 +13,7 @@ from airflow_dex.core.ledger.schema import SHARE_FIGURES, SHARE_KEYS
 Sums = dict[tuple[str, ...], list[float]]
 """The SHARE_FIGURES of each group."""
 
-_key_of = attrgetter(*SHARE_KEYS)
+_key_of = attrgetter("dag_key", *SHARE_KEYS[1:])
 
 
 def shares_of(uses: Sequence[Use]) -> Sums:

@@ -9,7 +9,9 @@ from typing import Any
 from msgspec import Struct, json
 from sqlalchemy import Text, cast, select
 
+from airflow_dex.core.billing.budgets import split_key
 from airflow_dex.core.billing.spans import Span
+from airflow_dex.core.ledger.dag_keys import matching
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.reconciled import REASONS
 from airflow_dex.core.ledger.schema import entries
@@ -42,7 +44,7 @@ class Use:
     window_id: str
     account: str
     warehouse: str
-    dag_id: str
+    dag_key: str
     run_id: str
     task_id: str
     model: str
@@ -71,6 +73,10 @@ class Use:
     without_repeats: list[Span] | None = None
     """`busy`, less the builds that reuse would probably have saved. None if it had none."""
 
+    @property
+    def dag_id(self) -> str:
+        return split_key(self.dag_key)[1]
+
 
 class _Detail(Struct, gc=False):
     """As much of an entry's detail as is needed here."""
@@ -97,7 +103,7 @@ def read(
     """In the order in which they opened."""
     columns = (entries.c[name] for name in (*_NAMES, *_FIGURES))
     query = select(*columns, cast(entries.c.detail, Text)).where(entries.c.window_id != "")
-    query = query.where(*(entries.c[name] == value for name, value in equal.items()))
+    query = query.where(*matching(entries, **equal))
     with database.reading() as connection:
         if since is not None:
             query = query.where(entries.c.opened_at >= since)
@@ -112,13 +118,13 @@ def _folded(rows: Iterable[Any]) -> Iterator[Use]:
     uses: dict[str, Use] = {}
     latest = None
     for row in rows:
-        opened, window_id, account, warehouse, dag_id, run_id, task_id, node, map_index = row[:9]
+        opened, window_id, account, warehouse, dag_key, run_id, task_id, node, map_index = row[:9]
         kind, code, seconds, credits, reserved, ran, estimate, written = row[9:]
         if opened != latest:
             yield from uses.values()
             uses, latest = {}, opened
         if not (use := uses.get(window_id)):
-            use = uses[window_id] = Use(opened, window_id, account, warehouse, dag_id, run_id, task_id, node)
+            use = uses[window_id] = Use(opened, window_id, account, warehouse, dag_key, run_id, task_id, node)
             use.map_index = map_index
         use.seconds += seconds
         use.credits += credits

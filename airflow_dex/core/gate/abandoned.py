@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from airflow_dex.core.ledger.ledger import Ledger
 
 _CANCEL_TAKES = 1.0
-_TASK = ("dag_id", "run_id", "task_id", "map_index")
 
 
 def end_lapsed(decision: Decision, account: AccountContext, ledger: Ledger) -> bool:
@@ -51,24 +50,35 @@ def end_lapsed(decision: Decision, account: AccountContext, ledger: Ledger) -> b
     return ended
 
 
-def end_earlier_tries(task_key: TaskKey, account: AccountContext, ledger: Ledger) -> list[dict[str, Any]]:
+def end_earlier_tries(
+    task_key: TaskKey, process: str, account: AccountContext, ledger: Ledger
+) -> list[dict[str, Any]]:
     """End the earlier tries' sessions, with their queries and locks, and charge their windows.
 
-    Returns what each try cost. Observe mode ends no session.
+    Returns what each try cost. Observe mode ends no session. A copy of an Airflow has its identity and its run ids,
+    so only sessions from the same addresses as this `process` are ended.
     """
+    airflow = process.partition("/")[0]
 
     def earlier_entries() -> list[dict[str, Any]]:
-        entries = ledger.entries(**{key: getattr(task_key, key) for key in _TASK})
+        entries = ledger.entries(**task_key.instance)
         return [entry for entry in entries if entry["try_number"] < task_key.try_number]
 
     name, clock, proof = account.name, account.clock, _Proof(account, ledger)
     windows = [
         window
         for window in ledger.open_windows()
-        if window.account == name and window.task_key.is_earlier_try_of(task_key)
+        if window.account == name
+        and window.task_key.is_earlier_try_of(task_key)
+        and window.process.partition("/")[0] == airflow
     ]
     # A session outlives its window when it idles in a transaction, or when the window has expired.
-    sessions = {s for e in earlier_entries() if e["account"] == name for s in e["detail"].get("sessions", ())}
+    ours = (
+        e["detail"]
+        for e in earlier_entries()
+        if (e["account"], e["detail"].get("airflow", "")) == (name, airflow)
+    )
+    sessions = {session for detail in ours for session in detail.get("sessions", ())}
     sessions |= {session for window in windows for session in window.sessions}
     ended = {
         each for each in sorted(sessions) if each and account.mode.enforces and end_session(account, each)
@@ -151,7 +161,7 @@ class _Proof:
 
 def _spent_budget(decision: Decision, account: AccountContext) -> Budget | None:
     """The budget that leaves the decision's window no time, unless only live holds are in the way."""
-    if decision.by_holds or not account.mode.enforces:
+    if decision.by_holds or not account.mode.caps:
         return None
     if decision.answer in ("spent", "held"):
         return decision.bound.budget if decision.bound else None
@@ -163,7 +173,7 @@ def _spent_budget(decision: Decision, account: AccountContext) -> Budget | None:
 
 def _may_be_stopped_by(window: Window, budget: Budget) -> bool:
     totals = window.task_key.totals(window.opened, [budget.zone])
-    return budget.total in totals and budget.covers(window.task_key.dag_id) and not window.only_observed
+    return budget.total in totals and budget.counts(window.task_key.dag_key) and not window.only_observed
 
 
 def _cancel(window: Window, account: AccountContext, ledger: Ledger) -> bool:

@@ -163,7 +163,7 @@ class AccountContext:
     # Its budgets
 
     def shared_budgets(self, task_key: TaskKey, now: float) -> list[Budget]:
-        """The limits that were last read stand while the policy file cannot be read, or has changed its mode."""
+        """The limits that were last read stand while the policy cannot be read, or has changed its mode."""
         read_at, policy = self._limits
         if self.reread_policy and self.clock.elapsed() > read_at + 1:
             try:

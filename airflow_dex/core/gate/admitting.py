@@ -10,7 +10,7 @@ import logging
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import islice
@@ -48,6 +48,7 @@ ACCELERATION = "query_acceleration"
 _MAX_PAUSE = _ASK_AGAIN = 5.0
 _EXPECTED_IF_UNKNOWN = _ALTER_WAREHOUSE_TAKES = 60.0
 _FREE_TAKES = 30
+_SWITCH_READ_EVERY = 10.0
 _MAY_BE_SLOW = re.compile(r"\bCLONE\b|\bON\s+ALL\b|\b(UN)?DROP\s+(DATABASE|SCHEMA)\b", re.IGNORECASE)
 
 Limits = dict[Cause, float]
@@ -91,6 +92,8 @@ class PendingRequest:
         self._request, self._holder, self._task = request, holder, task
         self._session, self._account = request.session, request.session.rules.account
         self._clock, self._mode, self._policy = self._account.clock, self._account.mode, self._account.policy
+        self._caps = self._mode.caps
+        """It follows the mode's only between steps, since another thread may see the switch at any time."""
         self._raises: dict[str, Pricing] = {}
         with self._mode.warn_on_refusal(holder):
             self._raises = _raised_pricing(self._session, request.verdict)
@@ -120,14 +123,19 @@ class PendingRequest:
                 seconds = self._window_seconds()
                 accelerated = self._check_acceleration()
                 if windows := self._cover(seconds):
+                    if any(held.decision.bound for held in windows):  # A budget would shorten the timeout.
+                        self._mode.is_lifted(fresher_than=_SWITCH_READ_EVERY)
+                    self._caps &= self._mode.caps
                     timeout, cause = self._choose_timeout(windows)
-                    to_send = timeout and session.timeout_to_send(timeout)
+                    to_send = session.timeout_to_send(timeout) if timeout else self._uncapped_timeout()
                     if not (request.send and session.settings_for(to_send)):
                         reservation = self._reservation(windows, timeout, cause, accelerated)
                         self._holder.begin(reservation, windows)
                         return reservation, windows
             if windows and request.send:
                 session.set_up(request.send, to_send)
+            elif self._caps and self._mode.is_lifted(fresher_than=_SWITCH_READ_EVERY):
+                self._caps = False
             else:
                 pause = min(_MAX_PAUSE, 0.5 + self._waited / 20)
                 self._clock.wait(pause, lambda: self._task.stopping or request.is_withdrawn())
@@ -209,7 +217,7 @@ class PendingRequest:
                 if not held.running:
                     holder.settle(held)
                     held = None
-                elif self._session.uncommitted or not self._mode.enforces:
+                elif self._session.uncommitted or not self._caps:
                     raise DexRefusal("budget_held", "The task's own statements hold what is left. Retry it.")
                 else:
                     return None
@@ -235,7 +243,7 @@ class PendingRequest:
             aborts_detached=window.aborts_detached and session.aborts_detached and bool(self._request.send),
             queries=max(window.queries, held.running + 1) if window.pricing.per_query else 1,
         )
-        is_short = self._mode.enforces and window.deadline - now - LAG < seconds
+        is_short = self._caps and window.deadline - now - LAG < seconds
         is_worth_asking = held.decision.bound is None or now - held.asked_at > _ASK_AGAIN
         is_due = wanted != window or (is_short and is_worth_asking) or now >= held.renew_at
         # While the ledger does not answer, only the watchdog waits for it.
@@ -243,9 +251,11 @@ class PendingRequest:
             # The longer a window has served, the more slack it asks for, so renewals stay few.
             held.renew(replace(wanted, deadline=now + seconds + MARGIN + min(30, now - window.opened)))
         window, now, is_unbound = held.window, self._clock.now(), held.decision.bound is None
-        if held.ended_by or held.unanswered_for(now) > GRACE or held.is_stale(now):
+        if held.ended_by or held.is_stale(now):
             return False
-        if not self._mode.enforces:
+        if held.unanswered_for(now) > GRACE:
+            return self._mode.enforces and not self._caps
+        if not self._caps:
             return True
         if is_short and held.unanswered_since and is_unbound and window.deadline < now + seconds / 2:
             return False  # The request would be stopped by a deadline that only the outage keeps from moving.
@@ -257,17 +267,23 @@ class PendingRequest:
 
     def _open(self, warehouse: str, seconds: float) -> OpenWindow | None:
         account, holder, ledger = self._account, self._holder, self._holder.ledger
-        ledger.deliver_outbox()
+        with self._mode.unless_lifted():
+            ledger.deliver_outbox()
         self._task.before_window(account, warehouse)
         snapshot = account.snapshot(warehouse, fresher_than=1.0)
         if not snapshot.up and snapshot.pricing.never_suspends and self._request.verdict.cost:
             self._refuse(refusals.never_suspends(warehouse))
-        can_wait = self._mode.enforces and not self._session.uncommitted
+        can_wait = self._caps and not self._session.uncommitted
         can_wait &= self._waited < self._policy.budget.max_wait
         request = self._window_request(warehouse, snapshot, seconds, can_wait=can_wait)
-        decision = ledger.reserve(request, snapshot)
+        decision = self._reserve(request, snapshot)
         is_denied = decision.answer != "granted"
-        if abandoned.end_lapsed(decision, account, ledger.get()) and is_denied and self._mode.enforces:
+        if (
+            decision.lapsed
+            and abandoned.end_lapsed(decision, account, ledger.get())
+            and is_denied
+            and self._caps
+        ):
             return self._open(warehouse, seconds)
         holder.note_statuses(decision.statuses)
         if decision.answer == "held" and can_wait:
@@ -275,7 +291,9 @@ class PendingRequest:
                 log.info("Waiting for other tasks' holds on %s.", decision.bound.budget.name)
             self._waiting_since = self._waiting_since or request.now
             return None
-        if is_denied and (self._mode.enforces or decision.answer != "held"):
+        if is_denied and self._caps:
+            raise self._denial(decision)
+        if is_denied and decision.answer != "held":
             self._refuse(self._denial(decision))
 
         held = OpenWindow(ledger, account, decision, snapshot, request.now)
@@ -286,6 +304,14 @@ class PendingRequest:
             # The ledger was slow to answer, which must not come out of the task's time.
             held.renew(replace(held.window, deadline=held.window.deadline + 2 * late))
         return held
+
+    def _reserve(self, request: WindowRequest, snapshot: WarehouseSnapshot) -> Decision:
+        """With the budgets switched off, a window opens even if the ledger is down. It is charged later."""
+        with nullcontext() if self._caps else self._mode.unless_lifted():
+            return self._holder.ledger.reserve(request, snapshot)
+        # The ledger may have opened the first id, whose release waits in the outbox.
+        window = replace(request.window, id=self._clock.new_id(), is_unreserved=True)
+        return Decision("granted", window.only_recorded(self._clock.now()))
 
     def _window_request(
         self, warehouse: str, snapshot: WarehouseSnapshot, seconds: float, *, can_wait: bool
@@ -316,7 +342,7 @@ class PendingRequest:
         least = self._min_seconds + 1 + min(session.set_up_takes, MARGIN)
         expected = min(seconds, self._estimate.high or _EXPECTED_IF_UNKNOWN)
         worth_waiting_for = expected if can_wait and request.verdict.cost else 0
-        return WindowRequest(window, now, least, worth_waiting_for, self._mode.enforces)
+        return WindowRequest(window, now, least, worth_waiting_for, self._caps)
 
     @property
     def _waited(self) -> float:
@@ -350,7 +376,7 @@ class PendingRequest:
         """The timeout and what set it. The session's present timeout is kept where it can be."""
         session, prepaid = self._session, self._request.prepaid
         deadline = min(held.window.deadline for held in windows)
-        if not session.is_timed:
+        if not (session.is_timed and self._caps):
             return None, "user"
         if prepaid:
             seconds = (prepaid.seconds or deadline - self._clock.now()) - prepaid.last_step
@@ -368,6 +394,15 @@ class PendingRequest:
         if session.timeout and most - slack - 2 - lead < session.timeout <= most + 1e-6:
             return session.timeout, cause
         return max(1, int(most - lead) - (slack if now - session.set_up_at < 2 else 0)), cause
+
+    def _uncapped_timeout(self) -> int | None:
+        """With the budgets switched off, a session must lose the timeout that they gave it."""
+        session = self._session
+        return (
+            max(session.timeout or 0, session.unbudgeted_timeout(self._task.time_left()))
+            if session.is_timed
+            else None
+        )
 
     def _set_free_timeout(self) -> int | None:
         """Keep the session's timeout where that is surely long enough, since changing it takes a round trip.
@@ -419,7 +454,7 @@ class PendingRequest:
             repeats=self._repeats,
             uptime=self._holder.uptime,
             too_long=prepaid.too_long if prepaid else "",
-            policy=self._account.portable_policy,
+            policy={**self._account.portable_policy, "is_lifted": self._mode.enforces and not self._caps},
             used=self._holder.surely_used(now),
         )
 
@@ -437,7 +472,7 @@ class PendingRequest:
         now = self._clock.now()
         used, surely_left = holder.used(now), holder.seconds_left(limit, rate, holder.surely_used(now))
         fix = self._fix(self._statuses(), or_else="" if is_spent else self._or_try)
-        if self._mode.enforces and int(surely_left + ROUNDING) >= max(1, self._min_seconds):
+        if self._caps and int(surely_left + ROUNDING) >= max(1, self._min_seconds):
             raise refusals.time_not_proved(limit, fix)
         if is_spent:
             raise refusals.own_budget_spent(limit, used, fix)

@@ -26,7 +26,7 @@ from airflow_dex.core.gate import abandoned, refusals
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.admitting import PendingRequest, Request
 from airflow_dex.core.gate.holder import BudgetHolder
-from airflow_dex.core.gate.mode import Mode, Observe
+from airflow_dex.core.gate.mode import LIFTED, Mode, Observe, Switchable
 from airflow_dex.core.gate.reading import Estimator, Guard
 from airflow_dex.core.gate.running import Running, Watchdog
 from airflow_dex.core.gate.session import Rules, Send, Session
@@ -42,8 +42,6 @@ from airflow_dex.guard import Cost, Verdict
 if TYPE_CHECKING:
     from airflow_dex.core.ledger.ledger import Ledger
     from airflow_dex.core.ledger.outbox import Outbox
-
-_TRY = ("dag_id", "run_id", "task_id", "map_index", "try_number", "node")
 
 
 class Gate:
@@ -62,6 +60,7 @@ class Gate:
         in_trigger: bool = False,
         before_window: Callable[[AccountContext, str], None] = lambda account, warehouse: None,
         processes: Processes | None = None,
+        read_switch: Callable[[], bool] | None = None,
     ) -> None:
         """
         :param ledger: Called when the ledger is first needed.
@@ -69,6 +68,7 @@ class Gate:
         :param try_id: The same in each process of the try. It is `resumed` if earlier ones ran part of the try.
         :param in_trigger: A trigger ticks the watchdog itself, and leaves observe mode's warnings to the task.
         :param before_window: Given the account and the warehouse, before each window opens there.
+        :param read_switch: Says whether the budgets are switched off. It is called in a thread of its own.
         """
         self.task_key, self.clock, self.before_window = task_key, clock or Clock(), before_window
         self.ledger = cache(ledger)
@@ -85,7 +85,8 @@ class Gate:
         """What a person has added to this try's own budget, and to each of its nodes'."""
         self.stopping = self.is_cleanup = self.pays_own_bill = False
         self._ends, self._resumed, self._in_trigger = self.clock.elapsed() + time_limit, resumed, in_trigger
-        self._enforce, self._observe = Mode(), Observe(self.clock, self.holder)
+        self._enforce = Switchable(self.clock, self.holder, read_switch)
+        self._observe = Observe(self.clock, self.holder)
         self._running: dict[Running, None] = {}
         self._reported_elsewhere: set[BudgetHolder] = set()
         self._consumers: Mapping[str, str] | None = None
@@ -97,6 +98,10 @@ class Gate:
     def mode(self, policy: Policy) -> Mode:
         return self._enforce if policy.enforced else self._observe
 
+    def lift(self) -> None:
+        """Switch the budgets off for the rest of the try."""
+        self._enforce.lift()
+
     def add_account(
         self,
         key: tuple[Any, ...],
@@ -106,6 +111,8 @@ class Gate:
         **options: Any,
     ) -> AccountContext:
         """`options` are those of AccountContext. If two threads add the same key, both get the first account."""
+        if policy.is_lifted:
+            self.lift()
         account = AccountContext(policy, self.mode(policy), metadata, self.clock, conn_id, **options)
         return self.accounts.setdefault(key, account)
 
@@ -144,13 +151,23 @@ class Gate:
         try:
             with account.mode.ignore_errors_if_observing(holder):
                 if account.mode.records:
-                    pending = PendingRequest(request, holder, self)
-                    self.recover(account, or_refuse=bool(pending.warehouses))
-                    return self._track(*pending.admit(), request.session, holder)
+                    return self._track(*self._admit(request, holder), request.session, holder)
             unrecorded = Reservation(self.clock.new_id(), self.clock.now())
             return self._track(unrecorded, [], request.session, holder)
         finally:
             self._watch(holder)  # After a refusal too, which may leave a window idle.
+
+    def _admit(self, request: Request, holder: BudgetHolder) -> tuple[Reservation, list[OpenWindow]]:
+        account = request.session.rules.account
+        was_capped = account.mode.caps
+        try:
+            pending = PendingRequest(request, holder, self)
+            self.recover(account, or_refuse=bool(pending.warehouses))
+            return pending.admit()
+        except DexRefusal as refusal:
+            if not (was_capped and refusal.code in LIFTED and account.mode.is_lifted()):
+                raise
+        return self._admit(request, holder)
 
     def run(self, running: Running, execution: Execution, *, wait: bool = True) -> Outcome | None:
         """Send the work and wait for its end. None if it runs on, which takes `wait=False` or an async query."""
@@ -178,7 +195,7 @@ class Gate:
         if limit and may_warn and holder.seconds_left(limit, 1) < 0 and not holder.was_warned_of_own_budget:
             began, ended = outcome.ran or (reservation.started, now)
             refusal = refusals.own_budget_spent(limit, holder.used(now), running.fix(ended - began))
-            account.mode.refuse_or_warn(refusal, holder)
+            holder.warn(refusal)
         if reservation.raises:
             holder.flush()
 
@@ -215,6 +232,8 @@ class Gate:
         self, reservation: Reservation, account: AccountContext, holder: BudgetHolder | None = None
     ) -> Running:
         """Resume tracking a reservation that another process made."""
+        if reservation.policy.get("is_lifted"):
+            self.lift()
         holder, pairs = holder or self.holder, zip(reservation.windows, reservation.snapshots, strict=True)
         windows = [
             OpenWindow(self._ledger, account, Decision("granted", w), seen, w.renewed) for w, seen in pairs
@@ -236,6 +255,7 @@ class Gate:
 
         All of the task's billed work waits for this, once. Work that is free tries only once.
         """
+        or_refuse &= account.mode.caps or not account.mode.enforces
         is_needed = self.task_key.try_number > 1 or self._resumed
         if not is_needed or self._recovered.get(account) or (account in self._recovered and not or_refuse):
             return
@@ -243,10 +263,15 @@ class Gate:
             if self._recovered.setdefault(account, False):
                 return
             if self.task_key.try_number > 1:
-                self.earlier_tries = abandoned.end_earlier_tries(self.task_key, account, self.ledger())
+                self.earlier_tries = abandoned.end_earlier_tries(
+                    self.task_key, self.tries.processes.own, account, self.ledger()
+                )
             if self._resumed:
                 self.deliver_outbox()
-                self.holder.carry_over(self.ledger().entries(**{k: getattr(self.task_key, k) for k in _TRY}))
+                key = self.task_key
+                self.holder.carry_over(
+                    self.ledger().entries(**key.instance, try_number=key.try_number, node=key.node)
+                )
             self._recovered[account], self._resumed = True, False
 
     def note_earlier_tries(self, tries: list[dict[str, Any]]) -> None:

@@ -322,11 +322,10 @@ class BudgetHolder:
     def _record(self, refusal: DexRefusal, status: Status) -> None:
         if refusal.code.startswith("ledger_"):
             return
-        now, budgets = self._clock.now(), [status.budget for status in self.statuses.values()]
+        now = self._clock.now()
         detail: dict[str, Any] = {"message": refusal.message, "budget": refusal.budget}
         if refusal.shortfall:
-            limits = {each.name: [each.as_written, each.limit.unit] for each in budgets}
-            detail |= {"shortfall": refusal.shortfall, "limits": limits}
+            detail["shortfall"] = refusal.shortfall
         if self.shown_by is not None:
             detail["shown_by"] = self.shown_by
         entry = Entry("refusal", status, self.task_key, now, now, "", self.warehouse or "", code=refusal.code)

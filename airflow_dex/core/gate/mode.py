@@ -1,19 +1,21 @@
-"""The difference between enforce mode and observe mode.
+"""The difference between enforce mode, observe mode, and enforce mode with its budgets switched off.
 
 Each account has a mode, since one task can have connections in both. Observe mode sets no timeout, pins no warehouse
 and refuses nothing. The rest follows from that: the watchdog cancels only work that has a timeout, and a session
 follows its own warehouse unless it is pinned.
+
+The switch lifts only what budgets and the ledger decide. The guard, the pin and the protection of dbt's tables stay.
 """
 
 from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
-from airflow_dex.core.clock import Clock
+from airflow_dex.core.clock import Call, Clock
 from airflow_dex.core.gate.work import Withdrawn
 from airflow_dex.exceptions import DexRefusal
 
@@ -21,6 +23,16 @@ log = logging.getLogger(__name__)
 
 _SLOW_FAILURE, _RESTS_FOR = 1.0, 20
 """After a slow failure to record, observe mode does not try again for this many times as long."""
+
+
+LIFTED = frozenset(
+    [
+        *("no_budget", "budget_spent", "budget_too_small", "estimate_over_budget", "killed_at_budget"),
+        *("task_timeouts", "budget_held", "killed_by_holds"),
+        *("ledger_unreachable", "ledger_too_new", "ledger_not_shared"),
+    ]
+)
+"""The codes that the switch turns into warnings."""
 
 
 class Warned(Protocol):
@@ -34,7 +46,10 @@ class Mode:
     """Enforce mode. A refusal or an error is raised."""
 
     enforces = True
-    """Whether work gets a timeout and the pinned warehouse, and waits for its budgets."""
+    """Whether the guard refuses, and sessions get the gate's timeout and the pinned warehouse."""
+
+    caps = True
+    """Whether work is held to its budgets, and needs the ledger."""
 
     patience: tuple[float, ...] = (10, 20, 30)
     """The deadline of each try, for a call to Snowflake that work cannot start without."""
@@ -42,6 +57,15 @@ class Mode:
     @property
     def records(self) -> bool:
         return True
+
+    def is_lifted(self, *, fresher_than: float = 1.0, deadline: float = 5.0) -> bool:
+        """Whether the budgets are switched off, as of those seconds ago. No answer in time means that they are not."""
+        return False
+
+    @contextmanager
+    def unless_lifted(self) -> Iterator[None]:
+        """With the budgets switched off, a refusal of the ledger's only ends the block."""
+        yield
 
     def warehouse(self, named: str | None, usual: str | None) -> str | None:
         """Choose between the warehouse that the task `named` and the one that a stock task would use."""
@@ -65,8 +89,39 @@ class Mode:
         yield
 
 
+class Switchable(Mode):
+    """Enforce mode, until the switch is seen on. The budgets then stay off for the rest of the try."""
+
+    def __init__(self, clock: Clock, holder: Warned, read_switch: Callable[[], bool] | None) -> None:
+        self._clock, self._holder, self._read_switch = clock, holder, read_switch
+        self._read_at = clock.elapsed()
+        self._reading: Call[bool] | None = None
+
+    def lift(self) -> None:
+        self.caps = False
+
+    def is_lifted(self, *, fresher_than: float = 1.0, deadline: float = 5.0) -> bool:
+        if self.caps and self._read_switch and self._clock.elapsed() > self._read_at + fresher_than:
+            self._read_at, self._reading = self._clock.elapsed(), Call(self._clock, self._read_switch)
+        if self.caps and (reading := self._reading):
+            with suppress(Exception):
+                if reading.result(max(0.0, self._read_at + deadline - self._clock.elapsed())):
+                    self.lift()
+        return not self.caps
+
+    def refuse_or_warn(self, refusal: DexRefusal, holder: Warned | None = None) -> None:
+        if self.caps or refusal.code not in LIFTED:
+            raise refusal
+        (holder or self._holder).warn(refusal)
+
+    @contextmanager
+    def unless_lifted(self) -> Iterator[None]:
+        with self.warn_on_refusal():
+            yield
+
+
 class Observe(Mode):
-    enforces, patience = False, (10,)
+    enforces, caps, patience = False, False, (10,)
 
     def __init__(self, clock: Clock, holder: Warned) -> None:
         self._clock, self._holder = clock, holder

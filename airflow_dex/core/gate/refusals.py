@@ -50,7 +50,7 @@ class Shortage:
         needed = own.measure(bill if pays_bill else Spend.of(seconds, self.pricing.rate)) if own else 0
         raised = own.written(needed) if own and needed > own.value * (1 + 1e-9) else ""
         short = [s for s in self.statuses if s.budget.name != OWN and s.budget.limit.measure(bill) > s.left]
-        changes = [f"{own.key or 'its budget'} to {raised}"] if own and raised else []
+        changes = [self.policy.located(f"{own.key or 'its budget'} to {raised}")] if own and raised else []
         changes += [_raise_shared(status, bill) for status in short]
         second = Spend.of(1, self.pricing.rate)
         lacks = second * ((needed - own.value) / own.measure(second)) if own and raised else Spend()
@@ -58,12 +58,12 @@ class Shortage:
         if not changes:
             return Fix(f"Retry it.{or_else}", shortfall)
         is_ceiling = bool(own and raised and own.key == CEILING)
-        in_file = f" (in {self.policy.source})" if short or is_ceiling else ""
-        time = Amount(0).written(seconds)
-        sentences = [
-            self.policy.located(f"For {time} of statement time, raise {' and '.join(changes)}")
-            + f"{in_file}."
+        files = [self.policy.source] * is_ceiling + [
+            each.budget.source or self.policy.source for each in short
         ]
+        in_file = f" (in {' and '.join(dict.fromkeys(files))})" if files else ""
+        time = Amount(0).written(seconds)
+        sentences = [f"For {time} of statement time, raise {' and '.join(changes)}{in_file}."]
         if is_ceiling and self.task_key.task_id:
             whom = f"dags: {json.dumps(self.task_key.dag_id)}, tasks: {json.dumps(self.task_key.task_id)}"
             sentences.append(
@@ -83,8 +83,7 @@ def when(at: float) -> str:
 
 
 def _raise_shared(status: BudgetStatus, bill: Spend) -> str:
-    name, limit = status.budget.name, status.budget.limit
-    key = f"{name}.limit" if name.startswith("budgets.") else name
+    key, limit = status.budget.limit_key, status.budget.limit
     more = limit.measure(bill) - status.left
     return (
         f"{key} to {limit.written(status.budget.as_written + more)} (or top it up by {limit.written(more)})"

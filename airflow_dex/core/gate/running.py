@@ -19,6 +19,7 @@ from airflow_dex.core.billing.windows import GRACE, LEASE, RENEW_EVERY
 from airflow_dex.core.clock import Call, Clock
 from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.holder import BudgetHolder
+from airflow_dex.core.gate.mode import LIFTED
 from airflow_dex.core.gate.session import Session
 from airflow_dex.core.gate.tries import Tries
 from airflow_dex.core.gate.window import Jobs, OpenWindow
@@ -227,6 +228,12 @@ class Running:
             (self.reservation.started, self._clock.now())
         )
 
+    @property
+    def is_at_risk(self) -> bool:
+        """True if a budget or the ledger's silence may soon have the work cancelled."""
+        now = self._clock.now()
+        return any(held.decision.lease_bound or held.unanswered_for(now) > LEASE for held in self.windows)
+
     def start(self, execution: Execution) -> Outcome | None:
         """Send the work. None if it runs on."""
         self._execution = execution
@@ -283,7 +290,7 @@ class Running:
         with self._lock:
             if self.has_ended:
                 return False
-            if outcome and outcome.stop and self.reservation.timeout:
+            if outcome and outcome.stop and (self.reservation.timeout or self.session.is_timed):
                 self.session.require_rollback()
             if outcome and self.windows:
                 self.holder.end(self.reservation, self.windows, self._dated(outcome))
@@ -314,8 +321,11 @@ class Running:
     def _cancel_if_due(self) -> None:
         with self._cancelling:
             stop_at, reason = self._stop_time(now := self._clock.now())
-            if stop_at <= now:
-                self._mark_cancelled(now, reason())
+            if stop_at <= now and self._cancelled_at == math.inf:
+                cause, mode = reason(), self.windows[0].account.mode
+                # A lease is cancelled LAG before its end, so that much time can go on Airflow's answer.
+                if not (cause and cause.code in LIFTED and mode.is_lifted(deadline=LAG)):
+                    self._mark_cancelled(now, cause)
             if self._cancelled_at <= now and not self.has_ended:
                 self._cancel()
 
@@ -361,10 +371,12 @@ class Running:
     def _stop_time(self, now: float) -> tuple[float, Callable[[], DexRefusal | None]]:
         """When the work has to be cancelled, as things stand, and what gives the reason. None is for its timeout."""
         reservation, seconds = self.reservation, now - self.reservation.started
-        if reservation.timeout is None or not self.windows:
+        if not self.windows or (reservation.timeout is None and not self.session.is_timed):
             return math.inf, lambda: None
         if self._task.stopping and self._execution and self._execution.cancel_on_stop:
             return now, refusals.stopped
+        if reservation.timeout is None:
+            return math.inf, lambda: None
         stops: list[tuple[float, Callable[[], DexRefusal | None]]] = [(math.inf, lambda: None)]
         if reservation.cause != "user":
             timeout_at = reservation.started + reservation.timeout
@@ -373,6 +385,8 @@ class Running:
                 timeout_at = max(timeout_at, min(timeout_at + self._resent_after, deadline - LAG))
             # A batch gets no grace: each of its statements starts the clock anew.
             stops.append((timeout_at + (_SERVER_FIRST if reservation.statements == 1 else 0), lambda: None))
+        if not self.windows[0].account.mode.caps:  # The timeout has been sent, and stands.
+            return min(stops, key=lambda stop: stop[0])
         if (limit := reservation.limit) and not self.windows[0].window.is_prepaid:
             # Credits can run out early: on two warehouses at once, or on one that somebody has resized.
             left = self.holder.seconds_left(limit, self.holder.spend_rate or self._rate) + self._resent_after

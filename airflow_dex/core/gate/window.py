@@ -203,7 +203,7 @@ class OpenWindow:
         """The ledger's latest decision, and the latest look at the warehouse."""
         self.asked_at = asked_at
         """When the ledger was last asked about the window, whether or not it answered."""
-        self.unanswered_since: float | None = None
+        self.unanswered_since = asked_at if decision.window.is_unreserved else None
         self.ended_by: DexRefusal | None = None
         """Set if somebody else has closed the window, so that its statements must stop."""
         self.interrupted_by: DexRefusal | None = None
@@ -213,7 +213,8 @@ class OpenWindow:
         self._activity, self._lock = Activity(decision.window.warehouse), self._clock.new_lock()
         self._first_seen = snapshot
         self._running_ids: tuple[str, ...] = ()
-        self._active_at, self._looked_at, self._reported = asked_at, 0.0, snapshot
+        self._active_at, self._looked_at = asked_at, 0.0
+        self._reported = None if decision.window.is_unreserved else snapshot
         self._reprieve_until = 0.0
         self._is_renewal_due = self._has_lapsed_neighbours = False
 
@@ -363,9 +364,7 @@ class OpenWindow:
                 queries = wanted.queries if wanted else max(1, self.running)
                 window = replace(window, query_seconds=activity.watch.read_summed(now), queries=queries)
             busy, counted = activity.busy_so_far(now), activity.counted_at(snapshot.at)
-            request = WindowRequest(
-                window, now, enforced=self.account.mode.enforces, busy=busy, counted=counted
-            )
+            request = WindowRequest(window, now, enforced=self.account.mode.caps, busy=busy, counted=counted)
             return request, None if snapshot is self._reported else snapshot
 
     def _look(self) -> None:

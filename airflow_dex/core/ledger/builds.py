@@ -35,7 +35,7 @@ def read(database: Database, account: str, keys: Collection[str]) -> dict[str, S
     if not keys:
         return {}
     with database.looking_up() as batch:
-        if not database.is_current:  # Only a write migrates, and an older ledger has no records.
+        if not database.is_recent:  # Only a write migrates, and an older ledger has no records.
             return {}
         rows = batch.read(_RECORDS, in_account=account, keys=list(keys))
         return {key: Stored(at, body) for key, at, body in rows}
@@ -46,7 +46,7 @@ def of_nodes(database: Database, account: str, since: float) -> list[tuple[str, 
     c = builds.c
     with database.reading() as connection:
         query = select(c.node, c.body).where(c.account == account, c.node > "", c.at > since, c.body != "")
-        return [(node, body) for node, body in connection.execute(query)] if database.is_current else []
+        return [(node, body) for node, body in connection.execute(query)] if database.is_recent else []
 
 
 def begin(database: Database, key: Key, builder: str, now: float, until: float) -> None:

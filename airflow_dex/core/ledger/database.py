@@ -78,6 +78,8 @@ class Database:
         self.name = str(self.file or f"Postgres database {_address(url)}")
         self.is_current = False
         """Whether it has been seen to have this release's format."""
+        self.is_recent = False
+        """Whether it has been seen to have format 0006 or a later one, and so the tables of reports and reuse."""
         self._uses_wal, self._migrating = False, threading.Lock()
         self._ahead: threading.Thread | None = None
 
@@ -181,8 +183,8 @@ class Database:
                 return False
         with self._connections.lend(call) as connection:
             found = _revision(connection)
-        if found == REVISION:
-            self.is_current = True
+        self.is_current |= found == REVISION
+        self.is_recent |= (found or "") >= "0006"
         return found is not None
 
     @contextmanager
@@ -221,7 +223,7 @@ class Database:
             ):
                 if _revision(batch.connection) != REVISION:
                     upgrade(connection)
-            self.is_current = True
+            self.is_current = self.is_recent = True
 
 
 def _address(url: URL) -> str:

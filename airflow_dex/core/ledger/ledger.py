@@ -16,10 +16,11 @@ from airflow_dex.core.billing.budgets import Budget, BudgetStatus, TaskKey
 from airflow_dex.core.billing.spans import Span, clip
 from airflow_dex.core.billing.timeline import Timeline
 from airflow_dex.core.billing.warehouse import WarehouseSnapshot
-from airflow_dex.core.billing.windows import LEASE, Window, WindowUsage
+from airflow_dex.core.billing.windows import Window, WindowUsage
 from airflow_dex.core.estimator import Sample, Statement
 from airflow_dex.core.ledger import history, schema, zones
 from airflow_dex.core.ledger.connections import Login
+from airflow_dex.core.ledger.dag_keys import matching, unkeyed
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.open_windows import WHOLE, OpenWindows
 from airflow_dex.core.ledger.records import (
@@ -30,6 +31,7 @@ from airflow_dex.core.ledger.records import (
     Entry,
     Expiry,
     Settlement,
+    task_key_of,
 )
 from airflow_dex.core.ledger.transaction import LedgerTransaction
 
@@ -39,6 +41,8 @@ class Ledger:
 
     def __init__(self, url: str | URL, login: Login = dict) -> None:
         self.database = Database(url, login)
+        self.versions: Mapping[str, int] = {}
+        """By publisher, the version of the policy in force, as of the latest transaction."""
 
     def reserve(self, request: WindowRequest, snapshot: WarehouseSnapshot) -> Decision:
         """Open a window, if the budgets can cover it."""
@@ -56,7 +60,7 @@ class Ledger:
             )
             decision = self._admission_of(transaction, window).admit(replace(request, window=window))
             if not request.enforced:
-                decision = replace(decision, window=_only_recorded(window, now), lease_bound=None)
+                decision = replace(decision, window=window.only_recorded(now), lease_bound=None)
             if decision.answer == "granted" or not request.enforced:
                 transaction.open(decision.window)
             return _with_lapsed(transaction, decision)
@@ -93,7 +97,7 @@ class Ledger:
                 query_ids=asked.query_ids,
                 aborts_detached=stored.aborts_detached and asked.aborts_detached,
             )
-            decision = Decision("granted", _only_recorded(window, now))
+            decision = Decision("granted", window.only_recorded(now))
             if request.enforced:
                 decision = self._admission_of(transaction, window).renew(window, stored.deadline)
                 if window.pricing != stored.pricing | timeline.pricing and (
@@ -125,9 +129,12 @@ class Ledger:
             stored = transaction.windows.get(window.id)
             earlier = transaction.entries_of(window.id) if not stored or stored.has_entries else []
             spend = _charged(earlier)
-            if stored or (earlier and not _is_settled(earlier)):
+            is_new = window.is_unreserved and not earlier
+            if is_new and not (usage.after or transaction.timeline(window.place).latest):
+                is_new = False  # The warehouse has never been seen, so nothing can be priced.
+            if stored or is_new or (earlier and not _is_settled(earlier)):
                 spend += self._charge(
-                    transaction, _after_midnight(settlement, earlier), spend, late=not stored
+                    transaction, _after_midnight(settlement, earlier), spend, late=not (stored or is_new)
                 )
             elif usage.after and not earlier:
                 transaction.observe(window.place, usage.after)
@@ -205,25 +212,25 @@ class Ledger:
 
     def entries(self, **equal: Any) -> list[dict[str, Any]]:
         """The entries of one window, task or run, oldest first. `reading.find` is for larger searches."""
-        query = select(schema.entries).filter_by(**equal).order_by(schema.entries.c.id)
+        query = select(schema.entries).where(*matching(schema.entries, **equal)).order_by(schema.entries.c.id)
         with self.database.looking_up() as batch:
-            return [dict(row) for row in batch.connection.execute(query).mappings()]
+            return [unkeyed(row) for row in batch.connection.execute(query).mappings()]
 
     def users_of_session(
         self, account: str, session: int, since: float, until: float
     ) -> list[tuple[TaskKey, str]]:
         """The try and the `Window.owner` of each closed window that opened in this span and had this session."""
         c = schema.entries.c
-        query = select(c.dag_id, c.run_id, c.task_id, c.map_index, c.try_number, c.detail).where(
+        query = select(schema.entries).where(
             c.account == account,
             c.opened_at.between(since, until),
             cast(c.detail, Text).contains(str(session)),
         )
         with self.database.looking_up() as batch:
             return [
-                (TaskKey(*key), detail.get("process", ""))
-                for *key, detail in batch.connection.execute(query)
-                if session in detail.get("sessions", ())
+                (task_key_of(row._asdict()), row.detail.get("process", ""))
+                for row in batch.connection.execute(query)
+                if session in row.detail.get("sessions", ())
             ]
 
     def history(self, account: str, statement: Statement) -> list[Sample]:
@@ -238,6 +245,7 @@ class Ledger:
         while True:
             with self.database.transaction(patient=patient) as batch:
                 transaction = LedgerTransaction(batch, now, budgets, outlined=True, window_id=window_id)
+                self.versions = transaction.versions
                 if not transaction.new_zones:
                     yield transaction
                     transaction.save()
@@ -267,6 +275,8 @@ class Ledger:
         earlier = transaction.entries_of(window.id)
         if any(row.kind == "expiry" and row.code in ENDED_BY_OTHERS for row in earlier):
             return Decision("ended", window)
+        if window.is_unreserved and not earlier:
+            return window
         if window.is_prepaid or not earlier or _is_settled(earlier):
             return Decision("settled", window)
         transaction.correct({window.id: transaction.timeline(window.place).withdraw(window.id)}, REVIVED)
@@ -355,11 +365,6 @@ def _with_lapsed(transaction: LedgerTransaction, decision: Decision) -> Decision
         w.id for w in windows.outlines if w.has_lapsed(now) and w.place.startswith(account) and w.id != own.id
     ]
     return replace(decision, lapsed=tuple(windows.whole(ids))) if ids else decision
-
-
-def _only_recorded(window: Window, now: float) -> Window:
-    """Nothing ends its statements, so its deadline is only how long a dead worker is charged."""
-    return replace(window, deadline=now + LEASE, lease_until=now + LEASE, renewed=now, only_observed=True)
 
 
 def _charged(entries: Sequence[Any]) -> Spend:

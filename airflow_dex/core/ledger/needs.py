@@ -1,7 +1,7 @@
 """What each task has needed of its policy besides time, for `replay` and `init`.
 
 By kind, a row's value is:
-    labels           the task's DAG tags and owners, as JSON
+    labels           the task's DAG tags, owners and bundle, as JSON
     warehouse        one that has to be listed
     usual_warehouse  the one that it used in observe mode without naming it; in enforce mode it gets the pin
     source           a name that it read, as SQL writes it; empty if no list of sources would admit it
@@ -20,8 +20,9 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import inspect, select
 
-from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.billing.budgets import TaskKey, split_key
 from airflow_dex.core.ledger.batch import Batch, replacing
+from airflow_dex.core.ledger.dag_keys import matching
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.records import Needed
 from airflow_dex.core.ledger.schema import needs
@@ -36,6 +37,7 @@ class Needs:
 
     tags: tuple[str, ...] = ()
     owners: tuple[str, ...] = ()
+    bundle: str = ""
     values: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """By kind."""
     budgets: dict[str, str] = field(default_factory=dict)
@@ -46,7 +48,7 @@ class Needs:
 
 def note(batch: Batch, task_key: TaskKey, conn_id: str, found: Collection[Needed], at: float) -> None:
     """`at` is the same throughout a try."""
-    task = {"dag_id": task_key.dag_id, "task_id": task_key.task_id, "conn_id": conn_id}
+    task = {"dag_id": task_key.dag_key, "task_id": task_key.task_id, "conn_id": conn_id}
     rows = [
         {**task, "kind": kind, "value": value, "seen_at": at}
         for kind, value in sorted(found)
@@ -55,20 +57,28 @@ def note(batch: Batch, task_key: TaskKey, conn_id: str, found: Collection[Needed
     batch.insert(needs, *rows, on_conflict=replacing("seen_at"))
 
 
-def read(database: Database, since: float = 0, **equal: str) -> dict[tuple[str, str], dict[str, Needs]]:
+def read(
+    database: Database, since: float = 0, **equal: str | None
+) -> dict[tuple[str, str], dict[str, Needs]]:
     """By DAG and task, and then by connection."""
     found: dict[tuple[str, str], dict[str, Needs]] = defaultdict(lambda: defaultdict(Needs))
     latest: dict[tuple[str, str, str], float] = {}
-    query = select(needs).filter_by(**equal).where(needs.c.seen_at >= since).order_by(needs.c.seen_at.desc())
+    query = (
+        select(needs)
+        .where(*matching(needs, **equal), needs.c.seen_at >= since)
+        .order_by(needs.c.seen_at.desc())
+    )
     with database.reading() as connection:
         rows = connection.execute(query).all() if inspect(connection).has_table(needs.name) else []
-    for dag_id, task_id, conn_id, kind, value, at in rows:
+    for key, task_id, conn_id, kind, value, at in rows:
+        dag_id = split_key(key)[1]
         task, is_latest = (
             found[dag_id, task_id][conn_id],
             latest.setdefault((dag_id, task_id, conn_id), at) == at,
         )
         if kind == "labels" and is_latest:
-            task.tags, task.owners = map(tuple, json.loads(value))
+            tags, owners, *bundle = json.loads(value)
+            task.tags, task.owners, task.bundle = tuple(tags), tuple(owners), "".join(bundle)
         elif kind == "budget" and is_latest:
             node, budget = json.loads(value)  # Each of a task's hooks may have its own.
             task.budgets[node] = max(

@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import select
 
+from airflow_dex.core.ledger.dag_keys import matching, unkeyed
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import entries
 
@@ -20,7 +21,7 @@ def find(
     **equal: object,
 ) -> Iterator[dict[str, Any]]:
     """The entries whose columns have these values, and which opened in this span, oldest first."""
-    query = select(entries).filter_by(**equal)
+    query = select(entries).where(*matching(entries, **equal))
     if since is not None:
         query = query.where(entries.c.opened_at >= since)
     if until is not None:
@@ -31,4 +32,4 @@ def find(
     with database.reading() as connection:
         query = query.order_by(query.selected_columns.id).execution_options(yield_per=2000)
         for row in connection.execute(query).mappings():
-            yield dict(row)
+            yield unkeyed(row)

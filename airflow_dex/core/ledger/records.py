@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from airflow_dex.core.billing.amounts import Spend
-from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.billing.budgets import TaskKey, split_key
 from airflow_dex.core.billing.windows import Window, WindowUsage
 from airflow_dex.core.estimator import Estimate, Sample
 
-Kind = Literal["settlement", "expiry", "correction", "refusal", "top_up", "approval"]
+Kind = Literal["settlement", "expiry", "correction", "refusal", "top_up", "approval", "switch"]
 Status = Literal["success", "failed", "killed", "stopped", "refused", "unknown"]
 
 Expiry = Literal["deadline_passed", "left_running", "seen_ended", "retried", "cancelled", "released"]
@@ -30,6 +32,9 @@ LATE, REVIVED = "late_settlement", "revived"
 
 MIDNIGHT = "midnight"
 """The code of the settlement for a window's time before midnight in UTC or a budget's zone. The window stays open."""
+
+
+_OF_TASK = ("run_id", "task_id", "map_index", "try_number", "node", "own_total")
 
 
 @dataclass(frozen=True)
@@ -67,8 +72,26 @@ class Entry:
     detail: dict[str, Any] = field(default_factory=dict)
 
     def row(self) -> dict[str, Any]:
-        row = {**vars(self), **vars(self.task_key), "billed_seconds": self.spend.seconds}
+        key = self.task_key
+        row = {
+            **vars(self),
+            **{name: getattr(key, name) for name in _OF_TASK},
+            "billed_seconds": self.spend.seconds,
+        }
         row |= {"credits": self.spend.credits, "estimated_seconds": self.estimate.seconds}
         row["estimate_quality"] = self.estimate.quality
+        row["dag_id"] = key.dag_key
+        row["detail"] = json.dumps({**self.detail, "policy": key.policy} if key.policy else self.detail)
         del row["task_key"], row["spend"], row["estimate"]
         return row
+
+
+def task_key_of(row: Mapping[str, Any]) -> TaskKey:
+    """Return whose a stored entry is."""
+    deployment, dag_id = split_key(row["dag_id"])
+    return TaskKey(
+        dag_id,
+        **{name: row[name] for name in _OF_TASK},
+        deployment=deployment,
+        policy=row["detail"].get("policy", ""),
+    )

@@ -26,7 +26,12 @@ class Saved(NamedTuple):
 def add(batch: Batch, saved: Iterable[Saved]) -> None:
     for each in saved:
         key = each.task_key
-        row = {"dag_id": key.dag_id, "task_id": key.task_id, "model": each.model, "warehouse": each.warehouse}
+        row = {
+            "dag_id": key.dag_key,
+            "task_id": key.task_id,
+            "model": each.model,
+            "warehouse": each.warehouse,
+        }
         figures = {name: getattr(each, name) for name in FIGURES}
         batch.insert(
             reuses, {"at": each.at, "run_id": key.run_id, "map_index": key.map_index, **row, **figures}

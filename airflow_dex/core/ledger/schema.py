@@ -1,10 +1,13 @@
-"""The ledger's tables. A change here needs a migration, and a new REVISION."""
+"""The ledger's tables. A change here needs a migration, and a new REVISION.
+
+Each `dag_id` holds a `dag_key`, which names the deployment too.
+"""
 
 from __future__ import annotations
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
 
-REVISION = "0006"
+REVISION = "0007"
 VERSION_TABLE = "dex_schema_version"
 
 metadata = MetaData()
@@ -97,13 +100,36 @@ trends = Table(
 )
 """Each task's statement time in its latest try, beside that of its earlier ones. `usual_at` is when a jump began."""
 
-limits = Table(
-    "dex_limits",
+publishers = Table(
+    "dex_publishers",
     metadata,
-    Column("dag_id", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("first_seen", Double, nullable=False),
     Column("seen_at", Double, nullable=False),
+)
+"""Each Airflow that has published a policy. A key is a deployment's identity, a slash, and the Airflow's address."""
+
+policies = Table(
+    "dex_policies",
+    metadata,
+    Column("publisher", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("since", Double, nullable=False),
     Column("body", Text, nullable=False),
 )
+"""Each version of each policy, without its notifiers' arguments."""
+
+alerts = Table(
+    "dex_alerts",
+    metadata,
+    Column("key", Text, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("notifier", "dag_id", "run_id", "code", "state")),
+    Column("at", Double, nullable=False),
+    Index("dex_alerts_state", "state", "at"),
+)
+"""The alerts for refusals and stops: `sent`, `held` for a summary, or `summed` up in one."""
 
 needs = Table(
     "dex_needs",

@@ -9,9 +9,9 @@ from typing import Any
 from sqlalchemy import select
 
 from airflow_dex.core.billing.amounts import Amount, Spend
-from airflow_dex.core.billing.budgets import OWN, Budget, TaskKey
+from airflow_dex.core.billing.budgets import OWN, Budget, TaskKey, dag_key
 from airflow_dex.core.ledger.ledger import Ledger
-from airflow_dex.core.ledger.records import Entry, Kind, Status
+from airflow_dex.core.ledger.records import Entry, Kind, Status, task_key_of
 from airflow_dex.core.ledger.schema import entries
 from airflow_dex.core.ledger.totals import Totals
 from airflow_dex.core.ledger.transaction import LedgerTransaction
@@ -78,7 +78,7 @@ def top_up(ledger: Ledger, raises: Sequence[Raise], by: Signature, *, confirmed:
         new = [(each, its) for each, its in signed if not _is_repeat(recent, each.budget, each.spend, its)]
         for each, its in new:
             if each.budget.total != _NEXT_TRY:
-                transaction.totals.add([each.budget.top_ups], "", each.spend)
+                transaction.totals.add([each.budget.top_ups], dag_key(each.budget.deployment), each.spend)
             _record(transaction, "top_up", "success", each.budget, each.spend, its)
     return bool(new)
 
@@ -99,7 +99,7 @@ def withdraw(ledger: Ledger, budget: Budget, written: object, price: float | Non
                 "of that is neither charged nor held. No more than that can be withdrawn.",
             )
         spend = (asked if asked and limit.measure(asked) <= unspent else limit.as_spend(unspent)) * -1
-        transaction.totals.add([budget.top_ups], "", spend)
+        transaction.totals.add([budget.top_ups], dag_key(budget.deployment), spend)
         _record(transaction, "top_up", "success", budget, spend, by)
     return True
 
@@ -115,16 +115,17 @@ def more_time_for(try_number: int, of_task: Iterable[Mapping[str, Any]]) -> Spen
 def approved(ledger: Ledger, budget: Budget) -> Spend:
     """What approvals have added to the budget in its period or run."""
     with ledger.database.looking_up() as batch:
-        return Totals(batch).sum(_approvals(budget))
+        return Totals(batch).sum(_approvals(budget), budget.deployment)
 
 
 def approve(ledger: Ledger, budgets: list[Budget], spend: Spend, most: Amount, by: Signature) -> None:
     """Adds `spend` to each budget, or as much of it as other approvals have left of `most`."""
     with ledger.transaction(by.at) as transaction:
         for budget in budgets:
-            left = max(0.0, most.value - most.measure(transaction.totals.sum(_approvals(budget))))
+            so_far = transaction.totals.sum(_approvals(budget), budget.deployment)
+            left = max(0.0, most.value - most.measure(so_far))
             added = spend * min(1.0, left / most.measure(spend))
-            transaction.totals.add([_approvals(budget), budget.top_ups], "", added)
+            transaction.totals.add([_approvals(budget), budget.top_ups], dag_key(budget.deployment), added)
             _record(transaction, "approval", "success", budget, added, by)
 
 
@@ -158,12 +159,15 @@ def _is_repeat(recent: Sequence[Any], budget: Budget, spend: Spend | None, by: S
         spend is not None and spend.seconds + spend.credits > 0,
     )
     for row in recent:
-        detail = row.detail
-        if (detail["budget"], detail["total"]) != (budget.name, budget.total):
+        detail, whose = row.detail, task_key_of(row._asdict())
+        if (detail["budget"], detail["total"], whose.deployment) != (
+            budget.name,
+            budget.total,
+            by.task_key.deployment,
+        ):
             continue
         if detail.get("withdrawn", False) == adds:
             return False
-        whose = TaskKey(row.dag_id, row.run_id, row.task_id, row.map_index, row.try_number)
         same = ("who", "why") if spend is None else ("who", "why", "spend")
         if whose == by.task_key and all(detail.get(key) == wanted[key] for key in same):
             return True

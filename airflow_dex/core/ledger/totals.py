@@ -9,15 +9,16 @@ from typing import Any
 from sqlalchemy import bindparam, func, literal, select, union_all
 
 from airflow_dex.core.billing.amounts import Spend
-from airflow_dex.core.billing.budgets import Budget
+from airflow_dex.core.billing.budgets import Budget, is_within
 from airflow_dex.core.ledger.batch import Batch, adding
+from airflow_dex.core.ledger.dag_keys import deployment_in
 from airflow_dex.core.ledger.schema import totals
 
 _c = totals.c
 OF_BUDGETS = (
-    select(literal("total"), _c.total, literal(""), func.sum(_c.seconds), func.sum(_c.credits))
+    select(literal("total"), _c.total, deployment_in(_c.dag_id), func.sum(_c.seconds), func.sum(_c.credits))
     .where(_c.total.in_(bindparam("whole")))
-    .group_by(_c.total),
+    .group_by(_c.total, deployment_in(_c.dag_id)),
     select(literal("total"), _c.total, _c.dag_id, _c.seconds, _c.credits).where(
         _c.total.in_(bindparam("by_dag"))
     ),
@@ -25,7 +26,7 @@ OF_BUDGETS = (
 """Rows of "total", key, DAG, seconds and credits. `keys_of` gives their values."""
 
 _OF_BUDGETS = union_all(*OF_BUDGETS)
-_OF_KEY = select(_c.seconds, _c.credits).where(_c.total == bindparam("key"))
+_OF_KEY = select(_c.dag_id, _c.seconds, _c.credits).where(_c.total == bindparam("key"))
 
 
 class Totals:
@@ -48,24 +49,27 @@ class Totals:
         added = {budget: self._added[budget] for budget in budgets if self._added[budget]}
         return {budget: self._charged[budget] for budget in budgets}, added
 
-    def sum(self, key: str) -> Spend:
+    def sum(self, key: str, deployment: str = "") -> Spend:
         self.save()
-        return sum((Spend(*row) for row in self._batch.read(_OF_KEY, key=key)), Spend())
+        rows = self._batch.read(_OF_KEY, key=key)
+        return sum((Spend(*row[1:]) for row in rows if is_within(row[0], deployment or None)), Spend())
 
     def note(self, budgets: Collection[Budget], rows: Sequence[Any]) -> None:
         """`rows` are the answer to `OF_BUDGETS`."""
         for budget in budgets:
-            top_ups = budget.top_ups
-            self._charged[budget] = _sum([r for r in rows if r[1] == budget.total and budget.covers(r[2])])
-            self._added[budget] = _sum([row for row in rows if row[1] == top_ups])
+            top_ups, deployment = budget.top_ups, budget.deployment or None
+            self._charged[budget] = _sum([r for r in rows if r[1] == budget.total and budget.counts(r[2])])
+            self._added[budget] = _sum(
+                [row for row in rows if row[1] == top_ups and is_within(row[2], deployment)]
+            )
 
-    def add(self, keys: Sequence[str], dag_id: str, spend: Spend) -> None:
+    def add(self, keys: Sequence[str], dag_key: str, spend: Spend) -> None:
         for key in keys:
-            self._unsaved[key, dag_id] += spend
+            self._unsaved[key, dag_key] += spend
         for budget in self._charged:
-            if budget.total in keys and budget.covers(dag_id):
+            if budget.total in keys and budget.counts(dag_key):
                 self._charged[budget] += spend
-            if budget.top_ups in keys:
+            if budget.top_ups in keys and is_within(dag_key, budget.deployment or None):
                 self._added[budget] += spend
 
     def save(self) -> None:

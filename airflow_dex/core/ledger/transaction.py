@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Collection
-from dataclasses import fields, replace
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,11 +18,14 @@ from airflow_dex.core.billing.warehouse import WarehouseSnapshot
 from airflow_dex.core.billing.windows import Window
 from airflow_dex.core.ledger import open_windows, schema, stored_json, totals, trends, zones
 from airflow_dex.core.ledger.batch import Batch, replacing
-from airflow_dex.core.ledger.records import Entry, Expiry, Kind, Status
+from airflow_dex.core.ledger.records import Entry, Expiry, Kind, Status, task_key_of
 
 _e = schema.entries.c
 _TIMELINES = select(literal("timeline"), *schema.timelines.c["place", "body"], *open_windows.NO_FIGURES)
-_STATE = union_all(*open_windows.OUTLINED, _TIMELINES, zones.IN_USE, *totals.OF_BUDGETS)
+_VERSIONS = select(
+    literal("policy"), *schema.publishers.c["key", "name", "version"], open_windows.NO_FIGURES[1]
+)
+_STATE = union_all(*open_windows.OUTLINED, _TIMELINES, zones.IN_USE, *totals.OF_BUDGETS, _VERSIONS)
 _STATE_OF_ANY_FORMAT = union_all(open_windows.WHOLE, _TIMELINES, zones.IN_USE, *totals.OF_BUDGETS)
 
 _NAMES = [column.name for column in _e if column.name != "detail"]
@@ -53,6 +56,7 @@ class LedgerTransaction:
         self.zones: set[str] = {row[1] for row in rows if row[0] == "zone"}
         self.new_zones = {budget.zone for budget in budgets} - {"", *self.zones}
         """The budgets' time zones that have no totals yet."""
+        self.versions = {row[1]: int(row[3]) for row in rows if row[0] == "policy"}
         self._stored: dict[str, str] = {row[1]: row[2] for row in rows if row[0] == "timeline"}
         self._timelines: dict[str, Timeline] = {}
         self._to_save: set[str] = set()
@@ -95,6 +99,8 @@ class LedgerTransaction:
         more["detail"] = {**pricing, **more.get("detail", {}), "sessions": list(window.sessions)}
         if window.owner:
             more["detail"]["process"] = window.owner
+        if window.process:
+            more["detail"]["airflow"] = window.process.partition("/")[0]
         if window.query_ids:
             more["detail"].setdefault("query_ids", window.query_ids)
         where = (window.account, window.warehouse, window.id)
@@ -113,10 +119,10 @@ class LedgerTransaction:
         return spend
 
     def append(self, entry: Entry) -> None:
-        self.batch.insert(schema.entries, {**entry.row(), "detail": json.dumps(entry.detail)})
+        self.batch.insert(schema.entries, entry.row())
         if entry.spend:
             keys = entry.task_key.totals(entry.opened_at, self.zones)
-            self.totals.add(keys, entry.task_key.dag_id, entry.spend)
+            self.totals.add(keys, entry.task_key.dag_key, entry.spend)
         trends.add(self.batch, entry)
 
     def observe(
@@ -138,7 +144,7 @@ class LedgerTransaction:
         }
         for window_id, spend in corrections.items():
             if spend and (row := latest_charges.get(window_id)):
-                task_key = TaskKey(**{field.name: getattr(row, field.name) for field in fields(TaskKey)})
+                task_key = task_key_of(vars(row))
                 where = (row.account, row.warehouse, window_id)
                 entry = Entry(
                     "correction", "unknown", task_key, row.opened_at, self.now, *where, reason, spend
@@ -146,7 +152,7 @@ class LedgerTransaction:
                 entry.detail.update(
                     {key: row.detail[key] for key in ("models", "shown_by") if key in row.detail}
                 )
-                if by and by.run_total == task_key.run_total:
+                if by and by.run == task_key.run:
                     own, entry.detail["in_xcom"] = own + spend, True
                 self.append(entry)
         return own

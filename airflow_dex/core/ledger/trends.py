@@ -53,9 +53,10 @@ def add(batch: Batch, entry: Entry) -> None:
 
 def _first_try(entry: Entry) -> dict[str, object]:
     seconds = entry.statement_seconds
-    names = ("dag_id", "task_id", "node", "map_index", "run_id", "try_number")
+    names = ("task_id", "node", "map_index", "run_id", "try_number")
     return {
         **{name: getattr(entry.task_key, name) for name in names},
+        "dag_id": entry.task_key.dag_key,
         "at": entry.opened_at,
         "tries": 1,
         "seconds": seconds,

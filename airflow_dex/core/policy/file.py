@@ -5,14 +5,15 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from airflow_dex.core.billing.budgets import Budget
 from airflow_dex.core.policy import loading
 from airflow_dex.core.policy.model import (
     Alerts,
@@ -24,13 +25,17 @@ from airflow_dex.core.policy.model import (
     Policy,
     Selector,
     SnowflakeSection,
+    SwitchSection,
 )
+from airflow_dex.core.policy.shared import ceiling_over, only_for, written_in
 from airflow_dex.exceptions import DexRefusal
 
 log = logging.getLogger(__name__)
 
 NO_LABELS = Labels()
-_NOT_IN_THE_FILE = ("source", "origins", "labels")
+_NOT_IN_THE_FILE = ("source", "origins", "labels", "shared", "is_lifted")
+
+_SHARED = ("budget.session_ceiling", "budgets.")
 
 MAX_OVERRIDDEN = 500_000
 LIMITS: dict[str, tuple[str, ...] | None] = {
@@ -58,6 +63,7 @@ _KEYS = {
     "budgets": list(NamedBudget.model_fields),
     "approvals": list(Approvals.model_fields),
     "alerts": [*Alerts.model_fields, *Notifier.model_fields],
+    "switch": list(SwitchSection.model_fields),
 }
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -66,7 +72,8 @@ Keys = dict[str, Any]
 
 @dataclass(frozen=True)
 class PolicyFile:
-    path: Path
+    path: Path | str
+    """For messages."""
     base: Keys
     overrides: tuple[tuple[Selector, Keys], ...]
     _policies: dict[tuple[int, ...], Policy] = field(default_factory=dict, init=False, compare=False)
@@ -76,7 +83,65 @@ class PolicyFile:
         chosen = tuple(
             i for i, (each, _) in enumerate(self.overrides) if each.selects(dag_id, conn_id, labels)
         )
-        return self._with(chosen).model_copy(update={"labels": labels})
+        last = {key: budget for index in chosen for key, budget in self._overriding.get(index, {}).items()}
+        shared = (*self.budgets_at_top, *filter(self._stops_sooner, filter(None, last.values())))
+        return self._with(chosen).model_copy(update={"labels": labels, "shared": shared})
+
+    @cached_property
+    def budgets_at_top(self) -> list[Budget]:
+        return written_in(self._with(()))
+
+    @cached_property
+    def budgets(self) -> list[Budget]:
+        """Every day or named budget that can stop a task."""
+        overriding = (each for found in self._overriding.values() for each in found.values() if each)
+        named = {budget.name: budget for budget in filter(self._stops_sooner, overriding)}
+        return [*self.budgets_at_top, *named.values()]
+
+    def without_effect(self) -> Iterator[str]:
+        """Say where an override tries to lift or leave a budget that has one limit."""
+        at_top = {budget.name: budget for budget in self.budgets_at_top}
+        for index, found in self._overriding.items():
+            for key, budget in found.items():
+                if key in at_top and not (
+                    budget and (budget.limit == at_top[key].limit or self._stops_sooner(budget))
+                ):
+                    yield (
+                        f"In {self.path}, overrides[{index}] cannot raise or remove {key}, which stays "
+                        f"{at_top[key].limit}. Raise it at the top of the file, and lower it for the other tasks."
+                    )
+
+    def keys(self) -> Keys:
+        """The file with its variables filled in, and without the notifiers' arguments, which may hold a token."""
+
+        def without_arguments(keys: Keys) -> Keys:
+            if not (notify := (keys.get("alerts") or {}).get("notify")):
+                return keys
+            bare = [{key: value for key, value in each.items() if key != "arguments"} for each in notify]
+            return {**keys, "alerts": {**keys["alerts"], "notify": bare}}
+
+        overrides = [{**whom.written, **without_arguments(changes)} for whom, changes in self.overrides]
+        return {**without_arguments(self.base), "overrides": overrides}
+
+    @cached_property
+    def _overriding(self) -> dict[int, dict[str, Budget | None]]:
+        """By override, the day or named budgets that it sets. None is for one that it removes."""
+        found: dict[int, dict[str, Budget | None]] = {}
+        taken = {budget.name for budget in self.budgets_at_top}
+        for index, (whom, changes) in enumerate(self.overrides):
+            keys = [f"budgets.{name}" for name in changes.get("budgets") or ()]
+            keys += ["budget.session_ceiling"] if "session_ceiling" in (changes.get("budget") or ()) else []
+            written = {budget.name: budget for budget in written_in(self._with((index,)))} if keys else {}
+            for key in keys:
+                if budget := written.get(key):
+                    words = "; ".join(f"{name}: {', '.join(values)}" for name, values in whom.written.items())
+                    budget = replace(only_for(budget, words) if key in taken else budget, override=index)
+                    taken.add(key)
+                found.setdefault(index, {})[key] = budget
+        return found
+
+    def _stops_sooner(self, budget: Budget) -> bool:
+        return not ceiling_over(budget, self.budgets_at_top)
 
     def each_policy(self) -> list[Policy]:
         """The base, and the base with each override."""
@@ -89,7 +154,9 @@ class PolicyFile:
                 keys = merged(keys, self.overrides[index][1])
                 origins |= dict.fromkeys(_dotted(self.overrides[index][1]), index)
             policy = self._changed(keys, "") if chosen else _policy(keys, self.path, "")
-            self._policies[chosen] = policy.model_copy(update={"origins": origins})
+            # A message about a shared budget names the budget's own place.
+            own = {key: at for key, at in origins.items() if not key.startswith(_SHARED)}
+            self._policies[chosen] = policy.model_copy(update={"origins": own})
         return self._policies[chosen]
 
     def _changed(self, keys: Keys, prefix: str) -> Policy:
@@ -118,13 +185,13 @@ def content_of(path: Path) -> bytes:
         ) from None
 
 
-def parse(content: bytes, path: Path, *, is_trusted: bool = True) -> PolicyFile:
+def parse(content: bytes, path: Path | str, *, is_trusted: bool = True) -> PolicyFile:
     """A text that is not trusted gets no environment variable, since an error could show its value."""
     return _parse(content, path, loading.variables_in(content) if is_trusted else ())
 
 
 @lru_cache(maxsize=8)
-def _parse(content: bytes, path: Path, variables: tuple[tuple[str, str | None], ...]) -> PolicyFile:
+def _parse(content: bytes, path: Path | str, variables: tuple[tuple[str, str | None], ...]) -> PolicyFile:
     try:
         written = loading.load(content, dict(variables))
         keys = loading.expanded(written, dict(variables))
@@ -132,6 +199,12 @@ def _parse(content: bytes, path: Path, variables: tuple[tuple[str, str | None], 
         raise _invalid(path, str(problem)) from None
     if ignored := _drop_dex_keys(keys):
         log.info("%s: these keys are dex's and mean nothing here: %s", path, ", ".join(ignored))
+    return of_keys(keys, path, written)
+
+
+def of_keys(keys: Keys, path: Path | str, written: Keys | None = None) -> PolicyFile:
+    """Check a file's keys. They are `written` so, before their variables are filled in."""
+    written, keys = written or keys, dict(keys)
     listed = keys.pop("overrides", None) or []
     if not isinstance(listed, list):
         raise _invalid(path, "overrides: must be a list. Start each override with `- dags:`.")
@@ -149,7 +222,7 @@ def _parse(content: bytes, path: Path, variables: tuple[tuple[str, str | None], 
     return PolicyFile(path, keys, tuple(overrides))
 
 
-def _refuse_blank_limits(written: Keys, path: Path, prefix: str) -> None:
+def _refuse_blank_limits(written: Keys, path: Path | str, prefix: str) -> None:
     """A limit with no value would be no limit. Only an override, which has a `prefix`, may say so with `null`."""
     for name, limits in LIMITS.items():
         if not isinstance(section := written.get(name), dict):
@@ -161,7 +234,7 @@ def _refuse_blank_limits(written: Keys, path: Path, prefix: str) -> None:
                 raise _invalid(path, f"{prefix}{name}.{key!s:.60}: has no value. Give it one, or {fix}.")
 
 
-def _refuse_costly_overrides(keys: Keys, overrides: list[Any], path: Path) -> None:
+def _refuse_costly_overrides(keys: Keys, overrides: list[Any], path: Path | str) -> None:
     """Each override is checked with the named budgets, and with the whole of each section that it changes."""
     sizes = {name: _size(section) for name, section in keys.items()}
     changed = (name for each in overrides if isinstance(each, dict) for name in {*each, "budgets"})
@@ -208,7 +281,7 @@ def merged(base: Keys, changes: Keys, depth: int = 0) -> Keys:
     return both
 
 
-def _policy(keys: Keys, path: Path, prefix: str, base: Policy | None = None) -> Policy:
+def _policy(keys: Keys, path: Path | str, prefix: str, base: Policy | None = None) -> Policy:
     """The policy with these sections, and with the other sections of `base`."""
     for key in keys.keys() & _NOT_IN_THE_FILE:
         raise _invalid(path, f"{prefix}{key}: {_unknown([key])}")
@@ -220,10 +293,12 @@ def _policy(keys: Keys, path: Path, prefix: str, base: Policy | None = None) -> 
             policy.priced(limit)
         except ValueError as error:
             raise _invalid(path, f"{prefix}{key}: {error}") from None
+    for team in (team for each in policy.alerts.notify for team in each.teams if team not in policy.teams):
+        raise _invalid(path, f"{prefix}alerts.notify: {team!r:.100} is no team. Add it under `teams:`.")
     return policy
 
 
-def _validated(model: type[Model], keys: Any, path: Path, prefix: str) -> Model:
+def _validated(model: type[Model], keys: Any, path: Path | str, prefix: str) -> Model:
     try:
         return model.model_validate(keys)
     except ValidationError as failure:
@@ -256,5 +331,5 @@ def _unknown(where: list[str]) -> str:
     return f"is not a key. The keys here are: {', '.join(known)}."
 
 
-def _invalid(path: Path, problem: str) -> DexRefusal:
+def _invalid(path: Path | str, problem: str) -> DexRefusal:
     return DexRefusal("policy_invalid", f"In the policy file {path}, {problem}")

@@ -4,26 +4,20 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from pathlib import Path
 
 from pydantic import ValidationError
 
 from airflow_dex.core.policy import file, loading
 from airflow_dex.core.policy.labels import Labels
 from airflow_dex.core.policy.model import Selector
-from airflow_dex.exceptions import DexRefusal
 
 _BUDGET_SECTION = re.compile(r"^budget:.*(?:\n(?:[ \t#].*)?$)*", re.MULTILINE)
 _UNQUOTED_PATTERN = re.compile(rb"([\[,:-] ?)(\*[\w.*?-]*)")
 _PATTERN = re.compile(r"[\w.*?-]+")
 
 
-def says_observe(path: Path, dag_id: str, conn_id: str, labels: Labels = file.NO_LABELS) -> bool:
+def says_observe(content: bytes, dag_id: str, conn_id: str, labels: Labels = file.NO_LABELS) -> bool:
     """True if the file says `observe` for the task. An enforcing override that cannot be read counts for every task."""
-    try:
-        content = file.content_of(path)
-    except DexRefusal:
-        return False
     try:
         keys = _load(content, variables := dict(loading.variables_in(content)))
         for override in reversed(keys.get("overrides") or ()):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from airflow_dex.core.billing.amounts import Amount
-from airflow_dex.core.billing.budgets import Period, matches
+from airflow_dex.core.billing.budgets import Budget, Period, matches
 from airflow_dex.core.billing.rates import FACTORS
 from airflow_dex.core.policy.labels import Labels
 from airflow_dex.exceptions import DexRefusal
@@ -120,6 +120,7 @@ Age = Annotated[float, PlainValidator(_age)]
 ClassPath = Annotated[str, AfterValidator(_class_path)]
 OutsideSpend = Annotated[str, _one_of(OUTSIDE_SPEND)]
 Compute = Annotated[str, _one_of(FACTORS)]
+Event = Literal["threshold", "refusal", "stop", "policy", "ledger", "switch"]
 
 
 def _pattern(text: str) -> str:
@@ -211,7 +212,7 @@ class BudgetSection(Section):
     run_ceiling: Limit | None = None
     """The most that one DAG run may be billed, with its retries and clears."""
     session_ceiling: Limit | None = None
-    """The most that everything in the ledger may be billed in one day."""
+    """The most that the whole deployment may be billed in one day."""
     max_wait: Duration = 600.0
     """How long a task waits while other tasks hold the budget that it needs."""
     timezone: Zone = ""
@@ -238,24 +239,8 @@ class Approvals(Section):
     """The Airflow users who may approve, by name or id. By default, whoever may top up those budgets."""
 
 
-class Notifier(Section):
-    notifier: ClassPath
-    """The import path of an Airflow notifier class."""
-    arguments: dict[str, Any] = {}
-    """The notifier's arguments. Keep tokens in its connection, not here."""
-
-
-class Alerts(Section):
-    at: Annotated[tuple[Annotated[int, Number, Field(gt=0, le=100)], ...], Field(min_length=1)] = (80, 100)
-    """The thresholds, in per cent of a shared budget that has been charged."""
-    notify: tuple[Notifier, ...] = ()
-    """The notifiers to call."""
-
-
-class Selector(Section):
-    """The part of an override that says whom it is for."""
-
-    model_config = ConfigDict(extra="ignore")
+class Whom(Section):
+    """The keys that choose tasks."""
 
     dags: Patterns | None = None
     """DAG ids."""
@@ -268,13 +253,9 @@ class Selector(Section):
     connections: Patterns | None = None
     """The ids of Airflow connections."""
 
-    @model_validator(mode="after")
-    def _selects(self) -> Selector:
-        if not any(vars(self).values()):
-            raise ValueError(
-                "An override needs `dags`, `tasks`, `tags`, `owners` or `connections`, to say whom it is for."
-            )
-        return self
+    @property
+    def written(self) -> dict[str, tuple[str, ...]]:
+        return {key: patterns for key in Whom.model_fields if (patterns := getattr(self, key))}
 
     def selects(self, dag_id: str, conn_id: str, labels: Labels) -> bool:
         """Each of its keys must match."""
@@ -290,6 +271,45 @@ class Selector(Section):
         )
 
 
+class Selector(Whom):
+    """The part of an override that says whom it is for."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    @model_validator(mode="after")
+    def _selects(self) -> Selector:
+        if not self.written:
+            raise ValueError(
+                "An override needs `dags`, `tasks`, `tags`, `owners` or `connections`, to say whom it is for."
+            )
+        return self
+
+
+class Notifier(Whom):
+    notifier: ClassPath
+    """The import path of an Airflow notifier class."""
+    arguments: dict[str, Any] = {}
+    """The notifier's arguments. Keep tokens in its connection, not here."""
+    events: Annotated[tuple[Event, ...], Listed] = ()
+    """What it is told of. By default, everything that concerns its tasks."""
+    teams: Annotated[tuple[str, ...], Listed] = ()
+    """Tell it only of these teams' DAGs. The keys below choose tasks as they do in an override."""
+
+
+class Alerts(Section):
+    at: Annotated[tuple[Annotated[int, Number, Field(gt=0, le=100)], ...], Field(min_length=1)] = (80, 100)
+    """The thresholds, in per cent of a shared budget that has been charged."""
+    notify: tuple[Notifier, ...] = ()
+    """The notifiers to call."""
+
+
+class SwitchSection(Section):
+    allowed: bool = True
+    """Whether the switch can turn the budgets off."""
+    longest: Duration = 86400.0
+    """The longest time for which it can."""
+
+
 class Policy(Section):
     """The policy as it applies to one task and connection."""
 
@@ -302,9 +322,11 @@ class Policy(Section):
     approvals: Approvals = Field(default_factory=Approvals)
     """Lets a task with `on_refusal="ask"` ask a person for more budget."""
     alerts: Alerts = Field(default_factory=Alerts)
-    """Calls Airflow notifiers when a shared budget passes a threshold."""
+    """Calls Airflow notifiers at a threshold, a refusal, a stop, a broken policy, a ledger outage or the switch."""
+    switch: SwitchSection = Field(default_factory=SwitchSection)
+    """Limits the switch that turns the budgets off in an emergency. Only the deployment's file can set it."""
     teams: dict[str, Patterns] = {}
-    """Each team's DAGs, for reports. A DAG belongs to the first team that matches it."""
+    """Each team's DAGs, for reports and alerts. A DAG belongs to the first team that matches it."""
     auto_profile: bool = True
     """Whether `query` and `cluster` may profile a table that has no profile yet."""
     source: str = ""
@@ -313,6 +335,10 @@ class Policy(Section):
     """By dotted key, the index of the override that set it."""
     labels: Labels = Labels()
     """Of the task that it was chosen for."""
+    shared: tuple[Budget, ...] | None = None
+    """The day's and the named budgets that stop that task. None leaves them to the sections above."""
+    is_lifted: bool = False
+    """True where the task that sent it to a trigger or a container had its budgets switched off."""
 
     @property
     def enforced(self) -> bool:
@@ -368,7 +394,11 @@ class Policy(Section):
             "source": self.source,
             "origins": self.origins,
             "labels": self.labels,
+            "shared": self.shared and [asdict(budget) for budget in self.shared],
         }
+
+    def team_of(self, dag_id: str) -> str | None:
+        return next((team for team, dags in self.teams.items() if matches(dag_id, dags)), None)
 
     def limits(self) -> dict[str, Amount]:
         """Each limit that is set, by its key."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -51,8 +52,10 @@ def fit(gate: Gate, session: Session, plan: Plan, changes: Sequence[WarehouseCha
             pricing[name] = reduce(or_, (each.pricing for each in account.foresee(name, its)), pricing[name])
     slack = _HANDOVER * plan.handovers + _more_minimums(plan, pricing)
     least = plan.bound + _LEAST_WAIT * plan.open_ended
-    held, rate = _hold_of(gate, account, snapshots, pricing), sum(each.rate for each in pricing.values())
-    rooms = _rooms(gate, session, rate, lambda seconds: held(seconds + slack), least)
+    rooms, rate = {"": math.inf}, sum(each.rate for each in pricing.values())
+    with account.mode.unless_lifted():
+        held = _hold_of(gate, account, snapshots, pricing)
+        rooms = _rooms(gate, session, rate, lambda seconds: held(seconds + slack), least)
     budget = min(rooms, key=rooms.__getitem__)
     if rooms[budget] < least:
         account.mode.refuse_or_warn(_does_not_fit(plan, budget, rooms[budget]))

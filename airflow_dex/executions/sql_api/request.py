@@ -66,6 +66,8 @@ class SqlApiRequest(Execution):
         hook.may_resend = self._cannot_run_twice if self.reservation.timeout else lambda: True
         if self.reservation.timeout:
             hook.overrides = lambda: {"warehouse": session.warehouse, "timeout": self._timeout_left(session)}
+        elif session.pinned:  # The budgets are switched off.
+            hook.overrides = lambda: {"warehouse": session.warehouse}
         try:
             self.query_ids = tuple(
                 hook.execute_query(query_tag=session.wanted_tag, **self.submission.arguments)

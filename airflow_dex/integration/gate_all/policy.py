@@ -6,9 +6,11 @@ from typing import Any
 
 from airflow.policies import hookimpl
 
+from airflow_dex.integration.deployment.hook import publish_from_dag_processor
 from airflow_dex.integration.preloading import preload_in_workers
 
 preload_in_workers()
+publish_from_dag_processor()
 
 
 @hookimpl

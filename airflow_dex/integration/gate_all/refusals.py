@@ -35,8 +35,10 @@ def gate_context() -> Any:
         from airflow_dex.integration.task.task_context import gate_context_of
     except ImportError:  # Airflow has lost a name that a task's context imports, and the refusal will say so.
         from airflow_dex.integration.task.gate_context import GateContext
+        from airflow_dex.integration.task.live_policy import LivePolicy
 
-        return GateContext(TaskKey.of(task.ti), paths.policy_path_of(task.ti), Labels.of(task.ti.task))
+        live = LivePolicy(paths.policy_path_of(task.ti))
+        return GateContext(TaskKey.of(task.ti), live, Labels.of(task.ti.task, task.ti))
     return gate_context_of(task.ti.task, task.context)
 
 
@@ -47,14 +49,13 @@ def warn_ungated(why: str) -> None:
 
 def refuse_if_wanted(why: str, conn_id: str | None) -> None:
     """Refuse work that gate_all cannot reach, if the policy has `snowflake.refuse_ungated`."""
-    from airflow_dex.core.policy import file
+    from airflow_dex.integration.task.live_policy import LivePolicy
 
     task, conn_id = switch.gated_task(), conn_id or "snowflake_default"
     assert task
     try:
-        policy = file.read(paths.policy_path_of(task.ti)).policy(
-            task.ti.dag_id, conn_id, Labels.of(task.ti.task)
-        )
+        live = task.gate_context.live if task.gate_context else LivePolicy(paths.policy_path_of(task.ti))
+        policy = live.in_force().policy(task.ti.dag_id, conn_id, Labels.of(task.ti.task, task.ti))
     except DexRefusal:  # The task may never use Snowflake, so a broken policy must not fail it.
         return
     if policy.snowflake.refuse_ungated:

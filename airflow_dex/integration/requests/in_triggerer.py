@@ -6,23 +6,30 @@ from contextlib import suppress
 from pathlib import Path
 
 from airflow_dex.core.gate.work import Outcome
-from airflow_dex.core.policy import file
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.requests.hook import GatedSqlApiHook
 from airflow_dex.integration.requests.sent import SentRequest
 from airflow_dex.integration.requests.task import OUTCOME
 from airflow_dex.integration.task.gate_context import GateContext
+from airflow_dex.integration.task.live_policy import LivePolicy
+
+_SWITCH_READ_EVERY = 10.0
 
 
 class TriggerContext(GateContext):
-    """A triggerer need not have the DAG's bundle, so the policy comes with the reservation."""
+    """A triggerer need not have the DAG's bundle, so the policy comes with the reservation.
+
+    Before Airflow 3.3 the watchdog's threads cannot ask the triggerer anything, so `poll` reads the switch.
+    """
 
     def __init__(self, text: str) -> None:
-        super().__init__(in_trigger=True)
         sent = SentRequest.model_validate_json(text)
         self._policy, windows = Policy.model_validate(sent.reservation.policy), sent.reservation.windows
-        self._dag_id = windows[0].task_key.dag_id if windows else ""
+        live = LivePolicy(Path(self._policy.source))
+        super().__init__(None, live, self._policy.labels, in_trigger=True, read_switch=None)
+        self.dag_id = windows[0].task_key.dag_id if windows else ""
+        self.conn_ids, self._switch_read_at = [sent.conn_id], self.gate.clock.elapsed()
         execution = sent.rejoin(self, hook := GatedSqlApiHook(sent.conn_id, **sent.login))
         # The watchdog's threads cannot ask the triggerer for a connection before Airflow 3.3, so this one does.
         with suppress(Exception):
@@ -33,12 +40,12 @@ class TriggerContext(GateContext):
     def policy(self, conn_id: str) -> Policy:
         return self._policy
 
-    def latest_policy(self, conn_id: str) -> Policy:
-        """Where the file can be read here, a changed limit reaches the request."""
-        return file.read(Path(self._policy.source)).policy(self._dag_id, conn_id, self._policy.labels)
-
     def poll(self) -> str | float:
         """The outcome, once it is settled; until then, the seconds to wait."""
+        if self._running.is_at_risk and self.gate.clock.elapsed() > self._switch_read_at + _SWITCH_READ_EVERY:
+            self._switch_read_at = self.gate.clock.elapsed()
+            if self.is_switched_off():
+                self.gate.lift()
         self.gate.watchdog.tick()
         outcome = self._running.poll()
         return self._settle(outcome) if outcome else self._running.pause()

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import json
 
 from airflow_dex.core.billing.amounts import Amount, Spend
-from airflow_dex.core.billing.budgets import OWN, Budget, TaskKey
+from airflow_dex.core.billing.budgets import OWN, Budget, TaskKey, dag_key
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.holder import BudgetHolder
 from airflow_dex.core.gate.work import MARGIN
@@ -87,7 +87,8 @@ def ask(
 
 def permit(task_key: TaskKey, user_id: object) -> str:
     """The claim by which the API server, which knows a user's rights, tells the worker that they suffice."""
-    return f"may_approve:{task_key.run_total}:{task_key.task_id}:{task_key.map_index}:{user_id}"
+    run = dag_key(task_key.deployment, task_key.run_total)
+    return f"may_approve:{run}:{task_key.task_id}:{task_key.map_index}:{user_id}"
 
 
 def not_asked(refusal: DexRefusal, why: str) -> DexRefusal:

@@ -60,7 +60,7 @@ def announce() -> None:
         return
     ti, waiting = task.ti, _socket_of(task)
     os.environ[parent.VARIABLE] = parent.Task(
-        os.getpid(), waiting.address, TaskKey.of(ti), str(paths.policy_path_of(ti)), Labels.of(ti.task)
+        os.getpid(), waiting.address, TaskKey.of(ti), str(paths.policy_path_of(ti)), Labels.of(ti.task, ti)
     ).written()
     if os.environ.get("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN", "").startswith("airflow-db-not-allowed"):
         # With the address that a worker gives its tasks, a new process can import Airflow only in this mode.
@@ -128,6 +128,8 @@ def _await_first_child(waiting: _Socket) -> None:
 
     @cache
     def way_out(encoded: str) -> Arguments:
+        if encoded == parent.ASKS_FOR_POLICY:
+            return {"policy": task.live.text}
         hook = SnowflakeHook(**parent.Wanted.decoded(encoded).hook_arguments)
         return tunnel.arguments_for_client(
             task.arguments(hook.get_conn_id(), parameters_of(hook)), waiting.secret

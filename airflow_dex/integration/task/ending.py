@@ -18,7 +18,10 @@ _FOLLOWED = "_dex_ending"
 
 
 def may_be_wanted(ti: Any) -> bool:
-    """True if the policy file mentions suspend_when_done. Parsing the file is left until the task ends."""
+    """True if the policy file mentions suspend_when_done. Parsing the file is left until the task ends.
+
+    It goes by the file of the task's own bundle, since a task that does not use Snowflake must ask Airflow nothing.
+    """
     try:
         return b"suspend_when_done" in policy_path_of(ti).read_bytes()
     except OSError:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from airflow_dex.core import task_report
@@ -22,9 +21,7 @@ from airflow_dex.core.gate.mode import Mode
 from airflow_dex.core.gate.refusals import CEILING
 from airflow_dex.core.gate.session import Rules, Send
 from airflow_dex.core.ledger.ledger import Ledger
-from airflow_dex.core.policy import file
 from airflow_dex.core.policy.labels import Labels
-from airflow_dex.core.policy.mode import says_observe
 from airflow_dex.core.policy.model import BudgetSection, Policy
 from airflow_dex.core.reuse.session import SessionReuse
 from airflow_dex.core.reuse.task import TaskReuse
@@ -36,11 +33,13 @@ from airflow_dex.executions.own_statements import OwnStatements
 from airflow_dex.executions.routing import route
 from airflow_dex.guard import display, has_pattern, narrow
 from airflow_dex.integration import patches
-from airflow_dex.integration.task import credentials, paths, settings
+from airflow_dex.integration.task import credentials, settings
 from airflow_dex.integration.task.errors import for_airflow
+from airflow_dex.integration.task.live_policy import LivePolicy
 from airflow_dex.integration.task.needs import NeedsWriter
 from airflow_dex.integration.task.options import Options
 from airflow_dex.integration.task.processes import KnownProcesses
+from airflow_dex.integration.version_compat import HAS_THREAD_SAFE_COMMS
 
 if TYPE_CHECKING:
     from socket import socket
@@ -54,7 +53,7 @@ class GateContext:
     def __init__(
         self,
         task_key: TaskKey | None = None,
-        policy_path: Path | None = None,
+        live: LivePolicy | None = None,
         labels: Labels | None = None,
         ti: Any = None,
         **gate_options: Any,
@@ -62,16 +61,20 @@ class GateContext:
         self.ledger: Callable[[], Ledger] = cache(settings.ledger)
         self.ti = ti
         """The task instance, if it is a task's."""
+        self.live, self.labels = live or LivePolicy(), labels or Labels()
+        self.conn_ids: list[str] = []
+        """The connections whose policy it has needed."""
+        self.dag_id = task_key.dag_id if task_key else ""
+        known = self.live.as_far_as_known()
+        gate_options.setdefault("read_switch", self.is_switched_off if HAS_THREAD_SAFE_COMMS else None)
         self.gate = Gate(
-            task_key or TaskKey(),
+            replace(task_key or TaskKey(), deployment=known.deployment, policy=known.label),
             self.ledger,
             settings.outbox(),
-            processes=KnownProcesses(ti),
+            processes=KnownProcesses(ti, known.home),
             **gate_options,
         )
         self.reuse = TaskReuse(self.gate, self.ledger)
-        self.policy_path = policy_path or paths.policy_path()
-        self.labels = labels or Labels()
         self.is_command = False
         """A person at a terminal is told of a mistake in the policy, whatever its mode."""
         self.needs = NeedsWriter(self.gate)
@@ -81,6 +84,7 @@ class GateContext:
         self._open = 0
         """Connections and proxies."""
         self._proxies: dict[socket | None, Proxy] = {}
+        self._has_read_switch = False
         self._price: float | None = None
         self._method: str | None = None
         self.failed = False
@@ -88,19 +92,29 @@ class GateContext:
 
     def policy(self, conn_id: str) -> Policy:
         """A file with a mistake in it still counts as saying observe, if that much can be read."""
-        whose = (self.gate.task_key.dag_id, conn_id, self.labels)
+        whose = (self.dag_id, conn_id, self.labels)
+        if conn_id not in self.conn_ids:
+            self.conn_ids.append(conn_id)
         try:
-            return file.read(self.policy_path).policy(*whose)
+            return self.live.in_force().policy(*whose)
         except DexRefusal as refusal:
-            if self.is_command or not says_observe(self.policy_path, *whose):
+            if self.is_command or not self.live.says_observe(*whose):
                 raise
             self.gate.holder.warn(refusal)
             return Policy(
-                budget=BudgetSection(mode="observe"), source=str(self.policy_path), labels=self.labels
+                budget=BudgetSection(mode="observe"), source=str(self.live.path), labels=self.labels
             )
 
     def latest_policy(self, conn_id: str) -> Policy:
-        return self.policy(conn_id)
+        return self.live.latest(self.ledger()).policy(self.dag_id, conn_id, self.labels)
+
+    def is_switched_off(self) -> bool:
+        """Ask Airflow whether the task's budgets are switched off. Work outside a task keeps its own."""
+        whose = (self.dag_id, "".join(self.conn_ids[:1]), self.labels)
+        if switch := self.live.switch_for(*whose) if self.dag_id else None:
+            log.warning("%s This try runs with no budget.", switch)
+            self.gate.holder.advise(f"The budgets were switched off by {switch.who}")
+        return bool(switch)
 
     def observes(self, conn_id: str) -> bool:
         with suppress(DexRefusal):
@@ -140,6 +154,10 @@ class GateContext:
             policy = self.policy(conn_id)
             self._price, self._method = policy.snowflake.credit_price_usd, credentials.method(given)
             self._first_use(policy)
+            if policy.enforced and not self._has_read_switch:
+                self._has_read_switch = True
+                if self.is_switched_off():
+                    self.gate.lift()
             with suppress(Exception):  # Work that needs the ledger gets the error.
                 self.ledger().database.connect_ahead()
             metadata = logins.metadata_session(self.gate, parameters, policy.snowflake.warehouse)
@@ -255,6 +273,7 @@ class GateContext:
             **figures,
             "earlier_tries": self.gate.earlier_tries,
             "auth_method": self._method,
+            "policy": self.gate.task_key.policy,
             **self.reported,
         }
 

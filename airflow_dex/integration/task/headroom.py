@@ -1,4 +1,4 @@
-"""Whether the shared budgets have room for some work. It needs the policy file and the ledger, and no login."""
+"""Whether the shared budgets have room for some work. It needs the policy and the ledger, and no login."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from airflow_dex.core.billing.amounts import Spend
-from airflow_dex.core.billing.budgets import BudgetStatus, TaskKey
-from airflow_dex.core.policy import file
+from airflow_dex.core.billing.budgets import BudgetStatus
 from airflow_dex.core.policy.labels import Labels
 from airflow_dex.core.policy.shared import shared_budgets
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import settings
+from airflow_dex.integration.task.live_policy import LivePolicy
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,15 @@ class Need:
     labels: Sequence[Any] = ()
     """The fields of the task's `Labels`."""
 
-    def lacking(self, now: float) -> list[BudgetStatus]:
-        """The budgets that have less left. The file is read anew, so a raised limit counts at once."""
-        policy = file.read(Path(self.policy_path)).policy(self.dag_id, self.conn_id, Labels(*self.labels))
-        if not policy.enforced:
+    def lacking(self, now: float, live: LivePolicy | None = None) -> list[BudgetStatus]:
+        """The budgets that have less left. By default the policy and the switch are read anew."""
+        is_anew, live = live is None, live or LivePolicy(Path(self.policy_path))
+        in_force, whose = live.in_force(), (self.dag_id, self.conn_id, Labels(*self.labels))
+        policy = in_force.policy(*whose)
+        if not policy.enforced or (is_anew and live.switch_for(*whose)):
             return []
-        budgets = shared_budgets(policy, TaskKey(self.dag_id, self.run_id), now)
-        chosen = [
-            budget for budget in budgets if self.budget in (None, budget.name, budget.name.partition(".")[2])
-        ]
+        budgets = shared_budgets(policy, in_force.key(self.dag_id, self.run_id), now)
+        chosen = [budget for budget in budgets if not self.budget or budget.is_called(self.budget)]
         if self.budget and not chosen:
             raise DexRefusal(
                 "bad_argument",

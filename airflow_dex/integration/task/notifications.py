@@ -1,22 +1,22 @@
-"""What a task tells the world besides its XComs: metrics, alerts, its needs, and limits and sums for the pages."""
+"""What a task tells the world besides its XComs: metrics, alerts, its needs, and sums for the pages."""
 
 from __future__ import annotations
 
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from airflow_dex.core import task_report
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import OWN, Budget, BudgetStatus, period_of
 from airflow_dex.core.figures import days
-from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.ledger import limits
-from airflow_dex.core.ledger.ledger import Ledger
-from airflow_dex.core.policy.shared import shared_budgets
+from airflow_dex.core.policy.in_force import InForce
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.task import notifiers
 from airflow_dex.integration.task.alerts import Alerter
-from airflow_dex.integration.task.needs import NeedsWriter
+from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.version_compat import stats
 
 log = logging.getLogger(__name__)
@@ -29,28 +29,46 @@ _COUNTERS = {
 """Counters take whole numbers."""
 
 
+def gauges(statuses: Iterable[BudgetStatus]) -> dict[str, float]:
+    """By the gauge's name, the share of each budget that has been charged."""
+    found = {}
+    for status in statuses:
+        limit, name = (
+            status.budget.limit,
+            re.sub(r"\W+", "_", status.budget.name.partition(".")[2], flags=re.ASCII),
+        )
+        used = 100 * limit.measure(status.charged) / limit.value if limit.value else 100
+        found[f"dex.budget_used_percent.{name.removesuffix('_') if status.budget.only else name}"] = round(
+            used, 2
+        )
+    return found
+
+
 class Notifications:
-    def __init__(self, gate: Gate, ledger: Callable[[], Ledger], needs: NeedsWriter, context: Any) -> None:
-        self._gate, self._ledger, self._needs = gate, ledger, needs
-        self._alerter = Alerter(gate.task_key, context)
-        self._tags = {"dag_id": gate.task_key.dag_id, "task_id": gate.task_key.task_id}
+    def __init__(self, gate_context: GateContext, context: Any) -> None:
+        self._gate_context, self._gate, self._ledger = gate_context, gate_context.gate, gate_context.ledger
+        task_key = self._gate.task_key
+        self._alerter = Alerter(task_key, gate_context.labels, context)
+        self._tags = {"dag_id": task_key.dag_id, "task_id": task_key.task_id}
         self._counted: Counter[str] = Counter()
-        self._noted = False
+        self._has_summed = False
 
     def send(self, figures: dict[str, Any]) -> None:
         """Send what is new in the figures. An error is only logged, since the task's outcome must stand."""
-        asked_the_ledger = (
-            any(holder.statuses or holder.billed for holder in self._gate.every_holder) or figures["code"]
-        )
-        unreachable = (
-            str(figures["code"]).startswith("ledger_") or "not_yet_in_ledger" in figures["incomplete"]
-        )
+        gate, conn_ids = self._gate, self._gate_context.conn_ids or ["snowflake_default"]
+        refusal = task_report.worst_refusal(gate.holders) if figures["code"] else None
+        outage = refusal if refusal and refusal.code.startswith("ledger_") else None
+        is_unreachable = outage or "not_yet_in_ledger" in figures["incomplete"]
         try:
             self._emit_metrics(figures)
-            modes = [account.mode for account in self._gate.accounts.values()]
-            if modes and not unreachable and all(mode.records for mode in modes):
-                self._note(limits_too=bool(asked_the_ledger) and not self._noted)
-                self._alert()
+            in_force = self._gate_context.live.as_far_as_known()
+            has_notifiers = bool(in_force.sources) and self._alerter.route(in_force, conn_ids)
+            if outage:
+                self._alerter.of_outage(outage)
+            if not is_unreachable and all(account.mode.records for account in gate.accounts.values()):
+                self._note(sums_too=any(holder.statuses or holder.billed for holder in gate.every_holder))
+                if has_notifiers:
+                    self._alert(in_force, refusal)
         except Exception as error:
             log.warning("Budget alerts and metrics are incomplete for this task: %s", error)
 
@@ -62,65 +80,50 @@ class Notifications:
             self._count(f"dex.refusals.{figures['code']}", 1)
         for code in figures["would_refuse"]:
             self._count(f"dex.would_refuse.{code}", 1)
-        for budget in figures["budgets"]:
-            if budget["name"] != OWN:
-                name = re.sub(r"[^A-Za-z0-9_]", "_", budget["name"].partition(".")[2])
-                used = 100 * budget["charged"] / budget["limit"] if budget["limit"] else 100
-                tags = {} if budget["resets"] else {"dag_id": self._tags["dag_id"]}
-                stats().gauge(f"dex.budget_used_percent.{name}", round(used, 2), tags=tags)
+        for name, status in self._statuses().items():
+            tags = {} if status.budget.resets else {"dag_id": self._tags["dag_id"]}
+            # Where there is a publisher, it alone reports the periods, since a task's limit may be an earlier one.
+            if name != OWN and not (status.budget.resets and self._gate.task_key.policy.isdecimal()):
+                stats().gauge(*gauges([status]).popitem(), tags=tags)
+
+    def _statuses(self) -> dict[str, BudgetStatus]:
+        return {
+            name: status for holder in self._gate.every_holder for name, status in holder.statuses.items()
+        }
 
     def _count(self, name: str, total: int) -> None:
         if total > self._counted[name]:
             stats().incr(name, total - self._counted[name], tags=self._tags)
             self._counted[name] = total
 
-    def _note(self, *, limits_too: bool) -> None:
-        gate, needs = self._gate, self._needs.unwritten()
-        if not (needs or limits_too):
+    def _note(self, *, sums_too: bool) -> None:
+        writer, sums_too = self._gate_context.needs, sums_too and not self._has_summed
+        if not ((needs := writer.unwritten()) or sums_too):
             return
-        now, policies = gate.clock.now(), [account.policy for account in gate.accounts.values()]
+        now = self._gate.clock.now()
         with self._ledger().database.transaction() as batch:
-            is_first_today = limits_too and days.is_first_today(batch, now)
-            self._needs.write(batch, needs)
-            if limits_too:
-                budgets = tuple(
-                    each for policy in policies for each in shared_budgets(policy, gate.task_key, now)
-                )
-                limits.note(
-                    batch,
-                    gate.task_key.dag_id,
-                    limits.Limits(budgets, policies[0].snowflake.credit_price_usd, policies[0].teams),
-                    now,
-                )
-        self._noted |= limits_too
+            is_first_today = sums_too and days.is_first_today(batch, now)
+            writer.write(batch, needs)
+        self._has_summed |= sums_too
         if is_first_today:
             days.catch_up(self._ledger().database, now)
 
-    def _alert(self) -> None:
-        gate = self._gate
-        configured = [
-            account.policy.alerts for account in gate.accounts.values() if account.policy.alerts.notify
-        ]
-        if not configured:
-            return
-        # An estimate that is too large for what is left does not mean that the budget is used up.
-        refusals = [
-            t.refusal for t in gate.every_holder if t.refusal and t.refusal.code != "estimate_over_budget"
-        ]
-        refusing = {refusal.budget for refusal in refusals}
-        ledger, now = self._ledger(), gate.clock.now()
-        names = {
-            name: s.budget
-            for holder in gate.every_holder
-            for name, s in holder.statuses.items()
-            if name != OWN
-        }
-        statuses = ledger.statuses(list(names.values()), now) if names else []
-        for status in [*statuses, *self._own_budgets_passed(now)]:
-            for alerts in configured:
-                self._alerter.check(
-                    ledger.database, alerts, status, now, refused=status.budget.name in refusing
-                )
+    def _alert(self, in_force: InForce, worst: DexRefusal | None) -> None:
+        gate, ledger, now = self._gate, self._ledger(), self._gate.clock.now()
+        budgets = [status.budget for name, status in self._statuses().items() if name != OWN]
+        statuses = ledger.statuses(budgets, now) if budgets else []
+        ti = self._gate_context.ti
+        # Under WATCHER, the consumers fail for their nodes' refusals, which only the producer knows of.
+        nodes = [holder.refusal for holder in gate.every_holder if holder.refusal and holder.shown_by]
+        for refusal in filter(None, [worst, *nodes]):
+            # Nobody need act on what Airflow will retry, or on a stop that a person asked for.
+            is_final = not refusal.retryable or ti.try_number > (ti.max_tries or 0)
+            self._alerter.of_refusal(
+                ledger.database, refusal, statuses, now, tells=is_final and not gate.stopping
+            )
+        self._alerter.of_thresholds(ledger.database, [*statuses, *self._own_budgets_passed(now)], now)
+        if not in_force.version:  # Otherwise the publisher does.
+            notifiers.sum_up(in_force, ledger.database, now)
 
     def _own_budgets_passed(self, now: float) -> Iterator[BudgetStatus]:
         """The own budgets that were passed in observe mode, where no failed task shows it. Each alerts once a day."""

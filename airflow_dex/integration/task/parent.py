@@ -26,6 +26,7 @@ Address = tuple[int, str]
 address: Address | None = None
 """The parent's. None in the task's own process."""
 VARIABLE = "AIRFLOW_DEX_TASK"
+ASKS_FOR_POLICY = "policy"
 
 _HOOK_ARGUMENTS = (
     "account",
@@ -134,8 +135,19 @@ def connect(arguments: dict[str, Any]) -> Any:
     return connection
 
 
+def published_policy() -> str | None:
+    """The policy that the parent was given. If it cannot answer, the file decides."""
+    assert address
+    return _ask(f"{address[1]}:{ASKS_FOR_POLICY}").get("policy")
+
+
 def _way_out(password: str) -> dict[str, Any]:
     """Ask the parent for the connector's proxy arguments. If it cannot answer, the login will say why."""
+    arguments = _ask(password)
+    return {**arguments, "no_proxy": os.environ["no_proxy"]} if arguments else {}
+
+
+def _ask(password: str) -> dict[str, Any]:
     from http.client import HTTPConnection, HTTPException
 
     from airflow_dex.executions.proxy import answers, environment
@@ -148,5 +160,5 @@ def _way_out(password: str) -> dict[str, Any]:
         http.request("POST", answers.WAY_OUT, json.dumps({"PASSWORD": password}))
         answer = json.load(http.getresponse())
         if answer["success"] and answer["data"]:
-            return {**answer["data"], "no_proxy": os.environ["no_proxy"]}
+            return dict(answer["data"])
     return {}

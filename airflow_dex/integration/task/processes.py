@@ -23,10 +23,11 @@ _ENDED = ("success", "failed", "up_for_retry", "skipped", "upstream_failed", "re
 class KnownProcesses(Processes):
     """A process is named by its Airflow, its machine and its id. Airflows that share a ledger may share run ids too."""
 
-    def __init__(self, ti: Any = None) -> None:
-        self._ti, self._machine = ti, _digest(socket.gethostname(), *_process_namespace())
+    def __init__(self, ti: Any = None, home: str = "") -> None:
+        """`home` is the publisher's digest of its Airflow's addresses."""
+        self._ti, self._machine = ti, digest(socket.gethostname(), *_process_namespace())
         urls = (option("api", "base_url"), option("core", "execution_api_server_url")) if ti else ()
-        self._airflow = _digest(*urls) if ti else ""
+        self._airflow = digest(home, *urls) if ti else ""
         self.own = f"{self._airflow}/{self._machine}/{os.getpid()}"
 
     def is_gone(self, process: str) -> bool | None:
@@ -62,5 +63,5 @@ def _process_namespace() -> tuple[str, ...]:
     return ()
 
 
-def _digest(*parts: str) -> str:
+def digest(*parts: str) -> str:
     return hashlib.blake2b(repr(parts).encode(), digest_size=6).hexdigest()

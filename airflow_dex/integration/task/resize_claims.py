@@ -5,9 +5,8 @@ from __future__ import annotations
 import json
 import logging
 import math
-from typing import Any
 
-from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.billing.budgets import TaskKey, is_within, split_key
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.integration.task.gate_context import GateContext
 
@@ -15,18 +14,23 @@ log = logging.getLogger(__name__)
 
 
 def holder(task_key: TaskKey, task_id: str) -> str:
-    return json.dumps([task_key.dag_id, task_key.run_id, task_id, task_key.map_index])
+    return json.dumps([task_key.dag_key, task_key.run_id, task_id, task_key.map_index])
 
 
 def run_of(holder: str) -> tuple[str, str]:
-    dag_id, run_id, *_ = json.loads(holder)
-    return dag_id, run_id
+    """Return the holder's `dag_key` and run id."""
+    key, run_id, *_ = json.loads(holder)
+    return key, run_id
 
 
-def ended(holders: list[str], ti: Any, *, or_unknown: bool = False) -> list[str]:
-    """The holders whose run is over. An unknown run was deleted, or is in another Airflow that shares the ledger."""
+def ended(holders: list[str], gate_context: GateContext, *, or_unknown: bool = False) -> list[str]:
+    """The holders whose run is over. An unknown run was deleted. Another deployment's is that one's to end."""
+    ti, deployment = gate_context.ti, gate_context.gate.task_key.deployment
 
-    def is_over(dag_id: str, run_id: str) -> bool:
+    def is_over(key: str, run_id: str) -> bool:
+        if not is_within(key, deployment):
+            return False
+        dag_id = split_key(key)[1]
         states = ["queued", "running"] if or_unknown else ["success", "failed"]
         return bool(ti.get_dr_count(dag_id=dag_id, run_ids=[run_id], states=states)) != or_unknown
 
@@ -41,7 +45,7 @@ def restore_if_abandoned(gate_context: GateContext, account: AccountContext, war
 
     try:
         resizer = Resizer(gate_context.gate, account, warehouse)
-        if over := ended(resizer.holders(), gate_context.ti):
+        if over := ended(resizer.holders(), gate_context):
             log.info("Putting %s back to its size: the run that enlarged it has ended.", warehouse)
             resizer.release(over)
     except Exception as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def resize(operator: Any, context: Any) -> dict[str, Any]:
-    gate_context, ti = gate_context_of(operator, context), context["ti"]
+    gate_context = gate_context_of(operator, context)
 
     def run(sql: str) -> None:
         parameters = parameters_of(SnowflakeHook(snowflake_conn_id=operator.conn_id))
@@ -35,7 +36,7 @@ def resize(operator: Any, context: Any) -> dict[str, Any]:
             )
         resizer = _resizer(gate_context, operator)
         claims = resizer.claim(
-            holder(gate_context.gate.task_key, operator.task_id), size, _ended(resizer, ti), run
+            holder(gate_context.gate.task_key, operator.task_id), size, _ended(resizer, gate_context), run
         )
         if claims.wanted > size:
             log.info(
@@ -51,13 +52,11 @@ def resize(operator: Any, context: Any) -> dict[str, Any]:
 def restore(operator: Any, context: Any) -> str:
     gate_context, ti = gate_context_of(operator, context), context["ti"]
     with gate_context.running(WRITE):
-        resizer = _resizer(gate_context, operator)
+        resizer, task_key = _resizer(gate_context, operator), gate_context.gate.task_key
+        # The resize may have come before the deployment had an identity.
+        own = [holder(key, operator.resize_task_id) for key in {task_key, replace(task_key, deployment="")}]
         try:
-            return SIZES[
-                resizer.release(
-                    [holder(gate_context.gate.task_key, operator.resize_task_id), *_ended(resizer, ti)]
-                )
-            ]
+            return SIZES[resizer.release([*own, *_ended(resizer, gate_context)])]
         except DexRefusal as refusal:
             # Other groups' claims cannot be read, and a slow group is better than a large idle warehouse.
             if refusal.code == "ledger_unreachable" and (
@@ -69,12 +68,13 @@ def restore(operator: Any, context: Any) -> str:
 
 def restore_after_run(operator: Any, context: Any) -> None:
     """The DAG's failure callback. At a `dagrun_timeout`, Airflow skips the teardown."""
-    gate_context, run = TaskContext(operator, None), (operator.dag_id, context["run_id"])
+    gate_context = TaskContext(operator, None)
+    runs = [(key, context["run_id"]) for key in (operator.dag_id, gate_context.gate.task_key.dag_key)]
     try:
         account = account_of(gate_context, operator.conn_id)
         for warehouse in account.listed_warehouses():
             resizer = Resizer(gate_context.gate, account, warehouse)
-            if left := [each for each in resizer.holders() if run_of(each) == run]:
+            if left := [each for each in resizer.holders() if run_of(each) in runs]:
                 log.info("%s is back at %s.", warehouse, SIZES[resizer.release(left)])
     finally:
         gate_context.close()
@@ -85,5 +85,5 @@ def _resizer(gate_context: GateContext, operator: Any) -> Resizer:
     return Resizer(gate_context.gate, account, listed_warehouse(account, operator.warehouse))
 
 
-def _ended(resizer: Resizer, ti: Any) -> list[str]:
-    return ended(resizer.holders(), ti, or_unknown=True)
+def _ended(resizer: Resizer, gate_context: GateContext) -> list[str]:
+    return ended(resizer.holders(), gate_context, or_unknown=True)

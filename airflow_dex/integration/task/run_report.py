@@ -23,11 +23,11 @@ def report_run(task: Any, context: Any) -> dict[str, Any]:
     gate = gate_context.gate
     ledger = gate_context.ledger()
     gate.deliver_outbox()
-    entries = ledger.entries(dag_id=gate.task_key.dag_id, run_id=gate.task_key.run_id)
+    entries = ledger.entries(**gate.task_key.run)
     totals: dict[str, Any] = _sums(entries)
     totals["dollars"] = _dollars(entries, gate_context)
     totals["warehouses"], totals["tasks"] = _grouped(entries, "warehouse"), _grouped(entries, "task_id")
-    bill = run_bill(ledger.database, gate.task_key.dag_id, gate.task_key.run_id)
+    bill = run_bill(ledger.database, gate.task_key)
     totals["parts"] = {
         name: {"billed_seconds": round(part.seconds, 6), "credits": round(part.credits, 6)}
         for name in PARTS
@@ -38,9 +38,7 @@ def report_run(task: Any, context: Any) -> dict[str, Any]:
         for entry in entries
         if entry["kind"] == "refusal" and entry["status"] == "refused"
     ]
-    totals["open_windows"] = sum(
-        window.task_key.run_total == gate.task_key.run_total for window in ledger.open_windows()
-    )
+    totals["open_windows"] = sum(window.task_key.run == gate.task_key.run for window in ledger.open_windows())
     summary = (
         f"run billed {show_cost(totals)} "
         f"over {len(totals['tasks'])} tasks, with {len(totals['refusals'])} refused or stopped"

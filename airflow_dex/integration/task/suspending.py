@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 def used_by_run(gate_context: GateContext) -> list[tuple[str, str]]:
     """The connection and the warehouse of each window that the run has settled."""
     task_key = gate_context.gate.task_key
-    entries = gate_context.ledger().entries(dag_id=task_key.dag_id, run_id=task_key.run_id)
+    entries = gate_context.ledger().entries(**task_key.run)
     return sorted({(e["detail"]["conn_id"], e["warehouse"]) for e in entries if e["detail"].get("conn_id")})
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
@@ -26,12 +28,16 @@ from airflow_dex.core.policy.model import Policy
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration import patches
 from airflow_dex.integration.task import approvals, callbacks, ending, kinds, parent, paths, running
+from airflow_dex.integration.task.alerts import card_of
 from airflow_dex.integration.task.errors import SKIPPABLE
 from airflow_dex.integration.task.gate_context import GateContext
+from airflow_dex.integration.task.live_policy import LivePolicy
 from airflow_dex.integration.task.notifications import Notifications
 from airflow_dex.integration.task.options import Options
 from airflow_dex.integration.task.publishing import publish
 from airflow_dex.integration.task.resize_claims import restore_if_abandoned
+
+log = logging.getLogger(__name__)
 
 _lock = threading.Lock()
 
@@ -42,8 +48,8 @@ class TaskContext(GateContext):
         known = getattr(ti, "_ti_context_from_server", None)
         super().__init__(
             task_key,
-            paths.policy_path_of(ti, task),
-            Labels.of(task),
+            LivePolicy(paths.policy_path_of(ti, task)),
+            Labels.of(task, ti),
             ti,
             time_limit=_time_left(task),
             try_id=f"{ti.id}:{ti.try_number}" if known else "",
@@ -54,7 +60,7 @@ class TaskContext(GateContext):
         self._was_stopped = False
         self._is_in_callbacks = False
         self.published: dict[str, Any] | None = None
-        self._notifications = Notifications(self.gate, self.ledger, self.needs, context or {})
+        self._notifications = Notifications(self, context or {})
         self._was_answered = False
         """Whether this try has had its one answer to a request for approval."""
         self._approved = Spend()
@@ -64,18 +70,18 @@ class TaskContext(GateContext):
         self._wants_to_ask = False
         self._children: dict[int, GateContext] = {}
         self._follow(task)
+        for trouble in self.live.as_far_as_known().troubles(time.time()):
+            log.warning("dex: %s", trouble)
         # Clearing a task that has run raises its max_tries, and a retry does not.
         if (getattr(ti, "max_tries", 0) or 0) > (task.retries or 0):
             self.reuse.must_run = "its task was cleared"
 
     def rules(self, account: AccountContext, options: Options) -> Rules:
         self._account, rules = account, super().rules(account, options)
-        if not self._has_read_top_ups and account.mode.enforces:
+        if not self._has_read_top_ups and account.mode.caps:
             key = self.gate.task_key
             with suppress(DexRefusal):  # Then no billed work is admitted either.
-                entries = self.ledger().entries(
-                    dag_id=key.dag_id, run_id=key.run_id, task_id=key.task_id, map_index=key.map_index
-                )
+                entries = self.ledger().entries(**key.instance)
                 self.gate.set_more_time(top_ups.more_time_for(key.try_number, entries) + self._approved)
             self._has_read_top_ups = True
         return replace(rules, budget=rules.budget and rules.budget.plus(self.gate.more_time))
@@ -86,7 +92,7 @@ class TaskContext(GateContext):
         if pid == self.process and not parent.address:
             return self
         if pid not in self._children:
-            self._children[pid] = GateContext(self.gate.task_key, self.policy_path, self.labels)
+            self._children[pid] = GateContext(self.gate.task_key, self.live, self.labels)
         return self._children[pid]
 
     def for_airflow(self, refusal: DexRefusal, options: Options) -> DexRefusal:
@@ -134,6 +140,8 @@ class TaskContext(GateContext):
             if ledger == self.published:  # As when a pool's connection is closed after the task.
                 return
             publish(self.ti, ledger)
+            if self.ti and ledger["code"]:
+                log.info("dex: To get this task running again: %s", card_of(self.gate.task_key))
             self.published = deepcopy(ledger)
             if self.ti:
                 self._notifications.send(ledger)

@@ -25,11 +25,13 @@ def unmet_need(sensor: Any, context: Any) -> Need | None:
         if not gate_context.policy(sensor.conn_id).enforced:
             return None
         account, task_key = account_of(gate_context, sensor.conn_id), gate_context.gate.task_key
+        if not account.mode.caps:
+            return None
         warehouse = listed_warehouse(account, sensor.warehouse)
         snapshot = account.snapshot(warehouse)
         cost = _cost(account.policy.budget_of(sensor.headroom, "headroom") or _A_STATEMENT, snapshot.pricing)
         need = Need(
-            str(gate_context.policy_path),
+            str(gate_context.live.path),
             task_key.dag_id,
             task_key.run_id,
             sensor.conn_id,
@@ -40,7 +42,10 @@ def unmet_need(sensor: Any, context: Any) -> Need | None:
         try:
             # A warehouse that somebody has suspended early has a tail to give back.
             gate_context.ledger().observe(f"{account.name}/{warehouse}", snapshot)
-            reasons = [need.explain(status) for status in need.lacking(gate_context.gate.clock.now())]
+            reasons = [
+                need.explain(status)
+                for status in need.lacking(gate_context.gate.clock.now(), gate_context.live)
+            ]
         except DexRefusal as refusal:
             if not refusal.retryable:
                 raise

@@ -15,7 +15,6 @@ from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 from snowflake.connector.errors import Error
 
 from airflow_dex.core.billing.amounts import Amount
-from airflow_dex.core.policy import file
 from airflow_dex.core.policy.labels import Labels
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import kinds
@@ -136,9 +135,8 @@ def _task_budgets(dag: Any, context: ToolContext) -> dict[str, list[Amount | Non
     for task in dag.tasks:
         with suppress(DexRefusal, ValueError):  # That task reports its own mistake.
             if mode_of(type(task)) and (mapping := mapping_of(kinds.argument(task, "profile_config"))):
-                policy = file.read(context.gate_context.policy_path).policy(
-                    dag.dag_id, mapping.conn_id, Labels.of(task)
-                )
+                labels = Labels.of(task, context.gate_context.ti)
+                policy = context.gate_context.live.in_force().policy(dag.dag_id, mapping.conn_id, labels)
                 node = task.extra_context.get("dbt_node_config") or {}
                 budgets[node.get("unique_id", "")].append(own_budget(policy, mapping.options))
     return dict(budgets)

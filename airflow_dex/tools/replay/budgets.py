@@ -7,7 +7,7 @@ Two sums are kept of every total. `spent` leaves out what would have been refuse
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sqlalchemy import or_, select
@@ -16,9 +16,10 @@ from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.budgets import Budget, matches, period_of, start_of
 from airflow_dex.core.billing.warehouse import Pricing
 from airflow_dex.core.gate.refusals import CEILING
+from airflow_dex.core.ledger.dag_keys import among, dag_in
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import entries
-from airflow_dex.tools.replay.cause import Cause
+from airflow_dex.tools.replay.cause import Cause, nested
 from airflow_dex.tools.replay.tasks import Seen, Task
 
 ROOM = 1.25
@@ -136,7 +137,7 @@ class Playback:
     def causes(self, database: Database, since: float) -> list[Cause]:
         periods = (total for total in self._totals if total[0])
         first = min([since, *(start_of(period, since, zone) for period, zone, _ in periods)])  # type: ignore[arg-type]
-        self._play(_rows(database, first), since)
+        self._play(_rows(database, first, self._seen.deployment), since)
         for limit in self._limits.values():
             if limit.passed_by and not limit.cause.tasks:
                 limit.cause.hit(limit.passed_by)
@@ -210,10 +211,11 @@ class Playback:
         return _Rules(task, list(totals.values()), shared, own, pricing, state)
 
     def _shared(self, task: Task, budget: Budget) -> _Limit:
-        key = f"{budget.name}.limit" if budget.name.startswith("budgets.") else budget.name
-        cause = Cause("budget_spent", task.policy.located(f"{key} is {budget.limit}."))
+        key, of_bundle = replace(budget, override=None).limit_key, budget.only.startswith("bundle:")
+        where = f" in {budget.source}" if of_bundle else ""
+        cause = Cause("budget_spent", f"{budget.limit_key}{where} is {budget.limit}.", within=budget.override)
         return self._limits.setdefault(
-            (key, task.policy.origins.get(key)), _Limit(key, budget.limit, task, cause)
+            (budget.limit_key, budget.source), _Limit(key, budget.limit, task, cause)
         )
 
     def _own(self, task: Task, node: str) -> _Limit:
@@ -264,7 +266,9 @@ def _resume(pricing: Pricing, seconds: float) -> Pair:
 
 def _suggest(limit: _Limit) -> None:
     cause = limit.cause
-    if limit.key.startswith(_SHARED) or limit.amount is None:
+    if limit.key.startswith(_SHARED):
+        cause.keys = nested(limit.key, limit.enough)
+    elif limit.amount is None:
         cause.set(limit.key, limit.enough, limit.task)
     elif limit.key == CEILING:
         cause.override(limit.task, CEILING, limit.enough)
@@ -274,14 +278,16 @@ def _suggest(limit: _Limit) -> None:
         cause.override(limit.task, "budget.mode", "observe")
 
 
-def _rows(database: Database, since: float) -> Iterator[Any]:
+def _rows(database: Database, since: float, deployment: str | None) -> Iterator[Any]:
     e = entries.c
-    names = (e.warehouse, e.dag_id, e.task_id, e.node, e.run_id, e.map_index, e.try_number)
+    names = (e.warehouse, dag_in(e.dag_id), e.task_id, e.node, e.run_id, e.map_index, e.try_number)
     never_ran = (e.kind == "refusal") & (e.status == "refused") & e.code.in_(_NEVER_RAN)
     query = select(*names, e.opened_at, e.status, e.statement_seconds, e.billed_seconds, e.credits)
     # `+ 0` keeps the planner to the order of the ids, which needs no sorting.
     query = query.where(
-        e.opened_at + 0 >= since, or_((e.window_id != "") & (e.status != "refused"), never_ran)
+        *among(e.dag_id, deployment),
+        e.opened_at + 0 >= since,
+        or_((e.window_id != "") & (e.status != "refused"), never_ran),
     )
     with database.reading() as connection:
         result = connection.execute(query.order_by(e.id).execution_options(yield_per=_ROWS_AT_ONCE))

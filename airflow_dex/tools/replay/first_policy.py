@@ -49,16 +49,17 @@ def first_policy(
     warehouse: str | None = None,
     *,
     is_trusted: bool = True,
+    deployment: str | None = None,
 ) -> tuple[str, dict[str, Any] | None, list[Cause]]:
     """Its text; what was seen; and the causes for which it leaves tasks in observe mode.
 
     Whatever it does not set itself is kept from the `present` policy. With nothing seen yet, it observes.
     """
-    seen = Seen.read(database, since)
+    seen = Seen.read(database, since, deployment)
     if not (pin := warehouse or lists.pin(seen)) or not seen.needs:
         pinned = dumped({"snowflake": {"warehouse": written((warehouse,))}}) if warehouse else ""
         return pinned + _OBSERVING, None, []
-    peaks, keys = Peaks.read(database, since), YAML().load(present) or CommentedMap()
+    peaks, keys = Peaks.read(database, since, deployment), YAML().load(present) or CommentedMap()
     ceilings = {
         dag_id: _ceilings(dag_id, seen, peaks) for dag_id in sorted({dag_id for dag_id, _ in seen.needs})
     }

@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import func, select
 
 from airflow_dex.core.billing.budgets import period_of
+from airflow_dex.core.ledger.dag_keys import among, dag_in
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import entries, totals
 
@@ -20,9 +21,11 @@ class Peaks:
     day_credits: float
 
     @classmethod
-    def read(cls, database: Database, since: float) -> Peaks:
+    def read(cls, database: Database, since: float, deployment: str | None = None) -> Peaks:
         e, t = entries.c, totals.c
-        dag_id = (e.dag_id + "").label("dag")  # Or SQLite would read every entry, however old, by an index.
+        dag_id = dag_in(e.dag_id).label(
+            "dag"
+        )  # By the column, SQLite would read every entry, however old, by an index.
         recent = (e.opened_at >= since) & (e.window_id != "") & (e.task_id + "" != "")
         days = t.total.startswith("day:") & (t.total >= period_of("day", since)[0])
         with database.reading() as connection:
@@ -30,7 +33,7 @@ class Peaks:
             def largest(figure: Any, *groups: Any) -> dict[str, float]:
                 sums = (
                     select(dag_id, func.sum(figure).label("sum"))
-                    .where(recent)
+                    .where(recent, *among(e.dag_id, deployment))
                     .group_by("dag", *groups)
                     .subquery()
                 )
@@ -44,7 +47,11 @@ class Peaks:
                 largest(e.statement_seconds, e.run_id, e.task_id, e.map_index, e.try_number, e.node),
                 largest(e.credits, e.run_id),
                 max(
-                    connection.scalars(select(func.sum(t.credits)).where(days).group_by(t.total)),
+                    connection.scalars(
+                        select(func.sum(t.credits))
+                        .where(days, *among(t.dag_id, deployment))
+                        .group_by(t.total)
+                    ),
                     default=0.0,
                 ),
             )

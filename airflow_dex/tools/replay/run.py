@@ -6,21 +6,27 @@ from typing import Any
 
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.policy.file import PolicyFile
+from airflow_dex.core.policy.in_force import InForce
 from airflow_dex.tools.replay import lists, tasks
 from airflow_dex.tools.replay.budgets import Playback
 from airflow_dex.tools.replay.cause import Cause
 
 
-def causes(database: Database, policies: PolicyFile, seen: tasks.Seen, since: float) -> list[Cause]:
+def causes(
+    database: Database, policies: PolicyFile, seen: tasks.Seen, since: float, in_force: InForce | None = None
+) -> list[Cause]:
     """Those that hit the most tasks come first."""
-    played = tasks.under(policies, seen)
+    played = tasks.under(policies, seen, in_force)
     found = [*lists.causes(played, seen), *Playback(played, seen).causes(database, since)]
     return sorted(found, key=lambda cause: -len(cause.tasks))
 
 
-def replay(database: Database, policies: PolicyFile, since: float) -> dict[str, Any]:
-    seen = tasks.Seen.read(database, since)
-    found = causes(database, policies, seen, since)
+def replay(
+    database: Database, policies: PolicyFile, since: float, in_force: InForce | None = None
+) -> dict[str, Any]:
+    """Over the tasks of the deployment that is `in_force`, or with none, over all."""
+    seen = tasks.Seen.read(database, since, in_force.scope if in_force else None)
+    found = causes(database, policies, seen, since, in_force)
     return {
         "passed": not found,
         "tasks": len(seen.needs),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from sqlalchemy import select
@@ -12,7 +12,7 @@ from sqlalchemy import select
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.budgets import Budget, TaskKey
 from airflow_dex.core.billing.warehouse import SERVERLESS, Pricing
-from airflow_dex.core.figures.bill import Bill
+from airflow_dex.core.figures.bill import Bill, Scope
 from airflow_dex.core.gate.refusals import CEILING
 from airflow_dex.core.ledger import needs
 from airflow_dex.core.ledger.batch import Batch
@@ -21,6 +21,7 @@ from airflow_dex.core.ledger.needs import Needs
 from airflow_dex.core.ledger.schema import timelines
 from airflow_dex.core.ledger.transaction import LedgerTransaction
 from airflow_dex.core.policy.file import PolicyFile, merged
+from airflow_dex.core.policy.in_force import InForce, Source
 from airflow_dex.core.policy.labels import Labels
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.policy.shared import shared_budgets
@@ -40,6 +41,7 @@ class Seen:
     """The warehouses that had query acceleration on then."""
     is_complete: bool
     """False if some task has run only before the ledger kept needs."""
+    deployment: str | None = None
 
     @cached_property
     def of_dag(self) -> dict[str, list[dict[str, Needs]]]:
@@ -49,12 +51,13 @@ class Seen:
         return found
 
     @classmethod
-    def read(cls, database: Database, since: float) -> Seen:
-        found, busy = needs.read(database, since), Counter[str]()
+    def read(cls, database: Database, since: float, deployment: str | None = None) -> Seen:
+        found, busy = needs.read(database, since, deployment=deployment), Counter[str]()
         pricing: dict[str, Pricing] = {}
         accelerated = set()
         unnoted = defaultdict[tuple[str, str], Needs](Needs)
-        for row in Bill(database, time.time()).shares(since, None, ("dag_id", "task_id", "warehouse")):
+        by, scope = ("dag_id", "task_id", "warehouse"), Scope(deployment=deployment)
+        for row in Bill(database, time.time()).shares(since, None, by, scope):
             task, name = (row["dag_id"], row["task_id"]), row["warehouse"]
             is_real = bool(name) and not name.startswith(SERVERLESS)
             busy.update({name: row["statement_seconds"]} if is_real and row["task_id"] else {})
@@ -73,6 +76,7 @@ class Seen:
             pricing,
             accelerated,
             not unnoted,
+            deployment,
         )
 
 
@@ -99,11 +103,21 @@ class Task:
         return policy.budget_of(written, "meta.dex.budget" if node and node in budgets else "budget=")
 
 
-def under(policies: PolicyFile, seen: Seen) -> list[Task]:
-    """As if the file's own mode was enforce. An override that says observe still does."""
-    enforced = replace(policies, base=merged(policies.base, {"budget": {"mode": "enforce"}}))
+def under(policies: PolicyFile, seen: Seen, in_force: InForce | None = None) -> list[Task]:
+    """As if the file's own mode was enforce. An override that says observe still does.
+
+    The file takes the place of the deployment's. Other bundles keep the files that they have `in_force`.
+    """
+    enforced = Source(str(policies.path), keys=merged(policies.keys(), {"budget": {"mode": "enforce"}}))
+    others = list(in_force.sources.items())[1:] if in_force else []
+    tried = InForce({"": enforced, **{name: each for name, each in others if each.content or each.keys}})
     return [
-        Task(dag_id, task_id, each, enforced.policy(dag_id, conn_id, Labels(task_id, each.tags, each.owners)))
+        Task(
+            dag_id,
+            task_id,
+            each,
+            tried.policy(dag_id, conn_id, Labels(task_id, each.tags, each.owners, each.bundle)),
+        )
         for (dag_id, task_id), by_connection in sorted(seen.needs.items())
         for conn_id, each in sorted(by_connection.items())
     ]

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import Budget, BudgetStatus, TaskKey, start_of
-from airflow_dex.core.figures.bill import Bill
+from airflow_dex.core.figures.bill import Bill, Scope
 from airflow_dex.core.figures.runs import RunBill
-from airflow_dex.core.ledger import limits
+from airflow_dex.core.ledger import needs
+from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.core.policy.in_force import InForce
+from airflow_dex.core.policy.labels import Labels
+from airflow_dex.core.policy.shared import ceiling_over, shared_budgets
 from airflow_dex.tools.reports.chargeback import NO_DAG
 
 OTHER_DAGS = "(other DAGs)"
-
-_FORGOTTEN_AFTER = 35 * 86400
 
 
 @dataclass(frozen=True)
@@ -26,19 +28,34 @@ class Used:
     """Its charge, split by the fair shares of its DAGs, or of a run's tasks. In the limit's unit. Largest first."""
 
 
-def last_seen(
-    ledger: Ledger, dags: Collection[str] | None, now: float, run: TaskKey | None = None
-) -> list[Budget]:
-    """The budgets of these DAGs' latest tasks, for the present period."""
-    seen = limits.of(ledger.database, dags, 0 if run else now - _FORGOTTEN_AFTER)
-    running = [w.budgets for w in ledger.open_windows() if dags is None or w.task_key.dag_id in dags]
-    budgets: dict[str, Budget] = {}
-    for budget in (budget for group in (*(s.budgets for s in seen), *running) for budget in group):
-        if budget.period:
-            budgets[budget.name] = budget
-        elif run and budget.total.startswith("run:"):
-            budgets[budget.name] = replace(budget, total=run.run_total)
-    return sorted((budget.at(now) for budget in budgets.values()), key=lambda b: (b.resets or 0, b.name))
+Whose = tuple[str, Labels]
+"""A task's connection and labels."""
+
+
+def seen_tasks(database: Database, in_force: InForce, dag_id: str) -> dict[str, list[Whose]]:
+    """By task, what chose its policy when it last ran."""
+    found = needs.read(database, deployment=in_force.scope, dag_id=dag_id, kind="labels")
+    return {
+        task_id: [
+            (conn_id, Labels(task_id, each.tags, each.owners, each.bundle)) for conn_id, each in its.items()
+        ]
+        for (_, task_id), its in found.items()
+    }
+
+
+def of_dag(tasks: Mapping[str, Sequence[Whose]]) -> Labels:
+    """The labels that a DAG's tasks share."""
+    return next((labels._replace(task_id="") for its in tasks.values() for _, labels in its), Labels())
+
+
+def applying(in_force: InForce, run: TaskKey, tasks: Iterable[Whose], now: float) -> list[Budget]:
+    """The shared budgets that stop any of these tasks of a DAG. Of a run's ceilings, that is the lowest."""
+    found: dict[str, Budget] = {}
+    for conn_id, labels in tasks:
+        for budget in shared_budgets(in_force.policy(run.dag_id, conn_id, labels), run, now):
+            if budget.name not in found or ceiling_over(found[budget.name], [budget]):
+                found[budget.name] = budget
+    return list(found.values())
 
 
 def use_of(
@@ -66,6 +83,10 @@ def use_of(
 def _shares(bill: Bill, budget: Budget, of_run: Callable[[], RunBill] | None) -> dict[str, Spend]:
     if not (budget.period and budget.resets):
         return of_run().by_task() if of_run else {}
-    rows = bill.shares(start_of(budget.period, budget.resets - 1, budget.zone), budget.resets, ("dag_id",))
+    since, scope = (
+        start_of(budget.period, budget.resets - 1, budget.zone),
+        Scope(deployment=budget.deployment or None),
+    )
+    rows = bill.shares(since, budget.resets, ("dag_id",), scope)
     covered = (row for row in rows if budget.covers(row["dag_id"]))
     return {row["dag_id"]: Spend(row["billed_seconds"], row["credits"]) for row in covered}

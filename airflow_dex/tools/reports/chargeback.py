@@ -1,4 +1,4 @@
-"""The bill by DAG, team, model or warehouse."""
+"""The bill by DAG, team, model, warehouse or deployment."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _KEYS = {
     "team": ("dag_id",),
     "model": ("dag_id", "task_id", "model"),
     "warehouse": ("warehouse",),
+    "deployment": ("deployment",),
 }
 
 
@@ -28,8 +29,8 @@ def ranking(
     """Most expensive first. A model's row also has the DAG and the task in which it cost most."""
 
     def name_of(row: Row) -> str:
-        if by == "warehouse":
-            return str(row["warehouse"])
+        if by in ("warehouse", "deployment"):
+            return str(row[by])
         if by == "team":
             return team_of(row["dag_id"], teams)
         task = ".".join(filter(None, (row["dag_id"], row.get("task_id")))) if row["dag_id"] else NO_DAG

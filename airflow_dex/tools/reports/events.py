@@ -8,8 +8,10 @@ from collections.abc import Iterable
 from sqlalchemy import ColumnElement, func, select
 
 from airflow_dex.core.billing.amounts import Spend
+from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.figures.bill import Row, Scope
 from airflow_dex.core.gate.holder import NOT_SET_UP
+from airflow_dex.core.ledger.dag_keys import matching, unkeyed
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import entries, trends
 from airflow_dex.core.ledger.trends import has_jumped
@@ -42,9 +44,14 @@ def by_cause(objections: Iterable[Row]) -> list[Row]:
     return sorted(causes.values(), key=lambda cause: -len(cause["tasks"]))
 
 
-def raises(database: Database, span: Span) -> list[Row]:
+def raises(database: Database, deployment: str | None, span: Span) -> list[Row]:
     """Top-ups and answers to approvals, newest first."""
-    return _latest(database, ("top_up", "approval"), Scope(), span, None)
+    return _latest(database, ("top_up", "approval"), Scope(deployment=deployment), span, None)
+
+
+def switches(database: Database, deployment: str | None, limit: int) -> list[Row]:
+    """Each time that the budgets were switched off, or came back on, newest first."""
+    return _latest(database, ("switch",), Scope(deployment=deployment), (0, None), limit)
 
 
 def jumps(database: Database, scope: Scope, span: Span) -> list[Row]:
@@ -55,20 +62,20 @@ def jumps(database: Database, scope: Scope, span: Span) -> list[Row]:
     with database.reading() as connection:
         rows = (
             connection.execute(query.order_by(t.c.usual_credits - t.c.credits))
-            if database.is_current
+            if database.is_recent
             else None
         )
-        return [dict(row) for row in rows.mappings()] if rows else []
+        return [unkeyed(row) for row in rows.mappings()] if rows else []
 
 
-def of_task(database: Database, dag_id: str, task_id: str, span: Span, limit: int | None) -> list[Row]:
+def of_task(database: Database, scope: Scope, span: Span, limit: int | None) -> list[Row]:
     """The entries of the task's latest runs, oldest first."""
-    ours = [_e.dag_id == dag_id, _e.task_id == task_id, *_within(span)]
+    ours = [*scope.within(entries), *_within(span)]
     latest = select(_e.opened_at).where(*ours).order_by(_e.opened_at.desc())
     with database.reading() as connection:
         cutoff = connection.scalar(latest.offset(limit).limit(1)) if limit else None
         query = select(entries).where(*ours, _e.opened_at > (cutoff or -1)).order_by(_e.opened_at, _e.id)
-        return [dict(row) for row in connection.execute(query).mappings()]
+        return [unkeyed(row) for row in connection.execute(query).mappings()]
 
 
 def tries(found: Iterable[Row]) -> list[Row]:
@@ -105,10 +112,10 @@ def tries(found: Iterable[Row]) -> list[Row]:
     return sorted(rows.values(), key=lambda row: row["opened_at"])
 
 
-def charged_in_last_run(database: Database, dag_id: str, run_id: str, task_id: str) -> Spend:
+def charged_in_last_run(database: Database, run: TaskKey, task_id: str) -> Spend:
     """What the task was charged in its latest run but this one."""
-    ours = (_e.dag_id == dag_id, _e.task_id == task_id, _e.kind + "" == "settlement")
-    last = select(_e.run_id).where(*ours, _e.run_id != run_id).order_by(_e.opened_at.desc()).limit(1)
+    ours = (*matching(entries, run.deployment, run.dag_id, task_id=task_id), _e.kind + "" == "settlement")
+    last = select(_e.run_id).where(*ours, _e.run_id != run.run_id).order_by(_e.opened_at.desc()).limit(1)
     query = select(func.sum(_e.billed_seconds), func.sum(_e.credits)).where(
         *ours, _e.run_id == last.scalar_subquery()
     )
@@ -117,15 +124,13 @@ def charged_in_last_run(database: Database, dag_id: str, run_id: str, task_id: s
     return Spend(seconds or 0.0, credits or 0.0)
 
 
-def has_entries(database: Database, dag_id: str, run_id: str, task_id: str, map_index: int) -> bool:
+def has_entries(database: Database, task_key: TaskKey) -> bool:
     """Its own, or those of a WATCHER's producer that it shows."""
-    own = (_e.task_id == task_id) & (_e.map_index == map_index)
-    shown = (_e.node != "") & (_e.detail["shown_by"].as_string() == task_id)
+    own = (_e.task_id == task_key.task_id) & (_e.map_index == task_key.map_index)
+    shown = (_e.node != "") & (_e.detail["shown_by"].as_string() == task_key.task_id)
     with database.reading() as connection:
         return bool(
-            connection.scalar(
-                select(_e.id).filter_by(dag_id=dag_id, run_id=run_id).where(own | shown).limit(1)
-            )
+            connection.scalar(select(_e.id).where(*matching(entries, **task_key.run), own | shown).limit(1))
         )
 
 
@@ -141,4 +146,4 @@ def _latest(
     )
     with database.reading() as connection:
         rows = connection.execute(query.order_by(_e.opened_at.desc(), _e.id.desc()).limit(limit))
-        return [dict(row) for row in rows.mappings()]
+        return [unkeyed(row) for row in rows.mappings()]

@@ -10,7 +10,7 @@ from airflow_dex.core.billing.budgets import PERIODS, start_of
 from airflow_dex.core.figures import days
 from airflow_dex.core.ledger.batch import Batch, replacing
 from airflow_dex.core.ledger.database import Database
-from airflow_dex.core.ledger.schema import builds, claims, entries, needs, reuses, samples, timelines
+from airflow_dex.core.ledger.schema import alerts, builds, claims, entries, needs, reuses, samples, timelines
 from airflow_dex.core.ledger.transaction import LedgerTransaction
 
 _ROWS_AT_ONCE = 1000
@@ -46,6 +46,7 @@ def prune(database: Database, before: float, now: float, *, really: bool) -> Pru
     old = {
         entries: (entries.c.opened_at < before) & entries.c.window_id.not_in(correctable),
         samples: samples.c.at < before,
+        alerts: alerts.c.at < before,
         needs: needs.c.seen_at < before,
         builds: (builds.c.at < before) & (builds.c.builders == "{}"),
         reuses: reuses.c.at < before,

@@ -58,9 +58,9 @@ class Hour:
     def add(self, use: Use, credits: float) -> None:
         self.charged += credits
         weight = max(credits, 1e-9)
-        self._by_dag[use.dag_id] += weight
-        self._largest[use.dag_id] = nlargest(
-            _WINDOWS_PER_DAG, [*self._largest[use.dag_id], (weight, use.window_id)]
+        self._by_dag[use.dag_key] += weight
+        self._largest[use.dag_key] = nlargest(
+            _WINDOWS_PER_DAG, [*self._largest[use.dag_key], (weight, use.window_id)]
         )
 
     def shares(self) -> dict[str, float]:

@@ -1,4 +1,4 @@
-// The forms; the cards, which follow their tasks; and the advice, which loads after the page.
+// The forms; the cards, which follow their tasks; and the parts that load after the page.
 (() => {
   async function post(address, body, method = "POST") {
     const headers = { "Content-Type": "application/json", "X-Requested-With": "dex" };
@@ -61,6 +61,15 @@
       }
       location.reload();
     },
+    async switch(form) {
+      await post("switch", Object.fromEntries(new FormData(form)));
+      location.reload();
+    },
+    async applies(form) {
+      const result = document.getElementById("result");
+      result.textContent = "";
+      result.innerHTML = (await post("applies", Object.fromEntries(new FormData(form)))).html;
+    },
     async policy(form, button) {
       const result = document.getElementById("result");
       result.textContent = "Reading the ledger ...";
@@ -104,15 +113,15 @@
     if (!isInUse) location.reload();
   }
 
-  async function load(advice) {
-    const response = await fetch(`advice${location.search}`);
-    if (response.ok) advice.innerHTML = await response.text();
-    else advice.textContent = `The advice could not be loaded (${response.status}).`;
+  async function load(part) {
+    const response = await fetch(part.dataset.loads + location.search);
+    if (response.ok) part.innerHTML = await response.text();
+    else part.textContent = `The ${part.dataset.loads} could not be loaded (${response.status}).`;
   }
 
   document.addEventListener("DOMContentLoaded", () => {
-    const [cards, advice] = ["cards", "advice"].map((id) => document.getElementById(id));
+    const cards = document.getElementById("cards");
     if (cards) setInterval(follow, 3000, cards);
-    if (advice) load(advice);
+    document.querySelectorAll("[data-loads]").forEach(load);
   });
 })();

@@ -14,7 +14,7 @@ from airflow_dex.core.policy.labels import Labels
 from airflow_dex.core.policy.model import Selector
 from airflow_dex.core.snowflake import catalog
 from airflow_dex.guard import display, has_pattern, is_among
-from airflow_dex.integration.task import alerts
+from airflow_dex.integration.task import notifiers as notifying
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.dbt.preflight.finding import Finding, error, warning
 
@@ -24,10 +24,11 @@ def notifiers(policies: PolicyFile) -> Iterator[Finding]:
     for policy in policies.each_policy():
         for configured in policy.alerts.notify:
             try:
-                alerts.load(configured)
+                notifying.load(configured)
             except Exception as failure:
+                cause = notifying.masked(repr(failure), configured.arguments)
                 yield error(
-                    f"{configured.notifier} cannot be loaded ({alerts.masked(repr(failure), configured.arguments)}), "
+                    f"{configured.notifier} cannot be loaded ({cause}), "
                     f"so no alert would be sent. Correct {policy.located('alerts.notify')}, or install its provider."
                 )
 
@@ -73,6 +74,11 @@ def patterns(policies: PolicyFile, dags: Sequence[Any]) -> Iterator[Finding]:
             yield from unmatched(
                 policy.located(f"budgets.{name}.dags"), "dags", budget.dags if budget else ()
             )
+        for number, notifier in enumerate(policy.alerts.notify):
+            for key in known:
+                yield from unmatched(
+                    f"{policy.located('alerts.notify')}[{number}].{key}", key, getattr(notifier, key)
+                )
         for name, written in policy.teams.items():
             yield from unmatched(policy.located(f"teams.{name}"), "dags", written)
 
@@ -102,6 +108,13 @@ def names(context: ToolContext) -> Iterator[Finding]:
 def overrides(policies: PolicyFile, context: ToolContext) -> Iterator[Finding]:
     """An override for other connections may be for other accounts, so only its connections are looked for."""
     checked, overridden = set(context.policy.snowflake.warehouses), policies.each_policy()[1:]
+    for name in policies.policy().snowflake.named_warehouses():  # Those of another bundle's file.
+        if name not in checked and policies.policy().source != context.policy.source:
+            checked.add(name)
+            if context.account.metadata.warehouse(name) is None:
+                yield warning(
+                    f"{policies.path} names {display(name)}, which is no warehouse that the role can see."
+                )
     for index, (selector, _) in enumerate(policies.overrides):
         for conn_id in (each for each in selector.connections or () if each == escape(each)):
             try:

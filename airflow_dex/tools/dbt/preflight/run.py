@@ -9,14 +9,15 @@ from typing import Any
 
 from snowflake.connector.errors import ProgrammingError
 
-from airflow_dex.core.policy import file
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import Name, display
+from airflow_dex.integration.task.live_policy import LivePolicy
 from airflow_dex.integration.task.options import Options
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.dbt.build import Build, load
 from airflow_dex.tools.dbt.listing import Listing
 from airflow_dex.tools.dbt.preflight import (
+    deployment,
     features,
     pages,
     places,
@@ -56,26 +57,31 @@ def preflight(
     *,
     strict: bool = False,
     dags: Sequence[Any] = (),
-    is_command: bool = False,
+    live: LivePolicy | None = None,
 ) -> dict[str, Any]:
-    """`strict` fails on warnings too. The policy's patterns and the grants are held against Airflow's `dags`."""
-    checklist, context, build = Checklist(), None, None
+    """`strict` fails on warnings too. The policy's patterns and the grants are held against Airflow's `dags`.
+
+    The command gives its `live` policy, and has the deployment checked too.
+    """
+    checklist, context, build, is_command = Checklist(), None, None, bool(live)
     with ExitStack() as stack:
         with checklist.step("set-up"):
             context = stack.enter_context(log_in())
         if context:
             with checklist.step("policy") as found:
-                policies = file.read(context.gate_context.policy_path)
+                in_force = context.gate_context.live.in_force()
                 found += [
-                    *policy.notifiers(policies),
-                    *policy.names(context),
-                    *policy.overrides(policies, context),
+                    each for policies in in_force.files().values() for each in policy.notifiers(policies)
                 ]
-                found += policy.patterns(policies, dags) if dags else ()
+                found += [*policy.names(context), *map(warning, in_force.without_effect())]
+                for policies in in_force.files().values():
+                    found += policy.overrides(policies, context)
+                    found += policy.patterns(policies, dags) if dags else ()
             build = _check_account(checklist, context, project, dags, is_command=is_command)
     parsed_by = build.manifest.metadata.get("dbt_version") if build else None
     checklist.check("versions", versions.versions(project, parsed_by))
-    if is_command:
+    if live:
+        checklist.check("deployment", deployment.findings(live))
         checklist.check("pages", pages.tabs())
     checks = [
         {"check": name, "level": finding.level, "message": finding.message}

@@ -1,0 +1,76 @@
+"""The Airflows that publish a policy, and each version that they have published."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, select
+
+from airflow_dex.core.ledger.batch import replacing
+from airflow_dex.core.ledger.database import Database
+from airflow_dex.core.ledger.schema import policies, publishers
+
+_STOPS_WITHIN = 120.0
+"""When an Airflow moves, the old one may be seen for this long beside the new."""
+
+_GONE_AFTER = 3600.0
+
+_ALL = select(publishers).order_by(publishers.c.seen_at.desc())
+_BODY = select(policies.c.body).where(
+    policies.c.publisher == bindparam("key"), policies.c.version == bindparam("version")
+)
+
+
+class Publisher(NamedTuple):
+    key: str
+    name: str
+    version: int
+    first_seen: float
+    seen_at: float
+
+    @property
+    def deployment(self) -> str:
+        return self.key.partition("/")[0]
+
+
+def note(database: Database, seen: Publisher, since: float, body: str | None) -> None:
+    """Record that a publisher is alive, and with `body`, its version that came into force at `since`."""
+    with database.transaction() as batch:
+        batch.insert(publishers, seen._asdict(), on_conflict=replacing("name", "version", "seen_at"))
+        if body:
+            row = {"publisher": seen.key, "version": seen.version, "since": since, "body": body}
+            batch.insert(policies, row, on_conflict=replacing("since", "body"))
+
+
+def read(database: Database) -> list[Publisher]:
+    """The latest to be seen comes first."""
+    with database.looking_up() as batch:
+        return [Publisher(*row) for row in batch.read(_ALL)] if database.is_current else []
+
+
+def twins_of(key: str, known: list[Publisher]) -> list[Publisher]:
+    """The other Airflows that have lately run beside this one, with its identity."""
+    return [
+        other
+        for own in known
+        if own.key == key
+        for other in known
+        if other.key != key
+        and other.deployment == own.deployment
+        and min(other.seen_at, own.seen_at) > max(other.first_seen, own.first_seen) + _STOPS_WITHIN
+        and other.seen_at > own.seen_at - _GONE_AFTER
+    ]
+
+
+def version(database: Database, key: str, number: int) -> str | None:
+    with database.looking_up() as batch:
+        rows = batch.read(_BODY, key=key, version=number) if database.is_current else []
+    return rows[0][0] if rows else None
+
+
+def history(database: Database, deployment: str, most: int) -> list[str]:
+    """The bodies of a deployment's latest versions, newest first."""
+    keys = [each.key for each in read(database) if each.deployment == deployment]
+    query = select(policies.c.body).where(policies.c.publisher.in_(keys)).order_by(policies.c.since.desc())
+    with database.reading() as connection:
+        return list(connection.scalars(query.limit(most))) if keys else []

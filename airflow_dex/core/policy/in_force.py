@@ -1,0 +1,200 @@
+"""The policy in force in a deployment: the last good file of each bundle, and how they combine for a task."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+from airflow_dex.core.billing.budgets import Budget, TaskKey
+from airflow_dex.core.policy import file
+from airflow_dex.core.policy.file import NO_LABELS, Keys, PolicyFile
+from airflow_dex.core.policy.labels import Labels
+from airflow_dex.core.policy.mode import says_observe
+from airflow_dex.core.policy.model import Policy
+from airflow_dex.core.policy.shared import ceiling_over, only_for
+from airflow_dex.exceptions import DexRefusal
+
+STOPPED_AFTER = 600.0
+"""A publisher that has not looked at a bundle for this long has stopped. A slow bundle can hold it up for minutes."""
+
+_says_observe = lru_cache(maxsize=64)(says_observe)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One policy file."""
+
+    name: str
+    content: bytes | None = None
+    """Its latest good version, with its variables not filled in."""
+    commit: str = ""
+    """The bundle's version in which that was first seen."""
+    digest: str = ""
+    """Of that version and the values of its variables."""
+    problem: str = ""
+    """Why the latest file is not in force."""
+    broken: bytes | None = None
+    """That file, if it can be read."""
+    is_missing: bool = False
+    keys: Keys | None = None
+    """In place of `content`, where it comes from the ledger."""
+
+    def read(self) -> PolicyFile:
+        """With no good version, each reader tries the latest. It may have a variable that the publisher lacks."""
+        return self._file
+
+    @cached_property
+    def _file(self) -> PolicyFile:
+        if self.keys is not None:
+            return file.of_keys(self.keys, self.name)
+        if (content := self.broken if self.content is None else self.content) is None:
+            raise DexRefusal("no_budget", self.problem)
+        return file.parse(content, self.name)
+
+
+@dataclass(frozen=True)
+class InForce:
+    sources: dict[str, Source] = field(default_factory=dict)
+    """By bundle, the deployment's file first. A file that no bundle holds is under an empty name."""
+    deployment: str = ""
+    """The identity."""
+    name: str = ""
+    home: str = ""
+    """A digest of the Airflow's addresses, which a copy of its database does not share."""
+    version: int = 0
+    """0 for a file that was not published."""
+    since: float = 0.0
+    checked: dict[str, float] = field(default_factory=dict)
+    """By bundle, when a publisher last looked at it."""
+    serial: int = 0
+    """Counts every write, so that a publisher can tell another's from an old copy."""
+    told: dict[str, float] = field(default_factory=dict)
+    """The lasting troubles of which an alert has gone out, and when."""
+
+    def with_file(self, path: Path) -> InForce:
+        """The same deployment, with this one file as its whole policy."""
+        try:
+            source = Source(str(path), file.content_of(path))
+        except DexRefusal as refusal:
+            if refusal.code != "no_budget":
+                raise
+            source = Source(str(path), problem=refusal.message)
+        return replace(self, sources={"": source}, version=0, since=0.0)
+
+    @property
+    def main(self) -> Source:
+        return next(iter(self.sources.values()))
+
+    @property
+    def publisher(self) -> str:
+        return f"{self.deployment}/{self.home}"
+
+    @property
+    def scope(self) -> str | None:
+        """The deployment whose spend its budgets count. With no identity, they count all."""
+        return self.deployment or None
+
+    @property
+    def label(self) -> str:
+        """The version, as entries name it. A file that was not published goes by its digest."""
+        if self.version or not (self.sources and self.main.content):
+            return str(self.version or "")
+        return f"file {hashlib.blake2b(self.main.content, digest_size=4).hexdigest()}"
+
+    def key(self, *ids: Any, **more: Any) -> TaskKey:
+        """Build the key of work in this deployment, under this version."""
+        return replace(TaskKey(*ids, **more), deployment=self.deployment, policy=self.label)
+
+    # For a task
+
+    def source_of(self, bundle: str) -> Source:
+        return self.sources.get(bundle) or self.main
+
+    def policy(self, dag_id: str = "", conn_id: str = "", labels: Labels = NO_LABELS) -> Policy:
+        """A bundle's own file decides all but the deployment's budgets, and what can lift them."""
+        source, policy = self.source_of(labels.bundle), self.main.read().policy(dag_id, conn_id, labels)
+        if source is not self.main:
+            own = source.read().policy(dag_id, conn_id, labels)
+            shared = (*(policy.shared or ()), *self._added(labels.bundle, own.shared or ()))
+            approvals = policy.approvals if policy.shared else own.approvals
+            policy = own.model_copy(
+                update={"shared": shared, "approvals": approvals, "switch": policy.switch}
+            )
+        if source.broken and _says_observe(source.broken, dag_id, conn_id, labels):
+            return policy.model_copy(update={"budget": policy.budget.model_copy(update={"mode": "observe"})})
+        return policy
+
+    def says_observe(self, dag_id: str, conn_id: str, labels: Labels) -> bool:
+        """Whether a policy that cannot be read here still says `observe` for the task."""
+        source = self.source_of(labels.bundle)
+        return says_observe(source.broken or source.content or b"", dag_id, conn_id, labels)
+
+    # For the deployment
+
+    def files(self) -> dict[str, PolicyFile]:
+        """By bundle. Raises if the deployment's own cannot be read, and leaves out any other that cannot."""
+        self.main.read()
+        found = {}
+        for bundle, source in self.sources.items():
+            with suppress(DexRefusal):
+                found[bundle] = source.read()
+        return found
+
+    def budgets(self, now: float) -> list[Budget]:
+        """Every day and named budget, for the periods that hold this time."""
+        (_, main), *others = self.files().items()
+        found = [
+            *main.budgets,
+            *(each for bundle, own in others for each in self._added(bundle, own.budgets)),
+        ]
+        return [replace(budget.at(now), deployment=self.deployment) for budget in found]
+
+    def without_effect(self) -> Iterator[str]:
+        """Say where a file tries to lift a budget that has one limit."""
+        (_, main), *others = self.files().items()
+        yield from main.without_effect()
+        for _, own in others:
+            yield from own.without_effect()
+            for budget in own.budgets:
+                if (one := ceiling_over(budget, main.budgets_at_top)) and one.limit != budget.limit:
+                    yield (
+                        f"In {own.path}, {budget.limit_key} cannot raise the deployment's limit, which stays "
+                        f"{one.limit}. Remove it, or raise the one in {main.path}."
+                    )
+
+    def problems(self, bundle: str | None = None) -> list[str]:
+        """Say which files are broken or missing."""
+        return [
+            f"{source.problem} "
+            + (
+                "No version of it has been good."
+                if source.content is None
+                else "Its last good version stays in force."
+            )
+            for name, source in self.sources.items()
+            if source.problem and self.version and bundle in (None, name)
+        ]
+
+    def troubles(self, now: float) -> list[str]:
+        """What every task's log and every page says."""
+        return [*self.problems(), *filter(None, [self.stopped(now)])]
+
+    def stopped(self, now: float) -> str:
+        """Say so if edits no longer reach the policy in force."""
+        late = [bundle for bundle in self.sources if self.checked.get(bundle, now) < now - STOPPED_AFTER]
+        if not (late and self.version):
+            return ""
+        return (
+            f"No DAG processor has looked at {self.sources[late[0]].name} for "
+            f"{(now - self.checked[late[0]]) / 60:,.0f} minutes, so edits to it are not in force. Check that the DAG "
+            "processor runs, has airflow-dex installed, and can refresh its bundles."
+        )
+
+    def _added(self, bundle: str, budgets: tuple[Budget, ...] | list[Budget]) -> list[Budget]:
+        at_top = self.main.read().budgets_at_top
+        return [only_for(each, f"bundle: {bundle}") for each in budgets if not ceiling_over(each, at_top)]

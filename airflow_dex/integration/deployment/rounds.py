@@ -1,0 +1,173 @@
+"""The publisher's slow work, in a process of its own: the ledger's copy of the policy, the gauges, and the alerts."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import multiprocessing
+import secrets
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any
+
+from airflow_dex.core.ledger import publishers
+from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.core.policy import versions
+from airflow_dex.core.policy.in_force import InForce
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.deployment import switching
+from airflow_dex.integration.task import notifiers, settings, variables
+from airflow_dex.integration.task.alerts import IN_AN_OUTAGE, OUTAGE
+from airflow_dex.integration.task.live_policy import LivePolicy
+from airflow_dex.integration.task.notifications import gauges
+from airflow_dex.integration.version_compat import stats
+
+log = logging.getLogger(__name__)
+
+DESCRIPTION = "The Snowflake policy in force. The DAG processor writes it, so edit dex.yml instead."
+
+EVERY, _LONGEST = 30.0, 300.0
+SECOND_TRY_AFTER = 10.0
+"""One failed call is no outage."""
+
+
+class Rounds:
+    """Starts a round now and then, one at a time. A thread would not do, since the DAG processor forks."""
+
+    def __init__(self) -> None:
+        self._process: Any = None
+        self._answers: Connection | None = None
+        self._began, self._state = 0.0, object()
+
+    def keep_up(self, state: object) -> None:
+        """Never waits. A round starts at once if the `state` has changed."""
+        now = time.monotonic()
+        if self._process and self._answers:
+            is_running = self._process.is_alive()
+            with suppress(EOFError):
+                # A metrics exporter's thread does not survive a fork, so the gauges are sent from here.
+                for name, value in self._answers.recv().items() if self._answers.poll() else ():
+                    stats().gauge(name, value)
+            if is_running:
+                if now > self._began + _LONGEST:
+                    self._process.kill()
+                return
+        if state != self._state or now > self._began + EVERY:
+            self._answers, theirs = multiprocessing.Pipe(duplex=False)
+            self._process = multiprocessing.get_context("fork").Process(
+                target=_main, args=(theirs,), daemon=True
+            )
+            self._began, self._state = now, state
+            self._process.start()
+            theirs.close()
+
+
+def _main(answers: Connection) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):  # The DAG processor's own handlers end its other children.
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        make_round(answers.send)
+    except Exception:
+        log.exception("The publisher's round failed, and will be tried again.")
+
+
+def make_round(report: Callable[[dict[str, float]], None]) -> None:
+    """`report` is given the gauges."""
+    in_force = LivePolicy().in_force()
+    if not in_force.version:
+        return
+    troubles = {
+        f"policy:{bundle}:{_digest(source.broken or b'', source.problem)}": (problem, bundle)
+        for bundle, source in in_force.sources.items()
+        for problem in in_force.problems(bundle)
+    }
+    try:
+        switching.announce(in_force)
+    except DexRefusal as refusal:
+        troubles[f"policy::{_digest(b'', refusal.message)}"] = (refusal.message, "")
+    _tell(in_force, "policy", troubles, "The policy is sound again.")
+    for pause in (0, SECOND_TRY_AFTER):
+        time.sleep(pause)
+        try:
+            report(_use_ledger(in_force, settings.ledger(), time.time()))
+            outage = {}
+            break
+        except DexRefusal as refusal:
+            outage = {OUTAGE: (f"The DAG processor cannot use the ledger. {refusal} {IN_AN_OUTAGE}", None)}
+    _tell(in_force, OUTAGE, outage, "The ledger answers again.")
+
+
+def _use_ledger(in_force: InForce, ledger: Ledger, now: float) -> dict[str, float]:
+    database, key = ledger.database, in_force.publisher
+    own = next((each for each in publishers.read(database) if each.key == key), None)
+    if own and own.version > in_force.version:  # The Variable was lost, and has been numbered anew.
+        _change(lambda stored: replace(stored, version=max(stored.version, own.version + 1)))
+        return {}
+    body = versions.for_ledger(in_force)
+    is_known = publishers.version(database, key, in_force.version) == body
+    seen = publishers.Publisher(key, in_force.name, in_force.version, now, now)
+    publishers.note(database, seen, in_force.since, None if is_known else body)
+    _part_from_twin(in_force, publishers.read(database))
+    switching.record(in_force, ledger)
+    try:
+        budgets = in_force.budgets(now)
+    except DexRefusal:  # No version has been good.
+        return {}
+    notifiers.sum_up(in_force, database, now)
+    return gauges(ledger.statuses(budgets, now))
+
+
+def _part_from_twin(in_force: InForce, known: list[publishers.Publisher]) -> None:
+    """A copy of an Airflow takes an identity of its own once it has been given another name."""
+    [own] = [each for each in known if each.key == in_force.publisher]
+    twins = publishers.twins_of(own.key, known)
+    if own.name and any(twin.first_seen < own.first_seen and twin.name != own.name for twin in twins):
+        identity = secrets.token_hex(6) if own.name == own.deployment else own.name
+        log.warning("This Airflow is a copy of another, and is from now on the deployment %s.", own.name)
+        _change(lambda stored: replace(stored, deployment=identity))
+
+
+def _tell(in_force: InForce, event: Any, troubles: dict[str, Any], over: str) -> None:
+    """Send one alert for each new trouble of a kind, and one when the last has passed."""
+    earlier = {key for key in in_force.told if key.startswith(event)}
+    if earlier == troubles.keys():
+        return
+    was_told: set[str] = set()
+
+    def claim(stored: InForce) -> InForce:
+        was_told.update(
+            key for key in stored.told if key.startswith(event)
+        )  # Another processor may be quicker.
+        kept = {key: at for key, at in stored.told.items() if key in troubles or key not in was_told}
+        return replace(stored, told=dict.fromkeys(troubles, time.time()) | kept)
+
+    _change(claim)
+    for key, (message, bundle) in troubles.items():
+        if key not in was_told and not notifiers.announce(in_force, event, message, bundle):
+            _change(partial(_untold, key))
+    if was_told and not troubles:
+        notifiers.announce(
+            in_force, event, over, next(iter(was_told)).split(":")[1] if event == "policy" else None
+        )
+
+
+def _untold(key: str, stored: InForce) -> InForce:
+    """Have the next round try again."""
+    return replace(stored, told={each: at for each, at in stored.told.items() if each != key})
+
+
+def _change(revise: Callable[[InForce], InForce]) -> None:
+    def revised(text: str | None) -> str:
+        stored = versions.decoded(text or "")
+        return versions.encoded(replace(revise(stored), serial=stored.serial + 1))
+
+    variables.change(variables.POLICY, DESCRIPTION, revised)
+
+
+def _digest(content: bytes, problem: str) -> str:
+    return hashlib.blake2b(content + problem.encode(errors="replace"), digest_size=6).hexdigest()

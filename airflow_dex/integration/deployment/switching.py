@@ -1,0 +1,197 @@
+"""Works the switch that turns the budgets off, and has each use of it announced and recorded.
+
+Only Airflow's database is needed to work it. The notifiers and the ledger catch up when they can.
+"""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+from datetime import UTC, datetime
+
+from sqlalchemy import select
+from sqlalchemy.exc import SQLAlchemyError
+
+from airflow_dex.core.billing.amounts import show_seconds
+from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.core.ledger.records import Entry
+from airflow_dex.core.ledger.schema import claims
+from airflow_dex.core.policy import switch
+from airflow_dex.core.policy.in_force import InForce
+from airflow_dex.core.policy.model import SwitchSection
+from airflow_dex.core.policy.switch import BEGUN, ENDED, Switch
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.task import notifiers, settings, variables
+
+log = logging.getLogger(__name__)
+
+_DESCRIPTION = (
+    "Switches the Snowflake budgets off for a time. `airflow-dex mode enforce` switches them on again."
+)
+_MOST = 50
+
+
+def present(in_force: InForce) -> list[Switch]:
+    """The switches that are on now."""
+    now, allowed = time.time(), _allowed(in_force)
+    return [each for each in switch.read(variables.read(switch.VARIABLE)) if each.is_on(now, allowed)]
+
+
+def turn_off(in_force: InForce, lasts: object, why: str, who: str, dags: Sequence[str]) -> Switch:
+    """Switch the budgets off for these DAGs, or with none, for all. That replaces an earlier switch for the same."""
+    keys = {"for": lasts, "why": why, "who": who, "dags": list(dags) or ["*"]}
+    asked, allowed, now = switch.checked(keys, "Nothing was switched off."), _allowed(in_force), time.time()
+    where = in_force.main.name if in_force.sources else "the policy"
+    if not allowed.allowed:
+        raise DexRefusal(
+            "not_allowed", f"The policy forbids the switch. Set switch.allowed in {where}, or top up."
+        )
+    if not 60 <= (asked.lasts or 0) <= allowed.longest:
+        raise DexRefusal(
+            "bad_argument",
+            f"The switch lasts from a minute to {show_seconds(allowed.longest)}. Give such a time with its unit, "
+            f"as in 2h, or raise switch.longest in {where}.",
+        )
+    new = asked.dated(now, allowed)
+
+    def add(listed: list[Switch]) -> list[Switch]:
+        # The new one's alert says all that the end of the earlier one would.
+        earlier = [
+            _ended(each, now).model_copy(update={"announced": ENDED}) if each.dags == new.dags else each
+            for each in listed
+        ]
+        return [*earlier, new][-_MOST:]
+
+    _change(add, repairs=True)
+    return new
+
+
+def turn_on(dags: Sequence[str]) -> list[Switch]:
+    """End the switches for just these DAGs, or with none, every one. Returns those that were ended."""
+    now, ended = time.time(), list[Switch]()
+
+    def end(listed: list[Switch]) -> list[Switch]:
+        ended[:] = [
+            each for each in listed if each.stage(now) != ENDED and (not dags or {*each.dags} == {*dags})
+        ]
+        return [_ended(each, now) if each in ended else each for each in listed]
+
+    _change(end, repairs=True)
+    return ended
+
+
+def catch_up_alone(in_force: InForce) -> None:
+    """Announce and record the switch now, unless a publisher will."""
+    if not in_force.version or in_force.stopped(time.time()):
+        announce(in_force)
+        with suppress(DexRefusal):
+            record(in_force, settings.ledger())
+
+
+def date(in_force: InForce) -> object:
+    """Give a start and an end to a switch that was typed by hand. Returns what changes when an alert is due."""
+    now = time.time()
+    try:
+        listed = switch.read(variables.read(switch.VARIABLE))
+        if any(each.stage(now) == switch.NEW for each in listed):
+            _change(lambda stored: [each.dated(now, _allowed(in_force)) for each in stored])
+    except DexRefusal as refusal:
+        return refusal.message
+    return [(each.since, each.stage(now)) for each in listed]
+
+
+def announce(in_force: InForce) -> None:
+    for each in _due("announced"):
+        stage = each.stage(time.time())
+        if not _allowed(in_force).allowed:
+            message = (
+                f"{each.who} tried to switch the budgets off, which the policy forbids. Nothing has changed."
+            )
+            stage = ENDED
+        elif stage == BEGUN:
+            message = f"{each} No budget caps their Snowflake spend. To end that sooner:"
+        else:
+            lead = "" if each.announced == BEGUN else f"{each} "
+            message = f"{lead}The budgets are on again for {each.whom}. Tasks that started meanwhile finish without."
+        if _mark(each, "announced", stage) and not notifiers.announce(in_force, "switch", message):
+            _mark(each.model_copy(update={"announced": stage}), "announced", each.announced)
+
+
+def record(in_force: InForce, ledger: Ledger) -> None:
+    """Write the start and the end of each switch to the ledger, once."""
+    for each in _due("recorded"):
+        assert each.since and each.until, "a switch with no dates is not due"
+        stage, until = each.stage(now := time.time()), each.until.timestamp()
+        detail = {"who": each.who, "why": each.why, "dags": each.dags, "until": until}
+        steps = [("off", each.since.timestamp()), ("on", until)][:stage] if _allowed(in_force).allowed else []
+        with ledger.transaction(now) as transaction:
+            for code, at in steps:
+                key = f"switch:{in_force.deployment}:{each.since.isoformat()}:{','.join(each.dags)[:500]}:{code}"
+                if not transaction.batch.connection.scalar(select(claims.c.key).filter_by(key=key)):
+                    transaction.batch.insert(claims, {"key": key, "at": now})
+                    transaction.append(
+                        Entry("switch", "success", in_force.key(), at, now, code=code, detail=detail)
+                    )
+        _mark(each, "recorded", stage if steps else ENDED)
+
+
+def _allowed(in_force: InForce) -> SwitchSection:
+    with suppress(DexRefusal):
+        return in_force.policy().switch if in_force.sources else SwitchSection()
+    return SwitchSection()
+
+
+def _ended(each: Switch, now: float) -> Switch:
+    at = datetime.fromtimestamp(now, UTC)
+    return each.model_copy(
+        update={"since": each.since or at, "until": min(each.until or at, at), "lasts": None}
+    )
+
+
+def _due(step: str) -> list[Switch]:
+    now = time.time()
+    return [
+        each for each in switch.read(variables.read(switch.VARIABLE)) if getattr(each, step) < each.stage(now)
+    ]
+
+
+def _mark(one: Switch, step: str, stage: int) -> bool:
+    """False if somebody else has moved that step on. A switch with nothing left to do is removed."""
+    marked = []
+
+    def mark(listed: list[Switch]) -> list[Switch]:
+        for index, each in enumerate(listed):
+            if (each.since, each.dags, getattr(each, step)) == (one.since, one.dags, getattr(one, step)):
+                listed[index] = each.model_copy(update={step: stage})
+                marked.append(each)
+        return [each for each in listed if min(each.announced, each.recorded) < ENDED]
+
+    _change(mark)
+    return bool(marked)
+
+
+def _change(revise: Callable[[list[Switch]], list[Switch]], *, repairs: bool = False) -> None:
+    """If it `repairs`, a value that cannot be read is replaced."""
+
+    def revised(text: str | None) -> str | None:
+        listed = []
+        with suppress(DexRefusal) if repairs else nullcontext():
+            listed = switch.read(text)
+        return switch.written(listed) if (listed := revise(listed)) else None
+
+    if not (variables.supervisor() or variables.has_database()):
+        raise _no_airflow()
+    try:
+        variables.change(switch.VARIABLE, _DESCRIPTION, revised)
+    except SQLAlchemyError:
+        raise _no_airflow() from None
+
+
+def _no_airflow() -> DexRefusal:
+    return DexRefusal(
+        "policy_unreachable",
+        "The switch is a Variable in Airflow's database, which this host cannot reach. Run this where `airflow "
+        f"variables` works, or add the Variable {switch.VARIABLE} in Airflow's UI.",
+    )

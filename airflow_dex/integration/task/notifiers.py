@@ -1,0 +1,153 @@
+"""Chooses the notifiers that an alert is for, and calls them. A notifier's failure is only logged."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import logging
+import pkgutil
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import reduce
+from typing import Any
+from urllib.parse import urlencode
+
+from airflow.sdk import BaseNotifier
+from jinja2 import ChainableUndefined
+from jinja2.sandbox import SandboxedEnvironment
+
+from airflow_dex.core.billing.budgets import split_key
+from airflow_dex.core.ledger import storms
+from airflow_dex.core.ledger.database import Database
+from airflow_dex.core.policy.in_force import InForce
+from airflow_dex.core.policy.labels import Labels
+from airflow_dex.core.policy.model import Alerts, Event, Notifier
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.task.paths import option
+
+log = logging.getLogger(__name__)
+
+_OF_A_BUDGET = ("name", "threshold", "unit", "limit", "charged", "held", "left", "resets")
+_DAGS_IN_A_SUMMARY = 20
+
+
+def link(path: str = "", **ids: object) -> str:
+    """The address of one of our pages."""
+    return f"{option('api', 'base_url').rstrip('/')}/dex/{path}" + (f"?{urlencode(ids)}" if ids else "")
+
+
+def alert(in_force: InForce, event: str, message: str, url: str, **more: Any) -> dict[str, Any]:
+    """Build a `dex_alert`. Every one has every key, so that one template serves all."""
+    name = in_force.name
+    message = f"{f'[{name}] ' if name else ''}{message} {url}"
+    blank = {**dict.fromkeys((*_OF_A_BUDGET, "code", "dag_id", "run_id", "task_id")), "refused": False}
+    return {
+        **blank,
+        **more,
+        "event": event,
+        "deployment": name or in_force.deployment,
+        "message": message,
+        "url": url,
+    }
+
+
+def for_task(
+    in_force: InForce, dag_id: str, conn_id: str, labels: Labels
+) -> Iterator[tuple[Notifier, Alerts]]:
+    """The notifiers of the deployment's file and of the task's own that choose this task, each with its section."""
+    for bundle, policies in in_force.files().items():
+        if in_force.sources[bundle] is in_force.main or bundle == labels.bundle:
+            policy = policies.policy(dag_id, conn_id, labels)
+            for each in policy.alerts.notify:
+                is_teams = not each.teams or policy.team_of(dag_id) in each.teams
+                if is_teams and each.selects(dag_id, conn_id, labels):
+                    yield each, policy.alerts
+
+
+def takes(notifier: Notifier, event: Event) -> bool:
+    return not notifier.events or event in notifier.events
+
+
+def announce(in_force: InForce, event: Event, message: str, bundle: str | None = None) -> bool:
+    """Tell of something that concerns no one task. False if there are notifiers, and none could be called.
+
+    A notifier for some tasks only hears of it if it lists the event. Of another bundle's, only that `bundle`'s do.
+    """
+    found: dict[str, Notifier] = {}
+    with suppress(DexRefusal):
+        for name, policies in in_force.files().items():
+            if in_force.sources[name] is in_force.main or bundle in (None, name):
+                for each in policies.policy().alerts.notify:
+                    if event in each.events or not (each.events or each.teams or each.written):
+                        found[id_of(each)] = each
+    told = alert(in_force, event, message, link("in-force"))
+    return any([send(each, told) for each in found.values()]) or not found  # noqa: C419
+
+
+def sum_up(in_force: InForce, database: Database, now: float) -> None:
+    """Send a summary of the alerts that a storm, or a notifier's failure, has held back for long enough."""
+    if not storms.is_any_due(database, now):
+        return
+    policies = (policy for each in in_force.files().values() for policy in each.each_policy())
+    known = {id_of(each): each for policy in policies for each in policy.alerts.notify}
+    for key, held in storms.take_due(database, in_force.deployment, known, now).items():
+        if not send(known[key], alert(in_force, "summary", _summary(held), link())):
+            storms.hold(database, held)
+
+
+def _summary(held: Sequence[storms.Told]) -> str:
+    by_dag: dict[str, list[storms.Told]] = defaultdict(list)
+    for each in held:
+        by_dag[split_key(each.dag_id)[1]].append(each)
+    lines = [
+        f"{len(held):,} more refusal(s) or stop(s) were not sent one by one. Each link leads to the latest run."
+    ]
+    # The DAGs with the fewest come first, since they are the ones that the storm would hide.
+    for dag_id, its in sorted(by_dag.items(), key=lambda each: len(each[1]))[:_DAGS_IN_A_SUMMARY]:
+        causes = ", ".join(f"{count} {code}" for code, count in Counter(each.code for each in its).items())
+        lines.append(f"- {dag_id}: {causes}. {link(dag_id=dag_id, run_id=its[-1].run_id)}")
+    more = len(by_dag) - _DAGS_IN_A_SUMMARY
+    return "\n".join([*lines, f"{more:,} more DAGs are listed at:" if more > 0 else "All are listed at:"])
+
+
+def id_of(notifier: Notifier) -> str:
+    """Name a notifier in the ledger. Two routes to the same place share one name, and so send an alert once."""
+    written = repr((notifier.notifier, notifier.arguments)).encode(errors="replace")
+    return hashlib.blake2b(written, digest_size=6).hexdigest()
+
+
+def send(configured: Notifier, told: dict[str, Any], of_task: Any = None) -> bool:
+    """Outside a task, a template's `ti` and the like are empty."""
+    try:
+        notifier = load(configured)
+        context: Any = {**(of_task or {}), "dex_alert": told}
+        notifier.render_template_fields(
+            context, None if of_task else SandboxedEnvironment(undefined=ChainableUndefined)
+        )
+        notifier.notify(context)
+    except Exception as error:
+        log.error("%s could not send this alert (%s). Correct alerts.notify. %s",
+                  configured.notifier, masked(repr(error), configured.arguments), told["message"])  # fmt: skip
+        return False
+    return True
+
+
+def load(configured: Notifier) -> BaseNotifier:
+    kind = pkgutil.resolve_name(configured.notifier)
+    if not (isinstance(kind, type) and issubclass(kind, BaseNotifier)):
+        raise TypeError("it is not a subclass of airflow.sdk.BaseNotifier")
+    return kind(**copy.deepcopy(configured.arguments))
+
+
+def masked(text: str, argument: Any) -> str:
+    """Any argument may be a token, and so may a key that lacks the space after its colon.
+
+    >>> masked("no argument 'token:abc123', and no host h.example", {"token:abc123": None, "host": "h.example"})
+    "no argument '***', and no host ***"
+    """
+    if isinstance(argument, dict):
+        argument = [*(key for key in argument if not str(key).isidentifier()), *argument.values()]
+    if isinstance(argument, list):
+        return reduce(masked, argument, text)
+    return text.replace(argument, "***") if isinstance(argument, str) and len(argument) > 3 else text

@@ -1,0 +1,56 @@
+"""Checks that the policy in force is the one in the files, and that the deployment is one Airflow."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from sqlalchemy import func, select
+from sqlalchemy.exc import SQLAlchemyError
+
+from airflow_dex.core.ledger import publishers
+from airflow_dex.core.policy.in_force import STOPPED_AFTER
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.deployment import switching
+from airflow_dex.integration.task import settings, variables
+from airflow_dex.integration.task.live_policy import LivePolicy
+from airflow_dex.tools.dbt.preflight.finding import Finding, error, warning
+
+
+def findings(live: LivePolicy) -> Iterator[Finding]:
+    published, now = live.published, time.time()
+    if live.failure:
+        yield warning(live.failure.message)
+        return
+    # With --config, the file that is checked may be the cure for a broken one.
+    yield from map(error if live.in_force().version else warning, published.troubles(now))
+    if not published.version and _has_dag_processor(now):
+        yield warning(
+            "A DAG processor runs, and has published no policy, so each task reads its own bundle's file. Install "
+            "airflow-dex where the DAG processor runs, and let it read the policy file."
+        )
+    try:
+        yield from (warning(str(each)) for each in switching.present(published))
+    except DexRefusal as refusal:
+        yield error(refusal.message)
+    with suppress(DexRefusal):  # The check of the budgets reports a ledger that is down.
+        known = publishers.read(settings.ledger().database) if published.version else []
+        if publishers.twins_of(published.publisher, known):
+            yield error(
+                f"Another Airflow on this ledger has the same identity, {published.deployment}, as happens when a "
+                "database is copied. The two share their budgets. Give the copy a name of its own in [dex] deployment."
+            )
+
+
+def _has_dag_processor(now: float) -> bool:
+    if not variables.has_database():
+        return False
+    from airflow.models.dagbundle import DagBundleModel
+    from airflow.utils.session import create_session
+
+    with suppress(SQLAlchemyError), create_session() as session:
+        refreshed = session.scalar(select(func.max(DagBundleModel.last_refreshed)))
+        return bool(refreshed and refreshed > datetime.fromtimestamp(now - STOPPED_AFTER, UTC))
+    return False
