@@ -4,6 +4,7 @@ import json
 import time
 
 import pytest
+from airflow.dag_processing.bundles import manager
 from airflow.dag_processing.bundles.local import LocalDagBundle
 from airflow.models.dagbundle import DagBundleModel
 from airflow.utils.session import create_session
@@ -17,6 +18,13 @@ from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.live_policy import LivePolicy
 from tests.cli.test_commands import command  # noqa: F401
 from tests.support.deployment import _create_airflow_database
+
+
+def _forget_bundles():
+    """Airflow reads its list of bundles once in a process."""
+    manager._load_bundle_config_snapshot.cache_clear()
+    with create_session() as session:
+        session.query(DagBundleModel).filter(DagBundleModel.name.in_(["main", "team"])).delete()
 
 
 class Published:
@@ -42,8 +50,8 @@ class Published:
             AIRFLOW__DEX__CONFIG_FILE="dex.yml",
             AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST=json.dumps(listed),
         )
+        _forget_bundles()
         with create_session() as session:
-            session.query(DagBundleModel).filter(DagBundleModel.name.in_(["main", "team"])).delete()
             session.add_all(DagBundleModel(name=name) for name in names)
 
     def publish(self, publisher=None, now=None, commits=None):
@@ -75,6 +83,7 @@ class Published:
 def airflow_variables(dex, monkeypatch):
     """This process's Airflow has a database, which has none of our Variables afterwards."""
     _create_airflow_database()
+    _forget_bundles()
     monkeypatch.setattr(rounds, "SECOND_TRY_AFTER", 0)
     yield variables
     for key in ("dex_policy", "dex_switch"):
@@ -84,5 +93,4 @@ def airflow_variables(dex, monkeypatch):
 @pytest.fixture
 def published(dex, airflow_variables):
     yield Published(dex)
-    with create_session() as session:
-        session.query(DagBundleModel).filter(DagBundleModel.name.in_(["main", "team"])).delete()
+    _forget_bundles()

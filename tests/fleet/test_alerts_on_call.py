@@ -14,7 +14,7 @@ from airflow_dex.integration.task.live_policy import LivePolicy
 from tests.support.diary import notifier, told
 from tests.support.postgres import Postgres
 
-QUICK = 'Sql(task_id="t", sql="select system$wait(0.1)")'
+QUICK = 'Sql(task_id="t", sql="select system$wait(0.1)", access="write")'
 
 
 def test_each_run_and_cause_is_told_once_to_those_whom_it_concerns(dex, caplog):
@@ -28,10 +28,15 @@ def test_each_run_and_cause_is_told_once_to_those_whom_it_concerns(dex, caplog):
     ]
     keys = {"teams": {"money": "fin_*"}, "alerts": {"at": [100], "notify": notify}}
     dex.policy(budget={"ceiling": 1}, **keys)
-    dex.run('Sql(task_id="runaway", sql="select system$wait(9)", owner="ann")', dag_id="sales")
+    dex.run(
+        'Sql(task_id="runaway", sql="select system$wait(9)", access="write", owner="ann")', dag_id="sales"
+    )
     dex.policy(budget={"session_ceiling": 1}, **keys)
     for dag_id in ("backfill", "fin_close"):
-        dex.run('[Sql(task_id=name, sql="select system$wait(0.1)") for name in "ab"]', dag_id=dag_id)
+        dex.run(
+            '[Sql(task_id=name, sql="select system$wait(0.1)", access="write") for name in "ab"]',
+            dag_id=dag_id,
+        )
 
     assert {
         name: [(each["event"], each["dag_id"]) for each in told(path)] for name, path in paths.items()

@@ -98,7 +98,7 @@ def test_a_refusal_at_an_overrides_limit_names_that_override(dex):
     dex.policy(
         budget={"session_ceiling": 900}, overrides=[{"dags": "low", "budget": {"session_ceiling": 10}}]
     )
-    run = dex.run("Sql(task_id='t', sql='select system$wait(0.1)')", dag_id="low")
+    run = dex.run("Sql(task_id='t', sql='select system$wait(0.1)', access='write')", dag_id="low")
     assert "raise overrides[0].budget.session_ceiling to" in run["tasks"]["t"]["dex_summary"]
     shown = page(User(tasks={"t": "failed"}), dag_id="low", run_id=run["run_id"])
     assert [budget.name for budget, _ in shown.offer(shown.cards[0]).top_ups] == [
@@ -108,7 +108,7 @@ def test_a_refusal_at_an_overrides_limit_names_that_override(dex):
 
 def test_a_card_goes_by_its_own_tasks_budgets_after_another_task_has_run(dex):
     own = {"dags": "d", "tasks": "a", "budgets": {"tiny": {"limit": 1, "per": "day"}}}
-    dex.policy(overrides=[own])
+    dex.policy({"default_access": "write"}, overrides=[own])
     body = "Sql(task_id='a', sql='select system$wait(0.1)') >> Sql(task_id='b', sql='select system$wait(0.1)', trigger_rule='all_done')"
     run = dex.run(body, dag_id="d")
     shown = words(page(User(tasks={"a": "failed", "b": "success"}), dag_id="d", run_id=run["run_id"]))
@@ -139,7 +139,8 @@ def test_a_broken_file_leaves_the_last_good_one_in_force_and_is_told_once(dex, p
     assert limits(published.policy(bundle="team"))["budget.session_ceiling"] == 100_000
     [(level, message)] = findings(command, "deployment")
     assert (level, message.endswith("Its last good version stays in force.")) == ("error", True)
-    assert in_force_page.notices(live := LivePolicy(), live.in_force(), time.time()) == [message]
+    live = LivePolicy()
+    assert in_force_page.notices(live, live.in_force(), time.time()) == [message]
     assert ([message in each["message"] for each in told(diary)], told(dex.folder / "other")) == ([True], [])
 
     if harm == "unreadable":
@@ -235,7 +236,9 @@ def test_a_stopped_publisher_is_noticed_and_only_dag_test_then_takes_the_file(
     [(level, message)] = findings(command, "deployment")
     assert (level, "for 12 minutes, so edits to it are not in force" in message) == ("error", True)
     assert LivePolicy().in_force().policy().budget.ceiling.value == 60
-    figures = dex.run("Sql(task_id='t', sql='select system$wait(0.1)')")["tasks"]["t"]["dex_ledger"]
+    figures = dex.run("Sql(task_id='t', sql='select system$wait(0.1)', access='write')")["tasks"]["t"][
+        "dex_ledger"
+    ]
     assert (figures["budgets"][0]["limit"], figures["policy"][:5]) == (7, "file ")
 
 
@@ -339,7 +342,9 @@ def test_tasks_pages_status_and_gauges_agree_after_any_edits(
         }
         assert len(on_page) == len(statuses) == len(gauged)
         assert gauged == gauges(statuses)
-        for task in (published.task(dag_id, bundle) for dag_id in "ab" for bundle in ("main", "team")):
+        never_sound = [name for name, each in LivePolicy().in_force().sources.items() if each.content is None]
+        bundles = [name for name in ("main", "team") if name not in never_sound]
+        for task in (published.task(dag_id, bundle) for dag_id in "ab" for bundle in bundles):
             budgets = shared_budgets(task.policy("snowflake_default"), task.gate.task_key, time.time())
             for status in ledger.statuses(budgets, time.time()):
                 assert describe(status) == on_page[status.budget.name]

@@ -35,14 +35,14 @@ def cursor_of(dex, task):
 
 
 def test_it_lifts_the_budgets_of_its_dags_and_keeps_the_rules(dex, airflow_variables, command):
-    dex.policy({"other_warehouses": []}, {"ceiling": 1, "session_ceiling": 0})
+    dex.policy({"other_warehouses": [], "default_access": "write"}, {"ceiling": 1, "session_ceiling": 0})
     dex.connection(warehouse=XL)
     assert "switched the budgets off for the DAGs in_*" in command(*OFF, "--dags", "in_*")[1]
     body = f"""{API}
 Sql(task_id="long", sql="select system$wait(2)")
 Api(task_id="api", sql="select system$wait(2)", poll_interval=0.2)
 Api(task_id="deferred", sql="select system$wait(2)", poll_interval=0.2, deferrable=True)
-Sql(task_id="writes", sql="create table t (a int)")
+Sql(task_id="writes", sql="create table t (a int)", access="read")
 Sql(task_id="unlisted", sql="select system$wait(1)", hook_params={{"warehouse": "{XL}"}})
 """
     run = dex.run(body, dag_id="in_scope")

@@ -60,9 +60,9 @@ def test_a_cancel_in_the_middle_of_a_poll_keeps_its_message():
     async def poll():
         loop, answered = asyncio.get_running_loop(), threading.Event()
         loop.call_later(0.05, asyncio.current_task().cancel, "by a user")
-        loop.call_later(0.3, answered.set)
         with pytest.raises(asyncio.CancelledError, match="by a user"):
-            await _in_thread(answered.wait)
+            await _in_thread(lambda: answered.wait(60))
+        answered.set()
 
     asyncio.run(poll())
 

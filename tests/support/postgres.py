@@ -33,7 +33,8 @@ class Postgres:
         return self
 
     def __exit__(self, *_):
-        self.stop()
+        if (self._folder / "data" / "postmaster.pid").exists():
+            self.stop()
         shutil.rmtree(self._folder)
 
     def start(self):
