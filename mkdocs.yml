@@ -37,6 +37,7 @@ nav:
       - how-to/report.md
   - How-to for on-call:
       - how-to/on-call.md
+      - how-to/emergency.md
   - Reference:
       - reference/operators.md
       - reference/commands.md
@@ -58,6 +59,7 @@ nav:
       - benchmarks.md
   - Explanation:
       - explanation/cost-model.md
+      - explanation/live-policy.md
       - explanation/limits.md
       - explanation/stops.md
       - explanation/sessions.md
