@@ -43,8 +43,9 @@ _TAKES = {
 def admin_dag(dag_id: str = "dex_admin", **arguments: Any) -> DAG:
     """Return a DAG whose form runs one command. Whoever may trigger it can top up any budget, or switch them all off.
 
+    Other arguments go to the DAG, such as ``access_control``.
+
     :param dag_id: The DAG's id.
-    :param arguments: More arguments of the DAG, such as ``access_control``.
     """
     params = {
         "command": Param(

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from airflow_dex import cosmos, hooks, operators, sensors
+from airflow_dex.admin import admin_dag
 from airflow_dex.sandbox import Sandbox
 from docgen.arguments import Arguments, Row
 from docgen.markdown import paragraphs
@@ -25,6 +26,7 @@ def as_markdown() -> str:
             (cosmos.__name__, cosmos.DexSnowflakeProfileMapping),
             (cosmos.__name__, cosmos.DexProfileConfig),
         ],
+        "The admin DAG": [("airflow_dex.admin", admin_dag)],
         "The sandbox": [("airflow_dex.sandbox", Sandbox)],
     }
     every = (_rows(public) for members in sections.values() for _, public in members)

@@ -133,6 +133,7 @@ def test_from_a_refusal_to_a_run_that_passes(dex, postgres):
         the_whole_run_in_one_step(dex, page, airflow, stuck)
         the_other_pages(dex, page, airflow, run)
         a_watcher_group_in_one_step(dex, page, airflow, watched)
+        the_policy_and_the_switch(dex, page, airflow)
         assert problems == []
         assert asked
         assert [url for url in asked if not url.startswith((airflow.url, "data:"))] == []
@@ -187,10 +188,7 @@ def a_stock_user_gets_a_run_going(dex, page, airflow, run):
     assert airflow.api("GET", links % "report")["extra_links"] == {TAB: None}
     link = airflow.client("viewer").get("/api/v2" + links % "close_books").json()["extra_links"][TAB]
     page.goto(airflow.url + link.removeprefix(PREFIX))
-    page.get_by_role("link", name="Log in").click()
-    page.fill("#username", "user")
-    page.fill("#password", PASSWORD)
-    page.press("#password", "Enter")
+    log_in(page, "user")
 
     card, budget = page.locator("[data-card]"), page.locator("[data-budget='budget.run_ceiling']")
     expect(card.locator("h2")).to_contain_text("close_books was refused by the run budget")
@@ -280,6 +278,51 @@ def a_watcher_group_in_one_step(dex, page, airflow, run):
     assert ended_after_try(run, "dbt.slow_run", 2) == "success"
     expect(card).to_have_count(0)
     assert dex.peek("select count(*) from analytics.public.child") == [(1,)]
+
+
+def the_policy_and_the_switch(dex, page, airflow):
+    off = {"mode": "observe", "lasts": "2h", "why": "x"}
+    assert {
+        airflow.client(user).post("/dex/switch", json=off).status_code for user in ("viewer", "user")
+    } == {403}
+    barred = airflow.client("sales")
+    assert {barred.get(f"/dex/{path}").status_code for path in ("in-force", "history")} == {403}
+    assert (
+        barred.post("/dex/applies", json=dict.fromkeys(("dag_id", "task_id", "conn_id"), "x")).status_code
+        == 403
+    )
+
+    page.set_viewport_size(WIDE)
+    page.goto(f"{airflow.url}/dex/")
+    page.get_by_role("link", name="Policy and switch").click()
+    expect(page.locator("#switch")).to_contain_text("Ask somebody who may edit")
+    page.get_by_label("DAG", exact=True).fill("stuck")
+    page.get_by_role("button", name="Show").click()
+    expect(page.locator("#result")).to_contain_text("overrides[3].budget.run_ceiling")
+
+    page.context.clear_cookies()
+    page.reload()
+    log_in(page, "admin")
+    page.get_by_label("DAGs").fill("sales_*")
+    page.get_by_label("Reason").fill(MARKUP)
+    page.get_by_label("For", exact=True).fill("2")
+    page.get_by_role("button", name="Switch off").click()
+    expect(page.locator("#switch output")).to_contain_text("Give such a time with its unit")
+    page.get_by_label("For", exact=True).fill("2h")
+    page.get_by_role("button", name="Switch off").click()
+    expect(page.get_by_role("alert")).to_contain_text("admin switched the budgets off for the DAGs sales_*")
+    expect(page.get_by_role("alert")).to_contain_text(MARKUP)
+    screenshot(page, "switch")
+    page.get_by_role("button", name="Switch on again").click()
+    expect(page.get_by_role("alert")).to_have_count(0)
+    until(lambda: [each["code"] for each in dex.entries(kind="switch")] == ["off", "on"], 60)
+
+
+def log_in(page, user):
+    page.get_by_role("link", name="Log in").click()
+    page.fill("#username", user)
+    page.fill("#password", PASSWORD)
+    page.press("#password", "Enter")
 
 
 def the_other_pages(dex, page, airflow, run):
