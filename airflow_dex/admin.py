@@ -82,7 +82,9 @@ class _Command(BaseOperator):
         log.info("airflow-dex %s\n%s", form["command"], printed.getvalue())
         context["ti"].xcom_push(key="output", value=printed.getvalue())
         if status:
-            raise AirflowFailException(printed.getvalue().strip().rpartition("\n")[2])
+            raise AirflowFailException(
+                f"airflow-dex {form['command']} did not pass. Its output, above, says why."
+            )
 
 
 def _words(form: Mapping[str, Any]) -> list[str]:

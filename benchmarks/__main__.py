@@ -13,6 +13,7 @@ ALL = (
     "proxy",
     "estimates",
     "reuse",
+    "policy",
     "plan",
     "explore",
     "pages",

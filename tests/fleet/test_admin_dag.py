@@ -29,7 +29,6 @@ def test_each_command(dex, admin):
         ("withdraw", day, "59 min"),
         ("report", {"by": "dag", "since": "2d"}, "spender"),
         ("replay", {}, "refused or stopped 0"),
-        ("replay", {"policy": "snowflake: {warehouse: OTHER}\r\nbudget: {ceiling: 5m}"}, "refused or stopped 1"),
         ("policy", {"dag": "spender"}, "budget.ceiling"),
         ("mode observe", {"for": "1h", "why": "Outage", "dag": "a_*, -b"}, "for the DAGs a_*, -b"),
         ("mode enforce", {}, "on again"),
@@ -45,9 +44,14 @@ def test_each_command(dex, admin):
         ("top-up", {"budget": "budget.session_ceiling", "amount": "30m"}, "--why"),
         ("top-up", {"budget": "--help", "amount": "30m", "why": "x"}, "budget.session_ceiling"),
         ("report", {"by": "colour"}, "warehouse"),
+        (
+            "replay",
+            {"policy": "snowflake: {warehouse: OTHER}\r\nbudget: {ceiling: 5m}"},
+            "refused or stopped 1",
+        ),
     ],
 )
-def test_a_wrong_field_fails_the_run_and_says_why(dex, admin, command, form, words):
+def test_a_command_that_does_not_pass_fails_the_run_and_says_why(dex, admin, command, form, words):
     dex.run('Sql(task_id="t", sql="select system$wait(0.1)", access="write")')
     state, printed = admin(command, **form)
     assert (state, words in printed, dex.entries(kind="top_up")) == ("failed", True, []), printed

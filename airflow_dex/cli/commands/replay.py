@@ -21,7 +21,7 @@ def replay(args: Namespace) -> int:
 
     found = in_force(args, may_be_all=True)
     if text := getattr(args, "text", None):  # From the admin DAG's form.
-        policies = file.parse(text.encode(errors="replace"), "that was pasted", is_trusted=False)
+        policies = file.parse(text.encode(errors="replace"), "pasted.yml", is_trusted=False)
     else:
         policies = file.read(args.policy) if args.policy else found.main.read()
     result = run.replay(settings.ledger().database, policies, args.since, found)

@@ -190,7 +190,7 @@ def parse(content: bytes, path: Path | str, *, is_trusted: bool = True) -> Polic
     return _parse(content, path, loading.variables_in(content) if is_trusted else ())
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=64)  # A page reads the file of every bundle.
 def _parse(content: bytes, path: Path | str, variables: tuple[tuple[str, str | None], ...]) -> PolicyFile:
     try:
         written = loading.load(content, dict(variables))
