@@ -202,7 +202,7 @@ def switch(user: GetUserDep, live: LiveDep, asked: Switching, afterwards: Backgr
     if asked.mode == "observe":
         switching.turn_off(found, asked.lasts, asked.why, str(user.get_name()), dags)
     else:
-        switching.turn_on(dags)
+        switching.turn_on(dags, str(user.get_name()))
     afterwards.add_task(switching.catch_up_alone, found)
     return {"mode": asked.mode}
 

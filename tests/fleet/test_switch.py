@@ -146,11 +146,20 @@ def test_a_policy_can_forbid_or_shorten_it(dex, published, airflow_variables, co
         "lasts from a minute to 4 h"
         in command("mode", "observe", "--for", "5h", "--why", "w", "--json")[1]["message"]
     )
-    command(*OFF)
+    assert (
+        "The policy keeps the budgets on for [dags: backfill_*]."
+        in command(*OFF, "--dags", "sales,backfill_1")[1]
+    )
     assert [published.task(name).is_switched_off() for name in ("sales", "backfill_1")] == [True, False]
-    dex.policy(switch={"allowed": False})
+    dex.policy(overrides=[{"tags": "x", "switch": {"longest": "1h"}}])
     published.publish()
-    assert (command(*OFF, "--json")[1]["code"], published.task().is_switched_off()) == ("not_allowed", False)
+    assert "For [tags: x], the policy ends it after 1 h." in command("mode")[1]
+    dex.policy(switch={"allowed": False}, overrides=[{"dags": "sales", "switch": {"allowed": True}}])
+    published.publish()
+    assert (command(*OFF, "--json")[1]["code"], published.task("sales").is_switched_off()) == (
+        "not_allowed",
+        False,
+    )
 
 
 def test_one_that_is_typed_by_hand_is_dated_announced_and_recorded_once(
@@ -179,6 +188,24 @@ def test_one_that_is_typed_by_hand_is_dated_announced_and_recorded_once(
     )
 
 
+def test_one_that_cannot_be_read_is_told_as_that_and_stops_no_gauge(dex, published, airflow_variables):
+    dex.policy(alerts={"notify": [notifier(diary := dex.folder / "diary")]})
+    published.publish()
+    airflow_variables.change("dex_switch", "", lambda _: "observe")
+    assert list(published.round()) == ["dex.budget_used_percent.session_ceiling"]
+    assert [each["event"] for each in told(diary)] == ["policy"]
+
+
+def test_its_end_names_who_ended_it(dex, airflow_variables, command):
+    dex.policy(alerts={"notify": [notifier(diary := dex.folder / "diary")]})
+    in_force = LivePolicy().in_force()
+    switching.turn_off(in_force, "1h", "why", "first", []), switching.turn_on([], "second")
+    switching.catch_up_alone(in_force)
+    assert "since second ended the switch" in told(diary)[-1]["message"]
+    listed = command("ledger", "list", "--kind", "switch")[1]
+    assert ("budgets off for *, by first" in listed, "budgets on for *, by second" in listed) == (True, True)
+
+
 @pytest.mark.parametrize(
     ("typed", "outcome"),
     [
@@ -187,6 +214,8 @@ def test_one_that_is_typed_by_hand_is_dated_announced_and_recorded_once(
         ('[{"until": "SOON+00:00", "why": "x"}]', True),
         ('{"until": "2099-01-01", "why": "never ends"}', False),
         ('{"until": "2020-01-01T00:00", "why": "x"}', False),
+        ('{"until": "SOON", "why": "\\ud83d\\udd25"}', True),
+        ('{"for": "1d", "why": "x"}', "not a time. Write one number and its unit"),
         ("", False),
         ("observe", "Write it as"),
         ('{"why": "x"}', "needs `for`"),

@@ -106,9 +106,8 @@ def _kind(entry: dict[str, Any]) -> str:
 
 def _outcome(entry: dict[str, Any]) -> str:
     if entry["kind"] == "switch":
-        return (
-            f"budgets {entry['code']} for {', '.join(entry['detail']['dags'])}, by {entry['detail']['who']}"
-        )
+        by = f"by {who}" if (who := entry["detail"]["who"]) else "when the time was up"
+        return f"budgets {entry['code']} for {', '.join(entry['detail']['dags'])}, {by}"
     if "who" not in (detail := entry["detail"]):
         return str(entry["code"] or entry["status"])
     verb = (

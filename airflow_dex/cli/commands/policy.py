@@ -34,7 +34,7 @@ def policy(args: Namespace) -> int:
     report = {**describing.summary(found, now), "history": history, "switches": []}
     if found.deployment == live.published.deployment:
         try:
-            report["switches"] = [str(each) for each in switching.present(found)]
+            report["switches"] = [switching.in_words(each, found) for each in switching.present(found)]
         except DexRefusal as refusal:
             report["troubles"].append(refusal.message)
     if args.dag:
@@ -93,7 +93,9 @@ def mode(args: Namespace) -> int:
     from airflow_dex.cli.policy import live_policy
     from airflow_dex.integration.deployment import switching
 
-    found, dags = live_policy(None).as_far_as_known(), [each.strip() for each in args.dags or ()]
+    found, dags = live_policy(None).as_far_as_known(), " ".join(args.dags or ()).replace(",", " ").split()
+    if args.dags and not dags:
+        raise DexRefusal("bad_argument", "--dags names no DAG. Give a pattern, or leave it out to mean all.")
     if args.mode == "observe" and not (args.lasts and args.why):
         raise DexRefusal(
             "bad_argument", 'The switch needs a time and a reason. Add them: --for 2h --why "...".'
@@ -104,7 +106,7 @@ def mode(args: Namespace) -> int:
         )
     if args.mode == "observe":
         switching.turn_off(found, args.lasts, args.why, who(args), dags)
-    elif args.mode == "enforce" and not switching.turn_on(dags):
+    elif args.mode == "enforce" and not switching.turn_on(dags, who(args)):
         print("No switch was on" + (" for just those DAGs." if dags else "."), file=sys.stderr)
     present = switching.present(found)
     if args.json:
@@ -116,7 +118,7 @@ def mode(args: Namespace) -> int:
         )
     else:
         print(
-            "\n".join(output.one_line(str(each)) for each in present)
+            "\n".join(output.one_line(switching.in_words(each, found)) for each in present)
             or "The switch is not on, so the policy decides."
         )
     sys.stdout.flush()  # The rest may wait for a ledger that is down.

@@ -134,8 +134,7 @@ class PolicyFile:
             written = {budget.name: budget for budget in written_in(self._with((index,)))} if keys else {}
             for key in keys:
                 if budget := written.get(key):
-                    words = "; ".join(f"{name}: {', '.join(values)}" for name, values in whom.written.items())
-                    budget = replace(only_for(budget, words) if key in taken else budget, override=index)
+                    budget = replace(only_for(budget, str(whom)) if key in taken else budget, override=index)
                     taken.add(key)
                 found.setdefault(index, {})[key] = budget
         return found

@@ -54,9 +54,13 @@ def _column(text: object) -> tuple[str, ...]:
 
 
 def _duration(written: object) -> float:
-    amount = Amount.parse(written)
-    if amount.unit != "seconds":
-        raise ValueError(f'{amount} is not a time. Write seconds (600) or a time ("10m").')
+    amount = None
+    with suppress(ValueError):
+        amount = Amount.parse(written)
+    if amount is None or amount.unit != "seconds":
+        raise ValueError(
+            f"{str(written)[:40]!r} is not a time. Write one number and its unit, as in 30s, 90m or 24h."
+        )
     if amount.value > 100 * 365 * 86400:
         raise ValueError("is over 100 years. Write a shorter time.")
     return amount.value
@@ -275,6 +279,9 @@ class Selector(Whom):
     """The part of an override that says whom it is for."""
 
     model_config = ConfigDict(extra="ignore")
+
+    def __str__(self) -> str:
+        return "; ".join(f"{name}: {', '.join(values)}" for name, values in self.written.items())
 
     @model_validator(mode="after")
     def _selects(self) -> Selector:

@@ -34,6 +34,8 @@ class Switch(Section):
     """In place of `until`, until the publisher has seen it."""
     since: Time | None = None
     until: Time | None = None
+    ended_by: str = ""
+    """Who ended it early."""
     announced: int = NEW
     recorded: int = NEW
     """The latest stage of which the notifiers have been told, and which the ledger has."""
@@ -92,13 +94,17 @@ def checked(keys: Any, where: str) -> Switch:
 
 
 def read(text: str | None) -> list[Switch]:
-    """Read a JSON list of switches, or the keys of one in YAML."""
-    where = f'The Variable {VARIABLE} switches nothing off. Write it as {{"for": "2h", "why": "..."}}, or delete it.'
+    """Read a JSON list of switches, or the keys of one in JSON or YAML."""
+    where = (
+        f'The Variable {VARIABLE} switches nothing off. Write it as {{"for": "2h", "why": "..."}}, with straight '
+        "quotes, or delete it."
+    )
     listed = None
     with suppress(ValueError, RecursionError):
         listed = json.loads(text or "[]")
     try:
-        listed = listed if isinstance(listed, list) else [loading.load((text or "").encode(errors="replace"))]
+        if not isinstance(listed, list):
+            listed = [listed or loading.load((text or "").encode(errors="replace"))]
     except loading.Unreadable:
         raise DexRefusal("bad_argument", where) from None
     return [checked(keys, where) for keys in listed if keys]

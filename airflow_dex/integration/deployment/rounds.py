@@ -98,6 +98,8 @@ def make_round(report: Callable[[dict[str, float]], None]) -> None:
             outage = {}
             break
         except DexRefusal as refusal:
+            if not refusal.code.startswith("ledger_"):
+                raise
             outage = {OUTAGE: (f"The DAG processor cannot use the ledger. {refusal} {IN_AN_OUTAGE}", None)}
     _tell(in_force, OUTAGE, outage, "The ledger answers again.")
 

@@ -39,6 +39,25 @@ def present(in_force: InForce) -> list[Switch]:
     return [each for each in switch.read(variables.read(switch.VARIABLE)) if each.is_on(now, allowed)]
 
 
+def in_words(one: Switch, in_force: InForce) -> str:
+    """Say what a switch does, and for which tasks an override stands in its way."""
+    limited = []
+    with suppress(DexRefusal):
+        policies, lasts = in_force.main.read() if in_force.sources else None, 0.0
+        if one.until:
+            lasts = one.until.timestamp() - (one.since.timestamp() if one.since else time.time())
+        for (whom, _), policy in (
+            zip(policies.overrides, policies.each_policy()[1:], strict=True) if policies else ()
+        ):
+            if not policy.switch.allowed:
+                limited.append(f" The policy keeps the budgets on for [{whom}].")
+            elif policy.switch.longest < lasts:
+                limited.append(
+                    f" For [{whom}], the policy ends it after {show_seconds(policy.switch.longest)}."
+                )
+    return f"{one}{''.join(limited[:_MOST])}"
+
+
 def turn_off(in_force: InForce, lasts: object, why: str, who: str, dags: Sequence[str]) -> Switch:
     """Switch the budgets off for these DAGs, or with none, for all. That replaces an earlier switch for the same."""
     keys = {"for": lasts, "why": why, "who": who, "dags": list(dags) or ["*"]}
@@ -59,7 +78,7 @@ def turn_off(in_force: InForce, lasts: object, why: str, who: str, dags: Sequenc
     def add(listed: list[Switch]) -> list[Switch]:
         # The new one's alert says all that the end of the earlier one would.
         earlier = [
-            _ended(each, now).model_copy(update={"announced": ENDED}) if each.dags == new.dags else each
+            _ended(each, now, who).model_copy(update={"announced": ENDED}) if each.dags == new.dags else each
             for each in listed
         ]
         return [*earlier, new][-_MOST:]
@@ -68,7 +87,7 @@ def turn_off(in_force: InForce, lasts: object, why: str, who: str, dags: Sequenc
     return new
 
 
-def turn_on(dags: Sequence[str]) -> list[Switch]:
+def turn_on(dags: Sequence[str], who: str) -> list[Switch]:
     """End the switches for just these DAGs, or with none, every one. Returns those that were ended."""
     now, ended = time.time(), list[Switch]()
 
@@ -76,7 +95,7 @@ def turn_on(dags: Sequence[str]) -> list[Switch]:
         ended[:] = [
             each for each in listed if each.stage(now) != ENDED and (not dags or {*each.dags} == {*dags})
         ]
-        return [_ended(each, now) if each in ended else each for each in listed]
+        return [_ended(each, now, who) if each in ended else each for each in listed]
 
     _change(end, repairs=True)
     return ended
@@ -111,28 +130,42 @@ def announce(in_force: InForce) -> None:
             )
             stage = ENDED
         elif stage == BEGUN:
-            message = f"{each} No budget caps their Snowflake spend. To end that sooner:"
+            message = f"{in_words(each, in_force)} Spend under the switch has no cap. To end it sooner:"
         else:
             lead = "" if each.announced == BEGUN else f"{each} "
-            message = f"{lead}The budgets are on again for {each.whom}. Tasks that started meanwhile finish without."
+            why = f"{each.ended_by} ended the switch" if each.ended_by else "the switch's time is up"
+            message = f"{lead}The budgets are on again for {each.whom}, since {why}."
+            message += " Tasks that started meanwhile finish without."
         if _mark(each, "announced", stage) and not notifiers.announce(in_force, "switch", message):
             _mark(each.model_copy(update={"announced": stage}), "announced", each.announced)
 
 
 def record(in_force: InForce, ledger: Ledger) -> None:
     """Write the start and the end of each switch to the ledger, once."""
-    for each in _due("recorded"):
+    due = []
+    with suppress(DexRefusal):  # `announce` tells of a value that cannot be read.
+        due = _due("recorded")
+    for each in due:
         assert each.since and each.until, "a switch with no dates is not due"
         stage, until = each.stage(now := time.time()), each.until.timestamp()
-        detail = {"who": each.who, "why": each.why, "dags": each.dags, "until": until}
-        steps = [("off", each.since.timestamp()), ("on", until)][:stage] if _allowed(in_force).allowed else []
+        detail = {"why": each.why, "dags": each.dags, "until": until}
+        steps = [("off", each.since.timestamp(), each.who), ("on", until, each.ended_by)]
+        steps = steps[:stage] if _allowed(in_force).allowed else []
         with ledger.transaction(now) as transaction:
-            for code, at in steps:
+            for code, at, who in steps:
                 key = f"switch:{in_force.deployment}:{each.since.isoformat()}:{','.join(each.dags)[:500]}:{code}"
                 if not transaction.batch.connection.scalar(select(claims.c.key).filter_by(key=key)):
                     transaction.batch.insert(claims, {"key": key, "at": now})
                     transaction.append(
-                        Entry("switch", "success", in_force.key(), at, now, code=code, detail=detail)
+                        Entry(
+                            "switch",
+                            "success",
+                            in_force.key(),
+                            at,
+                            now,
+                            code=code,
+                            detail={"who": who, **detail},
+                        )
                     )
         _mark(each, "recorded", stage if steps else ENDED)
 
@@ -143,10 +176,12 @@ def _allowed(in_force: InForce) -> SwitchSection:
     return SwitchSection()
 
 
-def _ended(each: Switch, now: float) -> Switch:
+def _ended(each: Switch, now: float, who: str) -> Switch:
+    if each.stage(now) == ENDED:
+        return each
     at = datetime.fromtimestamp(now, UTC)
     return each.model_copy(
-        update={"since": each.since or at, "until": min(each.until or at, at), "lasts": None}
+        update={"since": each.since or at, "until": min(each.until or at, at), "lasts": None, "ended_by": who}
     )
 
 

@@ -108,8 +108,11 @@ class LivePolicy:
         """Ask Airflow whether the budgets are switched off for a task. No answer means that they are not."""
         try:
             found = [each for each in switch.read(variables.read(switch.VARIABLE)) if each.covers(dag_id)]
-            allowed = self.in_force().policy(dag_id, conn_id, labels).switch if found else None
-            return next((each for each in found if allowed and each.is_on(time.time(), allowed)), None)
+            # An override can only narrow what the top of the file allows.
+            for whose in ((), (dag_id, conn_id, labels)) if found else ():
+                allowed = self.in_force().policy(*whose).switch
+                found = [each for each in found if each.is_on(time.time(), allowed)]
+            return next(iter(found), None)
         except DexRefusal as refusal:
             log.warning("The budgets stay on. %s", refusal.message)
             return None
