@@ -53,7 +53,7 @@ def in_force(args: Namespace, *, may_be_all: bool = False) -> InForce:
 
 
 def _in_ledger(ledger: Ledger, wanted: str | None, own_name: str, *, may_be_all: bool) -> InForce | None:
-    latest = {each.deployment: each for each in reversed(publishers.read(ledger.database))}
+    latest = publishers.one_of_each(publishers.read(ledger.database))
     name = wanted or own_name
     chosen = [each for each in latest.values() if name in ("", each.deployment, each.name)]
     if len(chosen) == 1:

@@ -125,6 +125,10 @@ def test_a_host_with_only_the_ledger_finds_the_deployment_and_its_limits(
     )
     assert [each["deployment"] for each in dex.entries()] == [deployment]
 
+    copy = Publisher(f"{deployment}/copy", "", 9, time.time(), time.time())
+    publishers.note(settings.ledger().database, copy, time.time(), '{"version": 9}')
+    assert [each["version"] for each in command("policy", "--json")[1]["history"]] == [1]
+
     publishers.note(settings.ledger().database, Publisher("dev/home", "dev", 1, 0, 0), 0, None)
     assert "Name one deployment with --deployment" in command("status", "--json")[1]["message"]
     assert command("status", "--deployment", deployment, "--json")[1]["budgets"][0]["limit"] == 780

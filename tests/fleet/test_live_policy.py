@@ -119,7 +119,7 @@ def test_a_card_goes_by_its_own_tasks_budgets_after_another_task_has_run(dex):
     )
 
 
-@pytest.mark.parametrize("harm", ["typo", "missing", "unreadable"])
+@pytest.mark.parametrize("harm", ["typo", "empty", "missing", "unreadable"])
 def test_a_broken_file_leaves_the_last_good_one_in_force_and_is_told_once(dex, published, command, harm):
     diary = dex.folder / "diary"
     alerts = {"notify": [notifier(diary), notifier(dex.folder / "other", dags="x")]}
@@ -129,6 +129,8 @@ def test_a_broken_file_leaves_the_last_good_one_in_force_and_is_told_once(dex, p
     published.publish()
     if harm == "typo":
         dex.policy(alerts=alerts, overrides=[{"dags": "unrelated", "budget": {"celing": 1}}])
+    elif harm == "empty":
+        dex.policy_file.write_text("# Nothing\n")
     else:
         dex.policy_file.unlink()
         if harm == "unreadable":

@@ -205,6 +205,13 @@ def test_its_end_names_who_ended_it(dex, airflow_variables, command):
     listed = command("ledger", "list", "--kind", "switch")[1]
     assert ("budgets off for *, by first" in listed, "budgets on for *, by second" in listed) == (True, True)
 
+    for dags in (["orders"], []):
+        switching.turn_off(in_force, "1h", "why", "first", dags)
+    switching.turn_on(["*"], "second"), switching.catch_up_alone(in_force)
+    assert (
+        "not every one is. first switched the budgets off for the DAGs orders" in told(diary)[-1]["message"]
+    )
+
 
 @pytest.mark.parametrize(
     ("typed", "outcome"),

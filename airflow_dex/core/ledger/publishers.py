@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
@@ -62,15 +63,27 @@ def twins_of(key: str, known: list[Publisher]) -> list[Publisher]:
     ]
 
 
+def one_of_each(known: list[Publisher]) -> dict[str, Publisher]:
+    """By deployment, the Airflow that speaks for it: the latest to be seen, and of twins the original."""
+    found: dict[str, Publisher] = {}
+    for each in known:
+        chosen = found.setdefault(each.deployment, each)
+        if each.seen_at > chosen.seen_at - _STOPS_WITHIN and each.first_seen < chosen.first_seen:
+            found[each.deployment] = each
+    return found
+
+
 def version(database: Database, key: str, number: int) -> str | None:
     with database.looking_up() as batch:
         rows = batch.read(_BODY, key=key, version=number) if database.is_current else []
     return rows[0][0] if rows else None
 
 
-def history(database: Database, deployment: str, most: int) -> list[str]:
-    """The bodies of a deployment's latest versions, newest first."""
-    keys = [each.key for each in read(database) if each.deployment == deployment]
+def history(database: Database, key: str, most: int) -> list[str]:
+    """The bodies of an Airflow's latest versions, newest first, with those from before it was moved or copied."""
+    known = [each for each in read(database) if each.deployment == key.partition("/")[0]]
+    began = next((each.first_seen for each in known if each.key == key), math.inf)
+    keys = [each.key for each in known if each.first_seen <= began]
     query = select(policies.c.body).where(policies.c.publisher.in_(keys)).order_by(policies.c.since.desc())
     with database.reading() as connection:
         return list(connection.scalars(query.limit(most))) if keys else []

@@ -51,7 +51,8 @@ def _with_view(source: Source, view: View) -> Source:
     if view.content is None:
         return replace(source, problem=view.problem, broken=None)
     try:
-        file.parse(view.content, view.name)
+        if not ((parsed := file.parse(view.content, view.name)).base or parsed.overrides):
+            raise DexRefusal("policy_invalid", f"The policy file {view.name} is empty. Put its keys back.")
     except DexRefusal as refusal:
         where = f" That is its version {view.commit[:12]}." if view.commit else ""
         problem = source.problem if view.content == source.broken else refusal.message + where

@@ -136,6 +136,9 @@ def announce(in_force: InForce) -> None:
             why = f"{each.ended_by} ended the switch" if each.ended_by else "the switch's time is up"
             message = f"{lead}The budgets are on again for {each.whom}, since {why}."
             message += " Tasks that started meanwhile finish without."
+            if others := present(in_force):
+                message = f"{lead}The switch for {each.whom} is over, since {why}, but not every one is."
+                message += "".join(f" {other}" for other in others)
         if _mark(each, "announced", stage) and not notifiers.announce(in_force, "switch", message):
             _mark(each.model_copy(update={"announced": stage}), "announced", each.announced)
 

@@ -48,7 +48,7 @@ def summary(in_force: InForce, now: float) -> dict[str, Any]:
 def history(database: Database, in_force: InForce) -> list[dict[str, Any]]:
     """The latest versions, newest first, each with what it changed."""
     found: list[InForce | None] = [
-        *map(versions.decoded, publishers.history(database, in_force.deployment, VERSIONS + 1))
+        *map(versions.decoded, publishers.history(database, in_force.publisher, VERSIONS + 1))
     ]
     return [
         {
