@@ -59,7 +59,10 @@ def _in_ledger(ledger: Ledger, wanted: str | None, own_name: str, *, may_be_all:
     if len(chosen) == 1:
         body = publishers.version(ledger.database, chosen[0].key, chosen[0].version)
         return versions.decoded(body) if body else None
-    if (not chosen and name == own_name) or (may_be_all and not name):
+    if not chosen and name == own_name:
+        return None
+    if may_be_all and not name:
+        print("This covers every deployment on the ledger. --deployment chooses one.", file=sys.stderr)
         return None
     known = ", ".join(
         f"{each.name} ({key})" if each.name not in ("", key) else key for key, each in latest.items()

@@ -24,7 +24,7 @@ def notices(live: LivePolicy, in_force: InForce, now: float) -> list[str]:
     except DexRefusal as refusal:
         found.append(f"No budget can be shown. {refusal.message}")
     try:
-        return [*found, *(switching.in_words(each, in_force) for each in switching.present(in_force))]
+        return [*found, *switching.described(in_force)]
     except DexRefusal as refusal:
         return [*found, refusal.message]
 

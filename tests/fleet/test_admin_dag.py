@@ -31,7 +31,7 @@ def test_each_command(dex, admin):
         ("replay", {}, "refused or stopped 0"),
         ("policy", {"dag": "spender"}, "budget.ceiling"),
         ("mode observe", {"for": "1h", "why": "Outage", "dag": "a_*, -b"}, "for the DAGs a_*, -b"),
-        ("mode enforce", {}, "on again"),
+        ("mode enforce", {}, "is ended"),
     ]:
         state, printed = admin(command, **form)
         assert (state, words in printed) == ("success", True), printed

@@ -122,3 +122,18 @@ def test_a_team_that_is_not_there_is_named(dex):
     dex.policy(alerts={"notify": [notifier("p", teams="mony")]}, teams={"money": "fin_*"})
     with pytest.raises(DexRefusal, match="'mony' is no team"):
         LivePolicy().in_force().policy()
+
+
+def test_a_notifier_that_failed_hears_later_and_the_other_once(dex, published, command):
+    sound, mended = dex.folder / "sound", dex.folder / "later" / "diary"
+    alerts = {"notify": [notifier(sound), notifier(mended)]}
+    dex.policy(alerts=alerts)
+    published.publish()
+    command("mode", "observe", "--for", "1h", "--why", "w")
+    dex.setenv(TOKEN="hunter2-" * 9)
+    dex.policy(alerts=alerts, budget={"ceiling": "${TOKEN}"})
+    published.publish(), published.round(), published.round()
+    mended.parent.mkdir()
+    published.publish(), published.round(), published.round()
+    assert [[each["event"] for each in told(path)] for path in (sound, mended)] == [["switch", "policy"]] * 2
+    assert ("'${TOKEN}' is not" in told(sound)[1]["message"], "hunter2" in LivePolicy().text) == (True, False)

@@ -109,6 +109,7 @@ def test_a_name_changes_no_identity_unless_the_airflow_is_a_copy(dex, published,
     for _ in range(2):
         published.publish(), published.round()
     assert (twins(), LivePolicy().published.deployment) == ([], "staging")
+    assert publishers.twins_of(original.key, publishers.read(database)) == []
 
 
 def test_a_host_with_only_the_ledger_finds_the_deployment_and_its_limits(

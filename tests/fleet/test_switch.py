@@ -170,6 +170,7 @@ def test_one_that_is_typed_by_hand_is_dated_announced_and_recorded_once(
     in_force = published.publish()
     typed = text("docs/how-to/emergency.md").partition("with the value `")[2].partition("`")[0]
     airflow_variables.change("dex_switch", "", lambda _: typed)
+    assert "is not on until a DAG processor dates it" in switching.described(in_force)[0]
     switching.date(in_force)
     assert published.task().is_switched_off()
     published.round(), published.round()

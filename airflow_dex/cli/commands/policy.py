@@ -34,7 +34,7 @@ def policy(args: Namespace) -> int:
     report = {**describing.summary(found, now), "history": history, "switches": []}
     if found.deployment == live.published.deployment:
         try:
-            report["switches"] = [switching.in_words(each, found) for each in switching.present(found)]
+            report["switches"] = switching.described(found)
         except DexRefusal as refusal:
             report["troubles"].append(refusal.message)
     if args.dag:
@@ -48,7 +48,8 @@ def policy(args: Namespace) -> int:
 
 
 def _print(report: dict[str, Any]) -> None:
-    names = " ".join(dict.fromkeys(filter(None, [report["name"], report["deployment"]])))
+    name, identity = report["name"], report["deployment"]
+    names = identity if name in ("", identity) else f"{name}, whose identity is {identity}"
     rows = [("Deployment", names or "none: its work counts for every deployment on the ledger")]
     since = (
         f", since {output.utc(report['since'])} UTC"
@@ -106,8 +107,9 @@ def mode(args: Namespace) -> int:
         )
     if args.mode == "observe":
         switching.turn_off(found, args.lasts, args.why, who(args), dags)
-    elif args.mode == "enforce" and not switching.turn_on(dags, who(args)):
-        print("No switch was on" + (" for just those DAGs." if dags else "."), file=sys.stderr)
+    elif args.mode == "enforce":
+        ended = [f"The switch for {each.whom} is ended." for each in switching.turn_on(dags, who(args))]
+        print("\n".join(ended) or f"No switch was on{' for just those DAGs' * bool(dags)}.", file=sys.stderr)
     present = switching.present(found)
     if args.json:
         output.print_json(
@@ -118,7 +120,7 @@ def mode(args: Namespace) -> int:
         )
     else:
         print(
-            "\n".join(output.one_line(switching.in_words(each, found)) for each in present)
+            "\n".join(map(output.one_line, switching.described(found)))
             or "The switch is not on, so the policy decides."
         )
     sys.stdout.flush()  # The rest may wait for a ledger that is down.

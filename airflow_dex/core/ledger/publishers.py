@@ -43,6 +43,12 @@ def note(database: Database, seen: Publisher, since: float, body: str | None) ->
             batch.insert(policies, row, on_conflict=replacing("since", "body"))
 
 
+def forget(database: Database, key: str) -> None:
+    with database.transaction() as batch:
+        batch.write(publishers.delete().where(publishers.c.key == bindparam("key")), key=key)
+        batch.write(policies.delete().where(policies.c.publisher == bindparam("key")), key=key)
+
+
 def read(database: Database) -> list[Publisher]:
     """The latest to be seen comes first."""
     with database.looking_up() as batch:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from airflow_dex.core.policy import file
 from airflow_dex.core.policy.file import NO_LABELS, Keys, PolicyFile
 from airflow_dex.core.policy.labels import Labels
 from airflow_dex.core.policy.mode import says_observe
-from airflow_dex.core.policy.model import Policy
+from airflow_dex.core.policy.model import Event, Policy
 from airflow_dex.core.policy.shared import ceiling_over, only_for
 from airflow_dex.exceptions import DexRefusal
 
@@ -58,6 +59,19 @@ class Source:
 
 
 @dataclass(frozen=True)
+class Announcement:
+    """An alert that concerns no one task."""
+
+    event: Event
+    message: str
+    bundle: str | None = None
+    """Of the other bundles' notifiers, only this one's hear of it. With None, all do."""
+    at: float = field(default_factory=time.time)
+    reached: tuple[str, ...] = ()
+    """The notifiers that have had it."""
+
+
+@dataclass(frozen=True)
 class InForce:
     sources: dict[str, Source] = field(default_factory=dict)
     """By bundle, the deployment's file first. A file that no bundle holds is under an empty name."""
@@ -75,6 +89,8 @@ class InForce:
     """Counts every write, so that a publisher can tell another's from an old copy."""
     told: dict[str, float] = field(default_factory=dict)
     """The lasting troubles of which an alert has gone out, and when."""
+    unsent: tuple[Announcement, ...] = ()
+    """What a notifier has failed to send, oldest first."""
 
     def with_file(self, path: Path) -> InForce:
         """The same deployment, with this one file as its whole policy."""

@@ -55,11 +55,21 @@ def _with_view(source: Source, view: View) -> Source:
             raise DexRefusal("policy_invalid", f"The policy file {view.name} is empty. Put its keys back.")
     except DexRefusal as refusal:
         where = f" That is its version {view.commit[:12]}." if view.commit else ""
-        problem = source.problem if view.content == source.broken else refusal.message + where
+        problem = _unexpanded(refusal.message, view.content) + where
+        problem = source.problem if view.content == source.broken else problem
         return replace(source, problem=problem, broken=view.content)
     values = repr(loading.variables_in(view.content)).encode(errors="replace")
     digest = hashlib.blake2b(view.content + values, digest_size=8).hexdigest()
     return Source(view.name, view.content, source.commit if digest == source.digest else view.commit, digest)
+
+
+def _unexpanded(message: str, content: bytes) -> str:
+    """A message quotes a wrong value, or its start. One from the environment may be a token under the wrong key."""
+    for name, value in loading.variables_in(content):
+        starts = (value[:length] for length in range(min(len(value), 200), 7, -1)) if value else ()
+        if quoted := next((each for each in starts if each in message), None):
+            message = message.replace(quoted, f"${{{name}}}")
+    return message
 
 
 def _in_force(sources: Mapping[str, Source]) -> list[tuple[str, object]]:
@@ -75,7 +85,7 @@ def for_ledger(in_force: InForce) -> str:
         )
         with suppress(DexRefusal):
             sources[bundle] = Source(source.name, commit=source.commit, keys=source.read().keys())
-    return encoded(replace(in_force, sources=sources, checked={}, told={}, serial=0))
+    return encoded(replace(in_force, sources=sources, checked={}, told={}, unsent=(), serial=0))
 
 
 def encoded(in_force: InForce) -> str:

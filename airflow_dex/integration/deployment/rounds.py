@@ -8,17 +8,17 @@ import multiprocessing
 import secrets
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
 from airflow_dex.core.ledger import publishers
+from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.policy import versions
-from airflow_dex.core.policy.in_force import InForce
+from airflow_dex.core.policy.in_force import Announcement, InForce
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.deployment import switching
 from airflow_dex.integration.task import notifiers, settings, variables
@@ -34,6 +34,8 @@ DESCRIPTION = "The Snowflake policy in force. The DAG processor writes it, so ed
 EVERY, _LONGEST = 30.0, 300.0
 SECOND_TRY_AFTER = 10.0
 """One failed call is no outage."""
+
+_RETRIED_FOR, _MOST_UNSENT = 86400.0, 20
 
 
 class Rounds:
@@ -86,8 +88,10 @@ def make_round(report: Callable[[dict[str, float]], None]) -> None:
         for bundle, source in in_force.sources.items()
         for problem in in_force.problems(bundle)
     }
+    if in_force.unsent:
+        _send(in_force, _take_unsent())
     try:
-        switching.announce(in_force)
+        _send(in_force, switching.news(in_force))
     except DexRefusal as refusal:
         troubles[f"policy::{_digest(b'', refusal.message)}"] = (refusal.message, "")
     _tell(in_force, "policy", troubles, "The policy is sound again.")
@@ -114,7 +118,7 @@ def _use_ledger(in_force: InForce, ledger: Ledger, now: float) -> dict[str, floa
     is_known = publishers.version(database, key, in_force.version) == body
     seen = publishers.Publisher(key, in_force.name, in_force.version, now, now)
     publishers.note(database, seen, in_force.since, None if is_known else body)
-    _part_from_twin(in_force, publishers.read(database))
+    _part_from_twin(in_force, database)
     switching.record(in_force, ledger)
     try:
         budgets = in_force.budgets(now)
@@ -124,14 +128,16 @@ def _use_ledger(in_force: InForce, ledger: Ledger, now: float) -> dict[str, floa
     return gauges(ledger.statuses(budgets, now))
 
 
-def _part_from_twin(in_force: InForce, known: list[publishers.Publisher]) -> None:
+def _part_from_twin(in_force: InForce, database: Database) -> None:
     """A copy of an Airflow takes an identity of its own once it has been given another name."""
+    known = publishers.read(database)
     [own] = [each for each in known if each.key == in_force.publisher]
     twins = publishers.twins_of(own.key, known)
     if own.name and any(twin.first_seen < own.first_seen and twin.name != own.name for twin in twins):
         identity = secrets.token_hex(6) if own.name == own.deployment else own.name
         log.warning("This Airflow is a copy of another, and is from now on the deployment %s.", own.name)
         _change(lambda stored: replace(stored, deployment=identity))
+        publishers.forget(database, own.key)
 
 
 def _tell(in_force: InForce, event: Any, troubles: dict[str, Any], over: str) -> None:
@@ -149,18 +155,27 @@ def _tell(in_force: InForce, event: Any, troubles: dict[str, Any], over: str) ->
         return replace(stored, told=dict.fromkeys(troubles, time.time()) | kept)
 
     _change(claim)
-    for key, (message, bundle) in troubles.items():
-        if key not in was_told and not notifiers.announce(in_force, event, message, bundle):
-            _change(partial(_untold, key))
+    _send(in_force, (Announcement(event, *troubles[key]) for key in troubles if key not in was_told))
     if was_told and not troubles:
-        notifiers.announce(
-            in_force, event, over, next(iter(was_told)).split(":")[1] if event == "policy" else None
-        )
+        bundle = next(iter(was_told)).split(":")[1] if event == "policy" else None
+        _send(in_force, [Announcement(event, over, bundle)])
 
 
-def _untold(key: str, stored: InForce) -> InForce:
-    """Have the next round try again."""
-    return replace(stored, told={each: at for each, at in stored.told.items() if each != key})
+def _send(in_force: InForce, news: Iterable[Announcement]) -> None:
+    """What a notifier fails to send is kept for the next round."""
+    if left := [kept for each in news for kept in notifiers.announce(in_force, each)]:
+        _change(lambda stored: replace(stored, unsent=(*stored.unsent, *left)[-_MOST_UNSENT:]))
+
+
+def _take_unsent() -> list[Announcement]:
+    taken: list[Announcement] = []
+
+    def take(stored: InForce) -> InForce:
+        taken.extend(each for each in stored.unsent if each.at > time.time() - _RETRIED_FOR)
+        return replace(stored, unsent=())
+
+    _change(take)
+    return taken
 
 
 def _change(revise: Callable[[InForce], InForce]) -> None:

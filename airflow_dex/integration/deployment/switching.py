@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 
@@ -19,7 +19,7 @@ from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.ledger.records import Entry
 from airflow_dex.core.ledger.schema import claims
 from airflow_dex.core.policy import switch
-from airflow_dex.core.policy.in_force import InForce
+from airflow_dex.core.policy.in_force import Announcement, InForce
 from airflow_dex.core.policy.model import SwitchSection
 from airflow_dex.core.policy.switch import BEGUN, ENDED, Switch
 from airflow_dex.exceptions import DexRefusal
@@ -39,7 +39,21 @@ def present(in_force: InForce) -> list[Switch]:
     return [each for each in switch.read(variables.read(switch.VARIABLE)) if each.is_on(now, allowed)]
 
 
-def in_words(one: Switch, in_force: InForce) -> str:
+def described(in_force: InForce) -> list[str]:
+    """Say which switches are on, and why one that was typed by hand is not."""
+    now, allowed, found = time.time(), _allowed(in_force), []
+    for each in switch.read(variables.read(switch.VARIABLE)):
+        if each.is_on(now, allowed):
+            found.append(_in_words(each, in_force))
+        elif allowed.allowed and not each.since and not (each.until and each.until.timestamp() <= now):
+            found.append(
+                f"The switch in the Variable {switch.VARIABLE} is not on until a DAG processor dates it, or its "
+                f"`until` is within {show_seconds(allowed.longest)}. If no DAG processor runs, write such an `until`."
+            )
+    return found
+
+
+def _in_words(one: Switch, in_force: InForce) -> str:
     """Say what a switch does, and for which tasks an override stands in its way."""
     limited = []
     with suppress(DexRefusal):
@@ -104,7 +118,8 @@ def turn_on(dags: Sequence[str], who: str) -> list[Switch]:
 def catch_up_alone(in_force: InForce) -> None:
     """Announce and record the switch now, unless a publisher will."""
     if not in_force.version or in_force.stopped(time.time()):
-        announce(in_force)
+        for each in news(in_force):
+            notifiers.announce(in_force, each)
         with suppress(DexRefusal):
             record(in_force, settings.ledger())
 
@@ -121,7 +136,8 @@ def date(in_force: InForce) -> object:
     return [(each.since, each.stage(now)) for each in listed]
 
 
-def announce(in_force: InForce) -> None:
+def news(in_force: InForce) -> Iterator[Announcement]:
+    """What has yet to be announced, which is the caller's to send."""
     for each in _due("announced"):
         stage = each.stage(time.time())
         if not _allowed(in_force).allowed:
@@ -130,7 +146,7 @@ def announce(in_force: InForce) -> None:
             )
             stage = ENDED
         elif stage == BEGUN:
-            message = f"{in_words(each, in_force)} Spend under the switch has no cap. To end it sooner:"
+            message = f"{_in_words(each, in_force)} Spend under the switch has no cap. To end it sooner:"
         else:
             lead = "" if each.announced == BEGUN else f"{each} "
             why = f"{each.ended_by} ended the switch" if each.ended_by else "the switch's time is up"
@@ -139,14 +155,14 @@ def announce(in_force: InForce) -> None:
             if others := present(in_force):
                 message = f"{lead}The switch for {each.whom} is over, since {why}, but not every one is."
                 message += "".join(f" {other}" for other in others)
-        if _mark(each, "announced", stage) and not notifiers.announce(in_force, "switch", message):
-            _mark(each.model_copy(update={"announced": stage}), "announced", each.announced)
+        if _mark(each, "announced", stage):
+            yield Announcement("switch", message)
 
 
 def record(in_force: InForce, ledger: Ledger) -> None:
     """Write the start and the end of each switch to the ledger, once."""
     due = []
-    with suppress(DexRefusal):  # `announce` tells of a value that cannot be read.
+    with suppress(DexRefusal):  # `news` tells of a value that cannot be read.
         due = _due("recorded")
     for each in due:
         assert each.since and each.until, "a switch with no dates is not due"

@@ -22,8 +22,7 @@ OUTAGE = "ledger"
 """Its key among the troubles that the publisher has told of."""
 
 IN_AN_OUTAGE = (
-    "Billed work is refused and retried, and running statements stop after 15 minutes. Bring the ledger back. "
-    "To run without it meanwhile, switch the budgets off:"
+    "Running statements stop after 15 minutes. To run without the ledger meanwhile, switch the budgets off:"
 )
 
 _OUTAGE_TOLD_EVERY = 1800

@@ -9,6 +9,7 @@ import pkgutil
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 from urllib.parse import urlencode
@@ -20,7 +21,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from airflow_dex.core.billing.budgets import split_key
 from airflow_dex.core.ledger import storms
 from airflow_dex.core.ledger.database import Database
-from airflow_dex.core.policy.in_force import InForce
+from airflow_dex.core.policy.in_force import Announcement, InForce
 from airflow_dex.core.policy.labels import Labels
 from airflow_dex.core.policy.model import Alerts, Event, Notifier
 from airflow_dex.exceptions import DexRefusal
@@ -69,20 +70,21 @@ def takes(notifier: Notifier, event: Event) -> bool:
     return not notifier.events or event in notifier.events
 
 
-def announce(in_force: InForce, event: Event, message: str, bundle: str | None = None) -> bool:
-    """Tell of something that concerns no one task. False if there are notifiers, and none could be called.
+def announce(in_force: InForce, news: Announcement) -> list[Announcement]:
+    """Tell each notifier that has not had it. Returns it for another try if one failed.
 
-    A notifier for some tasks only hears of it if it lists the event. Of another bundle's, only that `bundle`'s do.
+    A notifier for some tasks only hears of it if it lists the event.
     """
     found: dict[str, Notifier] = {}
     with suppress(DexRefusal):
         for name, policies in in_force.files().items():
-            if in_force.sources[name] is in_force.main or bundle in (None, name):
+            if in_force.sources[name] is in_force.main or news.bundle in (None, name):
                 for each in policies.policy().alerts.notify:
-                    if event in each.events or not (each.events or each.teams or each.written):
+                    if news.event in each.events or not (each.events or each.teams or each.written):
                         found[id_of(each)] = each
-    told = alert(in_force, event, message, link("in-force"))
-    return any([send(each, told) for each in found.values()]) or not found  # noqa: C419
+    told = alert(in_force, news.event, news.message, link("in-force"))
+    reached = tuple(key for key, each in found.items() if key in news.reached or send(each, told))
+    return [] if len(reached) == len(found) else [replace(news, reached=reached)]
 
 
 def sum_up(in_force: InForce, database: Database, now: float) -> None:

@@ -32,7 +32,7 @@ def findings(live: LivePolicy) -> Iterator[Finding]:
             "airflow-dex where the DAG processor runs, and let it read the policy file."
         )
     try:
-        yield from (warning(switching.in_words(each, published)) for each in switching.present(published))
+        yield from map(warning, switching.described(published))
     except DexRefusal as refusal:
         yield error(refusal.message)
     with suppress(DexRefusal):  # The check of the budgets reports a ledger that is down.
