@@ -238,8 +238,8 @@ def malformed(request: Request, error: RequestValidationError) -> Response:
 def _problem(request: Request, status: int, words: str) -> Response:
     if request.method == "POST":
         return JSONResponse({"detail": words}, status)
-    root = airflow_root()
-    log_in = f"{root}/api/v2/auth/login?{urlencode({'next': f'{root}/dex/?{request.url.query}'})}"
+    root, page = airflow_root(), request.url.path.rpartition("/")[2]
+    log_in = f"{root}/api/v2/auth/login?{urlencode({'next': f'{root}/dex/{page}?{request.url.query}'})}"
     title = _TITLES.get(status, "This address is not right")
     return _html(
         "problem.html",

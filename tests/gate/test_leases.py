@@ -79,7 +79,7 @@ def test_a_limit_of_observe_mode_does_not_reach_a_running_statement(dex, pool, r
 
 
 def test_observe_mode_charges_an_async_query_past_its_lease_and_nobody_cancels_it(dex, monkeypatch):
-    monkeypatch.setattr("airflow_dex.core.ledger.ledger.LEASE", 1)
+    monkeypatch.setattr(windows, "LEASE", 1)
     monkeypatch.setattr(windows, "_LAPSES_AFTER", 0)
     dex.policy(budget={"mode": "observe"})
     hook = dex.hook()

@@ -82,7 +82,7 @@ def test_what_no_reading_foresees_fails_the_task_and_keeps_the_report(dex, monke
         "failed",
         "verify_failed",
         True,
-    )
+    ), report["job"]
     assert [name for name, each in report["assumptions"].items() if each["result"] == "unexpected"] == [
         "query_status",
         "cancel",

@@ -31,9 +31,8 @@ Api(task_id="killed", sql="select system$wait(801)")
 SnowflakeSqlApiOperator(task_id="timed_out", sql="select 1; select system$wait(802)", deferrable=True,
     execution_timeout=timedelta(seconds=800))
 """,
-    # Under a much smaller budget, a busy triggerer takes over too late to rule out a wait, so the stop is retryable.
     "overrun": """
-Api(task_id="t", sql="select system$wait(2); " * 100, budget=40)
+Api(task_id="t", sql="select system$wait(2); " * 100, budget=20)
 """,
     "stock": """
 from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator
@@ -118,7 +117,13 @@ def test_reservations_outlive_the_worker_and_the_triggerer(dex, postgres):
 
         assert (run.ended(), overrun.ended()) == ("failed", "failed")
         assert [run.xcom(name)["status"] for name in ("statement", "graph")] == ["success", "success"]
-        assert overrun.xcom("t")["status"] == "killed", overrun.xcom("t")["message"]
+        # The stop is final only if the triggerer took over soon enough to rule out a wait for a lock.
+        assert overrun.xcom("t")["code"] in ("killed_at_budget", "waited_too_long")
+        assert (
+            0
+            < len([each for each in dex.sent("select system$wait(2)") if ";" not in each.sql.rstrip("; ")])
+            < 100
+        )
         until(lambda: not settings.ledger().open_windows(), 60)
 
         stock, unanswered, watched = map(airflow.trigger, ("stock", "unanswered", "watched"))

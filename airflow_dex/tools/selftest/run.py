@@ -17,6 +17,7 @@ from airflow_dex.core.billing.warehouse import MINIMUM, SUSPEND_CHECK
 from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.session import TIMEOUT
+from airflow_dex.core.policy.shared import written_in
 from airflow_dex.core.snowflake.assumptions import ASSUMPTIONS
 from airflow_dex.core.snowflake.tags import query_tag
 from airflow_dex.core.warehouses.altering import needing
@@ -274,7 +275,9 @@ def _enforcing(account: AccountContext) -> AccountContext:
     """Enforces, and ensures a shared budget to pay the tail, so that the test's own budget can be a few seconds."""
     budget = account.policy.budget
     changes = {"mode": "enforce", "session_ceiling": budget.session_ceiling or Amount(1e12)}
-    account.enforce(account.policy.model_copy(update={"budget": budget.model_copy(update=changes)}))
+    policy = account.policy.model_copy(update={"budget": budget.model_copy(update=changes)})
+    shared = {each.name: each for each in (written_in(policy)[0], *(policy.shared or ()))}
+    account.enforce(policy.model_copy(update={"shared": tuple(shared.values())}))
     return account
 
 
