@@ -97,10 +97,14 @@ def test_a_shared_budget_covers_the_tail_too(dex_on_each_ledger, auto_suspend, l
     dex = dex_on_each_ledger
     dex.sandbox.reset(auto_suspend)
     dex.policy(budget={"session_ceiling": limit})
-    stopped = refusal(dex.hook(budget="1h").run, wait(60))
+    cursor, asked = dex.cursor(budget="1h"), time.time()
+    stopped = refusal(cursor.execute, wait(60))
+    cursor.connection.close()
     assert stopped.code == "killed_at_budget"
     assert "budget.session_ceiling" in stopped.message
-    assert limit - 2 < dex.sandbox.billed_seconds(XS) <= limit
+    # The timeout is rounded down, after the lag, the time that admission took, and twice that of setting it.
+    unused = 1.6 + 3 * (dex.sent(wait(60))[0].started - asked)
+    assert limit - unused < dex.sandbox.billed_seconds(XS) <= limit
     assert refusal(dex.hook().run, QUERY).code == "budget_spent"
     dex.assert_ledger_equals_meter()
 
