@@ -97,7 +97,7 @@ def _words(form: Mapping[str, Any]) -> list[str]:
         if name in ("budget", "amount"):
             positional.append(value)
         elif name == "dag" and options[0] == "mode":
-            options += ["--dags", *(f" {each}" for each in value.replace(",", " ").split())]
+            options.append(f"--dags={value}")
         else:
             options.append("--confirm" if name == "confirm" else f"--{name}={value}")
     return [*options, "--", *positional] if positional else options

@@ -110,12 +110,11 @@ def mode(args: Namespace) -> int:
     elif args.mode == "enforce":
         ended = [f"The switch for {each.whom} is ended." for each in switching.turn_on(dags, who(args))]
         print("\n".join(ended) or f"No switch was on{' for just those DAGs' * bool(dags)}.", file=sys.stderr)
-    present = switching.present(found)
     if args.json:
         output.print_json(
             [
                 each.model_dump(mode="json", include={"who", "why", "dags", "since", "until"})
-                for each in present
+                for each in switching.present(found)
             ]
         )
     else:

@@ -26,6 +26,7 @@ from airflow_dex.core.estimator import Estimate, Statement
 from airflow_dex.core.gate import abandoned, refusals
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.holder import BudgetHolder
+from airflow_dex.core.gate.mode import SWITCH_READ_EVERY
 from airflow_dex.core.gate.reading import Estimator
 from airflow_dex.core.gate.session import MAX_TIMEOUT, ROUNDING, Send, Session
 from airflow_dex.core.gate.tries import Tries
@@ -48,7 +49,6 @@ ACCELERATION = "query_acceleration"
 _MAX_PAUSE = _ASK_AGAIN = 5.0
 _EXPECTED_IF_UNKNOWN = _ALTER_WAREHOUSE_TAKES = 60.0
 _FREE_TAKES = 30
-_SWITCH_READ_EVERY = 10.0
 _MAY_BE_SLOW = re.compile(r"\bCLONE\b|\bON\s+ALL\b|\b(UN)?DROP\s+(DATABASE|SCHEMA)\b", re.IGNORECASE)
 
 Limits = dict[Cause, float]
@@ -124,7 +124,7 @@ class PendingRequest:
                 accelerated = self._check_acceleration()
                 if windows := self._cover(seconds):
                     if any(held.decision.bound for held in windows):  # A budget would shorten the timeout.
-                        self._mode.is_lifted(fresher_than=_SWITCH_READ_EVERY)
+                        self._mode.is_lifted(fresher_than=SWITCH_READ_EVERY)
                     self._caps &= self._mode.caps
                     timeout, cause = self._choose_timeout(windows)
                     to_send = session.timeout_to_send(timeout) if timeout else self._uncapped_timeout()
@@ -134,7 +134,7 @@ class PendingRequest:
                         return reservation, windows
             if windows and request.send:
                 session.set_up(request.send, to_send)
-            elif self._caps and self._mode.is_lifted(fresher_than=_SWITCH_READ_EVERY):
+            elif self._caps and self._mode.is_lifted(fresher_than=SWITCH_READ_EVERY):
                 self._caps = False
             else:
                 pause = min(_MAX_PAUSE, 0.5 + self._waited / 20)

@@ -25,6 +25,9 @@ _SLOW_FAILURE, _RESTS_FOR = 1.0, 20
 """After a slow failure to record, observe mode does not try again for this many times as long."""
 
 
+SWITCH_READ_EVERY = 10.0
+"""Work that a budget holds back reads the switch no more often than this."""
+
 LIFTED = frozenset(
     [
         *("no_budget", "budget_spent", "budget_too_small", "estimate_over_budget", "killed_at_budget"),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 import multiprocessing
 import secrets
@@ -25,6 +24,7 @@ from airflow_dex.integration.task import notifiers, settings, variables
 from airflow_dex.integration.task.alerts import IN_AN_OUTAGE, OUTAGE
 from airflow_dex.integration.task.live_policy import LivePolicy
 from airflow_dex.integration.task.notifications import gauges
+from airflow_dex.integration.task.processes import digest
 from airflow_dex.integration.version_compat import stats
 
 log = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ def make_round(report: Callable[[dict[str, float]], None]) -> None:
     if not in_force.version:
         return
     troubles = {
-        f"policy:{bundle}:{_digest(source.broken or b'', source.problem)}": (problem, bundle)
+        f"policy:{bundle}:{digest(repr(source.broken), source.problem)}": (problem, bundle)
         for bundle, source in in_force.sources.items()
         for problem in in_force.problems(bundle)
     }
@@ -93,7 +93,7 @@ def make_round(report: Callable[[dict[str, float]], None]) -> None:
     try:
         _send(in_force, switching.news(in_force))
     except DexRefusal as refusal:
-        troubles[f"policy::{_digest(b'', refusal.message)}"] = (refusal.message, "")
+        troubles[f"policy::{digest(refusal.message)}"] = (refusal.message, "")
     _tell(in_force, "policy", troubles, "The policy is sound again.")
     for pause in (0, SECOND_TRY_AFTER):
         time.sleep(pause)
@@ -184,7 +184,3 @@ def _change(revise: Callable[[InForce], InForce]) -> None:
         return versions.encoded(replace(revise(stored), serial=stored.serial + 1))
 
     variables.change(variables.POLICY, DESCRIPTION, revised)
-
-
-def _digest(content: bytes, problem: str) -> str:
-    return hashlib.blake2b(content + problem.encode(errors="replace"), digest_size=6).hexdigest()

@@ -5,7 +5,6 @@ Only Airflow's database is needed to work it. The notifiers and the ledger catch
 
 from __future__ import annotations
 
-import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
@@ -24,8 +23,6 @@ from airflow_dex.core.policy.model import SwitchSection
 from airflow_dex.core.policy.switch import BEGUN, ENDED, Switch
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import notifiers, settings, variables
-
-log = logging.getLogger(__name__)
 
 _DESCRIPTION = (
     "Switches the Snowflake budgets off for a time. `airflow-dex mode enforce` switches them on again."
@@ -55,14 +52,12 @@ def described(in_force: InForce) -> list[str]:
 
 def _in_words(one: Switch, in_force: InForce) -> str:
     """Say what a switch does, and for which tasks an override stands in its way."""
-    limited = []
+    if not (in_force.sources and one.until):
+        return str(one)
+    limited, lasts = [], one.until.timestamp() - (one.since.timestamp() if one.since else time.time())
     with suppress(DexRefusal):
-        policies, lasts = in_force.main.read() if in_force.sources else None, 0.0
-        if one.until:
-            lasts = one.until.timestamp() - (one.since.timestamp() if one.since else time.time())
-        for (whom, _), policy in (
-            zip(policies.overrides, policies.each_policy()[1:], strict=True) if policies else ()
-        ):
+        policies = in_force.main.read()
+        for (whom, _), policy in zip(policies.overrides, policies.each_policy()[1:], strict=True):
             if not policy.switch.allowed:
                 limited.append(f" The policy keeps the budgets on for [{whom}].")
             elif policy.switch.longest < lasts:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
+from airflow_dex.core.gate.mode import SWITCH_READ_EVERY
 from airflow_dex.core.gate.work import Outcome
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.exceptions import DexRefusal
@@ -13,8 +14,6 @@ from airflow_dex.integration.requests.sent import SentRequest
 from airflow_dex.integration.requests.task import OUTCOME
 from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.live_policy import LivePolicy
-
-_SWITCH_READ_EVERY = 10.0
 
 
 class TriggerContext(GateContext):
@@ -42,7 +41,7 @@ class TriggerContext(GateContext):
 
     def poll(self) -> str | float:
         """The outcome, once it is settled; until then, the seconds to wait."""
-        if self._running.is_at_risk and self.gate.clock.elapsed() > self._switch_read_at + _SWITCH_READ_EVERY:
+        if self._running.is_at_risk and self.gate.clock.elapsed() > self._switch_read_at + SWITCH_READ_EVERY:
             self._switch_read_at = self.gate.clock.elapsed()
             if self.is_switched_off():
                 self.gate.lift()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import hashlib
 import logging
 import pkgutil
 from collections import Counter, defaultdict
@@ -26,6 +25,7 @@ from airflow_dex.core.policy.labels import Labels
 from airflow_dex.core.policy.model import Alerts, Event, Notifier
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task.paths import option
+from airflow_dex.integration.task.processes import digest
 
 log = logging.getLogger(__name__)
 
@@ -115,8 +115,7 @@ def _summary(held: Sequence[storms.Told]) -> str:
 
 def id_of(notifier: Notifier) -> str:
     """Name a notifier in the ledger. Two routes to the same place share one name, and so send an alert once."""
-    written = repr((notifier.notifier, notifier.arguments)).encode(errors="replace")
-    return hashlib.blake2b(written, digest_size=6).hexdigest()
+    return digest(notifier.notifier, repr(notifier.arguments))
 
 
 def send(configured: Notifier, told: dict[str, Any], of_task: Any = None) -> bool:
