@@ -186,7 +186,7 @@ def test_a_host_that_lacks_a_variable_reads_the_ledgers_copy_which_has_no_token(
 def test_a_half_written_file_is_not_published(dex, published):
     published.publish()
     whole = dex.policy_file.read_bytes()
-    for content in (b"", whole):
+    for content in (b"budget: {ceiling: 5}", whole):
         dex.policy_file.write_bytes(content)
         assert published.publisher.publish(published.bundles, {}, time.time()).version == 1
 
