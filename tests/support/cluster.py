@@ -5,6 +5,7 @@ import subprocess
 from contextlib import suppress
 
 import httpx
+import kombu
 import psutil
 
 from tests.support.programs import free_port, until
@@ -56,6 +57,7 @@ class Cluster:
     def __enter__(self):
         try:
             self.airflow("db", "migrate")
+            self._create_queues()
             for component in self._components:
                 self.start(component)
             self.airflow("dags", "reserialize")
@@ -114,6 +116,8 @@ class Cluster:
         return [process.pid for process in self._processes.values()]
 
     def api(self, method, path, **body):
+        for name, process in self._processes.items():
+            assert process.poll() is None, (self.home / f"{name}.log").read_text()[-3000:]
         response = self._client.request(method, f"/api/v2{path}", json=body or None)
         assert response.is_success, response.text
         return response.json()
@@ -121,6 +125,13 @@ class Cluster:
     def trigger(self, dag_id, run_id=None, **conf):
         made = self.api("POST", f"/dags/{dag_id}/dagRuns", dag_run_id=run_id, logical_date=None, conf=conf)
         return Run(self, dag_id, made["dag_run_id"])
+
+    def _create_queues(self):
+        """Workers that start together would race to create the broker's tables, and the loser would exit."""
+        if workers := [name for name in self._components if name.startswith("worker")]:
+            with kombu.Connection(self.env["AIRFLOW__CELERY__BROKER_URL"]) as broker:
+                for name in ("default", *workers):
+                    broker.default_channel.queue_declare(name)
 
     def _token(self):
         with suppress(httpx.TransportError):
