@@ -24,7 +24,7 @@ class Key(NamedTuple):
 def keys_of(section: type[model.Section]) -> list[Key]:
     hints, descriptions = get_type_hints(section, include_extras=True), _docstrings(section)
     keys = []
-    inherited = {} if section is not model.Notifier else model.Whom.model_fields
+    inherited = model.Whom.model_fields if issubclass(section, model.Team) else {}
     for name, field in sorted(section.model_fields.items(), key=lambda each: each[0] in inherited):
         if section is model.Policy and name in file._NOT_IN_THE_FILE:
             continue
@@ -38,9 +38,9 @@ def keys_of(section: type[model.Section]) -> list[Key]:
 
 
 def _written(default: Any, annotation: Any) -> Any:
-    if annotation == model.Age:
+    if annotation == model.Age and default >= 86400:
         return f"{default / 86400:g}d"
-    if annotation == model.Duration:
+    if annotation in (model.Age, model.Duration):
         return Amount(0).written(default)
     if default in ((), {}, ""):
         return None
@@ -50,7 +50,7 @@ def _written(default: Any, annotation: Any) -> Any:
 def _docstrings(section: type) -> dict[str, str]:
     """Read here and not by pydantic, which would parse the model's source in every task."""
     node: Any = ast.parse(inspect.getsource(section)).body[0]
-    return (_docstrings(model.Whom) if section.__base__ is model.Whom else {}) | {
+    return (_docstrings(base) if issubclass(base := section.__mro__[1], model.Team) else {}) | {
         ast.unparse(field.target): one_line(ast.literal_eval(after.value))
         for field, after in pairwise(node.body)
         if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)

@@ -27,8 +27,10 @@ def as_markdown() -> str:
             *parts,
             "## Other keys",
             table(_HEADINGS, (_row(key, "") for key in top if not _section_in(key.annotation))),
-            "## What an override can match",
-            table(_HEADINGS, (_row(key, "overrides[].") for key in keys_of(model.Selector))),
+            "## Choosing tasks",
+            "An override, a named budget, a set-aside, a notifier and a team choose their tasks with these keys. Each "
+            "key that is given must match, and any one of its patterns will do. A team takes all but the last two.",
+            table(_HEADINGS, (_row(key, "") for key in keys_of(model.Selector))),
             "## Airflow options",
             "These go in the `[dex]` section of Airflow's configuration, not in the policy file.",
             table(
@@ -47,7 +49,10 @@ def _section_in(annotation: Any) -> type[model.Section] | None:
 def _rows_below(parent: Key, prefix: str) -> Iterator[list[str]]:
     if section := _section_in(parent.annotation):
         prefix += parent.name + {dict: ".NAME.", tuple: "[]."}.get(get_origin(parent.annotation), ".")
-        for key in keys_of(section):
+        chooses = issubclass(section, model.Team)
+        if chooses:
+            yield [f"`{prefix}dags` and so on", "", "", "[The keys that choose its tasks](#choosing-tasks)."]
+        for key in (key for key in keys_of(section) if not (chooses and key.name in model.Whom.model_fields)):
             yield _row(key, prefix)
             yield from _rows_below(key, prefix)
 

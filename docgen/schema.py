@@ -44,7 +44,9 @@ _FLAGS = ["true", "false", "yes", "no", "on", "off", "t", "f", "y", "n", "1", "0
 DEFINITIONS: dict[str, Schema] = {
     "variable": {"type": "string", "pattern": r"\$\{[A-Za-z_]\w*(?::-[^{}]*)?\}"},
     "amount": _quantity(amounts._UNITS, rf"\$\s*{_NUMBER}"),
+    "amount or share": _quantity([*amounts._UNITS, "%", "percent", "per cent"], rf"\$\s*{_NUMBER}"),
     "time": _quantity(_TIMES),
+    "time of day": {"type": "string", "pattern": r"^\s*(?:[01]?[0-9]|2[0-3]):[0-5][0-9](?::00)?\s*$"},
     "age": {**_quantity([*filter(None, _TIMES), "d", "day", "days"]), "type": "string"},
     "name": {"type": "string"},
     "name or pattern": {"type": "string"},
@@ -66,6 +68,8 @@ DEFINITIONS: dict[str, Schema] = {
 }
 _FORMS: list[tuple[Any, str]] = [
     (model.Limit, "amount"),
+    (model.Share, "amount or share"),
+    (model.TimeOfDay, "time of day"),
     (model.Duration, "time"),
     (model.Age, "age"),
     (model.Name, "name"),
@@ -102,7 +106,7 @@ def as_json() -> str:
         ):
             each["anyOf"].remove(_NULL)
     top["properties"]["overrides"] = {
-        "description": "Changes to the policy for some DAGs, tasks, tags, owners or connections.",
+        "description": "Changes to the policy for the tasks that its other keys choose.",
         "type": ["array", "null"],
         "items": _override(),
     }
@@ -119,7 +123,7 @@ def as_json() -> str:
 
 def _override() -> Schema:
     override, selector = _section(model.Policy, is_partial=True), _section(model.Selector, is_partial=True)
-    override["properties"] = selector["properties"] | override["properties"]
+    override["properties"] = override["properties"] | selector["properties"]
     override["anyOf"] = [
         {"required": [key], "properties": {key: {"not": _NULL}}} for key in selector["properties"]
     ]
@@ -171,6 +175,8 @@ def _constrained(choices: list[Schema], marks: tuple[Any, ...]) -> list[Schema]:
     for mark in marks:
         if mark is model.Listed:
             others += first["items"]["anyOf"]
+        elif mark is model.OrDags:
+            others += [each for each in first["properties"]["dags"]["anyOf"] if each != _NULL]
         elif isinstance(mark, FieldInfo):
             bounds |= {
                 keyword: getattr(rule, name)
@@ -178,7 +184,7 @@ def _constrained(choices: list[Schema], marks: tuple[Any, ...]) -> list[Schema]:
                 for name, keyword in _BOUNDS.items()
                 if hasattr(rule, name)
             }
-        elif mark is not model.Number:
+        elif mark not in (model.Number, model.HasAKey):
             raise TypeError(
                 f"The schema does not know what {mark} accepts. Name its type, and add that to _FORMS."
             )

@@ -10,7 +10,7 @@ from airflow_dex.core.ledger import publishers, reading
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import settings
-from airflow_dex.tools.reports.budgets import applying, of_dag, seen_tasks
+from airflow_dex.tools.reports.budgets import applying, of_dag, seen_tasks, with_stamp
 
 
 def ledger_in_use() -> Ledger:
@@ -39,9 +39,9 @@ def chosen(args: Namespace, ledger: Ledger, now: float) -> tuple[list[Budget], T
     task_key = found.key(args.dag or "", args.run or "")
     if args.run and not args.dag:
         raise DexRefusal("bad_argument", "--run needs --dag, since DAGs share run ids. Add it.")
-    if args.run and not list(
-        reading.find(ledger.database, last=1, deployment=found.scope, dag_id=args.dag, run_id=args.run)
-    ):
+    entries = ledger.entries(deployment=found.scope, dag_id=args.dag, run_id=args.run) if args.run else []
+    task_key = with_stamp(task_key, entries)
+    if args.run and not entries:
         raise DexRefusal(
             "bad_argument",
             f"The ledger has no run {args.run!r} of {args.dag!r}. `airflow-dex ledger list --json` has the ids.",

@@ -113,7 +113,24 @@ def describe(status: BudgetStatus) -> dict[str, Any]:
         "held": round(limit.measure(status.held), 6),
         "left": round(max(0, status.left), 6),
         "resets": datetime.fromtimestamp(budget.resets, UTC).isoformat() if budget.resets else None,
-    }
+    } | _set_asides(status)
+
+
+def _set_asides(status: BudgetStatus) -> dict[str, Any]:
+    measure = status.budget.limit.measure
+    listed = [
+        {
+            "for": each.set_aside.name,
+            "amount": round(each.set_aside.amount, 6),
+            "charged": round(measure(each.charged), 6),
+            "held": round(measure(each.held), 6),
+            "left": round(status.unspent(part), 6),
+            "until": each.set_aside.until or None,
+            "freed": not each.is_kept,
+        }
+        for part, each in enumerate(status.set_asides)
+    ]
+    return {"set_asides": listed, "common_left": round(max(0, status.common_left), 6)} if listed else {}
 
 
 def _rounded(seconds: float | None) -> float | None:

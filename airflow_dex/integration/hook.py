@@ -13,7 +13,7 @@ from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 
 from airflow_dex.integration import lineage, patches
 from airflow_dex.integration.hook_gate import HookGate
-from airflow_dex.integration.task import children, parent, running
+from airflow_dex.integration.task import children, kinds, parent, running
 from airflow_dex.integration.task.errors import FinalRefusal
 from airflow_dex.integration.task.options import OnRefusal, Options, Written
 
@@ -37,7 +37,8 @@ class DexSnowflakeHook(SnowflakeHook):
     :param budget: The most statement time for one try: seconds, "15m", "2 credits" or "$5". By default,
         ``budget.ceiling``.
     :param scope: Databases or schemas that narrow the policy's ``snowflake.databases``.
-    :param on_refusal: If the task does not fit its budgets: "fail", "skip", or "ask" for an approval.
+    :param on_refusal: If the task does not fit its budgets: "fail", "skip", or "ask" for an approval. By
+        default it fails. Only a policy or an operator can make a task wait.
     :param ignore_estimate: Run up to the budget even if the estimate does not fit.
     :param reuse_unchanged: Leave a build unsent if nothing that it depends on has changed. By default, the policy's
         ``snowflake.reuse_unchanged``.
@@ -51,7 +52,7 @@ class DexSnowflakeHook(SnowflakeHook):
         access: Access | None = None,
         budget: Written = None,
         scope: str | Sequence[str] | None = None,
-        on_refusal: OnRefusal = "fail",
+        on_refusal: OnRefusal = None,
         ignore_estimate: bool = False,
         reuse_unchanged: bool | None = None,
         **kwargs: Any,
@@ -61,6 +62,16 @@ class DexSnowflakeHook(SnowflakeHook):
         for name in kwargs:  # The stock hook ignores what it does not know, and a cap would be lost.
             if meant := get_close_matches(name, [each.name for each in fields(Options)], n=1, cutoff=0.8):
                 raise TypeError(f"DexSnowflakeHook has no argument {name!r}. Did you mean {meant[0]!r}?")
+        if (
+            on_refusal == "wait"
+            and (task := running.current())
+            and kinds.option(task.ti.task, "on_refusal") != "wait"
+        ):
+            raise FinalRefusal(
+                "bad_argument",
+                "A hook cannot wait for budget, since its task's code has started by then. Remove on_refusal, and "
+                "give the task `budget: {on_refusal: wait}` in an override of the policy.",
+            )
         super().__init__(*args, **kwargs)
         self.options = Options(access, budget, scope, on_refusal, ignore_estimate, reuse_unchanged)
         self.gate_context: GateContext | None = None

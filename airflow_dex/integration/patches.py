@@ -91,16 +91,16 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
     "task context": (
         Seam(
             f"{RUNNER}:RuntimeTaskInstance",
-            ("_ti_context_from_server", "bundle_instance"),
+            ("_ti_context_from_server", "bundle_instance", "get_first_reschedule_date"),
             "read",
-            "Keeps one budget across a deferral or a reschedule, and finds the policy file. "
+            "Keeps one budget across a deferral or a reschedule, dates a wait for budget, and finds the policy file. "
             "Listeners are told neither.",
         ),
         Seam(
             "airflow.sdk.api.datamodels._generated:TIRunContext",
-            ("next_method", "task_reschedule_count"),
+            ("next_method", "task_reschedule_count", "dag_run"),
             "read",
-            "Tells whether a try resumes, and in which method.",
+            "Tells whether a try resumes, and in which method, and the run's type and team.",
         ),
         Seam(
             "airflow.sdk:BaseOperator",

@@ -27,6 +27,12 @@ HAS_TRIGGER_ON_KILL = _AIRFLOW_3_3
 HAS_THREAD_SAFE_COMMS = _AIRFLOW_3_2
 """Any of a task's threads may ask Airflow something."""
 
+CAN_RESCHEDULE_ANY_TASK = _AIRFLOW_3_2
+"""The scheduler keeps to the date of a reschedule even for a task that is no sensor."""
+
+TELLS_TASKS_THEIR_TEAM = _AIRFLOW_3_3
+"""A task's DAG run has `team_name`."""
+
 HAS_TOP_LEVEL_NAV = _AIRFLOW_3_3
 """A plugin's page can have its own button in the side bar."""
 

@@ -54,7 +54,8 @@ class SpendingOperator(ExploringOperator):
 
     :param budget: The most statement time for one try: seconds, "15m", "2 credits" or "$5". By default,
         ``budget.ceiling``. Templated.
-    :param on_refusal: If the task does not fit its budgets: "fail", "skip", or "ask" for an approval.
+    :param on_refusal: If the task does not fit its budgets: "fail", "skip", "ask" for an approval, or "wait"
+        for room. By default, the policy's ``budget.on_refusal``.
     :param ignore_estimate: Run up to the budget even if the estimate does not fit.
     """
 
@@ -64,7 +65,7 @@ class SpendingOperator(ExploringOperator):
         self,
         *,
         budget: Written = None,
-        on_refusal: OnRefusal = "fail",
+        on_refusal: OnRefusal = None,
         ignore_estimate: bool = False,
         **kwargs: Any,
     ) -> None:

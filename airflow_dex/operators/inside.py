@@ -24,7 +24,8 @@ class _InsideOperator(deferring.Deferring, BaseOperator):
     :param role: The role to use in place of the connection's.
     :param budget: The most statement time for one try: seconds, "15m", "2 credits" or "$5". By default,
         ``budget.ceiling``. Templated.
-    :param on_refusal: If the task does not fit its budgets: "fail", "skip", or "ask" for an approval.
+    :param on_refusal: If the task does not fit its budgets: "fail", "skip", "ask" for an approval, or "wait"
+        for room. By default, the policy's ``budget.on_refusal``.
     :param deferrable: Wait in the triggerer, and free the worker.
     :param poll_interval: The longest wait between two polls, in seconds.
     :param cancel_on_kill: Cancel the work in Snowflake if the task is killed.
@@ -39,7 +40,7 @@ class _InsideOperator(deferring.Deferring, BaseOperator):
         snowflake_conn_id: str = "snowflake_default",
         role: str | None = None,
         budget: Written = None,
-        on_refusal: OnRefusal = "fail",
+        on_refusal: OnRefusal = None,
         deferrable: bool = conf.getboolean("operators", "default_deferrable", fallback=False),
         poll_interval: float = 5,
         cancel_on_kill: bool = True,

@@ -25,7 +25,8 @@ class DexSQLExecuteQueryOperator(SQLExecuteQueryOperator):
     :param budget: The most statement time for one try: seconds, "15m", "2 credits" or "$5". By default,
         ``budget.ceiling``. Templated.
     :param scope: Databases or schemas that narrow the policy's ``snowflake.databases``. Templated.
-    :param on_refusal: If the task does not fit its budgets: "fail", "skip", or "ask" for an approval.
+    :param on_refusal: If the task does not fit its budgets: "fail", "skip", "ask" for an approval, or "wait"
+        for room. By default, the policy's ``budget.on_refusal``.
     :param ignore_estimate: Run up to the budget even if the estimate does not fit.
     :param reuse_unchanged: Leave a build unsent if nothing that it depends on has changed. By default, the policy's
         ``snowflake.reuse_unchanged``.
@@ -40,7 +41,7 @@ class DexSQLExecuteQueryOperator(SQLExecuteQueryOperator):
         access: Access | None = None,
         budget: Written = None,
         scope: str | Sequence[str] | None = None,
-        on_refusal: OnRefusal = "fail",
+        on_refusal: OnRefusal = None,
         ignore_estimate: bool = False,
         reuse_unchanged: bool | None = None,
         **kwargs: Any,

@@ -27,7 +27,8 @@ class DexSnowflakeSqlApiOperator(deferring.Deferring, SnowflakeSqlApiOperator):
     :param budget: The most statement time for one try: seconds, "15m", "2 credits" or "$5". By default,
         ``budget.ceiling``. Templated.
     :param scope: Databases or schemas that narrow the policy's ``snowflake.databases``. Templated.
-    :param on_refusal: If the task does not fit its budgets: "fail", "skip", or "ask" for an approval.
+    :param on_refusal: If the task does not fit its budgets: "fail", "skip", "ask" for an approval, or "wait"
+        for room. By default, the policy's ``budget.on_refusal``.
     :param ignore_estimate: Run up to the budget even if the estimate does not fit.
     :param timeout: Seconds after which the request is stopped, if that is sooner than its budget says.
     :param durable: Unless the task defers, a retry reconnects to an earlier try's request.
@@ -42,7 +43,7 @@ class DexSnowflakeSqlApiOperator(deferring.Deferring, SnowflakeSqlApiOperator):
         access: Access | None = None,
         budget: Written = None,
         scope: str | Sequence[str] | None = None,
-        on_refusal: OnRefusal = "fail",
+        on_refusal: OnRefusal = None,
         ignore_estimate: bool = False,
         timeout: int | None = None,
         durable: bool | None = True,

@@ -44,7 +44,7 @@ class DexBudgetSensor(BaseSensorOperator):
         check_early(headroom)
 
     def poke(self, context: Context) -> bool:
-        from airflow_dex.integration.task.waiting import unmet_need
+        from airflow_dex.integration.task.sensing import unmet_need
 
         return unmet_need(self, context) is None
 
@@ -57,7 +57,7 @@ class DexBudgetSensor(BaseSensorOperator):
 
     def look(self, context: Context, event: dict[str, float]) -> None:
         """Checks again on the worker, since another task may have used the room after the trigger fired."""
-        from airflow_dex.integration.task.waiting import unmet_need
+        from airflow_dex.integration.task.sensing import unmet_need
         from airflow_dex.triggers.budget import DexBudgetTrigger
 
         if (need := unmet_need(self, context)) is None:

@@ -10,6 +10,7 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from airflow_dex.core.billing.amounts import show_credits, show_seconds
+from airflow_dex.tools.reports.budgets import WHY_SHARES_DIFFER
 from airflow_dex.tools.reports.chargeback import NO_DAG
 from airflow_dex.ui import periods
 
@@ -88,6 +89,7 @@ _templates.globals |= {
     "periods": periods,
     "CORRECTIONS": _CORRECTIONS,
     "NO_DAG": NO_DAG,
+    "WHY_SHARES_DIFFER": WHY_SHARES_DIFFER,
 }
 
 

@@ -47,5 +47,5 @@ def history(in_force: InForce) -> dict[str, Any]:
 
 
 def applying(in_force: InForce, dag_id: str, task_id: str, conn_id: str, now: float) -> dict[str, Any]:
-    labels = describing.labels_of(None, in_force, dag_id, task_id)
+    labels = describing.labels_of(None, in_force, dag_id, task_id)._replace(run_type="scheduled")
     return {"rows": describing.for_task(in_force, dag_id, conn_id, labels, now)}

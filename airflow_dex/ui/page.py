@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import Budget, BudgetStatus
+from airflow_dex.core.billing.line import Waiter
 from airflow_dex.core.figures import reused
 from airflow_dex.core.figures.bill import Bill, Row, Scope, regrouped
 from airflow_dex.core.figures.runs import RunBill, run_bill
@@ -91,6 +92,16 @@ class Page:
             if budget.name == row["detail"].get("budget") and (then := budget.at(row["opened_at"])) != budget
         }
         return budgets.use_of(self.ledger, self._bill, list(past.values()), None, self.rights.dags)
+
+    @cached_property
+    def waiting(self) -> list[Waiter]:
+        found = budgets.waiting_in(self._database, self.key, self.now)
+        return [
+            each
+            for each in found
+            if self._scope.has(each.task_key.dag_id, each.task_key.task_id)
+            and self.place.map_index in (None, each.task_key.map_index)
+        ]
 
     # The way out
 
@@ -199,7 +210,7 @@ class Page:
         place, database = self.place, self._database
         if name == "refusals":
             if place.run:
-                return self._refusals_of_run("refused")
+                return events.with_approvals(self._refused, self._of_run)
             return events.refusals(database, self._scope, self.span, enough)
         if name == "raises":
             return self._raises()
@@ -284,7 +295,8 @@ class Page:
 
     def _budgets_of(self, task_ids: Iterable[str]) -> list[Budget]:
         with suppress(DexRefusal):
-            return budgets.applying(self.in_force, self.key, self._whose(task_ids), self.now)
+            run = budgets.with_stamp(self.key, self._of_run)
+            return budgets.applying(self.in_force, run, self._whose(task_ids), self.now)
         return []
 
     @cached_property

@@ -10,7 +10,7 @@ from typing import Literal
 from airflow_dex.core.billing.amounts import Amount, Spend
 from airflow_dex.core.billing.budgets import Budget, BudgetStatus, TaskKey
 from airflow_dex.core.figures.bill import Row
-from airflow_dex.core.ledger.top_ups import more_time_for
+from airflow_dex.core.ledger.top_ups import is_approved, more_time_for
 
 Instance = tuple[str, int]
 """A task's id and its map index."""
@@ -98,7 +98,7 @@ def offer(chosen: Sequence[Card], statuses: Sequence[BudgetStatus], besides: Spe
     bill, top_ups = sum(bills, besides or Spend()), []
     for status in statuses:
         budget, limit = status.budget, status.budget.limit
-        if bills and (lacking := limit.measure(bill) - status.left) > 0:
+        if bills and (lacking := status.lacks(bill)):
             top_ups.append((budget, limit.written(lacking)))
         elif not budget.topped_up and any(_is_short_by_unknown(card, budget) for card in chosen):
             top_ups.append((budget, ""))
@@ -119,7 +119,7 @@ def _card(run: TaskKey, instance: Instance, its: list[Row], states: States) -> C
     if present_try > refused_try + (stage in ("running", "retrying")):
         return None  # A later try has ended otherwise.
     refusals = [entry for entry in refusals if entry["try_number"] == refused_try]
-    approvals = [entry["id"] for entry in its if (entry["kind"], entry["status"]) == ("approval", "success")]
+    approvals = [entry["id"] for entry in its if is_approved(entry)]
     if not (refusals := [entry for entry in refusals if entry["id"] > max(approvals, default=0)]):
         return None
     last, causes = refusals[-1], [entry for entry in refusals if entry["detail"].get("budget")]

@@ -70,7 +70,10 @@ def test_it_names_who_would_be_stopped_or_refused_and_its_yaml_admits_them(dex_o
     }
     assert "# Set in overrides[0]:" in command("replay", dex.policy_file)[1]
     follow_its_advice(dex, result)
-    assert command("replay", "--json") == (0, {"passed": True, "tasks": 5, "tasks_hit": 0, "causes": []})
+    assert command("replay", "--json") == (
+        0,
+        {"passed": True, "tasks": 5, "tasks_hit": 0, "tries_waiting": 0, "causes": []},
+    )
 
 
 def test_a_day_ends_in_the_budgets_zone_and_an_observing_override_is_spared(dex, command):
@@ -149,7 +152,7 @@ def test_init_leaves_room_to_resume_at_the_most_clusters(dex, command):
     (dex.folder / "new.yml").replace(dex.policy_file)
 
     policy = file.read(dex.policy_file).policy("d")
-    assert (policy.budget.run_ceiling.value >= 1, policy.teams) == (True, {"fin": ("d",)})
+    assert (policy.budget.run_ceiling.value >= 1, policy.teams["fin"].dags) == (True, ("d",))
     assert "# Ours." in dex.policy_file.read_text()
     dex.admin("alter warehouse wide suspend")
     assert dex.run(body, dag_id="d")["tasks"]["t"]["state"] == "success"

@@ -87,10 +87,10 @@ def test_approvals_together_stay_within_their_limit_and_each_is_on_record(ledger
     for _ in range(3):
         top_ups.approve(ledger, [day(50)], Spend(200, 1), Amount(300), by)
     assert [s.budget.limit.value for s in ledger.statuses([day(50)], NOON)] == [350]
-    assert [entry["detail"]["amount"] for entry in reading.find(ledger.database)] == [
-        "3 min 20 s",
-        "100 s",
-        "0 s",
+    assert [(entry["status"], entry["detail"]["amount"]) for entry in reading.find(ledger.database)] == [
+        ("success", "3 min 20 s"),
+        ("success", "100 s"),
+        ("failed", "3 min 20 s"),
     ]
 
 

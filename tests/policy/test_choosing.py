@@ -5,7 +5,7 @@ import pytest
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.policy.labels import Labels
 from airflow_dex.core.policy.model import Policy
-from airflow_dex.core.policy.shared import shared_budgets
+from airflow_dex.core.policy.shared import portable, shared_budgets
 from airflow_dex.exceptions import DexRefusal
 from tests.gate.test_budgets import QUERY, refusal
 from tests.support.deployment import TPCH, XL
@@ -105,7 +105,7 @@ snowflake: {warehouse: xs, other_warehouses: ["etl_*", '"a*"']}
 budget: {session_ceiling: 1h, timezone: Asia/Tokyo, max_wait: 7}
 budgets: {same: {limit: 1h, per: day}, utc: {limit: 1h, per: day, timezone: UTC}}
 """).policy()
-    for each in (policy, Policy.model_validate(policy.portable())):
+    for each in (policy, Policy.model_validate(portable(policy))):
         assert [each.snowflake.lists(name) for name in ("ETL_BIG", "a*", "ab", "etl_big")] == [1, 1, 0, 0]
         assert [budget.resets / 3600 for budget in shared_budgets(each, TaskKey(), 0)] == [15, 15, 24]
         assert each.budget.max_wait == 7

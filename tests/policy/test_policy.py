@@ -97,7 +97,7 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
         ("budgets: {a: {limit: 5, per: day, dags: [\u201cx_*\u201d]}}", "can match no id"),
         ("snowflake: {warehouse: my-wh}", "snowflake.warehouse:"),
         ("snowflake: {allow_outside_spend: [everything]}", "is not one of: "),
-        ("overrides: [{budget: {ceiling: 5}}]", "overrides[0]: An override needs `dags`, `tasks`,"),
+        ("overrides: [{budget: {ceiling: 5}}]", "overrides[0]: An override needs one of `dags`, `tasks`,"),
         ("overrides: [{dags: a, budget: {cieling: 5}}]", "overrides[0].budget.cieling"),
         ("overrides: {dags: a}", "must be a list"),
         ("- a", "must be keys with values"),

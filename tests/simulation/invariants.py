@@ -128,6 +128,9 @@ def _ledger_and_budgets(schedule, entries):
     now, spent, beyond = schedule.world.now, defaultdict(float), defaultdict(float)
     for entry in entries:
         spent["day", entry["opened_at"] // 86400] += entry["billed_seconds"]
+        spent["common", entry["opened_at"] // 86400] += entry["billed_seconds"] * (
+            entry["dag_id"] != "finance"
+        )
         spent["finance", ""] += entry["billed_seconds"] * (entry["dag_id"] == "finance")
         spent["run", entry["dag_id"] + entry["run_id"]] += entry["credits"]
     for name, warehouse in schedule.account.warehouses.items():
@@ -142,11 +145,17 @@ def _ledger_and_budgets(schedule, entries):
         if billed > most + allowed.unproved:
             yield f"doubled: {name} was billed {billed} and metered {most}, {allowed}"
         spent["day", "meter"] += least / (1 + (now // 86400 > schedule.began // 86400))
-        for budget, unit in (("day", 1), ("finance", 1), ("run", warehouse.settings.rate / 3600)):
+        for budget, unit in (
+            ("day", 1),
+            ("common", 1),
+            ("finance", 1),
+            ("run", warehouse.settings.rate / 3600),
+        ):
             beyond[budget] += allowed.unheld * unit
+    limits = schedule.limits | {"common": schedule.limits["day"] - schedule.set_aside}
     for (budget, which), amount in spent.items():
-        if amount > schedule.limits[budget] + beyond[budget] + 1e-6:
-            yield f"overspent: {budget} {which} is {amount}, over {schedule.limits[budget]} + {beyond[budget]}"
+        if amount > limits[budget] + beyond[budget] + 1e-6:
+            yield f"overspent: {budget} {which} is {amount}, over {limits[budget]} + {beyond[budget]}"
 
 
 def _alone(schedule, name, theirs):
@@ -206,13 +215,27 @@ def _shared_budgets(schedule, entries):
         scope = {"day": (), "finance": ("dag_id",), "run": ("dag_id", "run_id")}[budget]
         ours = [e for e in entries if all(e[key] == getattr(task.key, key) for key in scope)]
         charged = sum(max(0, e["credits" if budget == "run" else "billed_seconds"]) for e in ours)
+        of_finance, to_come = sum(max(0, e["billed_seconds"]) for e in ours if e["dag_id"] == "finance"), 0
         needs = sum(map(float, re.findall(r"b = ([\d.]+)", str(task.script)))) or 1
         used = {task.warehouse, *re.findall(r"use warehouse (\w+)", str(task.script))}
         for settings in (schedule.account.warehouses[name].settings for name in used):
             seconds = (needs + max(60, settings.auto_suspend) + 5) * settings.max_cluster_count
-            charged += seconds * (settings.rate / 3600 if budget == "run" else 1)
-        if charged < schedule.limits[budget] and task.refusal.code != "estimate_over_budget":
+            to_come += seconds * (settings.rate / 3600 if budget == "run" else 1)
+        charged, is_kept_for_it = charged + to_come, False
+        if budget == "day" and task.key.dag_id == "finance":
+            is_kept_for_it = of_finance + to_come < schedule.set_aside
+        elif budget == "day":
+            charged += max(0, schedule.set_aside - _least_charged(ours, task))
+        if (
+            charged < schedule.limits[budget] or is_kept_for_it
+        ) and task.refusal.code != "estimate_over_budget":
             yield f"wrongly stopped: {task.key.task_id} would have taken {budget} to {charged}: {task.refusal}"
+
+
+def _least_charged(entries, task):
+    """What the set-aside's work had surely been charged, in that day, when a task was refused."""
+    of_finance = [e for e in entries if e["dag_id"] == "finance" and e["recorded_at"] < task.began]
+    return sum(e["billed_seconds"] for e in of_finance if e["opened_at"] // 86400 == task.ended // 86400)
 
 
 def _hangs(schedule):

@@ -60,11 +60,14 @@ class Schedule:
             "run": rnd.choice([1, 8]) * (tail + rnd.uniform(60, 400) * clusters) / 3600,
             "finance": tail + rnd.uniform(60, 500) * clusters,
         }
+        # Drawn apart, so that a seed's other draws do not depend on it.
+        self.set_aside = random.Random(-seed).choice([0, 0, 0.3, 0.7]) * self.limits["day"]
         self.policy = Policy.model_validate(
             {
                 "snowflake": {"warehouse": "XS", "other_warehouses": ["L"]},
                 "budget": {
                     "session_ceiling": self.limits["day"],
+                    "set_aside": [{"dags": "finance", "amount": self.set_aside}] if self.set_aside else [],
                     "run_ceiling": Amount(self.limits["run"], "credits"),
                     "max_wait": rnd.choice([0, 5, 20]),
                 },
@@ -97,6 +100,9 @@ class Schedule:
         self.world.run(until=self.began + 100_000)
         self.finish()
         return self
+
+    def policy_of(self, task_key):
+        return self.policy
 
     def start(self, task_key, delay, script=None, budget=None, kind=DriverTask, warehouse=None):
         rnd = self.random
@@ -155,7 +161,11 @@ class Schedule:
         self.calm()
         self.outbox.deliver(self.ledger, self.world.now)
         self.policy = self.policy.model_copy(
-            update={"budget": self.policy.budget.model_copy(update={"session_ceiling": Amount(0)})}
+            update={
+                "budget": self.policy.budget.model_copy(
+                    update={"session_ceiling": Amount(0), "set_aside": ()}
+                )
+            }
         )
         for name in self.account.warehouses:
             self.start(TaskKey("last", "run"), 0, [f"use warehouse {name}", "select a from z where b = 1"])

@@ -51,7 +51,7 @@ class Task:
 
     def run(self):
         schedule, self.began = self.schedule, self.schedule.world.now
-        self.gate, self.account = self.worker.new_gate(self.key, schedule.policy)
+        self.gate, self.account = self.worker.new_gate(self.key, schedule.policy_of(self.key))
         self.rules = Rules(self.account, "write", Amount(self.budget))
         reserve = self.gate.reserve
 
@@ -190,7 +190,7 @@ class ApiTask(Task):
 
         def trigger(process):
             gate, account = process.new_gate(
-                TaskKey(), Policy.model_validate(reservation.policy), in_trigger=True
+                TaskKey(), Policy.model_validate(reservation.policy), self.key, in_trigger=True
             )
             try:
                 account.identify()

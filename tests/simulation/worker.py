@@ -85,12 +85,13 @@ class Worker(Process):
         """The gate asked for Snowflake's record of a query, and went without."""
         schedule.workers.append(self)
 
-    def new_gate(self, task_key, policy, **options):
+    def new_gate(self, task_key, policy, working_for=None, **options):
         schedule = self.schedule
+        reread = partial(schedule.policy_of, working_for or task_key)
         ledger = UnreliableLedger(schedule, self)
         gate = Gate(task_key, lambda: ledger, schedule.outbox, clock=self.clock, **options)
         account = gate.add_account(
-            (), policy, self.metadata_session(), reread_policy=lambda: schedule.policy, logs_in_freely=True
+            (), policy, self.metadata_session(), reread_policy=reread, logs_in_freely=True
         )
         account.query = partial(self._record_of, account.query)
         return gate, account

@@ -40,9 +40,8 @@ def _has_patterns(args: Namespace) -> bool:
         files = live_policy(args.config).in_force().files().values()
         return any(
             each.overrides
-            or each.policy().budgets
             or each.policy().teams
-            or any(n.written for n in each.policy().alerts.notify)
+            or any(whom.written for _, whom in each.policy().selectors())
             for each in files
         )
     return False

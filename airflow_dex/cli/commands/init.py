@@ -12,7 +12,7 @@ from airflow_dex.exceptions import DexRefusal
 
 def init(args: Namespace) -> int:
     is_dbt = args.dbt is not False
-    for key in ("warehouse", "output") if is_dbt else ("layered_schemas", "dag_file"):
+    for key in ("warehouse", "output", "set_aside") if is_dbt else ("layered_schemas", "dag_file"):
         if getattr(args, key):
             fix = (
                 "is for writing a policy. Run that without --dbt first" if is_dbt else "needs --dbt. Add that"
@@ -37,8 +37,9 @@ def _init_policy(args: Namespace) -> int:
     if source.exists() and not path.exists():
         file.parse(present := file.content_of(source), source)
     database, deployment = settings.ledger().database, live_policy(None).published.scope
+    tags = [tag.strip() for each in args.set_aside or () for tag in each.split(",") if tag.strip()]
     text, seen, observed = first_policy(
-        database, args.since, path, present, args.warehouse, deployment=deployment
+        database, args.since, path, present, args.warehouse, deployment=deployment, set_aside_for=tags
     )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -98,6 +99,12 @@ def _name(written: str) -> str:
 _INIT = (
     argument("--warehouse", type=_name, help="The one to pin. By default, the busiest that was seen."),
     argument("--output", type=Path, metavar="FILE", help="By default, where Airflow looks for the policy."),
+    argument(
+        "--set-aside",
+        nargs="+",
+        metavar="TAG",
+        help="Keep a part of the day's budget for the DAGs with each tag.",
+    ),
     spans.since("30d"),
     argument(
         "--dbt",

@@ -16,12 +16,17 @@ _CHANGES_SHOWN = 10
 
 def policy(args: Namespace) -> int:
     from airflow_dex.cli.policy import in_force, live_policy
+    from airflow_dex.core.policy.labels import RUN_TYPES
     from airflow_dex.integration.deployment import switching
     from airflow_dex.integration.task import settings
     from airflow_dex.tools.reports import in_force as describing
 
     if args.task and not args.dag:
         raise DexRefusal("bad_argument", "--task needs --dag. Add it.")
+    if args.run_type not in RUN_TYPES:
+        raise DexRefusal(
+            "bad_argument", f"--run-type is {args.run_type!r:.60}. Use one of: {', '.join(RUN_TYPES)}."
+        )
     now, live, database, history = time.time(), live_policy(args.config), None, []
     try:
         found = in_force(args)
@@ -39,6 +44,7 @@ def policy(args: Namespace) -> int:
             report["troubles"].append(refusal.message)
     if args.dag:
         labels = describing.labels_of(database, found, args.dag, args.task or "")
+        labels = labels._replace(run_type=args.run_type)
         report["applies"] = describing.for_task(found, args.dag, args.conn_id, labels, now)
     if args.json:
         output.print_json(report)
@@ -131,6 +137,12 @@ def mode(args: Namespace) -> int:
 _POLICY = (
     argument("--dag", metavar="ID", help="Show what applies to this DAG."),
     argument("--task", metavar="ID", help="With --dag: to this task of it."),
+    argument(
+        "--run-type",
+        default="scheduled",
+        metavar="TYPE",
+        help="With --dag. By default, scheduled.",
+    ),
     DEPLOYMENT,
     CONFIG,
     CONNECTION,

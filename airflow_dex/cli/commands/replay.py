@@ -34,6 +34,10 @@ def replay(args: Namespace) -> int:
             f"Of {result['tasks']:,} task(s) since {output.utc(args.since)} UTC, enforcing {policies.path} "
             f"would have refused or stopped {result['tasks_hit']:,}."
         )
+        if result["tries_waiting"]:
+            print(
+                f"Besides, {result['tries_waiting']:,} tries would have waited for budget. Their spend is left out."
+            )
         for cause in result["causes"]:
             _print(cause)
     return 0 if result["passed"] else 1

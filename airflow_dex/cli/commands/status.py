@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from airflow_dex.core.billing.windows import Window
     from airflow_dex.core.ledger.ledger import Ledger
     from airflow_dex.core.ledger.top_ups import Signature
+    from airflow_dex.tools.reports.budgets import Used
 
 
 def status(args: Namespace) -> int:
@@ -85,21 +86,28 @@ def _show(args: Namespace, ledger: Ledger, budgets: list[Budget], task_key: Task
     from airflow_dex.core.figures.bill import Bill
     from airflow_dex.core.figures.runs import run_bill
     from airflow_dex.core.task_report import describe
-    from airflow_dex.tools.reports.budgets import use_of
+    from airflow_dex.tools.reports.budgets import use_of, waiting_in
 
     of_run = partial(run_bill, ledger.database, task_key)
     used = use_of(ledger, Bill(ledger.database, time.time()), budgets, of_run)
     windows = [w for w in ledger.open_windows() if task_key.dag_id in ("", w.task_key.dag_id)]
     windows = [w for w in windows if is_within(w.task_key.dag_key, task_key.deployment or None)]
+    waiting = waiting_in(ledger.database, task_key, time.time())
     if args.json:
         described = [
-            {**describe(u.status), "topped_up": u.status.budget.topped_up, "used_by": dict(u.by)}
+            {
+                **describe(u.status),
+                "topped_up": u.status.budget.topped_up,
+                "used_by": dict(u.by),
+                "fair_share": round(u.fair_share, 6),
+                "forecast": u.forecast and u.forecast.described(),
+            }
             for u in used
         ]
         held = [
             {
                 "id": w.id,
-                **asdict(w.task_key),
+                **{name: value for name, value in asdict(w.task_key).items() if name != "stamp"},
                 "warehouse": w.warehouse,
                 "opened": w.opened,
                 "renewed": w.renewed,
@@ -109,23 +117,35 @@ def _show(args: Namespace, ledger: Ledger, budgets: list[Budget], task_key: Task
             }
             for w in windows
         ]
-        output.print_json({"budgets": described, "open_windows": held})
+        in_line = [
+            {
+                **each.task_key.instance,
+                "since": each.since,
+                "next_look": each.next_look,
+                "for": each.waits_for,
+            }
+            for each in waiting
+        ]
+        output.print_json({"budgets": described, "open_windows": held, "waiting": in_line})
         return
-    rows = []
-    for u in used:
-        budget, figures = u.status.budget, describe(u.status)
-        amounts = (figures["limit"], budget.topped_up, figures["charged"], figures["held"], figures["left"])
-        top_users = ", ".join(f"{name} ({budget.limit.show(part)})" for name, part in u.by[:3])
-        rows.append(
+    _print_budgets(used)
+    if waiting:
+        print()
+        output.print_table(
+            ["Waiting DAG", "Run", "Task", "Since (UTC)", "Next look (UTC)", "For"],
             (
-                budget.name,
-                *map(budget.limit.show, amounts),
-                budget.resets and output.utc(budget.resets),
-                top_users,
-            )
+                (
+                    key.dag_id,
+                    key.run_id,
+                    key.task_id,
+                    output.utc(each.since),
+                    output.utc(each.next_look),
+                    each.waits_for,
+                )
+                for each in waiting
+                for key in [each.task_key]
+            ),
         )
-    headings = [">Limit", ">Of it, top-ups", ">Charged", ">Held", ">Left", "Resets (UTC)", "Most used by"]
-    output.print_table(["Budget", *headings], rows)
     if windows:
         print()
         held_rows = (
@@ -145,6 +165,48 @@ def _show(args: Namespace, ledger: Ledger, budgets: list[Budget], task_key: Task
             ["Open window", "DAG", "Run", "Task", "Warehouse", "Hold", "Opened (UTC)", "Deadline (UTC)"],
             held_rows,
         )
+
+
+def _print_budgets(used: list[Used]) -> None:
+    from airflow_dex.tools.reports.budgets import WHY_SHARES_DIFFER
+
+    rows, parts = [], []
+    for each in used:
+        status, budget, limit = each.status, each.status.budget, each.status.budget.limit
+        spent = (limit.measure(status.charged), limit.measure(status.held), max(0, status.left))
+        amounts = map(limit.show, (limit.value, budget.topped_up, *spent, each.fair_share))
+        top_users = ", ".join(f"{name} ({limit.show(part)})" for name, part in each.by[:3])
+        rows.append((budget.name, *amounts, budget.resets and output.utc(budget.resets), top_users))
+        for part, its in enumerate(status.set_asides):
+            figures = (
+                its.set_aside.amount,
+                limit.measure(its.charged),
+                limit.measure(its.held),
+                status.unspent(part),
+            )
+            until = its.set_aside.until and f"{its.set_aside.until} {budget.zone or 'UTC'}"
+            parts.append(
+                (
+                    budget.name,
+                    its.set_aside.name,
+                    *map(limit.show, figures),
+                    until if its.is_kept else "freed",
+                )
+            )
+        if status.set_asides:
+            parts.append((budget.name, "(any task)", "", "", "", limit.show(max(0, status.common_left)), ""))
+    headings = [">Limit", ">Of it, top-ups", ">Charged", ">Held", ">Left", ">Fair share", "Resets (UTC)"]
+    output.print_table(["Budget", *headings, "Most used by"], rows)
+    if not all(each.is_charged_its_share for each in used):
+        print(f"\n{WHY_SHARES_DIFFER}")
+    if parts:
+        print()
+        output.print_table(
+            ["Budget", "Set aside for", ">Amount", ">Charged", ">Held", ">Left", "Until"], parts
+        )
+    if forecasts := [(each.status.budget.name, str(each.forecast)) for each in used if each.forecast]:
+        print()
+        output.print_table(["Budget", "Forecast"], forecasts)
 
 
 def _hold(window: Window) -> str:

@@ -1,14 +1,17 @@
-"""Decides a window's deadline and its lease, so that ``charged + held <= limit`` for each budget."""
+"""Decides a window's deadline and its lease, so that ``charged + held <= limit`` for each budget.
+
+Each set-aside that is kept for other work counts as spent in full.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
-from airflow_dex.core.billing.amounts import Spend
-from airflow_dex.core.billing.budgets import Budget, BudgetStatus
+from airflow_dex.core.billing.budgets import COMMON, Budget, BudgetStatus, SetAsideStatus, Tally
 from airflow_dex.core.billing.holds import Clusters, Holds
 from airflow_dex.core.billing.spans import Span
 from airflow_dex.core.billing.timeline import Timeline
@@ -16,6 +19,9 @@ from airflow_dex.core.billing.windows import LEASE, Outline, Window
 
 SHORTEST = 2.0
 """A shorter window is of no use: the smallest timeout is one second, and it has to be sent."""
+
+KEPT_AFTER_WORK = 600.0
+"""Past its `until`, a set-aside is kept for this long after each of its windows, for the next statement or task."""
 
 _PRECISION = 0.05
 _NEVER_HALVED = 900.0
@@ -78,16 +84,23 @@ class Admission:
         now: float,
         others: Sequence[Outline],
         timeline_of: Callable[[str], Timeline],
-        charged: Mapping[Budget, Spend],
-        added: Mapping[Budget, Spend],
+        tallies: Mapping[Budget, Tally],
+        own: Outline | None = None,
     ) -> None:
-        """`added` is what top-ups have raised each budget by."""
-        self._now, self._timeline_of, self._charged = now, timeline_of, charged
-        self._raised = {budget: budget.raised_by(spend) for budget, spend in added.items()}
+        """`own` is the window to be renewed."""
+        self._now, self._timeline_of, self._tallies = now, timeline_of, tallies
+        self._raised = {budget: budget.raised_by(its.added) for budget, its in tallies.items() if its.added}
         self._others = self._holds_of(others)
+        every = [*others, own] if own else others
+        self._kept = {budget: list(_kept_parts(budget, its, every, now)) for budget, its in tallies.items()}
 
     def status(self, budget: Budget, granted: Outline | None = None) -> BudgetStatus:
-        return self._status(budget, self._others.total(budget, granted))
+        tally, held = self._tallies[budget], partial(self._others.total, added=granted)
+        set_asides = tuple(
+            SetAsideStatus(each, charged, held(budget.narrowed(part)), part in self._kept[budget])
+            for part, (each, charged) in enumerate(zip(budget.set_asides, tally.by_set_aside, strict=True))
+        )
+        return BudgetStatus(self._raised.get(budget, budget), tally.charged, held(budget), set_asides)
 
     def admit(self, request: WindowRequest) -> Decision:
         """For a new window."""
@@ -141,9 +154,6 @@ class Admission:
         statuses = tuple(self.status(budget, granted) for budget in window.budgets)
         return Decision(answer, window, statuses, self.status(bound, granted) if bound else None, room)
 
-    def _status(self, budget: Budget, held: Spend) -> BudgetStatus:
-        return BudgetStatus(self._raised.get(budget, budget), self._charged[budget], held)
-
     def _holds_of(self, windows: Sequence[Outline]) -> Holds:
         return Holds(windows, self._timeline_of, self._now)
 
@@ -196,26 +206,61 @@ class Admission:
     ) -> tuple[float, Budget | None]:
         """How many seconds from now fit, up to `most`, and the budget that allows no more."""
         seconds, bound, outline = max(0.0, most), None, asked.outline
-        for budget in self._charged if budgets is None else budgets:
-            status = self._status(budget, beside.elsewhere(budget, outline.place))
 
-            def left(seconds: float, budget: Budget = budget, status: BudgetStatus = status) -> float:
+        def fits(counted: Budget, room: float) -> float:
+            measure = counted.limit.measure
+            room -= measure(beside.elsewhere(counted, outline.place)) - 1e-9
+
+            def left(seconds: float) -> float:
                 end = self._now + seconds
                 trial = outline._replace(deadline=end, lease_until=None if asked.is_prepaid else end)
-                return status.left - status.budget.limit.measure(beside.here(budget, trial, clusters)) + 1e-9
+                return room - measure(beside.here(counted, trial, clusters))
 
-            longest = last_that_fits(left, seconds)
+            return last_that_fits(left, seconds)
+
+        for budget in self._tallies if budgets is None else budgets:
+            longest = max(fits(*each) for each in self._rooms(budget, beside, outline, clusters))
             if past_resets and budget.resets and longest < seconds and self._now + longest > budget.resets:
                 longest = budget.resets - self._now + _room_in_later_periods(budget, asked)
             if longest < seconds:
                 seconds, bound = longest, budget
         return seconds, bound
 
+    def _rooms(
+        self, budget: Budget, beside: Holds, asked: Outline, clusters: Clusters
+    ) -> Iterator[tuple[Budget, float]]:
+        """Each way to fit a budget: whose holds count, and how much they may come to.
+
+        Whichever window settles first is charged the seconds that it shares with another. So the holds of a set-aside
+        are priced apart from the rest.
+        """
+        tally, measure = self._tallies[budget], budget.limit.measure
+        room = self._raised.get(budget, budget).limit.value - measure(tally.charged)
+        sharing = {COMMON, *range(len(budget.set_asides))}
+        for part in self._kept[budget]:
+            its = budget.narrowed(part)
+            if (unspent := budget.set_asides[part].amount - measure(tally.by_set_aside[part])) <= 0:
+                continue
+            if part == budget.part:
+                yield its, unspent
+            else:
+                held = beside.elsewhere(its, asked.place) + beside.here(its, asked, clusters)
+                room -= max(unspent, measure(held))
+                sharing.remove(part)
+        yield budget.narrowed(*sorted(sharing)) if budget.set_asides else budget, room
+
+
+def _kept_parts(budget: Budget, tally: Tally, windows: Sequence[Outline], now: float) -> Iterator[int]:
+    """Work that starts after a set-aside was freed does not bring it back, since others may have spent it."""
+    for part, until in enumerate(tally.kept_until):
+        if now < until or any(w.opened < until and budget.narrowed(part).counts(w.spender) for w in windows):
+            yield part
+
 
 def _room_in_later_periods(budget: Budget, window: Window) -> float:
     """For how long the budget could pay for a statement that is running when it resets."""
     assert budget.resets
-    seconds = budget.limit.value / budget.limit.measure(window.pricing.per_second)
+    seconds = budget.after_reset / budget.limit.measure(window.pricing.per_second)
     period = (budget.at(budget.resets).resets or math.inf) - budget.resets
     return math.inf if seconds > period else seconds
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
-from fnmatch import translate
+from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
 from airflow_dex.core.billing.amounts import Amount, Spend
+from airflow_dex.core.billing.selection import Selection, matches
 from airflow_dex.core.billing.spans import Span
 
 Period = Literal["day", "week", "month"]
@@ -22,6 +21,9 @@ _ZONES_DIFFER_BY = 900
 
 OWN = "task"
 """The name of a task's own budget, among the shared ones."""
+
+COMMON = -1
+"""The part of a budget that is not set aside. The other parts go by the index of their set-aside."""
 
 
 def dag_key(deployment: str, dag_id: str = "") -> str:
@@ -37,6 +39,20 @@ def split_key(key: str) -> tuple[str, str]:
     """Return the deployment and the DAG id of a `dag_key`. Airflow allows no slash in an id."""
     deployment, slash, dag_id = key.partition("/")
     return (deployment, dag_id) if slash else ("", key)
+
+
+def spender_of(key: str, stamp: str) -> str:
+    return f"{key}|{stamp}" if stamp else key
+
+
+def split_spender(spender: str) -> tuple[str, str]:
+    """Return the DAG id and the stamp of a `TaskKey.spender`.
+
+    >>> split_spender('prod/sales|{"tags":["a"]}'), split_spender("sales")
+    (('sales', '{"tags":["a"]}'), ('sales', ''))
+    """
+    key, _, stamp = spender.partition("|")
+    return key[key.find("/") + 1 :], stamp
 
 
 def is_within(key: str, deployment: str | None) -> bool:
@@ -59,6 +75,8 @@ class TaskKey:
     deployment: str = ""
     policy: str = field(default="", compare=False)
     """The version of the policy under which the work began."""
+    stamp: str = field(default="", compare=False)
+    """The labels by which budgets choose it."""
 
     @classmethod
     def of(cls, ti: Any) -> TaskKey:
@@ -74,6 +92,11 @@ class TaskKey:
     @property
     def dag_key(self) -> str:
         return dag_key(self.deployment, self.dag_id)
+
+    @property
+    def spender(self) -> str:
+        """What the running totals are kept by: the `dag_key`, and then the stamp."""
+        return spender_of(self.dag_key, self.stamp)
 
     @property
     def run(self) -> dict[str, Any]:
@@ -96,8 +119,23 @@ class TaskKey:
 
 
 @dataclass(frozen=True)
+class SetAside:
+    """A part of a budget that only the work that it selects may spend."""
+
+    name: str
+    """Its selector, such as "tags: critical"."""
+    selection: Selection
+    amount: float
+    """In the unit of the budget's limit."""
+    until: str = ""
+    """The time of day, such as "10:00", from which what is left of it may be freed."""
+    fraction: float = 0.0
+    """Of the limit, where it was written in per cent."""
+
+
+@dataclass(frozen=True)
 class Budget:
-    """A limit on one running total, or on the part of it that some DAGs spent."""
+    """A limit on one running total, or on the part of it that some work spent."""
 
     name: str
     """The policy key that sets it, and in brackets any `only`."""
@@ -114,6 +152,15 @@ class Budget:
     source: str = field(default="", compare=False)
     override: int | None = field(default=None, compare=False)
     """The file that sets it, and the index of the override there."""
+    selection: Selection | None = None
+    """What chooses its work, besides `dags`."""
+    set_asides: tuple[SetAside, ...] = ()
+    part: int = COMMON
+    """The part that the work for which it was chosen spends first."""
+    counted_parts: tuple[int, ...] | None = None
+    """Narrows it to the work of these parts."""
+    waits: bool = field(default=False, compare=False)
+    """Its tasks wait for room, and are not refused."""
 
     @property
     def setting(self) -> str:
@@ -133,6 +180,13 @@ class Budget:
     def as_written(self) -> float:
         """The limit without its top-ups."""
         return self.limit.value - self.topped_up
+
+    @property
+    def after_reset(self) -> float:
+        """What the work for which it was chosen may spend of a new period."""
+        return self.as_written - sum(
+            each.amount for part, each in enumerate(self.set_asides) if part != self.part
+        )
 
     @property
     def key(self) -> str:
@@ -181,39 +235,125 @@ class Budget:
         total, resets = period_of(self.period, now, self.zone)
         return replace(self, total=total, resets=resets)
 
-    def covers(self, dag_id: str) -> bool:
-        return matches(dag_id, self.dags)
+    @property
+    def is_selective(self) -> bool:
+        """Whether it tells one spender from another."""
+        return bool("*" not in self.dags or self.selection or self.set_asides)
 
-    def counts(self, key: str) -> bool:
-        """Whether the spend under a `dag_key` counts against it."""
-        return is_within(key, self.deployment or None) and self.covers(split_key(key)[1])
+    def covers(self, dag_id: str) -> bool:
+        """Whether some work of this DAG may count against it."""
+        return matches(dag_id, self.dags) and (not self.selection or self.selection.may_select(dag_id))
+
+    def counts(self, spender: str) -> bool:
+        """Whether the spend of a `TaskKey.spender` counts against it."""
+        dag_id, stamp = split_spender(spender)
+        return (
+            is_within(spender, self.deployment or None)
+            and matches(dag_id, self.dags)
+            and (not self.selection or self.selection.selects(dag_id, stamp))
+            and (self.counted_parts is None or self.part_of(spender) in self.counted_parts)
+        )
+
+    def part_of(self, spender: str) -> int:
+        """The first set-aside that selects the work."""
+        whose = split_spender(spender)
+        for part, set_aside in enumerate(self.set_asides):
+            if set_aside.selection.selects(*whose):
+                return part
+        return COMMON
+
+    def narrowed(self, *parts: int) -> Budget:
+        return replace(self, counted_parts=parts, part=COMMON)
+
+    def time_of(self, clock: str) -> float:
+        """When its first day reaches a time of day, such as "10:00"."""
+        first = date.fromisoformat(self.total.partition(":")[2].partition("@")[0])
+        zone = ZoneInfo(self.zone) if self.zone else UTC
+        return datetime.combine(first, time.fromisoformat(clock), zone).timestamp()
+
+    def extension_of(self, set_aside: SetAside) -> str:
+        """The key of the running total of the seconds for which its work has kept a set-aside past `until`."""
+        return f"kept:{self.key}:{set_aside.name}"
+
+
+@dataclass(frozen=True)
+class SetAsideStatus:
+    set_aside: SetAside
+    charged: Spend
+    held: Spend
+    is_kept: bool = True
+    """False once what was left of it has been freed."""
 
 
 @dataclass(frozen=True)
 class BudgetStatus:
-    """Where a budget stands."""
+    """Where a budget stands. Plain numbers are in the limit's unit."""
 
     budget: Budget
     charged: Spend
     held: Spend
+    set_asides: tuple[SetAsideStatus, ...] = ()
 
     @property
     def left(self) -> float:
-        """In the limit's unit."""
+        """For all work together."""
         return self.budget.limit.value - self.budget.limit.measure(self.charged + self.held)
 
     @property
+    def available(self) -> float:
+        """What the work for which the budget was chosen may spend. It keeps its set-aside if the rest is overspent."""
+        own = self.unspent(self.budget.part)
+        return max(own, self._beside_set_asides) if own else self._beside_set_asides
+
+    @property
+    def common_left(self) -> float:
+        return self.left - sum(map(self.unspent, range(len(self.set_asides))))
+
+    @property
     def unspent_top_ups(self) -> float:
-        return max(0.0, min(self.budget.topped_up, self.left))
+        return max(0.0, min(self.budget.topped_up, self.common_left))
+
+    def unspent(self, part: int) -> float:
+        """What is still kept for a set-aside's work."""
+        if part == COMMON or not (status := self.set_asides[part]).is_kept:
+            return 0.0
+        return max(0.0, status.set_aside.amount - self.budget.limit.measure(status.charged + status.held))
+
+    def lacks(self, spend: Spend) -> float:
+        """The top-up with which that work could spend this much. 0 if it needs none."""
+        needed = self.budget.limit.measure(spend)
+        return needed - self._beside_set_asides if needed > self.available else 0.0
+
+    def chosen_for(self, spender: str) -> BudgetStatus:
+        return replace(self, budget=replace(self.budget, part=self.budget.part_of(spender)))
+
+    def holding(self, more: Spend) -> BudgetStatus:
+        """With that work holding this much more."""
+        set_asides = tuple(
+            replace(each, held=each.held + more) if part == self.budget.part else each
+            for part, each in enumerate(self.set_asides)
+        )
+        return replace(self, held=self.held + more, set_asides=set_asides)
+
+    def without_holds(self) -> BudgetStatus:
+        set_asides = tuple(replace(each, held=Spend()) for each in self.set_asides)
+        return replace(self, held=Spend(), set_asides=set_asides)
+
+    @property
+    def _beside_set_asides(self) -> float:
+        return self.common_left + self.unspent(self.budget.part)
 
 
-def matches(name: str, patterns: Sequence[str]) -> bool:
-    return "*" in patterns or bool(patterns and _any_of(*patterns).match(name))
+@dataclass(frozen=True)
+class Tally:
+    """What the ledger's totals come to for one budget."""
 
-
-@lru_cache(maxsize=256)
-def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(map(translate, patterns)))
+    charged: Spend
+    added: Spend = field(default_factory=Spend)
+    """By top-ups."""
+    by_set_aside: tuple[Spend, ...] = ()
+    kept_until: tuple[float, ...] = ()
+    """By set-aside, when it is freed unless its work is running."""
 
 
 def period_of(period: Period, at: float, zone: str = "") -> tuple[str, float]:
@@ -224,6 +364,15 @@ def period_of(period: Period, at: float, zone: str = "") -> tuple[str, float]:
     """
     key, _, end = _period(period, int(at // _ZONES_DIFFER_BY), zone)
     return key, end
+
+
+def hour_of_week(at: float) -> str:
+    """The key of the total of one UTC hour of the day, over a week. Forecasts take the daily pattern from these.
+
+    >>> hour_of_week(3 * 3600)
+    'hour:3:week:1969-12-29'
+    """
+    return f"hour:{int(at // 3600 % 24)}:{period_of('week', at)[0]}"
 
 
 def start_of(period: Period, at: float, zone: str = "") -> float:

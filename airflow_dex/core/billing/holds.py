@@ -141,9 +141,9 @@ def _counted_by(budget: Budget, windows: Sequence[Outline]) -> list[Outline]:
     else:
         total = budget.total
         counted = [w for w in windows if total in (w.run_total, w.own_total)] if total else []
-    keys = {window.dag_key for window in counted}
+    keys = {window.spender for window in counted}
     others = {key for key in keys if not budget.counts(key)}
-    return [window for window in counted if window.dag_key not in others] if others else counted
+    return [window for window in counted if window.spender not in others] if others else counted
 
 
 def hold(groups: Sequence[Group], pricing: Pricing, clusters: int, timeline: Timeline, now: float) -> Spend:

@@ -109,7 +109,7 @@ class Window:
         return Outline(
             id=self.id,
             place=self.place,
-            dag_key=key.dag_key,
+            spender=key.spender,
             run_total=key.run_total,
             own_total=key.own_total,
             opened=self.opened,
@@ -133,7 +133,7 @@ class Outline(NamedTuple):
 
     id: str
     place: str
-    dag_key: str
+    spender: str
     run_total: str
     own_total: str
     opened: float

@@ -11,7 +11,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from airflow_dex.core.billing.admission import SHORTEST, Decision
-from airflow_dex.core.billing.budgets import Budget, TaskKey
+from airflow_dex.core.billing.budgets import COMMON, Budget, TaskKey
 from airflow_dex.core.billing.warehouse import SERVERLESS, WarehouseSnapshot
 from airflow_dex.core.billing.windows import Window
 from airflow_dex.core.clock import DeadlineMissed
@@ -172,8 +172,12 @@ def _spent_budget(decision: Decision, account: AccountContext) -> Budget | None:
 
 
 def _may_be_stopped_by(window: Window, budget: Budget) -> bool:
-    totals = window.task_key.totals(window.opened, [budget.zone])
-    return budget.total in totals and budget.counts(window.task_key.dag_key) and not window.only_observed
+    """Work that has a set-aside is not stopped because other work has run out."""
+    totals, same_parts = (
+        window.task_key.totals(window.opened, [budget.zone]),
+        budget.narrowed(COMMON, budget.part),
+    )
+    return budget.total in totals and same_parts.counts(window.task_key.spender) and not window.only_observed
 
 
 def _cancel(window: Window, account: AccountContext, ledger: Ledger) -> bool:

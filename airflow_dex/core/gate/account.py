@@ -10,6 +10,7 @@ import logging
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -20,7 +21,7 @@ from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.mode import Mode
 from airflow_dex.core.ledger.records import Needed
 from airflow_dex.core.policy.model import Policy
-from airflow_dex.core.policy.shared import shared_budgets
+from airflow_dex.core.policy.shared import portable, shared_budgets
 from airflow_dex.core.snowflake import warehouses
 from airflow_dex.core.snowflake.metadata import Account, MetadataSession, QueryState, Row
 from airflow_dex.exceptions import DexRefusal
@@ -163,6 +164,13 @@ class AccountContext:
     # Its budgets
 
     def shared_budgets(self, task_key: TaskKey, now: float) -> list[Budget]:
+        return shared_budgets(self._latest_policy(), task_key, now)
+
+    def stamped(self, task_key: TaskKey) -> TaskKey:
+        """The key for a window, whose stamp the latest budgets choose it by."""
+        return replace(task_key, stamp=self._limits[1].stamp)
+
+    def _latest_policy(self) -> Policy:
         """The limits that were last read stand while the policy cannot be read, or has changed its mode."""
         read_at, policy = self._limits
         if self.reread_policy and self.clock.elapsed() > read_at + 1:
@@ -172,11 +180,11 @@ class AccountContext:
             except DexRefusal as error:
                 log.debug("The limits stay as they were: %s", error)
             self._limits = self.clock.elapsed(), policy
-        return shared_budgets(policy, task_key, now)
+        return policy
 
     @cached_property
     def portable_policy(self) -> dict[str, Any]:
-        return self.policy.portable()
+        return portable(self.policy)
 
     # Its warehouses and queries
 

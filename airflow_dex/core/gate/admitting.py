@@ -326,7 +326,7 @@ class PendingRequest:
         now = self._clock.now()
         window = Window(
             self._clock.new_id(),
-            task_key,
+            self._account.stamped(task_key),
             self._account.name,
             warehouse,
             opened=now,

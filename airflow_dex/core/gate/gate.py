@@ -406,7 +406,7 @@ class Gate:
     ) -> None:
         """Charge a statement of the gate's own that was taken to be free, and was not."""
         snapshot, task_key = account.snapshot(warehouse), holder.task_key
-        budgets = tuple(account.shared_budgets(task_key, snapshot.at))
+        budgets, task_key = tuple(account.shared_budgets(task_key, snapshot.at)), account.stamped(task_key)
         window = Window(
             self.clock.new_id(), task_key, account.name, warehouse, *ran, snapshot.pricing, budgets
         )

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 from airflow_dex.core.billing.amounts import Amount, Spend, show_seconds
 from airflow_dex.core.billing.budgets import OWN, BudgetStatus, TaskKey
+from airflow_dex.core.billing.line import Obstacle, Waiter
 from airflow_dex.core.billing.warehouse import Pricing
 from airflow_dex.core.billing.windows import GRACE, Window
 from airflow_dex.core.estimator import KILL_COUNTS_FOR, Estimate
@@ -18,7 +19,7 @@ from airflow_dex.guard import display, quote
 
 CEILING = "budget.ceiling"
 
-_MARGIN = 10.0
+MARGIN = 10.0
 """For the gate's own round trips, and the pauses between statements."""
 
 
@@ -45,11 +46,11 @@ class Shortage:
     def fix(self, seconds: float, or_else: str = "") -> Fix:
         """The changes that let the task start again and run for this long, on a warehouse that has suspended."""
         clusters = self.pricing.clusters / self.pricing.min_clusters if self.is_prepaid else 1
-        bill, own = self.pricing.resume_cost(seconds + _MARGIN) * clusters, self.own
+        bill, own = self.pricing.resume_cost(seconds + MARGIN) * clusters, self.own
         pays_bill = any(status.budget.name == OWN for status in self.statuses)
         needed = own.measure(bill if pays_bill else Spend.of(seconds, self.pricing.rate)) if own else 0
         raised = own.written(needed) if own and needed > own.value * (1 + 1e-9) else ""
-        short = [s for s in self.statuses if s.budget.name != OWN and s.budget.limit.measure(bill) > s.left]
+        short = [s for s in self.statuses if s.budget.name != OWN and s.lacks(bill)]
         changes = [self.policy.located(f"{own.key or 'its budget'} to {raised}")] if own and raised else []
         changes += [_raise_shared(status, bill) for status in short]
         second = Spend.of(1, self.pricing.rate)
@@ -72,7 +73,7 @@ class Shortage:
         if raised and pays_bill and self.task_key.task_id:
             sentences.append("Its own budget pays for the idle tail too, since no shared budget applies.")
         if not raised and all(
-            s.budget.resets and s.budget.as_written >= s.budget.limit.measure(bill) for s in short
+            s.budget.resets and s.budget.after_reset >= s.budget.limit.measure(bill) for s in short
         ):
             sentences.append(f"Or wait until {when(max(s.budget.resets or 0 for s in short))}.")
         return Fix(" ".join(sentences) + or_else, shortfall)
@@ -84,7 +85,7 @@ def when(at: float) -> str:
 
 def _raise_shared(status: BudgetStatus, bill: Spend) -> str:
     key, limit = status.budget.limit_key, status.budget.limit
-    more = limit.measure(bill) - status.left
+    more = status.lacks(bill)
     return (
         f"{key} to {limit.written(status.budget.as_written + more)} (or top it up by {limit.written(more)})"
     )
@@ -206,6 +207,36 @@ def denied(status: BudgetStatus, window: Window, fix: Fix) -> DexRefusal:
     )
 
 
+def waiting_for(waiter: Waiter, obstacle: Obstacle) -> str:
+    status, limit = obstacle.status, obstacle.status.budget.limit
+    cost = limit.show(limit.measure(waiter.cost))
+    needs = (
+        f"The task usually needs {cost}"
+        if waiter.has_history
+        else f"The task has no history, and needs {cost}"
+    )
+    if obstacle.kind == "turn":
+        alone = "" if waiter.has_history else " Tasks with no history go one at a time."
+        return (
+            f"{_figures(status)}. {needs}, which is there once the tasks ahead of it have had theirs.{alone}"
+        )
+    top_up = f"a top-up of {limit.written(status.without_holds().lacks(waiter.cost))}"
+    if obstacle.kind == "limit":
+        return f"{_figures(status)}. {needs}, which no reset will leave it. It takes {top_up}, or a higher limit."
+    reset = f"the reset at {when(status.budget.resets or 0)}"
+    return f"{_figures(status)}. {needs} with its idle tail. It takes {reset}, {top_up}, or a higher limit."
+
+
+def waited_in_vain(waiter: Waiter, obstacle: Obstacle, seconds: float, policy: Policy) -> DexRefusal:
+    return DexRefusal(
+        "budget_spent",
+        f"The task has waited {show_seconds(seconds)} for budget, and has not started. {waiter.waits_for} Clear it to "
+        f"wait again, or raise {policy.located('waiting.timeout')} in {policy.source}.",
+        obstacle.status.budget.name,
+        (waiter.cost.seconds, waiter.cost.credits, 0, 0),
+    )
+
+
 def killed_at_own_budget(limit: Amount, seconds: float, fix: Fix) -> DexRefusal:
     return DexRefusal(
         "killed_at_budget",
@@ -221,7 +252,7 @@ def killed_at_shared_budget(status: BudgetStatus, seconds: float, fix: Fix) -> D
     return DexRefusal(
         "killed_at_budget",
         f"The statement was stopped after {show_seconds(seconds)}, all that {what} ({status.budget.limit}) could "
-        f"still cover with the warehouse's idle tail. {fix}",
+        f"still cover with the warehouse's idle tail{set_aside_in(status)}. {fix}",
         name,
         fix.shortfall,
     )
@@ -321,4 +352,18 @@ def _figures(status: BudgetStatus) -> str:
     limit = status.budget.limit
     name = "The task's budget" if status.budget.name == OWN else status.budget.name
     held = f" and {limit.show(limit.measure(status.held))} held" if status.held else ""
-    return f"{name} is {limit}, with {limit.show(limit.measure(status.charged))} charged{held}"
+    return f"{name} is {limit}, with {limit.show(limit.measure(status.charged))} charged{held}{set_aside_in(status)}"
+
+
+def set_aside_in(status: BudgetStatus) -> str:
+    """Say what a budget keeps for other work, and what is left of the work's own set-aside. Empty with none."""
+    limit, zone, words = status.budget.limit, status.budget.zone or "UTC", []
+    for part, each in enumerate(status.budget.set_asides):
+        unspent, until = limit.show(status.unspent(part)), f" until {each.until} {zone}" if each.until else ""
+        if not status.set_asides[part].is_kept:
+            words += [f"this task's set-aside was kept only{until}"] if part == status.budget.part else []
+        elif part == status.budget.part:
+            words.append(f"this task's set-aside of {limit.show(each.amount)} has {unspent} left")
+        elif status.unspent(part):
+            words.append(f"{unspent} is set aside for [{each.name}]{until}")
+    return f" ({'; '.join(words)})" if words else ""

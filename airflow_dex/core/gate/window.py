@@ -356,6 +356,7 @@ class OpenWindow:
             window = wanted or self.window
             window = replace(
                 window,
+                task_key=self.account.stamped(window.task_key),
                 budgets=(*(budget for budget in window.budgets if budget.name == OWN), *shared),
                 pricing=window.pricing | snapshot.pricing,
                 query_ids=self._running_ids,

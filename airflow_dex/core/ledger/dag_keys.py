@@ -27,6 +27,22 @@ def _in_sql(element: _Slash, compiler: Any, **options: Any) -> str:
     return f"{function}({compiler.process(element.clauses, **options)}, '/')"
 
 
+class stamp_in(FunctionElement[str]):
+    """The stamp in an entry's detail, or an empty text."""
+
+    type = Text()
+    inherit_cache = True
+
+
+@compiles(stamp_in)
+def _stamp_in_sql(element: stamp_in, compiler: Any, **options: Any) -> str:
+    detail = compiler.process(element.clauses, **options)
+    found = (
+        f"json_extract({detail}, '$.stamp')" if compiler.dialect.name == "sqlite" else f"{detail} ->> 'stamp'"
+    )
+    return f"coalesce({found}, '')"
+
+
 def deployment_in(key: ColumnElement[str]) -> ColumnElement[str]:
     """The key up to and with its slash, which is the `dag_key` of the deployment alone."""
     return func.substr(key, _ONE, _Slash(key), type_=Text)

@@ -10,9 +10,9 @@ from typing import Any
 
 from sqlalchemy import URL, Text, cast, select
 
-from airflow_dex.core.billing.admission import SHORTEST, Admission, Decision, WindowRequest
+from airflow_dex.core.billing.admission import KEPT_AFTER_WORK, SHORTEST, Admission, Decision, WindowRequest
 from airflow_dex.core.billing.amounts import Spend
-from airflow_dex.core.billing.budgets import Budget, BudgetStatus, TaskKey
+from airflow_dex.core.billing.budgets import COMMON, Budget, BudgetStatus, TaskKey, dag_key
 from airflow_dex.core.billing.spans import Span, clip
 from airflow_dex.core.billing.timeline import Timeline
 from airflow_dex.core.billing.warehouse import WarehouseSnapshot
@@ -90,6 +90,7 @@ class Ledger:
             window = replace(
                 stored,
                 opened=max(stored.opened, asked.opened),  # A task moves it on if nothing has run yet.
+                task_key=replace(stored.task_key, stamp=asked.task_key.stamp),
                 deadline=asked.deadline,
                 budgets=asked.budgets,
                 pricing=stored.pricing | asked.pricing,
@@ -128,6 +129,8 @@ class Ledger:
         with self.transaction(now, window.budgets, window.id) as transaction:
             stored = transaction.windows.get(window.id)
             earlier = transaction.entries_of(window.id) if not stored or stored.has_entries else []
+            if stored:
+                _keep_set_asides(transaction, window)
             spend = _charged(earlier)
             is_new = window.is_unreserved and not earlier
             if is_new and not (usage.after or transaction.timeline(window.place).latest):
@@ -196,8 +199,8 @@ class Ledger:
         with self.database.looking_up() as batch:
             transaction = LedgerTransaction(batch, now, budgets, outlined=self.database.is_current)
         for zone in transaction.new_zones:
-            for key, dag_id, spend in zones.sum_entries(self.database, zone, now)[0]:
-                transaction.totals.add([key], dag_id, spend)
+            for key, spender, spend in zones.sum_entries(self.database, zone, now)[0]:
+                transaction.totals.add([key], spender, spend)
         return self.statuses_in(transaction, budgets)
 
     def timelines(self, places: Sequence[str]) -> list[Timeline]:
@@ -262,9 +265,7 @@ class Ledger:
         by: TaskKey | None = None,
     ) -> Spend:
         corrected = transaction.observe(place, snapshot, reason, by)
-        windows, now = transaction.windows, transaction.now
-        for window in windows.whole([each.id for each in windows.outlines if each.expires < now]):
-            transaction.expire(window, window.abandoned_until, "deadline_passed")
+        transaction.expire_overdue()
         transaction.charge_late_suspends(place)
         if not transaction.is_in_use(place):
             transaction.correct(transaction.timeline(place).credit_others(snapshot), "kept_up_by_others")
@@ -355,7 +356,18 @@ class Ledger:
 
 def _admission(transaction: LedgerTransaction, budgets: Sequence[Budget], window_id: str = "") -> Admission:
     others = [other for other in transaction.windows.outlines if other.id != window_id]
-    return Admission(transaction.now, others, transaction.read_timeline, *transaction.totals.of(budgets))
+    own = next((each for each in transaction.windows.outlines if each.id == window_id), None)
+    return Admission(transaction.now, others, transaction.read_timeline, transaction.totals.of(budgets), own)
+
+
+def _keep_set_asides(transaction: LedgerTransaction, window: Window) -> None:
+    """A window that ends keeps its set-asides for a while longer, unless they had been freed before it opened."""
+    timed = [each for each in window.budgets if each.part != COMMON and each.set_asides[each.part].until]
+    for budget, tally in transaction.totals.of(timed).items():
+        until, wanted = tally.kept_until[budget.part], transaction.now + KEPT_AFTER_WORK
+        if window.opened < until < wanted:
+            key = budget.extension_of(budget.set_asides[budget.part])
+            transaction.totals.add([key], dag_key(budget.deployment), Spend(wanted - until))
 
 
 def _with_lapsed(transaction: LedgerTransaction, decision: Decision) -> Decision:

@@ -1,12 +1,13 @@
 """What each task has needed of its policy besides time, for `replay` and `init`.
 
 By kind, a row's value is:
-    labels           the task's DAG tags, owners and bundle, as JSON
+    labels           the task's `Labels` after its id, as JSON
     warehouse        one that has to be listed
     usual_warehouse  the one that it used in observe mode without naming it; in enforce mode it gets the pin
     source           a name that it read, as SQL writes it; empty if no list of sources would admit it
     outside_spend    a kind that has to be allowed
     write            empty: it writes, and gives no `access`
+    waits            empty: it has `on_refusal="wait"`
     budget           a dbt node, or nothing for the task, and its own budget, as JSON
     objection        the code and the message of a refusal that no key of the policy lifts, as JSON
 """
@@ -17,6 +18,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Any
 
 from sqlalchemy import inspect, select
 
@@ -35,9 +37,8 @@ _MAX_BYTES = 1500
 class Needs:
     """Of one task on one connection."""
 
-    tags: tuple[str, ...] = ()
-    owners: tuple[str, ...] = ()
-    bundle: str = ""
+    labels: tuple[Any, ...] = ()
+    """In its latest try."""
     values: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """By kind."""
     budgets: dict[str, str] = field(default_factory=dict)
@@ -77,8 +78,8 @@ def read(
             latest.setdefault((dag_id, task_id, conn_id), at) == at,
         )
         if kind == "labels" and is_latest:
-            tags, owners, *bundle = json.loads(value)
-            task.tags, task.owners, task.bundle = tuple(tags), tuple(owners), "".join(bundle)
+            tags, owners, *others = json.loads(value)
+            task.labels = (tuple(tags), tuple(owners), *others)
         elif kind == "budget" and is_latest:
             node, budget = json.loads(value)  # Each of a task's hooks may have its own.
             task.budgets[node] = max(

@@ -22,7 +22,15 @@ ENDED_BY_OTHERS = ("retried", "cancelled", "released")
 """After these, the window's own worker must stop, should it still be alive."""
 
 NeedKind = Literal[
-    "labels", "warehouse", "usual_warehouse", "source", "outside_spend", "write", "budget", "objection"
+    "labels",
+    "warehouse",
+    "usual_warehouse",
+    "source",
+    "outside_spend",
+    "write",
+    "waits",
+    "budget",
+    "objection",
 ]
 Needed = tuple[NeedKind, str]
 """One thing that a task needed of its policy. `needs.py` says what each kind holds."""
@@ -35,6 +43,7 @@ MIDNIGHT = "midnight"
 
 
 _OF_TASK = ("run_id", "task_id", "map_index", "try_number", "node", "own_total")
+_IN_DETAIL = ("policy", "stamp")
 
 
 @dataclass(frozen=True)
@@ -81,7 +90,8 @@ class Entry:
         row |= {"credits": self.spend.credits, "estimated_seconds": self.estimate.seconds}
         row["estimate_quality"] = self.estimate.quality
         row["dag_id"] = key.dag_key
-        row["detail"] = json.dumps({**self.detail, "policy": key.policy} if key.policy else self.detail)
+        of_key = {name: value for name in _IN_DETAIL if (value := getattr(key, name))}
+        row["detail"] = json.dumps(self.detail | of_key)
         del row["task_key"], row["spend"], row["estimate"]
         return row
 
@@ -93,5 +103,5 @@ def task_key_of(row: Mapping[str, Any]) -> TaskKey:
         dag_id,
         **{name: row[name] for name in _OF_TASK},
         deployment=deployment,
-        policy=row["detail"].get("policy", ""),
+        **{name: row["detail"].get(name, "") for name in _IN_DETAIL},
     )

@@ -55,7 +55,7 @@ totals = Table(
     Column("seconds", Double, nullable=False),
     Column("credits", Double, nullable=False),
 )
-"""Sums of the entries by period or run, and DAG, so that an admission never reads the entries."""
+"""Sums of the entries by period or run, so that an admission never reads the entries. `dag_id` ends with a stamp."""
 
 days = Table(
     "dex_days",
@@ -130,6 +130,15 @@ alerts = Table(
     Index("dex_alerts_state", "state", "at"),
 )
 """The alerts for refusals and stops: `sent`, `held` for a summary, or `summed` up in one."""
+
+waiters = Table(
+    "dex_waiters",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("expires", Double, nullable=False),
+    Column("body", Text, nullable=False),
+)
+"""The line of tasks that wait for budget."""
 
 needs = Table(
     "dex_needs",

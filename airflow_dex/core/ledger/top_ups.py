@@ -118,15 +118,28 @@ def approved(ledger: Ledger, budget: Budget) -> Spend:
         return Totals(batch).sum(_approvals(budget), budget.deployment)
 
 
-def approve(ledger: Ledger, budgets: list[Budget], spend: Spend, most: Amount, by: Signature) -> None:
-    """Adds `spend` to each budget, or as much of it as other approvals have left of `most`."""
+def approve(
+    ledger: Ledger, budgets: list[Budget], spend: Spend, most: Amount, by: Signature
+) -> dict[Budget, Spend]:
+    """Add `spend` to each budget, or as much of it as other approvals have left of `most`. Returns what was added."""
+    added = {}
     with ledger.transaction(by.at) as transaction:
         for budget in budgets:
             so_far = transaction.totals.sum(_approvals(budget), budget.deployment)
             left = max(0.0, most.value - most.measure(so_far))
-            added = spend * min(1.0, left / most.measure(spend))
-            transaction.totals.add([_approvals(budget), budget.top_ups], dag_key(budget.deployment), added)
-            _record(transaction, "approval", "success", budget, added, by)
+            added[budget] = more = spend * min(1.0, left / most.measure(spend))
+            if more.seconds < 1:
+                added[budget] = Spend()
+                _record(transaction, "approval", "failed", budget, spend, by)
+            else:
+                transaction.totals.add([_approvals(budget), budget.top_ups], dag_key(budget.deployment), more)
+                _record(transaction, "approval", "success", budget, more, by)
+    return added
+
+
+def is_approved(entry: Mapping[str, Any]) -> bool:
+    """Whether an entry is an approval that let its task start again, even if it could add nothing."""
+    return bool(entry["kind"] == "approval" and entry["status"] != "refused")
 
 
 def reject(ledger: Ledger, budgets: list[Budget], spend: Spend, by: Signature) -> None:

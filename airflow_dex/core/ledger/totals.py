@@ -1,17 +1,19 @@
-"""The running totals, and what they come to for each budget."""
+"""The running totals, and what they come to for each budget. A total's `dag_id` holds a `TaskKey.spender`."""
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import bindparam, func, literal, select, union_all
 
 from airflow_dex.core.billing.amounts import Spend
-from airflow_dex.core.billing.budgets import Budget, is_within
+from airflow_dex.core.billing.budgets import COMMON, Budget, Tally, is_within
 from airflow_dex.core.ledger.batch import Batch, adding
 from airflow_dex.core.ledger.dag_keys import deployment_in
+from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import totals
 
 _c = totals.c
@@ -20,70 +22,95 @@ OF_BUDGETS = (
     .where(_c.total.in_(bindparam("whole")))
     .group_by(_c.total, deployment_in(_c.dag_id)),
     select(literal("total"), _c.total, _c.dag_id, _c.seconds, _c.credits).where(
-        _c.total.in_(bindparam("by_dag"))
+        _c.total.in_(bindparam("by_spender"))
     ),
 )
-"""Rows of "total", key, DAG, seconds and credits. `keys_of` gives their values."""
+"""Rows of "total", key, spender, seconds and credits. `keys_of` gives their values."""
 
 _OF_BUDGETS = union_all(*OF_BUDGETS)
-_OF_KEY = select(_c.dag_id, _c.seconds, _c.credits).where(_c.total == bindparam("key"))
+
+Row = tuple[str, float, float]
+"""A spender, or a whole deployment, with its seconds and credits."""
 
 
 class Totals:
-    """Each budget's figures are read once in a transaction, and then kept up here.
+    """Each total is read once in a transaction, and then kept up here.
 
     Each row is written once, since Postgres gets slower with every update of a row within a transaction.
     """
 
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
-        self._charged: dict[Budget, Spend] = {}
-        self._added: dict[Budget, Spend] = {}
+        self._rows: dict[str, list[Row]] = {}
+        self._by_spender: set[str] = set()
         self._unsaved = defaultdict[tuple[str, str], Spend](Spend)
 
-    def of(self, budgets: Collection[Budget]) -> tuple[dict[Budget, Spend], dict[Budget, Spend]]:
-        """What each budget has been charged, and what top-ups have added to those that had any."""
-        if unread := {budget for budget in budgets if budget not in self._charged}:
-            self.save()
-            self.note(unread, self._batch.read(_OF_BUDGETS, **keys_of(unread)))
-        added = {budget: self._added[budget] for budget in budgets if self._added[budget]}
-        return {budget: self._charged[budget] for budget in budgets}, added
+    def of(self, budgets: Collection[Budget]) -> dict[Budget, Tally]:
+        self._read(**keys_of(budgets))
+        return {budget: self._tally(budget) for budget in budgets}
 
     def sum(self, key: str, deployment: str = "") -> Spend:
-        self.save()
-        rows = self._batch.read(_OF_KEY, key=key)
-        return sum((Spend(*row[1:]) for row in rows if is_within(row[0], deployment or None)), Spend())
+        self._read([key], [])
+        return _sum(row for row in self._rows[key] if is_within(row[0], deployment or None))
 
-    def note(self, budgets: Collection[Budget], rows: Sequence[Any]) -> None:
-        """`rows` are the answer to `OF_BUDGETS`."""
-        for budget in budgets:
-            top_ups, deployment = budget.top_ups, budget.deployment or None
-            self._charged[budget] = _sum([r for r in rows if r[1] == budget.total and budget.counts(r[2])])
-            self._added[budget] = _sum(
-                [row for row in rows if row[1] == top_ups and is_within(row[2], deployment)]
-            )
+    def note(self, rows: Sequence[Any], whole: Sequence[str], by_spender: Sequence[str]) -> None:
+        """`rows` are the answer to `OF_BUDGETS` for these keys."""
+        self._rows |= {key: [] for key in (*whole, *by_spender)}
+        self._by_spender.update(by_spender)
+        for row in rows:
+            self._rows[row[1]].append(row[2:])
 
-    def add(self, keys: Sequence[str], dag_key: str, spend: Spend) -> None:
+    def add(self, keys: Sequence[str], spender: str, spend: Spend) -> None:
         for key in keys:
-            self._unsaved[key, dag_key] += spend
-        for budget in self._charged:
-            if budget.total in keys and budget.counts(dag_key):
-                self._charged[budget] += spend
-            if budget.top_ups in keys and is_within(dag_key, budget.deployment or None):
-                self._added[budget] += spend
+            self._unsaved[key, spender] += spend
+            if key in self._rows:
+                self._rows[key].append((spender, spend.seconds, spend.credits))
 
     def save(self) -> None:
-        rows = ({"total": key, "dag_id": dag, **vars(spend)} for (key, dag), spend in self._unsaved.items())
+        rows = ({"total": key, "dag_id": who, **vars(spend)} for (key, who), spend in self._unsaved.items())
         self._batch.insert(totals, *rows, on_conflict=adding("seconds", "credits"))
         self._unsaved.clear()
 
+    def _read(self, whole: list[str], by_spender: list[str]) -> None:
+        whole = [key for key in whole if key not in self._rows]
+        by_spender = [key for key in by_spender if key not in self._by_spender]
+        if whole or by_spender:
+            self.save()
+            self.note(self._batch.read(_OF_BUDGETS, whole=whole, by_spender=by_spender), whole, by_spender)
+
+    def _tally(self, budget: Budget) -> Tally:
+        by_part = defaultdict(list)
+        for row in self._rows[budget.total]:
+            if budget.counts(row[0]):
+                by_part[budget.part_of(row[0]) if budget.set_asides else COMMON].append(row)
+        charged = [_sum(by_part[part]) for part in range(len(budget.set_asides))]
+        kept_until = (
+            budget.time_of(each.until) + self.sum(budget.extension_of(each), budget.deployment).seconds
+            if each.until
+            else math.inf
+            for each in budget.set_asides
+        )
+        added = self.sum(budget.top_ups, budget.deployment)
+        return Tally(sum(charged, _sum(by_part[COMMON])), added, tuple(charged), tuple(kept_until))
+
+
+def read(database: Database, keys: Collection[str], *, in_detail: bool = True) -> Sequence[Any]:
+    """Read totals outside a transaction, as `OF_BUDGETS` gives them. Unless `in_detail`, they come by deployment."""
+    with database.reading() as connection:
+        whole, by_spender = ([], list(keys)) if in_detail else (list(keys), [])
+        return Batch(connection).read(_OF_BUDGETS, whole=whole, by_spender=by_spender)
+
 
 def keys_of(budgets: Collection[Budget]) -> dict[str, list[str]]:
-    """The totals that budgets need. One is read by DAG only where a budget picks among the DAGs."""
-    by_dag = {budget.total for budget in budgets if "*" not in budget.dags}
-    whole = {key for budget in budgets for key in (budget.total, budget.top_ups)} - by_dag
-    return {"whole": sorted(whole), "by_dag": sorted(by_dag)}
+    """The totals that budgets need. One is read by spender only where a budget tells them apart."""
+    by_spender = {budget.total for budget in budgets if budget.is_selective}
+    whole = {key for budget in budgets for key in (budget.total, budget.top_ups)}
+    whole |= {budget.extension_of(each) for budget in budgets for each in budget.set_asides if each.until}
+    return {"whole": sorted(whole - by_spender), "by_spender": sorted(by_spender)}
 
 
-def _sum(rows: Sequence[Any]) -> Spend:
-    return Spend(sum(row[3] for row in rows), sum(row[4] for row in rows))
+def _sum(rows: Iterable[Row]) -> Spend:
+    seconds = credits = 0.0
+    for row in rows:
+        seconds, credits = seconds + row[1], credits + row[2]
+    return Spend(seconds, credits)

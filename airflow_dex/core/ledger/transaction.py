@@ -12,9 +12,9 @@ from typing import Any
 from sqlalchemy import Text, bindparam, cast, literal, select, union_all
 
 from airflow_dex.core.billing.amounts import Spend
-from airflow_dex.core.billing.budgets import Budget, TaskKey, start_of
+from airflow_dex.core.billing.budgets import Budget, TaskKey, hour_of_week, start_of
 from airflow_dex.core.billing.timeline import Corrections, Timeline
-from airflow_dex.core.billing.warehouse import WarehouseSnapshot
+from airflow_dex.core.billing.warehouse import Pricing, WarehouseSnapshot
 from airflow_dex.core.billing.windows import Window
 from airflow_dex.core.ledger import open_windows, schema, stored_json, totals, trends, zones
 from airflow_dex.core.ledger.batch import Batch, replacing
@@ -49,10 +49,11 @@ class LedgerTransaction:
         """It will be asked about these `budgets`, and this window. A ledger of the present format is `outlined`."""
         self.batch, self.now = batch, now
         state = _STATE if outlined else _STATE_OF_ANY_FORMAT
-        rows = batch.read(state, window_ids=[window_id], **totals.keys_of(budgets))
+        keys = totals.keys_of(budgets)
+        rows = batch.read(state, window_ids=[window_id], **keys)
         self.windows = open_windows.OpenWindows(batch, rows)
         self.totals = totals.Totals(self.batch)
-        self.totals.note(budgets, [row for row in rows if row[0] == "total"])
+        self.totals.note([row for row in rows if row[0] == "total"], **keys)
         self.zones: set[str] = {row[1] for row in rows if row[0] == "zone"}
         self.new_zones = {budget.zone for budget in budgets} - {"", *self.zones}
         """The budgets' time zones that have no totals yet."""
@@ -76,6 +77,15 @@ class LedgerTransaction:
             body = self._stored.get(place)
             self._timelines[place] = stored_json.decode(body, Timeline) if body else Timeline()
         return self._timelines[place]
+
+    def pricings(self) -> dict[str, Pricing]:
+        """By warehouse name, the most expensive that it was last seen in any account."""
+        found: dict[str, Pricing] = {}
+        for place in self._stored:
+            if latest := self.read_timeline(place).latest:
+                name = place.partition("/")[2]
+                found[name] = found.get(name, latest.pricing) | latest.pricing
+        return found
 
     def is_in_use(self, place: str) -> bool:
         return bool(self.windows.on(place))
@@ -118,11 +128,17 @@ class LedgerTransaction:
         self.close(window, "expiry", "unknown", spend, code=reason)
         return spend
 
+    def expire_overdue(self) -> None:
+        for window in self.windows.whole(
+            [each.id for each in self.windows.outlines if each.expires < self.now]
+        ):
+            self.expire(window, window.abandoned_until, "deadline_passed")
+
     def append(self, entry: Entry) -> None:
         self.batch.insert(schema.entries, entry.row())
-        if entry.spend:
-            keys = entry.task_key.totals(entry.opened_at, self.zones)
-            self.totals.add(keys, entry.task_key.dag_key, entry.spend)
+        if entry.spend or entry.kind == "settlement":
+            keys = [*entry.task_key.totals(entry.opened_at, self.zones), hour_of_week(entry.opened_at)]
+            self.totals.add(keys, entry.task_key.spender, entry.spend)
         trends.add(self.batch, entry)
 
     def observe(

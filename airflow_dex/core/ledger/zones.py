@@ -7,8 +7,9 @@ from typing import Any
 from sqlalchemy import Double, Integer, bindparam, func, literal, literal_column, null, select
 
 from airflow_dex.core.billing.amounts import Spend
-from airflow_dex.core.billing.budgets import PERIODS, period_of, start_of
+from airflow_dex.core.billing.budgets import PERIODS, period_of, spender_of, start_of
 from airflow_dex.core.ledger.batch import Batch
+from airflow_dex.core.ledger.dag_keys import stamp_in
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.open_windows import NO_FIGURES
 from airflow_dex.core.ledger.schema import entries, totals
@@ -23,9 +24,9 @@ _e = entries.c
 _LAST_ID = select(func.coalesce(func.max(_e.id), 0))
 # The first key of the grouping keeps the planner from reading the whole table in the order of an index on the DAG.
 _BY_DAG = (
-    select(_e.dag_id, func.sum(_e.billed_seconds), func.sum(_e.credits))
+    select(_e.dag_id, stamp_in(_e.detail), func.sum(_e.billed_seconds), func.sum(_e.credits))
     .where(_e.window_id != "")
-    .group_by(_e.dag_id + literal_column("''"), _e.dag_id)
+    .group_by(_e.dag_id + literal_column("''"), _e.dag_id, stamp_in(_e.detail))
 )
 _START, _END = bindparam("start", type_=Double), bindparam("end", type_=Double)
 _ID = bindparam("last_id", type_=Integer)
@@ -34,7 +35,7 @@ _UP_TO = _BY_DAG.where(_e.opened_at >= _START, _e.opened_at < _END, _e.id + 0 <=
 _AFTER = _BY_DAG.where(_e.opened_at + 0 >= _START, _e.opened_at + 0 < _END, _e.id > _ID)
 
 Sums = list[tuple[str, str, Spend]]
-"""The key of a total, a DAG, and what that DAG was charged."""
+"""The key of a total, a spender, and what that spender was charged."""
 
 
 def sum_entries(database: Database, zone: str, now: float) -> tuple[Sums, int]:
@@ -51,21 +52,21 @@ def begin_to_use(database: Database, zone: str, now: float) -> None:
     with database.transaction() as batch:
         if all(row[1] != zone for row in batch.read(IN_USE)):
             new = Totals(batch)
-            for key, dag_id, spend in [
+            for key, spender, spend in [
                 (_MARK, zone, Spend()),
                 *so_far,
                 *_sums(batch, _AFTER, zone, now, last_id),
             ]:
-                new.add([key], dag_id, spend)
+                new.add([key], spender, spend)
             new.save()
 
 
 def _sums(batch: Batch, query: Any, zone: str, now: float, last_id: int) -> Sums:
     return [
-        (key, dag_id, Spend(seconds, credits))
+        (key, spender_of(dag_key, stamp), Spend(seconds, credits))
         for period in PERIODS
         for key, end in [period_of(period, now, zone)]
-        for dag_id, seconds, credits in batch.read(
+        for dag_key, stamp, seconds, credits in batch.read(
             query, start=start_of(period, now, zone), end=end, last_id=last_id
         )
     ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property, lru_cache
@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from airflow_dex.core.billing.budgets import Budget
+from airflow_dex.core.billing.selection import Selection
 from airflow_dex.core.policy import loading
 from airflow_dex.core.policy.model import (
     Alerts,
@@ -24,16 +25,20 @@ from airflow_dex.core.policy.model import (
     Notifier,
     Policy,
     Selector,
+    SetAsideKeys,
     SnowflakeSection,
     SwitchSection,
+    Team,
+    Waiting,
+    Whom,
 )
-from airflow_dex.core.policy.shared import ceiling_over, only_for, written_in
+from airflow_dex.core.policy.shared import ceiling_over, mistakes_in_set_asides, only_for, stamped, written_in
 from airflow_dex.exceptions import DexRefusal
 
 log = logging.getLogger(__name__)
 
 NO_LABELS = Labels()
-_NOT_IN_THE_FILE = ("source", "origins", "labels", "shared", "is_lifted")
+_NOT_IN_THE_FILE = ("source", "origins", "labels", "stamp", "shared", "is_lifted")
 
 _SHARED = ("budget.session_ceiling", "budgets.")
 
@@ -61,6 +66,7 @@ _KEYS = {
     "snowflake": list(SnowflakeSection.model_fields),
     "budget": list(BudgetSection.model_fields),
     "budgets": list(NamedBudget.model_fields),
+    "waiting": list(Waiting.model_fields),
     "approvals": list(Approvals.model_fields),
     "alerts": [*Alerts.model_fields, *Notifier.model_fields],
     "switch": list(SwitchSection.model_fields),
@@ -80,12 +86,23 @@ class PolicyFile:
 
     def policy(self, dag_id: str = "", conn_id: str = "", labels: Labels = NO_LABELS) -> Policy:
         """The base with each matching override laid over it, in the file's order."""
-        chosen = tuple(
-            i for i, (each, _) in enumerate(self.overrides) if each.selects(dag_id, conn_id, labels)
-        )
+        stamp = labels.stamp(conn_id)
+        chosen = tuple(index for index, each in enumerate(self.selections) if each.selects(dag_id, stamp))
         last = {key: budget for index in chosen for key, budget in self._overriding.get(index, {}).items()}
         shared = (*self.budgets_at_top, *filter(self._stops_sooner, filter(None, last.values())))
-        return self._with(chosen).model_copy(update={"labels": labels, "shared": shared})
+        return stamped(self._with(chosen), conn_id, labels, shared)
+
+    @cached_property
+    def selections(self) -> list[Selection]:
+        """By override. They go by the teams at the top of the file."""
+        return [whom.selection(self._with(()).teams) for whom, _ in self.overrides]
+
+    @cached_property
+    def run_types(self) -> set[str]:
+        """The types of run that an override, a budget or a set-aside names."""
+        selectors = (whom for policy in self.each_policy() for _, whom in policy.selectors())
+        every = (*(whom for whom, _ in self.overrides), *selectors)
+        return {name for whom in every for name in whom.run_types or ()}
 
     @cached_property
     def budgets_at_top(self) -> list[Budget]:
@@ -108,7 +125,7 @@ class PolicyFile:
                 ):
                     yield (
                         f"In {self.path}, overrides[{index}] cannot raise or remove {key}, which stays "
-                        f"{at_top[key].limit}. Raise it at the top of the file, and lower it for the other tasks."
+                        f"{at_top[key].limit}. Raise it at the top of the file, and give these tasks a `set_aside`."
                     )
 
     def keys(self) -> Keys:
@@ -134,7 +151,9 @@ class PolicyFile:
             written = {budget.name: budget for budget in written_in(self._with((index,)))} if keys else {}
             for key in keys:
                 if budget := written.get(key):
-                    budget = replace(only_for(budget, str(whom)) if key in taken else budget, override=index)
+                    if key in taken:
+                        budget = replace(only_for(budget, str(whom)), set_asides=())
+                    budget = replace(budget, override=index)
                     taken.add(key)
                 found.setdefault(index, {})[key] = budget
         return found
@@ -210,15 +229,53 @@ def of_keys(keys: Keys, path: Path | str, written: Keys | None = None) -> Policy
     _refuse_blank_limits(written, path, "")
     _refuse_costly_overrides(keys, listed, path)
     base, overrides = PolicyFile(path, keys, ()), []
-    base.policy()
+    _check_set_asides(base._with(()), None, path, "")
     for index, override in enumerate(listed):
         prefix = f"overrides[{index}]."
+        if isinstance(override, dict) and isinstance(override.get("teams"), dict):
+            raise _invalid(
+                path, f"{prefix}teams: chooses teams by name here. Define them at the top of the file."
+            )
         selector = _validated(Selector, override, path, prefix)
         _refuse_blank_limits(written["overrides"][index], path, prefix)
         changes = {key: value for key, value in override.items() if key not in Selector.model_fields}
-        base._changed(merged(keys, changes), prefix)
+        _refuse_unknown_teams({prefix.rstrip("."): selector}, base.policy(), path)
+        _check_override(base._changed(merged(keys, changes), prefix), changes, base, prefix)
         overrides.append((selector, changes))
     return PolicyFile(path, keys, tuple(overrides))
+
+
+def _check_override(policy: Policy, changes: Keys, base: PolicyFile, prefix: str) -> None:
+    """Only a budget that the override adds can have set-asides there."""
+    sections = {"budget": changes.get("budget")}
+    sections |= {f"budgets.{name}": keys for name, keys in (changes.get("budgets") or {}).items()}
+    at_top = {"budget", *(budget.name for budget in base.budgets_at_top)}
+    for place in (place for place in at_top if "set_aside" in (sections.get(place) or ())):
+        raise _invalid(
+            base.path,
+            f"{prefix}{place}.set_aside: cannot be in an override, since it binds every task. Move it to the top of "
+            "the file, where its own keys choose its tasks.",
+        )
+    for place in (place for place in at_top - {"budget"} if "on_refusal" in (sections.get(place) or ())):
+        raise _invalid(
+            base.path, f"{prefix}{place}.on_refusal: cannot be in an override. Move it under `budget:`."
+        )
+    _check_set_asides(policy, sections.keys() - at_top, base.path, prefix)
+
+
+def _check_set_asides(policy: Policy, places: Collection[str] | None, path: Path | str, prefix: str) -> None:
+    for mistake in mistakes_in_set_asides(policy, places):
+        raise _invalid(path, prefix + mistake)
+
+
+def _refuse_unknown_teams(selectors: Mapping[str, Whom], policy: Policy, path: Path | str) -> None:
+    for place, whom in selectors.items():
+        for team in (team for team in whom.teams or () if team not in policy.teams):
+            raise _invalid(
+                path,
+                f"{place}.teams: {team!r:.100} is no team. Add it under `teams:` at the top of the file, or use "
+                "`airflow_teams` for one of Airflow's own.",
+            )
 
 
 def _refuse_blank_limits(written: Keys, path: Path | str, prefix: str) -> None:
@@ -292,8 +349,7 @@ def _policy(keys: Keys, path: Path | str, prefix: str, base: Policy | None = Non
             policy.priced(limit)
         except ValueError as error:
             raise _invalid(path, f"{prefix}{key}: {error}") from None
-    for team in (team for each in policy.alerts.notify for team in each.teams if team not in policy.teams):
-        raise _invalid(path, f"{prefix}alerts.notify: {team!r:.100} is no team. Add it under `teams:`.")
+    _refuse_unknown_teams({prefix + place: whom for place, whom in policy.selectors()}, policy, path)
     return policy
 
 
@@ -321,9 +377,12 @@ def _validated(model: type[Model], keys: Any, path: Path | str, prefix: str) -> 
 def _unknown(where: list[str]) -> str:
     section, key = where[0] if len(where) > 1 else "", where[-1] if where else ""
     known = _KEYS.get(section, [])
+    if "set_aside" in where[:-1] or section == "teams":
+        known = list((Team if section == "teams" else SetAsideKeys).model_fields)
     if re.match(r"\d{3}\b|0+\b", key):
         return "is not a key, but what follows a comma in a number. Write it with no thousands separator."
-    if home := next((name for name, keys in _KEYS.items() if key in keys and name != section), None):
+    homes = (name for name, keys in _KEYS.items() if key in keys and name != section)
+    if key not in Whom.model_fields and (home := next(homes, None)):
         return f"is not a key here. Indent it under `{home}:`."
     if close := get_close_matches(key.lower(), known, n=1):
         return f"is not a key. Did you mean `{close[0]}`?"

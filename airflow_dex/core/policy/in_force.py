@@ -17,7 +17,7 @@ from airflow_dex.core.policy.file import NO_LABELS, Keys, PolicyFile
 from airflow_dex.core.policy.labels import Labels
 from airflow_dex.core.policy.mode import says_observe
 from airflow_dex.core.policy.model import Event, Policy
-from airflow_dex.core.policy.shared import ceiling_over, only_for
+from airflow_dex.core.policy.shared import ceiling_over, only_for, stamped
 from airflow_dex.exceptions import DexRefusal
 
 STOPPED_AFTER = 600.0
@@ -138,9 +138,8 @@ class InForce:
             own = source.read().policy(dag_id, conn_id, labels)
             shared = (*(policy.shared or ()), *self._added(labels.bundle, own.shared or ()))
             approvals = policy.approvals if policy.shared else own.approvals
-            policy = own.model_copy(
-                update={"shared": shared, "approvals": approvals, "switch": policy.switch}
-            )
+            own = own.model_copy(update={"approvals": approvals, "switch": policy.switch})
+            policy = stamped(own, conn_id, labels, shared)
         if source.broken and _says_observe(source.broken, dag_id, conn_id, labels):
             return policy.model_copy(update={"budget": policy.budget.model_copy(update={"mode": "observe"})})
         return policy
@@ -161,6 +160,11 @@ class InForce:
                 found[bundle] = source.read()
         return found
 
+    @property
+    def run_types(self) -> list[str]:
+        """The types of run that some file treats in a way of their own."""
+        return sorted({name for each in self.files().values() for name in each.run_types})
+
     def budgets(self, now: float) -> list[Budget]:
         """Every day and named budget, for the periods that hold this time."""
         (_, main), *others = self.files().items()
@@ -177,7 +181,14 @@ class InForce:
         for _, own in others:
             yield from own.without_effect()
             for budget in own.budgets:
-                if (one := ceiling_over(budget, main.budgets_at_top)) and one.limit != budget.limit:
+                if not (one := ceiling_over(budget, main.budgets_at_top)):
+                    continue
+                if budget.set_asides not in ((), one.set_asides):
+                    yield (
+                        f"In {own.path}, nothing can be set aside of the deployment's {one.name}. "
+                        f"Move its set_aside to {main.path}."
+                    )
+                if one.limit != budget.limit:
                     yield (
                         f"In {own.path}, {budget.limit_key} cannot raise the deployment's limit, which stays "
                         f"{one.limit}. Remove it, or raise the one in {main.path}."

@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
+
+from airflow_dex.core.billing.selection import labels_in, stamp_of
+
+RunType = Literal[
+    "scheduled", "backfill", "manual", "asset_triggered", "operator_triggered", "asset_materialization"
+]
+RUN_TYPES = get_args(RunType)
 
 
 class Labels(NamedTuple):
@@ -12,11 +19,38 @@ class Labels(NamedTuple):
     tags: tuple[str, ...] = ()
     owners: tuple[str, ...] = ()
     bundle: str = ""
+    run_type: str = ""
+    airflow_team: str = ""
 
     @classmethod
     def of(cls, task: Any, ti: Any = None) -> Labels:
-        """Of one of Airflow's tasks. Only its instance knows the bundle."""
+        """Of one of Airflow's tasks. Only its instance knows the bundle, the run and the team."""
         tags = getattr(task.get_dag(), "tags", None) or ()
         owners = (owner.strip() for owner in str(task.owner or "").split(","))
         bundle = getattr(getattr(ti, "bundle_instance", None), "name", "")
-        return cls(task.task_id, tuple(sorted(tags)), tuple(filter(None, owners)), bundle)
+        run = getattr(getattr(ti, "_ti_context_from_server", None), "dag_run", None)
+        run_type, team = run.run_type.value if run else "", getattr(run, "team_name", None) or ""
+        return cls(task.task_id, tuple(sorted(tags)), tuple(filter(None, owners)), bundle, run_type, team)
+
+    def stamp(self, conn_id: str = "") -> str:
+        return stamp_of(
+            {
+                "tasks": [self.task_id],
+                "tags": self.tags,
+                "owners": self.owners,
+                "connections": [conn_id],
+                "bundles": [self.bundle],
+                "run_types": [self.run_type],
+                "airflow_teams": [self.airflow_team],
+            }
+        )
+
+
+def run_type_of(run_id: str, stamp: str = "") -> str:
+    """The type of a recorded run. An entry of an earlier release has no stamp, but Airflow's ids begin with the type.
+
+    >>> run_type_of("backfill__2026-01-01"), run_type_of("mine"), run_type_of("mine", '{"run_types":["scheduled"]}')
+    ('backfill', 'manual', 'scheduled')
+    """
+    by_id = prefix if (prefix := run_id.partition("__")[0]) in RUN_TYPES else "manual"
+    return labels_in(stamp).get("run_types", [by_id])[0]

@@ -7,9 +7,10 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
+from airflow_dex.core.billing.selection import Selection
 from airflow_dex.core.policy import file, loading
 from airflow_dex.core.policy.labels import Labels
-from airflow_dex.core.policy.model import Selector
+from airflow_dex.core.policy.model import Policy, Selector
 
 _BUDGET_SECTION = re.compile(r"^budget:.*(?:\n(?:[ \t#].*)?$)*", re.MULTILINE)
 _UNQUOTED_PATTERN = re.compile(rb"([\[,:-] ?)(\*[\w.*?-]*)")
@@ -22,8 +23,8 @@ def says_observe(content: bytes, dag_id: str, conn_id: str, labels: Labels = fil
         keys = _load(content, variables := dict(loading.variables_in(content)))
         for override in reversed(keys.get("overrides") or ()):
             if mode := _mode(override, variables):
-                whom = _selector(override, variables)
-                if whom.selects(dag_id, conn_id, labels) if whom else mode != "observe":
+                whom = _selection(override, keys, variables)
+                if whom.selects(dag_id, labels.stamp(conn_id)) if whom else mode != "observe":
                     return mode == "observe"
         return _mode(keys, variables) == "observe"
     except (loading.Unreadable, AttributeError, TypeError, LookupError):
@@ -43,11 +44,15 @@ def _mode(keys: file.Keys, variables: loading.Variables) -> str:
     return str(loading.expanded((keys.get("budget") or {}).get("mode") or "", variables)).lower()
 
 
-def _selector(override: file.Keys, variables: loading.Variables) -> Selector | None:
+def _selection(override: file.Keys, top: file.Keys, variables: loading.Variables) -> Selection | None:
     """Ids that were written as one text, or in the wrong quotes, are taken as they were meant."""
     whom = loading.expanded({key: override.get(key) for key in Selector.model_fields}, variables)
     meant = {key: _PATTERN.findall(str(whom[key])) for key in ("dags", "tasks", "connections") if whom[key]}
     for keys in (whom, whom | meant):
         with suppress(ValidationError):
-            return Selector.model_validate(keys)
+            selector = Selector.model_validate(keys)
+            named = {"teams": top.get("teams")} if selector.teams else {}
+            teams = Policy.model_validate(loading.expanded(named, variables)).teams
+            if teams.keys() >= {*(selector.teams or ())}:
+                return selector.selection(teams)
     return None

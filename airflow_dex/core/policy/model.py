@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, replace
-from typing import Annotated, Any, Literal
+from dataclasses import replace
+from typing import Annotated, Any, Literal, TypeVar
 from zoneinfo import ZoneInfo
 
 from pydantic import (
@@ -20,11 +20,12 @@ from pydantic import (
 )
 
 from airflow_dex.core.billing.amounts import Amount
-from airflow_dex.core.billing.budgets import Budget, Period, matches
+from airflow_dex.core.billing.budgets import Budget, Period
 from airflow_dex.core.billing.rates import FACTORS
-from airflow_dex.core.policy.labels import Labels
+from airflow_dex.core.billing.selection import Selection
+from airflow_dex.core.policy.labels import Labels, RunType
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.guard import OUTSIDE_SPEND, display, has_pattern, is_among, parse_name
+from airflow_dex.guard import OUTSIDE_SPEND, has_pattern, is_among, parse_name
 from airflow_dex.guard.verdict import Access
 
 
@@ -77,6 +78,22 @@ def _age(written: object) -> float:
     raise ValueError(f'{str(written)[:40]!r} is not an age. Write it with its unit, as in "7d" or "12h".')
 
 
+def _share(written: object) -> Amount | float:
+    """A plain number is a fraction of the limit."""
+    if found := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *(%|per ?cent)", str(written).strip().lower()):
+        return float(found[1]) / 100
+    try:
+        return Amount.parse(written)
+    except ValueError as error:
+        raise ValueError(f'{error} Or write a share of the limit ("25%").') from None
+
+
+def _time_of_day(written: object) -> str:
+    if not (found := re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])(:00)?", str(written).strip())):
+        raise ValueError(f'{str(written)[:40]!r} is not a time of day. Write it from "00:00" to "23:59".')
+    return f"{found[1]:0>2}:{found[2]}"
+
+
 def _class_path(text: str) -> str:
     if not re.fullmatch(r"\w+(\.\w+)+", text):
         raise ValueError("is not the import path of a class, such as package.module.SomeNotifier.")
@@ -121,10 +138,12 @@ Positive = Annotated[float, Number, Field(ge=1e-6, le=1e6, allow_inf_nan=False)]
 Zone = Annotated[str, AfterValidator(_zone)]
 Duration = Annotated[float, PlainValidator(_duration)]
 Age = Annotated[float, PlainValidator(_age)]
+Share = Annotated[Amount | float, PlainValidator(_share)]
+TimeOfDay = Annotated[str, PlainValidator(_time_of_day)]
 ClassPath = Annotated[str, AfterValidator(_class_path)]
 OutsideSpend = Annotated[str, _one_of(OUTSIDE_SPEND)]
 Compute = Annotated[str, _one_of(FACTORS)]
-Event = Literal["threshold", "refusal", "stop", "policy", "ledger", "switch"]
+Event = Literal["threshold", "forecast", "refusal", "stop", "policy", "ledger", "switch"]
 
 
 def _pattern(text: str) -> str:
@@ -208,6 +227,88 @@ class SnowflakeSection(Section):
         return (*self.databases, tuple(filter(None, (self.dev_database, self.dev_schema))))
 
 
+class Team(Section):
+    """The keys that say whose a task is."""
+
+    dags: Patterns | None = None
+    """DAG ids."""
+    tasks: Patterns | None = None
+    """Task ids, with their group's prefix."""
+    tags: FreePatterns | None = None
+    """The DAG's tags."""
+    owners: FreePatterns | None = None
+    """The task's owners."""
+    bundles: FreePatterns | None = None
+    """The names of DAG bundles."""
+    airflow_teams: FreePatterns | None = None
+    """Airflow's own teams, where it has `[core] multi_team`. Airflow 3.2 does not tell a task its team."""
+    connections: Patterns | None = None
+    """The ids of Airflow connections."""
+
+    @property
+    def written(self) -> dict[str, tuple[str, ...]]:
+        return {key: patterns for key in Whom.model_fields if (patterns := getattr(self, key, None))}
+
+    @property
+    def words(self) -> str:
+        return "; ".join(f"{name}: {', '.join(values)}" for name, values in self.written.items())
+
+
+class Whom(Team):
+    """The keys that choose tasks. Each that is given must match."""
+
+    teams: FreePatterns | None = None
+    """Names under `teams`."""
+    run_types: Annotated[tuple[RunType, ...], Listed, Field(min_length=1)] | None = None
+    """The type of the DAG run."""
+
+    def selection(self, teams: Mapping[str, Team], *, but: str = "") -> Selection:
+        """`teams` are the policy's."""
+        chosen = [(name in (self.teams or ()), tuple(team.written.items())) for name, team in teams.items()]
+        while chosen and not chosen[-1][0]:
+            chosen.pop()
+        patterns = tuple(each for each in self.written.items() if each[0] not in ("teams", but))
+        return Selection(patterns, tuple(chosen))
+
+
+class Selector(Whom):
+    """The part of an override that says whom it is for."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    def __str__(self) -> str:
+        return self.words
+
+    @model_validator(mode="after")
+    def _selects(self) -> Selector:
+        return _with_a_key(self, "An override")
+
+
+class SetAsideKeys(Whom):
+    amount: Share
+    """How much is kept: an amount, or a share of the limit such as `25%`."""
+    until: TimeOfDay | None = None
+    """For a daily budget: the time in its zone, such as `"10:00"`, from which what is left is freed."""
+
+    @model_validator(mode="after")
+    def _selects(self) -> SetAsideKeys:
+        return _with_a_key(self, "A set-aside")
+
+
+Chooser = TypeVar("Chooser", bound=Team)
+
+
+def _with_a_key(keys: Chooser, what: str = "A team") -> Chooser:
+    if not keys.written:
+        known = ", ".join(f"`{key}`" for key in Whom.model_fields if key in type(keys).model_fields)
+        raise ValueError(f"{what} needs one of {known}, to say whom it is for.")
+    return keys
+
+
+OrDags = BeforeValidator(lambda keys: keys if isinstance(keys, dict) else {"dags": keys})
+HasAKey = AfterValidator(lambda team: _with_a_key(team))
+
+
 class BudgetSection(Section):
     mode: Literal["enforce", "observe"] = "enforce"
     """`observe` refuses and stops nothing, and records what `enforce` would have refused."""
@@ -217,21 +318,34 @@ class BudgetSection(Section):
     """The most that one DAG run may be billed, with its retries and clears."""
     session_ceiling: Limit | None = None
     """The most that the whole deployment may be billed in one day."""
+    set_aside: tuple[SetAsideKeys, ...] = ()
+    """Parts of `session_ceiling` that are kept for some tasks."""
+    on_refusal: Literal["fail", "wait"] = "fail"
+    """What a task with no `on_refusal` argument does if it does not fit a day or named budget."""
     max_wait: Duration = 600.0
     """How long a task waits while other tasks hold the budget that it needs."""
     timezone: Zone = ""
     """The time zone in which days, weeks and months begin, such as `Europe/Berlin`. By default, UTC."""
 
 
-class NamedBudget(Section):
+class NamedBudget(Whom):
     limit: Limit
-    """The most that the DAGs may be billed in one period."""
+    """The most that its tasks may be billed in one period."""
     per: Period
     """The period. A week begins on Monday."""
-    dags: Patterns = ("*",)
-    """The ids of the DAGs that share this budget."""
     timezone: Zone | None = None
     """The time zone in which the period begins. By default, `budget.timezone`."""
+    set_aside: tuple[SetAsideKeys, ...] = ()
+    """Parts of this budget that are kept for some tasks."""
+    on_refusal: Literal["fail", "wait"] = "fail"
+    """With `wait`, its tasks wait for room in all their day and named budgets."""
+
+
+class Waiting(Section):
+    every: Age = 300.0
+    """How often a waiting task looks at its budgets again. It needs a unit, as in `5m`."""
+    timeout: Age = 7 * 86400.0
+    """How long a task waits before it fails. It needs a unit, as in `7d` or `12h`."""
 
 
 class Approvals(Section):
@@ -243,55 +357,6 @@ class Approvals(Section):
     """The Airflow users who may approve, by name or id. By default, whoever may top up those budgets."""
 
 
-class Whom(Section):
-    """The keys that choose tasks."""
-
-    dags: Patterns | None = None
-    """DAG ids."""
-    tasks: Patterns | None = None
-    """Task ids, with their group's prefix."""
-    tags: FreePatterns | None = None
-    """The DAG's tags."""
-    owners: FreePatterns | None = None
-    """The task's owners."""
-    connections: Patterns | None = None
-    """The ids of Airflow connections."""
-
-    @property
-    def written(self) -> dict[str, tuple[str, ...]]:
-        return {key: patterns for key in Whom.model_fields if (patterns := getattr(self, key))}
-
-    def selects(self, dag_id: str, conn_id: str, labels: Labels) -> bool:
-        """Each of its keys must match."""
-        return all(
-            patterns is None or any(matches(name, patterns) for name in names)
-            for patterns, names in (
-                (self.dags, [dag_id]),
-                (self.connections, [conn_id]),
-                (self.tasks, [labels.task_id] if labels.task_id else []),
-                (self.tags, labels.tags),
-                (self.owners, labels.owners),
-            )
-        )
-
-
-class Selector(Whom):
-    """The part of an override that says whom it is for."""
-
-    model_config = ConfigDict(extra="ignore")
-
-    def __str__(self) -> str:
-        return "; ".join(f"{name}: {', '.join(values)}" for name, values in self.written.items())
-
-    @model_validator(mode="after")
-    def _selects(self) -> Selector:
-        if not self.written:
-            raise ValueError(
-                "An override needs `dags`, `tasks`, `tags`, `owners` or `connections`, to say whom it is for."
-            )
-        return self
-
-
 class Notifier(Whom):
     notifier: ClassPath
     """The import path of an Airflow notifier class."""
@@ -299,8 +364,6 @@ class Notifier(Whom):
     """The notifier's arguments. Keep tokens in its connection, not here."""
     events: Annotated[tuple[Event, ...], Listed] = ()
     """What it is told of. By default, everything that concerns its tasks."""
-    teams: Annotated[tuple[str, ...], Listed] = ()
-    """Tell it only of these teams' DAGs. The keys below choose tasks as they do in an override."""
 
 
 class Alerts(Section):
@@ -325,15 +388,17 @@ class Policy(Section):
     budget: BudgetSection = Field(default_factory=BudgetSection)
     """The mode, and the limits for each task, run and day."""
     budgets: dict[str, NamedBudget | None] = {}
-    """More shared budgets, by name. A new one counts what its DAGs have already spent in the period."""
+    """More shared budgets, by name. A new one counts what its tasks have already spent in the period."""
+    waiting: Waiting = Field(default_factory=Waiting)
+    """How a task with `on_refusal: wait` waits."""
     approvals: Approvals = Field(default_factory=Approvals)
     """Lets a task with `on_refusal="ask"` ask a person for more budget."""
     alerts: Alerts = Field(default_factory=Alerts)
-    """Calls Airflow notifiers at a threshold, a refusal, a stop, a broken policy, a ledger outage or the switch."""
+    """Calls Airflow notifiers when a budget, a task, the policy or the ledger needs attention."""
     switch: SwitchSection = Field(default_factory=SwitchSection)
     """Limits the switch that turns the budgets off in an emergency. Only the deployment's file can set it."""
-    teams: dict[str, Patterns] = {}
-    """Each team's DAGs, for reports and alerts. A DAG belongs to the first team that matches it."""
+    teams: dict[str, Annotated[Team, OrDags, HasAKey]] = {}
+    """Each team's tasks, as keys or as a list of DAG ids. A task belongs to the first team that matches it."""
     auto_profile: bool = True
     """Whether `query` and `cluster` may profile a table that has no profile yet."""
     source: str = ""
@@ -342,6 +407,8 @@ class Policy(Section):
     """By dotted key, the index of the override that set it."""
     labels: Labels = Labels()
     """Of the task that it was chosen for."""
+    stamp: str = ""
+    """The labels that the task's charges keep."""
     shared: tuple[Budget, ...] | None = None
     """The day's and the named budgets that stop that task. None leaves them to the sections above."""
     is_lifted: bool = False
@@ -367,49 +434,21 @@ class Policy(Section):
         except ValueError as error:
             raise DexRefusal("policy_invalid", f"{key.removesuffix('=')}: {error}") from None
 
-    def portable(self) -> dict[str, Any]:
-        """The keys that a gate needs, as plain data for a trigger or a container. The alerts may hold a token."""
-
-        def written(amount: Amount | None) -> str | None:
-            return f"{amount.value:.9f} {amount.unit}" if amount else None
-
-        listed, ceilings = self.snowflake, ("ceiling", "run_ceiling", "session_ceiling")
-        return {
-            "snowflake": {
-                "warehouse": listed.warehouse and display(listed.warehouse),
-                "other_warehouses": [display(name) for name in listed.other_warehouses],
-                "credit_price_usd": listed.credit_price_usd,
-                "allow_outside_spend": list(listed.allow_outside_spend),
-                "rates": listed.rates,
-            },
-            "budget": {
-                "mode": self.budget.mode,
-                "max_wait": self.budget.max_wait,
-                "timezone": self.budget.timezone,
-                **{key: written(getattr(self.budget, key)) for key in ceilings},
-            },
-            "budgets": {
-                name: {
-                    "limit": written(each.limit),
-                    "per": each.per,
-                    "dags": list(each.dags),
-                    "timezone": each.timezone,
-                }
-                for name, each in self.budgets.items()
-                if each
-            },
-            "source": self.source,
-            "origins": self.origins,
-            "labels": self.labels,
-            "shared": self.shared and [asdict(budget) for budget in self.shared],
-        }
-
-    def team_of(self, dag_id: str) -> str | None:
-        return next((team for team, dags in self.teams.items() if matches(dag_id, dags)), None)
+    def selectors(self) -> Iterator[tuple[str, Whom]]:
+        """Each selector in it, with its place."""
+        sections = {"budget": self.budget, **{f"budgets.{name}": each for name, each in self.budgets.items()}}
+        for place, section in sections.items():
+            if isinstance(section, Whom):
+                yield place, section
+            for index, each in enumerate(section.set_aside if section else ()):
+                yield f"{place}.set_aside[{index}]", each
+        for index, notifier in enumerate(self.alerts.notify):
+            yield f"alerts.notify[{index}]", notifier
 
     def limits(self) -> dict[str, Amount]:
         """Each limit that is set, by its key."""
         ceilings = {f"budget.{key}": getattr(self.budget, key) for key in BudgetSection.model_fields}
         named = {f"budgets.{name}.limit": budget.limit for name, budget in self.budgets.items() if budget}
-        every = {**ceilings, **named, "approvals.limit": self.approvals.limit}
+        set_asides = {f"{place}.amount": getattr(each, "amount", None) for place, each in self.selectors()}
+        every = {**ceilings, **named, **set_asides, "approvals.limit": self.approvals.limit}
         return {key: limit for key, limit in every.items() if isinstance(limit, Amount)}

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, StringConstraints, ValidationError, model_validator
 
-from airflow_dex.core.billing.budgets import matches
+from airflow_dex.core.billing.selection import matches
 from airflow_dex.core.policy import loading
 from airflow_dex.core.policy.model import Duration, Patterns, Section, SwitchSection
 from airflow_dex.exceptions import DexRefusal

@@ -103,18 +103,17 @@ def _rooms(
 ) -> dict[str, float]:
     """For how long each budget could pay for the work, if nobody else held any of it."""
 
-    def room(limit: Amount, charged: Spend) -> float:
-        most = 2 * (least + LONGEST)
-        return last_that_fits(lambda seconds: limit.value - limit.measure(charged + held(seconds)), most)
+    def room(limit: Amount, left: float) -> float:
+        return last_that_fits(lambda seconds: left - limit.measure(held(seconds)), 2 * (least + LONGEST))
 
     limit, statuses = session.rules.budget, gate.statuses(session.rules.account)
     gate.holder.note_statuses(statuses)
     own = f"the task's budget ({limit})"
     rooms = {own: gate.holder.seconds_left(limit, rate)}
     if limit and not statuses:
-        rooms[own] = min(rooms[own], room(limit, Spend()))
+        rooms[own] = min(rooms[own], room(limit, limit.value))
     for status in statuses:
-        whole = room(status.budget.limit, status.charged)
+        whole = room(status.budget.limit, status.without_holds().available)
         share = max(min(whole, least), prepaid_share(whole, gate.task_key.try_number))
         rooms[f"{status.budget.name} ({status.budget.limit})"] = share
     return rooms

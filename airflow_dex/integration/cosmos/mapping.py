@@ -28,7 +28,8 @@ class DexSnowflakeProfileMapping(SnowflakeBaseProfileMapping):
     :param budget: The most statement time for each dbt task: seconds, "15m", "2 credits" or "$5". By default,
         ``budget.ceiling``.
     :param scope: Databases or schemas that narrow the policy's ``snowflake.databases``.
-    :param on_refusal: If a task does not fit its budgets: "fail", "skip", or "ask" for an approval.
+    :param on_refusal: If a task does not fit its budgets: "fail", "skip", "ask" for an approval, or "wait"
+        for room. By default, the policy's ``budget.on_refusal``.
     :param ignore_estimate: Run up to the budget even if the estimate does not fit.
     :param reuse_unchanged: Leave a build unsent if nothing that it depends on has changed. By default, the policy's
         ``snowflake.reuse_unchanged``.
@@ -54,7 +55,7 @@ class DexSnowflakeProfileMapping(SnowflakeBaseProfileMapping):
         *args: Any,
         budget: Written = None,
         scope: str | Sequence[str] | None = None,
-        on_refusal: OnRefusal = "fail",
+        on_refusal: OnRefusal = None,
         ignore_estimate: bool = False,
         reuse_unchanged: bool | None = None,
         container_warehouses: str | Sequence[str] = (),

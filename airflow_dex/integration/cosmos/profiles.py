@@ -53,7 +53,8 @@ class DexProfileConfig(ProfileConfig):
     :param budget: The most statement time for each dbt task: seconds, "15m", "2 credits" or "$5". By default,
         ``budget.ceiling``.
     :param scope: Databases or schemas that narrow the policy's ``snowflake.databases``.
-    :param on_refusal: If a task does not fit its budgets: "fail", "skip", or "ask" for an approval.
+    :param on_refusal: If a task does not fit its budgets: "fail", "skip", "ask" for an approval, or "wait"
+        for room. By default, the policy's ``budget.on_refusal``.
     :param ignore_estimate: Run up to the budget even if the estimate does not fit.
     :param reuse_unchanged: Leave a build unsent if nothing that it depends on has changed. By default, the policy's
         ``snowflake.reuse_unchanged``.
@@ -63,7 +64,7 @@ class DexProfileConfig(ProfileConfig):
     conn_id: str = "snowflake_default"
     budget: Written = None
     scope: str | Sequence[str] | None = None
-    on_refusal: OnRefusal = "fail"
+    on_refusal: OnRefusal = None
     ignore_estimate: bool = False
     container_warehouses: str | Sequence[str] = ()
     reuse_unchanged: bool | None = None

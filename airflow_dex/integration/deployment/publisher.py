@@ -14,7 +14,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from airflow.configuration import conf
 from airflow.models.dagbundle import DagBundleModel
 from airflow.utils.session import create_session
 from msgspec import DecodeError
@@ -66,7 +65,7 @@ class Publisher:
         settled = {name: view for name, view in seen.items() if self._seen.get(name, view) == view}
         # Two processors may see different copies of a plain folder, so each publishes only what changes in its own.
         new = {name: view for name, view in settled.items() if view != self._published.get(name)}
-        order = [""] if _is_absolute() else list(dict.fromkeys([*_configured(), *sorted(latest)]))
+        order = [""] if _is_absolute() else list(dict.fromkeys([*paths.bundle_names(), *sorted(latest)]))
         self._seen |= seen
 
         def revise(text: str | None) -> str | None:
@@ -123,11 +122,6 @@ def _view(path: Path, name: str, commit: str = "") -> View:
 
 def _is_absolute() -> bool:
     return paths.policy_path(Path()).is_absolute()
-
-
-def _configured() -> list[str]:
-    listed: Any = conf.getjson("dag_processor", "dag_bundle_config_list")
-    return [each["name"] for each in listed or ()]
 
 
 def _latest_versions() -> dict[str, str | None]:

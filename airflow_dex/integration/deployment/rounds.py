@@ -19,7 +19,7 @@ from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.policy import versions
 from airflow_dex.core.policy.in_force import Announcement, InForce
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.integration.deployment import switching
+from airflow_dex.integration.deployment import heading_over, switching
 from airflow_dex.integration.task import notifiers, settings, variables
 from airflow_dex.integration.task.alerts import IN_AN_OUTAGE, OUTAGE
 from airflow_dex.integration.task.live_policy import LivePolicy
@@ -125,7 +125,9 @@ def _use_ledger(in_force: InForce, ledger: Ledger, now: float) -> dict[str, floa
     except DexRefusal:  # No version has been good.
         return {}
     notifiers.sum_up(in_force, database, now)
-    return gauges(ledger.statuses(budgets, now))
+    statuses = ledger.statuses(budgets, now)
+    heading_over.tell(in_force, database, statuses, now)
+    return gauges(statuses)
 
 
 def _part_from_twin(in_force: InForce, database: Database) -> None:

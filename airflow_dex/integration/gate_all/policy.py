@@ -23,6 +23,6 @@ def dag_policy(dag: Any) -> None:
 @hookimpl(tryfirst=True)
 def get_airflow_context_vars(context: Any) -> None:
     """Airflow calls this just before a task executes. None leaves the variables to the next policy."""
-    from airflow_dex.integration.gate_all.tasks import begin_if_unpatched
+    from airflow_dex.integration.gate_all.tasks import before_execution
 
-    begin_if_unpatched(context)
+    before_execution(context)

@@ -12,7 +12,7 @@ from wrapt import register_post_import_hook
 
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration import patches
-from airflow_dex.integration.gate_all import hooks, reach, refusals, switch
+from airflow_dex.integration.gate_all import candidates, hooks, reach, refusals, switch
 from airflow_dex.integration.task import children, ending, kinds, running
 from airflow_dex.integration.task.options import RESUME
 
@@ -30,10 +30,16 @@ def prepare(dag: Any) -> None:
         _follow_tasks()
 
 
-def begin_if_unpatched(context: Any) -> None:
-    """With Airflow's runner out of reach, still find the tasks that have to be refused."""
-    if patches.missing("task start") and "ti" in context:
+def before_execution(context: Any) -> None:
+    """The last step before a task's own code, its `pre_execute` included. Some operators come here again later."""
+    if "ti" not in context:
+        return
+    if patches.missing("task start"):  # The tasks that have to be refused must still be found.
         _begin(context)
+    task = running.task_of(context)
+    if task.has_begun and not task.has_looked:
+        task.has_looked = True
+        candidates.wait_if_short(task)
 
 
 def _resume(task: Any, context: Any, event: dict[str, Any], request: str) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 
 from airflow_dex.core import task_report
 from airflow_dex.core.billing.budgets import BudgetStatus, TaskKey, dag_key
+from airflow_dex.core.gate.refusals import set_aside_in
 from airflow_dex.core.ledger import claims, storms
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.policy.in_force import InForce
@@ -134,7 +135,8 @@ class Alerter:
         what = "has run out" if refused else f"has reached {threshold}%"
         resets = f" It resets at {figures['resets'][:16].replace('T', ' ')} UTC." if budget.resets else ""
         message = (
-            f"Snowflake budget {budget.name} {what}: {limit.show(figures['charged'])} of {limit} is charged. "
+            f"Snowflake budget {budget.name} {what}: {limit.show(figures['charged'])} of {limit} is charged"
+            f"{set_aside_in(status)}. "
             f"{'It stopped' if refused else 'The latest task was'} {task_key.dag_id}.{task_key.task_id} "
             f"in run {task_key.run_id}.{resets} To see what used it, or to top it up:"
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
@@ -95,9 +95,14 @@ def not_asked(refusal: DexRefusal, why: str) -> DexRefusal:
     return refusal.adding(f"{NOT_ASKED}: {why}.")
 
 
-def act_on(gate_context: GateContext, event: dict[str, Any], written: str) -> Spend:
-    """Records the answer, and raises the budgets or a refusal."""
+def act_on(gate_context: GateContext, event: dict[str, Any], written: str) -> tuple[Spend, str]:
+    """Record the answer, and raise the budgets or a refusal.
+
+    Returns what the task's own budget gains, and words for an approval that added less than it was for.
+    """
     request, gate = json.decode(written, type=Request), gate_context.gate
+    # The task starts again now, which may be in a later period than the one that it asked in.
+    request = replace(request, budgets=tuple(budget.at(gate.clock.now()) for budget in request.budgets))
     user = event.get("responded_by_user") or {}
     who = str(user.get("name") or user.get("id") or "").strip()
     why = str((event.get("params_input") or {}).get("why") or "no reason given")
@@ -115,9 +120,18 @@ def act_on(gate_context: GateContext, event: dict[str, Any], written: str) -> Sp
             f"{who} approved {request.amounts}, but is not known to have that right. {request.who_may} If the API "
             f"server lacks airflow-dex's plugin or the ledger, list approvals.approvers by id. {request.refusal}",
         )
-    top_ups.approve(gate_context.ledger(), list(request.budgets), request.spend, request.most, by)
-    log.info("dex: %s approved %s.", who, request.amounts)
-    return request.spend if any(budget.name == OWN for budget in request.budgets) else Spend()
+    added = top_ups.approve(gate_context.ledger(), list(request.budgets), request.spend, request.most, by)
+    less = " and ".join(
+        f"{budget.limit.show(budget.limit.measure(more)) if more else 'nothing'} to {budget.name}"
+        for budget, more in added.items()
+        if request.spend - more
+    )
+    shortage = less and (
+        f"{who} approved {request.amounts}, but that added {less}, since other approvals have used up "
+        f"approvals.limit ({request.most}). The task shares what they added"
+    )
+    log.info("dex: %s.", shortage or f"{who} approved {request.amounts}")
+    return next((more for budget, more in added.items() if budget.name == OWN), Spend()), shortage
 
 
 def _may_approve(gate_context: GateContext, request: Request, user_id: str) -> bool:
@@ -144,11 +158,7 @@ def _request(
     )
     second = Spend.of(1, pricing.rate)
     resume = pricing.resume_cost().seconds + 2 * MARGIN * pricing.min_clusters
-    budgets = [
-        s.budget
-        for name, s in shared.items()
-        if name == cause or s.left < s.budget.limit.measure(second * resume)
-    ]
+    budgets = [s.budget for name, s in shared.items() if name == cause or s.lacks(second * resume)]
     seconds = math.inf
     if cause == OWN and holder.limit:
         budgets.insert(0, Budget(OWN, holder.limit, f"try:{holder.id}"))
@@ -159,7 +169,7 @@ def _request(
         left = most.value - most.measure(top_ups.approved(gate_context.ledger(), budget))
         seconds = min(seconds, left / most.measure(second))
     spend = second * int(seconds)
-    covers = (s.left + s.budget.limit.measure(spend - second * resume) >= 0 for s in shared.values())
+    covers = (s.lacks(second * resume) <= s.budget.limit.measure(spend) for s in shared.values())
     if int(seconds) < 1 or not all(covers):
         return f"what approvals.limit ({most}) leaves would not cover it"
     return Request(tuple(budgets), spend, most, refusal.message, policy.approvals.approvers)

@@ -65,10 +65,10 @@ class GateContext:
         self.conn_ids: list[str] = []
         """The connections whose policy it has needed."""
         self.dag_id = task_key.dag_id if task_key else ""
-        known = self.live.as_far_as_known()
+        known, of_run = self.live.as_far_as_known(), Labels(run_type=self.labels.run_type).stamp()
         gate_options.setdefault("read_switch", self.is_switched_off if HAS_THREAD_SAFE_COMMS else None)
         self.gate = Gate(
-            replace(task_key or TaskKey(), deployment=known.deployment, policy=known.label),
+            replace(task_key or TaskKey(), deployment=known.deployment, policy=known.label, stamp=of_run),
             self.ledger,
             settings.outbox(),
             processes=KnownProcesses(ti, known.home),

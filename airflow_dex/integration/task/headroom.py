@@ -46,7 +46,7 @@ class Need:
                 f"Those that do: {', '.join(budget.name for budget in budgets) or 'none'}.",
             )
         statuses = settings.ledger().statuses(chosen, now)
-        return [status for status in statuses if status.left < self.of(status)]
+        return [status for status in statuses if status.available < self.of(status)]
 
     def of(self, status: BudgetStatus) -> float:
         """In the unit of that budget."""
@@ -55,6 +55,6 @@ class Need:
     def explain(self, status: BudgetStatus) -> str:
         limit = status.budget.limit
         return (
-            f"{status.budget.name} ({limit}) has {limit.show(max(0, status.left))} left, "
+            f"{status.budget.name} ({limit}) has {limit.show(max(0, status.available))} left, "
             f"and {limit.show(self.of(status))} are needed"
         )

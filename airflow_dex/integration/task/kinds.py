@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sysconfig
 from functools import cache
-from types import CodeType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _NO_SPEND = {
     "EmptyOperator",
     "DexBudgetSensor",
@@ -45,7 +47,11 @@ def callable_of(task: Any) -> Any:
 
 def words_in_callable(task: Any) -> set[str]:
     """The globals, attributes and imports that a Python task's own function names."""
-    pending, words = [getattr(callable_of(task), "__code__", None)], set[str]()
+    return _words_in(callable_of(task))
+
+
+def _words_in(function: Any) -> set[str]:
+    pending, words = [getattr(function, "__code__", None)], set[str]()
     for code in pending:
         if isinstance(code, CodeType):
             words.update(code.co_names)
@@ -53,11 +59,38 @@ def words_in_callable(task: Any) -> set[str]:
     return words
 
 
+def option(task: Any, name: str) -> Any:
+    """One of the arguments that we add, such as `on_refusal`, from a running task or its Cosmos profile."""
+    config = argument(task, "profile_config")
+    places = (task, config, getattr(getattr(config, "profile_mapping", None), "options", None))
+    written = (getattr(each, name, None) for each in places if "airflow_dex" in lineage(each))
+    return next((each for each in written if each is not None), None)
+
+
+def calls_snowflake(task: Any) -> bool:
+    """Whether a Python task's function names Snowflake, or one that it calls from the user's own modules does."""
+    pending = [callable_of(task)]
+    for function in pending:
+        words, names = _words_in(function), getattr(function, "__globals__", {})
+        if any("snowflake" in word.lower() for word in words):
+            return True
+        named = [names.get(word) for word in words]
+        named += [vars(each).get(word) for each in named if isinstance(each, ModuleType) for word in words]
+        own = (each for each in named if isinstance(each, FunctionType) and each not in pending)
+        pending += [each for each in own if not each.__code__.co_filename.startswith(_LIBRARIES)]
+    return False
+
+
 def is_ours(task: Any) -> bool:
     config = argument(task, "profile_config")
     parts = (task, config, getattr(config, "profile_mapping", None))
     has_our_class = any("airflow_dex" in lineage(part) for part in parts)
     return has_our_class or "DexSnowflakeHook" in words_in_callable(task)
+
+
+def was_cleared(task: Any, ti: Any) -> bool:
+    """Clearing a task that has run raises its max_tries, and a retry does not."""
+    return bool((getattr(ti, "max_tries", 0) or 0) > (task.retries or 0))
 
 
 def never_spends(task: Any) -> bool:
@@ -68,8 +101,7 @@ def never_spends(task: Any) -> bool:
 def surely_spends(task: Any) -> bool:
     """True if the task is known to use Snowflake. Any other may too, since any code can open a hook."""
     known = {"airflow_dex", "cosmos", "airflow.providers.snowflake", "BaseSQLOperator", "SqlSensor"}
-    named = any("snowflake" in word.lower() for word in words_in_callable(task))
-    return not never_spends(task) and (named or bool(lineage(task) & known))
+    return not never_spends(task) and (bool(lineage(task) & known) or calls_snowflake(task))
 
 
 @cache

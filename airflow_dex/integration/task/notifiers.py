@@ -61,8 +61,7 @@ def for_task(
         if in_force.sources[bundle] is in_force.main or bundle == labels.bundle:
             policy = policies.policy(dag_id, conn_id, labels)
             for each in policy.alerts.notify:
-                is_teams = not each.teams or policy.team_of(dag_id) in each.teams
-                if is_teams and each.selects(dag_id, conn_id, labels):
+                if each.selection(policy.teams).selects(dag_id, labels.stamp(conn_id)):
                     yield each, policy.alerts
 
 
@@ -80,7 +79,7 @@ def announce(in_force: InForce, news: Announcement) -> list[Announcement]:
         for name, policies in in_force.files().items():
             if in_force.sources[name] is in_force.main or news.bundle in (None, name):
                 for each in policies.policy().alerts.notify:
-                    if news.event in each.events or not (each.events or each.teams or each.written):
+                    if news.event in each.events or not (each.events or each.written):
                         found[id_of(each)] = each
     told = alert(in_force, news.event, news.message, link("in-force"))
     reached = tuple(key for key, each in found.items() if key in news.reached or send(each, told))

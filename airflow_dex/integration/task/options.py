@@ -11,7 +11,7 @@ from airflow_dex.core.billing.amounts import Amount
 if TYPE_CHECKING:
     from airflow_dex.guard import Access
 
-OnRefusal = Literal["fail", "skip", "ask"]
+OnRefusal = Literal["fail", "skip", "ask", "wait"] | None
 Written = float | str | None
 
 RESUME = "dex_answered"
@@ -26,7 +26,8 @@ class Options:
     """Caps the task's statement time, in place of the policy's `ceiling`."""
     scope: str | Sequence[str] | None = None
     """Narrows the policy's `databases`."""
-    on_refusal: OnRefusal = "fail"
+    on_refusal: OnRefusal = None
+    """By default, the policy's."""
     ignore_estimate: bool = False
     """Run up to the budget even if the estimate says that it will not do."""
     reuse_unchanged: bool | None = None
@@ -35,8 +36,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.access not in (None, "read", "write"):
             raise ValueError(f'access is {self.access!r}. Use "read" or "write".')
-        if self.on_refusal not in ("fail", "skip", "ask"):
-            raise ValueError(f'on_refusal is {self.on_refusal!r}. Use "fail", "skip" or "ask".')
+        if self.on_refusal not in (None, "fail", "skip", "ask", "wait"):
+            raise ValueError(f'on_refusal is {self.on_refusal!r}. Use "fail", "skip", "ask" or "wait".')
         if not isinstance(self.reuse_unchanged, bool | None):
             raise ValueError(f"reuse_unchanged is {self.reuse_unchanged!r}. Use True, False or None.")
         if self.budget is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -34,3 +35,8 @@ def policy_path_of(ti: Any, task: Any = None) -> Path:
 def home() -> Path:
     airflow_home = os.path.expandvars(os.environ.get("AIRFLOW_HOME", "~/airflow"))
     return Path(airflow_home).expanduser().absolute() / "dex"
+
+
+def bundle_names() -> list[str]:
+    """The configured bundles, in their order."""
+    return [each["name"] for each in json.loads(option("dag_processor", "dag_bundle_config_list") or "[]")]

@@ -25,6 +25,10 @@ class RunningTask:
         """Where its child processes log in."""
         self.has_begun = False
         """True once the cluster policy has seen it start."""
+        self.has_looked = False
+        """True once it is past waiting for budget."""
+        self.live: Any = None
+        """Its `LivePolicy`, if that was read before the gate was needed."""
         self.callbacks_state: str | None = None
         """While Airflow runs its callbacks, the state that it ended in."""
         self._follows_callbacks = False

@@ -43,12 +43,12 @@ _lock = threading.Lock()
 
 
 class TaskContext(GateContext):
-    def __init__(self, task: Any, ti: Any, context: Any = None) -> None:
+    def __init__(self, task: Any, ti: Any, context: Any = None, live: LivePolicy | None = None) -> None:
         task_key = TaskKey.of(ti) if ti else TaskKey(task.dag_id, task_id=task.task_id)
         known = getattr(ti, "_ti_context_from_server", None)
         super().__init__(
             task_key,
-            LivePolicy(paths.policy_path_of(ti, task)),
+            live or LivePolicy(paths.policy_path_of(ti, task)),
             Labels.of(task, ti),
             ti,
             time_limit=_time_left(task),
@@ -61,8 +61,8 @@ class TaskContext(GateContext):
         self._is_in_callbacks = False
         self.published: dict[str, Any] | None = None
         self._notifications = Notifications(self, context or {})
-        self._was_answered = False
-        """Whether this try has had its one answer to a request for approval."""
+        self._why_not_again = ""
+        """Set once this try has had its one answer to a request for approval."""
         self._approved = Spend()
         self._has_read_top_ups = task_key.try_number <= 1
         self._task = task
@@ -72,12 +72,13 @@ class TaskContext(GateContext):
         self._follow(task)
         for trouble in self.live.as_far_as_known().troubles(time.time()):
             log.warning("dex: %s", trouble)
-        # Clearing a task that has run raises its max_tries, and a retry does not.
-        if (getattr(ti, "max_tries", 0) or 0) > (task.retries or 0):
+        if kinds.was_cleared(task, ti):
             self.reuse.must_run = "its task was cleared"
 
     def rules(self, account: AccountContext, options: Options) -> Rules:
         self._account, rules = account, super().rules(account, options)
+        if options.on_refusal == "wait":
+            account.note_needs(("waits", ""))
         if not self._has_read_top_ups and account.mode.caps:
             key = self.gate.task_key
             with suppress(DexRefusal):  # Then no billed work is admitted either.
@@ -148,9 +149,12 @@ class TaskContext(GateContext):
 
     def act_on_answer(self, event: dict[str, Any], request: str) -> None:
         """Raise the budgets that an approval was for, or fail the task."""
-        self._was_answered = True
+        self._why_not_again = "this try has had one"
         try:
-            self._approved = approvals.act_on(self, event, request)
+            self._approved, shortage = approvals.act_on(self, event, request)
+            if shortage:
+                self._why_not_again = shortage
+                self.gate.holder.advise(shortage)
             self.gate.set_more_time(self._approved)
         except DexRefusal:
             with self.running(Options()):
@@ -189,8 +193,8 @@ class TaskContext(GateContext):
         lineage = kinds.lineage(self._task)
         # dbt builds its nodes anew when it starts again, and SQL may not be safe to repeat.
         is_dbt = bool(lineage & {"cosmos", "airflow_dex.operators.dbt"})
-        if self._was_answered:
-            why = "this try has had one"
+        if self._why_not_again:
+            why = self._why_not_again
         elif "DbtProducerWatcherOperator" in lineage:
             why = "the tasks that watch this one have had their results"
         elif not is_dbt and self.gate.has_run:
@@ -247,7 +251,7 @@ def gate_context_of(task: Any, context: Any) -> TaskContext:
     with _lock:
         if not current.gate_context:
             current.follow_callbacks(task)
-            current.gate_context = TaskContext(task, current.ti, context)
+            current.gate_context = TaskContext(task, current.ti, context, current.live)
             if current.callbacks_state:  # A callback is the first to use the gate.
                 current.gate_context.failed = current.callbacks_state in ("failed", "up_for_retry")
                 current.gate_context.before_callbacks()

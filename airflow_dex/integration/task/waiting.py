@@ -1,65 +1,141 @@
-"""The budget sensor's look at the warehouse and the budgets, on the worker."""
+"""`on_refusal="wait"`: reschedules a task before its own code starts, until its budgets have room for it."""
 
 from __future__ import annotations
 
 import logging
-from typing import Any
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any, NoReturn
 
-from airflow_dex.core.billing.amounts import Amount, Spend
-from airflow_dex.core.billing.warehouse import Pricing
+from airflow.providers.common.compat.sdk import AirflowNotFoundException, BaseHook
+from airflow.sdk.exceptions import AirflowRescheduleException
+
+from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.gate import refusals
+from airflow_dex.core.gate.waiting import SOON, Look
+from airflow_dex.core.ledger import waiters
+from airflow_dex.core.policy.labels import Labels
+from airflow_dex.core.policy.model import Policy
+from airflow_dex.core.policy.shared import shared_budgets, waits
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.integration.task.errors import for_airflow
-from airflow_dex.integration.task.headroom import Need
-from airflow_dex.integration.task.logins import account_of, listed_warehouse
+from airflow_dex.guard import parse_name
+from airflow_dex.integration.task import callbacks, kinds, paths, settings
+from airflow_dex.integration.task.errors import FinalRefusal
+from airflow_dex.integration.task.live_policy import LivePolicy
+from airflow_dex.integration.task.options import Options
+from airflow_dex.integration.task.running import RunningTask
 from airflow_dex.integration.task.task_context import gate_context_of
 
 log = logging.getLogger(__name__)
 
-_A_STATEMENT = Amount.parse(10)
+_PRODUCER_MAY_WAIT = (None, "scheduled", "queued", "running", "up_for_reschedule")
 
 
-def unmet_need(sensor: Any, context: Any) -> Need | None:
-    """What the sensor waits for, or None when there is room. A ledger that is down has no room."""
-    gate_context = gate_context_of(sensor, context)
-    try:
-        if not gate_context.policy(sensor.conn_id).enforced:
-            return None
-        account, task_key = account_of(gate_context, sensor.conn_id), gate_context.gate.task_key
-        if not account.mode.caps:
-            return None
-        warehouse = listed_warehouse(account, sensor.warehouse)
-        snapshot = account.snapshot(warehouse)
-        cost = _cost(account.policy.budget_of(sensor.headroom, "headroom") or _A_STATEMENT, snapshot.pricing)
-        need = Need(
-            str(gate_context.live.path),
-            task_key.dag_id,
-            task_key.run_id,
-            sensor.conn_id,
-            sensor.budget,
-            **vars(cost),
-            labels=list(gate_context.labels),
-        )
+class BudgetWait:
+    """One start of a task that may have to wait. A WATCHER's consumer goes by its producer."""
+
+    def __init__(self, running: RunningTask, conn_id: str) -> None:
+        self._context, self._ti, self._conn_id = running.context, running.ti, conn_id
+        producer_id = getattr(self._ti.task, "producer_task_id", None) if self._ti.try_number == 1 else None
+        self._task = self._ti.task.dag.task_dict[producer_id] if producer_id else self._ti.task
+        self._live = LivePolicy(paths.policy_path_of(self._ti))
+        running.live = None if self._live.failure else self._live
+        self._whose = (self._ti.dag_id, conn_id, Labels.of(self._task, self._ti))
+        key = TaskKey.of(self._ti)
+        ids = (self._task.task_id, -1 if producer_id else key.map_index, key.try_number)
+        self._key = self._live.published.key(key.dag_id, key.run_id, *ids)
+
+    def wait_if_short(self) -> None:
+        """Return if the task may start. What a mistake in the set-up does to the task is left to the gate."""
         try:
-            # A warehouse that somebody has suspended early has a tail to give back.
-            gate_context.ledger().observe(f"{account.name}/{warehouse}", snapshot)
-            reasons = [
-                need.explain(status)
-                for status in need.lacking(gate_context.gate.clock.now(), gate_context.live)
-            ]
+            policy = self._live.in_force().policy(*self._whose)
         except DexRefusal as refusal:
-            if not refusal.retryable:
+            if refusal.retryable and self._context.get("task_reschedule_count"):
+                self._sleep(time.time() + SOON, refusal.message)
+            return
+        argument = kinds.option(self._task, "on_refusal")
+        if not (policy.enforced and (argument == "wait" if argument else waits(policy, self._key))):
+            return
+        if (
+            not any(budget.period for budget in shared_budgets(policy, self._key, 0))
+            or not self._is_snowflake()
+        ):
+            return
+        is_own = self._task is self._ti.task
+        if is_own:
+            callbacks.add(self._task, lambda *_: self._leave(), callbacks.ENDS)
+        if self._ti._ti_context_from_server.next_method or self._live.switch_for(*self._whose):
+            return
+        first = self._ti.get_first_reschedule_date(self._context)
+        since = first.timestamp() if first else time.time()
+        try:
+            self._look(policy, since) if is_own else self._follow_producer(policy)
+        except DexRefusal as refusal:
+            if isinstance(refusal, FinalRefusal):
                 raise
-            reasons = [refusal.message]
-    except DexRefusal as refusal:
-        raise for_airflow(gate_context.gate.refuse(refusal)) from None
-    finally:
-        gate_context.close()
-    for reason in reasons:
-        log.info("Waiting: %s", reason)
-    return need if reasons else None
+            if refusal.retryable and time.time() < since + policy.waiting.timeout:
+                self._sleep(time.time() + max(1, policy.waiting.every), refusal.message)
 
+    def _look(self, policy: Policy, since: float) -> None:
+        now, reuses = time.time(), kinds.option(self._task, "reuse_unchanged")
+        may_reuse = policy.snowflake.reuse_unchanged if reuses is None else reuses
+        may_reuse &= not kinds.was_cleared(self._task, self._ti)
+        budget = policy.budget_of(kinds.option(self._task, "budget") or policy.budget.ceiling, "budget=")
+        look = Look(policy, self._key, since, budget, self._warehouse(), may_reuse)
+        waiter, obstacle = look.take(settings.ledger(), self._live.in_force().budgets(now), now)
+        gives_up = since + policy.waiting.timeout
+        if obstacle and now < gives_up:
+            self._sleep(
+                waiter.next_look,
+                f"{waiter.waits_for} It fails if it is waiting at {refusals.when(gives_up)}.",
+            )
+        if obstacle:
+            with gate_context_of(self._task, self._context).running(Options()):
+                raise refusals.waited_in_vain(waiter, obstacle, now - since, policy)
 
-def _cost(statements: Amount, pricing: Pricing) -> Spend:
-    """What a shared budget holds for this much statement time on a warehouse that has to be woken."""
-    seconds = statements.value / statements.measure(Spend.of(1, pricing.rate))
-    return pricing.resume_cost(seconds)
+    def _follow_producer(self, policy: Policy) -> None:
+        """A consumer would hold a worker, or run out of time, while its producer waits."""
+        now, ti, producer_id = time.time(), self._ti, self._task.task_id
+        line = waiters.read(settings.ledger().database, now, self._key.deployment)
+        producer = next((each for each in line if each.task_key.instance == self._key.instance), None)
+        if producer and producer.is_released:
+            return
+        states = ti.get_task_states(dag_id=ti.dag_id, task_ids=[producer_id], run_ids=[ti.run_id])
+        if states.get(ti.run_id, {}).get(producer_id) in _PRODUCER_MAY_WAIT:
+            pause = min(max(1, policy.waiting.every), SOON) / 3
+            self._sleep(
+                max(now, producer.next_look if producer else 0) + pause, f"{producer_id} has yet to start."
+            )
+
+    def _sleep(self, until: float, why: str) -> NoReturn:
+        line = (
+            f"waiting for budget: {why} It looks again at {datetime.fromtimestamp(until, UTC):%H:%M:%S} UTC."
+        )
+        log.info("dex: %s", line)
+        with suppress(Exception):  # The log and the pages say it too.
+            self._ti.xcom_push(key="dex_summary", value=line)
+        raise AirflowRescheduleException(datetime.fromtimestamp(until, UTC))
+
+    def _leave(self) -> None:
+        with suppress(DexRefusal):  # Its place expires.
+            waiters.remove(settings.ledger().database, self._key)
+
+    def _is_snowflake(self) -> bool:
+        return kinds.is_ours(self._task) or getattr(self._connection, "conn_type", None) == "snowflake"
+
+    @cached_property
+    def _connection(self) -> Any:
+        with suppress(AirflowNotFoundException):
+            return BaseHook.get_connection(self._conn_id)
+        return None
+
+    def _warehouse(self) -> str | None:
+        """The one that the task names. A stock task that names none gets its connection's."""
+        task = self._task
+        mapping = getattr(getattr(task, "profile_config", None), "profile_mapping", None)
+        places = [vars(task), getattr(task, "hook_params", None), getattr(mapping, "profile_args", None)]
+        places += [] if kinds.is_ours(task) else [self._connection.extra_dejson]
+        written = next((each["warehouse"] for each in places if each and each.get("warehouse")), "")
+        return next(iter(parse_name(str(written))), None)

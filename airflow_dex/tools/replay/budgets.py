@@ -8,17 +8,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import or_, select
 
+from airflow_dex.core.billing.admission import KEPT_AFTER_WORK
 from airflow_dex.core.billing.amounts import Amount
-from airflow_dex.core.billing.budgets import Budget, matches, period_of, start_of
+from airflow_dex.core.billing.budgets import Budget, period_of, start_of
 from airflow_dex.core.billing.warehouse import Pricing
 from airflow_dex.core.gate.refusals import CEILING
-from airflow_dex.core.ledger.dag_keys import among, dag_in
+from airflow_dex.core.ledger.dag_keys import among, dag_in, stamp_in
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import entries
+from airflow_dex.core.policy.in_force import InForce
+from airflow_dex.core.policy.labels import run_type_of
 from airflow_dex.tools.replay.cause import Cause, nested
 from airflow_dex.tools.replay.tasks import Seen, Task
 
@@ -44,7 +48,7 @@ class _Total:
     """The sums of each period, or of each run."""
 
     def __init__(self, budget: Budget) -> None:
-        self.period, self._zone, self.dags = budget.period, budget.zone, budget.dags
+        self.budget, self.period, self._zone = budget, budget.period, budget.zone
         self._sums: dict[object, Sums] = {}
         self._older: dict[object, Sums] = {}
         self._start = self._end = 0.0
@@ -65,6 +69,41 @@ class _Total:
         return self._present
 
 
+class _SetAsides:
+    """What one budget's set-asides come to as the entries are played."""
+
+    def __init__(self, budget: Budget, totals: Sequence[_Total], unit: int) -> None:
+        self._budget, self._totals, self._unit = budget, totals, unit
+        self._kept_until: dict[tuple[int, float], float] = {}
+
+    def room(self, at: float, ran: float, own: int) -> tuple[float, float, float, float]:
+        """For an entry of the part `own`: what is kept for other work, and what is left of its own set-aside.
+
+        Then what a higher limit would have to keep for other work: an amount, and a fraction of that limit.
+        """
+        for_others = for_own = amount = fraction = 0.0
+        for part, each in enumerate(self._budget.set_asides):
+            if each.until and not self._is_kept(part, at, ran if part == own else None):
+                continue
+            whole, sums = each.amount / (self._budget.limit.price or 1), self._totals[part].of(at, "", "")
+            unspent = max(0.0, whole - sums[2 + self._unit])
+            if part == own:
+                for_own = unspent
+            else:
+                for_others, fraction = for_others + unspent, fraction + each.fraction
+                amount += 0 if each.fraction else max(0.0, whole - sums[self._unit])
+        return for_others, for_own, amount, fraction
+
+    def _is_kept(self, part: int, at: float, ran: float | None) -> bool:
+        key = part, start_of("day", at, self._budget.zone)
+        if key not in self._kept_until:
+            self._kept_until[key] = self._budget.at(at).time_of(self._budget.set_asides[part].until)
+        is_kept = at < self._kept_until[key]
+        if is_kept and ran:
+            self._kept_until[key] = max(self._kept_until[key], at + ran + KEPT_AFTER_WORK)
+        return is_kept
+
+
 @dataclass(eq=False)
 class _Limit:
     """One limit as the policy has it in one place, or one task's own."""
@@ -77,6 +116,7 @@ class _Limit:
     """The most that was demanded of it, in seconds or credits."""
     passed_by: Task | None = None
     """A task that it would have hit, had no other limit cut work first."""
+    set_asides: _SetAsides | None = None
     unit: int = field(init=False)
     """0 for seconds and 1 for credits."""
     value: float = field(init=False)
@@ -97,12 +137,13 @@ class _Rules:
 
     task: Task | None
     totals: list[_Total]
-    shared: list[tuple[int, _Limit]]
-    """Each with the index of its total."""
+    shared: list[tuple[int, _Limit, Budget]]
+    """Each with the index of its total, and as it applies to the task."""
     own: _Limit | None
     pricing: Pricing
     warehouse: list[float]
     """Until when admitted work keeps it up, and until when work did that would not have run."""
+    waits: bool = False
 
 
 @dataclass(slots=True)
@@ -123,7 +164,10 @@ class _Try:
 
 
 class Playback:
-    def __init__(self, tasks: Sequence[Task], seen: Seen) -> None:
+    def __init__(self, tried: InForce, tasks: Sequence[Task], seen: Seen) -> None:
+        self.waited = 0
+        """The tries that would have waited for budget. When they would have run is not played."""
+        self._by_run_type = bool(tried.run_types)
         self._seen, self._tasks = seen, dict[tuple[str, str], list[Task]]()
         self._totals: dict[tuple[object, ...], _Total] = {}
         self._limits: dict[tuple[object, ...], _Limit] = {}
@@ -131,13 +175,14 @@ class Playback:
         self._warehouses: dict[str, list[float]] = {}
         for task in tasks:
             self._tasks.setdefault((task.dag_id, task.task_id), []).append(task)
-            for budget in task.shared:
-                self._totals.setdefault(_total_key(budget), _Total(budget))
+        for budget in (Budget("", Amount(0), "run"), *tried.budgets(0)):
+            for each in (budget, *map(budget.narrowed, range(len(budget.set_asides)))):
+                self._totals.setdefault(_total_key(each), _Total(each))
 
     def causes(self, database: Database, since: float) -> list[Cause]:
         periods = (total for total in self._totals if total[0])
-        first = min([since, *(start_of(period, since, zone) for period, zone, _ in periods)])  # type: ignore[arg-type]
-        self._play(_rows(database, first, self._seen.deployment), since)
+        first = min([since, *(start_of(period, since, zone) for period, zone, *_ in periods)])  # type: ignore[arg-type]
+        self._play(_rows(database, first, self._seen.deployment, with_stamps=self._by_run_type), since)
         for limit in self._limits.values():
             if limit.passed_by and not limit.cause.tasks:
                 limit.cause.hit(limit.passed_by)
@@ -152,8 +197,11 @@ class Playback:
         rules_of: dict[tuple[str, ...], _Rules] = {}
         tries: dict[tuple[Any, ...], _Try] = {}
         older: dict[tuple[Any, ...], _Try] = {}
+        by_run_type, run_type = self._by_run_type, lru_cache(maxsize=4096)(run_type_of)
         for row in rows:
-            whose, key, (at, status, ran, seconds, credits) = row[:4], row[1:7], row[7:]
+            whose, key, (at, status, ran, seconds, credits) = row[:4], row[1:7], row[7:12]
+            if by_run_type:
+                whose = (*whose, run_type(row[4], row[12]))
             rules = rules_of.get(whose) or rules_of.setdefault(whose, self._rules(*whose))
             if status == "refused":  # It never ran, and would have needed a resume at least.
                 ran, (seconds, credits) = 1, _resume(rules.pricing, 1)
@@ -173,15 +221,20 @@ class Playback:
                 share = min(share, _within_own(rules, rules.own, this, ran, charge, wanted))
             sums = [total.of(at, row[1], row[4]) for total in rules.totals]
             would_run = ran and share
-            for place, limit in rules.shared:
+            for place, limit, budget in rules.shared:
                 total, unit = sums[place], limit.unit
-                if (demand := total[unit] + charge[unit] * wanted) > limit.peak:
-                    limit.peak = demand
-                if (
-                    would_run
-                    and spend[unit] > 0
-                    and (over := total[2 + unit] + spend[unit] - limit.value) > 0
-                ):
+                demand, left = total[unit] + charge[unit] * wanted, limit.value - total[2 + unit]
+                if limit.set_asides:
+                    for_others, own, amount, fraction = limit.set_asides.room(at, ran, budget.part)
+                    left, demand = max(own, left - for_others), (demand + amount) / max(0.05, 1 - fraction)
+                    demand = 0 if charge[unit] * wanted <= own else demand
+                if rules.waits and budget.period:
+                    if would_run and spend[unit] > max(0, left):
+                        share, self.waited = 0.0, self.waited + (this.is_reported and not this.is_cut)
+                        this.is_cut = True
+                    continue
+                limit.peak = max(limit.peak, demand)
+                if would_run and spend[unit] > 0 and (over := spend[unit] - left) > 0:
                     working = min(spend[unit], _working(rules.pricing, ran)[unit])
                     share = min(share, 1 - over / spend[unit]) if over < working else 0.0
                     this.cut_by(limit, rules.task, was_stopped=bool(share))
@@ -195,28 +248,39 @@ class Playback:
             if ran:
                 up_until[not share] = max(up_until[not share], at + ran + rules.pricing.tail)
 
-    def _rules(self, warehouse: str, dag_id: str, task_id: str, node: str) -> _Rules:
+    def _rules(self, warehouse: str, dag_id: str, task_id: str, node: str, run_type: str = "") -> _Rules:
         on_each_connection = self._tasks.get((dag_id, task_id), [])
         there = [task for task in on_each_connection if warehouse in task.needs.values["warehouse"]]
         task = next(iter(there or on_each_connection), None)
-        totals = {key: total for key, total in self._totals.items() if matches(dag_id, total.dags)}
+        task = task.in_run(run_type) if task and run_type else task
+        spender = task.key.spender if task else dag_id
+        totals = {key: total for key, total in self._totals.items() if total.budget.counts(spender)}
         pricing, state = (
             self._seen.pricing.get(warehouse, _UNKNOWN),
             self._warehouses.setdefault(warehouse, [0, 0]),
         )
         if not (task and task.policy.enforced):
             return _Rules(task, list(totals.values()), [], None, pricing, state)
-        shared = [(list(totals).index(_total_key(each)), self._shared(task, each)) for each in task.shared]
+        shared = [
+            (list(totals).index(_total_key(each)), self._shared(task, each), each) for each in task.shared
+        ]
         own = self._own(task, node) if task.own(node) or not shared else None
-        return _Rules(task, list(totals.values()), shared, own, pricing, state)
+        return _Rules(task, list(totals.values()), shared, own, pricing, state, task.waits)
 
     def _shared(self, task: Task, budget: Budget) -> _Limit:
         key, of_bundle = replace(budget, override=None).limit_key, budget.only.startswith("bundle:")
         where = f" in {budget.source}" if of_bundle else ""
-        cause = Cause("budget_spent", f"{budget.limit_key}{where} is {budget.limit}.", within=budget.override)
-        return self._limits.setdefault(
-            (budget.limit_key, budget.source), _Limit(key, budget.limit, task, cause)
-        )
+        if (budget.limit_key, budget.source) not in self._limits:
+            aside = sum(each.amount for each in budget.set_asides)
+            message = f"{budget.limit_key}{where} is {budget.limit}"
+            message += f", of which {budget.limit.show(aside)} is set aside." if aside else "."
+            limit = _Limit(key, budget.limit, task, Cause("budget_spent", message, within=budget.override))
+            if totals := [
+                self._totals[_total_key(budget.narrowed(part))] for part in range(len(budget.set_asides))
+            ]:
+                limit.set_asides = _SetAsides(budget, totals, limit.unit)
+            self._limits[budget.limit_key, budget.source] = limit
+        return self._limits[budget.limit_key, budget.source]
 
     def _own(self, task: Task, node: str) -> _Limit:
         amount = task.own(node)
@@ -235,7 +299,8 @@ class Playback:
 
 
 def _total_key(budget: Budget) -> tuple[object, ...]:
-    return budget.period, budget.zone, budget.dags
+    parts = budget.counted_parts and (budget.counted_parts, budget.set_asides)
+    return budget.period, budget.zone, budget.dags, budget.selection, parts
 
 
 def _within_own(rules: _Rules, limit: _Limit, this: _Try, ran: float, charge: Pair, wanted: int) -> float:
@@ -278,11 +343,12 @@ def _suggest(limit: _Limit) -> None:
         cause.override(limit.task, "budget.mode", "observe")
 
 
-def _rows(database: Database, since: float, deployment: str | None) -> Iterator[Any]:
+def _rows(database: Database, since: float, deployment: str | None, *, with_stamps: bool) -> Iterator[Any]:
     e = entries.c
     names = (e.warehouse, dag_in(e.dag_id), e.task_id, e.node, e.run_id, e.map_index, e.try_number)
     never_ran = (e.kind == "refusal") & (e.status == "refused") & e.code.in_(_NEVER_RAN)
     query = select(*names, e.opened_at, e.status, e.statement_seconds, e.billed_seconds, e.credits)
+    query = query.add_columns(stamp_in(e.detail)) if with_stamps else query
     # `+ 0` keeps the planner to the order of the ids, which needs no sorting.
     query = query.where(
         *among(e.dag_id, deployment),

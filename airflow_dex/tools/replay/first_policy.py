@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from glob import escape
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,15 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 
 from airflow_dex.core.billing.amounts import Amount
+from airflow_dex.core.billing.windows import LEASE
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.policy import file
 from airflow_dex.core.policy.loading import MAX_BYTES
+from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import parse_name
 from airflow_dex.tools.replay import lists, run
 from airflow_dex.tools.replay.cause import Cause, dumped, lay_over, written
-from airflow_dex.tools.replay.peaks import Peaks
+from airflow_dex.tools.replay.peaks import Peaks, busiest_day_alone
 from airflow_dex.tools.replay.tasks import Seen
 
 HEADROOM = 2
@@ -50,12 +53,15 @@ def first_policy(
     *,
     is_trusted: bool = True,
     deployment: str | None = None,
+    set_aside_for: Sequence[str] = (),
 ) -> tuple[str, dict[str, Any] | None, list[Cause]]:
     """Its text; what was seen; and the causes for which it leaves tasks in observe mode.
 
     Whatever it does not set itself is kept from the `present` policy. With nothing seen yet, it observes.
+    `set_aside_for` are tags.
     """
     seen = Seen.read(database, since, deployment)
+    set_asides = {tag: _set_aside(database, since, seen, tag) for tag in set_aside_for}
     if not (pin := warehouse or lists.pin(seen)) or not seen.needs:
         pinned = dumped({"snowflake": {"warehouse": written((warehouse,))}}) if warehouse else ""
         return pinned + _OBSERVING, None, []
@@ -65,11 +71,18 @@ def first_policy(
     }
     longest, run_credits = (max(each) for each in zip(*ceilings.values(), strict=True))
     day = HEADROOM * peaks.day_credits + _resumes(seen, set(seen.pricing), longest)
-    budget = {
+    budget: file.Keys = {
         "mode": "enforce",
         **_as_keys(longest, run_credits),
-        "session_ceiling": _credits(max(day, run_credits)),
+        "session_ceiling": _credits(max(day, run_credits) + sum(set_asides.values())),
     }
+    if set_asides:
+        theirs = (keys.get("budget") or {}).get("set_aside") or ()
+        kept = [
+            each for each in theirs if each.get("tags") not in (*set_asides, *([tag] for tag in set_asides))
+        ]
+        ours = [{"tags": escape(tag), "amount": _credits(credits)} for tag, credits in set_asides.items()]
+        budget["set_aside"] = [*kept, *ours]
     # What their own lists lack is added by the replays below.
     listed = file.parse(present, path, is_trusted=is_trusted).policy().snowflake
     new = {key: value for key, value in _lists(seen, pin).items() if not getattr(listed, key)}
@@ -82,9 +95,8 @@ def first_policy(
     heading = _HEADING
     for _ in range(_ROUNDS):
         text = dumped(keys)
-        if not (
-            found := run.causes(database, file.parse(text.encode(), path, is_trusted=is_trusted), seen, since)
-        ):
+        found, _ = run.causes(database, file.parse(text.encode(), path, is_trusted=is_trusted), seen, since)
+        if not found:
             break
         for cause in found:
             cause.apply(keys)
@@ -100,6 +112,26 @@ def first_policy(
         "accelerated": sorted(seen.accelerated),
     }
     return heading + _OUR_COMMENTS.sub("", dumped(keys)), most, observed
+
+
+def _set_aside(database: Database, since: float, seen: Seen, tag: str) -> float:
+    """Credits for the busiest day of a tag's DAGs. They must fit with no other work keeping their warehouses up."""
+    tags = {
+        dag_id: each.labels[0]
+        for (dag_id, _), its in seen.needs.items()
+        for each in its.values()
+        if each.labels
+    }
+    if not (dags := [dag_id for dag_id, its in tags.items() if tag in its]):
+        known = ", ".join(sorted({name for its in tags.values() for name in its})[:50]) or "none"
+        raise DexRefusal(
+            "bad_argument",
+            f"No DAG with the tag {tag!r:.100} has used Snowflake in this span, so nothing says what it needs. "
+            f"Run one in observe mode first, or correct the tag. The tags that were seen: {known}.",
+        )
+    warehouses = {name for dag_id in dags for name in _needed(seen, "warehouse", dag_id)}
+    credits = HEADROOM * busiest_day_alone(database, since, seen, dags) + _resumes(seen, warehouses, LEASE)
+    return Amount.parse(_credits(credits)).value
 
 
 def _lists(seen: Seen, pin: str) -> file.Keys:

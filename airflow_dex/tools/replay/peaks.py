@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import func, select
 
 from airflow_dex.core.billing.budgets import period_of
+from airflow_dex.core.billing.replay import billed_seconds, with_tail
 from airflow_dex.core.ledger.dag_keys import among, dag_in
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import entries, totals
+from airflow_dex.tools.replay.tasks import Seen
 
 
 @dataclass(frozen=True)
@@ -55,3 +59,18 @@ class Peaks:
                     default=0.0,
                 ),
             )
+
+
+def busiest_day_alone(database: Database, since: float, seen: Seen, dags: Collection[str]) -> float:
+    """The most credits that these DAGs would have been billed in a UTC day, had nothing else run."""
+    e, busy, by_day = entries.c, defaultdict(list), defaultdict[float, float](float)
+    query = select(e.warehouse, e.opened_at, e.statement_seconds).where(
+        *among(e.dag_id, seen.deployment, dags), e.opened_at >= since, e.statement_seconds > 0
+    )
+    with database.reading() as connection:
+        for warehouse, at, seconds in connection.execute(query):
+            busy[at // 86400, warehouse].append((at, at + seconds))
+    for (day, warehouse), spans in busy.items():
+        if pricing := seen.pricing.get(warehouse):
+            by_day[day] += pricing.per_second.credits * billed_seconds(with_tail(spans, pricing.tail))
+    return max(by_day.values(), default=0.0)

@@ -14,11 +14,12 @@ from airflow_dex.tools.replay.cause import Cause
 
 def causes(
     database: Database, policies: PolicyFile, seen: tasks.Seen, since: float, in_force: InForce | None = None
-) -> list[Cause]:
-    """Those that hit the most tasks come first."""
-    played = tasks.under(policies, seen, in_force)
-    found = [*lists.causes(played, seen), *Playback(played, seen).causes(database, since)]
-    return sorted(found, key=lambda cause: -len(cause.tasks))
+) -> tuple[list[Cause], int]:
+    """Return the causes, those that hit the most tasks first, and how many tries would have waited for budget."""
+    tried, played = tasks.under(policies, seen, in_force)
+    playback = Playback(tried, played, seen)
+    found = [*lists.causes(played, seen), *playback.causes(database, since)]
+    return sorted(found, key=lambda cause: -len(cause.tasks)), playback.waited
 
 
 def replay(
@@ -26,11 +27,12 @@ def replay(
 ) -> dict[str, Any]:
     """Over the tasks of the deployment that is `in_force`, or with none, over all."""
     seen = tasks.Seen.read(database, since, in_force.scope if in_force else None)
-    found = causes(database, policies, seen, since, in_force)
+    found, waited = causes(database, policies, seen, since, in_force)
     return {
         "passed": not found,
         "tasks": len(seen.needs),
         "tasks_hit": len({task for cause in found for task in cause.tasks}),
+        "tries_waiting": waited,
         "causes": [
             {
                 "code": cause.code,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from sqlalchemy import select
@@ -24,7 +24,7 @@ from airflow_dex.core.policy.file import PolicyFile, merged
 from airflow_dex.core.policy.in_force import InForce, Source
 from airflow_dex.core.policy.labels import Labels
 from airflow_dex.core.policy.model import Policy
-from airflow_dex.core.policy.shared import shared_budgets
+from airflow_dex.core.policy.shared import shared_budgets, waits
 
 _USUAL_CONNECTION = "snowflake_default"
 
@@ -53,7 +53,6 @@ class Seen:
     @classmethod
     def read(cls, database: Database, since: float, deployment: str | None = None) -> Seen:
         found, busy = needs.read(database, since, deployment=deployment), Counter[str]()
-        pricing: dict[str, Pricing] = {}
         accelerated = set()
         unnoted = defaultdict[tuple[str, str], Needs](Needs)
         by, scope = ("dag_id", "task_id", "warehouse"), Scope(deployment=deployment)
@@ -66,14 +65,12 @@ class Seen:
         with database.reading() as connection:
             transaction = LedgerTransaction(Batch(connection), 0)
             for place in connection.scalars(select(timelines.c.place)).all():
-                if latest := transaction.timeline(place).latest:
-                    name = place.partition("/")[2]
-                    pricing[name] = pricing.get(name, latest.pricing) | latest.pricing
-                    accelerated |= {name} if latest.accelerated else set()
+                if (latest := transaction.timeline(place).latest) and latest.accelerated:
+                    accelerated.add(place.partition("/")[2])
         return cls(
             found | {key: {_USUAL_CONNECTION: each} for key, each in unnoted.items()},
             busy,
-            pricing,
+            transaction.pricings(),
             accelerated,
             not unnoted,
             deployment,
@@ -86,12 +83,29 @@ class Task:
 
     dag_id: str
     task_id: str
+    conn_id: str
     needs: Needs
-    policy: Policy
+    tried: InForce
+    labels: Labels
+
+    @cached_property
+    def policy(self) -> Policy:
+        return self.tried.policy(self.dag_id, self.conn_id, self.labels)
+
+    @property
+    def key(self) -> TaskKey:
+        return TaskKey(self.dag_id, "any", self.task_id, stamp=self.policy.stamp)
 
     @property
     def shared(self) -> list[Budget]:
-        return shared_budgets(self.policy, TaskKey(self.dag_id, "any", self.task_id), 0)
+        return shared_budgets(self.policy, self.key, 0)
+
+    @property
+    def waits(self) -> bool:
+        return bool(self.needs.values["waits"]) or waits(self.policy, self.key)
+
+    def in_run(self, run_type: str) -> Task:
+        return replace(self, labels=self.labels._replace(run_type=run_type))
 
     def own(self, node: str = "") -> Amount | None:
         """A budget in dollars that the policy has no price for is left out."""
@@ -103,21 +117,17 @@ class Task:
         return policy.budget_of(written, "meta.dex.budget" if node and node in budgets else "budget=")
 
 
-def under(policies: PolicyFile, seen: Seen, in_force: InForce | None = None) -> list[Task]:
-    """As if the file's own mode was enforce. An override that says observe still does.
+def under(policies: PolicyFile, seen: Seen, in_force: InForce | None = None) -> tuple[InForce, list[Task]]:
+    """The policy, as if the file's own mode was enforce. An override that says observe still does.
 
     The file takes the place of the deployment's. Other bundles keep the files that they have `in_force`.
     """
     enforced = Source(str(policies.path), keys=merged(policies.keys(), {"budget": {"mode": "enforce"}}))
     others = list(in_force.sources.items())[1:] if in_force else []
     tried = InForce({"": enforced, **{name: each for name, each in others if each.content or each.keys}})
-    return [
-        Task(
-            dag_id,
-            task_id,
-            each,
-            tried.policy(dag_id, conn_id, Labels(task_id, each.tags, each.owners, each.bundle)),
-        )
+    tasks = [
+        Task(dag_id, task_id, conn_id, each, tried, Labels(task_id, *each.labels))
         for (dag_id, task_id), by_connection in sorted(seen.needs.items())
         for conn_id, each in sorted(by_connection.items())
     ]
+    return tried, tasks

@@ -4,21 +4,29 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 
 from airflow_dex.core.billing.amounts import Spend
-from airflow_dex.core.billing.budgets import Budget, BudgetStatus, TaskKey, start_of
-from airflow_dex.core.figures.bill import Bill, Scope
+from airflow_dex.core.billing.budgets import Budget, BudgetStatus, TaskKey, is_within, split_spender, start_of
+from airflow_dex.core.billing.line import Waiter
+from airflow_dex.core.figures.bill import Bill, Row, Scope
+from airflow_dex.core.figures.forecasts import Forecast, forecasts_of
 from airflow_dex.core.figures.runs import RunBill
-from airflow_dex.core.ledger import needs
+from airflow_dex.core.ledger import needs, totals, waiters
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.policy.in_force import InForce
-from airflow_dex.core.policy.labels import Labels
+from airflow_dex.core.policy.labels import Labels, run_type_of
 from airflow_dex.core.policy.shared import ceiling_over, shared_budgets
 from airflow_dex.tools.reports.chargeback import NO_DAG
 
 OTHER_DAGS = "(other DAGs)"
+
+WHY_SHARES_DIFFER = (
+    "A budget is charged all that its tasks added to the bill, with the idle time that they left. A fair share, which "
+    "reports and chargeback use, splits that time among all the tasks that used the warehouse."
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,14 @@ class Used:
     status: BudgetStatus
     by: list[tuple[str, float]]
     """Its charge, split by the fair shares of its DAGs, or of a run's tasks. In the limit's unit. Largest first."""
+    fair_share: float
+    """The sum of those shares, as `report` has them."""
+    forecast: Forecast | None = None
+
+    @property
+    def is_charged_its_share(self) -> bool:
+        limit = self.status.budget.limit
+        return limit.show(self.fair_share) == limit.show(limit.measure(self.status.charged))
 
 
 Whose = tuple[str, Labels]
@@ -36,9 +52,7 @@ def seen_tasks(database: Database, in_force: InForce, dag_id: str) -> dict[str, 
     """By task, what chose its policy when it last ran."""
     found = needs.read(database, deployment=in_force.scope, dag_id=dag_id, kind="labels")
     return {
-        task_id: [
-            (conn_id, Labels(task_id, each.tags, each.owners, each.bundle)) for conn_id, each in its.items()
-        ]
+        task_id: [(conn_id, Labels(task_id, *each.labels)) for conn_id, each in its.items()]
         for (_, task_id), its in found.items()
     }
 
@@ -48,14 +62,32 @@ def of_dag(tasks: Mapping[str, Sequence[Whose]]) -> Labels:
     return next((labels._replace(task_id="") for its in tasks.values() for _, labels in its), Labels())
 
 
+def with_stamp(run: TaskKey, entries: Iterable[Row]) -> TaskKey:
+    """Give a run's key the stamp of one of its entries, which tells the run's type."""
+    return replace(run, stamp=next(filter(None, (each["detail"].get("stamp") for each in entries)), ""))
+
+
 def applying(in_force: InForce, run: TaskKey, tasks: Iterable[Whose], now: float) -> list[Budget]:
     """The shared budgets that stop any of these tasks of a DAG. Of a run's ceilings, that is the lowest."""
     found: dict[str, Budget] = {}
-    for conn_id, labels in tasks:
+    run_types = [run_type_of(run.run_id, run.stamp)] if run.run_id else ["", *in_force.run_types]
+    for (conn_id, seen), run_type in product(tasks, run_types):
+        labels = seen._replace(run_type=run_type)
         for budget in shared_budgets(in_force.policy(run.dag_id, conn_id, labels), run, now):
             if budget.name not in found or ceiling_over(found[budget.name], [budget]):
                 found[budget.name] = budget
     return list(found.values())
+
+
+def waiting_in(database: Database, place: TaskKey, now: float) -> list[Waiter]:
+    """The tasks that wait for budget in a deployment, a DAG or a run, oldest first."""
+    return [
+        each
+        for each in waiters.read(database, now, place.deployment or None)
+        if not each.is_released
+        and place.dag_id in ("", each.task_key.dag_id)
+        and place.run_id in ("", each.task_key.run_id)
+    ]
 
 
 def use_of(
@@ -66,8 +98,9 @@ def use_of(
     visible: Collection[str] | None = None,
 ) -> list[Used]:
     """DAGs that are not `visible` still count towards a shared budget, so they are summed under one name."""
-    found = []
-    for status in ledger.statuses(budgets, bill.now) if budgets else ():
+    found, statuses = [], ledger.statuses(budgets, bill.now) if budgets else []
+    forecasts = forecasts_of(ledger.database, statuses, bill.now)
+    for status in statuses:
         budget, limit = status.budget, status.budget.limit
         parts: dict[str, float] = defaultdict(float)
         for name, spend in _shares(bill, budget, of_run).items():
@@ -76,7 +109,9 @@ def use_of(
         # A budget of some DAGs is charged what they added to the bill, which may be more or less than their shares.
         scale = limit.measure(status.charged) / whole if (whole := sum(parts.values())) > 0 else 0
         by = [(name, part * scale) for name, part in parts.items() if part * scale > 1e-9]
-        found.append(Used(status, sorted(by, key=lambda each: (-each[1], each[0]))))
+        found.append(
+            Used(status, sorted(by, key=lambda each: (-each[1], each[0])), whole, forecasts.get(budget))
+        )
     return found
 
 
@@ -88,5 +123,19 @@ def _shares(bill: Bill, budget: Budget, of_run: Callable[[], RunBill] | None) ->
         Scope(deployment=budget.deployment or None),
     )
     rows = bill.shares(since, budget.resets, ("dag_id",), scope)
-    covered = (row for row in rows if budget.covers(row["dag_id"]))
-    return {row["dag_id"]: Spend(row["billed_seconds"], row["credits"]) for row in covered}
+    parts = _counted_parts(bill.database, budget) if budget.selection else None
+    return {
+        dag_id: Spend(row["billed_seconds"], row["credits"]) * (1 if parts is None else parts.get(dag_id, 0))
+        for row in rows
+        if budget.covers(dag_id := row["dag_id"])
+    }
+
+
+def _counted_parts(database: Database, budget: Budget) -> dict[str, float]:
+    """By DAG, the fraction of its work that a budget counts. Where that is not all or none, it goes by the charges."""
+    sums: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for _, _, spender, _, credits in totals.read(database, [budget.total]):
+        if is_within(spender, budget.deployment or None):
+            its, weight = sums[split_spender(spender)[0]], max(credits, 1e-12)
+            its[0], its[1] = its[0] + weight * budget.counts(spender), its[1] + weight
+    return {dag_id: counted / whole for dag_id, (counted, whole) in sums.items()}

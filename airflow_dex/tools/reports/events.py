@@ -14,6 +14,7 @@ from airflow_dex.core.gate.holder import NOT_SET_UP
 from airflow_dex.core.ledger.dag_keys import matching, unkeyed
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import entries, trends
+from airflow_dex.core.ledger.top_ups import is_approved
 from airflow_dex.core.ledger.trends import has_jumped
 
 _e = entries.c
@@ -26,7 +27,21 @@ Span = tuple[float, float | None]
 
 def refusals(database: Database, scope: Scope, span: Span, limit: int | None) -> list[Row]:
     """Newest first."""
-    return _latest(database, ("refusal",), scope, span, limit, status="refused")
+    found = _latest(database, ("refusal",), scope, span, limit, status="refused")
+    return with_approvals(
+        found, _latest(database, ("approval",), scope, (span[0], None), None) if found else ()
+    )
+
+
+def with_approvals(refused: Iterable[Row], others: Iterable[Row]) -> list[Row]:
+    """Give each refusal `approved_by`: who then let its try start again, or an empty text."""
+    names = ("dag_id", *_TRY[:-1])
+    approvals = {tuple(each[name] for name in names): each for each in others if is_approved(each)}
+    return [
+        row | {"approved_by": its["detail"]["who"] if its and its["id"] > row["id"] else ""}
+        for row in refused
+        for its in [approvals.get(tuple(row[name] for name in names))]
+    ]
 
 
 def observed(database: Database, scope: Scope, span: Span) -> list[Row]:
@@ -81,7 +96,13 @@ def of_task(database: Database, scope: Scope, span: Span, limit: int | None) -> 
 def tries(found: Iterable[Row]) -> list[Row]:
     """Sums entries by try and node, in order of their start."""
     rows: dict[tuple[object, ...], Row] = {}
-    for entry in (each for each in found if each["task_id"] and each["kind"] not in ("top_up", "approval")):
+    for entry in (each for each in found if each["task_id"] and each["kind"] != "top_up"):
+        if entry["kind"] == "approval":
+            if is_approved(entry):  # The try starts again, so what it was refused for is not its outcome.
+                instance = tuple(entry[name] for name in _TRY[:-1])
+                for each in (its for key, its in rows.items() if key[:-1] == instance):
+                    each["code"] = ""
+            continue
         entry = entry | {"task_id": entry["detail"].get("shown_by") or entry["task_id"]}
         key = tuple(entry[name] for name in _TRY)
         if not (row := rows.get(key)):

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from airflow_dex.core.billing.amounts import show_seconds
+from airflow_dex.core.billing.budgets import Budget
 from airflow_dex.core.ledger import publishers
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.policy import versions
@@ -20,8 +21,8 @@ from airflow_dex.integration.task import notifiers, variables
 from airflow_dex.tools.reports.budgets import of_dag, seen_tasks
 
 VERSIONS = 20
-_TIMES = ("max_wait", "timeout", "longest", "reuse_max_age")
-_SECTIONS = ("budget", "snowflake", "approvals", "switch")
+_TIMES = ("max_wait", "timeout", "longest", "reuse_max_age", "every")
+_SECTIONS = ("budget", "snowflake", "waiting", "approvals", "switch")
 
 
 def summary(in_force: InForce, now: float) -> dict[str, Any]:
@@ -82,9 +83,8 @@ def _labels_in_airflow(dag_id: str, task_id: str) -> Labels | None:
                     "bad_argument", f"The DAG {dag_id} has no task {task_id!r}. Give its whole id."
                 )
             owners = str(dag.get_task(task_id).owner if task_id else model.owners or "").split(",")
-            return Labels(
-                task_id, tuple(sorted(dag.tags)), tuple(map(str.strip, owners)), model.bundle_name or ""
-            )
+            where = {"bundle": model.bundle_name or "", "airflow_team": DagModel.get_team_name(dag_id) or ""}
+            return Labels(task_id, tuple(sorted(dag.tags)), tuple(map(str.strip, owners)))._replace(**where)  # type: ignore[arg-type]
     return None
 
 
@@ -94,7 +94,7 @@ def for_task(
     """Each key that is set for a task, with its value and where that is written."""
     policy = in_force.policy(dag_id, conn_id, labels)
     rows = [
-        _row(budget.name, f"{budget.limit} a {budget.period}", f"{budget.limit_key} in {budget.source}")
+        _row(budget.name, _limit_of(budget), f"{budget.limit_key} in {budget.source}")
         for budget in shared_budgets(policy, in_force.key(dag_id), now)
     ]
     own = in_force.source_of(labels.bundle).read().policy(dag_id, conn_id, labels)
@@ -107,13 +107,23 @@ def for_task(
         )
         for name in type(keys).model_fields:
             key, value = f"{section}.{name}", getattr(keys, name)
-            if key == "budget.mode" or (name in keys.model_fields_set and name != "session_ceiling"):
+            if key == "budget.mode" or (
+                name in keys.model_fields_set and name not in ("session_ceiling", "set_aside")
+            ):
                 where = (
                     f"{of.located(key)} in {of.source}" if name in keys.model_fields_set else "the default"
                 )
                 rows.append(_row(key, show_seconds(value) if name in _TIMES else _shown(value), where))
     told = dict.fromkeys(each.notifier for each, _ in notifiers.for_task(in_force, dag_id, conn_id, labels))
     return rows + [_row("alerts.notify", name, "") for name in told]
+
+
+def _limit_of(budget: Budget) -> str:
+    words = [f"{budget.limit} a {budget.period}"]
+    for part, each in enumerate(budget.set_asides):
+        whose = "this task's " if part == budget.part else ""
+        words.append(f"{budget.limit.show(each.amount)} set aside for {whose}[{each.name}]")
+    return ", ".join([*words, "its tasks wait"] if budget.waits else words)
 
 
 def _row(key: str, value: str, where: str) -> dict[str, str]:

@@ -23,7 +23,7 @@ def shared(status: BudgetStatus, low: Spend, likely: Spend, ends: float) -> dict
     A budget that resets before the run `ends` pays for only a part of it, so it refuses nothing.
     """
     limit = status.budget.limit
-    left = max(0, limit.value - limit.measure(status.charged))
+    left = max(0, status.without_holds().available)
     is_short = limit.measure(low) > left and (status.budget.resets or ends) >= ends
     fits = "no" if is_short else "unlikely" if limit.measure(likely) > left else "yes"
     return {

@@ -8,13 +8,19 @@ from typing import Any
 
 from airflow.sdk import BaseHook
 
-from airflow_dex.core.billing.budgets import matches
+from airflow_dex.core.billing.selection import Selection, matches
 from airflow_dex.core.policy.file import PolicyFile
 from airflow_dex.core.policy.labels import Labels
-from airflow_dex.core.policy.model import Selector
+from airflow_dex.core.policy.model import Team
 from airflow_dex.core.snowflake import catalog
 from airflow_dex.guard import display, has_pattern, is_among
 from airflow_dex.integration.task import notifiers as notifying
+from airflow_dex.integration.task import paths
+from airflow_dex.integration.version_compat import (
+    AIRFLOW_VERSION,
+    CAN_RESCHEDULE_ANY_TASK,
+    TELLS_TASKS_THEIR_TEAM,
+)
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.dbt.preflight.finding import Finding, error, warning
 
@@ -33,6 +39,28 @@ def notifiers(policies: PolicyFile) -> Iterator[Finding]:
                 )
 
 
+def needs_of_airflow(policies: PolicyFile) -> Iterator[Finding]:
+    every = policies.each_policy()
+    if not CAN_RESCHEDULE_ANY_TASK and any(
+        section and section.on_refusal == "wait"
+        for each in every
+        for section in (each.budget, *each.budgets.values())
+    ):
+        yield error(
+            f"`on_refusal: wait` needs Airflow 3.2, and this is {AIRFLOW_VERSION}. Upgrade, or remove it."
+        )
+    selectors = [
+        *(whom for whom, _ in policies.overrides),
+        *(whom for each in every for _, whom in each.selectors()),
+    ]
+    if not TELLS_TASKS_THEIR_TEAM and any(
+        each.airflow_teams for each in (*selectors, *every[0].teams.values())
+    ):
+        yield error(
+            f"On Airflow {AIRFLOW_VERSION}, `airflow_teams` matches no task. Name the teams' `bundles` instead."
+        )
+
+
 def patterns(policies: PolicyFile, dags: Sequence[Any]) -> Iterator[Finding]:
     """`dags` are Airflow's."""
     labels = [(dag.dag_id, Labels.of(task)) for dag in dags for task in dag.tasks]
@@ -41,6 +69,7 @@ def patterns(policies: PolicyFile, dags: Sequence[Any]) -> Iterator[Finding]:
         "tasks": ("task", {each.task_id for _, each in labels}),
         "tags": ("DAG's tag", {tag for _, each in labels for tag in each.tags}),
         "owners": ("task's owner", {owner for _, each in labels for owner in each.owners}),
+        "bundles": ("configured bundle", paths.bundle_names()),
     }
 
     def unmatched(where: str, key: str, written: Sequence[str] | None) -> list[Finding]:
@@ -53,34 +82,27 @@ def patterns(policies: PolicyFile, dags: Sequence[Any]) -> Iterator[Finding]:
             if not any(matches(name, [pattern]) for name in names)
         ]
 
+    def check(where: str, whom: Team) -> list[Finding]:
+        found = [each for key in known for each in unmatched(f"{where}.{key}", key, getattr(whom, key))]
+        together = Selection(
+            tuple(each for each in whom.written.items() if each[0] in known.keys() - {"bundles"})
+        )
+        if found or not labels or any(together.selects(dag_id, stamp) for dag_id, stamp in stamps):
+            return found
+        return [warning(f"No task matches all the keys of {where}. Split it, or correct one.")]
+
+    stamps = [(dag_id, each.stamp()) for dag_id, each in labels]
     for index, (selector, _) in enumerate(policies.overrides):
-        found = [
-            each
-            for key in known
-            for each in unmatched(f"overrides[{index}].{key}", key, getattr(selector, key))
-        ]
-        on_any_connection: Selector = selector.model_copy(update={"connections": None})
-        if (
-            not found
-            and labels
-            and not any(on_any_connection.selects(dag_id, "", each) for dag_id, each in labels)
+        yield from check(f"overrides[{index}]", selector)
+    checked = []
+    for index, policy in enumerate(policies.each_policy()):
+        for where, whom in (
+            *policy.selectors(),
+            *((f"teams.{name}", its) for name, its in policy.teams.items()),
         ):
-            found = [
-                warning(f"No task matches all the keys of overrides[{index}]. Split it, or correct one.")
-            ]
-        yield from found
-    for policy in policies.each_policy():
-        for name, budget in policy.budgets.items():
-            yield from unmatched(
-                policy.located(f"budgets.{name}.dags"), "dags", budget.dags if budget else ()
-            )
-        for number, notifier in enumerate(policy.alerts.notify):
-            for key in known:
-                yield from unmatched(
-                    f"{policy.located('alerts.notify')}[{number}].{key}", key, getattr(notifier, key)
-                )
-        for name, written in policy.teams.items():
-            yield from unmatched(policy.located(f"teams.{name}"), "dags", written)
+            if (where, whom.written) not in checked:
+                checked.append((where, whom.written))
+                yield from check(f"overrides[{index - 1}].{where}" if index else where, whom)
 
 
 def names(context: ToolContext) -> Iterator[Finding]:

@@ -75,7 +75,7 @@ def preflight(
                 ]
                 found += [*policy.names(context), *map(warning, in_force.without_effect())]
                 for policies in in_force.files().values():
-                    found += policy.overrides(policies, context)
+                    found += [*policy.needs_of_airflow(policies), *policy.overrides(policies, context)]
                     found += policy.patterns(policies, dags) if dags else ()
             build = _check_account(checklist, context, project, dags, is_command=is_command)
     parsed_by = build.manifest.metadata.get("dbt_version") if build else None

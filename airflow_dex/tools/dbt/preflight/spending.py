@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 
 from snowflake.connector.errors import ProgrammingError
 
 from airflow_dex.core.billing.admission import SHORTEST
 from airflow_dex.core.billing.amounts import Spend, show_seconds
+from airflow_dex.core.billing.budgets import BudgetStatus
 from airflow_dex.core.billing.warehouse import MINIMUM
 from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.admitting import ACCELERATION, refuses_acceleration
@@ -80,6 +82,7 @@ def budgets(context: ToolContext, used: list[str | None], options: Options) -> I
     if not policy.enforced:
         yield warning(f"budget.mode is observe, so nothing is capped. Set it to enforce in {policy.source}.")
     limits = [(s.budget.name, s.budget.limit, s.charged) for s in statuses]
+    yield from _set_asides(context, statuses, used)
     if not limits:  # Then each task's own budget has to cover the tail.
         own = own_budget(policy, options)
         if own is None:
@@ -101,3 +104,24 @@ def budgets(context: ToolContext, used: list[str | None], options: Options) -> I
                 elif limit.measure(charged + resume) > limit.value:
                     left = limit.show(max(0, limit.value - limit.measure(charged)))
                     yield warning(f"{name} has {left} left, and {needs}. Raise it, or wait until it resets.")
+
+
+def _set_asides(
+    context: ToolContext, statuses: list[BudgetStatus], used: list[str | None]
+) -> Iterator[Finding]:
+    """A part of a budget that cannot pay for a resume is of no use to a task that finds the warehouse suspended."""
+    for budget, warehouse in product((each.budget for each in statuses if each.budget.set_asides), used[:1]):
+        with suppress(DexRefusal):  # The warehouse check reports it.
+            limit = budget.limit
+            resume = limit.measure(context.snapshot(warehouse).pricing.resume_cost(SHORTEST))
+            parts = {
+                f"sets aside {limit.show(each.amount)} for [{each.name}]": each.amount
+                for each in budget.set_asides
+            }
+            common = budget.as_written - sum(each.amount for each in budget.set_asides)
+            parts[f"leaves {limit.show(common)} for other tasks"] = common
+            for what in (what for what, amount in parts.items() if amount < resume):
+                yield warning(
+                    f"{budget.name} {what}, and one resume of {display(str(warehouse))} needs {limit.show(resume)}. "
+                    f"Change its set_aside in {budget.source}."
+                )

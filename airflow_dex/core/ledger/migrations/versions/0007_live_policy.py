@@ -1,4 +1,7 @@
-"""Keeps each deployment's policies and alerts. The limits that tasks last saw give way to the policy in force."""
+"""Keeps each deployment's policies, alerts and waiting tasks.
+
+The limits that tasks last saw give way to the policy in force.
+"""
 
 import sqlalchemy as sa
 from alembic import op
@@ -34,3 +37,9 @@ def upgrade() -> None:
         sa.Column("at", sa.Double, nullable=False),
     )
     op.create_index("dex_alerts_state", "dex_alerts", ["state", "at"])
+    op.create_table(
+        "dex_waiters",
+        sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("expires", sa.Double, nullable=False),
+        sa.Column("body", sa.Text, nullable=False),
+    )

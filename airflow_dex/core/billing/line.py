@@ -1,0 +1,98 @@
+"""The line of tasks that wait for budget, and whose turn it is. The oldest goes first."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from airflow_dex.core.billing.amounts import Spend
+from airflow_dex.core.billing.budgets import COMMON, BudgetStatus, TaskKey
+
+
+@dataclass(frozen=True)
+class Waiter:
+    task_key: TaskKey
+    since: float
+    budgets: tuple[str, ...]
+    """The names of its day and named budgets."""
+    cost: Spend
+    """Its usual cost, with its tails. With no history, the least that it can start with."""
+    has_history: bool = True
+    most: Spend | None = None
+    """With no history, the most that its own budget lets it cost."""
+    is_released: bool = False
+    expires: float = 0.0
+    """If nothing more is heard of it by then, it has been marked, cleared or killed."""
+    waits_for: str = ""
+    """In words."""
+    next_look: float = 0.0
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    kind: Literal["room", "limit", "turn"]
+    """The budget lacks room for now; even a new period would; or the room is for tasks ahead in the line."""
+    status: BudgetStatus
+
+
+def turn_of(own: Waiter, others: Sequence[Waiter], statuses: Mapping[str, BudgetStatus]) -> Waiter | Obstacle:
+    """Return the task as it is released, or what is in its way. `statuses` are by name.
+
+    A task that does not fit holds up the younger ones only in the budgets that it is short of.
+    """
+    line = _Line(statuses)
+    for other in others:
+        if other.is_released:
+            line.take(other)
+    for other in sorted((each for each in others if not each.is_released), key=_age):
+        if _age(other) < _age(own):
+            line.serve(other)
+    return line.serve(own)
+
+
+def _age(waiter: Waiter) -> tuple[float, str, str, int]:
+    return waiter.since, waiter.task_key.run_id, waiter.task_key.task_id, waiter.task_key.map_index
+
+
+class _Line:
+    def __init__(self, statuses: Mapping[str, BudgetStatus]) -> None:
+        self._whole, self._left = statuses, dict(statuses)
+        """Each budget as it is, and with what the tasks ahead will take."""
+        self._blocked: set[tuple[str, int]] = set()
+        """The parts of budgets that an older task is waiting for."""
+        self._tried_out: set[str] = set()
+        """The budgets in which a task of unknown cost is running."""
+
+    def serve(self, waiter: Waiter) -> Waiter | Obstacle:
+        if not waiter.has_history and waiter.most:
+            at_worst = replace(waiter, cost=waiter.most, has_history=True)
+            waiter = waiter if self._obstacles(at_worst) else at_worst
+        if not (found := self._obstacles(waiter)):
+            self.take(waiter)
+            return replace(waiter, is_released=True)
+        if lasting := [each for each in found if each.kind == "limit"]:
+            return lasting[0]
+        for each in found:
+            self._blocked |= {(each.status.budget.name, part) for part in (COMMON, each.status.budget.part)}
+        return min(found, key=lambda each: (each.kind == "turn", -(each.status.budget.resets or 0)))
+
+    def take(self, waiter: Waiter) -> None:
+        for name in self._left.keys() & waiter.budgets:
+            self._left[name] = self._left[name].chosen_for(waiter.task_key.spender).holding(waiter.cost)
+            if not waiter.has_history:
+                self._tried_out.add(name)
+
+    def _obstacles(self, waiter: Waiter) -> list[Obstacle]:
+        found = []
+        for name in (name for name in waiter.budgets if name in self._left):
+            whole, left = (
+                each[name].chosen_for(waiter.task_key.spender) for each in (self._whole, self._left)
+            )
+            part, cost = left.budget.part, left.budget.limit.measure(waiter.cost)
+            is_behind = (name, part if cost <= left.unspent(part) else COMMON) in self._blocked
+            if whole.without_holds().lacks(waiter.cost):
+                found.append(Obstacle("limit" if cost > whole.budget.after_reset else "room", whole))
+            elif is_behind or left.lacks(waiter.cost) or (name in self._tried_out and not waiter.has_history):
+                found.append(Obstacle("turn", whole))
+        return found

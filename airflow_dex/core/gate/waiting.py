@@ -1,0 +1,140 @@
+"""One look of a task that waits for budget: prices its usual work, and takes its turn in the line.
+
+It needs the policy and the ledger, and no login.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from airflow_dex.core.billing.amounts import Amount, Spend
+from airflow_dex.core.billing.budgets import Budget, TaskKey
+from airflow_dex.core.billing.line import Obstacle, Waiter, turn_of
+from airflow_dex.core.billing.warehouse import MINIMUM, Pricing
+from airflow_dex.core.billing.windows import LEASE
+from airflow_dex.core.gate import refusals
+from airflow_dex.core.ledger import past_tries, waiters
+from airflow_dex.core.ledger.past_tries import PastTry
+from airflow_dex.core.policy.model import Policy
+from airflow_dex.core.policy.shared import shared_budgets
+
+if TYPE_CHECKING:
+    from airflow_dex.core.ledger.ledger import Ledger
+    from airflow_dex.core.ledger.transaction import LedgerTransaction
+
+SOON = 30.0
+"""A task that lacks only its turn looks again this soon, since the warehouse may be idling meanwhile."""
+
+_TRIES = 10
+_MARGIN, _START_UP = 1.05, 30.0
+"""A released task may run that much longer than usual, and may take so many seconds to send its first statement."""
+
+_LATE = 600.0
+"""How long a task may be overdue before it loses its place."""
+
+_PAST_RESET = 5.0
+"""A worker's clock may be ahead of Snowflake's, which the periods go by."""
+
+_NEVER_SEEN = Pricing(1, MINIMUM)
+
+
+@dataclass(frozen=True)
+class Look:
+    policy: Policy
+    task_key: TaskKey
+    since: float
+    """When the task first looked."""
+    own_budget: Amount | None
+    warehouse: str | None = None
+    """Where it seems to run, for as long as it has no history."""
+    may_reuse: bool = False
+
+    def take(self, ledger: Ledger, every: Sequence[Budget], now: float) -> tuple[Waiter, Obstacle | None]:
+        """Release the task, or say what it waits for. `every` budget of the deployment bears on the others in line."""
+        task_key = replace(self.task_key, stamp=self.policy.stamp)
+        own = [budget for budget in shared_budgets(self.policy, task_key, now) if budget.period]
+        budgets = list({budget.name: budget for budget in (*every, *own)}.values())
+        tries = past_tries.latest(ledger.database, task_key)
+        skips_line = self.may_reuse and self._may_all_be_reused(ledger, tries, now)
+        with ledger.transaction(now, budgets) as transaction:
+            transaction.expire_overdue()
+            others = [
+                each
+                for each in waiters.in_line(transaction.batch, now)
+                if each.task_key.deployment == task_key.deployment
+                and each.task_key.instance != task_key.instance
+            ]
+            waiter = Waiter(task_key, self.since, tuple(budget.name for budget in own), Spend())
+            waiter, lasts = self._priced(waiter, transaction, _finished(tries, task_key, others))
+            statuses = {each.budget.name: each for each in ledger.statuses_in(transaction, budgets)}
+            turn = waiter if skips_line else turn_of(waiter, others, statuses)
+            if isinstance(turn, Waiter):
+                waiter, obstacle = replace(turn, is_released=True, expires=now + 2 * lasts + _LATE), None
+            else:
+                waiter, obstacle = self._waiting(waiter, turn, now), turn
+            waiters.put(transaction.batch, waiter, now)
+        return waiter, obstacle
+
+    def _may_all_be_reused(self, ledger: Ledger, tries: Sequence[PastTry], now: float) -> bool:
+        """Only the task's own code can tell. So it must have reused before, or have had no chance to yet."""
+        is_second_run = len(tries) == 1 and self.policy.labels.run_type != "backfill"
+        return is_second_run or past_tries.has_reused(ledger.database, self.task_key, now)
+
+    def _waiting(self, waiter: Waiter, obstacle: Obstacle, now: float) -> Waiter:
+        every, resets = max(1.0, self.policy.waiting.every), obstacle.status.budget.resets or now
+        next_look = (
+            now + min(every, SOON) if obstacle.kind == "turn" else min(now + every, resets + _PAST_RESET)
+        )
+        next_look = min(next_look, self.since + self.policy.waiting.timeout)
+        words = refusals.waiting_for(waiter, obstacle)
+        return replace(waiter, waits_for=words, next_look=next_look, expires=next_look + _LATE)
+
+    def _priced(
+        self, waiter: Waiter, ledger: LedgerTransaction, tries: list[PastTry]
+    ) -> tuple[Waiter, float]:
+        """Give a waiter its cost, and return for how many seconds it may run too."""
+        telling = [each for each in tries if each.stays and (each.was_killed or not each.has_failed)][:_TRIES]
+        if costs := sorted(
+            (self._cost_of(each, ledger) for each in telling), key=lambda each: each[0].credits
+        ):
+            cost, seconds = costs[-1 - len(costs) // _TRIES]  # One in ten may be an outlier.
+            return replace(waiter, cost=cost), seconds
+        seen, listed = ledger.pricings(), self.policy.snowflake
+        pricing = seen.get(tries[0].warehouse if tries else self.warehouse or listed.warehouse or "")
+        waiter = replace(waiter, cost=(pricing or _NEVER_SEEN).resume_cost(LEASE), has_history=False)
+        if not (pricing and self.own_budget):
+            return waiter, _LATE
+        each_most = (
+            each.resume_cost(self._most_seconds(each)) for name, each in seen.items() if listed.lists(name)
+        )
+        most = max(each_most, key=lambda each: each.credits, default=None)
+        return replace(waiter, most=most), self._most_seconds(pricing)
+
+    def _cost_of(self, past: PastTry, ledger: LedgerTransaction) -> tuple[Spend, float]:
+        """What a try would cost if it ran again now, and its seconds. One that was killed needed more than it got."""
+        cost, whole = Spend(), 0.0
+        for stay in past.stays:
+            timeline = ledger.read_timeline(stay.place)
+            pricing = timeline.latest.pricing if timeline.latest else _NEVER_SEEN
+            seconds = stay.seconds(pricing.tail)
+            more = max(seconds, min(2 * seconds, self._most_seconds(pricing))) if past.was_killed else seconds
+            seconds = more * _MARGIN + refusals.MARGIN
+            paid_until = max((end for _, end in timeline.firmly_paid()), default=0.0)
+            paid = max(0.0, min(pricing.tail, paid_until - ledger.now - _START_UP))
+            cost, whole = cost + pricing.resume_cost(seconds) - pricing.per_second * paid, whole + seconds
+        return cost, whole
+
+    def _most_seconds(self, pricing: Pricing) -> float:
+        own = self.own_budget
+        return own.value / own.measure(Spend.of(1, pricing.rate)) if own else float("inf")
+
+
+def _finished(tries: list[PastTry], task_key: TaskKey, others: Sequence[Waiter]) -> list[PastTry]:
+    """A try that is still running has settled only a part of its work."""
+    keys = (each.task_key for each in others if each.is_released)
+    running = {
+        (k.run_id, k.map_index) for k in keys if (k.dag_id, k.task_id) == (task_key.dag_id, task_key.task_id)
+    }
+    return [each for each in tries if (each.run_id, each.map_index) not in running]
