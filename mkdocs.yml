@@ -33,6 +33,7 @@ nav:
       - how-to/connect.md
       - how-to/switch-on.md
       - how-to/write-a-policy.md
+      - how-to/share-a-budget.md
       - how-to/approvals-and-alerts.md
       - how-to/report.md
   - How-to for on-call:

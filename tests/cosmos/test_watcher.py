@@ -1,10 +1,13 @@
 """WATCHER: one dbt build, in which each node is admitted, charged and shown by itself."""
 
+import time
+
 import pytest
 from cosmos.operators._watcher.base import BaseConsumerSensor
 
 import airflow_dex.cosmos  # noqa: F401  (It wraps the methods that a test goes on to patch.)
 from tests.cosmos.test_local import SUBPROCESS, outcome
+from tests.sharing.test_waiting import once_waiting
 from tests.support.dbt_project import dbt_dag, model
 from tests.support.deployment import XL, XS
 
@@ -104,3 +107,18 @@ def test_each_dbt_has_each_nodes_budget_whatever_its_query_comment(dex, request,
         comment != "null",
     )
     dex.assert_ledger_equals_meter()
+
+
+def test_consumers_wait_for_a_producer_that_waits_for_budget(dex):
+    """With no edge between them, a consumer that did not wait would hold `dag.test()`'s only worker for ever."""
+    dex.policy(budget={"session_ceiling": 10}, waiting={"every": "1s"})
+    files, poking = {"models/m.sql": model()}, {"deferrable": False}
+    body = dbt_dag(
+        dex, files, "ExecutionMode.WATCHER", "on_refusal='wait'", operator_args=poking, manifest=True
+    )
+    with once_waiting(1, lambda: time.sleep(3) or dex.policy(waiting={"every": "1s"}) or "raised") as raised:
+        tasks = dex.run(body)["tasks"]
+    assert raised.result() == "raised"
+    assert [outcome(tasks[f"dbt.{name}"]) for name in ("dbt_producer_watcher", "m_run")] == [
+        ("success", 1, None)
+    ] * 2

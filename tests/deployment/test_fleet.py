@@ -74,6 +74,11 @@ class Fleet:
             for name in ("shared", "backfill", "critical")
         }
         dags["plain"] = dag_source("plain", "task(lambda: None, task_id='t')()")
+        dags["critical"] = dags["critical"].replace("default_args", "tags=['critical'], default_args")
+        dags["history"] = dag_source(
+            "history", IN_GIT.replace("{{ dag_run.conf.sql }}", f"{QUICK}, '{{{{ ds }}}}'")
+        )
+        dags["history"] = dags["history"].replace("default_args", "schedule='0 0 29 2 *', default_args")
         [dags["admin"]] = examples("docs/how-to/emergency.md", "python")
         self._dags = {f"{name}.py": text for name, text in dags.items()}
         dex.policy_file = dex.folder / "prod/dags/dex.yml"
@@ -170,6 +175,7 @@ def test_one_policy_is_in_force(dex, postgres, wheel, airflow):
         another_airflow_has_its_own_tries_and_its_own_day(fleet)
         no_bundle_passes_the_day_and_each_refused_run_is_told(fleet)
         with_the_ledger_stopped_the_switch_lets_a_refused_dag_run(fleet)
+        a_backfill_waits_the_critical_dag_runs_and_a_top_up_ends_the_wait(fleet)
 
 
 def a_bundle_with_no_file_follows_the_deployments(fleet):
@@ -298,3 +304,41 @@ def with_the_ledger_stopped_the_switch_lets_a_refused_dag_run(fleet):
     until(lambda: [entry["code"] for entry in fleet.dex.entries(kind="switch")] == ["off", "on"], 90, every=1)
     assert fleet.prod.trigger("critical", sql=QUICK).ended() == "failed"
     assert [entry["status"] for entry in fleet.dex.entries(run_id=run.id, kind="settlement")] == ["success"]
+
+
+def a_backfill_waits_the_critical_dag_runs_and_a_top_up_ends_the_wait(fleet):
+    def status():
+        return json.loads(fleet.command("status", "--json")[1])
+
+    def tasks():
+        path = "/dags/history/dagRuns/~/taskInstances"
+        found = fleet.prod.api("GET", path)["task_instances"]
+        return [
+            (each["state"], each["try_number"]) for each in found if each["dag_run_id"].startswith("backfill")
+        ]
+
+    spent = status()["budgets"][0]["charged"]
+    fleet.dex.policy(
+        budget={
+            "session_ceiling": f"{spent + 1:.6f} credits",
+            "set_aside": [{"tags": "critical", "amount": "1 credit"}],
+        },
+        overrides=[{"run_types": "backfill", "budget": {"on_refusal": "wait"}}],
+        waiting={"every": "5s"},
+    )
+    fleet.published()
+    fleet.prod.api(
+        "POST", "/backfills", dag_id="history", from_date="2020-01-01T00:00Z", to_date="2025-01-01T00:00Z"
+    )
+    until(lambda: tasks() == [("up_for_reschedule", 1)] * 2, 180, every=0.5)
+    assert fleet.prod.trigger("critical", sql=QUICK).ended() == "success"
+    waiting = [each["for"] for each in status()["waiting"]]
+    assert (len(waiting), "is set aside for [tags: critical]" in waiting[0], fleet.dex.sent("-02-29")) == (
+        2,
+        True,
+        [],
+    )
+
+    assert fleet.command("top-up", "session_ceiling", "0.2 credits", "--why", "Finish the backfill")[0] == 0
+    until(lambda: tasks() == [("success", 1)] * 2, 180, every=0.5)
+    assert [len(fleet.dex.sent(f"{year}-02-29")) for year in (2020, 2024)] == [1, 1]

@@ -85,11 +85,11 @@ class StarvedDay(SharedDay):
 class Backfill(SharedDay):
     """Steady dates at five credits a night, 16 runs at a time. A task looks, sleeps and leaves as on a worker."""
 
-    def __init__(self, seed, folder):
+    def __init__(self, seed, folder, dates=DATES):
         budget = {"limit": f"{A_NIGHT} credits", "per": "day", "run_types": "backfill", "on_refusal": "wait"}
-        super().__init__(seed, folder, 0, {"budgets": {"backfill": budget}})
-        self.warehouse, self.seconds = self.random.choice([("XS", 3600), ("WIDE", 400), ("XL", 120)])
-        self.looks, self._dates = 0, iter(range(DATES))
+        super().__init__(seed, folder, 0, {"budgets": {"backfill": budget}, "waiting": {"every": "15m"}})
+        self.warehouse, self.seconds = self.random.choice([("XS", 3600), ("WIDE", 900), ("XL", 120)])
+        self.planned, self._dates = [], iter(range(dates))
 
     def run(self):
         for _ in range(ACTIVE_RUNS):
@@ -105,7 +105,7 @@ class Backfill(SharedDay):
             )
             look = Look(self.policy_of(key), key, since, Amount(2 * 3600), self.warehouse)
             while True:
-                now, self.looks = self.world.now, self.looks + 1
+                now = self.world.now
                 waiter, obstacle = look.take(
                     self.ledger, [each.at(now) for each in self.policies.budgets], now
                 )

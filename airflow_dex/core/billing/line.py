@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -34,6 +36,8 @@ class Obstacle:
     kind: Literal["room", "limit", "turn"]
     """The budget lacks room for now; even a new period would; or the room is for tasks ahead in the line."""
     status: BudgetStatus
+    ahead: float = 0
+    """How many older tasks wait for the same budget. Infinite if one of them waits for a reset."""
 
 
 def turn_of(own: Waiter, others: Sequence[Waiter], statuses: Mapping[str, BudgetStatus]) -> Waiter | Obstacle:
@@ -61,6 +65,7 @@ class _Line:
         """Each budget as it is, and with what the tasks ahead will take."""
         self._blocked: set[tuple[str, int]] = set()
         """The parts of budgets that an older task is waiting for."""
+        self._waiting = defaultdict[str, float](float)
         self._tried_out: set[str] = set()
         """The budgets in which a task of unknown cost is running."""
 
@@ -74,7 +79,9 @@ class _Line:
         if lasting := [each for each in found if each.kind == "limit"]:
             return lasting[0]
         for each in found:
-            self._blocked |= {(each.status.budget.name, part) for part in (COMMON, each.status.budget.part)}
+            budget = each.status.budget
+            self._blocked |= {(budget.name, COMMON), (budget.name, budget.part)}
+            self._waiting[budget.name] += 1 if each.kind == "turn" else math.inf
         return min(found, key=lambda each: (each.kind == "turn", -(each.status.budget.resets or 0)))
 
     def take(self, waiter: Waiter) -> None:
@@ -94,5 +101,5 @@ class _Line:
             if whole.without_holds().lacks(waiter.cost):
                 found.append(Obstacle("limit" if cost > whole.budget.after_reset else "room", whole))
             elif is_behind or left.lacks(waiter.cost) or (name in self._tried_out and not waiter.has_history):
-                found.append(Obstacle("turn", whole))
+                found.append(Obstacle("turn", whole, self._waiting[name]))
         return found

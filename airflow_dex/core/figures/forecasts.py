@@ -16,6 +16,7 @@ from airflow_dex.core.ledger import totals
 from airflow_dex.core.ledger.database import Database
 
 _WEEKS_OF_HOURS = 4
+"""The present week is left out, since today has had only some of its hours."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def forecasts_of(database: Database, statuses: Sequence[BudgetStatus], now: floa
     """For each budget whose period is under way, and which has something left."""
     today = int(now // DAY)
     days = {period_of("day", day * DAY)[0]: day for day in range(today - MOST_DAYS - 1, today)}
-    midnights = ((today - 7 * week) * DAY for week in range(_WEEKS_OF_HOURS))
+    midnights = ((today - 7 * week) * DAY for week in range(1, _WEEKS_OF_HOURS + 1))
     hours = {hour_of_week(midnight + hour * HOUR): hour for midnight in midnights for hour in range(24)}
     read = cache(lambda in_detail: totals.read(database, [*days, *hours], in_detail=in_detail))
     found = {}

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from airflow_dex.core.ledger.transaction import LedgerTransaction
 
 SOON = 30.0
-"""A task that lacks only its turn looks again this soon, since the warehouse may be idling meanwhile."""
+"""The next task in line looks again this soon, since the warehouse idles meanwhile. The second takes twice as long."""
 
 _TRIES = 10
 _MARGIN, _START_UP = 1.05, 30.0
@@ -84,10 +84,8 @@ class Look:
 
     def _waiting(self, waiter: Waiter, obstacle: Obstacle, now: float) -> Waiter:
         every, resets = max(1.0, self.policy.waiting.every), obstacle.status.budget.resets or now
-        next_look = (
-            now + min(every, SOON) if obstacle.kind == "turn" else min(now + every, resets + _PAST_RESET)
-        )
-        next_look = min(next_look, self.since + self.policy.waiting.timeout)
+        pause = min(every, SOON * (1 + obstacle.ahead)) if obstacle.kind == "turn" else every
+        next_look = min(now + pause, resets + _PAST_RESET, self.since + self.policy.waiting.timeout)
         words = refusals.waiting_for(waiter, obstacle)
         return replace(waiter, waits_for=words, next_look=next_look, expires=next_look + _LATE)
 

@@ -138,4 +138,6 @@ class BudgetWait:
         places = [vars(task), getattr(task, "hook_params", None), getattr(mapping, "profile_args", None)]
         places += [] if kinds.is_ours(task) else [self._connection.extra_dejson]
         written = next((each["warehouse"] for each in places if each and each.get("warehouse")), "")
-        return next(iter(parse_name(str(written))), None)
+        with suppress(ValueError):
+            return parse_name(str(written))[0]
+        return None
