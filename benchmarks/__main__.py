@@ -14,6 +14,7 @@ ALL = (
     "estimates",
     "reuse",
     "policy",
+    "sharing",
     "plan",
     "explore",
     "pages",

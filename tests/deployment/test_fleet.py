@@ -317,12 +317,8 @@ def a_backfill_waits_the_critical_dag_runs_and_a_top_up_ends_the_wait(fleet):
             (each["state"], each["try_number"]) for each in found if each["dag_run_id"].startswith("backfill")
         ]
 
-    spent = status()["budgets"][0]["charged"]
-    fleet.dex.policy(
-        budget={
-            "session_ceiling": f"{spent + 1:.6f} credits",
-            "set_aside": [{"tags": "critical", "amount": "1 credit"}],
-        },
+    fleet.dex.policy(  # The common part is nothing, and so is overspent.
+        budget={"session_ceiling": "1 credit", "set_aside": [{"tags": "critical", "amount": "100%"}]},
         overrides=[{"run_types": "backfill", "budget": {"on_refusal": "wait"}}],
         waiting={"every": "5s"},
     )
@@ -339,6 +335,6 @@ def a_backfill_waits_the_critical_dag_runs_and_a_top_up_ends_the_wait(fleet):
         [],
     )
 
-    assert fleet.command("top-up", "session_ceiling", "0.2 credits", "--why", "Finish the backfill")[0] == 0
+    assert fleet.command("top-up", "session_ceiling", "1 credit", "--why", "Finish the backfill")[0] == 0
     until(lambda: tasks() == [("success", 1)] * 2, 180, every=0.5)
     assert [len(fleet.dex.sent(f"{year}-02-29")) for year in (2020, 2024)] == [1, 1]

@@ -34,7 +34,7 @@ class Line:
         return obstacle.kind if obstacle else "go"
 
     def end(self, run_id, dag_id="d"):
-        waiters.remove(self.desk.ledger.database, TaskKey(dag_id, run_id, "t"))
+        waiters.leave(self.desk.ledger.database, TaskKey(dag_id, run_id, "t"))
 
 
 @pytest.fixture
@@ -68,10 +68,10 @@ def test_a_top_up_or_a_higher_limit_releases_it(line):
 
 def test_tasks_with_no_history_go_one_at_a_time_unless_their_worst_fits(line):
     line.begin("budget: {session_ceiling: 1000}")
-    assert [line.look(run, dag_id="new") for run in "ab"] + [line.look("c")] == ["go", "turn", "turn"]
+    assert [line.look(run, dag_id="new") for run in "ab"] + [line.look("c")] == ["go", "alone", "go"]
     line.end("a", "new")
-    assert [line.look("b", dag_id="new"), line.look("c")] == ["go", "go"]
-    assert [line.look(run, dag_id="new", ceiling=200) for run in "def"] == ["go", "go", "turn"]
+    assert line.look("b", dag_id="new") == "go"
+    assert [line.look(run, dag_id="new", ceiling=200) for run in "def"] == ["go", "go", "alone"]
 
 
 def test_a_task_holds_up_only_those_that_need_what_it_waits_for(line):
@@ -92,6 +92,13 @@ def test_a_task_that_is_heard_of_no_more_loses_its_place(line):
     line.begin("budget: {session_ceiling: 200}")
     assert [line.look(run) for run in "abc"] == ["go", "turn", "turn"]
     assert [line.look("c", NOON + seconds) for seconds in (600, 900)] == ["turn", "go"]
+
+
+def test_a_released_task_keeps_its_place_while_it_has_a_window_open(line):
+    line.begin("budget: {session_ceiling: 9h}")
+    assert [line.look(run, dag_id="new", ceiling=10**6) for run in "ab"] == ["go", "alone"]
+    line.desk.reserve(2000, dag_id="new", run_id="a")
+    assert line.look("b", NOON + 1900, dag_id="new", ceiling=10**6) == "alone"
 
 
 def test_a_tail_that_is_paid_is_not_counted_again(line):

@@ -137,4 +137,4 @@ def test_a_task_that_resumes_from_a_deferral_does_not_wait_again(dex):
         Api(task_id="t", sql="select system$wait(3)", access="write", deferrable=True, poll_interval=1)
     """)["tasks"]["t"]
     assert (done["state"], dex.polled_by_triggers()) == ("success", 1)
-    assert waiters.read(settings.ledger().database, time(), None) == []
+    assert waiters.read(settings.ledger().database, None) == []

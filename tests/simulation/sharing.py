@@ -116,7 +116,7 @@ class Backfill(SharedDay):
             script = [f"insert into u select a from t where b = {each:.3f}" for each in lengths]
             self.tasks.append(task := DriverTask(self, key, script, 2 * 3600, self.warehouse))
             task.run()
-            waiters.remove(self.ledger.database, key)
+            waiters.leave(self.ledger.database, key)
 
     def figures(self):
         by_day = Counter()

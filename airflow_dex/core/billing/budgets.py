@@ -325,7 +325,8 @@ class BudgetStatus:
         return needed - self._beside_set_asides if needed > self.available else 0.0
 
     def chosen_for(self, spender: str) -> BudgetStatus:
-        return replace(self, budget=replace(self.budget, part=self.budget.part_of(spender)))
+        part = self.budget.part_of(spender)
+        return self if part == self.budget.part else replace(self, budget=replace(self.budget, part=part))
 
     def holding(self, more: Spend) -> BudgetStatus:
         """With that work holding this much more."""

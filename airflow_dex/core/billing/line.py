@@ -25,7 +25,7 @@ class Waiter:
     """With no history, the most that its own budget lets it cost."""
     is_released: bool = False
     expires: float = 0.0
-    """If nothing more is heard of it by then, it has been marked, cleared or killed."""
+    """If it has neither looked nor had a window open by then, it has been marked, cleared or killed."""
     waits_for: str = ""
     """In words."""
     next_look: float = 0.0
@@ -33,11 +33,12 @@ class Waiter:
 
 @dataclass(frozen=True)
 class Obstacle:
-    kind: Literal["room", "limit", "turn"]
-    """The budget lacks room for now; even a new period would; or the room is for tasks ahead in the line."""
+    kind: Literal["room", "limit", "turn", "alone"]
+    """The budget lacks room for now; even a new period would; the room is for tasks ahead in the line; or another task
+    with no history is running."""
     status: BudgetStatus
     ahead: float = 0
-    """How many older tasks wait for the same budget. Infinite if one of them waits for a reset."""
+    """How many older tasks wait for the same. Infinite if it takes a reset."""
 
 
 def turn_of(own: Waiter, others: Sequence[Waiter], statuses: Mapping[str, BudgetStatus]) -> Waiter | Obstacle:
@@ -65,41 +66,55 @@ class _Line:
         """Each budget as it is, and with what the tasks ahead will take."""
         self._blocked: set[tuple[str, int]] = set()
         """The parts of budgets that an older task is waiting for."""
-        self._waiting = defaultdict[str, float](float)
-        self._tried_out: set[str] = set()
-        """The budgets in which a task of unknown cost is running."""
+        self._waiting, self._alone = defaultdict[str, float](float), 0
+        self._tried_out: set[tuple[str, int]] = set()
+        """The parts of budgets in which a task of unknown cost is running."""
 
     def serve(self, waiter: Waiter) -> Waiter | Obstacle:
         if not waiter.has_history and waiter.most:
             at_worst = replace(waiter, cost=waiter.most, has_history=True)
             waiter = waiter if self._obstacles(at_worst) else at_worst
         if not (found := self._obstacles(waiter)):
-            self.take(waiter)
-            return replace(waiter, is_released=True)
+            busy = [each for each in self._chosen(waiter) if _part(each) in self._tried_out]
+            self.take(waiter)  # One that waits only to go alone keeps its room, and holds up nobody else.
+            if waiter.has_history or not busy:
+                return replace(waiter, is_released=True)
+            self._alone += 1
+            return Obstacle("alone", self._whole[busy[0].budget.name], self._alone - 1)
         if lasting := [each for each in found if each.kind == "limit"]:
             return lasting[0]
         for each in found:
             budget = each.status.budget
             self._blocked |= {(budget.name, COMMON), (budget.name, budget.part)}
-            self._waiting[budget.name] += 1 if each.kind == "turn" else math.inf
+            self._waiting[budget.name] = each.ahead + 1
         return min(found, key=lambda each: (each.kind == "turn", -(each.status.budget.resets or 0)))
 
     def take(self, waiter: Waiter) -> None:
-        for name in self._left.keys() & waiter.budgets:
-            self._left[name] = self._left[name].chosen_for(waiter.task_key.spender).holding(waiter.cost)
+        for status in self._chosen(waiter):
+            self._left[status.budget.name] = status.holding(waiter.cost)
             if not waiter.has_history:
-                self._tried_out.add(name)
+                self._tried_out.add(_part(status))
+
+    def _chosen(self, waiter: Waiter) -> list[BudgetStatus]:
+        """A budget that has left the policy is passed over."""
+        spender = waiter.task_key.spender
+        return [self._left[name].chosen_for(spender) for name in waiter.budgets if name in self._left]
 
     def _obstacles(self, waiter: Waiter) -> list[Obstacle]:
         found = []
-        for name in (name for name in waiter.budgets if name in self._left):
-            whole, left = (
-                each[name].chosen_for(waiter.task_key.spender) for each in (self._whole, self._left)
-            )
-            part, cost = left.budget.part, left.budget.limit.measure(waiter.cost)
+        for left in self._chosen(waiter):
+            name, part, cost = *_part(left), left.budget.limit.measure(waiter.cost)
             is_behind = (name, part if cost <= left.unspent(part) else COMMON) in self._blocked
-            if whole.without_holds().lacks(waiter.cost):
-                found.append(Obstacle("limit" if cost > whole.budget.after_reset else "room", whole))
-            elif is_behind or left.lacks(waiter.cost) or (name in self._tried_out and not waiter.has_history):
-                found.append(Obstacle("turn", whole, self._waiting[name]))
+            if is_behind or cost > left.available:
+                whole = self._whole[name].chosen_for(waiter.task_key.spender)
+                if not whole.without_holds().lacks(waiter.cost):
+                    found.append(Obstacle("turn", whole, self._waiting[name]))
+                else:
+                    found.append(
+                        Obstacle("limit" if cost > whole.budget.after_reset else "room", whole, math.inf)
+                    )
         return found
+
+
+def _part(status: BudgetStatus) -> tuple[str, int]:
+    return status.budget.name, status.budget.part

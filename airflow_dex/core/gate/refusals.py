@@ -215,11 +215,13 @@ def waiting_for(waiter: Waiter, obstacle: Obstacle) -> str:
         if waiter.has_history
         else f"The task has no history, and needs {cost}"
     )
-    if obstacle.kind == "turn":
-        alone = "" if waiter.has_history else " Tasks with no history go one at a time."
+    if obstacle.kind == "alone":
         return (
-            f"{_figures(status)}. {needs}, which is there once the tasks ahead of it have had theirs.{alone}"
+            f"{_figures(status)}. The task has no history, and might need more than is left. Such tasks go one at a "
+            "time, and another is running."
         )
+    if obstacle.kind == "turn":
+        return f"{_figures(status)}. {needs}. What is left goes first to the tasks that are running or ahead of it."
     top_up = f"a top-up of {limit.written(status.without_holds().lacks(waiter.cost))}"
     if obstacle.kind == "limit":
         return f"{_figures(status)}. {needs}, which no reset will leave it. It takes {top_up}, or a higher limit."

@@ -5,7 +5,7 @@ It needs the policy and the ledger, and no login.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -32,7 +32,7 @@ _MARGIN, _START_UP = 1.05, 30.0
 """A released task may run that much longer than usual, and may take so many seconds to send its first statement."""
 
 _LATE = 600.0
-"""How long a task may be overdue before it loses its place."""
+"""A task loses its place if it is this late for a look, or once released, has had no window open for this long."""
 
 _PAST_RESET = 5.0
 """A worker's clock may be ahead of Snowflake's, which the periods go by."""
@@ -62,19 +62,19 @@ class Look:
             transaction.expire_overdue()
             others = [
                 each
-                for each in waiters.in_line(transaction.batch, now)
+                for each in _still_there(transaction)
                 if each.task_key.deployment == task_key.deployment
                 and each.task_key.instance != task_key.instance
             ]
             waiter = Waiter(task_key, self.since, tuple(budget.name for budget in own), Spend())
-            waiter, lasts = self._priced(waiter, transaction, _finished(tries, task_key, others))
+            waiter = self._priced(waiter, transaction, _finished(tries, task_key, others))
             statuses = {each.budget.name: each for each in ledger.statuses_in(transaction, budgets)}
             turn = waiter if skips_line else turn_of(waiter, others, statuses)
             if isinstance(turn, Waiter):
-                waiter, obstacle = replace(turn, is_released=True, expires=now + 2 * lasts + _LATE), None
+                waiter, obstacle = replace(turn, is_released=True, expires=now + _LATE), None
             else:
                 waiter, obstacle = self._waiting(waiter, turn, now), turn
-            waiters.put(transaction.batch, waiter, now)
+            waiters.put(transaction.batch, waiter)
         return waiter, obstacle
 
     def _may_all_be_reused(self, ledger: Ledger, tries: Sequence[PastTry], now: float) -> bool:
@@ -84,49 +84,55 @@ class Look:
 
     def _waiting(self, waiter: Waiter, obstacle: Obstacle, now: float) -> Waiter:
         every, resets = max(1.0, self.policy.waiting.every), obstacle.status.budget.resets or now
-        pause = min(every, SOON * (1 + obstacle.ahead)) if obstacle.kind == "turn" else every
+        pause = min(every, SOON * (1 + obstacle.ahead))
         next_look = min(now + pause, resets + _PAST_RESET, self.since + self.policy.waiting.timeout)
         words = refusals.waiting_for(waiter, obstacle)
         return replace(waiter, waits_for=words, next_look=next_look, expires=next_look + _LATE)
 
-    def _priced(
-        self, waiter: Waiter, ledger: LedgerTransaction, tries: list[PastTry]
-    ) -> tuple[Waiter, float]:
-        """Give a waiter its cost, and return for how many seconds it may run too."""
+    def _priced(self, waiter: Waiter, ledger: LedgerTransaction, tries: list[PastTry]) -> Waiter:
         telling = [each for each in tries if each.stays and (each.was_killed or not each.has_failed)][:_TRIES]
-        if costs := sorted(
-            (self._cost_of(each, ledger) for each in telling), key=lambda each: each[0].credits
-        ):
-            cost, seconds = costs[-1 - len(costs) // _TRIES]  # One in ten may be an outlier.
-            return replace(waiter, cost=cost), seconds
-        seen, listed = ledger.pricings(), self.policy.snowflake
+        if costs := sorted((self._cost_of(each, ledger) for each in telling), key=lambda each: each.credits):
+            return replace(waiter, cost=costs[-1 - len(costs) // _TRIES])  # One in ten may be an outlier.
+        seen, listed, most = ledger.pricings(), self.policy.snowflake, None
         pricing = seen.get(tries[0].warehouse if tries else self.warehouse or listed.warehouse or "")
-        waiter = replace(waiter, cost=(pricing or _NEVER_SEEN).resume_cost(LEASE), has_history=False)
-        if not (pricing and self.own_budget):
-            return waiter, _LATE
-        each_most = (
-            each.resume_cost(self._most_seconds(each)) for name, each in seen.items() if listed.lists(name)
-        )
-        most = max(each_most, key=lambda each: each.credits, default=None)
-        return replace(waiter, most=most), self._most_seconds(pricing)
+        if pricing and self.own_budget:
+            usable = [pricing, *(each for name, each in seen.items() if listed.lists(name))]
+            most = max(
+                (each.resume_cost(self._most_seconds(each)) for each in usable), key=lambda each: each.credits
+            )
+        return replace(waiter, cost=(pricing or _NEVER_SEEN).resume_cost(LEASE), has_history=False, most=most)
 
-    def _cost_of(self, past: PastTry, ledger: LedgerTransaction) -> tuple[Spend, float]:
-        """What a try would cost if it ran again now, and its seconds. One that was killed needed more than it got."""
-        cost, whole = Spend(), 0.0
+    def _cost_of(self, past: PastTry, ledger: LedgerTransaction) -> Spend:
+        """What a try would cost if it ran again now. One that was killed needed more than it got."""
+        cost = Spend()
         for stay in past.stays:
             timeline = ledger.read_timeline(stay.place)
             pricing = timeline.latest.pricing if timeline.latest else _NEVER_SEEN
             seconds = stay.seconds(pricing.tail)
-            more = max(seconds, min(2 * seconds, self._most_seconds(pricing))) if past.was_killed else seconds
-            seconds = more * _MARGIN + refusals.MARGIN
+            if past.was_killed:
+                seconds = max(seconds, min(2 * seconds, self._most_seconds(pricing)))
             paid_until = max((end for _, end in timeline.firmly_paid()), default=0.0)
             paid = max(0.0, min(pricing.tail, paid_until - ledger.now - _START_UP))
-            cost, whole = cost + pricing.resume_cost(seconds) - pricing.per_second * paid, whole + seconds
-        return cost, whole
+            cost += pricing.resume_cost(seconds * _MARGIN + refusals.MARGIN) - pricing.per_second * paid
+        return cost
 
     def _most_seconds(self, pricing: Pricing) -> float:
         own = self.own_budget
         return own.value / own.measure(Spend.of(1, pricing.rate)) if own else float("inf")
+
+
+def _still_there(transaction: LedgerTransaction) -> Iterator[Waiter]:
+    """The tasks in line. Those that are heard of no more are taken out."""
+    now = transaction.now
+    running = {each.run_total for each in transaction.windows.outlines if not each.has_lapsed(now)}
+    for waiter in waiters.in_line(transaction.batch):
+        if waiter.is_released and waiter.task_key.run_total in running:
+            if waiter.expires < now + _LATE / 2:
+                waiters.put(transaction.batch, replace(waiter, expires=now + _LATE))
+        elif waiter.expires < now:
+            waiters.remove(transaction.batch, waiter.task_key)
+            continue
+        yield waiter
 
 
 def _finished(tries: list[PastTry], task_key: TaskKey, others: Sequence[Waiter]) -> list[PastTry]:

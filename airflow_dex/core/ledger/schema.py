@@ -135,7 +135,6 @@ waiters = Table(
     "dex_waiters",
     metadata,
     Column("key", Text, primary_key=True),
-    Column("expires", Double, nullable=False),
     Column("body", Text, nullable=False),
 )
 """The line of tasks that wait for budget."""

@@ -39,7 +39,8 @@ def _connection_of(task: Any, ti: Any) -> str | None:
         config = getattr(task, "profile_config", None)
         # A deferred consumer with no time limit holds no worker, however long its producer waits.
         is_patient = "BaseConsumerSensor" in lineage and task.deferrable and not task.execution_timeout
-        if not is_ours or (is_patient and ti.try_number == 1):
+        # Only a producer's first try runs dbt, and only a consumer's later ones.
+        if not is_ours or (is_patient if ti.try_number == 1 else "DbtProducerWatcherOperator" in lineage):
             return None
         return getattr(config, "conn_id", None) or getattr(
             getattr(config, "profile_mapping", None), "conn_id", None

@@ -98,7 +98,7 @@ class BudgetWait:
     def _follow_producer(self, policy: Policy) -> None:
         """A consumer would hold a worker, or run out of time, while its producer waits."""
         now, ti, producer_id = time.time(), self._ti, self._task.task_id
-        line = waiters.read(settings.ledger().database, now, self._key.deployment)
+        line = waiters.read(settings.ledger().database, self._key.deployment)
         producer = next((each for each in line if each.task_key.instance == self._key.instance), None)
         if producer and producer.is_released:
             return
@@ -120,7 +120,7 @@ class BudgetWait:
 
     def _leave(self) -> None:
         with suppress(DexRefusal):  # Its place expires.
-            waiters.remove(settings.ledger().database, self._key)
+            waiters.leave(settings.ledger().database, self._key)
 
     def _is_snowflake(self) -> bool:
         return kinds.is_ours(self._task) or getattr(self._connection, "conn_type", None) == "snowflake"

@@ -83,8 +83,9 @@ def waiting_in(database: Database, place: TaskKey, now: float) -> list[Waiter]:
     """The tasks that wait for budget in a deployment, a DAG or a run, oldest first."""
     return [
         each
-        for each in waiters.read(database, now, place.deployment or None)
+        for each in waiters.read(database, place.deployment or None)
         if not each.is_released
+        and each.expires >= now
         and place.dag_id in ("", each.task_key.dag_id)
         and place.run_id in ("", each.task_key.run_id)
     ]

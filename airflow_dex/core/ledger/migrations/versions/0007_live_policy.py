@@ -40,6 +40,5 @@ def upgrade() -> None:
     op.create_table(
         "dex_waiters",
         sa.Column("key", sa.Text, primary_key=True),
-        sa.Column("expires", sa.Double, nullable=False),
         sa.Column("body", sa.Text, nullable=False),
     )
