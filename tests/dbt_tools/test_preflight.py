@@ -267,7 +267,7 @@ def test_it_loads_the_notifiers_and_names_patterns_that_match_nothing(dex, docto
         ("warning", "snowflake.other_warehouses has BI_*"),
         ("warning", "overrides[0].dags has 'Sales'"),
         ("warning", "overrides[1].tags has 'gold'"),
-        ("warning", "teams.fin has 'fin_*'"),
+        ("warning", "teams.fin.dags has 'fin_*'"),
     ]
 
 
