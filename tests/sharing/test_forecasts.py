@@ -48,6 +48,13 @@ def test_what_it_says(desk):
     assert said(desk, "budget: {session_ceiling: 265, timezone: Europe/Berlin}", now) == [
         "runs out at about 15:30 Europe/Berlin, and without its limit ends the day at 145 to 157%"
     ]
+    aside = "budget: {session_ceiling: 1000, set_aside: [{tags: %s, amount: 735%s}]}"
+    for later in ("", ", until: '18:00'"):
+        assert said(desk, aside % ("other", later), now) == [
+            "runs out for work with no set-aside at about 14:30 UTC, and without its limit ends the day at 39 to 42%"
+        ]
+    for roomy in (("other", ", until: '10:00'"), ("critical", "")):
+        assert said(desk, aside % roomy, now) == ["ends the day at 39 to 42%"]
     monthly = "budgets: {m: {limit: 11000, per: month, tags: %s}}"
     assert said(desk, monthly % "critical", now) == [
         "runs out on about Thu 28 Jan (Wed 27 Jan to Fri 29 Jan), and without its limit ends the month at 109 to 117%"

@@ -1,5 +1,7 @@
 """Who is released from the line of waiting tasks, and what the others are told."""
 
+from dataclasses import replace
+
 import pytest
 
 from airflow_dex.core.billing.amounts import Amount
@@ -24,10 +26,11 @@ class Line:
             self.desk.spend(160, NOON - 40 * DAY + 1000 * number, warehouse="XS", dag_id=dag_id)
         self.desk.write(f"snowflake: {{warehouse: XS}}\n{text}")
 
-    def look(self, run_id, at=NOON, dag_id="d", ceiling=3600, **labels):
+    def look(self, run_id, at=NOON, dag_id="d", ceiling=3600, ended=(), **labels):
         """Tasks are as old as the order in which they first look."""
         since = self.since.setdefault(run_id, NOON - 100 + len(self.since))
         look = Look(self.desk.policy(dag_id, **labels), TaskKey(dag_id, run_id, "t"), since, Amount(ceiling))
+        look = replace(look, has_ended=lambda key: key.run_id in ended)
         self.waiter, obstacle = look.take(
             self.desk.ledger, [each.at(at) for each in self.desk.policies.budgets], at
         )
@@ -105,3 +108,28 @@ def test_a_tail_that_is_paid_is_not_counted_again(line):
     line.begin("budget: {session_ceiling: 330}")
     line.desk.spend(160, warehouse="XS", dag_id="other")
     assert [line.look("a", NOON + seconds) for seconds in (101, 200)] == ["go", "room"]
+
+
+def test_tasks_with_no_history_go_together_if_each_has_a_tight_budget_of_its_own(line):
+    line.begin("""
+budget: {session_ceiling: 9h}
+budgets: {a: {limit: 130, per: day, dags: a}, b: {limit: 130, per: day, dags: b}}
+""")
+    assert [line.look("1", dag_id="a"), line.look("2", dag_id="b"), line.look("3", dag_id="c")] == ["go"] * 3
+
+
+def test_a_task_with_no_history_starts_on_a_small_budget_that_could_fit_it(line):
+    line.begin("budget: {session_ceiling: 100}")
+    assert [line.look(run, dag_id="new") for run in "ab"] == ["go", "turn"]
+
+
+def test_a_marked_task_loses_its_place_once_it_has_missed_a_look(line):
+    line.begin("budget: {session_ceiling: 200}")
+    assert [line.look(run) for run in "abc"] == ["go", "turn", "turn"]
+    line.end("a")
+    late = NOON + SOON + 31
+    assert [line.look("c", NOON, ended="b"), line.look("c", late), line.look("c", late, ended="b")] == [
+        "turn",
+        "turn",
+        "go",
+    ]

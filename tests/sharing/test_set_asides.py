@@ -1,5 +1,6 @@
 """A set-aside is kept from other work, and every reader agrees on what is left of it."""
 
+import re
 import time
 
 import pytest
@@ -117,7 +118,11 @@ def test_an_override_that_lowers_the_limit_sets_nothing_aside(desk):
             "{tags: a, amount: 2h}",
             "set_aside[0].amount: is 2 h, and the limit is 10 credits. Write it in credits",
         ),
-        ("{tags: a, amount: 8}", "Write it in credits, or in per cent"),
+        ("{tags: a, amount: 80}", "Write it in credits, or in per cent"),
+        ("{tags: a, amount: 0.25}", "a resume bills a minute. Give it a unit"),
+        ("{dags: a, tags: , amount: 1%}", "budget.set_aside[0].tags: has no value"),
+        ("{tags: [], amount: 1%}", "tags: is empty. List at least one"),
+        ("{tags: a, amount: 1%, until: '00:00'}", "Remove it, to keep the set-aside all day"),
         ("{tags: a, amount: $5}", "set_aside[0].amount: $5.00 is in dollars, but no price is set"),
         ("{tags: a, amount: half}", 'Or write a share of the limit ("25%")'),
         ("{tags: a}", "set_aside.0.amount: is required"),
@@ -147,7 +152,7 @@ def test_a_mistake_is_named(text, said):
             "a part of budget.session_ceiling, which is not set",
         ),
         (
-            "budgets: {m: {limit: 9, per: week, set_aside: [{tags: a, amount: 1, until: 9:00}]}}",
+            "budgets: {m: {limit: 9, per: week, set_aside: [{tags: a, amount: 1%, until: 9:00}]}}",
             "only for a daily",
         ),
         (POLICY % "" + "\noverrides: [{dags: a, budget: {set_aside: []}}]", "cannot be in an override"),
@@ -176,7 +181,7 @@ def test_the_refusal_status_the_page_and_the_xcom_show_it(dex, command):
     body = 'Sql(task_id="t", sql="select system$wait(0.1)", access="write")'
     refused = dex.run(body)["tasks"]["t"]["dex_ledger"]
     assert "(2 min 30 s is set aside for [tags: critical])" in refused["message"]
-    assert "raise budget.session_ceiling to 280s (or top it up by 80s)" in refused["message"]
+    assert "raise budget.session_ceiling to 520s (or top it up by 80s)" in refused["message"]
     source = dag_source("morning", body).replace("default_args", "tags=['critical'], default_args")
     assert dex.run_file(source, "morning")["run_state"] == "success"
 
@@ -231,3 +236,12 @@ def test_replay_plays_them_and_init_suggests_them(dex, command):
     assert command("replay", new)[0] == 0
     status, said = command("init", "--set-aside", "critcal", "--output", dex.folder / "other.yml", "--json")
     assert (status, "The tags that were seen: critical" in str(said)) == (1, True)
+
+
+def test_a_suggested_limit_allows_for_the_share_that_goes_to_a_set_aside(dex):
+    def run(limit):
+        dex.policy(budget={"session_ceiling": limit, "set_aside": [{"tags": "critical", "amount": "75%"}]})
+        return dex.run('Sql(task_id="t", sql="select system$wait(0.1)", access="write")')["tasks"]["t"]
+
+    [limit] = re.findall(r"raise budget.session_ceiling to (\w+)", run(200)["dex_ledger"]["message"])
+    assert run(limit)["state"] == "success"

@@ -11,6 +11,7 @@ from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.ledger import waiters
 from airflow_dex.integration.task import settings
 from airflow_dex.tools.reports.budgets import waiting_in
+from tests.insight.test_replay import hits
 from tests.support.programs import until
 from tests.ui.support import page, words
 
@@ -59,13 +60,14 @@ def test_tasks_wait_before_their_own_code_and_use_no_retry(dex):
     assert (len(dex.sent(SQL)), dex.entries(kind="refusal"), page().waiting) == (3, [], [])
 
 
-def test_the_policy_makes_stock_tasks_wait_and_they_fail_after_its_timeout(dex):
+def test_the_policy_makes_stock_tasks_wait_and_they_fail_after_its_timeout(dex, command):
     dex.setenv(AIRFLOW__DEX__GATE_ALL="True", AIRFLOW_CONN_SNOWFLAKE_NOTES="postgres://127.0.0.1/notes")
     dex.policy(budgets={"b": {"limit": 10, "per": "day", "on_refusal": "wait"}}, waiting=BRIEFLY)
     tasks = dex.run(
         f"""
         from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator as Stock
         from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
+        from airflow.sdk import BaseHook, BaseOperator
 
         class Elsewhere(Stock):
             def execute(self, context):
@@ -74,6 +76,17 @@ def test_the_policy_makes_stock_tasks_wait_and_they_fail_after_its_timeout(dex):
         def helper():
             SnowflakeHook().run({SQL!r})
 
+        class Warehouse:
+            def query(self):
+                helper()
+
+        class Custom(BaseOperator):
+            def execute(self, context):
+                Warehouse().query()
+
+        Custom(task_id="custom")
+        task(lambda name: BaseHook.get_hook(name).run({SQL!r}), task_id="by_argument")("snowflake_default")
+        task(lambda: BaseHook.get_hook("SNOWFLAKE_DEFAULT".lower()).run({SQL!r}), task_id="unseen")()
         Stock(task_id="stock", conn_id="snowflake_default", sql={SQL!r})
         task(lambda: helper(), task_id="through_a_helper")()
         Sql(task_id="fails", sql={SQL!r}, access="write", on_refusal="fail")
@@ -82,10 +95,13 @@ def test_the_policy_makes_stock_tasks_wait_and_they_fail_after_its_timeout(dex):
         """,
         retries=1,
     )["tasks"]
-    for name in ("stock", "through_a_helper"):
+    for name in ("stock", "through_a_helper", "custom", "by_argument"):
         report = tasks[name]["dex_ledger"]
         assert (tasks[name]["state"], tasks[name]["tries"], report["code"]) == ("failed", 1, "budget_spent")
         assert "for budget, and has not started. budgets.b is 10 s" in report["message"]
+    assert "It could not wait for budget as the policy asks" in tasks["unseen"]["dex_summary"]
+    [hit] = hits(command("replay", "--json")[1]).values()
+    assert {name.partition(".")[2] for name in hit} == {"unseen", "fails"}
     assert tasks["fails"]["dex_ledger"]["code"] == "budget_too_small"
     assert [(tasks[name]["state"], "dex_summary" in tasks[name]) for name in ("elsewhere", "plain")] == [
         ("success", False)

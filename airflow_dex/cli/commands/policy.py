@@ -55,7 +55,7 @@ def policy(args: Namespace) -> int:
 
 def _print(report: dict[str, Any]) -> None:
     name, identity = report["name"], report["deployment"]
-    names = identity if name in ("", identity) else f"{name}, whose identity is {identity}"
+    names = identity if name in (None, "", identity) else f"{name}, whose identity is {identity}"
     rows = [("Deployment", names or "none: its work counts for every deployment on the ledger")]
     since = (
         f", since {output.utc(report['since'])} UTC"

@@ -11,6 +11,9 @@ from typing import Literal
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import COMMON, BudgetStatus, TaskKey
 
+_TO_START = 30.0
+"""The seconds in which Airflow usually starts a task whose look is due."""
+
 
 @dataclass(frozen=True)
 class Waiter:
@@ -29,6 +32,9 @@ class Waiter:
     waits_for: str = ""
     """In words."""
     next_look: float = 0.0
+
+    def is_overdue(self, now: float) -> bool:
+        return not self.is_released and self.next_look + _TO_START < now
 
 
 @dataclass(frozen=True)
@@ -68,16 +74,13 @@ class _Line:
         """The parts of budgets that an older task is waiting for."""
         self._waiting, self._alone = defaultdict[str, float](float), 0
         self._tried_out: set[tuple[str, int]] = set()
-        """The parts of budgets in which a task of unknown cost is running."""
+        """The parts of budgets in which a task of unknown cost is running, and which that task might use up."""
 
     def serve(self, waiter: Waiter) -> Waiter | Obstacle:
-        if not waiter.has_history and waiter.most:
-            at_worst = replace(waiter, cost=waiter.most, has_history=True)
-            waiter = waiter if self._obstacles(at_worst) else at_worst
         if not (found := self._obstacles(waiter)):
-            busy = [each for each in self._chosen(waiter) if _part(each) in self._tried_out]
+            busy = [each for each in self._at_risk(waiter) if _part(each) in self._tried_out]
             self.take(waiter)  # One that waits only to go alone keeps its room, and holds up nobody else.
-            if waiter.has_history or not busy:
+            if not busy:
                 return replace(waiter, is_released=True)
             self._alone += 1
             return Obstacle("alone", self._whole[busy[0].budget.name], self._alone - 1)
@@ -90,10 +93,17 @@ class _Line:
         return min(found, key=lambda each: (each.kind == "turn", -(each.status.budget.resets or 0)))
 
     def take(self, waiter: Waiter) -> None:
+        at_risk = self._at_risk(waiter)
+        self._tried_out.update(map(_part, at_risk))
         for status in self._chosen(waiter):
-            self._left[status.budget.name] = status.holding(waiter.cost)
-            if not waiter.has_history:
-                self._tried_out.add(_part(status))
+            cost = waiter.cost if status in at_risk else waiter.most or waiter.cost
+            self._left[status.budget.name] = status.holding(cost)
+
+    def _at_risk(self, waiter: Waiter) -> list[BudgetStatus]:
+        """The budgets that have no room for the most that a task with no history may cost."""
+        if waiter.has_history:
+            return []
+        return [each for each in self._chosen(waiter) if not waiter.most or each.lacks(waiter.most)]
 
     def _chosen(self, waiter: Waiter) -> list[BudgetStatus]:
         """A budget that has left the policy is passed over."""

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from airflow_dex.core.billing.budgets import Budget, BudgetStatus, hour_of_week, period_of
+from airflow_dex.core.billing.budgets import COMMON, Budget, BudgetStatus, hour_of_week, period_of
 from airflow_dex.core.billing.pattern import DAY, FEWEST_DAYS, HOUR, MOST_DAYS, Pattern
 from airflow_dex.core.ledger import totals
 from airflow_dex.core.ledger.database import Database
@@ -28,6 +29,8 @@ class Forecast:
     """The low, the likely and the high total for the period, if nothing is refused. Empty with too little history."""
     runs_out: tuple[float | None, ...] = ()
     """When each of the three reaches the limit. None if it does not before the reset."""
+    is_of_common_part: bool = False
+    """`runs_out` is for the work that has no set-aside, which is refused sooner."""
 
     @property
     def is_heading_over(self) -> bool:
@@ -49,6 +52,8 @@ class Forecast:
         between = (
             "" if earliest == latest else f" ({earliest} to {latest})" if latest else f" (from {earliest} on)"
         )
+        if self.is_of_common_part:
+            return f"runs out for work with no set-aside {about}{between}, and without its limit {ends}"
         return f"runs out {about}{between}, and without its limit {ends}"
 
     def described(self) -> dict[str, Any]:
@@ -75,20 +80,42 @@ def forecasts_of(database: Database, statuses: Sequence[BudgetStatus], now: floa
     midnights = ((today - 7 * week) * DAY for week in range(1, _WEEKS_OF_HOURS + 1))
     hours = {hour_of_week(midnight + hour * HOUR): hour for midnight in midnights for hour in range(24)}
     read = cache(lambda in_detail: totals.read(database, [*days, *hours], in_detail=in_detail))
+
+    def of(status: BudgetStatus, counted: Budget, since: int | None = None) -> Forecast:
+        spent = defaultdict[str, float](float)
+        counts, column = cache(counted.counts), 3 if counted.limit.unit == "seconds" else 4
+        for row in read("*" not in counted.dags or bool(counted.selection or counted.counted_parts)):
+            if counts(row[2]):
+                spent[row[1]] += row[column] * (counted.limit.price or 1)
+        # The first day with any spend is only a part of a day.
+        first = since or min((day for key, day in days.items() if key in spent), default=today) + 1
+        by_hour = [sum(spent[key] for key in hours if hours[key] == hour) for hour in range(24)]
+        return forecast(status, first, [spent[key] for key in days if days[key] >= first], by_hour, now)
+
     found = {}
     for status in (each for each in statuses if (each.budget.resets or 0) > now and each.left > 0):
-        budget, spent = status.budget, defaultdict[str, float](float)
-        counts, column = cache(budget.counts), 3 if budget.limit.unit == "seconds" else 4
-        for row in read("*" not in budget.dags or bool(budget.selection)):
-            if counts(row[2]):
-                spent[row[1]] += row[column] * (budget.limit.price or 1)
-        # The first day with any spend is only a part of a day.
-        first = min((day for key, day in days.items() if key in spent), default=today) + 1
-        by_hour = [sum(spent[key] for key in hours if hours[key] == hour) for hour in range(24)]
-        found[budget] = forecast(
-            status, first, [spent[key] for key in days if days[key] >= first], by_hour, now
-        )
+        found[status.budget] = whole = of(status, status.budget)
+        for common, until in _common_part(status) if whole.ends_at else ():
+            runs_out = of(common, status.budget.narrowed(COMMON), today - whole.days).runs_out
+            if runs_out[1] and runs_out[1] < min(until, whole.runs_out[1] or math.inf):
+                found[status.budget] = replace(whole, runs_out=runs_out, is_of_common_part=True)
+                break
     return found
+
+
+def _common_part(status: BudgetStatus) -> Iterator[tuple[BudgetStatus, float]]:
+    """A status that has only the common part left, and until when it holds. Each `until` adds to that part."""
+    budget = status.budget
+    kept = sorted(
+        (budget.time_of(each.until) if each.until else math.inf, status.unspent(part))
+        for part, each in enumerate(budget.set_asides)
+        if status.unspent(part)
+    )
+    for number, (until, _) in enumerate(kept):
+        aside = min(status.left, sum(amount for _, amount in kept[number:]))
+        yield replace(status, held=status.held + budget.limit.as_spend(aside)), until
+        if until == math.inf:
+            return
 
 
 def forecast(

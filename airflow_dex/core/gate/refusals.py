@@ -85,9 +85,13 @@ def when(at: float) -> str:
 
 def _raise_shared(status: BudgetStatus, bill: Spend) -> str:
     key, limit = status.budget.limit_key, status.budget.limit
-    more = status.lacks(bill)
+    more, budget = status.lacks(bill), status.budget
+    # The set-asides that are written in per cent take their share of a higher limit.
+    others = (part for part, each in enumerate(status.set_asides) if each.is_kept and part != budget.part)
+    if (share := 1 - sum(budget.set_asides[part].fraction for part in others)) < 1e-9:
+        return f"{budget.setting} by a top-up of {limit.written(more)}"
     return (
-        f"{key} to {limit.written(status.budget.as_written + more)} (or top it up by {limit.written(more)})"
+        f"{key} to {limit.written(budget.as_written + more / share)} (or top it up by {limit.written(more)})"
     )
 
 

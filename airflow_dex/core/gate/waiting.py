@@ -5,8 +5,9 @@ It needs the policy and the ledger, and no login.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from airflow_dex.core.billing.amounts import Amount, Spend
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 SOON = 30.0
 """The next task in line looks again this soon, since the warehouse idles meanwhile. The second takes twice as long."""
 
-_TRIES = 10
+_TRIES, _ASKED_ABOUT = 10, 5
 _MARGIN, _START_UP = 1.05, 30.0
 """A released task may run that much longer than usual, and may take so many seconds to send its first statement."""
 
@@ -50,6 +51,8 @@ class Look:
     warehouse: str | None = None
     """Where it seems to run, for as long as it has no history."""
     may_reuse: bool = False
+    has_ended: Callable[[TaskKey], bool | None] = lambda task_key: None
+    """Asks Airflow about another task in line."""
 
     def take(self, ledger: Ledger, every: Sequence[Budget], now: float) -> tuple[Waiter, Obstacle | None]:
         """Release the task, or say what it waits for. `every` budget of the deployment bears on the others in line."""
@@ -58,6 +61,7 @@ class Look:
         budgets = list({budget.name: budget for budget in (*every, *own)}.values())
         tries = past_tries.latest(ledger.database, task_key)
         skips_line = self.may_reuse and self._may_all_be_reused(ledger, tries, now)
+        self._drop_ended(ledger, now)
         with ledger.transaction(now, budgets) as transaction:
             transaction.expire_overdue()
             others = [
@@ -67,7 +71,7 @@ class Look:
                 and each.task_key.instance != task_key.instance
             ]
             waiter = Waiter(task_key, self.since, tuple(budget.name for budget in own), Spend())
-            waiter = self._priced(waiter, transaction, _finished(tries, task_key, others))
+            waiter = self._priced(waiter, own, transaction, _finished(tries, task_key, others))
             statuses = {each.budget.name: each for each in ledger.statuses_in(transaction, budgets)}
             turn = waiter if skips_line else turn_of(waiter, others, statuses)
             if isinstance(turn, Waiter):
@@ -76,6 +80,14 @@ class Look:
                 waiter, obstacle = self._waiting(waiter, turn, now), turn
             waiters.put(transaction.batch, waiter)
         return waiter, obstacle
+
+    def _drop_ended(self, ledger: Ledger, now: float) -> None:
+        """A task that is marked while it waits runs no callback, and only misses its next look."""
+        line = waiters.read(ledger.database, self.task_key.deployment)
+        late = (each for each in line if each.since < self.since and each.is_overdue(now))
+        for each in islice(late, _ASKED_ABOUT):
+            if self.has_ended(each.task_key):
+                waiters.leave(ledger.database, each.task_key)
 
     def _may_all_be_reused(self, ledger: Ledger, tries: Sequence[PastTry], now: float) -> bool:
         """Only the task's own code can tell. So it must have reused before, or have had no chance to yet."""
@@ -89,7 +101,9 @@ class Look:
         words = refusals.waiting_for(waiter, obstacle)
         return replace(waiter, waits_for=words, next_look=next_look, expires=next_look + _LATE)
 
-    def _priced(self, waiter: Waiter, ledger: LedgerTransaction, tries: list[PastTry]) -> Waiter:
+    def _priced(
+        self, waiter: Waiter, own: list[Budget], ledger: LedgerTransaction, tries: list[PastTry]
+    ) -> Waiter:
         telling = [each for each in tries if each.stays and (each.was_killed or not each.has_failed)][:_TRIES]
         if costs := sorted((self._cost_of(each, ledger) for each in telling), key=lambda each: each.credits):
             return replace(waiter, cost=costs[-1 - len(costs) // _TRIES])  # One in ten may be an outlier.
@@ -100,7 +114,9 @@ class Look:
             most = max(
                 (each.resume_cost(self._most_seconds(each)) for each in usable), key=lambda each: each.credits
             )
-        return replace(waiter, cost=(pricing or _NEVER_SEEN).resume_cost(LEASE), has_history=False, most=most)
+        cost, least = ((pricing or _NEVER_SEEN).resume_cost(each) for each in (LEASE, refusals.MARGIN))
+        is_too_much = any(each.limit.measure(cost) > each.after_reset for each in own)
+        return replace(waiter, cost=least if is_too_much else cost, has_history=False, most=most)
 
     def _cost_of(self, past: PastTry, ledger: LedgerTransaction) -> Spend:
         """What a try would cost if it ran again now. One that was killed needed more than it got."""

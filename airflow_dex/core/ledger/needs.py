@@ -7,7 +7,7 @@ By kind, a row's value is:
     source           a name that it read, as SQL writes it; empty if no list of sources would admit it
     outside_spend    a kind that has to be allowed
     write            empty: it writes, and gives no `access`
-    waits            empty: it has `on_refusal="wait"`
+    waits            empty: it has `on_refusal="wait"`; "never": no policy can make it wait
     budget           a dbt node, or nothing for the task, and its own budget, as JSON
     objection        the code and the message of a refusal that no key of the policy lifts, as JSON
 """

@@ -228,6 +228,8 @@ def of_keys(keys: Keys, path: Path | str, written: Keys | None = None) -> Policy
         raise _invalid(path, "overrides: must be a list. Start each override with `- dags:`.")
     _refuse_blank_limits(written, path, "")
     _refuse_costly_overrides(keys, listed, path)
+    for name, section in written.items():
+        _refuse_blank_selectors(section, path, str(name))
     base, overrides = PolicyFile(path, keys, ()), []
     _check_set_asides(base._with(()), None, path, "")
     for index, override in enumerate(listed):
@@ -288,6 +290,20 @@ def _refuse_blank_limits(written: Keys, path: Path | str, prefix: str) -> None:
             if value is None and (limits is None or key in limits) and (not prefix or str(key) in blanks):
                 fix = "write `null` to remove the limit" if prefix else "delete the key to have no such limit"
                 raise _invalid(path, f"{prefix}{name}.{key!s:.60}: has no value. Give it one, or {fix}.")
+
+
+def _refuse_blank_selectors(written: Any, path: Path | str, place: str) -> None:
+    """A key with no value would choose every task."""
+    if isinstance(written, list):
+        for index, each in enumerate(written):
+            _refuse_blank_selectors(each, path, f"{place}[{index}]")
+    elif isinstance(written, loading.Written) and not place.endswith(".arguments"):
+        for key, value in written.items():
+            if value is None and key in Whom.model_fields and key in written.blank_keys:
+                raise _invalid(
+                    path, f"{place}.{key}: has no value. Give it one, or delete the key to choose all."
+                )
+            _refuse_blank_selectors(value, path, f"{place}.{key!s:.60}")
 
 
 def _refuse_costly_overrides(keys: Keys, overrides: list[Any], path: Path | str) -> None:
@@ -365,6 +381,7 @@ def _validated(model: type[Model], keys: Any, path: Path | str, prefix: str) -> 
                 "invalid_key": _unknown(where),
                 "float_parsing": "must be a plain number, such as 2.50, with no sign or unit.",
                 "missing": "is required. Add it.",
+                "too_short": "is empty. List at least one, or remove it.",
                 "model_type": "must hold keys with values, indented below it, with a space after each colon.",
                 "tuple_type": "must be a list, such as [first, second].",
             }.get(error["type"], error["msg"].removeprefix("Value error, ").rstrip(".") + ".")

@@ -23,6 +23,7 @@ from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.budgets import Budget, Period
 from airflow_dex.core.billing.rates import FACTORS
 from airflow_dex.core.billing.selection import Selection
+from airflow_dex.core.billing.warehouse import MINIMUM
 from airflow_dex.core.policy.labels import Labels, RunType
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import OUTSIDE_SPEND, has_pattern, is_among, parse_name
@@ -292,6 +293,12 @@ class SetAsideKeys(Whom):
 
     @model_validator(mode="after")
     def _selects(self) -> SetAsideKeys:
+        if self.until == "00:00":
+            raise ValueError("`until` is the start of the day. Remove it, to keep the set-aside all day.")
+        if isinstance(self.amount, Amount) and self.amount.unit == "seconds" and self.amount.value < MINIMUM:
+            raise ValueError(
+                f"`amount` is {self.amount}, and a resume bills a minute. Give it a unit, as in 25% or 10m."
+            )
         return _with_a_key(self, "A set-aside")
 
 

@@ -27,6 +27,7 @@ def wait_if_short(running: RunningTask) -> None:
         if kinds.option(task, "on_refusal"):
             log.warning("dex: Waiting for budget needs Airflow 3.2, and this is %s.", AIRFLOW_VERSION)
         return
+    running.can_wait = True
     from airflow_dex.integration.task.waiting import BudgetWait
 
     BudgetWait(running, conn_id).wait_if_short()

@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+import re
+import sys
 import sysconfig
-from functools import cache
-from types import CodeType, FunctionType, ModuleType
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, cached_property, partial
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_LIBRARIES += (f"{Path(__file__).parents[2]}/",)
+_HOLDS_A_FUNCTION: dict[type, str] = {
+    **dict.fromkeys((MethodType, classmethod, staticmethod), "__func__"),
+    **dict.fromkeys((partial, cached_property), "func"),
+    property: "fget",
+}
 _NO_SPEND = {
     "EmptyOperator",
     "DexBudgetSensor",
@@ -47,10 +58,10 @@ def callable_of(task: Any) -> Any:
 
 def words_in_callable(task: Any) -> set[str]:
     """The globals, attributes and imports that a Python task's own function names."""
-    return _words_in(callable_of(task))
+    return words_in(callable_of(task))
 
 
-def _words_in(function: Any) -> set[str]:
+def words_in(function: Any) -> set[str]:
     pending, words = [getattr(function, "__code__", None)], set[str]()
     for code in pending:
         if isinstance(code, CodeType):
@@ -67,18 +78,55 @@ def option(task: Any, name: str) -> Any:
     return next((each for each in written if each is not None), None)
 
 
+def own_functions(task: Any) -> Iterator[FunctionType]:
+    """The user's own code that a task may run: its function or its class's methods, and all that those name."""
+    pending: list[Any] = [callable_of(task), class_of(task)]
+    seen = set()
+    for each in pending:
+        if id(each) in seen:
+            continue
+        seen.add(id(each))
+        kind = type(each)  # `isinstance` would wake a lazy proxy.
+        if kind in _HOLDS_A_FUNCTION:
+            pending.append(getattr(each, _HOLDS_A_FUNCTION[kind]))
+        elif kind is FunctionType:
+            pending.append(vars(each).get("__wrapped__"))
+            if _is_own(each.__globals__.get("__file__")):
+                yield each
+                pending += _named_by(each)
+        elif not issubclass(kind, type):
+            pending.append(kind)
+        elif each.__module__ not in sys.modules or _is_own(
+            vars(sys.modules[each.__module__]).get("__file__")
+        ):
+            pending += [*vars(each).values(), *each.__bases__]
+
+
+def _named_by(function: FunctionType) -> list[Any]:
+    """What a function's globals, its closure and the modules that it imports have under the names that it uses."""
+    words = words_in(function)
+    named = [function.__globals__.get(word, sys.modules.get(word)) for word in words]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):
+            named.append(cell.cell_contents)
+    modules = [vars(each) for each in named if type(each) is ModuleType]
+    return named + [each.get(word) for each in modules if _is_own(each.get("__file__")) for word in words]
+
+
+def _is_own(file: str | None) -> bool:
+    return bool(file and not file.startswith(_LIBRARIES))
+
+
 def calls_snowflake(task: Any) -> bool:
-    """Whether a Python task's function names Snowflake, or one that it calls from the user's own modules does."""
-    pending = [callable_of(task)]
-    for function in pending:
-        words, names = _words_in(function), getattr(function, "__globals__", {})
-        if any("snowflake" in word.lower() for word in words):
-            return True
-        named = [names.get(word) for word in words]
-        named += [vars(each).get(word) for each in named if isinstance(each, ModuleType) for word in words]
-        own = (each for each in named if isinstance(each, FunctionType) and each not in pending)
-        pending += [each for each in own if not each.__code__.co_filename.startswith(_LIBRARIES)]
-    return False
+    """Whether the user's own code in a task names Snowflake, or the task passes it a Snowflake connection's id."""
+    given, listed = argument(task, "op_kwargs"), argument(task, "op_args")
+    values = [
+        *(given.values() if isinstance(given, dict) else ()),
+        *(listed if isinstance(listed, list | tuple) else ()),
+    ]
+    if any(isinstance(each, str) and re.fullmatch(r"snowflake_\w+", each) for each in values):
+        return True
+    return any("snowflake" in word.lower() for function in own_functions(task) for word in words_in(function))
 
 
 def is_ours(task: Any) -> bool:

@@ -45,15 +45,18 @@ class KnownProcesses(Processes):
             return None
         if task_key.is_earlier_try_of(TaskKey.of(self._ti)):
             return True  # Airflow would give the state of this try.
-        task_id, index = task_key.task_id, task_key.map_index
-        try:
-            states = self._ti.get_task_states(
-                dag_id=task_key.dag_id, run_ids=[task_key.run_id], task_ids=[task_id]
-            )
-            return states[task_key.run_id][task_id if index < 0 else f"{task_id}_{index}"] in _ENDED
-        except Exception as error:
-            log.info("Airflow does not say whether %s has ended: %r", task_id, error)
-            return None
+        return has_ended(self._ti, task_key)
+
+
+def has_ended(ti: Any, task_key: TaskKey) -> bool | None:
+    """Ask Airflow, through the running task `ti`, whether no try of another task is under way."""
+    task_id, index = task_key.task_id, task_key.map_index
+    try:
+        states = ti.get_task_states(dag_id=task_key.dag_id, run_ids=[task_key.run_id], task_ids=[task_id])
+        return states[task_key.run_id][task_id if index < 0 else f"{task_id}_{index}"] in _ENDED
+    except Exception as error:
+        log.info("Airflow does not say whether %s has ended: %r", task_id, error)
+        return None
 
 
 def _process_namespace() -> tuple[str, ...]:

@@ -27,6 +27,8 @@ class RunningTask:
         """True once the cluster policy has seen it start."""
         self.has_looked = False
         """True once it is past waiting for budget."""
+        self.can_wait = False
+        """True if its definition lets it wait for budget, should the policy ask for that."""
         self.live: Any = None
         """Its `LivePolicy`, if that was read before the gate was needed."""
         self.callbacks_state: str | None = None

@@ -25,6 +25,7 @@ from airflow_dex.core.gate.session import Rules
 from airflow_dex.core.ledger import top_ups
 from airflow_dex.core.policy.labels import Labels
 from airflow_dex.core.policy.model import Policy
+from airflow_dex.core.policy.shared import waits
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration import patches
 from airflow_dex.integration.task import approvals, callbacks, ending, kinds, parent, paths, running
@@ -79,6 +80,8 @@ class TaskContext(GateContext):
         self._account, rules = account, super().rules(account, options)
         if options.on_refusal == "wait":
             account.note_needs(("waits", ""))
+        elif self._cannot_wait:
+            account.note_needs(("waits", "never"))
         if not self._has_read_top_ups and account.mode.caps:
             key = self.gate.task_key
             with suppress(DexRefusal):  # Then no billed work is admitted either.
@@ -135,6 +138,7 @@ class TaskContext(GateContext):
 
     def at_rest(self) -> None:
         if not self._scopes:
+            self._say_why_it_did_not_wait()
             ledger = self.report()
             if self.failed and (self._was_stopped or self.gate.stopping):
                 ledger["status"] = "stopped"
@@ -171,6 +175,22 @@ class TaskContext(GateContext):
             self.close_proxies()
             self.close()
             self.at_rest()
+
+    @property
+    def _cannot_wait(self) -> bool:
+        task = running.current(or_ended=True)
+        return bool(task and task.has_looked and not task.can_wait)
+
+    def _say_why_it_did_not_wait(self) -> None:
+        refusal, key = task_report.worst_refusal(self.gate.holders), self.gate.task_key
+        is_asked = (
+            refusal and refusal.code in SKIPPABLE and self._account and waits(self._account.policy, key)
+        )
+        if is_asked and self._cannot_wait and not kinds.option(self._task, "on_refusal"):
+            self.gate.holder.advise(
+                "It could not wait for budget as the policy asks. A task waits only from Airflow 3.2, if its operator "
+                "or its code names Snowflake, and if it is no sensor with mode=reschedule"
+            )
 
     def _first_use(self, policy: Policy) -> None:
         patches.require("task context")

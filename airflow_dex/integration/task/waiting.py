@@ -6,7 +6,7 @@ import logging
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from airflow.providers.common.compat.sdk import AirflowNotFoundException, BaseHook
@@ -21,14 +21,18 @@ from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.policy.shared import shared_budgets, waits
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import parse_name
-from airflow_dex.integration.task import callbacks, kinds, paths, settings
+from airflow_dex.integration.task import callbacks, kinds, paths, settings, variables
 from airflow_dex.integration.task.errors import FinalRefusal
 from airflow_dex.integration.task.live_policy import LivePolicy
 from airflow_dex.integration.task.options import Options
+from airflow_dex.integration.task.processes import has_ended
 from airflow_dex.integration.task.running import RunningTask
 from airflow_dex.integration.task.task_context import gate_context_of
 
 log = logging.getLogger(__name__)
+
+_SHORTEST_SLEEP = 15.0
+"""A scheduler fails a task that is due again before its executor has reported the end of the last look."""
 
 _PRODUCER_MAY_WAIT = (None, "scheduled", "queued", "running", "up_for_reschedule")
 
@@ -83,7 +87,9 @@ class BudgetWait:
         may_reuse = policy.snowflake.reuse_unchanged if reuses is None else reuses
         may_reuse &= not kinds.was_cleared(self._task, self._ti)
         budget = policy.budget_of(kinds.option(self._task, "budget") or policy.budget.ceiling, "budget=")
-        look = Look(policy, self._key, since, budget, self._warehouse(), may_reuse)
+        look = Look(
+            policy, self._key, since, budget, self._warehouse(), may_reuse, partial(has_ended, self._ti)
+        )
         waiter, obstacle = look.take(settings.ledger(), self._live.in_force().budgets(now), now)
         gives_up = since + policy.waiting.timeout
         if obstacle and now < gives_up:
@@ -110,6 +116,7 @@ class BudgetWait:
             )
 
     def _sleep(self, until: float, why: str) -> NoReturn:
+        until = until if variables.is_dag_test() else max(until, time.time() + _SHORTEST_SLEEP)
         line = (
             f"waiting for budget: {why} It looks again at {datetime.fromtimestamp(until, UTC):%H:%M:%S} UTC."
         )

@@ -29,6 +29,8 @@ from airflow_dex.tools.replay.tasks import Seen, Task
 ROOM = 1.25
 """A suggested limit is this many times the most that was needed."""
 
+LATER = " It is reached once the other causes are mended."
+
 _NEVER_RAN = ("budget_spent", "budget_too_small", "estimate_over_budget")
 _REMEMBERED = 100_000
 """Tries, and runs. One with no entry among so many later ones has ended."""
@@ -186,7 +188,7 @@ class Playback:
         for limit in self._limits.values():
             if limit.passed_by and not limit.cause.tasks:
                 limit.cause.hit(limit.passed_by)
-                limit.cause.message += " It is reached once the other causes are mended."
+                limit.cause.message += LATER
             if (limit.task.dag_id, limit.task.task_id) in limit.cause.tasks or limit.key.startswith(_SHARED):
                 _suggest(limit)
         found = {id(limit.cause): limit.cause for limit in self._limits.values() if limit.cause.tasks}
@@ -238,6 +240,8 @@ class Playback:
                     working = min(spend[unit], _working(rules.pricing, ran)[unit])
                     share = min(share, 1 - over / spend[unit]) if over < working else 0.0
                     this.cut_by(limit, rules.task, was_stopped=bool(share))
+                elif would_run and wanted > 1 and spend[unit] + _working(rules.pricing, ran)[unit] > left:
+                    this.cut_by(limit, rules.task, was_stopped=True)
                 elif ran and demand > limit.value and this.is_reported:
                     limit.passed_by = rules.task
             for total in sums:

@@ -21,6 +21,7 @@ from airflow_dex.core.policy.loading import MAX_BYTES
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import parse_name
 from airflow_dex.tools.replay import lists, run
+from airflow_dex.tools.replay.budgets import LATER
 from airflow_dex.tools.replay.cause import Cause, dumped, lay_over, written
 from airflow_dex.tools.replay.peaks import Peaks, busiest_day_alone
 from airflow_dex.tools.replay.tasks import Seen
@@ -100,7 +101,9 @@ def first_policy(
             break
         for cause in found:
             cause.apply(keys)
-            heading += f"{_CHANGED}{' '.join(cause.message.split())}\n" if cause.keys else ""
+            heading += (
+                f"{_CHANGED}{' '.join(cause.message.removesuffix(LATER).split())}\n" if cause.keys else ""
+            )
         observed += [
             cause for cause in found if {"mode": "observe"} in (o.get("budget") for o in cause.overrides)
         ]

@@ -102,7 +102,8 @@ class Task:
 
     @property
     def waits(self) -> bool:
-        return bool(self.needs.values["waits"]) or waits(self.policy, self.key)
+        said = self.needs.values["waits"]
+        return "" in said or (not said and waits(self.policy, self.key))
 
     def in_run(self, run_type: str) -> Task:
         return replace(self, labels=self.labels._replace(run_type=run_type))
