@@ -389,9 +389,9 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
         ),
         Seam(
             version_compat.DEFERRAL_ERRORS_MODULE,
-            ("TaskDeferralError", "TaskDeferralTimeout"),
+            ("TaskDeferralError", "TaskDeferralTimeout", "AirflowRescheduleException"),
             "read",
-            "Settles a request whose deferral failed. `common.compat` lacks them.",
+            "Settles a request whose deferral failed, and makes a task wait for budget. `common.compat` lacks them.",
         ),
         Seam(
             "airflow.sdk.definitions.mappedoperator:MappedOperator",

@@ -71,3 +71,8 @@ def dag_bag(folder: Any) -> Any:
 def bundle_bag(bundle: Any) -> Any:
     """The DAGs of one of Airflow's bundles, which may import from it."""
     return resolve_name(DAG_BAG_MODULE).BundleDagBag(bundle.path, bundle_path=bundle.path)
+
+
+def reschedule_error() -> type[Exception]:
+    kind: type[Exception] = resolve_name(DEFERRAL_ERRORS_MODULE).AirflowRescheduleException
+    return kind

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.dbt_tools.support import IS_FULL
 from tests.support import ROOT, virtualenvs
 from tests.support.cluster import Cluster
 from tests.support.deployment import XL, XS, dag_source
@@ -158,8 +159,9 @@ class Publishing(Cluster):
 
 
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("airflow", ["latest", "3.2.1", "3.3.1"])
+@pytest.mark.parametrize("airflow", ["latest", "3.2.1", *(["3.3.1"] if IS_FULL else [])])
 def test_one_policy_is_in_force(dex, postgres, wheel, airflow):
+    """Without DEX_FULL, the oldest Airflow takes only the steps that rest on its own names, and 3.3.1 none."""
     if airflow != "latest" and not virtualenvs.CONSTRAINTS.exists():
         pytest.skip("MWAA's constraints are not in ../shared/data")
     programs = (
@@ -171,10 +173,11 @@ def test_one_policy_is_in_force(dex, postgres, wheel, airflow):
         fleet = Fleet(dex, postgres, programs, stack)
         a_bundle_with_no_file_follows_the_deployments(fleet)
         a_commit_reaches_a_cleared_task_and_a_revert_is_a_version(fleet)
-        a_mistake_leaves_the_last_good_version_in_force(fleet)
-        another_airflow_has_its_own_tries_and_its_own_day(fleet)
-        no_bundle_passes_the_day_and_each_refused_run_is_told(fleet)
-        with_the_ledger_stopped_the_switch_lets_a_refused_dag_run(fleet)
+        if IS_FULL or airflow == "latest":
+            a_mistake_leaves_the_last_good_version_in_force(fleet)
+            another_airflow_has_its_own_tries_and_its_own_day(fleet)
+            no_bundle_passes_the_day_and_each_refused_run_is_told(fleet)
+            with_the_ledger_stopped_the_switch_lets_a_refused_dag_run(fleet)
         a_backfill_waits_the_critical_dag_runs_and_a_top_up_ends_the_wait(fleet)
 
 

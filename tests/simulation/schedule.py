@@ -61,13 +61,14 @@ class Schedule:
             "finance": tail + rnd.uniform(60, 500) * clusters,
         }
         # Drawn apart, so that a seed's other draws do not depend on it.
-        self.set_aside = random.Random(-seed).choice([0, 0, 0.3, 0.7]) * self.limits["day"]
+        share = random.Random(-seed).choice([0, 0, 0.3, 0.7])
+        self.set_aside = share * self.limits["day"]
         self.policy = Policy.model_validate(
             {
                 "snowflake": {"warehouse": "XS", "other_warehouses": ["L"]},
                 "budget": {
                     "session_ceiling": self.limits["day"],
-                    "set_aside": [{"dags": "finance", "amount": self.set_aside}] if self.set_aside else [],
+                    "set_aside": [{"dags": "finance", "amount": f"{share:.0%}"}] if share else [],
                     "run_ceiling": Amount(self.limits["run"], "credits"),
                     "max_wait": rnd.choice([0, 5, 20]),
                 },

@@ -152,6 +152,7 @@ def quiet(tmp_path, auto_suspend, clusters=1, day=1e6, chosen=None, concurrency=
     """A schedule with no faults, on the sandbox's default readings and its 30 s suspend check."""
     schedule = Schedule(0, tmp_path, readings(chosen))
     schedule.calm()
+    schedule.set_aside = 0
     schedule.policy = Policy.model_validate(
         {"snowflake": {"warehouse": "XS", "other_warehouses": ["L"]}, "budget": {"session_ceiling": day}}
     )

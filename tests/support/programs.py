@@ -1,7 +1,6 @@
 """Programs and ports that tests need."""
 
 import os
-import socket
 import time
 
 import pytest
@@ -13,8 +12,9 @@ def lacking(what):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    from airflow_dex.tools.demo.server import reserved
+
+    return reserved()
 
 
 def until(condition, seconds=60, every=0.05):

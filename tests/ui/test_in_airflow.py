@@ -440,7 +440,7 @@ def approvals(dex, airflow, run):
         ("success", "2 min 44 s", "sales", "for one"),
         ("success", "12 s", "sales", "for two"),
         ("success", "5 min", "user", "for hook"),
-        ("success", "0 s", "user", "for hook"),
+        ("failed", "5 min", "user", "for hook"),
     ]
 
 

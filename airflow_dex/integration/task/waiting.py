@@ -10,7 +10,6 @@ from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from airflow.providers.common.compat.sdk import AirflowNotFoundException, BaseHook
-from airflow.sdk.exceptions import AirflowRescheduleException
 
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.gate import refusals
@@ -28,6 +27,7 @@ from airflow_dex.integration.task.options import Options
 from airflow_dex.integration.task.processes import has_ended
 from airflow_dex.integration.task.running import RunningTask
 from airflow_dex.integration.task.task_context import gate_context_of
+from airflow_dex.integration.version_compat import reschedule_error
 
 log = logging.getLogger(__name__)
 
@@ -123,7 +123,7 @@ class BudgetWait:
         log.info("dex: %s", line)
         with suppress(Exception):  # The log and the pages say it too.
             self._ti.xcom_push(key="dex_summary", value=line)
-        raise AirflowRescheduleException(datetime.fromtimestamp(until, UTC))
+        raise reschedule_error()(datetime.fromtimestamp(until, UTC))
 
     def _leave(self) -> None:
         with suppress(DexRefusal):  # Its place expires.

@@ -37,7 +37,7 @@ def serve(port: int, data: Path | None, say: Callable[[str], None], ready: Calla
 
     The ledger and Airflow's runs are kept in `data`, or else deleted at the end.
     """
-    url = f"http://127.0.0.1:{(port := _free(port))}"
+    url = f"http://127.0.0.1:{(port := reserved(port))}"
     say("Starting the sandbox and Airflow ...")
     with ExitStack() as stack:
         root = _claim(data or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dex-ui-"))), stack)
@@ -61,6 +61,7 @@ def serve(port: int, data: Path | None, say: Callable[[str], None], ready: Calla
             check(migrating)
         if (reading := start("dags", "reserialize")).wait():
             check(reading)
+        reserved(port)
         components = [start(*component) for component in _COMPONENTS]
         with httpx.Client(base_url=url, trust_env=False, timeout=_PATIENCE) as api:
             while not _log_in(api):
@@ -93,9 +94,14 @@ def _claim(folder: Path, stack: ExitStack) -> Path:
     return folder.resolve()
 
 
-def _free(port: int) -> int:
+def reserved(port: int = 0) -> int:
+    """Return a free port. For a minute after a connection to it has closed, the OS assigns it to nobody else."""
     try:
-        with socket.create_server(("127.0.0.1", port)) as probe:
+        with (
+            socket.create_server(("127.0.0.1", port)) as probe,
+            socket.create_connection(probe.getsockname()),
+        ):
+            probe.accept()[0].close()
             return int(probe.getsockname()[1])
     except (OSError, OverflowError) as error:
         raise SystemExit(f"Port {port} cannot be used ({error}). Choose another with --port.") from None
