@@ -15,7 +15,7 @@ _OPTIONS = {
         "A name for this Airflow, such as prod, by which alerts and reports call it. "
         "Without one it still has an identity of its own."
     ),
-    "gate_all": "Set to True to gate every stock Snowflake and Cosmos task, with no edit to its DAG.",
+    "gate_all": "Set to True to gate every Python task that uses Snowflake, with no edit to its DAG.",
     "ledger_conn_id": (
         "The Airflow connection of the Postgres database that holds the ledger. "
         "By default the ledger is a SQLite file under AIRFLOW_HOME, which serves one host only."

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import statistics
 import subprocess
 import sys
+import time
 
+from airflow_dex.executions.child import sitecustomize
 from benchmarks.stage import stage
 
 STOCK = "from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator as Operator"
@@ -35,6 +38,19 @@ def last_line(program: str) -> float:
     )
 
 
+def child_start() -> float:
+    """The median of 100 pairs, for a Python that imports `subprocess`, which gate_all patches."""
+
+    def seconds(env: dict[str, str]) -> float:
+        began = time.perf_counter()
+        subprocess.run([sys.executable, "-c", "import subprocess"], env=env, check=True)
+        return time.perf_counter() - began
+
+    return 1000 * statistics.median(
+        seconds(sitecustomize.variables({}, "1:a:b")) - seconds({}) for _ in range(100)
+    )
+
+
 def main() -> None:
     with stage(scale=0.1):
         for name, (stock, ours) in IMPORTS.items():
@@ -42,6 +58,7 @@ def main() -> None:
             print(
                 f"importing {name}: {1000 * min(last_line(timed) for _ in range(3)):.0f} ms more than stock"
             )
+        print(f"starting a task's child that never uses Snowflake: {child_start():.1f} ms more than stock")
         last_line(OURS + TASK.format(sql="select 1"))  # Creates the ledger.
         for rows in (1, 600_000):
             task = TASK.format(sql=f"select * from snowflake_sample_data.tpch_sf1.lineitem limit {rows}")

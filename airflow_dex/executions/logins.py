@@ -18,6 +18,7 @@ from airflow_dex.core.gate.session import Rules, Session, in_upper_case
 from airflow_dex.core.snowflake.metadata import MetadataSession
 from airflow_dex.core.snowflake.tags import query_tag
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.child.airflow_dex_logins import AS_WRITTEN
 from airflow_dex.executions.connector import telling_of_resends
 from airflow_dex.guard import display, parse_name
 
@@ -26,6 +27,8 @@ Arguments = dict[str, Any]
 
 Parameters = Callable[[], Arguments]
 """Gives them anew for each login, since tokens expire."""
+
+Connect = Callable[..., Any]
 
 CAPABILITIES = "client_capabilities"
 """Our own argument, for a login's CLIENT_CAPABILITIES. The connector has none."""
@@ -90,26 +93,35 @@ def new_session(
     return gate.login(rules, chosen, arguments.get("session_parameters") or {}, guesses=guesses)
 
 
-def open_session(gate: Gate, rules: Rules, arguments: Arguments, warehouse: str | None) -> Login:
-    """A task's first login does not wait for the gate's own, and is made again if that shows it to be wrong."""
+def open_session(
+    gate: Gate, rules: Rules, arguments: Arguments, warehouse: str | None, into: Connect | None = None
+) -> Login:
+    """A task's first login does not wait for the gate's own, and is made again if that shows it to be wrong.
+
+    `into` logs in a connection that the task has already made.
+    """
     _connector()  # Before a second thread could import it too.
     if rules.account.mode.records and rules.account.read_ahead():
-        login = _logged_in(gate, new_session(gate, rules, arguments, warehouse, guesses=True), arguments)
+        login = _logged_in(
+            gate, new_session(gate, rules, arguments, warehouse, guesses=True), arguments, into
+        )
         with ExitStack() as unless_right:
             unless_right.callback(login.connection.close)
             if login.session.confirm(arguments.get("session_parameters") or {}):
                 unless_right.pop_all()
                 return login
-    return _logged_in(gate, new_session(gate, rules, arguments, warehouse), arguments)
+    return _logged_in(gate, new_session(gate, rules, arguments, warehouse), arguments, into)
 
 
-def _logged_in(gate: Gate, session: Session, arguments: Arguments) -> Login:
+def _logged_in(gate: Gate, session: Session, arguments: Arguments, into: Connect | None) -> Login:
     given = arguments.get("session_parameters") or {}
     ours = session.login_parameters()
     kept = {key: value for key, value in given.items() if key.upper() not in ours}
     chosen = {"warehouse": session.warehouse and display(session.warehouse)} if session.pinned else {}
     backoff = telling_of_resends(arguments.get("backoff_policy") or _default_backoff())
-    connection = log_in({**arguments, **chosen, "session_parameters": kept | ours, "backoff_policy": backoff})
+    connection = log_in(
+        {**arguments, **chosen, "session_parameters": kept | ours, "backoff_policy": backoff}, into
+    )
     session.logged_in(connection)
     gate.holder.note_warehouse(session.warehouse)
     return Login(session, connection)
@@ -132,7 +144,12 @@ def metadata_session(gate: Gate, parameters: Parameters, warehouse: str | None) 
     return MetadataSession(connect, query_tag(gate.task_key), gate.clock)
 
 
-def log_in(arguments: Arguments) -> Any:
+def log_in(arguments: Arguments, into: Connect | None = None) -> Any:
+    """Log in past gate_all's patch of the connector."""
+    if into:
+        return into(**arguments)
+    if hasattr(_connector().SnowflakeConnection, "dex_log_in"):
+        arguments = {**arguments, AS_WRITTEN: True}
     if isinstance(key := arguments.get("private_key"), bytes):
         # The key was checked when it was first read. Given bytes, the connector checks it again, for 50 ms.
         key = load_der_private_key(key, None, unsafe_skip_rsa_key_validation=True)

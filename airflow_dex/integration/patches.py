@@ -87,6 +87,13 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             "Adopts a stock task as it starts. A listener cannot: with any listener, Airflow refuses to import a "
             "DAG that has `end_from_trigger=True`.",
         ),
+        Seam(
+            RUNNER,
+            ("_execute_task",),
+            "patched on import",
+            "Under `gate_all`, follows the task's processes and its deferral, and fails it with the refusal behind its "
+            "error. While it runs, `subprocess.Popen` and `os.system` are patched too.",
+        ),
     ),
     "task context": (
         Seam(
@@ -161,6 +168,12 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
     "connector": (
         Seam(
             _CONNECTION,
+            ("__init__",),
+            "patched on import",
+            "`gate_all` catches each login here, in a task and in each Python that it starts.",
+        ),
+        Seam(
+            _CONNECTION,
             ("cmd_query(sql, sequence_counter, request_id, statement_params, _no_results)", "close"),
             "patched",
             "On gated connections only: every cursor's requests pass here.",
@@ -206,7 +219,7 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             _API_HOOK,
             ("execute_query",),
             "patched on import",
-            "Warns of a task that calls the hook by itself.",
+            "Gates a task that calls the hook by itself.",
         ),
     ),
     "Cosmos": (
@@ -429,10 +442,11 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             "Hands the task's gate to the hook, and the hook to OpenLineage.",
         ),
         Seam(
-            "airflow.providers.standard.operators.python",
-            ("_BasePythonVirtualenvOperator",),
-            "read",
-            "Names the tasks that run in another process.",
+            "airflow.providers.common.sql.triggers.sql:SQLExecuteQueryTrigger",
+            ("get_hook",),
+            "patched",
+            "On the trigger of a gated task only: gives it a gated hook. The task resumes in `dex_resumed`, which "
+            "`BaseOperator` gains.",
         ),
         Seam(
             _HOOK,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
@@ -22,6 +23,7 @@ class DexReconcileOperator(BaseOperator):
     :param days: How far back to compare.
     :param tolerance: The share by which the ledger may be off.
     :param apply: Book our error and our query acceleration as corrections. Nothing is booked twice.
+    :param users: Snowflake users that only ungated tasks log in as, to count in the result's `reach`.
     :param budget: The task's own, in place of ``budget.ceiling``.
     """
 
@@ -32,12 +34,13 @@ class DexReconcileOperator(BaseOperator):
         days: float = 7,
         tolerance: float = 0.02,
         apply: bool = False,
+        users: str | Sequence[str] = (),
         budget: Written = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.conn_id, self.days, self.tolerance, self.budget = conn_id, days, tolerance, budget
-        self.apply = apply
+        self.apply, self.users = apply, [users] if isinstance(users, str) else list(users)
         Options(budget=budget)  # A mistake fails the DAG's import.
         if not isinstance(apply, bool):
             raise ValueError(f"apply is {apply!r}. Use True or False.")
@@ -56,7 +59,7 @@ class DexReconcileOperator(BaseOperator):
         hook.gate_context = gate_context = gate_context_of(self, context)
         with gate_context.running(hook.options):
             plan = Reconciliation.plan(
-                ToolContext(gate_context, self.conn_id, parameters_of(hook)), self.days
+                ToolContext(gate_context, self.conn_id, parameters_of(hook)), self.days, self.users
             )
             result = plan.run(hook.get_conn, self.tolerance, apply=self.apply)
             if not result["ok"]:

@@ -71,6 +71,9 @@ class Account:
         self.logins: list[Login] = []
         self.queries: dict[str, Query] = {}
         self.unfinished: set[Query] = set()
+        self.users_with_mfa: set[str] = set()
+        #: By user, how many logins are refused, and those that have been.
+        self.refused_logins: dict[str, tuple[float, list[str]]] = {}
         #: What a test has added to the past. Only the history views and functions see it.
         self.past_queries: list[Query] = []
         self.past_work: dict[Warehouse, list[Work]] = {}

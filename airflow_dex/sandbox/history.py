@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import time
 from collections import defaultdict
@@ -69,6 +70,22 @@ def _queries(account: Account, until: float) -> Rows:
         if (query.ended or math.inf) <= until
     )
     return [_query(query) | {"execution_status": "FAIL" if query.error else "SUCCESS"} for query in ended]
+
+
+def _sessions(account: Account, until: float) -> Rows:
+    """Only those that have sent a statement."""
+    queries = (*account.past_queries, *account.queries.values())
+    return [
+        {
+            "session_id": session.id,
+            "user_name": session.user,
+            "client_application_id": session.driver or None,
+            "client_environment": json.dumps({"APPLICATION": session.application}),
+        }
+        for session in {
+            query.session.id: query.session for query in queries if query.started <= until
+        }.values()
+    ]
 
 
 def _attribution(account: Account, until: float) -> Rows:
@@ -154,6 +171,7 @@ def _events(account: Account, until: float) -> Rows:
 #: The header, the rows up to a time, and the documented delay.
 _VIEWS: dict[str, tuple[str, Callable[[Account, float], Rows], float]] = {
     "QUERY_HISTORY": (QUERIES, _queries, 0.75 * HOUR),
+    "SESSIONS": ("session_id:int, user_name, client_application_id, client_environment", _sessions, 3 * HOUR),
     "QUERY_ATTRIBUTION_HISTORY": (
         "query_id, root_query_id, warehouse_name, query_tag, user_name, start_time:time, end_time:time, "
         "credits_used_query_acceleration:credits",

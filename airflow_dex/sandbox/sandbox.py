@@ -224,6 +224,8 @@ class Sandbox:
         session_id: int | None = None,
         root_query_id: str | None = None,
         free: bool = False,
+        user: str | None = None,
+        driver: str = "",
     ) -> None:
         """Add a statement to the past, for ACCOUNT_USAGE. It ran on the warehouse as that is set up now.
 
@@ -236,8 +238,19 @@ class Sandbox:
             self._state, self._metered(warehouse)[-1], began, seconds, query_tag, sql, free
         )
         query.acceleration, query.credits, query.id = acceleration, credits, query_id or query.id
-        query.session = replace(query.session, id=session_id or query.session.id)
+        query.session = replace(
+            query.session, id=session_id or query.session.id, user=user or query.session.user, driver=driver
+        )
         query.parent = next((each for each in self._state.past_queries if each.id == root_query_id), None)
+
+    def refuse_logins(self, user: str, times: float = float("inf")) -> list[str]:
+        """Take a user's next credentials to be wrong. The list that is returned grows with each refused login."""
+        self._state.refused_logins[user] = (times, refused := list[str]())
+        return refused
+
+    def enrol_in_mfa(self, user: str) -> None:
+        """Have DESCRIBE USER show that a user has MFA. Its logins are accepted as before."""
+        self._state.users_with_mfa.add(user)
 
     def dbt_project(self, name: str, warehouse: str, statements: Sequence[str]) -> None:
         """Say what EXECUTE DBT PROJECT runs, and on which warehouse. Creates the project if needed."""

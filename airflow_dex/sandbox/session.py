@@ -36,6 +36,9 @@ class Session:
     closed: bool = False
     #: The CLIENT_CAPABILITIES of its login.
     capabilities: dict[str, Any] = field(default_factory=dict)
+    #: The driver with its version, and the application that the login named.
+    driver: str = ""
+    application: str | None = None
     #: Whether its driver can copy a file to a stage that is a local directory.
     has_local_stages: bool = True
     #: After USE SECONDARY ROLES ALL. Every user has been granted every role.

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from airflow_dex.core.billing.amounts import show_credits, show_seconds
+from airflow_dex.core.billing.amounts import show_credits, show_seconds, show_share
 from airflow_dex.tools.reports.budgets import WHY_SHARES_DIFFER
 from airflow_dex.tools.reports.chargeback import NO_DAG
 from airflow_dex.ui import periods
@@ -81,7 +81,13 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {"when": when, "duration": duration, "seconds": show_seconds, "credits": credits}
+_templates.filters |= {
+    "when": when,
+    "duration": duration,
+    "seconds": show_seconds,
+    "credits": credits,
+    "share": show_share,
+}
 _templates.globals |= {
     "href": href,
     "adding_up": adding_up,

@@ -13,7 +13,7 @@ from airflow_dex.core.billing.line import Waiter
 from airflow_dex.core.figures import reused
 from airflow_dex.core.figures.bill import Bill, Row, Scope, regrouped
 from airflow_dex.core.figures.runs import RunBill, run_bill
-from airflow_dex.core.ledger import claims
+from airflow_dex.core.ledger import claims, reach
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.policy.in_force import InForce
 from airflow_dex.core.policy.labels import Labels
@@ -192,6 +192,11 @@ class Page:
     @cached_property
     def has_sample(self) -> bool:
         return claims.is_claimed(self._database, SAMPLE)
+
+    @cached_property
+    def reach(self) -> list[reach.Reach]:
+        """Only on the overview, and only for somebody who may see every DAG."""
+        return [] if self.place.dag_id or self.rights.dags is not None else reach.read(self._database)
 
     # Lists
 

@@ -45,7 +45,7 @@ class Dbt:
             self.gate.tries.processes.own = f"{self.gate.tries.processes.own.rpartition('/')[0]}/{process}"
         if has_manifest:
             self._target.mkdir(parents=True)
-            self.served.proxy._dbt.invocation = Invocation(["dbt"], {}, self._target.parent)
+            self.served.proxy.dbt.invocation = Invocation(["dbt"], {}, self._target.parent)
             (self._target / "manifest.json").write_text(json.dumps({"nodes": NODES}))
 
     def thread(self, node):
@@ -62,7 +62,7 @@ class Dbt:
         ]
         if results:
             (self._target / "run_results.json").write_text(json.dumps({"results": results}))
-        self.served.proxy._dbt.read_results()
+        self.served.proxy.dbt.read_results()
         self.served.proxy.close(succeeded=True)
 
     def stop(self):
@@ -161,7 +161,7 @@ def test_the_batches_after_a_failed_one_do_not_reach_the_old_table(dex):
 def test_a_batchs_end_in_the_log_is_not_its_nodes(dex):
     dbt = Dbt(dex)
     dbt.thread("model.small.m")(FIRST_BATCH)
-    dbt.served.proxy._dbt.node_ended("model.small.m", succeeded=True)
+    dbt.served.proxy.dbt.node_ended("model.small.m", succeeded=True)
     dbt.stop()
     assert tables(dex, "m") == {"": OLD}
 
@@ -174,7 +174,7 @@ def test_a_swap_that_gets_no_answer_loses_neither_table(dex, monkeypatch):
     monkeypatch.setattr(Relations, "try_to_swap", unanswered)
     (dbt := Dbt(dex, process=ended_process())).thread("model.small.m")(FIRST_BATCH)
     dbt.end(m="success")
-    assert (tables(dex, "m"), str(dbt.served.proxy._dbt.failure)) == (
+    assert (tables(dex, "m"), str(dbt.served.proxy.dbt.failure)) == (
         {"": NEW, "TMP": OLD},
         "No answer came.",
     )

@@ -3,6 +3,7 @@ import textwrap
 import pytest
 
 from airflow_dex.integration.task import running
+from tests.cli.test_commands import command  # noqa: F401
 
 STOCK = """\
 from datetime import timedelta

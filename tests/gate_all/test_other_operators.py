@@ -1,7 +1,6 @@
 """Stock Cosmos groups, the SQL API operator and the copy operator under gate_all."""
 
 import json
-import sys
 from urllib.parse import urlsplit
 
 import pytest
@@ -113,93 +112,6 @@ def test_the_copy_operator_loads_on_a_budget(dex, stock):
     assert dex.sent("copy into")[0].timeout <= 60
     assert dex.peek("select count(*) from loaded") == [(2,)]
     dex.assert_ledger_equals_meter()
-
-
-def test_the_tasks_that_it_cannot_reach_are_named(dex, stock, capsys, monkeypatch):
-    from airflow_dex.cli.main import main
-
-    (dex.folder / "profiles.yml").write_text("small: {outputs: {prod: {type: snowflake}}}")
-    (dex.folder / "mixed.py").write_text(
-        f"""
-from airflow.sdk import DAG, task
-from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator as Sql
-from airflow.providers.standard.operators.bash import BashOperator
-from cosmos import DbtRunLocalOperator, ProfileConfig
-from cosmos.profiles import SnowflakeUserPasswordProfileMapping as Mapping
-
-with DAG("mixed"):
-    @task
-    def raw():
-        import snowflake.connector
-        snowflake.connector.connect()
-
-    @task.virtualenv(requirements=["snowflake-connector-python"])
-    def apart():
-        pass
-
-    @task
-    def runner():
-        from dbt.cli.main import dbtRunner
-        dbtRunner().invoke(["build"])
-
-    @task
-    def shell():
-        import subprocess
-        subprocess.run(["dbt", "build"])
-
-    @task.snowpark
-    def snowpark(session):
-        pass
-
-    raw(), apart(), runner(), shell(), snowpark()
-    Sql(task_id="gated", conn_id="snowflake_default", sql="select 1")
-    BashOperator(task_id="snowsql", bash_command="snowsql -q 'select 1'")
-    BashOperator(task_id="harmless", bash_command="date")
-    for name, profile in dict(
-        from_file=dict(profiles_yml_filepath={str(dex.folder / "profiles.yml")!r}),
-        mapped=dict(profile_mapping=Mapping("snowflake_default")),
-    ).items():
-        DbtRunLocalOperator(task_id=name, project_dir=".", profile_config=ProfileConfig("small", "prod", **profile))
-"""
-    )
-    monkeypatch.setattr(sys, "argv", ["airflow-dex", "ungated", str(dex.folder / "mixed.py"), "--json"])
-    with pytest.raises(SystemExit, match="1"):
-        sys.exit(main())
-
-    found = json.loads(capsys.readouterr().out)
-    assert (found["unread"], found["gate_all"]) == ([], True)
-    assert {task["task_id"] for task in found["tasks"]} == {"raw", "apart", "snowsql", "runner", "shell"}
-
-
-UNREACHED = """
-from airflow.providers.standard.operators.bash import BashOperator
-BashOperator(task_id="snowsql", bash_command="echo snowsql")
-BashOperator(task_id="harmless", bash_command="date")
-"""
-
-
-@pytest.mark.parametrize(
-    ("mode", "refuse", "state", "refused"),
-    [
-        ("enforce", False, "success", None),
-        ("enforce", True, "failed", "not_gated"),
-        ("observe", True, "success", None),
-    ],
-)
-def test_the_policy_can_refuse_the_tasks_that_it_cannot_reach(
-    dex, stock, caplog, mode, refuse, state, refused
-):
-    dex.policy({"refuse_ungated": refuse}, {"mode": mode})
-    tasks = stock(UNREACHED, retries=1)["tasks"]
-    assert [(task["state"], task["tries"]) for task in (tasks["snowsql"], tasks["harmless"])] == [
-        (state, 1),
-        ("success", 1),
-    ]
-    assert (tasks["snowsql"].get("dex_ledger", {}).get("code"), "dex_ledger" in tasks["snowsql"]) == (
-        refused,
-        refuse,
-    )
-    assert ".snowsql: it mentions Snowflake or dbt" in caplog.text
 
 
 def test_snowpark_tasks_and_engines_from_a_uri_are_stopped_at_the_ceiling(dex, stock):

@@ -1,8 +1,10 @@
 """The ledger against the sandbox's metering of old hours."""
 
 import itertools
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -24,6 +26,7 @@ from airflow_dex.tools.reports.pruning import prune
 from airflow_dex.tools.reports.reconcile import Queries, compare
 from tests.support.deployment import XL, XS
 from tests.support.windows import day
+from tests.ui.support import page, words
 
 HOUR = 3600
 OLD = (time.time() // HOUR - 12) * HOUR
@@ -287,3 +290,27 @@ def test_our_work_is_found_by_session_and_query_id_whatever_its_tag(dex, past, i
     result = reconcile()
     assert seconds(result) == [820, 320, 100, 400]
     assert result["warehouses"][XS]["acceleration"] == 0.5
+
+
+def test_it_says_what_went_through_the_gate_and_lists_the_rest(dex, past, command):
+    past(OLD, 300)
+    add = partial(dex.sandbox.add_history, XL, driver="JDBC 3.20.0")
+    add(OLD + HOUR, 60, session_id=1, query_tag="<b>mine</b>")
+    add(OLD + 2 * HOUR, 40, session_id=2, query_tag="<b>mine</b>")
+    add(OLD + 2 * HOUR, 999, session_id=2, free=True)
+    add(OLD + 3 * HOUR, 100, session_id=3, user="POD")
+
+    def reach(*more):
+        return command(*PAID, "--json", *more)[1]["reach"]
+
+    found = reach()
+    [rest] = found["ungated"]
+    assert (found["gated_share"], found["saw_clients"], len(found["users"])) == (0.75, False, 1)
+    assert list(rest.values())[1:] == ["", "<b>mine</b>", XL, 100, 2]
+    assert re.search(r"Through the gate, of our users' statement time from .* 75%", words(page()))
+
+    dex.grant("reconcile_clients")
+    assert reach("--user", "pod")["gated_share"] == 0.6
+    assert re.search(
+        r"75% of 6 min 40 s .* went through the gate.*JDBC 3.20.0 +<b>mine</b>", command(*PAID)[1], re.DOTALL
+    )

@@ -121,10 +121,10 @@ def _pattern(kind, syntax):
 
 
 def _callers():
-    """Innermost first, without this file and the connector."""
+    """Innermost first, without this file, the connector, and what only watches a connection."""
     frame = inspect.currentframe()
     while frame := frame.f_back:
-        if _file(frame) != __file__ and "/snowflake/connector/" not in _file(frame):
+        if _file(frame) != __file__ and not re.search("/snowflake/connector/|/opened_early.py", _file(frame)):
             yield frame
 
 

@@ -51,6 +51,7 @@ RECIPES = {
     "dbt-2-and-connector-5": Recipe(
         ("dbt-core==2.0.0a4", "adbc-driver-snowflake", "snowflake-connector-python>=5,<6")
     ),
+    "connector-3": Recipe(("snowflake-connector-python==3.*",), on_python_3_12=True),
     "demo": Recipe(extras="demo"),
     # MWAA has no Airflow 3.1, and so no constraints for it. These pins are the oldest that we install with.
     "mwaa-3.1.8": _mwaa(

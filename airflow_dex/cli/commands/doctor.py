@@ -16,7 +16,7 @@ def doctor(args: Namespace) -> int:
     from airflow_dex.tools.dbt.preflight.run import preflight
 
     project = dbt_project.project_of(args) if dbt_project.folder_of(args) or args.manifest else None
-    bag = dags.load(args.dags_folder, must_exist=False) if args.dags_folder or _has_patterns(args) else None
+    bag = dags.load(args.dags_folder, must_exist=False) if args.dags_folder or _needs_dags(args) else None
     found = bag.dags if bag else []
     report = preflight(
         lambda: dbt_project.context_of(args),
@@ -32,10 +32,13 @@ def doctor(args: Namespace) -> int:
     return 0 if report["passed"] else 1
 
 
-def _has_patterns(args: Namespace) -> bool:
+def _needs_dags(args: Namespace) -> bool:
     """Loading the DAGs can take minutes."""
     from airflow_dex.cli.policy import live_policy
+    from airflow_dex.integration.gate_all import switch
 
+    if switch.is_on():
+        return True
     with suppress(DexRefusal):  # The report says what is wrong with it.
         files = live_policy(args.config).in_force().files().values()
         return any(
@@ -55,7 +58,7 @@ _ARGUMENTS = (
         "--dags-folder",
         type=Path,
         metavar="DIR",
-        help="The DAGs to hold the policy's patterns and the role's grants against. By default, every bundle's.",
+        help="The DAGs to check the policy, the grants and gate_all's reach against. By default, every bundle's.",
     ),
     argument("--strict", action="store_true", help="Fail on warnings too."),
 )

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
+from typing import Any
 
 from airflow_dex.cli import output
 from airflow_dex.cli.command import CONFIG, CONNECTION, Command, argument
 from airflow_dex.cli.confirm import BUDGET, CONFIRM
+from airflow_dex.core.billing.amounts import show_seconds, show_share
 from airflow_dex.integration.task.options import Options
 
 
@@ -16,7 +18,7 @@ def reconcile(args: Namespace) -> int:
     from airflow_dex.tools.reports.metering import FIGURES, Reconciliation, failure
 
     with logged_in(args) as context:
-        plan, options = Reconciliation.plan(context, args.days), Options("read")
+        plan, options = Reconciliation.plan(context, args.days, args.user or ()), Options("read")
         if plan.queries:
             options = context.confirm(context.quote(plan.queries, options))
         result = plan.run(lambda: context.connect(options), args.tolerance, apply=args.apply)
@@ -46,9 +48,32 @@ def reconcile(args: Namespace) -> int:
                 for name, w in result["warehouses"].items()
             ),
         )
+        _print_reach(result["reach"])
     if not result["ok"]:
         print(failure(result), file=sys.stderr)
     return 0 if result["ok"] else 1
+
+
+def _print_reach(reach: dict[str, Any] | None) -> None:
+    if reach is None:
+        print("\nTo see how much went through the gate, grant the role SNOWFLAKE.GOVERNANCE_VIEWER.")
+    if not (reach and reach["statement_seconds"]):
+        return
+    whole, users = show_seconds(reach["statement_seconds"]), ", ".join(reach["users"])
+    print(f"\n{show_share(reach['gated_share'])} of {whole} of statements by {users} went through the gate.")
+    if reach["ungated"]:
+        print("The rest:\n")
+        output.print_table(
+            ["User", "Client", "Query tag", "Warehouse", ">Time", ">Statements"],
+            (
+                (*list(each.values())[:4], show_seconds(each["statement_seconds"]), f"{each['statements']:,}")
+                for each in reach["ungated"]
+            ),
+        )
+        if reach["more_ungated"]:
+            print(f"And {reach['more_ungated']:,} smaller groups.")
+        if not reach["saw_clients"]:
+            print("To see the clients, grant the role SNOWFLAKE.SECURITY_VIEWER.")
 
 
 _ARGUMENTS = (
@@ -56,6 +81,11 @@ _ARGUMENTS = (
     argument("--tolerance", type=float, default=0.02, help="The share by which the ledger may be off: 0.02."),
     argument(
         "--apply", action="store_true", help="Book our error and our query acceleration as corrections."
+    ),
+    argument(
+        "--user",
+        action="append",
+        help="A Snowflake user that only ungated tasks log in as. Repeat it for more.",
     ),
     *(CONFIRM, BUDGET, CONFIG, CONNECTION),
 )

@@ -148,3 +148,12 @@ def show_cost(figures: Mapping[str, Any]) -> str:
     """
     dollars = "" if figures["dollars"] is None else f", ${figures['dollars']:,.2f}"
     return f"{show_seconds(figures['billed_seconds'])} ({show_credits(figures['credits'])}{dollars})"
+
+
+def show_share(share: float) -> str:
+    """Round down, so that only the whole reads as 100%.
+
+    >>> show_share(0.9999), show_share(1)
+    ('99.9%', '100%')
+    """
+    return f"{int(1000 * share + 1e-9) / 10:g}%"

@@ -139,6 +139,14 @@ waiters = Table(
 )
 """The line of tasks that wait for budget."""
 
+reach = Table(
+    "dex_reach",
+    metadata,
+    Column("account", Text, primary_key=True),
+    *(Column(name, Double, nullable=False) for name in ("since", "until", "seconds", "gated_seconds")),
+)
+"""How much statement time went through the gate, as `reconcile` last found."""
+
 needs = Table(
     "dex_needs",
     metadata,

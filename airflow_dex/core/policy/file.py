@@ -97,12 +97,14 @@ class PolicyFile:
         """By override. They go by the teams at the top of the file."""
         return [whom.selection(self._with(()).teams) for whom, _ in self.overrides]
 
+    def names(self, key: str) -> list[str]:
+        """The patterns that any selector has under a key, such as `run_types`."""
+        return list(dict.fromkeys(name for whom in self._selectors for name in whom.written.get(key, ())))
+
     @cached_property
-    def run_types(self) -> set[str]:
-        """The types of run that an override, a budget or a set-aside names."""
-        selectors = (whom for policy in self.each_policy() for _, whom in policy.selectors())
-        every = (*(whom for whom, _ in self.overrides), *selectors)
-        return {name for whom in every for name in whom.run_types or ()}
+    def _selectors(self) -> list[Team]:
+        within = (whom for policy in self.each_policy() for _, whom in policy.selectors())
+        return [*(whom for whom, _ in self.overrides), *within, *self._with(()).teams.values()]
 
     @cached_property
     def budgets_at_top(self) -> list[Budget]:

@@ -163,7 +163,7 @@ class InForce:
     @property
     def run_types(self) -> list[str]:
         """The types of run that some file treats in a way of their own."""
-        return sorted({name for each in self.files().values() for name in each.run_types})
+        return sorted({name for each in self.files().values() for name in each.names("run_types")})
 
     def budgets(self, now: float) -> list[Budget]:
         """Every day and named budget, for the periods that hold this time."""

@@ -76,9 +76,14 @@ FEATURES: Mapping[str, Feature] = {
         "`setup-sql` prints it if `snowflake.databases` lists SNOWFLAKE.ACCOUNT_USAGE.",
     ),
     "reconcile_shared": Feature(
-        "Reconciling a warehouse that others use too",
+        "Reconciling a warehouse that others use too, and measuring the gate's reach",
         (_viewer("GOVERNANCE_VIEWER"),),
         "It shows everybody's SQL to the role.",
+    ),
+    "reconcile_clients": Feature(
+        "Naming the clients that spend past the gate",
+        (_viewer("SECURITY_VIEWER"),),
+        "For `reconcile`, which also works without it. It shows everybody's logins and grants to the role.",
     ),
     "task_graph": Feature(
         "Running a task graph",

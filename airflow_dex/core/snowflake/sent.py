@@ -111,6 +111,7 @@ STATEMENTS = (
     Row("ALTER DYNAMIC TABLE <x> REFRESH", _SQL + "alter-dynamic-table", "OPERATE on the dynamic table", "Refreshes"),
     Row("EXECUTE DBT PROJECT <x> [ARGS = <x>]", _SQL + "execute-dbt-project", "USAGE on the dbt project", "dbt project objects"),
     Row("SHOW {" + "|".join(LOOKED_UP) + "} [LIKE <x>] [IN SCHEMA <x>]", _SQL + "show", _LISTS, "The guard, before a CREATE with IF NOT EXISTS"),
+    Row("DESCRIBE USER <x>", _SQL + "desc-user", "None for the user itself", "`gate_all`, before a second login with a task's own password"),
     Row("DESCRIBE TABLE <x>", _SQL + "desc-table", "Its own temporary table", "The self-test"),
     Row("INSERT INTO <x> VALUES ...", _SQL + "insert", "Its own temporary table", "The self-test"),
     Row("UPDATE <x> SET ...", _SQL + "update", "Its own temporary table", "The self-test"),
@@ -136,6 +137,7 @@ FUNCTIONS = (
 VIEWS = (
     Row("SNOWFLAKE.ACCOUNT_USAGE.WAREHOUSE_METERING_HISTORY", _USAGE + "warehouse_metering_history", "USAGE_VIEWER", "`reconcile`"),
     Row("SNOWFLAKE.ACCOUNT_USAGE.QUERY_HISTORY", _USAGE + "query_history", "GOVERNANCE_VIEWER", "`reconcile`, which also works without it"),
+    Row("SNOWFLAKE.ACCOUNT_USAGE.SESSIONS", _USAGE + "sessions", "SECURITY_VIEWER", "`reconcile`, which also works without it"),
     Row("SNOWFLAKE.ACCOUNT_USAGE.QUERY_ATTRIBUTION_HISTORY", _USAGE + "query_attribution_history", "USAGE_VIEWER or GOVERNANCE_VIEWER", "`reconcile`"),
     Row("SNOWFLAKE.ACCOUNT_USAGE.QUERY_METERING_HISTORY", _USAGE + "query_metering_history", "USAGE_VIEWER or GOVERNANCE_VIEWER", "`reconcile`"),
 )
@@ -172,11 +174,13 @@ PLAIN_FUNCTIONS = [
     "CURRENT_SECONDARY_ROLES",
     "CURRENT_TIMESTAMP",
     "CURRENT_TRANSACTION",
+    "CURRENT_USER",
     "CURRENT_WAREHOUSE",
     "DATE_TRUNC",
     "HASH_AGG",
     "IFF",
     "IS_ROLE_IN_SESSION",
+    "LEFT",
     "LENGTH",
     "MAX",
     "MAX_BY",
@@ -186,6 +190,7 @@ PLAIN_FUNCTIONS = [
     "ROW_NUMBER",
     "SUM",
     "TO_TIMESTAMP_LTZ",
+    "UPPER",
 ]
 
 

@@ -25,6 +25,7 @@ from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.session import Send, Session
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions import connector
+from airflow_dex.executions.child.airflow_dex_logins import IS_DBT
 from airflow_dex.executions.dbt.sessions import DbtSession, DbtSessions
 from airflow_dex.executions.logins import Arguments, Login
 from airflow_dex.executions.proxy import answers, login_request, server, unknown
@@ -45,7 +46,6 @@ MAX_LOGIN = 1 << 20
 MAX_REQUEST = 1 << 28
 
 _CANCEL_TAKES = 3.0
-_IS_DBT = re.compile(r"(?<![a-z])dbt(?![a-z])", re.IGNORECASE)
 _OF_A_QUERY = re.compile(r"/queries/([\w-]+)/(result|abort-request)")
 _RUNS_NOTHING = re.compile(r"/session/heartbeat|/telemetry/send(/sessionless)?|/monitoring/queries/+[\w-]+")
 
@@ -66,7 +66,7 @@ class Proxy:
     def __init__(
         self, gate: Gate, dbt: DbtSessions | None = None, listener: socket.socket | None = None
     ) -> None:
-        self._gate, self._dbt = gate, dbt or DbtSessions(gate)
+        self._gate, self.dbt = gate, dbt or DbtSessions(gate)
         self._log_ins: dict[bytes, LogIn] = {}
         self._ways_out: dict[bytes, WayOut] = {}
         self._clients: dict[bytes, _Client] = {}
@@ -81,8 +81,8 @@ class Proxy:
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self.close(succeeded=error is None)
-        if self._dbt.failure and not error:
-            raise self._dbt.failure
+        if self.dbt.failure and not error:
+            raise self.dbt.failure
 
     def invite(self, log_in: LogIn, secret: str = "", way_out: WayOut | None = None) -> str:
         """Return the secret with which a client gets a session from `log_in`, and may first ask `way_out`."""
@@ -98,7 +98,7 @@ class Proxy:
         self.is_closed = True
         self._server.close() if self._server else self.listener.close()
         self._end(list(self._open), succeeded=succeeded)
-        self._dbt.close()
+        self.dbt.close()
 
     def _respond(self, request: Request) -> Response:
         try:
@@ -130,7 +130,7 @@ class Proxy:
                 digest, status, manifest = _digest(told["secret"]), told["status"], told["manifest"]
             if self.is_closed or digest not in self._log_ins:
                 return answers.wrong_secret()
-            self._dbt.take_report(status, manifest)
+            self.dbt.take_report(status, manifest)
             return answers.success()
         if path == answers.WAY_OUT:
             with _reading():
@@ -170,7 +170,8 @@ class Proxy:
             with _reading():
                 sent = json.loads(body or "{}")
             return client.upstream.call(request.method, request.target, sent, wants_json=wants_json)
-        if unknown.is_harmless(request.method, path, query_string, body):
+        is_observed = path.startswith("/api/") and not client.session.rules.account.mode.enforces
+        if is_observed or unknown.is_harmless(request.method, path, query_string, body):
             return client.upstream.stream(request, body)
         refusal = DexRefusal(
             "not_gated",
@@ -183,7 +184,7 @@ class Proxy:
     ) -> Answer:
         if self.is_closed or not (log_in := self._log_ins.get(_digest(secret))):
             return answers.wrong_secret()
-        if is_dbt := bool(_IS_DBT.search(wanted.get("application", ""))):
+        if is_dbt := bool(IS_DBT.search(wanted.get("application", ""))):
             # dbt commits nothing by itself, whatever the Airflow connection's own parameters say.
             wanted["session_parameters"] = {**wanted.get("session_parameters", {}), "AUTOCOMMIT": True}
         try:
@@ -198,7 +199,7 @@ class Proxy:
                 connector.execute(self._gate, session, sql, send, how=how)
 
         queries = Queries(upstream := Upstream(connection), execute)
-        dbt = self._dbt.add(session, queries.send_own) if is_dbt else None
+        dbt = self.dbt.add(session, queries.send_own) if is_dbt else None
         client = _Client(session, upstream, queries, dbt, logs_out)
         request.on_hang_up.add(upstream.close_sockets)
         self._open.add(client)
@@ -224,7 +225,7 @@ class Proxy:
             done.wait(max(0.0, patience - time.monotonic()))
         for client in clients:
             if client.dbt:
-                with self._dbt.keeping_failure():
+                with self.dbt.keeping_failure():
                     client.dbt.end(in_order=(succeeded or not client.logs_out) and not unfinished)
             # An async query that is left running keeps its session, as it does without the proxy.
             client.upstream.close(

@@ -10,12 +10,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from weakref import WeakSet
 
 import h11
 
 log = logging.getLogger(__name__)
 
 HOST = "127.0.0.1"
+
+_serving: WeakSet[Acceptor] = WeakSet()
 
 _READ = 1 << 18
 _ACCEPT_AGAIN = 0.1
@@ -44,6 +47,11 @@ class Response:
     headers: tuple[tuple[str, str], ...] = (("Content-Type", "application/json"),)
 
 
+def is_ours(port: object) -> bool:
+    """Whether this process serves on a port."""
+    return str(port) in {each.port for each in list(_serving)}
+
+
 def listen() -> socket.socket:
     return socket.create_server((HOST, 0), backlog=256)
 
@@ -52,7 +60,8 @@ class Acceptor(ABC):
     """Serves each connection on a thread of its own."""
 
     def __init__(self, listener: socket.socket) -> None:
-        self._listener = listener
+        self._listener, self.port = listener, str(listener.getsockname()[1])
+        _serving.add(self)
         self._clients: set[socket.socket] = set()
         self._closed = threading.Event()
         threading.Thread(target=self._accept, name="dex-proxy", daemon=True).start()
@@ -63,6 +72,7 @@ class Acceptor(ABC):
 
     def close(self) -> None:
         self._closed.set()
+        _serving.discard(self)
         for each in (self._listener, *list(self._clients)):
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)

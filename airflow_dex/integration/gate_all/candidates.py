@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from contextlib import suppress
 from typing import Any
 
 from airflow_dex.integration.gate_all import reach, switch
@@ -49,16 +48,10 @@ def _connection_of(task: Any, ti: Any) -> str | None:
     # A wait would use up the timeout of a sensor that reschedules itself.
     if not ((is_ours or switch.is_on()) and kinds.surely_spends(task)) or getattr(task, "reschedule", False):
         return None
-    if ("airflow_dex" in lineage and not hasattr(task, "on_refusal")) or reach.why_not(task):
+    if ("airflow_dex" in lineage and not hasattr(task, "on_refusal")) or reach.why_not(
+        task, is_starting=True
+    ):
         return None
     named = (each for name in _CONNECTIONS if isinstance(each := getattr(task, name, None), str))
     conn_id = next(named, "snowflake_default")
-    return conn_id if is_ours or "snowflake" in conn_id.lower() or _is_of_snowflake(conn_id) else None
-
-
-def _is_of_snowflake(conn_id: str) -> bool:
-    from airflow.providers.common.compat.sdk import BaseHook
-
-    with suppress(Exception):  # The task's own look-up will say what is wrong.
-        return bool(BaseHook.get_connection(conn_id).conn_type == "snowflake")
-    return False
+    return conn_id if is_ours or "snowflake" in conn_id.lower() or kinds.is_of_snowflake(conn_id) else None

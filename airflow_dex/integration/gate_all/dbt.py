@@ -50,17 +50,14 @@ def why_not(task: Any) -> str | None:
     config = kinds.argument(task, "profile_config")
     mapping = getattr(config, "profile_mapping", None)
     path = getattr(config, "profiles_yml_filepath", None)
-    if adopt(_copy(task)) or adopt_file(_copy(task)) or (mapping and mapping.dbt_profile_type != "snowflake"):
+    mode = mode_of(kinds.class_of(task))
+    # dbt's own login on the worker is gated, as that of any Python there is.
+    if mode in ON_WORKER or adopt(_copy(task)) or (mapping and mapping.dbt_profile_type != "snowflake"):
         return None
     with suppress(OSError, DexRefusal):
         if path and not _is_snowflake(config):
             return None
-    mode = mode_of(kinds.class_of(task))
-    if mode not in ON_WORKER:
-        return f"in the mode {mode}, dbt does not run on the worker. Use DexSnowflakeProfileMapping"
-    if path:
-        return "its profiles.yml cannot be read, or logs in by a browser or an OAuth refresh. Use DexProfileConfig"
-    return "it does not log in as its connection does. Move the login from profile_args to the connection"
+    return f"in the mode {mode}, dbt does not run on the worker. Use DexSnowflakeProfileMapping"
 
 
 def _is_snowflake(config: Any) -> bool:

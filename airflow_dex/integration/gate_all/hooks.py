@@ -11,9 +11,9 @@ from typing import Any
 from wrapt import register_post_import_hook
 
 from airflow_dex.integration import lineage, patches
-from airflow_dex.integration.gate_all import reach, refusals, switch
+from airflow_dex.integration.gate_all import refusals, switch
 from airflow_dex.integration.hook_gate import HookGate, Stock
-from airflow_dex.integration.task import kinds
+from airflow_dex.integration.task import kinds, parent
 from airflow_dex.integration.task.options import WRITE
 from airflow_dex.integration.version_compat import SQL_API_HOOK_MODULE
 from airflow_dex.integration.wrap import wrap
@@ -76,8 +76,23 @@ def _through_gate(name: str, stock: Stock, hook: Any, /, *args: Any, **kwargs: A
 
 
 def _execute_query(stock: Stock, hook: Any, *args: Any, **kwargs: Any) -> Any:
-    refusals.warn_ungated(reach.SQL_API_HOOK)
-    refusals.refuse_if_wanted(reach.SQL_API_HOOK, hook.snowflake_conn_id)
+    task, conn_id, context = switch.gated_task(), hook.snowflake_conn_id, refusals.gate_context()
+    assert task
+    if parent.address:
+        refusals.report(
+            "a forked process calls SnowflakeSqlApiHook. Call it in the task's own process", conn_id
+        )
+    elif refusals.can_gate(conn_id, *refusals.SQL_API):
+        from airflow_dex.integration.requests import by_hook
+        from airflow_dex.integration.task.logins import account_of
+
+        is_gated = False
+        with context.ignore_errors_if_observing(conn_id):
+            is_gated = not context.observes(conn_id) or bool(
+                context.rules(account_of(context, conn_id), WRITE)
+            )
+        if is_gated:
+            return by_hook.execute_query(task, hook, *args, **kwargs)
     return stock(hook, *args, **kwargs)
 
 

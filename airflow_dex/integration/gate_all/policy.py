@@ -7,8 +7,10 @@ from typing import Any
 from airflow.policies import hookimpl
 
 from airflow_dex.integration.deployment.hook import publish_from_dag_processor
+from airflow_dex.integration.gate_all import connector
 from airflow_dex.integration.preloading import preload_in_workers
 
+connector.patch_on_import()
 preload_in_workers()
 publish_from_dag_processor()
 

@@ -26,6 +26,9 @@ HOOK: tuple[Group, ...] = (*_ANY_TASK, "stock hook", "connector")
 SQL_API: tuple[Group, ...] = (*HOOK, "SQL API", "stock SQL API")
 COSMOS: tuple[Group, ...] = ("Cosmos", "Cosmos on the worker")
 
+USE_A_KEY = "Give it a key pair, or a token with its `authenticator`"
+NEEDS_A_PERSON = f"a second login could ask a person for MFA or SSO. {USE_A_KEY}"
+
 
 def gate_context() -> Any:
     """The `GateContext` of the stock task that this process runs. None outside a task."""
@@ -47,10 +50,11 @@ def warn_ungated(why: str) -> None:
         log.warning("gate_all cannot reach %s.%s: %s.", task.ti.dag_id, task.ti.task_id, why)
 
 
-def refuse_if_wanted(why: str, conn_id: str | None) -> None:
-    """Refuse work that gate_all cannot reach, if the policy has `snowflake.refuse_ungated`."""
+def report(why: str, conn_id: str | None = None) -> None:
+    """Name work that gate_all cannot reach, and refuse it if the policy has `snowflake.refuse_ungated`."""
     from airflow_dex.integration.task.live_policy import LivePolicy
 
+    warn_ungated(why)
     task, conn_id = switch.gated_task(), conn_id or "snowflake_default"
     assert task
     try:
@@ -91,7 +95,8 @@ def check_at_each_credential() -> None:
     @wraps(stock)
     def get_connection(kind: type, conn_id: str, *args: Any, **kwargs: Any) -> Any:
         connection = stock(kind, conn_id, *args, **kwargs)
-        if (groups := _groups(kind, connection)) and switch.gated_task():
+        if (groups := _groups(kind, connection)) and (task := switch.gated_task()):
+            task.conn_ids += [] if conn_id in task.conn_ids else [conn_id]
             can_gate(conn_id, *groups)
         return connection
 

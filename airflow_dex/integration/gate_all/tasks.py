@@ -12,9 +12,10 @@ from wrapt import register_post_import_hook
 
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration import patches
-from airflow_dex.integration.gate_all import candidates, hooks, reach, refusals, switch
+from airflow_dex.integration.gate_all import candidates, deferrals, execution, hooks, reach, refusals, switch
 from airflow_dex.integration.task import children, ending, kinds, running
 from airflow_dex.integration.task.options import RESUME
+from airflow_dex.integration.wrap import wrap
 
 _OUR_HOOK = "airflow_dex.integration.hook"
 
@@ -22,6 +23,7 @@ _OUR_HOOK = "airflow_dex.integration.hook"
 def prepare(dag: Any) -> None:
     # Any task can ask for an approval, through a hook that its DAG shows no sign of.
     setattr(BaseOperator, RESUME, _resume)
+    setattr(BaseOperator, deferrals.RESUME, deferrals.resume)
     if switch.is_on():
         hooks.patch_on_import()
         children.follow_forks()
@@ -68,6 +70,7 @@ def _follow_tasks() -> None:
             return rendered
 
         runner.RuntimeTaskInstance.render_templates = render_and_begin
+        wrap(runner, "_execute_task", execution.execute, lambda *_: switch.is_on())
 
     register_post_import_hook(patch, patches.RUNNER)
 
@@ -102,10 +105,9 @@ def _adopt(context: Any) -> None:
     lineage, is_ours = kinds.lineage(task), kinds.is_ours(task)
     if "cosmos" in lineage and not (is_ours or refusals.can_gate_dbt(task)):
         return
-    if why := reach.why_not(task):
-        refusals.warn_ungated(why)
+    if why := reach.why_not(task, is_starting=True):
         try:
-            refusals.refuse_if_wanted(why, kinds.argument(task, "snowflake_conn_id"))
+            refusals.report(why, kinds.argument(task, "snowflake_conn_id"))
         except DexRefusal as refusal:  # Raised now, it would be taken for a template's error.
             task.pre_execute = partial(_raise, refusal)
     elif is_ours:

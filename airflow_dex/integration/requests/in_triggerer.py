@@ -17,16 +17,13 @@ from airflow_dex.integration.task.live_policy import LivePolicy
 
 
 class TriggerContext(GateContext):
-    """A triggerer need not have the DAG's bundle, so the policy comes with the reservation.
-
-    Before Airflow 3.3 the watchdog's threads cannot ask the triggerer anything, so `poll` reads the switch.
-    """
+    """Before Airflow 3.3 the watchdog's threads cannot ask the triggerer anything, so `poll` reads the switch."""
 
     def __init__(self, text: str) -> None:
         sent = SentRequest.model_validate_json(text)
-        self._policy, windows = Policy.model_validate(sent.reservation.policy), sent.reservation.windows
-        live = LivePolicy(Path(self._policy.source))
-        super().__init__(None, live, self._policy.labels, in_trigger=True, read_switch=None)
+        policy, windows = Policy.model_validate(sent.reservation.policy), sent.reservation.windows
+        live = LivePolicy(Path(policy.source))
+        super().__init__(None, live, policy.labels, policy=policy, in_trigger=True, read_switch=None)
         self.dag_id = windows[0].task_key.dag_id if windows else ""
         self.conn_ids, self._switch_read_at = [sent.conn_id], self.gate.clock.elapsed()
         execution = sent.rejoin(self, hook := GatedSqlApiHook(sent.conn_id, **sent.login))
@@ -35,9 +32,6 @@ class TriggerContext(GateContext):
             hook.get_headers()
         self._running = self.gate.take_over(sent.reservation, execution.account)
         self._running.start(execution)
-
-    def policy(self, conn_id: str) -> Policy:
-        return self._policy
 
     def poll(self) -> str | float:
         """The outcome, once it is settled; until then, the seconds to wait."""

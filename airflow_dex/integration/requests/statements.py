@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import snowflake.connector
 from airflow.providers.snowflake.operators.snowflake import SnowflakeSqlApiOperator
 
 from airflow_dex.core.gate.admitting import Request
@@ -14,13 +13,16 @@ from airflow_dex.core.gate.session import TAG, TIMEOUT, Session, in_upper_case
 from airflow_dex.core.gate.work import Outcome
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.connector import credit_savings
-from airflow_dex.executions.logins import new_session
+from airflow_dex.executions.logins import log_in, new_session
 from airflow_dex.guard import parse_name, quote
 from airflow_dex.integration.requests.task import RequestTask
 from airflow_dex.integration.task.logins import parameters_of
 
 
 class Statements(RequestTask):
+    tag: str | None = None
+    """The request's own query tag, in place of the connection's."""
+
     def prepare(self) -> None:
         if not isinstance(self.operator.sql, str):
             raise DexRefusal(
@@ -54,7 +56,7 @@ class Statements(RequestTask):
         given = parameters()
         if not account.mode.enforces:
             warehouse = self.usual_warehouse(given)
-        tag = in_upper_case(given["session_parameters"]).get(TAG)
+        tag = in_upper_case(given["session_parameters"]).get(TAG) if self.tag is None else self.tag
         given |= {"warehouse": warehouse, "session_parameters": {TAG: tag, TIMEOUT: self.operator.timeout}}
         rules = replace(self.gate_context.rules(account, self.options), keeps_warehouse=keeps_warehouse)
         session = new_session(self.gate, rules, given, warehouse)
@@ -65,7 +67,7 @@ class Statements(RequestTask):
         """The warehouse that the stock operator would use: its own, its connection's, or its user's default."""
         if given["warehouse"]:
             return str(given["warehouse"])
-        with snowflake.connector.connect(**given) as connection:
+        with log_in(given) as connection:
             return quote(connection.warehouse) if connection.warehouse else None
 
 

@@ -80,6 +80,11 @@ class RequestTask(ABC):
         assert defer
         return defer(sent.model_dump_json())
 
+    def send_unattended(self) -> list[str]:
+        """Send the request and return its handles. The watchdog follows it."""
+        with self.gate_context.refusing(self.options):
+            return list(self._send(is_unattended=True)[0].handles)
+
     def resume(self, event: dict[str, str]) -> Any:
         self.resumed = True
         with self.gate_context.running(self.options):
@@ -100,7 +105,7 @@ class RequestTask(ABC):
             self.gate_context.close()
             self.gate_context.at_rest()
 
-    def _send(self) -> tuple[SentRequest, Running]:
+    def _send(self, *, is_unattended: bool = False) -> tuple[SentRequest, Running]:
         gate, hook, holder = self.gate, self.hook, self.gate.holder
         patches.require("SQL API")
         self.prepare()
@@ -128,6 +133,9 @@ class RequestTask(ABC):
         session = request.session
         execution = sent.execution(gate, hook, session.rules.account, Submission(session, self.arguments()))
         gate.run(running, execution, wait=False)
+        if is_unattended:  # Not sooner, or the watchdog would find that nothing was sent.
+            execution.unattended = True
+            gate.watchdog.wake()
         return sent.model_copy(update={"handles": execution.query_ids}), running
 
     def _earlier(self, reconnect: bool) -> tuple[SentRequest, Running] | None:

@@ -24,7 +24,7 @@ _POLLING, _TICKING = ThreadPoolExecutor(32, "dex-trigger"), ThreadPoolExecutor(8
 _MAX_PAUSE = 15.0
 
 
-async def _in_thread(call: Callable[[], T], threads: ThreadPoolExecutor = _POLLING) -> T:
+async def in_thread(call: Callable[[], T], threads: ThreadPoolExecutor = _POLLING) -> T:
     """Before Airflow 3.3, only a thread that asgiref started can ask the triggerer for a connection.
 
     asgiref drops a cancellation's message, by which the triggerer knows to call `on_kill`. Hence the shield.
@@ -32,7 +32,7 @@ async def _in_thread(call: Callable[[], T], threads: ThreadPoolExecutor = _POLLI
     return await asyncio.shield(sync_to_async(call, thread_sensitive=False, executor=threads)())
 
 
-async def _despite_cancels(work: Awaitable[T]) -> T:
+async def despite_cancels(work: Awaitable[T]) -> T:
     """A triggerer may cancel a trigger again until it ends, and `cleanup` would then leave the request unsettled."""
     task = asyncio.ensure_future(work)
     while not task.done():
@@ -59,30 +59,30 @@ class DexSqlApiTrigger(BaseTrigger):
         try:
             outcome = await self._follow()
         except asyncio.CancelledError:
-            if not HAS_TRIGGER_ON_KILL and await _despite_cancels(_in_thread(self._is_unwanted)):
+            if not HAS_TRIGGER_ON_KILL and await despite_cancels(in_thread(self._is_unwanted)):
                 await self.on_kill()
             raise
         await self.cleanup()
         yield TriggerEvent({"request": self.request, "outcome": outcome})
 
     async def on_kill(self) -> None:
-        await _despite_cancels(self._kill())
+        await despite_cancels(self._kill())
 
     async def _kill(self) -> None:
-        context = self._context = await _in_thread(lambda: self._context or self._take_over())
-        await _in_thread(context.kill)
+        context = self._context = await in_thread(lambda: self._context or self._take_over())
+        await in_thread(context.kill)
         await self.cleanup()
 
     async def cleanup(self) -> None:
         context, self._context = self._context, None
         if context:
-            await _in_thread(context.leave)
+            await in_thread(context.leave)
 
     async def _follow(self) -> str:
-        context = self._context = await _in_thread(self._take_over)
+        context = self._context = await in_thread(self._take_over)
         ticking = asyncio.create_task(self._tick(context))
         try:
-            while not isinstance(result := await _in_thread(context.poll), str):
+            while not isinstance(result := await in_thread(context.poll), str):
                 await asyncio.sleep(result)
         finally:
             ticking.cancel()
@@ -105,7 +105,7 @@ class DexSqlApiTrigger(BaseTrigger):
     async def _tick(self, context: TriggerContext) -> None:
         while True:
             try:
-                pause = await _in_thread(context.tick, _TICKING)
+                pause = await in_thread(context.tick, _TICKING)
             except Exception as error:
                 self.log.warning("The watchdog will try again: %r", error)
                 pause = _MAX_PAUSE

@@ -56,8 +56,11 @@ class GateContext:
         live: LivePolicy | None = None,
         labels: Labels | None = None,
         ti: Any = None,
+        policy: Policy | None = None,
         **gate_options: Any,
     ) -> None:
+        """A trigger is given its task's `policy`, since a triggerer need not have the DAG's bundle."""
+        self._given_policy = policy
         self.ledger: Callable[[], Ledger] = cache(settings.ledger)
         self.ti = ti
         """The task instance, if it is a task's."""
@@ -96,7 +99,7 @@ class GateContext:
         if conn_id not in self.conn_ids:
             self.conn_ids.append(conn_id)
         try:
-            return self.live.in_force().policy(*whose)
+            return self._given_policy or self.live.in_force().policy(*whose)
         except DexRefusal as refusal:
             if self.is_command or not self.live.says_observe(*whose):
                 raise
@@ -149,7 +152,7 @@ class GateContext:
 
     def account(self, conn_id: str, parameters: Parameters) -> AccountContext:
         given = self.arguments(conn_id, parameters)
-        key = (conn_id, *(given.get(name) for name in ("account", "region", "role")))
+        key = (conn_id, *(given.get(name) for name in ("account", "region", "role", "user")))
         if key not in self.gate.accounts:
             policy = self.policy(conn_id)
             self._price, self._method = policy.snowflake.credit_price_usd, credentials.method(given)
@@ -197,6 +200,7 @@ class GateContext:
         warehouse: str | None = None,
         *,
         keep_warehouse: bool = False,
+        into: logins.Connect | None = None,
     ) -> Any:
         """A connection of the connector's own class, whose every request passes the gate.
 
@@ -207,7 +211,7 @@ class GateContext:
             rules = replace(
                 self.rules(self.account(conn_id, parameters), options), keeps_warehouse=keep_warehouse
             )
-            session, connection = logins.open_session(self.gate, rules, parameters(), warehouse)
+            session, connection = logins.open_session(self.gate, rules, parameters(), warehouse, into)
 
         def execute(sql: str, send: Send, how: connector.RequestOptions) -> None:
             if session.is_timed and connection.session_id != session.id:

@@ -80,7 +80,10 @@ def option(task: Any, name: str) -> Any:
 
 def own_functions(task: Any) -> Iterator[FunctionType]:
     """The user's own code that a task may run: its function or its class's methods, and all that those name."""
-    pending: list[Any] = [callable_of(task), class_of(task)]
+    return own_code([callable_of(task), class_of(task)])
+
+
+def own_code(pending: list[Any]) -> Iterator[FunctionType]:
     seen = set()
     for each in pending:
         if id(each) in seen:
@@ -127,6 +130,14 @@ def calls_snowflake(task: Any) -> bool:
     if any(isinstance(each, str) and re.fullmatch(r"snowflake_\w+", each) for each in values):
         return True
     return any("snowflake" in word.lower() for function in own_functions(task) for word in words_in(function))
+
+
+def is_of_snowflake(conn_id: str) -> bool:
+    from airflow.providers.common.compat.sdk import BaseHook
+
+    with suppress(Exception):  # The task's own look-up will say what is wrong.
+        return bool(BaseHook.get_connection(conn_id).conn_type == "snowflake")
+    return False
 
 
 def is_ours(task: Any) -> bool:

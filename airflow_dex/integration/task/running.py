@@ -23,6 +23,12 @@ class RunningTask:
         """Its `TaskContext`, from the first use of the gate."""
         self.socket: Any = None
         """Where its child processes log in."""
+        self.own_logins: Any = None
+        """Its `OwnLogins`, from the first login that brings a credential."""
+        self.has_clients = False
+        """True once it has had work whose refusal reaches it as another error, such as a child's exit status."""
+        self.conn_ids: list[str] = []
+        """The Snowflake connections that it has looked up."""
         self.has_begun = False
         """True once the cluster policy has seen it start."""
         self.has_looked = False

@@ -30,7 +30,7 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration import patches
 from airflow_dex.integration.task import approvals, callbacks, ending, kinds, parent, paths, running
 from airflow_dex.integration.task.alerts import card_of
-from airflow_dex.integration.task.errors import SKIPPABLE
+from airflow_dex.integration.task.errors import SKIPPABLE, for_airflow
 from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.live_policy import LivePolicy
 from airflow_dex.integration.task.notifications import Notifications
@@ -135,6 +135,14 @@ class TaskContext(GateContext):
             self._scopes -= 1
             self.close()
             self.at_rest()
+
+    def cause_of(self, error: Exception, *, has_clients: bool) -> DexRefusal | None:
+        """Return the refusal behind a stock task's error, if Airflow would otherwise retry the task in vain."""
+        self.gate.poll_unattended()
+        if not has_clients:
+            self._forget_handled_refusals(error)
+        refusal = task_report.worst_refusal(self.gate.holders)
+        return for_airflow(refusal) if refusal and not isinstance(error, DexRefusal) else None
 
     def at_rest(self) -> None:
         if not self._scopes:

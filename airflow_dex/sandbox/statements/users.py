@@ -1,4 +1,4 @@
-"""ALTER USER and ALTER ACCOUNT: the defaults that a session inherits."""
+"""ALTER USER and ALTER ACCOUNT, for the defaults that a session inherits, and DESCRIBE USER."""
 
 from __future__ import annotations
 
@@ -26,3 +26,18 @@ def alter(run: Execution, reader: Reader) -> Result:
     for name in unset:
         values.pop(name, None)
     return Result.status()
+
+
+@handles("(DESC|DESCRIBE) USER")
+def describe(run: Execution, reader: Reader) -> Result:
+    reader.expect("DESC USER", "DESCRIBE USER")
+    name = reader.name()
+    reader.end()
+    if name != run.session.user:
+        run.access.require("MANAGE GRANTS", "ACCOUNT")
+    has_mfa = str(name in run.account.users_with_mfa).lower()
+    rows = (("NAME", name, "null"), ("HAS_MFA", has_mfa, "false"))
+    return Result.of(
+        "property, value, default",
+        [dict(zip(("property", "value", "default"), row, strict=True)) for row in rows],
+    )

@@ -29,7 +29,10 @@ def log_in(account: Account, data: Mapping[str, Any], wanted: Mapping[str, str])
     authenticator = str(data.get("AUTHENTICATOR") or "SNOWFLAKE").upper()
     if authenticator not in _METHODS:
         raise errors.not_modelled(f"the authenticator {authenticator}")
-    if not (data.get("PASSWORD") or data.get("TOKEN")):
+    user = str(data.get("LOGIN_NAME") or "SANDBOX").upper()
+    times, refused = account.refused_logins.get(user, (0, []))
+    if len(refused) < times or not (data.get("PASSWORD") or data.get("TOKEN")):
+        refused.append(user)
         raise errors.SqlError(390100, "08004", "Incorrect username or password was specified.")
     given = {name.upper(): value for name, value in (data.get("SESSION_PARAMETERS") or {}).items()}
     known = {
@@ -39,12 +42,13 @@ def log_in(account: Account, data: Mapping[str, Any], wanted: Mapping[str, str])
         _name(wanted.get(key)) for key in ("warehouse", "databaseName", "schemaName", "roleName")
     )
     with account.changed:
-        session = account.add_session(str(data.get("LOGIN_NAME") or "SANDBOX").upper(), role)
+        session = account.add_session(user, role)
         session.parameters, session.capabilities = known, data.get("CLIENT_CAPABILITIES") or {}
         driver = f"{data.get('CLIENT_APP_ID')} {data.get('CLIENT_APP_VERSION')}"
         session.has_local_stages = not driver.startswith("PythonConnector 5.")
         account.enter(session, warehouse, database, schema)
         application = (data.get("CLIENT_ENVIRONMENT") or {}).get("APPLICATION")
+        session.driver, session.application = driver, application
         method, client = _METHODS[authenticator], data.get("CLIENT_APP_ID")
         account.logins.append(Login(session.id, session.user, method, application, warehouse, given, client))
 

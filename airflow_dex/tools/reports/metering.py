@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -18,6 +18,7 @@ from airflow_dex.core.billing.spans import Span, union
 from airflow_dex.core.billing.warehouse import SERVERLESS
 from airflow_dex.core.clock import Clock
 from airflow_dex.core.figures import uses
+from airflow_dex.core.ledger import reach as stored_reach
 from airflow_dex.core.ledger import reconciled
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.ledger.reconciled import Correction
@@ -25,8 +26,9 @@ from airflow_dex.core.ledger.schema import entries
 from airflow_dex.core.snowflake.text import literal
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.tools.context import ToolContext
+from airflow_dex.tools.reports import reach
 from airflow_dex.tools.reports.adaptive import metered_by_window
-from airflow_dex.tools.reports.ours import AdaptiveWindow, OurWork
+from airflow_dex.tools.reports.ours import OUR_TAG, AdaptiveWindow, OurWork
 from airflow_dex.tools.reports.pruning import pruned_before
 from airflow_dex.tools.reports.reconcile import HOUR, Hour, Queries, compare
 
@@ -34,9 +36,6 @@ COMPLETE_AFTER = 3 * HOUR
 """The metering view's documented delay."""
 
 FIGURES = ("metered", "ledger", "others", "error", "acceleration")
-
-_OUR_TAG = '{"app":"dex"%'
-"""The tag of gated work, on any ledger, unless its user has set one."""
 
 _IS_FREE = "warehouse_size is null"
 """QUERY_HISTORY lists a statement that used no warehouse under its session's warehouse, but gives it no size."""
@@ -53,9 +52,11 @@ class Reconciliation:
     warehouses: tuple[str, ...]
     since: int
     until: int
+    users: Sequence[str] = ()
+    """Those whose statements count as the tasks', although the gate has never logged in as them."""
 
     @classmethod
-    def plan(cls, context: ToolContext, days: float) -> Reconciliation:
+    def plan(cls, context: ToolContext, days: float, users: Sequence[str] = ()) -> Reconciliation:
         """The complete hours of the last `days`, from the ledger's first entry on."""
         if not 0 < days <= 365:
             raise DexRefusal("bad_argument", f"days is {days}. Snowflake keeps a year: use 1 to 365.")
@@ -72,11 +73,11 @@ class Reconciliation:
             warehouses = sorted({*connection.scalars(used), *account.policy.snowflake.named_warehouses()})
         # Serverless tasks are in no warehouse's metering.
         metered = tuple(name for name in warehouses if not name.startswith(SERVERLESS))
-        return cls(ledger, gate_context.gate.clock, account.name, metered, since, until)
+        return cls(ledger, gate_context.gate.clock, account.name, metered, since, until, users)
 
     @property
     def queries(self) -> list[str]:
-        """SQL for the metering, the queries, acceleration, and adaptive queries. Empty if no hour is complete."""
+        """SQL for metering, queries, acceleration, reach and adaptive queries. Empty if no hour is complete."""
         if self.since >= self.until or not self.warehouses:
             return []
         before, since, until = (
@@ -84,7 +85,7 @@ class Reconciliation:
             for at in (self.since - 86400, self.since, self.until)
         )
         there = f"start_time < {until} and warehouse_name in ({', '.join(map(literal, self.warehouses))})"
-        tagged = f"coalesce(query_tag, '') like {literal(_OUR_TAG)}"
+        tagged = f"coalesce(query_tag, '') like {literal(OUR_TAG)}"
         adaptive = ", ".join(map(literal, self.ours.adaptive))
         queries = [
             "select warehouse_name, start_time, sum(credits_used_compute) "
@@ -97,6 +98,7 @@ class Reconciliation:
             f"select warehouse_name, start_time, credits_used_query_acceleration, query_id, root_query_id, {tagged} "
             f"from snowflake.account_usage.query_attribution_history where start_time >= {since} and {there} "
             "and credits_used_query_acceleration > 0",
+            *reach.queries(since, until, self.users),
             "select query_id, root_query_id, sum(credits_used_compute) "
             f"from snowflake.account_usage.query_metering_history where query_metering_hour >= {before} "
             f"and warehouse_name in ({adaptive}) group by 1, 2",
@@ -111,14 +113,19 @@ class Reconciliation:
         """`connect` gives a gated connection. Figures are credits, and include what `apply` has booked."""
         if not 0 <= tolerance <= 1:
             raise DexRefusal("bad_argument", f"tolerance is {tolerance}. Use a share, such as 0.02 for 2%.")
-        results, history = {}, None
+        results, history, reached = {}, None, None
         if self.queries:
             with closing(connect()) as connection:
-                metered, history, accelerated, *by_query = (_rows(connection, sql) for sql in self.queries)
+                answers = [_rows(connection, sql) for sql in self.queries]
+            metered, history, accelerated, statements, sessions, *by_query = answers
             if metered is None:
                 raise DexRefusal(
                     "not_allowed", f"The role cannot read WAREHOUSE_METERING_HISTORY. {_grant('USAGE')}"
                 )
+            if statements is not None:
+                reached = reach.measured(statements, sessions, self.ours)
+                figures = (self.since, self.until, reached["statement_seconds"], reached["gated_seconds"])
+                stored_reach.write(self.ledger.database, stored_reach.Reach(self.account, *figures))
             ours = [
                 (name, start, credits)
                 for name, start, credits, *ids, is_tagged in accelerated or ()
@@ -137,6 +144,7 @@ class Reconciliation:
             "since": _utc(self.since).isoformat(),
             "until": _utc(self.until).isoformat(),
             "warehouses": results,
+            "reach": reached,
             "saw_other_queries": history is not None,
             "ok": all(result["ok"] for result in results.values()),
         }

@@ -17,6 +17,9 @@ from airflow_dex.core.gate.window import MAX_IDS
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import entries
 
+OUR_TAG = '{"app":"dex"%'
+"""The tag of gated work, on any ledger, unless its user has set one."""
+
 
 class Charged(Struct, gc=False):
     """As much of an entry's detail as names its queries."""

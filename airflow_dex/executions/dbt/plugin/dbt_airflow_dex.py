@@ -63,7 +63,9 @@ with suppress(ImportError, AttributeError):
                 batches.successful, batches.failed = [], sorted(batches.successful + batches.failed)
         return result
 
-    GraphRunnableTask.call_runner = _reporting  # type: ignore[method-assign, assignment]
+    if not hasattr(_call_runner, "tells_dex"):  # One process can load this module under two names.
+        vars(_reporting)["tells_dex"] = True
+        GraphRunnableTask.call_runner = _reporting  # type: ignore[method-assign, assignment]
 
 with suppress(ImportError, AttributeError):
     from dbt.adapters.snowflake.connections import SnowflakeCredentials

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 from sqlalchemy import func, select
 from sqlalchemy.exc import SQLAlchemyError
@@ -14,6 +15,7 @@ from airflow_dex.core.ledger import publishers
 from airflow_dex.core.policy.in_force import STOPPED_AFTER
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.deployment import switching
+from airflow_dex.integration.gate_all import reach, switch
 from airflow_dex.integration.task import settings, variables
 from airflow_dex.integration.task.live_policy import LivePolicy
 from airflow_dex.tools.dbt.preflight.finding import Finding, error, warning
@@ -54,3 +56,15 @@ def _has_dag_processor(now: float) -> bool:
         refreshed = session.scalar(select(func.max(DagBundleModel.last_refreshed)))
         return bool(refreshed and refreshed > datetime.fromtimestamp(now - STOPPED_AFTER, UTC))
     return False
+
+
+def ungated(dags: Sequence[Any]) -> Iterator[Finding]:
+    """Count the tasks that spend past gate_all."""
+    found = [f"{dag.dag_id}.{task.task_id}" for dag in dags for task in dag.tasks if reach.why_not(task)]
+    if found:
+        yield warning(
+            f"{len(found):,} task(s) spend on Snowflake with no budget, such as {found[0]}. "
+            "`airflow-dex ungated` says what to change in each."
+        )
+    if dags and not switch.is_on():
+        yield Finding("note", "[dex] gate_all is off here, so only tasks that import airflow-dex are gated.")

@@ -1,4 +1,4 @@
-"""Keeps each deployment's policies, alerts and waiting tasks.
+"""Keeps each deployment's policies, alerts and waiting tasks, and the gate's measured reach.
 
 The limits that tasks last saw give way to the policy in force.
 """
@@ -41,4 +41,12 @@ def upgrade() -> None:
         "dex_waiters",
         sa.Column("key", sa.Text, primary_key=True),
         sa.Column("body", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "dex_reach",
+        sa.Column("account", sa.Text, primary_key=True),
+        *(
+            sa.Column(name, sa.Double, nullable=False)
+            for name in ("since", "until", "seconds", "gated_seconds")
+        ),
     )

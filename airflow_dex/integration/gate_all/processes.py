@@ -1,0 +1,125 @@
+"""Leads each Python that a stock task starts back to the task, and names the programs that cannot be led.
+
+Every task pays for this module, so it loads the gate only when a child logs in.
+"""
+
+from __future__ import annotations
+
+import hmac
+import json
+import logging
+import os
+import secrets
+import socket
+import subprocess
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.child import sitecustomize
+from airflow_dex.executions.dbt import profile
+from airflow_dex.integration.gate_all import programs, refusals
+from airflow_dex.integration.task import kinds, running
+from airflow_dex.integration.task.running import RunningTask
+from airflow_dex.integration.wrap import wrap
+
+log = logging.getLogger(__name__)
+
+_LONGEST_LOGIN = 1 << 20
+
+_following: tuple[int, str] | None = None
+"""The id of the task's process, and the address that its children get."""
+
+
+@contextmanager
+def following(task: RunningTask) -> Iterator[None]:
+    """Take the logins of the processes that start during the block."""
+    global _following
+    _patch()
+    listener = socket.create_server(("127.0.0.1", 0), backlog=256)
+    secret, proof = secrets.token_hex(), secrets.token_hex()
+    threading.Thread(
+        target=_accept, args=(listener, task, secret, proof), name="dex-logins", daemon=True
+    ).start()
+    _following = os.getpid(), f"{listener.getsockname()[1]}:{secret}:{proof}"
+    added = sitecustomize.variables(os.environ, _following[1])
+    before = {name: os.environ.get(name) for name in (*added, profile.PORT, profile.SECRET)}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        _following = None
+        for name, value in before.items():
+            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+        with suppress(OSError):  # This wakes the thread, and ends the copy that a forked child has.
+            listener.shutdown(socket.SHUT_RDWR)
+        listener.close()
+
+
+@cache
+def _patch() -> None:
+    def amend(args: Any, options: dict[str, Any]) -> None:
+        if _following:
+            sitecustomize.pass_on(options, _following[1])
+            _name_if_unreachable(args, options["env"], options.get("cwd"))
+
+    def system(stock: Any, command: Any) -> Any:
+        _name_if_unreachable(command, os.environ, None)
+        return stock(command)
+
+    sitecustomize.before_each_process(subprocess, amend)
+    wrap(os, "system", system, lambda *_: _following)
+
+
+def _name_if_unreachable(args: Any, env: Any, cwd: Any) -> None:
+    task = running.current() if _following and _following[0] == os.getpid() else None
+    # Our own operators give every program the proxy's address.
+    if (
+        task
+        and "airflow_dex" not in kinds.lineage(task.ti.task)
+        and (why := programs.why_not(args, env, cwd))
+    ):
+        refusals.report(why)
+
+
+def _accept(listener: socket.socket, *more: Any) -> None:
+    with suppress(OSError):
+        while True:
+            threading.Thread(target=_serve, args=(listener.accept()[0], *more), daemon=True).start()
+
+
+def _serve(client: socket.socket, task: RunningTask, secret: str, proof: str) -> None:
+    with suppress(OSError, ValueError), client, client.makefile("rw", encoding="utf-8") as line:
+        if hmac.compare_digest(line.readline(100).strip().encode(), secret.encode()):
+            print(proof, file=line, flush=True)
+            print(json.dumps(_answer(task, json.loads(line.readline(_LONGEST_LOGIN)))), file=line, flush=True)
+
+
+def _answer(task: RunningTask, asked: dict[str, Any]) -> dict[str, Any]:
+    try:
+        if leads_to_gate(asked["login"]):
+            return {}
+        from airflow_dex.integration.gate_all.own_logins import OwnLogins
+
+        return OwnLogins.of(task).answer(asked)
+    except DexRefusal as refusal:
+        task.has_clients = True
+        return {"refusal": str(refusal)}
+    except Exception as error:
+        log.warning("dex: A child's login could not be gated: %s: %s", type(error).__name__, error)
+        with suppress(Exception):
+            if refusals.gate_context().observes("snowflake_default"):
+                return {}
+        return {
+            "refusal": f"airflow-dex could not gate this login ({type(error).__name__}). See the task's log."
+        }
+
+
+def leads_to_gate(login: dict[str, Any]) -> bool:
+    """Whether a login is to one of this process's proxies, as that of a command or of Cosmos's dbt is."""
+    from airflow_dex.executions.proxy import server
+
+    return login.get("host") == server.HOST and server.is_ours(login.get("port"))

@@ -1,0 +1,218 @@
+"""Reads a command line for programs that use Snowflake where gate_all cannot follow.
+
+Only a word in a program's place counts, so `echo snowsql` and `cp /opt/dbt/a.csv .` are evidence of nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby, takewhile
+from pathlib import Path
+from typing import Any
+
+_LONGEST, _DEEPEST = 1 << 16, 4
+"""The characters that are read of a command or a script, and how many scripts deep."""
+
+_SEPARATORS = "();|&\n`"
+_SNOWFLAKE = re.compile("snowflake|snowpark|snowsql", re.IGNORECASE)
+_PYTHON = re.compile(r"python[\d.]*|.*\.py")
+_IGNORES_PATH = re.compile(r"-[bBdOqsuv]*[IES][a-zA-Z]*")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)
+_BEFORE_A_PROGRAM = re.compile(
+    r"env|export|exec|time|nohup|nice|timeout|xargs|sudo|eval|uv|uvx|poetry|pipx|run|if|then|else|do|while|until|[!{]"
+    r"|-.*|\d+[smh]?"
+)
+_SHELLS = ("bash", "sh", "zsh", "dash", "source", ".")
+_ELSEWHERE = ("docker", "podman", "kubectl", "ssh")
+_OTHER_LANGUAGES = (
+    "java",
+    "node",
+    "Rscript",
+    "go",
+    "dotnet",
+    "spark-submit",
+    "flyway",
+    "liquibase",
+    "isql",
+    "sling",
+)
+_DBT_SPENDS = {
+    "build",
+    "run",
+    "test",
+    "seed",
+    "snapshot",
+    "source",
+    "run-operation",
+    "retry",
+    "show",
+    "clone",
+}
+_USE_OURS = "Run it with DexBashOperator, and use the SNOWFLAKE_* variables or the dbt profile that it gets"
+
+
+@dataclass(frozen=True)
+class _Call:
+    """One program in a command."""
+
+    words: list[str]
+    folder: Path
+    keeps_path: bool
+    """False if the command has replaced PYTHONPATH or the environment."""
+
+    @property
+    def name(self) -> str:
+        return Path(self.words[0]).name
+
+    @property
+    def builds_with_dbt(self) -> bool:
+        return self.name in ("dbt", "dbtf") and not _DBT_SPENDS.isdisjoint(self.words)
+
+    def mentions_snowflake(self) -> bool:
+        """In its own words, or in the Python file that it runs."""
+        files = [word for word in self.words if word.endswith(".py")]
+        files += [f"{module.replace('.', '/')}.py" for module in self.after("-m")]
+        return any(map(_SNOWFLAKE.search, [*self.words, *(_read(self.folder / each) for each in files[:1])]))
+
+    def after(self, option: str) -> list[str]:
+        return [value for word, value in zip(self.words, self.words[1:], strict=False) if word == option]
+
+
+def why_not(command: Any, env: Mapping[str, str], folder: Any = None) -> str | None:
+    """Say why a command on the worker would spend past the gate. `command` is a shell's text, or a list of words."""
+    return next(
+        filter(None, (_why_not(call, env) for call in _calls(command, Path(os.fsdecode(folder or "."))))),
+        None,
+    )
+
+
+def uses_snowflake(command: Any, folder: Path) -> bool:
+    """Whether a command that runs elsewhere shows a sign of Snowflake. `folder` may have a copy of its scripts."""
+    return any(map(_uses_snowflake, _calls(command, folder)))
+
+
+def _uses_snowflake(call: _Call) -> bool:
+    is_code = _PYTHON.fullmatch(call.name) or call.name in _OTHER_LANGUAGES
+    is_client = call.name == "snowsql" or (call.name == "snow" and "sql" in call.words)
+    return bool(
+        is_client
+        or (is_code and call.mentions_snowflake())
+        or (call.builds_with_dbt and _is_for_snowflake(call, {}))
+    )
+
+
+def _why_not(call: _Call, env: Mapping[str, str]) -> str | None:
+    name, options = call.name, takewhile(lambda word: word.startswith("-"), call.words[1:])
+    if name in _ELSEWHERE:
+        starts_work = name == "ssh" or not {"run", "exec", "up"}.isdisjoint(call.words)
+        rest = (" ".join(call.words[start:]) for start in range(1, min(20, len(call.words))))
+        is_ours = any(map(_SNOWFLAKE.search, call.words)) or any(
+            uses_snowflake(each, call.folder) for each in rest
+        )
+        return (
+            f"`{name}` starts Snowflake work off the worker. Run that work in the task"
+            if starts_work and is_ours
+            else None
+        )
+    if not (_is_for_snowflake(call, env) if call.builds_with_dbt else _uses_snowflake(call)):
+        return None
+    if name == "snowsql":
+        return "snowsql has a Python of its own. Use SQLExecuteQueryOperator, or Snowflake's `snow` from pip"
+    if name in (*_OTHER_LANGUAGES, "dbtf") or (name in ("dbt", "snow") and _is_not_python(call, env)):
+        return f"`{name}` is not Python here. {_USE_OURS}"
+    if _PYTHON.fullmatch(name) and any(map(_IGNORES_PATH.fullmatch, options)):
+        return f"`{name}` is told to ignore PYTHONPATH. Remove -I, -E or -S"
+    if not call.keeps_path:
+        return (
+            f"`{name}` loses our PYTHONPATH. Write PYTHONPATH=$PYTHONPATH:..., and use no `env -i` or `sudo`"
+        )
+    return None
+
+
+def _is_for_snowflake(dbt: _Call, env: Mapping[str, str]) -> bool:
+    """A dbt whose profiles.yml cannot be found is taken to be."""
+    named = [
+        *dbt.after("--profiles-dir"),
+        env.get("DBT_PROFILES_DIR"),
+        *dbt.after("--project-dir"),
+        ".",
+        "~/.dbt",
+    ]
+    texts = (_read(dbt.folder / Path(each).expanduser() / "profiles.yml") for each in named if each)
+    return bool(_SNOWFLAKE.search(next(filter(None, texts), "snowflake")))
+
+
+def _is_not_python(call: _Call, env: Mapping[str, str]) -> bool:
+    """dbt 2 from pip is started by a Python script, but is not Python itself."""
+    written = str(call.folder / call.words[0]) if "/" in call.words[0] else call.words[0]
+    if not (found := shutil.which(written, path=env.get("PATH"))):
+        return False
+    installed = Path(found).resolve().parents[1].glob("lib/*/site-packages/dbt_core-[2-9]*.dist-info")
+    return not _read(Path(found)).startswith("#!") or (call.name == "dbt" and any(installed))
+
+
+def _calls(command: Any, folder: Path, keeps_path: bool = True, depth: int = 0) -> Iterator[_Call]:
+    is_text = isinstance(command, str | bytes | os.PathLike)
+    for words in _split(os.fsdecode(command)) if is_text else [[str(os.fsdecode(each)) for each in command]]:
+        pairs = enumerate(zip(["", *words], words, strict=False))
+        start = next((at for at, (last, word) in pairs if last != "-u" and not _is_prefix(word)), len(words))
+        prefix, rest = words[:start], words[start:]
+        keeps_it = keeps_path and not _drops_path(words if rest[:1] == ["unset"] else prefix)
+        if not rest or rest[0] == "unset":
+            keeps_path = keeps_it
+            continue
+        call = _Call(rest, folder, keeps_it)
+        if call.name == "cd" and len(rest) > 1:
+            folder /= rest[1]
+        elif (call.name in _SHELLS or call.name.endswith(".sh")) and depth < _DEEPEST:
+            is_inline = any(re.fullmatch(r"-[a-z]*c", word) for word in rest[1:3])
+            given = [word for word in rest[call.name in _SHELLS :] if not word.startswith("-")][:1]
+            for text in given if is_inline else (_read(folder / each) for each in given):
+                yield from _calls(text, folder, keeps_it, depth + 1)
+        else:
+            yield call
+
+
+def _is_prefix(word: str) -> bool:
+    return bool(_ASSIGNMENT.fullmatch(word) or _BEFORE_A_PROGRAM.fullmatch(word.removeprefix("/usr/bin/")))
+
+
+def _drops_path(words: list[str]) -> bool:
+    """
+    >>> [_drops_path(each.split()) for each in ("PYTHONPATH=/a", "PYTHONPATH=/a:${PYTHONPATH}", "env -i", "A=1")]
+    [True, False, True, False]
+    """
+    is_replaced = any(re.fullmatch(r"PYTHONPATH(=(?!.*PYTHONPATH).*)?", word) for word in words)
+    return (
+        (is_replaced and words != ["export", "PYTHONPATH"]) or "sudo" in words or {"env", "-i"} <= set(words)
+    )
+
+
+def _split(text: str) -> list[list[str]]:
+    """
+    >>> _split("cd /a && X='b c' dbt run  # of it's models\\nls")
+    [['cd', '/a'], ['X=b c', 'dbt', 'run'], ['ls']]
+    """
+    text = re.sub(r"(?m)(^|\s)#.*$", "", text[:_LONGEST]).replace("\\\n", " ")
+    lexer = shlex.shlex(text, posix=True, punctuation_chars=_SEPARATORS)
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+    words: list[str] = []
+    with suppress(ValueError):  # What comes before an open quote still counts.
+        words.extend(lexer)
+    return [
+        list(each) for is_gap, each in groupby(words, lambda word: not word.strip(_SEPARATORS)) if not is_gap
+    ]
+
+
+def _read(path: Path) -> str:
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open(errors="replace") as file:
+                return file.read(_LONGEST)
+    return ""
