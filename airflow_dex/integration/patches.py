@@ -92,7 +92,7 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             ("_execute_task",),
             "patched on import",
             "Under `gate_all`, follows the task's processes and its deferral, and fails it with the refusal behind its "
-            "error. While it runs, `subprocess.Popen` and `os.system` are patched too.",
+            "error. While it runs, `subprocess.Popen` and the functions of `os` that start a program are patched too.",
         ),
     ),
     "task context": (

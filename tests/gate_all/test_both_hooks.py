@@ -22,7 +22,7 @@ def run(request, dex, stock):
     return lambda body: stock(header + body, retries=0)["tasks"]
 
 
-def test_an_engines_creator_must_log_in_through_the_hook(dex, run):
+def test_an_engines_creator_must_log_in_through_the_hook_unless_gate_all_catches_it(dex, run):
     tasks = run(f"""
         import snowflake.connector, sqlalchemy
 
@@ -37,12 +37,12 @@ def test_an_engines_creator_must_log_in_through_the_hook(dex, run):
         task(lambda: query(creator=own_login), task_id="creator")()
         task(lambda: query(pool=sqlalchemy.QueuePool(own_login)), task_id="pool")()
     """)
+    is_caught = dex.env["AIRFLOW__DEX__GATE_ALL"] == "True"
     assert {name: (each["state"], each["dex_ledger"]["code"]) for name, each in tasks.items()} == {
         "gated": ("success", None),
-        "creator": ("failed", "not_gated"),
-        "pool": ("failed", "not_gated"),
+        **dict.fromkeys(["creator", "pool"], ("success", None) if is_caught else ("failed", "not_gated")),
     }
-    assert [statement.timeout for statement in dex.sent(WAIT)] == [60]
+    assert [statement.timeout for statement in dex.sent(WAIT)] == [60] * (3 if is_caught else 1)
 
 
 def test_a_callback_that_is_first_to_use_the_hook_is_charged_to_its_failed_task(dex, run):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,7 @@ from airflow_dex.executions.child import sitecustomize
 from airflow_dex.integration.gate_all import own_logins
 from tests.gate_all import forms
 from tests.support.deployment import XL
+from tests.support.programs import until
 
 WAIT = "select system$wait(0.1)"
 
@@ -210,3 +212,59 @@ def test_our_bash_operator_gates_both_its_own_login_and_a_scripts_once(dex, stoc
     assert (task["state"], [each.timeout <= 7 for each in dex.sent(WAIT)]) == ("success", [True, True])
     assert sorted(task["dex_ledger"]["query_ids"]) == sorted(each.query_id for each in dex.sent(WAIT))
     dex.assert_ledger_equals_meter()
+
+
+def test_processes_that_never_use_snowflake_start_as_they_do_without_us(dex, run):
+    dex.setenv(PYTHONPATH="/usr")
+    task = run("""
+        import subprocess
+        assert subprocess.check_output(map(str, ["echo", 1])) == b"1\\n"
+        process = subprocess.Popen("echo $A", -1, None, None, subprocess.PIPE, None, None, True, True, None, {b"A": b"2"})
+        assert process.communicate()[0] == b"2\\n"
+        assert subprocess.check_output("cd $PYTHONPATH/bin; pwd", shell=True) == b"/usr/bin\\n"
+    """)
+    assert (task["state"], "dex_ledger" in task) == ("success", False)
+
+
+def test_a_child_can_rejoin_its_session_by_its_tokens(dex, run):
+    body = f"""
+        first = sf.connect(**own.login("key"))
+        place = {{key: own.login()[key] for key in ("account", "host", "port", "platform_detection_timeout_seconds")}}
+        sf.connect(**place, session_token=first.rest.token, master_token=first.rest.master_token).cursor().execute({WAIT!r})
+    """
+    assert (run(body, "PYTHON")["state"], [each.timeout <= 60 for each in dex.sent(WAIT)]) == (
+        "success",
+        [True],
+    )
+
+
+def test_the_os_modules_own_ways_to_start_a_python_are_gated(dex, run, names):
+    task = run(f"""
+        import os, shlex
+        command = [{names["CONNECTOR_3"]!r}, own.__file__, {WAIT!r}, "token"]
+        os.waitpid(os.posix_spawn(command[0], command, {names["BARE"]}), 0)
+        os.environ["PYTHONPATH"] = "/nowhere"
+        os.system(shlex.join(command))
+    """)
+    assert len(task["dex_ledger"]["query_ids"]) == len(dex.sent(WAIT)) == 2
+
+
+def test_a_child_that_outlives_its_task_is_told_so(dex, run, names):
+    script = f"""
+import own, pathlib, sys, time, snowflake.connector as sf
+cursor = sf.connect(**own.login("token")).cursor()
+print(flush=True)
+while not pathlib.Path("go").exists():
+    time.sleep(0.1)
+try:
+    cursor.execute({WAIT!r})
+except sf.Error as error:
+    pathlib.Path("said").write_text(str(error))
+"""
+    folder = Path(names["FOLDER"])
+    run(
+        f"import subprocess; subprocess.Popen([{names['PYTHON']!r}, '-c', {script!r}], cwd={str(folder)!r}, stdout=-1).stdout.readline()"
+    )
+    (folder / "go").touch()
+    said = until(lambda: (folder / "said").exists() and (folder / "said").read_text())
+    assert ("The Airflow task that started this process has ended" in said, dex.sent(WAIT)) == (True, [])

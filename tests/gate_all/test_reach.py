@@ -23,6 +23,11 @@ COMMANDS = {
     "export PYTHONPATH=/lib\npython -m load": "loses our PYTHONPATH",
     "unset PYTHONPATH; dbt build": "loses our PYTHONPATH",
     "sudo -u etl env -i dbt run": "loses our PYTHONPATH",
+    "PYTHONPATH=lib python -c 'import near'": "loses our PYTHONPATH",
+    "PYTHONPATH=lib:$PYTHONPATH python load.py": "loses our PYTHONPATH",
+    "cd $PYTHONPATH; dbt run": "loses our PYTHONPATH",
+    "bash <<EOF\nsnowsql\nEOF": "snowsql has a Python",
+    "cat > notes <<'EOF'\nsnowsql -q a\nEOF\nls": None,
     "docker run -e SNOWFLAKE_PASSWORD image": "`docker` starts Snowflake work",
     "ssh host 'cd project && dbt build'": "`ssh` starts Snowflake work",
     **dict.fromkeys(
@@ -54,14 +59,23 @@ COMMANDS = {
 
 
 @pytest.mark.parametrize(("command", "said"), COMMANDS.items())
-def test_a_command_is_named_by_its_programs(tmp_path, command, said):
+def test_a_command_is_named_by_its_programs(tmp_path, monkeypatch, command, said):
+    monkeypatch.chdir(tmp_path)
     files = {
         "load.py": "import snowflake.connector",
         "other.py": "",
         "nested.sh": "snowsql -f a",
         "loop.sh": "./loop.sh",
     }
-    for name, text in (files | {"binary/dbt": "\x7fELF", "postgres/profiles.yml": "type: postgres"}).items():
+    for name, text in (
+        files
+        | {
+            "lib/near.py": "from load import a",
+            "lib/sitecustomize.py": "pass",
+            "binary/dbt": "\x7fELF",
+            "postgres/profiles.yml": "type: postgres",
+        }
+    ).items():
         (path := tmp_path / name).parent.mkdir(exist_ok=True)
         path.write_text(text)
         path.chmod(0o755)

@@ -71,6 +71,7 @@ def seconds(result):
 
 
 def test_other_peoples_use_is_not_our_error_and_the_query_is_gated(dex, past, command):
+    dex.grant("reconcile_clients")
     past(OLD + 3550, 100)  # Across an hour's end.
     past(OLD + HOUR + 900, 200, tagged=False)
     past(OLD + 4 * HOUR, 20, tagged=False)

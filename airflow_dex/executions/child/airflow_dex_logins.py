@@ -18,7 +18,7 @@ import re
 import socket
 import sys
 from contextlib import suppress
-from functools import wraps
+from functools import partial, wraps
 from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
@@ -28,13 +28,17 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from types import ModuleType
 
     Ask = Callable[[dict[str, Any]], dict[str, Any]]
 
 AS_WRITTEN = "dex_as_written"
 """An argument for a patched connector, with which the gate makes its own logins."""
+
+_TASK_HAS_ENDED = (
+    "[stopped] The Airflow task that started this process has ended, and its connections with it."
+)
 
 LOOPBACK = "127.0.0.1"
 IS_DBT = re.compile(r"(?<![a-z])dbt(?![a-z])", re.IGNORECASE)
@@ -147,6 +151,8 @@ class Attempt:
             os.environ[name] = _with_loopback(os.environ.get(name) or getproxies().get("no"))
         if kept.get("proxy_host"):
             kept["no_proxy"] = _with_loopback(kept.get("no_proxy") or os.environ["no_proxy"])
+        if "snowflake.connector.backoff_policies" in sys.modules:  # Before connector 5, retries have no end.
+            kept["backoff_policy"] = partial(_while_task_runs, answer["proxy"]["port"])
         try:
             self.log_in_with(**{**kept, "user": kept.get("user") or "unnamed", **answer["proxy"]})
         except Exception:
@@ -217,7 +223,7 @@ class Task:
                     print(json.dumps(asked), file=text, flush=True)
                     return dict(json.loads(text.readline()))
         if self._has_enforced:
-            return {"refusal": "[stopped] The Airflow task that started this process has ended."}
+            return {"refusal": _TASK_HAS_ENDED}
         return {}
 
 
@@ -271,6 +277,17 @@ def _for_the_task(arguments: dict[str, Any]) -> dict[str, Any]:
     return dict(
         json.loads(json.dumps(login, default=lambda each: each.decode() if isinstance(each, bytes) else True))
     )
+
+
+def _while_task_runs(port: int) -> Iterator[int]:
+    """Yield the seconds between a request's retries."""
+    yield 1
+    while True:
+        try:
+            socket.create_connection((LOOPBACK, port)).close()
+        except ConnectionRefusedError:
+            raise sys.modules["snowflake.connector"].errors.DatabaseError(msg=_TASK_HAS_ENDED) from None
+        yield 1
 
 
 def _with_loopback(hosts: Any) -> str:

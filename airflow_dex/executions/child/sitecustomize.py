@@ -20,14 +20,28 @@ VARIABLE = "AIRFLOW_DEX_GATE"
 FOLDER = os.path.dirname(__file__)  # noqa: PTH120
 CONNECTORS = ("snowflake.connector", "snowflake.connector.aio")
 
+_POSITIONAL = (
+    *("bufsize", "executable", "stdin", "stdout", "stderr", "preexec_fn", "close_fds", "shell", "cwd", "env"),
+    *(
+        "universal_newlines",
+        "startupinfo",
+        "creationflags",
+        "restore_signals",
+        "start_new_session",
+        "pass_fds",
+    ),
+)
+"""Popen's parameters after `args`."""
+
 
 def variables(env: Mapping[Any, Any], address: str) -> dict[str, str]:
     """Return what an environment needs, for a Python that starts in it to find the task."""
-    others = [each for each in env.get("PYTHONPATH", "").split(os.pathsep) if each != FOLDER]
-    return {
-        "PYTHONPATH": os.pathsep.join([FOLDER, *others] if others != [""] else [FOLDER]),
-        VARIABLE: address,
-    }
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [FOLDER, without_ours(env)])), VARIABLE: address}
+
+
+def without_ours(env: Mapping[Any, Any]) -> str:
+    """Return an environment's PYTHONPATH as its user wrote it."""
+    return os.pathsep.join(each for each in env.get("PYTHONPATH", "").split(os.pathsep) if each != FOLDER)
 
 
 def before_each_process(subprocess: ModuleType, amend: Callable[[Any, dict[str, Any]], None]) -> None:
@@ -38,9 +52,9 @@ def before_each_process(subprocess: ModuleType, amend: Callable[[Any, dict[str, 
 
     @wraps(stock)
     def start(process: Any, args: Any, *more: Any, **options: Any) -> None:
-        process._child_created = False  # Popen's destructor reads it, even if `amend` raises.
+        options.update(zip(_POSITIONAL, more))  # noqa: B905
         amend(args, options)
-        stock(process, args, *more, **options)
+        stock(process, args, **options)
 
     subprocess.Popen.__init__ = start
 

@@ -93,6 +93,9 @@ class Proxy:
         self._server = self._server or server.Server(self.listener, self._respond)
         return secret
 
+    def has_session(self, token: str) -> bool:
+        return _digest(token) in self._clients
+
     def close(self, *, succeeded: bool = False) -> None:
         """Cancels what clients still wait for, and ends the sessions that they left open."""
         self.is_closed = True

@@ -17,12 +17,16 @@ from airflow_dex.integration.wrap import overriding
 if TYPE_CHECKING:
     from airflow_dex.executions.child.airflow_dex_logins import Attempt
 
-_SETS_UP = re.compile(r"\s*(use|alter\s+session|set|unset)\b", re.IGNORECASE)
+_SETS_UP = re.compile(r"\s*(use\b|alter\s+session\b|unset\b|set\b[^(]*$)", re.IGNORECASE)
+"""What can be sent again with the same effect. A variable that is set from a function or a query cannot."""
 _LEAVES_NOTHING = re.compile(
     r"\s*(select|with|show|desc|describe|commit|rollback|create(?!(\s+\w+){0,3}\s+(temp|temporary|volatile)\b))\b",
     re.IGNORECASE,
 )
-_HAS_STATE = "its connection was opened on import, and may have a transaction or temporary objects. Open it in the task"
+_LOOKS_BACK = re.compile("last_query_id|result_scan", re.IGNORECASE)
+_HAS_STATE = (
+    "its connection was opened on import, and has state that a new login would lose. Open it in the task"
+)
 
 
 class OpenedEarly:
@@ -41,6 +45,7 @@ class OpenedEarly:
                 if self._is_moving:  # This thread is asking whether the user has MFA.
                     return self._request(sql, *args, **kwargs)
                 if self._connection.cmd_query is self:
+                    self._has_state |= bool(_LOOKS_BACK.search(sql))
                     with overriding(self, _is_moving=True):
                         self._move_into_task()
             return self._connection.cmd_query(sql, *args, **kwargs)

@@ -28,6 +28,7 @@ from airflow_dex.executions.child.airflow_dex_logins import (
 from airflow_dex.executions.dbt import profile
 from airflow_dex.executions.logins import Arguments, Login, open_for_client
 from airflow_dex.executions.proxy import server
+from airflow_dex.executions.proxy.proxy import Proxy
 from airflow_dex.integration.gate_all import refusals
 from airflow_dex.integration.task import credentials, kinds
 from airflow_dex.integration.task.options import Options
@@ -87,6 +88,16 @@ class OwnLogins:
 
     def answer(self, asked: dict[str, Any], *, by_proxy: bool = True) -> dict[str, Any]:
         """Tell `Attempt.negotiate` what to do. Raises DexRefusal if the work may not run."""
+        if (
+            by_proxy
+            and self._task.has_clients
+            and (proxy := self._context.proxy()).has_session(token := asked["login"].get("session_token", ""))
+        ):
+            same = {
+                "session_token": token,
+                "master_token": token,
+            }  # A child rejoins a session that it has through us.
+            return {"proxy": {**same, **_address_of(proxy)}, "for_dbt": {}, "enforces": True}
         identity = self._identity_of(asked["login"])
         try:
             with self._context.ignore_errors_if_observing(identity.conn_id, but=_Unreachable):
@@ -148,18 +159,17 @@ class OwnLogins:
         proxy.dbt.is_full_refresh |= asked.get("is_full_refresh", False)
         self._task.has_clients = True
         return {
-            "proxy": {
-                "password": identity.secret,
-                "host": server.HOST,
-                "port": proxy.port,
-                "protocol": "http",
-            },
+            "proxy": {"password": identity.secret, **_address_of(proxy)},
             "for_dbt": {profile.PORT: str(proxy.port), profile.SECRET: identity.secret},
             "enforces": rules.account.mode.enforces,
         }
 
     def _open(self, identity: _Identity, rules: Rules, wanted: Arguments, _: str) -> Login:
         return open_for_client(self._context.gate, rules, identity.parameters, wanted)
+
+
+def _address_of(proxy: Proxy) -> Arguments:
+    return {"host": server.HOST, "port": proxy.port, "protocol": "http"}
 
 
 def _usable(asked: dict[str, Any]) -> Arguments:

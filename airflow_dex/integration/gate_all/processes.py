@@ -64,14 +64,25 @@ def _patch() -> None:
     def amend(args: Any, options: dict[str, Any]) -> None:
         if _following:
             sitecustomize.pass_on(options, _following[1])
+            if programs.reads_path(args, options.get("cwd")):
+                options["env"]["PYTHONPATH"] = sitecustomize.without_ours(options["env"])
             _name_if_unreachable(args, options["env"], options.get("cwd"))
 
     def system(stock: Any, command: Any) -> Any:
         _name_if_unreachable(command, os.environ, None)
+        os.environ.update(sitecustomize.variables(os.environ, _following[1]) if _following else {})
         return stock(command)
+
+    def with_env(stock: Any, path: Any, argv: Any, env: Any, **more: Any) -> Any:
+        options = {"env": env}
+        if env is not None and sitecustomize.VARIABLE not in env:  # Otherwise Popen has been here.
+            amend(argv, options)
+        return stock(path, argv, options["env"], **more)
 
     sitecustomize.before_each_process(subprocess, amend)
     wrap(os, "system", system, lambda *_: _following)
+    for name in ("execve", "posix_spawn", "posix_spawnp"):
+        wrap(os, name, with_env, lambda *_: _following)
 
 
 def _name_if_unreachable(args: Any, env: Any, cwd: Any) -> None:

@@ -12,13 +12,16 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import groupby, takewhile
+from itertools import groupby, islice, takewhile
 from pathlib import Path
 from typing import Any
 
 _LONGEST, _DEEPEST = 1 << 16, 4
 """The characters that are read of a command or a script, and how many scripts deep."""
 
+_MOST_FILES = 30
+
+_IMPORTED = re.compile(r"\b(?:from|import)\s+(\w[\w.]*)")
 _SEPARATORS = "();|&\n`"
 _SNOWFLAKE = re.compile("snowflake|snowpark|snowsql", re.IGNORECASE)
 _PYTHON = re.compile(r"python[\d.]*|.*\.py")
@@ -28,6 +31,9 @@ _BEFORE_A_PROGRAM = re.compile(
     r"env|export|exec|time|nohup|nice|timeout|xargs|sudo|eval|uv|uvx|poetry|pipx|run|if|then|else|do|while|until|[!{]"
     r"|-.*|\d+[smh]?"
 )
+_HERE_DOCUMENT = re.compile(r"""(?m)^(.{0,500}?<<-? ?['"]?(\w+).*)\n(?:.*\n){0,999}?\t*\2$""")
+_FOR_A_SHELL = re.compile(r"\b(ba)?sh\s+(-\w+\s+)*<<")
+_PATH_AS_FOLDER = re.compile(r"^cd \$\{?PYTHONPATH\b|\$\{?PYTHONPATH\}?/")
 _SHELLS = ("bash", "sh", "zsh", "dash", "source", ".")
 _ELSEWHERE = ("docker", "podman", "kubectl", "ssh")
 _OTHER_LANGUAGES = (
@@ -65,6 +71,8 @@ class _Call:
     folder: Path
     keeps_path: bool
     """False if the command has replaced PYTHONPATH or the environment."""
+    path: tuple[str, ...] = ()
+    """The folders that the command has put on PYTHONPATH."""
 
     @property
     def name(self) -> str:
@@ -75,10 +83,21 @@ class _Call:
         return self.name in ("dbt", "dbtf") and not _DBT_SPENDS.isdisjoint(self.words)
 
     def mentions_snowflake(self) -> bool:
-        """In its own words, or in the Python file that it runs."""
-        files = [word for word in self.words if word.endswith(".py")]
-        files += [f"{module.replace('.', '/')}.py" for module in self.after("-m")]
-        return any(map(_SNOWFLAKE.search, [*self.words, *(_read(self.folder / each) for each in files[:1])]))
+        """In its own words, in the Python file that it runs, or in the modules near it that those import."""
+        script = next((self.folder / word for word in self.words if word.endswith(".py")), None)
+        roots = [
+            self.folder,
+            *(self.folder / each for each in self.path),
+            *([script.parent] if script else []),
+        ]
+        texts, seen = [" ".join(self.words), _read(script) if script else ""], set[str]()
+        for text in islice(texts, _MOST_FILES):
+            if _SNOWFLAKE.search(text):
+                return True
+            for module in {*self.after("-m"), *_IMPORTED.findall(text)} - seen:
+                seen.add(module)
+                texts += filter(None, (_read(root / f"{module.replace('.', '/')}.py") for root in roots))
+        return False
 
     def after(self, option: str) -> list[str]:
         return [value for word, value in zip(self.words, self.words[1:], strict=False) if word == option]
@@ -86,10 +105,14 @@ class _Call:
 
 def why_not(command: Any, env: Mapping[str, str], folder: Any = None) -> str | None:
     """Say why a command on the worker would spend past the gate. `command` is a shell's text, or a list of words."""
-    return next(
-        filter(None, (_why_not(call, env) for call in _calls(command, Path(os.fsdecode(folder or "."))))),
-        None,
-    )
+    calls = _calls(command, Path(os.fsdecode(folder or ".")), not reads_path(command, folder))
+    return next(filter(None, (_why_not(call, env) for call in calls)), None)
+
+
+def reads_path(command: Any, folder: Any = None) -> bool:
+    """Whether a command takes PYTHONPATH for one folder, as `cd $PYTHONPATH` does. Ours must then stay out of it."""
+    calls = _calls(command, Path(os.fsdecode(folder or ".")))
+    return any(_PATH_AS_FOLDER.search(" ".join(call.words)) for call in calls)
 
 
 def uses_snowflake(command: Any, folder: Path) -> bool:
@@ -129,9 +152,7 @@ def _why_not(call: _Call, env: Mapping[str, str]) -> str | None:
     if _PYTHON.fullmatch(name) and any(map(_IGNORES_PATH.fullmatch, options)):
         return f"`{name}` is told to ignore PYTHONPATH. Remove -I, -E or -S"
     if not call.keeps_path:
-        return (
-            f"`{name}` loses our PYTHONPATH. Write PYTHONPATH=$PYTHONPATH:..., and use no `env -i` or `sudo`"
-        )
+        return f"`{name}` loses our PYTHONPATH. Only append to that variable, and use no `env -i` or `sudo`"
     return None
 
 
@@ -159,18 +180,26 @@ def _is_not_python(call: _Call, env: Mapping[str, str]) -> bool:
 
 def _calls(command: Any, folder: Path, keeps_path: bool = True, depth: int = 0) -> Iterator[_Call]:
     is_text = isinstance(command, str | bytes | os.PathLike)
-    for words in _split(os.fsdecode(command)) if is_text else [[str(os.fsdecode(each)) for each in command]]:
+    if not (is_text or isinstance(command, list | tuple)):  # Reading an iterator would use it up.
+        return
+    path: tuple[str, ...] = ()
+    for words in (
+        _split(os.fsdecode(command))
+        if is_text
+        else [[each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in command]]
+    ):
         pairs = enumerate(zip(["", *words], words, strict=False))
         start = next((at for at, (last, word) in pairs if last != "-u" and not _is_prefix(word)), len(words))
         prefix, rest = words[:start], words[start:]
+        path += tuple(_folders_in(prefix))
         keeps_it = keeps_path and not _drops_path(words if rest[:1] == ["unset"] else prefix)
         if not rest or rest[0] == "unset":
             keeps_path = keeps_it
             continue
-        call = _Call(rest, folder, keeps_it)
+        call = _Call(rest, folder, keeps_it, path)
         if call.name == "cd" and len(rest) > 1:
             folder /= rest[1]
-        elif (call.name in _SHELLS or call.name.endswith(".sh")) and depth < _DEEPEST:
+        if (call.name in _SHELLS or call.name.endswith(".sh")) and depth < _DEEPEST:
             is_inline = any(re.fullmatch(r"-[a-z]*c", word) for word in rest[1:3])
             given = [word for word in rest[call.name in _SHELLS :] if not word.startswith("-")][:1]
             for text in given if is_inline else (_read(folder / each) for each in given):
@@ -189,9 +218,17 @@ def _drops_path(words: list[str]) -> bool:
     [True, False, True, False]
     """
     is_replaced = any(re.fullmatch(r"PYTHONPATH(=(?!.*PYTHONPATH).*)?", word) for word in words)
-    return (
-        (is_replaced and words != ["export", "PYTHONPATH"]) or "sudo" in words or {"env", "-i"} <= set(words)
+    # Only the first sitecustomize on the path runs.
+    is_shadowed = any(
+        _read(Path(each, "sitecustomize.py")) for each in _folders_in([w.partition("$")[0] for w in words])
     )
+    is_cleared = "sudo" in words or {"env", "-i"} <= set(words)
+    return (is_replaced and words != ["export", "PYTHONPATH"]) or is_shadowed or is_cleared
+
+
+def _folders_in(words: list[str]) -> list[str]:
+    paths = (word.removeprefix("PYTHONPATH=") for word in words if word.startswith("PYTHONPATH="))
+    return [folder for path in paths for folder in path.split(":") if folder]
 
 
 def _split(text: str) -> list[list[str]]:
@@ -199,7 +236,10 @@ def _split(text: str) -> list[list[str]]:
     >>> _split("cd /a && X='b c' dbt run  # of it's models\\nls")
     [['cd', '/a'], ['X=b c', 'dbt', 'run'], ['ls']]
     """
-    text = re.sub(r"(?m)(^|\s)#.*$", "", text[:_LONGEST]).replace("\\\n", " ")
+    text = _HERE_DOCUMENT.sub(
+        lambda found: found[0] if _FOR_A_SHELL.search(found[1]) else found[1], text[:_LONGEST]
+    )
+    text = re.sub(r"(?m)(^|\s)#.*$", "", text).replace("\\\n", " ")
     lexer = shlex.shlex(text, posix=True, punctuation_chars=_SEPARATORS)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
     words: list[str] = []

@@ -41,6 +41,7 @@ _VARIABLES = (
         "env_vars",
         "environment",
         "private_environment",
+        "_private_environment",
         "environment_variables",
         "overrides",
         "container_overrides",
@@ -132,7 +133,7 @@ def _given_elsewhere(task: Any) -> str | None:
         if is_named or any(
             map(_PART_OF_A_LOGIN.search, (text for text in texts if not text.startswith("$")))
         ):
-            return f"its `{name}` names Snowflake or dbt Cloud"
+            return f"its `{name.lstrip('_')}` names Snowflake or dbt Cloud"
     overrides = [kinds.argument(task, name) for name in ("overrides", "container_overrides")]
     in_pod = [*_texts(kinds.argument(task, "cmds")), *_texts(kinds.argument(task, "arguments"))]
     image = Path(str(kinds.argument(task, "image"))).name

@@ -32,7 +32,11 @@ _OPERATORS = {
     "DexExecuteDbtProjectOperator": ("dbt_project", "project"),
 }
 #: A view that each database role opens. IMPORTED PRIVILEGES opens them too, so the view itself is tried.
-_VIEWS = {"USAGE_VIEWER": "WAREHOUSE_METERING_HISTORY", "GOVERNANCE_VIEWER": "QUERY_HISTORY"}
+_VIEWS = {
+    "USAGE_VIEWER": "WAREHOUSE_METERING_HISTORY",
+    "GOVERNANCE_VIEWER": "QUERY_HISTORY",
+    "SECURITY_VIEWER": "SESSIONS",
+}
 
 
 def of_policy(context: ToolContext, held: Grants, *, with_notes: bool) -> Iterator[Finding]:

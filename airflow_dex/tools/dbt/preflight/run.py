@@ -82,7 +82,8 @@ def preflight(
     checklist.check("versions", versions.versions(project, parsed_by))
     if live:
         checklist.check("deployment", deployment.findings(live))
-        checklist.check("reach", deployment.ungated(dags))
+        if dags:
+            checklist.check("reach", deployment.ungated(dags))
         checklist.check("pages", pages.tabs())
     checks = [
         {"check": name, "level": finding.level, "message": finding.message}
