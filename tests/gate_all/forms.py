@@ -52,7 +52,7 @@ OTHERS = {
 FORMS = [*IN_PROCESS, *OTHERS]
 
 _SOURCE = """
-import json, multiprocessing, shlex, subprocess, sys, time
+import json, os, shlex, subprocess, sys, time
 from datetime import timedelta
 
 import sqlalchemy
@@ -91,9 +91,12 @@ if "on_import" in FORMS:
     EARLY.execute("use schema public")
 
 def fork(work, *args):
-    child = multiprocessing.get_context("fork").Process(target=work, args=args)
-    child.start(), child.join()
-    assert child.exitcode == 0
+    if not (child := os.fork()):
+        try:
+            work(*args)
+        finally:
+            os._exit(bool(sys.exc_info()[0]))
+    assert os.waitpid(child, 0)[1] == 0
 
 def in_another_python(folder, sql):
     import sys
@@ -129,6 +132,7 @@ def set_up(dex):
     }
     place |= {"warehouse": XS, "database": "analytics", "schema": "public"}
     common = {**place, "platform_detection_timeout_seconds": 0.0}
+    common["custom_root_store_path"] = sandbox.env["REQUESTS_CA_BUNDLE"]  # For connector 5, without the gate.
     logins = {
         "password": {**common, "password": PLANTED},
         "key": {

@@ -268,3 +268,14 @@ except sf.Error as error:
     (folder / "go").touch()
     said = until(lambda: (folder / "said").exists() and (folder / "said").read_text())
     assert ("The Airflow task that started this process has ended" in said, dex.sent(WAIT)) == (True, [])
+
+
+def test_a_childs_refusal_that_the_task_ignores_is_in_its_summary(dex, run, names):
+    dex.policy(budget={"run_ceiling": 1})
+    task = run(
+        f"import subprocess; subprocess.run([{names['CONNECTOR_3']!r}, own.__file__, {WAIT!r}, 'token'])"
+    )
+    assert (task["state"], "and the task went on: [budget_too_small]" in task["dex_summary"]) == (
+        "success",
+        True,
+    )

@@ -121,10 +121,12 @@ def _pattern(kind, syntax):
 
 
 def _callers():
-    """Innermost first, without this file, the connector, and what only watches a connection."""
+    """Innermost first, without this file, the connector, and what only passes a call on."""
     frame = inspect.currentframe()
     while frame := frame.f_back:
-        if _file(frame) != __file__ and not re.search("/snowflake/connector/|/opened_early.py", _file(frame)):
+        if _file(frame) != __file__ and not re.search(
+            "/snowflake/connector/|/opened_early.py|/integration/wrap.py", _file(frame)
+        ):
             yield frame
 
 
@@ -152,6 +154,7 @@ def _is_own_in_a_driver(sql, frames):
 
 def _is_own_in_the_sql_api(sql, frames):
     """Anything but the `sql` of the operator that is running."""
+    frames = takewhile(lambda frame: not _file(frame).endswith("/task_runner.py"), frames)
     selves = [frame.f_locals.get("self") for frame in frames if _is_products(frame)]
     return bool(selves) and all(
         getattr(getattr(each, "operator", None), "sql", None) != sql for each in selves

@@ -145,7 +145,7 @@ class Attempt:
     def follow(self, answer: dict[str, Any]) -> None:
         """Log in to the task's proxy, or raise its refusal as the connector's error."""
         if "refusal" in answer:
-            raise sys.modules["snowflake.connector"].errors.DatabaseError(msg=answer["refusal"])
+            raise _error(answer["refusal"])
         kept = {key: value for key, value in self.arguments.items() if not _REPLACED.fullmatch(key)}
         for name in ("no_proxy", "NO_PROXY") if getproxies() or kept.get("proxy_host") else ():
             os.environ[name] = _with_loopback(os.environ.get(name) or getproxies().get("no"))
@@ -279,6 +279,12 @@ def _for_the_task(arguments: dict[str, Any]) -> dict[str, Any]:
     )
 
 
+def _error(message: str) -> Exception:
+    """Build the connector's own error, with the number that the proxy gives a refusal."""
+    error: Exception = sys.modules["snowflake.connector"].errors.DatabaseError(msg=message, errno=99999)
+    return error
+
+
 def _while_task_runs(port: int) -> Iterator[int]:
     """Yield the seconds between a request's retries."""
     yield 1
@@ -286,7 +292,7 @@ def _while_task_runs(port: int) -> Iterator[int]:
         try:
             socket.create_connection((LOOPBACK, port)).close()
         except ConnectionRefusedError:
-            raise sys.modules["snowflake.connector"].errors.DatabaseError(msg=_TASK_HAS_ENDED) from None
+            raise _error(_TASK_HAS_ENDED) from None
         yield 1
 
 

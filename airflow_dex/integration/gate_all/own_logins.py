@@ -190,7 +190,15 @@ def _usable(asked: dict[str, Any]) -> Arguments:
     if logs_in_alone(login):
         password = login.pop("password", None)
         return {"token": password, **login} if password else login
-    if not has_plain_password(login) or asked.get("has_mfa") or asked["is_async"]:
+    if "session_token" in login:
+        raise _Unreachable(
+            f"it joins a session by its tokens, with which the gate cannot log in. {refusals.USE_A_KEY}"
+        )
+    if asked["is_async"]:
+        raise _Unreachable(
+            f"an asynchronous login with a password cannot be checked for MFA. {refusals.USE_A_KEY}"
+        )
+    if not has_plain_password(login) or asked.get("has_mfa"):
         raise _Unreachable(refusals.NEEDS_A_PERSON)
     return {"password": "", **login}
 

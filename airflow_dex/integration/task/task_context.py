@@ -262,6 +262,11 @@ class TaskContext(GateContext):
             if failed and (error := context.get("exception")) and self.gate.has_refusal:
                 self._forget_handled_refusals(error)
                 unreported |= not self.gate.has_refusal
+            refusal, current = task_report.worst_refusal(self.gate.holders), running.current()
+            if refusal and not failed and current and current.has_clients:
+                self.gate.holder.advise(
+                    f"A statement was refused or stopped, and the task went on: {refusal}"
+                )
             self.failed = failed
             self.close_proxies()
             self.close()
