@@ -303,7 +303,11 @@ class Timeline:
             and cycle.resumed <= end + error
             and (cycle.ended or end) >= start
         ]
-        return [cycle for cycle in near if cycle.resumed <= end or cycle.resuming_at] or near[:1]
+        within = [cycle for cycle in near if cycle.resumed <= end or cycle.resuming_at]
+        if within and (within[-1].ended or end) >= end:
+            return within
+        # The span's end was in no cycle, so by Snowflake's clock it was in the next.
+        return within + [cycle for cycle in near if cycle.resumed > end and not cycle.resuming_at][:1]
 
     def _under_way(self, span: Span, window: Window) -> Cycle | None:
         """The cycle that is known to have been up when the span started."""
