@@ -32,7 +32,7 @@ SQLExecuteQueryOperator(task_id="t", conn_id="snowflake_default", sql="{{ dag_ru
 """
 UNREACHED = """
 from airflow.providers.standard.operators.bash import BashOperator
-BashOperator(task_id="t", bash_command="dbt build")
+BashOperator(task_id="t", bash_command="snowsql -f load.sql")
 """
 QUICK = "select system$wait(0.1)"
 SETTINGS = {

@@ -1,8 +1,14 @@
 """Stock tasks that query Snowflake from the triggerer."""
 
+import textwrap
+
 import pytest
 
+from tests.dbt_tools.support import IS_FULL
+from tests.gate_all.conftest import STOCK
+from tests.support.cluster import Cluster
 from tests.support.deployment import TPCH
+from tests.support.programs import until
 
 SENSOR = "SqlSensor(task_id='t', sql={!r}, deferrable=True, poke_interval=0.1, timeout=200)"
 TRANSFER = f"""
@@ -72,3 +78,51 @@ def test_a_trigger_of_the_users_own_that_logs_in_is_named(dex, stock):
         "failed",
         True,
     )
+
+
+@pytest.mark.skipif(not IS_FULL, reason="It starts Celery and a triggerer. Set DEX_FULL=1.")
+@pytest.mark.timeout(900)
+def test_both_under_celery_and_a_real_triggerer(dex, postgres, stock):
+    dex.use_ledger(postgres.new_database())
+    dex.admin("create table copied (n int)", "create table flag (n int)")
+    budgets = {
+        "observed": {"mode": "observe"},
+        "enforced": {},
+        "refused": {"run_ceiling": 1},
+        "stopped": {"ceiling": 3},
+    }
+    dex.policy(
+        {"refuse_ungated": True}, overrides=[{"dags": name, "budget": keys} for name, keys in budgets.items()]
+    )
+    dags = {}
+    for name in budgets:
+        wait = 2 if name == "stopped" else 0.1
+        sensor = SENSOR.format(
+            f"select count(*) from flag where system$wait({wait}) is not null"
+            if wait < 1
+            else "select system$wait(2) is null"
+        )
+        transfer = (TRANSFER % True).replace(
+            " order by 1", f" where system$wait({wait}) is not null order by 1"
+        )
+        body = f"{sensor.replace('0.1, timeout', '2, timeout')}\n{transfer}".replace(
+            'task_id="t"', 'task_id="transfer"'
+        )
+        dags[f"{name}.py"] = STOCK.format(name=name, retries=1) + textwrap.indent(body, "    ")
+    components = ("api-server", "scheduler", "worker", "triggerer")
+    with Cluster(dex.folder, postgres.new_database(), dags, dex.env, components) as cluster:
+        runs = {name: cluster.trigger(name) for name in budgets}
+        for name in ("observed", "enforced"):
+            until(lambda: runs[name].task("t")["state"] == "deferred", 300, every=0.5)  # noqa: B023
+        dex.peek("insert into analytics.public.flag values (1)")
+        ended = {name: run.ended(400) for name, run in runs.items()}
+        found = {
+            name: {(run.task(each)["try_number"], run.xcom(each)["code"]) for each in ("t", "transfer")}
+            for name, run in runs.items()
+        }
+    assert ended == {"observed": "success", "enforced": "success", "refused": "failed", "stopped": "failed"}
+    assert found.pop("stopped") <= {(1, "killed_at_budget"), (1, "budget_spent")}
+    assert found == {"observed": {(1, None)}, "enforced": {(1, None)}, "refused": {(1, "budget_too_small")}}
+    assert not any('"refused"' in each.query_tag for each in dex.sent("system$wait"))
+    dex.assert_ledger_equals_meter()
+    assert dex.peek("select count(*) from analytics.public.copied where n = 4") == [(2,)]

@@ -141,7 +141,7 @@ def test_its_baseline_and_profile(stored):
 def test_its_other_tables(stored):
     ledger, database, account = stored.ledger, stored.ledger.database, stored.window.account
     with database.reading() as connection:
-        added = (schema.publishers, schema.policies, schema.alerts, schema.waiters)
+        added = (schema.publishers, schema.policies, schema.alerts, schema.waiters, schema.reach)
         assert all(
             connection.execute(select(t)).all() for t in schema.metadata.sorted_tables if t not in added
         )

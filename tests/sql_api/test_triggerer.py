@@ -9,7 +9,7 @@ import threading
 import pytest
 from sqlalchemy import NullPool, create_engine, text
 
-from airflow_dex.integration.requests.trigger import _in_thread
+from airflow_dex.integration.requests.trigger import in_thread
 from airflow_dex.integration.task import settings
 from tests.support.cluster import Cluster
 from tests.support.dbt_project import dbt_dag, model
@@ -60,7 +60,7 @@ def test_a_cancel_in_the_middle_of_a_poll_keeps_its_message():
         loop, answered = asyncio.get_running_loop(), threading.Event()
         loop.call_later(0.05, asyncio.current_task().cancel, "by a user")
         with pytest.raises(asyncio.CancelledError, match="by a user"):
-            await _in_thread(lambda: answered.wait(60))
+            await in_thread(lambda: answered.wait(60))
         answered.set()
 
     asyncio.run(poll())

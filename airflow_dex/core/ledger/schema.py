@@ -132,7 +132,7 @@ alerts = Table(
 """The alerts for refusals and stops: `sent`, `held` for a summary, or `summed` up in one."""
 
 waiters = Table(
-    "dex_waiters",
+    "dex_waiting",
     metadata,
     Column("key", Text, primary_key=True),
     Column("body", Text, nullable=False),

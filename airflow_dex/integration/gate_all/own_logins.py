@@ -88,16 +88,11 @@ class OwnLogins:
 
     def answer(self, asked: dict[str, Any], *, by_proxy: bool = True) -> dict[str, Any]:
         """Tell `Attempt.negotiate` what to do. Raises DexRefusal if the work may not run."""
-        if (
-            by_proxy
-            and self._task.has_clients
-            and (proxy := self._context.proxy()).has_session(token := asked["login"].get("session_token", ""))
-        ):
-            same = {
-                "session_token": token,
-                "master_token": token,
-            }  # A child rejoins a session that it has through us.
-            return {"proxy": {**same, **_address_of(proxy)}, "for_dbt": {}, "enforces": True}
+        token = asked["login"].get("session_token")
+        if token and by_proxy and (proxy := self._context.proxy()).has_session(token):
+            # A child rejoins a session that it has through us.
+            rejoining = {"session_token": token, "master_token": token, **_address_of(proxy)}
+            return {"proxy": rejoining, "for_dbt": {}, "enforces": True}
         identity = self._identity_of(asked["login"])
         try:
             with self._context.ignore_errors_if_observing(identity.conn_id, but=_Unreachable):
@@ -109,8 +104,9 @@ class OwnLogins:
                         return {"prove": True}
                     identity.proved_password = login["password"]
                 identity.login = login
-                self._open_gates_session(identity)
-                return self._invite(identity, asked) if by_proxy else {"conn_id": identity.conn_id}
+                with self._context.refusing(self._options):
+                    self._open_gates_session(identity)
+                    return self._invite(identity, asked) if by_proxy else {"conn_id": identity.conn_id}
         except _Unreachable as why:
             refusals.report(str(why), identity.conn_id)
             self._context.gate.holder.note_incomplete("not_recorded")
@@ -139,15 +135,13 @@ class OwnLogins:
         return max(alike, key=alike.__getitem__, default=_DEFAULT)
 
     def _open_gates_session(self, identity: _Identity) -> None:
-        with self._context.refusing(self._options):
-            try:
-                self._context.account(identity.conn_id, identity.parameters).identify()
-            except OperationalError:
-                raise
-            except DatabaseError as error:
-                raise _Unreachable(
-                    f"the gate cannot log in with its credential (error {error.errno}). {refusals.USE_A_KEY}"
-                ) from None
+        try:
+            self._context.account(identity.conn_id, identity.parameters).identify()
+        except OperationalError:
+            raise
+        except DatabaseError as error:
+            why = f"the gate cannot log in with its credential (error {error.errno}). {refusals.USE_A_KEY}"
+            raise _Unreachable(why) from None
 
     def _invite(self, identity: _Identity, asked: dict[str, Any]) -> dict[str, Any]:
         context, proxy = self._context, self._context.proxy()

@@ -38,7 +38,7 @@ def upgrade() -> None:
     )
     op.create_index("dex_alerts_state", "dex_alerts", ["state", "at"])
     op.create_table(
-        "dex_waiters",
+        "dex_waiting",
         sa.Column("key", sa.Text, primary_key=True),
         sa.Column("body", sa.Text, nullable=False),
     )
