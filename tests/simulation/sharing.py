@@ -2,7 +2,7 @@
 
 python -m tests.simulation.sharing starved 1000
 python -m tests.simulation.sharing starved_with_no_set_aside 1000
-python -m tests.simulation.sharing backfills 100
+python -m tests.simulation.sharing backfills 10
 """
 
 import logging
