@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from airflow_dex.integration.task import settings
+from tests.dbt_tools.support import IS_FULL
 from tests.support import virtualenvs
 from tests.support.cluster import Cluster
 from tests.support.dbt_project import IMPORTS, write_project
@@ -75,7 +76,7 @@ def installed(version, wheel):
     return virtualenvs.build(f"mwaa-{version}", wheel) / "bin"
 
 
-@pytest.mark.parametrize("version", ["3.1.8", "3.2.1", "3.3.1"])
+@pytest.mark.parametrize("version", ["3.1.8", "3.2.1", *(["3.3.1"] if IS_FULL else [])])
 def test_every_module_imports_and_every_kind_of_task_runs(dex, installed, dbt_virtualenv, version):
     packages = json.loads(output("uv", "pip", "list", "--format=json", "--python", installed / "python"))
     unwanted = ("dbt", "duckdb", "fakesnow", "pytest", "hypothesis")

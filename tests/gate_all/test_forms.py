@@ -81,7 +81,7 @@ def test_stock_gives_the_same_tables(dex, names):
         )
 
 
-@pytest.mark.skipif(not IS_FULL, reason="It runs 68 tasks under Celery. Set DEX_FULL=1.")
+@pytest.mark.skipif(not IS_FULL, reason="It runs 72 tasks under Celery. Set DEX_FULL=1.")
 @pytest.mark.timeout(2400)
 def test_every_form_under_celery(dex, postgres, names):
     dex.use_ledger(postgres.new_database())
