@@ -9,13 +9,12 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.gate_all import reach, refusals
 from airflow_dex.integration.task import kinds
 from airflow_dex.integration.task.options import WRITE
-from airflow_dex.integration.task.running import RunningTask
 
 RESUME = "dex_resumed"
 """The method in which such a task resumes."""
 
 
-def gate(deferral: Any, task: RunningTask) -> None:
+def gate(deferral: Any) -> None:
     """Put our trigger around the stock one, or name a trigger that uses Snowflake past the gate."""
     stock = deferral.trigger
     if "SQLExecuteQueryTrigger" not in kinds.lineage(type(stock)):

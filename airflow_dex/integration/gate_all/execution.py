@@ -28,7 +28,7 @@ def execute(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with nullcontext() if is_apart else processes.following(task):
             return stock(*args, **kwargs)
     except TaskDeferred as deferral:
-        deferrals.gate(deferral, task)
+        deferrals.gate(deferral)
         raise
     except (AirflowFailException, AirflowSkipException, reschedule_error()):
         raise

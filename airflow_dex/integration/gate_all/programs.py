@@ -143,13 +143,16 @@ def _why_not(call: _Call, env: Mapping[str, str]) -> str | None:
             if starts_work and is_ours
             else None
         )
+    ignores_path = _PYTHON.fullmatch(name) and any(map(_IGNORES_PATH.fullmatch, options))
+    if _PYTHON.fullmatch(name) and call.keeps_path and not ignores_path:
+        return None  # It is gated whatever it runs, so its files need not be read.
     if not (_is_for_snowflake(call, env) if call.builds_with_dbt else _uses_snowflake(call)):
         return None
     if name == "snowsql":
         return "snowsql has a Python of its own. Use SQLExecuteQueryOperator, or Snowflake's `snow` from pip"
     if name in (*_OTHER_LANGUAGES, "dbtf") or (name in ("dbt", "snow") and _is_not_python(call, env)):
         return f"`{name}` is not Python here. {_USE_OURS}"
-    if _PYTHON.fullmatch(name) and any(map(_IGNORES_PATH.fullmatch, options)):
+    if ignores_path:
         return f"`{name}` is told to ignore PYTHONPATH. Remove -I, -E or -S"
     if not call.keeps_path:
         return f"`{name}` loses our PYTHONPATH. Only append to that variable, and use no `env -i` or `sudo`"
