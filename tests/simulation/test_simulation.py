@@ -286,3 +286,16 @@ def test_a_tail_that_other_people_cover_stops_nothing(tmp_path):
     schedule.account.submit(schedule.account.log_in(3600), "insert into v select 280")
     billed, _ = play(schedule, (2, 60), (70, 5), (90, 150))
     assert ([task.refusal for task in schedule.tasks], billed) == ([None] * 3, pytest.approx(215, abs=2))
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(432, id="a dead triggerer's slow poll resumes the warehouse"),
+        pytest.param(1348, id="one window spans a suspend and a resume that nobody saw"),
+        pytest.param(2257, id="a slow resume is stamped after the midnight at which its window was charged"),
+        pytest.param(2350, id="a statement runs on through a resume that was only inferred"),
+    ],
+)
+def test_a_rare_schedule_is_charged_what_was_metered(seed):
+    assert simulate([seed])[0] == {}

@@ -10,7 +10,7 @@ from functools import cached_property
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.levels import Level
 from airflow_dex.core.billing.spans import Span, clip, length, union
-from airflow_dex.core.billing.warehouse import MINIMUM
+from airflow_dex.core.billing.warehouse import CLOCK_SKEW, MINIMUM
 
 _MAX_PAYERS = 64
 
@@ -144,6 +144,17 @@ class Cycle:
             self.expired[window_id] = (earlier_start, end, woke)
         self.payers = sorted([*self.payers, *other.payers], key=lambda payer: payer[1])
         self._drop_summary()
+
+    def take_work_from(self, earlier: Cycle) -> None:
+        """Take over the statements that were charged to the cycle before, when this resume was not yet known."""
+        spans = clip(earlier.paid, self.resumed, math.inf)
+        self.woken |= any(start < self.resumed + CLOCK_SKEW for start, _ in spans)
+        self.busy_until = max(self.busy_until, earlier.busy_until)
+        self.used_until = max(self.used_until, earlier.used_until)
+        for payer, until in earlier.payers:
+            if until > self.resumed:
+                self._note_payer(payer, until, earlier.tail_paid)
+        self._keep([*self.paid, *spans])
 
     def name(self, resumed: float, at: float) -> None:
         """SHOW has dated its resume. A tail cannot begin before that."""

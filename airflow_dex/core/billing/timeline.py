@@ -16,11 +16,14 @@ from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.cycle import Cycle
 from airflow_dex.core.billing.levels import Level
 from airflow_dex.core.billing.spans import Span, clip
-from airflow_dex.core.billing.warehouse import COUNT_LAG, SUSPEND_CHECK, Pricing, WarehouseSnapshot
+from airflow_dex.core.billing.warehouse import (
+    CLOCK_SKEW,
+    COUNT_LAG,
+    SUSPEND_CHECK,
+    Pricing,
+    WarehouseSnapshot,
+)
 from airflow_dex.core.billing.windows import Window, WindowUsage
-
-CLOCK_SKEW = 0.5
-"""How far a worker's reading of Snowflake's clock may be out, on a network that answers promptly."""
 
 _WAKES_WITHIN = 5.0
 """A window that resumes the warehouse asks for that this soon after it opens."""
@@ -70,17 +73,18 @@ class Timeline:
             latest.pricing,
         )
         only_scaled = same_cycle and (snapshot.extra_clusters or latest.extra_clusters)
-        before = [(cycle, cycle.bill(self.expected_levels)) for cycle in self.cycles]
+        before = [(cycle, cycle.bill(self.expected_levels), cycle.paid_until) for cycle in self.cycles]
         corrections = self._note_cycle(snapshot)
         self._note_level(snapshot, own)
-        for cycle, bill in before:
+        for cycle, bill, paid_until in before:
             change = cycle.bill(self.expected_levels) - bill
             if in_use and only_scaled:
                 self.unbilled += change
             elif change:
-                _share_out(corrections, change, cycle.shares(cycle.ended or self.levels[-1].since))
-        self._absorb_disproved(corrections)
-        return corrections
+                was_cut = cycle.resumed < cycle.paid_until < paid_until
+                since = cycle.paid_until if was_cut else self.levels[-1].since
+                _share_out(corrections, change, cycle.shares(cycle.ended or since))
+        return self.absorb_disproved(corrections)
 
     def settle(
         self, window: Window, usage: WindowUsage, *, alone: bool = True, idle_ends: float = math.inf
@@ -193,6 +197,24 @@ class Timeline:
                 cycle.pay(payer, (paid_until, up_until), with_tail=True)
                 cycle.overrun = overrun
                 corrections[payer] = cycle.bill(self.expected_levels) - before
+        return corrections
+
+    def absorb_disproved(self, corrections: Corrections) -> Corrections:
+        """Refund each inferred resume that never happened, and add that to `corrections`.
+
+        The proof is that SHOW still names the cycle before it afterwards, or that a statement ran on through it.
+        """
+        for cycle in [c for c in self.cycles if c.seen is None]:
+            named = next((c for c in reversed(self.cycles) if c.seen and c.resumed < cycle.resumed), None)
+            if not named:
+                continue
+            is_still_named = (named.seen or 0) > (cycle.resuming_at or cycle.resumed) + _WAKES_WITHIN
+            ran_through = named.used_until > cycle.resumed + CLOCK_SKEW
+            if is_still_named or (ran_through and not (cycle.resuming_at or named.ended)):
+                before = self._bill()
+                self.cycles = [c for c in self.cycles if c is not cycle]
+                named.absorb(cycle)
+                _share_out(corrections, self._bill() - before, cycle.shares(cycle.resumed))
         return corrections
 
     def forget(self, now: float, open_since: float) -> None:
@@ -362,7 +384,7 @@ class Timeline:
             cycle.name(resumed, snapshot.at)
             for earlier in (c for c in self.cycles if c.resumed < resumed):
                 _hand_over(earlier, cycle)
-            if is_new and cycle.expired:
+            if is_new and cycle.spans:
                 _share_out(corrections, cycle.bill(self.expected_levels), cycle.shares(resumed))
             if snapshot.up:
                 cycle.see_up(snapshot.at)
@@ -395,16 +417,6 @@ class Timeline:
                 return cycle
         return None
 
-    def _absorb_disproved(self, corrections: Corrections) -> None:
-        """An inferred resume never happened if SHOW still names the cycle before it afterwards."""
-        for cycle in [c for c in self.cycles if c.seen is None]:
-            named = next((c for c in reversed(self.cycles) if c.seen and c.resumed < cycle.resumed), None)
-            if named and (named.seen or 0) > (cycle.resuming_at or cycle.resumed) + _WAKES_WITHIN:
-                before = self._bill()
-                self.cycles = [c for c in self.cycles if c is not cycle]
-                named.absorb(cycle)
-                _share_out(corrections, self._bill() - before, cycle.shares(cycle.resumed))
-
     def _note_level(self, snapshot: WarehouseSnapshot, own: Sequence[Span]) -> None:
         latest = self.latest or snapshot
         if snapshot.at < latest.at:
@@ -418,7 +430,12 @@ class Timeline:
 
 
 def _hand_over(cycle: Cycle, following: Cycle) -> None:
-    """A resume ends the cycle before it. A window that nobody settled may have been waiting for that very resume."""
+    """End a cycle at the next resume, and move later work there.
+
+    A window that nobody settled may have been waiting for that very resume.
+    """
+    if cycle.used_until > following.resumed + CLOCK_SKEW and cycle.paid_until > following.resumed:
+        following.take_work_from(cycle)
     for window_id, (start, end) in cycle.cut_off(following.resumed).items():
         is_prepaid = window_id in cycle.prepaid
         goes_on = is_prepaid or following.resumed < start + _SLOWEST_RESUME

@@ -12,6 +12,9 @@ MINIMUM = 60.0
 SUSPEND_CHECK = 30.0
 """Snowflake looks for idle warehouses about this often, so a tail can be this much longer."""
 
+CLOCK_SKEW = 0.5
+"""How far a worker's reading of Snowflake's clock may be out, on a network that answers promptly."""
+
 COUNT_LAG = 10.0
 """SHOW may still count a statement as running for this long after its end."""
 

@@ -9,8 +9,7 @@ from math import inf
 from typing import Generic, TypeVar
 
 from airflow_dex.core.billing.amounts import Spend
-from airflow_dex.core.billing.timeline import CLOCK_SKEW
-from airflow_dex.core.billing.warehouse import SUSPEND_CHECK
+from airflow_dex.core.billing.warehouse import CLOCK_SKEW, SUSPEND_CHECK
 from airflow_dex.core.figures.uses import Use
 
 Group = TypeVar("Group", bound=Hashable)

@@ -14,7 +14,7 @@ from typing import Protocol
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.budgets import OWN, BudgetStatus
 from airflow_dex.core.billing.spans import Span
-from airflow_dex.core.billing.timeline import CLOCK_SKEW
+from airflow_dex.core.billing.warehouse import CLOCK_SKEW
 from airflow_dex.core.billing.windows import GRACE, LEASE, RENEW_EVERY
 from airflow_dex.core.clock import Call, Clock
 from airflow_dex.core.gate import refusals

@@ -336,6 +336,7 @@ class Ledger:
             estimate=settlement.estimate,
             detail={**settlement.detail, **_for_reports(settlement)},
         )
+        transaction.correct(timeline.absorb_disproved({}), "warehouse_changed")
         transaction.charge_late_suspends(window.place)
         history.add(transaction.batch, window.account, settlement.samples)
         return spend

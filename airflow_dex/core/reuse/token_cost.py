@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 
 from airflow_dex.core.billing.spans import Span
-from airflow_dex.core.billing.timeline import CLOCK_SKEW
+from airflow_dex.core.billing.warehouse import CLOCK_SKEW
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.holder import BudgetHolder

@@ -192,7 +192,10 @@ class TaskGraphRun(InsideWork):
             return super()._busy_on(warehouse, ended, is_seen=is_seen)
         now = self.gate.clock.now()
         spans = self._uptimes[warehouse].busy(ended, now) if is_seen else [(self.reservation.started, now)]
-        seen_by = ended + self.poll_interval + _RETRY_SHOWS_WITHIN * (self.graph.attempts > 1)
+        seen_by = ended + self.poll_interval
+        # A poll that the network delays can resume a warehouse whose tail is short.
+        if self.graph.attempts > 1 or 0 < self._uptimes[warehouse].first.pricing.tail < _RETRY_SHOWS_WITHIN:
+            seen_by += _RETRY_SHOWS_WITHIN
         if self._first_listed <= seen_by:
             return spans
         earlier = [(start, max(start, min(end, seen_by))) for start, end in spans]

@@ -8,8 +8,7 @@ from __future__ import annotations
 import math
 
 from airflow_dex.core.billing.spans import Span, clip
-from airflow_dex.core.billing.timeline import CLOCK_SKEW
-from airflow_dex.core.billing.warehouse import COUNT_LAG, WarehouseSnapshot
+from airflow_dex.core.billing.warehouse import CLOCK_SKEW, COUNT_LAG, WarehouseSnapshot
 
 _UNWATCHED = 30.0
 """SHOW names only the latest resume. After a longer gap between snapshots, one more is taken to have come before it."""
