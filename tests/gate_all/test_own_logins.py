@@ -249,6 +249,31 @@ def test_the_os_modules_own_ways_to_start_a_python_are_gated(dex, run, names):
     assert len(task["dex_ledger"]["query_ids"]) == len(dex.sent(WAIT)) == 2
 
 
+def test_a_fork_that_outlives_its_task_cannot_log_in_again(dex, run, names):
+    folder = Path(names["FOLDER"])
+    run(
+        f"""
+import os, pathlib, time
+folder, (ready, tell) = pathlib.Path({str(folder)!r}), os.pipe()
+if not os.fork():
+    try:
+        sf.connect(**own.login("token"))
+        os.write(tell, b".")
+        os.closerange(0, 3)
+        while not (folder / "go").exists():
+            time.sleep(0.1)
+        sf.connect(**own.login("token"))
+        (folder / "said").write_text("It logged in.")
+    except Exception as error:
+        (folder / "said").write_text(str(error))
+    os._exit(0)
+os.read(ready, 1)
+"""
+    )
+    (folder / "go").touch()
+    assert "has ended" in until(lambda: (folder / "said").exists() and (folder / "said").read_text())
+
+
 def test_a_child_that_outlives_its_task_is_told_so(dex, run, names):
     script = f"""
 import own, pathlib, sys, time, snowflake.connector as sf

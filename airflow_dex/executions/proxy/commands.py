@@ -14,8 +14,8 @@ from typing import Any
 
 from airflow_dex.executions.dbt.profile import through_proxy
 from airflow_dex.executions.proxy import orphans
+from airflow_dex.executions.proxy.acceptor import HOST
 from airflow_dex.executions.proxy.proxy import Proxy
-from airflow_dex.executions.proxy.server import HOST
 
 _PROFILE = "airflow_dex"
 _TARGET = re.compile(r"""(?:--target[=\s]|\s-t\s|DBT_TARGET=)\s*["']?([\w-]+)""")

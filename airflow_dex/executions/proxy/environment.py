@@ -14,7 +14,7 @@ from urllib.parse import unquote, unquote_plus
 from airflow_dex.executions.dbt import profile
 from airflow_dex.executions.logins import Arguments, secrets_in
 from airflow_dex.executions.proxy import tunnel
-from airflow_dex.executions.proxy.server import HOST
+from airflow_dex.executions.proxy.acceptor import HOST
 
 log = logging.getLogger(__name__)
 

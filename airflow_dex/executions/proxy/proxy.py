@@ -28,7 +28,7 @@ from airflow_dex.executions import connector
 from airflow_dex.executions.child.airflow_dex_logins import IS_DBT
 from airflow_dex.executions.dbt.sessions import DbtSession, DbtSessions
 from airflow_dex.executions.logins import Arguments, Login
-from airflow_dex.executions.proxy import answers, login_request, server, unknown
+from airflow_dex.executions.proxy import acceptor, answers, login_request, server, unknown
 from airflow_dex.executions.proxy.answers import Answer
 from airflow_dex.executions.proxy.queries import Queries
 from airflow_dex.executions.proxy.server import Request, Response
@@ -72,7 +72,7 @@ class Proxy:
         self._clients: dict[bytes, _Client] = {}
         self._open: set[_Client] = set()
         self.is_closed = False
-        self.listener = listener or server.listen()
+        self.listener = listener or acceptor.listen()
         self.port: int = self.listener.getsockname()[1]
         self._server: server.Server | None = None
 

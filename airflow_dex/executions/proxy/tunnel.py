@@ -17,7 +17,7 @@ from functools import cache
 from urllib.parse import unquote
 
 from airflow_dex.executions.logins import Arguments
-from airflow_dex.executions.proxy import server
+from airflow_dex.executions.proxy import acceptor
 
 _USER = "dex"
 _LONGEST_HEAD, _READ = 1 << 16, 1 << 18
@@ -35,17 +35,22 @@ def arguments_for_client(login: Arguments, secret: str) -> Arguments:
     # The connector puts both into a URL as they are, so they may be percent-encoded.
     user, password = (unquote(login.get(key) or "") for key in ("proxy_user", "proxy_password"))
     port = _open((host, port), _basic(user, password), secret, os.getpid())
-    return {"proxy_host": server.HOST, "proxy_port": str(port), "proxy_user": _USER, "proxy_password": secret}
+    return {
+        "proxy_host": acceptor.HOST,
+        "proxy_port": str(port),
+        "proxy_user": _USER,
+        "proxy_password": secret,
+    }
 
 
 @cache
 def _open(corporate: tuple[str, int], login: bytes, secret: str, pid: int) -> int:
     """Start a tunnel that lasts as long as the process, and return its port."""
-    _Tunnel(listener := server.listen(), corporate, login, _basic(_USER, secret))
+    _Tunnel(listener := acceptor.listen(), corporate, login, _basic(_USER, secret))
     return int(listener.getsockname()[1])
 
 
-class _Tunnel(server.Acceptor):
+class _Tunnel(acceptor.Acceptor):
     def __init__(
         self, listener: socket.socket, corporate: tuple[str, int], login: bytes, expected: bytes
     ) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ from wrapt import register_post_import_hook
 from airflow_dex.executions.child.sitecustomize import CONNECTORS, VARIABLE
 
 if TYPE_CHECKING:
-    from airflow_dex.executions.child.airflow_dex_logins import Attempt
+    from airflow_dex.executions.child.airflow_dex_logins import Attempt, Task
 
 
 def patch_on_import() -> None:
@@ -30,7 +31,6 @@ def _patch(module: ModuleType) -> None:
 
 
 def _log_in(attempt: Attempt) -> None:
-    from airflow_dex.executions.child.airflow_dex_logins import Task
     from airflow_dex.integration import patches
     from airflow_dex.integration.gate_all import processes, switch
     from airflow_dex.integration.gate_all.opened_early import OpenedEarly
@@ -42,8 +42,16 @@ def _log_in(attempt: Attempt) -> None:
 
         attempt.as_written() if processes.leads_to_gate(attempt.given) else OwnLogins.of(task).log_in(attempt)
     elif address := os.environ.get(VARIABLE):  # This process is a task's child.
-        Task(address).log_in(attempt)
+        _task_at(address).log_in(attempt)
     else:
         attempt.as_written()
         if may_run_a_task and not attempt.needs_proxy:
             OpenedEarly(attempt, _log_in)
+
+
+@cache
+def _task_at(address: str) -> Task:
+    """One for all of a child's logins, since it remembers that the task enforces."""
+    from airflow_dex.executions.child.airflow_dex_logins import Task
+
+    return Task(address)

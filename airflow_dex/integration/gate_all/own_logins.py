@@ -27,7 +27,7 @@ from airflow_dex.executions.child.airflow_dex_logins import (
 )
 from airflow_dex.executions.dbt import profile
 from airflow_dex.executions.logins import Arguments, Login, open_for_client
-from airflow_dex.executions.proxy import server
+from airflow_dex.executions.proxy import acceptor
 from airflow_dex.executions.proxy.proxy import Proxy
 from airflow_dex.integration.gate_all import refusals
 from airflow_dex.integration.task import credentials, kinds
@@ -163,7 +163,7 @@ class OwnLogins:
 
 
 def _address_of(proxy: Proxy) -> Arguments:
-    return {"host": server.HOST, "port": proxy.port, "protocol": "http"}
+    return {"host": acceptor.HOST, "port": proxy.port, "protocol": "http"}
 
 
 def _usable(asked: dict[str, Any]) -> Arguments:

@@ -12,7 +12,6 @@ import os
 import secrets
 import socket
 import subprocess
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -21,6 +20,7 @@ from typing import Any
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.child import sitecustomize
 from airflow_dex.executions.dbt import profile
+from airflow_dex.executions.proxy import acceptor
 from airflow_dex.integration.gate_all import programs, refusals
 from airflow_dex.integration.task import kinds, running
 from airflow_dex.integration.task.running import RunningTask
@@ -39,12 +39,8 @@ def following(task: RunningTask) -> Iterator[None]:
     """Take the logins of the processes that start during the block."""
     global _following
     _patch()
-    listener = socket.create_server(("127.0.0.1", 0), backlog=256)
-    secret, proof = secrets.token_hex(), secrets.token_hex()
-    threading.Thread(
-        target=_accept, args=(listener, task, secret, proof), name="dex-logins", daemon=True
-    ).start()
-    _following = os.getpid(), f"{listener.getsockname()[1]}:{secret}:{proof}"
+    logins = _Logins(task)
+    _following = os.getpid(), logins.address
     added = sitecustomize.variables(os.environ, _following[1])
     before = {name: os.environ.get(name) for name in (*added, profile.PORT, profile.SECRET)}
     os.environ.update(added)
@@ -54,9 +50,7 @@ def following(task: RunningTask) -> Iterator[None]:
         _following = None
         for name, value in before.items():
             os.environ.pop(name, None) if value is None else os.environ.update({name: value})
-        with suppress(OSError):  # This wakes the thread, and ends the copy that a forked child has.
-            listener.shutdown(socket.SHUT_RDWR)
-        listener.close()
+        logins.close()
 
 
 @cache
@@ -96,17 +90,18 @@ def _name_if_unreachable(args: Any, env: Any, cwd: Any) -> None:
         refusals.report(why)
 
 
-def _accept(listener: socket.socket, *more: Any) -> None:
-    with suppress(OSError):
-        while True:
-            threading.Thread(target=_serve, args=(listener.accept()[0], *more), daemon=True).start()
+class _Logins(acceptor.Acceptor):
+    def __init__(self, task: RunningTask) -> None:
+        self._task, self._secret, self._proof = task, secrets.token_hex(), secrets.token_hex()
+        super().__init__(acceptor.listen())
+        self.address = f"{self.port}:{self._secret}:{self._proof}"
 
-
-def _serve(client: socket.socket, task: RunningTask, secret: str, proof: str) -> None:
-    with suppress(OSError, ValueError), client, client.makefile("rw", encoding="utf-8") as line:
-        if hmac.compare_digest(line.readline(100).strip().encode(), secret.encode()):
-            print(proof, file=line, flush=True)
-            print(json.dumps(_answer(task, json.loads(line.readline(_LONGEST_LOGIN)))), file=line, flush=True)
+    def serve(self, client: socket.socket) -> None:
+        with suppress(ValueError), client.makefile("rw", encoding="utf-8") as line:
+            if hmac.compare_digest(line.readline(100).strip().encode(), self._secret.encode()):
+                print(self._proof, file=line, flush=True)
+                answer = _answer(self._task, json.loads(line.readline(_LONGEST_LOGIN)))
+                print(json.dumps(answer), file=line, flush=True)
 
 
 def _answer(task: RunningTask, asked: dict[str, Any]) -> dict[str, Any]:
@@ -131,6 +126,4 @@ def _answer(task: RunningTask, asked: dict[str, Any]) -> dict[str, Any]:
 
 def leads_to_gate(login: dict[str, Any]) -> bool:
     """Whether a login is to one of this process's proxies, as that of a command or of Cosmos's dbt is."""
-    from airflow_dex.executions.proxy import server
-
-    return login.get("host") == server.HOST and server.is_ours(login.get("port"))
+    return login.get("host") == acceptor.HOST and acceptor.is_ours(login.get("port"))
