@@ -29,11 +29,10 @@ from airflow_dex.tools.replay.first_policy import first_policy
 from airflow_dex.tools.replay.run import replay
 from airflow_dex.tools.reports.advice import advise
 from airflow_dex.tools.reports.chargeback import ranking
-from airflow_dex.ui import html
 from airflow_dex.ui.page import Page
 from airflow_dex.ui.place import Place
 from tests.support.postgres import Postgres, with_driver
-from tests.ui.support import User
+from tests.ui.support import User, markup
 
 SEED, SEED_DAGS, TASKS, DAYS, WAREHOUSES = 100_000, 10, 20, 100, 5
 """So many entries are booked one by one. The rest are copies of them, under the names of other DAGs."""
@@ -119,7 +118,7 @@ def fill(ledger: Ledger, copies: int) -> None:
 
 def jobs(ledger: Ledger) -> dict[str, tuple[Callable[[], object], int]]:
     def show(template: str = "page.html", **ids: str) -> tuple[Callable[[], object], int]:
-        return lambda: html.render(template, {"page": Page(ledger, Place(**ids), User(), IN_FORCE, NOW)}), 7
+        return lambda: markup(Page(ledger, Place(**ids), User(), IN_FORCE, NOW), template), 7
 
     def report(length: int) -> tuple[Callable[[], object], int]:
         return lambda: ranking(Bill(ledger.database, NOW), NOW - length * 86400, None, "dag", {}), 3

@@ -12,6 +12,7 @@ from airflow.api_fastapi.auth.managers.models.resource_details import (
     VariableDetails,
 )
 from airflow.models.dag import DagModel
+from airflow.models.serialized_dag import SerializedDagModel
 from airflow.models.taskinstance import TaskInstance
 from airflow.utils.session import create_session
 from sqlalchemy import select
@@ -33,6 +34,10 @@ class Access:
         """The visible DAG ids. None for a user who may see all, and so also deleted DAGs and work outside Airflow."""
         listed = frozenset(self._manager.get_authorized_dag_ids(user=self._user, method="GET"))
         return None if self._may("GET", _ANY_DAG) and listed.issuperset(self._all) else listed
+
+    @property
+    def name(self) -> str:
+        return str(self._user.get_name())
 
     def may_see(self, dag_id: str) -> bool:
         return (self.dags is None or dag_id in self.dags) and self._may(
@@ -56,6 +61,13 @@ class Access:
             return {
                 (task_id, index): (state, tries) for task_id, index, state, tries in session.execute(query)
             }
+
+    def tasks_in(self, dag_id: str, group: str) -> list[str]:
+        """The tasks of a task group, in the DAG's latest version. Their ids need not begin with the group's."""
+        with create_session() as session:
+            dag = SerializedDagModel.get_dag(dag_id, session=session)
+            found = dag and dag.task_group.get_task_group_dict().get(group)
+            return [task.task_id for task in found.iter_tasks()] if found else []
 
     def may_edit(self, dag_id: str) -> bool:
         return dag_id in self._editable

@@ -10,9 +10,9 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from airflow_dex.core.billing.amounts import show_credits, show_seconds, show_share
+from airflow_dex.core.figures import periods
 from airflow_dex.tools.reports.budgets import WHY_SHARES_DIFFER
 from airflow_dex.tools.reports.chargeback import NO_DAG
-from airflow_dex.ui import periods
 
 _CORRECTIONS = {
     "late_suspend": "since Snowflake suspended the warehouse late",

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache, cached_property, partial
-from typing import Any, Protocol
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 from airflow_dex.core.billing.amounts import Spend
-from airflow_dex.core.billing.budgets import Budget, BudgetStatus
+from airflow_dex.core.billing.budgets import Budget
 from airflow_dex.core.billing.line import Waiter
-from airflow_dex.core.figures import reused
+from airflow_dex.core.figures import periods, reused, uses
 from airflow_dex.core.figures.bill import Bill, Row, Scope, regrouped
-from airflow_dex.core.figures.runs import RunBill, run_bill
+from airflow_dex.core.figures.runs import RunBill, by_task, fair_shares, run_bill
+from airflow_dex.core.figures.uses import Use
 from airflow_dex.core.ledger import claims, reach
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.policy.in_force import InForce
@@ -24,24 +26,15 @@ from airflow_dex.tools.reports import budgets, events
 from airflow_dex.tools.reports.advice import Advice, advise
 from airflow_dex.tools.reports.budgets import Used, Whose
 from airflow_dex.tools.reports.chargeback import ranking
-from airflow_dex.ui import charts, periods, way_out
+from airflow_dex.ui import charts, way_out
 from airflow_dex.ui.place import ListName, Place
-from airflow_dex.ui.way_out import Card, Offer
+from airflow_dex.ui.rights import Rights
+from airflow_dex.ui.why import Why
 
 ROWS, TRIES, MAX_ROWS = 10, 50, 2000
 """On a page; of its tries; and of one list by itself. A CSV file has them all."""
 
 _ENTRIES_A_TRY = 20
-
-
-class Rights(Protocol):
-    @property
-    def dags(self) -> Collection[str] | None: ...
-    def may_edit(self, dag_id: str) -> bool: ...
-    def may_top_up(self, budget: Budget, dag_id: str | None) -> bool: ...
-    def sees_all_under(self, budget: Budget) -> bool: ...
-    def is_paused(self, dag_id: str) -> bool: ...
-    def states(self, dag_id: str, run_id: str) -> way_out.States: ...
 
 
 class Page:
@@ -50,12 +43,20 @@ class Page:
         self.in_force, self.key = in_force, in_force.key(place.dag_id, place.run_id)
         self.ledger, self._database, self._bill = ledger, ledger.database, Bill(ledger.database, now)
         self.span = periods.span(place.period, now)
-        self._scope = Scope(
-            [place.dag_id] if place.dag_id else rights.dags, place.task_id, place.group, in_force.scope
-        )
-        self._last_charge = cache(partial(events.charged_in_last_run, self._database, self.key))
-        self._statuses = cache(lambda some: ledger.statuses(some, now))
         self._lists: dict[str, list[Row]] = {}
+
+    @cached_property
+    def scope(self) -> Scope:
+        place, deployment = self.place, self.in_force.scope
+        of_dags = Scope([place.dag_id] if place.dag_id else self.rights.dags, deployment=deployment)
+        if not (place.task_id or place.group):
+            return of_dags
+        tasks = {place.task_id} if place.task_id else set(self.rights.tasks_in(place.dag_id, place.group))
+        return replace(of_dags, tasks=tasks, shown=events.shown_by(self._database, of_dags, tasks))
+
+    @cached_property
+    def why(self) -> Why:
+        return Why()
 
     # Budgets
 
@@ -68,7 +69,7 @@ class Page:
         """The budgets in force that can stop a task here."""
         found, visible = [], self.rights.dags
         if self.place.dag_id:
-            found = self._budgets_of(each for each in self._tasks if self._scope.has(self.place.dag_id, each))
+            found = self.budgets_of(each for each in self._tasks if self.scope.has(self.place.dag_id, each))
         else:
             with suppress(DexRefusal):
                 found = [
@@ -80,14 +81,20 @@ class Page:
 
     @cached_property
     def budgets(self) -> list[Used]:
-        return budgets.use_of(self.ledger, self._bill, self.shared, self._whole_run, self.rights.dags)
+        return budgets.use_of(
+            self.ledger,
+            self._bill,
+            self.shared,
+            lambda: by_task(self._uses, self._fair_shares),
+            self.rights.dags,
+        )
 
     @cached_property
     def past_budgets(self) -> list[Used]:
         """Those that refused a task of this run and have been reset since, as they ended."""
         past = {
             then.key: then
-            for row in self._refused
+            for row in self.refused
             for budget in self.shared
             if budget.name == row["detail"].get("budget") and (then := budget.at(row["opened_at"])) != budget
         }
@@ -99,59 +106,15 @@ class Page:
         return [
             each
             for each in found
-            if self._scope.has(each.task_key.dag_id, each.task_key.task_id)
+            if self.scope.has(each.task_key.dag_id, each.task_key.task_id)
             and self.place.map_index in (None, each.task_key.map_index)
-        ]
-
-    # The way out
-
-    @cached_property
-    def cards(self) -> list[Card]:
-        found = way_out.cards(self.key, self._of_run, self._states) if self._refused else []
-        return [card for card in found if self._is_here(card.task_key.task_id, card.task_key.map_index)]
-
-    @property
-    def state(self) -> str:
-        """It changes when a card does."""
-        return " ".join(f"{card.refusal['id']}:{card.stage}" for card in self.cards)
-
-    def offer(self, card: Card) -> Offer:
-        return way_out.offer([card], self._statuses_of([card]), self._more_than_foreseen([card]))
-
-    @cached_property
-    def offer_for_run(self) -> Offer | None:
-        """With room for the tasks that wait for these, as much as each was charged when it last ran."""
-        stuck, place = [card for card in self.cards if card.can_be_cleared], self.place
-        if place.task_id or not stuck:
-            return None
-        waiting = {task_id for (task_id, _), (state, _) in self._states.items() if state == "upstream_failed"}
-        besides = sum(map(self._last_charge, waiting), Spend())
-        if not besides and len(stuck) == 1:
-            return None
-        return way_out.offer(
-            stuck, self._statuses_of(stuck, waiting), besides + self._more_than_foreseen(stuck)
-        )
-
-    def _more_than_foreseen(self, cards: Sequence[Card]) -> Spend:
-        """A refusal knows nothing of the statements that its task had yet to send, but the task's last run does."""
-        more = Spend()
-        for task_id in {card.task_key.task_id for card in cards if card.bill}:
-            its = [card.bill for card in cards if card.bill and card.task_key.task_id == task_id]
-            instances = sum(name == task_id for name, _ in self._states)
-            last, foreseen = self._last_charge(task_id) * (len(its) / instances), sum(its, Spend())
-            more += last if last.seconds > foreseen.seconds or last.credits > foreseen.credits else Spend()
-        return more
-
-    def barred_from(self, offer: Offer) -> list[Budget]:
-        return [
-            budget for budget, _ in offer.top_ups if not self.rights.may_top_up(budget, self.place.dag_id)
         ]
 
     # Figures
 
     @cached_property
     def run(self) -> RunBill:
-        return run_bill(self._database, self.key, self._scope, self.place.map_index)
+        return run_bill(self._database, self.key, self.scope, self.place.map_index)
 
     @cached_property
     def total(self) -> Row | None:
@@ -187,7 +150,7 @@ class Page:
     def objections(self) -> list[Row]:
         if self.place.run:
             return events.by_cause(self._refusals_of_run("success"))
-        return events.by_cause(events.observed(self._database, self._scope, self.span))
+        return events.by_cause(events.observed(self._database, self.scope, self.span))
 
     @cached_property
     def has_sample(self) -> bool:
@@ -215,8 +178,8 @@ class Page:
         place, database = self.place, self._database
         if name == "refusals":
             if place.run:
-                return events.with_approvals(self._refused, self._of_run)
-            return events.refusals(database, self._scope, self.span, enough)
+                return events.with_approvals(self.refused, self.of_run)
+            return events.refusals(database, self.scope, self.span, enough)
         if name == "raises":
             return self._raises()
         if name == "tries":
@@ -226,23 +189,21 @@ class Page:
         if place.run:
             return []
         if name == "jumps":
-            return events.jumps(database, self._scope, self.span)
+            return events.jumps(database, self.scope, self.span)
         teams = self._policy.teams
         if (place.dag_id and name in ("dags", "teams")) or (name == "teams" and not teams):
             return []
-        return ranking(self._bill, *self.span, name.removesuffix("s"), teams, self._scope)
+        return ranking(self._bill, *self.span, name.removesuffix("s"), teams, self.scope)
 
     def _tries(self, enough: int | None) -> list[Row]:
         place = self.place
         if not place.run:
             most = enough and enough * _ENTRIES_A_TRY
-            found = events.of_task(self._database, self._scope, self.span, most) if place.task_id else []
+            found = events.of_task(self._database, self.scope, self.span, most) if place.task_id else []
             return events.tries(found)[::-1]
-        rows = events.tries(row for row in self._of_run if self._is_here(*way_out.shown_by(row)))
+        rows = events.tries(row for row in self.of_run if self.is_here(*way_out.shown_by(row)))
         for row in rows:
-            row["share"] = sum(
-                self.run.shares[window].credits for window in row["windows"] & self.run.shares.keys()
-            )
+            row["share"] = sum(self._fair_shares.get(window, Spend()).credits for window in row["windows"])
         return rows if place.task_id else sorted(rows, key=lambda row: -row["share"])
 
     def _raises(self) -> list[Row]:
@@ -252,14 +213,14 @@ class Page:
         totals = (
             {used.status.budget.key for used in (*self.budgets, *self.past_budgets)} if place.run else None
         )
-        since = min((row["opened_at"] for row in self._of_run), default=self.now) - 31 * 86400
+        since = min((row["opened_at"] for row in self.of_run), default=self.now) - 31 * 86400
         for row in events.raises(
             self._database, self.in_force.scope, (since, None) if place.run else self.span
         ):
             detail, budget = row["detail"], periodic.get(row["detail"]["budget"])
-            is_here = self._is_here(row["task_id"], row["map_index"]) or not row["task_id"]
+            is_here = self.is_here(row["task_id"], row["map_index"]) or not row["task_id"]
             is_ours = (
-                Scope(self._scope.dags).has(row["dag_id"]) and place.run_id in ("", row["run_id"]) and is_here
+                Scope(self.scope.dags).has(row["dag_id"]) and place.run_id in ("", row["run_id"]) and is_here
             )
             if not (is_ours or (budget and (totals is None or f"{budget.name}/{detail['total']}" in totals))):
                 continue
@@ -270,16 +231,20 @@ class Page:
         return found
 
     def _refusals_of_run(self, status: str) -> list[Row]:
-        rows = (row for row in reversed(self._of_run) if (row["kind"], row["status"]) == ("refusal", status))
-        return [row for row in rows if self._is_here(*way_out.shown_by(row))]
+        rows = (row for row in reversed(self.of_run) if (row["kind"], row["status"]) == ("refusal", status))
+        return [row for row in rows if self.is_here(*way_out.shown_by(row))]
 
-    def _whole_run(self) -> RunBill:
-        place = self.place
-        is_whole = not (place.task_id or place.group) and place.map_index is None
-        return self.run if is_whole else run_bill(self._database, self.key)
+    @cached_property
+    def _uses(self) -> list[Use]:
+        """Of the whole run."""
+        return list(uses.read(self._database, **self.key.run))
 
-    def _is_here(self, task_id: str, map_index: int) -> bool:
-        return self._scope.has(self.place.dag_id, task_id) and self.place.map_index in (None, map_index)
+    @cached_property
+    def _fair_shares(self) -> dict[str, Spend]:
+        return fair_shares(self._database, self._uses)
+
+    def is_here(self, task_id: str, map_index: int) -> bool:
+        return self.scope.has(self.place.dag_id, task_id) and self.place.map_index in (None, map_index)
 
     @cached_property
     def _tasks(self) -> dict[str, list[Whose]]:
@@ -298,34 +263,26 @@ class Page:
         every = [each for its in self._tasks.values() for each in its] or [("snowflake_default", Labels())]
         return [each for task_id in task_ids for each in self._tasks.get(task_id, ())] or every
 
-    def _budgets_of(self, task_ids: Iterable[str]) -> list[Budget]:
+    def budgets_of(self, task_ids: Iterable[str]) -> list[Budget]:
         with suppress(DexRefusal):
-            run = budgets.with_stamp(self.key, self._of_run)
+            run = budgets.with_stamp(self.key, self.of_run)
             return budgets.applying(self.in_force, run, self._whose(task_ids), self.now)
         return []
 
     @cached_property
     def _reused(self) -> list[Row]:
         if self.place.run:
-            return reused.in_run(self._database, self.place.run_id, self._scope, self.place.map_index)
-        return reused.in_span(self._database, *self.span, self._scope)
+            return reused.in_run(self._database, self.place.run_id, self.scope, self.place.map_index)
+        return reused.in_span(self._database, *self.span, self.scope)
 
     @cached_property
     def _days(self) -> list[Row]:
-        return self._bill.shares(*self.span, ("day", "warehouse"), self._scope)
+        return self._bill.shares(*self.span, ("day", "warehouse"), self.scope)
 
     @cached_property
-    def _of_run(self) -> list[dict[str, Any]]:
+    def of_run(self) -> list[dict[str, Any]]:
         return self.ledger.entries(**self.key.run) if self.place.run else []
 
     @cached_property
-    def _refused(self) -> list[Row]:
+    def refused(self) -> list[Row]:
         return self._refusals_of_run("refused")
-
-    @cached_property
-    def _states(self) -> way_out.States:
-        return self.rights.states(self.place.dag_id, self.place.run_id)
-
-    def _statuses_of(self, cards: Sequence[Card], more: Iterable[str] = ()) -> Sequence[BudgetStatus]:
-        """The budgets that stop these cards' tasks, as the policy in force has them."""
-        return self._statuses(tuple(self._budgets_of({*(card.refusal["task_id"] for card in cards), *more})))

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from airflow_dex.core.billing.budgets import TaskKey
-from airflow_dex.ui import periods
+from airflow_dex.core.figures import periods
 
 Id = Annotated[str, Field(max_length=250, pattern=r"^[^\x00]*$")]
 ListName = Literal["dags", "teams", "models", "warehouses", "refusals", "jumps", "raises", "tries", "reused"]

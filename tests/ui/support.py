@@ -12,6 +12,7 @@ from airflow_dex.integration.task.live_policy import LivePolicy
 from airflow_dex.ui import download, html
 from airflow_dex.ui.page import Page
 from airflow_dex.ui.place import Place
+from airflow_dex.ui.remedies import Remedies
 
 
 @dataclass
@@ -21,6 +22,10 @@ class User:
     dags: tuple | None = None
     tasks: dict = field(default_factory=dict)
     paused: bool = False
+    groups: dict = field(default_factory=dict)
+
+    def tasks_in(self, dag_id, group):
+        return self.groups.get(group, ())
 
     def is_paused(self, dag_id):
         return self.paused
@@ -46,9 +51,13 @@ def page(user=None, now=None, ledger=None, **ids):
     return Page(ledger, Place(**ids), user or User(), LivePolicy().for_reading(ledger), now or time.time())
 
 
+def markup(shown, template="page.html"):
+    return html.render(template, {"page": shown, "remedies": Remedies(shown)})
+
+
 def words(shown, template="page.html"):
-    return " ".join(entities.unescape(re.sub("<[^>]*>", " ", html.render(template, {"page": shown}))).split())
+    return " ".join(entities.unescape(re.sub("<[^>]*>", " ", markup(shown, template))).split())
 
 
 def csv_rows(shown, name):
-    return list(csv.DictReader(io.StringIO(download.as_csv(shown, name))))
+    return list(csv.DictReader(io.StringIO(download.as_csv(shown, name).removeprefix("\ufeff"))))

@@ -16,10 +16,10 @@ from airflow_dex.core.policy.in_force import InForce
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import settings
 from airflow_dex.tools.demo import history
-from airflow_dex.ui import html, policy_page
+from airflow_dex.ui import policy_page
 from tests.support.deployment import XL, XS
 from tests.support.programs import until
-from tests.ui.support import User, csv_rows, page, words
+from tests.ui.support import User, csv_rows, markup, page, words
 
 TODAY = time.time() // 86400 * 86400
 
@@ -41,7 +41,7 @@ def test_a_page_names_the_budget_behind_each_refusal_in_plain_words(dex):
         return page(user, dag_id="d", run_id=run["run_id"], task_id=task_id, **more)
 
     assert "own was stopped by its own budget" in words(of("own", map_index="{MAP_INDEX}"))
-    assert "&lt;b&gt;x&lt;/b&gt;" in html.render("page.html", {"page": of("guard")})
+    assert "&lt;b&gt;x&lt;/b&gt;" in markup(of("guard"))
     assert "Fix that first" in words(of("guard"))
     assert "day was refused by the daily budget" in words(of("day"))
     assert "was refused" not in words(of("day", map_index=3))

@@ -10,6 +10,7 @@ from airflow_dex.core.ledger.records import Entry
 from airflow_dex.core.ledger.top_ups import Raise, Signature
 from airflow_dex.integration.task import settings
 from airflow_dex.tools.demo import history
+from airflow_dex.ui.remedies import Remedies
 from tests.cosmos.test_watcher import PRODUCER_FIRST
 from tests.gate_all.conftest import stock  # noqa: F401
 from tests.support.dbt_project import dbt_dag, model
@@ -43,7 +44,7 @@ def test_the_offer_covers_every_budget_that_is_short_and_suffices(dex, auto_susp
     body = f'Sql(task_id="t", sql="select system$wait(0.2)", access="write", hook_params={{"warehouse": "{XL}"}})'
     shown = page_of(dex.run(body, dag_id="d"), task_id="t")
 
-    offer = shown.offer(*shown.cards)
+    offer = Remedies(shown).offer(*Remedies(shown).cards)
     assert sorted(budget.name for budget, _ in offer.top_ups) == ["budget.session_ceiling", "budgets.fin"]
     assert "Top up and clear" in words(shown)
     assert (take(offer), take(offer)) == (True, False)
@@ -61,7 +62,7 @@ def test_a_stock_task_runs_once_with_more_time(dex, stock):  # noqa: F811
         def on_call(context):
             shown = page(User(tasks={"t": ("failed", context["ti"].try_number)}), dag_id=context["ti"].dag_id, run_id=context["run_id"])
             if context["ti"].try_number == 1 and "Run once with more time" in words(shown):
-                take(shown.offer(*shown.cards))
+                take(Remedies(shown).offer(*Remedies(shown).cards))
 
         @task(on_retry_callback=on_call)
         def t(ti):
@@ -90,7 +91,7 @@ def test_a_watchers_nodes_are_on_their_consumers_pages_with_the_runs_budgets(dex
     small, large = (page_of(run, task_id=f"dbt.{name}_run") for name in ("small", "large"))
     xcom = run["tasks"]["dbt.small_run"]["dex_ledger"]
     assert small.run.total.seconds == pytest.approx(xcom["billed_seconds"], abs=0.01) != 0
-    offer = large.offer(*large.cards)
+    offer = Remedies(large).offer(*Remedies(large).cards)
     assert [budget.name for budget, _ in offer.top_ups] == ["budget.run_ceiling"]
     assert offer.in_airflow == {
         "clear": [("dbt.large_run", -1)],
@@ -104,7 +105,7 @@ def test_a_producers_own_card_clears_its_failed_consumers_and_a_pause_is_named(d
     refuse("dbt.producer", shown_by="")
     tasks = {"dbt.producer": "failed", "dbt.a": "failed", "dbt.b": "success", "other": "failed"}
     shown = page(User(tasks=tasks, paused=True), dag_id="d", run_id="r")
-    assert shown.offer(*shown.cards).in_airflow["clear"] == [("dbt.a", -1)]
+    assert Remedies(shown).offer(*Remedies(shown).cards).in_airflow["clear"] == [("dbt.a", -1)]
     assert "This DAG is paused" in words(shown)
 
 
@@ -125,7 +126,7 @@ def test_a_producers_own_card_clears_its_failed_consumers_and_a_pause_is_named(d
 def test_a_card_follows_its_tasks_state(dex, state, says, button):
     refuse("t", shortfall=(60, 0.02, 0, 0))
     shown = page(User(tasks={"t": state}), dag_id="d", run_id="r")
-    assert (len(shown.cards), "Clear the task" in words(shown)) == (bool(says), button)
+    assert (len(Remedies(shown).cards), "Clear the task" in words(shown)) == (bool(says), button)
     assert (says or "") in words(shown)
 
 
@@ -134,10 +135,10 @@ def test_a_rejection_is_one_card_and_every_refused_task_has_one(dex):
         refuse(f"t{number}")
     refuse("t0", "not_allowed", budget=None, message="ann rejected it.")
     shown = page(User(tasks={f"t{number}": "failed" for number in range(12)}), dag_id="d", run_id="r")
-    assert sorted(card.task_key.task_id for card in shown.cards) == sorted(
+    assert sorted(card.task_key.task_id for card in Remedies(shown).cards) == sorted(
         f"t{number}" for number in range(12)
     )
-    assert len(shown.offer_for_run.cards) == 12
+    assert len(Remedies(shown).offer_for_run.cards) == 12
     assert words(shown).count("t0 was") == words(shown).count("t0 was not approved") == 1
 
 
@@ -149,8 +150,8 @@ def test_the_whole_run_gets_room_for_each_task_and_for_those_that_wait(dex):
         dag_id="d",
     )
     shown = page_of(run)
-    assert [amount for _, amount in shown.offer(shown.cards[0]).top_ups] == ["130s"]
-    assert [amount for _, amount in shown.offer_for_run.top_ups] == ["14m"]  # 130 + 130 + 560 s
+    assert [amount for _, amount in Remedies(shown).offer(Remedies(shown).cards[0]).top_ups] == ["130s"]
+    assert [amount for _, amount in Remedies(shown).offer_for_run.top_ups] == ["14m"]  # 130 + 130 + 560 s
 
     editor = page(User(("d",), {"a": "failed"}), dag_id="d", run_id=run["run_id"])
     assert "Ask somebody who may edit every DAG under budget.session_ceiling" in words(editor)
@@ -161,7 +162,9 @@ def test_an_offer_has_room_for_what_the_task_took_when_it_last_ran(dex):
     history.run(settings.ledger(), [history.Task(time.time() - 3 * 86400, 500, TaskKey("d", "old", "t"))])
     dex.policy({"default_access": "write"}, {"session_ceiling": 0})
     shown = page_of(dex.run('Sql(task_id="t", sql="select system$wait(0.1)")', dag_id="d"))
-    assert [amount for _, amount in shown.offer(*shown.cards).top_ups] == ["12m"]  # 130 + 560 s
+    assert [amount for _, amount in Remedies(shown).offer(*Remedies(shown).cards).top_ups] == [
+        "12m"
+    ]  # 130 + 560 s
 
 
 def test_after_midnight_the_page_still_says_what_used_up_the_day(dex):

@@ -6,7 +6,6 @@ import sys
 import time
 from argparse import Namespace
 from dataclasses import asdict
-from functools import partial
 from typing import TYPE_CHECKING
 
 from airflow_dex.cli import confirm, output
@@ -14,6 +13,7 @@ from airflow_dex.cli.command import CONFIG, CONNECTION, DEPLOYMENT, Command, arg
 from airflow_dex.exceptions import DexRefusal
 
 if TYPE_CHECKING:
+    from airflow_dex.core.billing.amounts import Spend
     from airflow_dex.core.billing.budgets import Budget, TaskKey
     from airflow_dex.core.billing.windows import Window
     from airflow_dex.core.ledger.ledger import Ledger
@@ -83,12 +83,15 @@ def _changed(args: Namespace, ledger: Ledger, budget: Budget, task_key: TaskKey,
 
 def _show(args: Namespace, ledger: Ledger, budgets: list[Budget], task_key: TaskKey) -> None:
     from airflow_dex.core.billing.budgets import is_within
+    from airflow_dex.core.figures import runs, uses
     from airflow_dex.core.figures.bill import Bill
-    from airflow_dex.core.figures.runs import run_bill
     from airflow_dex.core.task_report import describe
     from airflow_dex.tools.reports.budgets import use_of, waiting_in
 
-    of_run = partial(run_bill, ledger.database, task_key)
+    def of_run() -> dict[str, Spend]:
+        its = list(uses.read(ledger.database, **task_key.run))
+        return runs.by_task(its, runs.fair_shares(ledger.database, its))
+
     used = use_of(ledger, Bill(ledger.database, time.time()), budgets, of_run)
     windows = [w for w in ledger.open_windows() if task_key.dag_id in ("", w.task_key.dag_id)]
     windows = [w for w in windows if is_within(w.task_key.dag_key, task_key.deployment or None)]
@@ -107,7 +110,11 @@ def _show(args: Namespace, ledger: Ledger, budgets: list[Budget], task_key: Task
         held = [
             {
                 "id": w.id,
-                **{name: value for name, value in asdict(w.task_key).items() if name != "stamp"},
+                **{
+                    name: value
+                    for name, value in asdict(w.task_key).items()
+                    if name not in ("stamp", "price")
+                },
                 "warehouse": w.warehouse,
                 "opened": w.opened,
                 "renewed": w.renewed,

@@ -77,6 +77,8 @@ class TaskKey:
     """The version of the policy under which the work began."""
     stamp: str = field(default="", compare=False)
     """The labels by which budgets choose it."""
+    price: float = field(default=0.0, compare=False)
+    """Dollars a credit, under that policy. 0 if it sets none."""
 
     @classmethod
     def of(cls, ti: Any) -> TaskKey:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
 from msgspec import json
-from sqlalchemy import ColumnElement, FromClause, func, select
+from sqlalchemy import ColumnElement, FromClause, func, literal, select, tuple_
 
 from airflow_dex.core.billing.budgets import is_within, split_key
 from airflow_dex.core.figures import days, uses
@@ -26,34 +26,44 @@ from airflow_dex.core.ledger.schema import (
     SHARE_KEYS,
     TASKS_OF_DAY,
     TASKS_OF_WEEK,
+    UNCOUNTED,
     shares,
 )
 
 Row = dict[str, Any]
 T = TypeVar("T")
 
+_NOT_IN_0006: dict[str, Any] = {
+    "account": literal(""),
+    "fingerprints": literal(UNCOUNTED),
+    **{name: literal(0.0) for name in SHARE_FIGURES[SHARE_FIGURES.index("priced_credits") :]},
+}
+"""A ledger is read as it is until something writes to it."""
+
+_NEGLIGIBLE = 1e-7
+
 
 @dataclass(frozen=True)
 class Scope:
     dags: Collection[str] | None = None
-    """None is all of them."""
-    task_id: str = ""
-    group: str = ""
-    """A task group's id, which its tasks have before their own."""
+    """None is all of them. Likewise the next two."""
+    tasks: Collection[str] | None = None
     deployment: str | None = None
-    """None is all of them. Work of no deployment counts for each."""
+    """Work of no deployment counts for each."""
+    shown: Collection[tuple[str, str]] = ()
+    """Each WATCHER producer, with a dbt node that it builds and that one of the tasks shows."""
 
     def within(self, table: FromClause) -> list[ColumnElement[bool]]:
-        c = table.c
-        return [
-            *among(c.dag_id, self.deployment, self.dags),
-            *([c.task_id == self.task_id] if self.task_id else []),
-            *([func.substr(c.task_id, 1, len(self.group) + 1) == f"{self.group}."] if self.group else []),
-        ]
+        c, of_dags = table.c, among(table.c.dag_id, self.deployment, self.dags)
+        if self.tasks is None:
+            return of_dags
+        producers, node = {producer for producer, _ in self.shown}, c["model" if "model" in c else "node"]
+        is_ours = c.task_id.in_(self.tasks) | tuple_(c.task_id, node).in_(self.shown)
+        return [*of_dags, c.task_id.in_({*self.tasks, *producers}), *([is_ours] if producers else [])]
 
-    def has(self, dag_id: str, task_id: str = "") -> bool:
-        in_group = not self.group or task_id.startswith(f"{self.group}.")
-        return (self.dags is None or dag_id in self.dags) and self.task_id in ("", task_id) and in_group
+    def has(self, dag_id: str, task_id: str = "", model: str = "") -> bool:
+        is_task = self.tasks is None or task_id in self.tasks or (task_id, model) in self.shown
+        return (self.dags is None or dag_id in self.dags) and is_task
 
 
 ALL = Scope()
@@ -62,8 +72,9 @@ ALL = Scope()
 class Bill:
     """For one page or command: it reads each part of the ledger once. A window counts at the time when it opened."""
 
-    def __init__(self, database: Database, now: float) -> None:
-        self.database, self.now = database, now
+    def __init__(self, database: Database, now: float, price: float | None = None) -> None:
+        """`price` is for the credits that were charged with none."""
+        self.database, self.now, self.price = database, now, price
         self._kept = cache(lambda wanted: days.up_to_date(database, wanted))
         self._from_entries = cache(self._read)
 
@@ -83,18 +94,18 @@ class Bill:
         kept, gaps = self._parts(since, until)
         unkept: list[tuple[int, Sums]] = list(self._each_day(gaps, shares_of))
         levels = {DAGS_OF_DAY: kept}
-        if {"task_id", "model"} & set(by) or scope.task_id or scope.group:
+        if {"task_id", "model"} & set(by) or scope.tasks is not None:
             whole = self._whole_days(since, until)
             weeks = set() if "day" in by else _weeks(kept, whole, {day for day, _ in unkept})
             levels = {
                 TASKS_OF_WEEK: weeks,
                 TASKS_OF_DAY: {d for d in kept if days.week_of(d).start not in weeks},
             }
-        sums, groups = no_sums(), [shares.c[key] for key in by]
-        query = select(*groups, *(func.sum(shares.c[name]) for name in SHARE_FIGURES)).where(
-            *scope.within(shares)
-        )
-        query = query.group_by(*groups).having(func.count() > 0)
+        lacking = {} if self.database.is_current else _NOT_IN_0006
+        columns = [lacking.get(key, shares.c[key]) for key in by]
+        columns += [lacking.get(name, func.sum(shares.c[name])) for name in SHARE_FIGURES]
+        query = select(*columns).where(*scope.within(shares)).having(func.count() > 0)
+        sums, query = no_sums(), query.group_by(*(shares.c[key] for key in by if key not in lacking))
         for level, firsts in (each for each in levels.items() if each[1]):
             with self.database.reading() as connection:
                 for row in connection.execute(query.where(shares.c.level == level, shares.c.day.in_(firsts))):
@@ -102,9 +113,16 @@ class Bill:
         places = [("day", *SHARE_KEYS).index(key) for key in by]
         for day, found in unkept:
             for key, figures in found.items():
-                if is_within(key[0], scope.deployment) and scope.has(split_key(key[0])[1], key[1]):
+                if is_within(key[0], scope.deployment) and scope.has(split_key(key[0])[1], *key[1:3]):
                     add_to(sums, tuple(map((day, *key).__getitem__, places)), figures)  # type: ignore[arg-type]
         return sums
+
+    def dollars(self, row: Row) -> float | None:
+        """Price a row's credits: each at the price that it was charged with, or else at this bill's."""
+        unpriced = row["credits"] - row["priced_credits"]
+        if self.price is None and (abs(unpriced) > _NEGLIGIBLE or not row["priced_credits"]):
+            return None
+        return float(row["priced_dollars"] + unpriced * (self.price or 0))
 
     def savings(self, since: float, until: float | None) -> list[Replayed]:
         kept, gaps = self._parts(since, until)
@@ -165,3 +183,13 @@ def regrouped(rows: Sequence[Row], name_of: Callable[[Row], str]) -> list[Row]:
     for row in rows:
         add_to(sums, (name_of(row),), [row[name] for name in SHARE_FIGURES])
     return ranked(("name",), sums)
+
+
+def priced(charges: Iterable[tuple[float, float | None]]) -> Row:
+    """Sum credits, each with its price if it has one, into what `Bill.dollars` takes."""
+    row = dict.fromkeys(("credits", "priced_credits", "priced_dollars"), 0.0)
+    for credits, price in charges:
+        row["credits"] += credits
+        row["priced_credits"] += credits if price else 0
+        row["priced_dollars"] += credits * (price or 0)
+    return row

@@ -153,8 +153,8 @@ def _days_between(database: Database, start: float, end: float) -> Iterator[tupl
 def _keep(database: Database, day: int, its: Sequence[Use], last_id: int) -> bool:
     """False if somebody who has seen later entries was quicker."""
     by_task, by_dag, savings = shares_of(its), no_sums(), as_json(savings_of(its))
-    for (dag_id, _, _, warehouse), figures in by_task.items():
-        add_to(by_dag, (dag_id, "", "", warehouse), figures)
+    for (dag_id, _, _, warehouse, account, _), figures in by_task.items():
+        add_to(by_dag, (dag_id, "", "", warehouse, account, ""), figures)
     week = week_of(day)
     rows = [
         dict(zip(_COLUMNS, (level, day, *key, *figures), strict=True))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,11 +13,13 @@ from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.billing.spans import Span, length, union
 from airflow_dex.core.figures import uses
 from airflow_dex.core.figures.bill import Scope
+from airflow_dex.core.figures.days import DAY
 from airflow_dex.core.figures.stretches import Share, stretches
 from airflow_dex.core.figures.uses import Use
 from airflow_dex.core.ledger import reading
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.records import LATE, REVIVED
+from airflow_dex.core.ledger.schema import entries
 
 PARTS = ("statements", "idle", "tail", "corrections")
 
@@ -55,20 +57,11 @@ class RunBill:
     paid_by_others: float = 0.0
     """Statement seconds in uptime that other work was charged for."""
     lanes: list[Lane] = field(default_factory=list)
-    shares: dict[str, Spend] = field(default_factory=dict)
-    """By window, its fair share of the whole run's bill."""
     uses: list[Use] = field(default_factory=list)
 
     @property
     def total(self) -> Spend:
         return self.statements + self.idle + self.tail + self.corrections
-
-    def by_task(self) -> dict[str, Spend]:
-        """The fair shares."""
-        found: dict[str, Spend] = defaultdict(Spend)
-        for use in self.uses:
-            found[use.task_id] += self.shares[use.window_id]
-        return found
 
 
 def run_bill(
@@ -84,8 +77,6 @@ def run_bill(
             if (not scope or scope.has(run.dag_id, use.task_id)) and map_index in (None, use.map_index)
         ]
     )
-    for stretch in stretches(every, _window):
-        bill.shares |= {window: share.busy + share.idle for window, share in stretch.shares().items()}
     later = _later(database, run, bill)
     as_reported = {
         use.window_id: replace(
@@ -106,6 +97,25 @@ def run_bill(
     for lane in bill.lanes:
         lane.tasks = _task_lanes([use for use in bill.uses if use.warehouse == lane.name])
     return bill
+
+
+def fair_shares(database: Database, wanted: Sequence[Use]) -> dict[str, Spend]:
+    """By window, its share among all the work on its warehouse. Each day is shared out by itself, as in reports."""
+    found, windows = dict[str, Spend](), {use.window_id for use in wanted}
+    there = entries.c.warehouse.in_({use.warehouse for use in wanted})
+    for day in {use.opened // DAY for use in wanted}:
+        its = uses.read(database, day * DAY, (day + 1) * DAY, there)
+        for stretch in stretches(its, lambda use: use.window_id if use.window_id in windows else ""):
+            for window, share in stretch.shares().items():
+                found[window] = found.get(window, Spend()) + share.busy + share.idle
+    return {window: found.get(window, Spend()) for window in windows}
+
+
+def by_task(of_run: Sequence[Use], shares: Mapping[str, Spend]) -> dict[str, Spend]:
+    found: dict[str, Spend] = defaultdict(Spend)
+    for task_id, window in {(use.shown_by or use.task_id, use.window_id) for use in of_run}:
+        found[task_id] += shares[window]
+    return found
 
 
 def _window(use: Use) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec import Struct, json
-from sqlalchemy import Text, cast, select
+from sqlalchemy import ColumnElement, Text, cast, select
 
 from airflow_dex.core.billing.budgets import split_key
 from airflow_dex.core.billing.spans import Span
@@ -26,6 +26,7 @@ _NAMES = (
     "task_id",
     "node",
     "map_index",
+    "try_number",
 )
 _FIGURES = (
     "kind",
@@ -70,6 +71,13 @@ class Use:
     shown_by: str = ""
     """The WATCHER consumer that shows it."""
     map_index: int = -1
+    try_number: int = 0
+    price: float = 0.0
+    """Dollars a credit when it was charged. 0 if none was recorded."""
+    fingerprints: str = ""
+    """Of its statements, with spaces between."""
+    bytes: float = 0.0
+    """What EXPLAIN said that they would read."""
     without_repeats: list[Span] | None = None
     """`busy`, less the builds that reuse would probably have saved. None if it had none."""
 
@@ -89,6 +97,9 @@ class _Detail(Struct, gc=False):
     per_query: bool = False
     shown_by: str = ""
     without_repeats: list[Span] | None = None
+    price: float = 0.0
+    fingerprints: str = ""
+    bytes: float = 0.0
 
 
 _DETAIL = json.Decoder(_Detail)
@@ -98,12 +109,13 @@ def read(
     database: Database,
     since: float | None = None,
     until: float | None = None,
+    *conditions: ColumnElement[bool],
     **equal: object,
 ) -> Iterator[Use]:
     """In the order in which they opened."""
     columns = (entries.c[name] for name in (*_NAMES, *_FIGURES))
     query = select(*columns, cast(entries.c.detail, Text)).where(entries.c.window_id != "")
-    query = query.where(*matching(entries, **equal))
+    query = query.where(*matching(entries, **equal), *conditions)
     with database.reading() as connection:
         if since is not None:
             query = query.where(entries.c.opened_at >= since)
@@ -118,23 +130,26 @@ def _folded(rows: Iterable[Any]) -> Iterator[Use]:
     uses: dict[str, Use] = {}
     latest = None
     for row in rows:
-        opened, window_id, account, warehouse, dag_key, run_id, task_id, node, map_index = row[:9]
-        kind, code, seconds, credits, reserved, ran, estimate, written = row[9:]
+        opened, window_id, account, warehouse, dag_key, run_id, task_id, node, map_index, try_number = row[
+            :10
+        ]
+        kind, code, seconds, credits, reserved, ran, estimate, written = row[10:]
         if opened != latest:
             yield from uses.values()
             uses, latest = {}, opened
         if not (use := uses.get(window_id)):
             use = uses[window_id] = Use(opened, window_id, account, warehouse, dag_key, run_id, task_id, node)
-            use.map_index = map_index
+            use.map_index, use.try_number = map_index, try_number
         use.seconds += seconds
         use.credits += credits
+        detail = _DETAIL.decode(written)
+        use.price = detail.price or use.price
         if code in REASONS:
             continue
         use.gate_seconds += seconds
         use.gate_credits += credits
         use.statement_seconds += ran
         use.was_suspended |= code == "suspended"
-        detail = _DETAIL.decode(written)
         if detail.busy is not None or kind == "expiry":
             use.busy = [(opened, opened + reserved)] if detail.busy is None else detail.busy
             use.expired, use.per_query, use.estimated_seconds = (
@@ -144,6 +159,10 @@ def _folded(rows: Iterable[Any]) -> Iterator[Use]:
             )
             use.rate, use.tail, use.size = detail.rate, detail.tail, detail.size or detail.rate
             use.shown_by, models = detail.shown_by, [node] if node else detail.models or []
-            use.without_repeats = detail.without_repeats
+            use.without_repeats, use.fingerprints, use.bytes = (
+                detail.without_repeats,
+                detail.fingerprints,
+                detail.bytes,
+            )
             use.is_dbt, use.model = bool(models), models[0] if len(models) == 1 else ""
     yield from uses.values()

@@ -167,8 +167,9 @@ class AccountContext:
         return shared_budgets(self._latest_policy(), task_key, now)
 
     def stamped(self, task_key: TaskKey) -> TaskKey:
-        """The key for a window, whose stamp the latest budgets choose it by."""
-        return replace(task_key, stamp=self._limits[1].stamp)
+        """Return the key for a window, with the stamp and the price of the latest policy."""
+        policy = self._limits[1]
+        return replace(task_key, stamp=policy.stamp, price=policy.snowflake.credit_price_usd or 0.0)
 
     def _latest_policy(self) -> Policy:
         """The limits that were last read stand while the policy cannot be read, or has changed its mode."""

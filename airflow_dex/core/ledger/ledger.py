@@ -35,6 +35,9 @@ from airflow_dex.core.ledger.records import (
 )
 from airflow_dex.core.ledger.transaction import LedgerTransaction
 
+_FINGERPRINT, _MOST_FINGERPRINTS = 6, 20
+"""An entry keeps so many characters of each, which tell whether its task's SQL has changed."""
+
 
 class Ledger:
     """Safe to call from many threads. A call that misses the database's DEADLINE raises `ledger_unreachable`."""
@@ -411,4 +414,9 @@ def _for_reports(settlement: Settlement) -> dict[str, object]:
         detail["size"] = after.size
     if models := {sample.statement.node for sample in settlement.samples} - {""}:
         detail["models"] = sorted(models)
+    statements = [sample.statement for sample in settlement.samples]
+    if 0 < len(shapes := {each.fingerprint[:_FINGERPRINT] for each in statements}) <= _MOST_FINGERPRINTS:
+        detail["fingerprints"] = " ".join(sorted(shapes))
+    if scanned := sum(each.bytes or 0 for each in statements):
+        detail["bytes"] = scanned
     return detail

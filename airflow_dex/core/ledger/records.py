@@ -43,7 +43,7 @@ MIDNIGHT = "midnight"
 
 
 _OF_TASK = ("run_id", "task_id", "map_index", "try_number", "node", "own_total")
-_IN_DETAIL = ("policy", "stamp")
+_IN_DETAIL = ("policy", "stamp", "price")
 
 
 @dataclass(frozen=True)
@@ -103,5 +103,5 @@ def task_key_of(row: Mapping[str, Any]) -> TaskKey:
         dag_id,
         **{name: row[name] for name in _OF_TASK},
         deployment=deployment,
-        **{name: row["detail"].get(name, "") for name in _IN_DETAIL},
+        **{name: row["detail"][name] for name in _IN_DETAIL if name in row["detail"]},
     )

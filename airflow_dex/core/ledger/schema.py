@@ -66,12 +66,17 @@ days = Table(
 )
 """The UTC days, counted from 1970, whose shares are kept. A day is final once entries of it have been pruned."""
 
-SHARE_KEYS = ("dag_id", "task_id", "model", "warehouse")
+SHARE_KEYS = ("dag_id", "task_id", "model", "warehouse", "account", "fingerprints")
 SHARE_FIGURES = (
     *("busy_seconds", "busy_credits", "idle_seconds", "idle_credits"),
     *("charged_credits", "statement_seconds", "estimated_seconds", "estimated_actual"),
+    *("priced_credits", "priced_dollars", "runs", "tries", "bytes", "tries_with_bytes"),
 )
-"""`estimated_actual` is the statement time of the windows that had an estimate."""
+"""`estimated_actual` is the statement time of the windows that had an estimate. `priced_credits` are those that were
+charged with a price."""
+
+UNCOUNTED = "?"
+"""The fingerprints of shares that format 0006 summed. Those have no account, price, runs, tries or bytes."""
 
 shares = Table(
     "dex_shares",
@@ -97,8 +102,16 @@ trends = Table(
     *(Column(name, Double, nullable=False) for name in ("at", "seconds", "credits")),
     *(Column(name, Double, nullable=False) for name in ("usual_seconds", "usual_credits")),
     Column("usual_at", Double, nullable=False, server_default="0"),
+    *(Column(name, Text, nullable=False, server_default="") for name in ("shown_by", "spike_run_id")),
+    *(
+        Column(f"spike_{name}", Double, nullable=False, server_default="0")
+        for name in ("at", "seconds", "credits", "usual_seconds", "usual_credits", "usual_at")
+    ),
 )
-"""Each task's statement time in its latest try, beside that of its earlier ones. `usual_at` is when a jump began."""
+"""Each task's statement time in its latest try, beside that of its earlier ones. `usual_at` is when a jump began.
+
+The `spike_` columns keep a try that jumped, for when later tries are usual again.
+"""
 
 publishers = Table(
     "dex_publishers",

@@ -15,6 +15,11 @@ JUMP, MIN_JUMP, MIN_TRIES = 2, 10 / 3600, 4
 
 NEW_USUAL_AFTER = 30 * 86400
 
+OF_A_JUMP = ("run_id", "at", "seconds", "credits", "usual_seconds", "usual_credits", "usual_at")
+
+_SPIKE_STANDS = 7 * 86400
+"""For so long, a smaller spike does not take a larger one's place."""
+
 
 def has_jumped(trend: Any) -> ColumnElement[bool]:
     """Whether a trend's latest try has jumped, given its columns."""
@@ -35,7 +40,11 @@ def _follow(stored: Any, new: Any) -> dict[str, Any]:
     jumped = has_jumped(stored)
     usual_stays = same_try | (jumped & (new.at - stored.usual_at < NEW_USUAL_AFTER))
     weight = case((jumped, 1), (stored.tries < 5, stored.tries), else_=5)
-    changes = {name: new[name] for name in ("run_id", "try_number", "at")}
+    changes = {name: new[name] for name in ("run_id", "try_number", "at", "shown_by")}
+    is_larger = (stored.credits > stored.spike_credits) | (stored.at - stored.spike_at > _SPIKE_STANDS)
+    for name in OF_A_JUMP:
+        is_kept = jumped & ~same_try & is_larger
+        changes[f"spike_{name}"] = case((is_kept, stored[name]), else_=stored[f"spike_{name}"])
     changes["tries"] = stored.tries + case((same_try, 0), else_=1)
     changes["usual_at"] = case((usual_stays, stored.usual_at), else_=new.at)
     for name in ("seconds", "credits"):
@@ -58,6 +67,7 @@ def _first_try(entry: Entry) -> dict[str, object]:
         **{name: getattr(entry.task_key, name) for name in names},
         "dag_id": entry.task_key.dag_key,
         "at": entry.opened_at,
+        "shown_by": entry.detail.get("shown_by", ""),
         "tries": 1,
         "seconds": seconds,
         "credits": seconds * entry.detail.get("rate", 1) / 3600,

@@ -12,7 +12,6 @@ from airflow_dex.core.billing.budgets import Budget, BudgetStatus, TaskKey, is_w
 from airflow_dex.core.billing.line import Waiter
 from airflow_dex.core.figures.bill import Bill, Row, Scope
 from airflow_dex.core.figures.forecasts import Forecast, forecasts_of
-from airflow_dex.core.figures.runs import RunBill
 from airflow_dex.core.ledger import needs, totals, waiters
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.ledger import Ledger
@@ -95,7 +94,7 @@ def use_of(
     ledger: Ledger,
     bill: Bill,
     budgets: Sequence[Budget],
-    of_run: Callable[[], RunBill] | None = None,
+    of_run: Callable[[], dict[str, Spend]] | None = None,
     visible: Collection[str] | None = None,
 ) -> list[Used]:
     """DAGs that are not `visible` still count towards a shared budget, so they are summed under one name."""
@@ -116,9 +115,9 @@ def use_of(
     return found
 
 
-def _shares(bill: Bill, budget: Budget, of_run: Callable[[], RunBill] | None) -> dict[str, Spend]:
+def _shares(bill: Bill, budget: Budget, of_run: Callable[[], dict[str, Spend]] | None) -> dict[str, Spend]:
     if not (budget.period and budget.resets):
-        return of_run().by_task() if of_run else {}
+        return of_run() if of_run else {}
     since, scope = (
         start_of(budget.period, budget.resets - 1, budget.zone),
         Scope(deployment=budget.deployment or None),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from sqlalchemy import ColumnElement, func, select
 
@@ -81,6 +81,15 @@ def jumps(database: Database, scope: Scope, span: Span) -> list[Row]:
             else None
         )
         return [unkeyed(row) for row in rows.mappings()] if rows else []
+
+
+def shown_by(database: Database, scope: Scope, tasks: Collection[str]) -> set[tuple[str, str]]:
+    """Each WATCHER producer, with a node that it has built for one of these tasks."""
+    if not database.is_current:
+        return set()
+    query = select(trends.c.task_id, trends.c.node).where(*scope.within(trends), trends.c.shown_by.in_(tasks))
+    with database.reading() as connection:
+        return set(connection.execute(query).tuples())
 
 
 def of_task(database: Database, scope: Scope, span: Span, limit: int | None) -> list[Row]:

@@ -1,0 +1,3 @@
+class Why:
+    def stopped(self, card: object) -> str:
+        return ""
