@@ -18,6 +18,7 @@ ALL = (
     "plan",
     "explore",
     "pages",
+    "causes",
     "commands",
     "deferring",
     "footprint",

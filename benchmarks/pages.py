@@ -18,7 +18,7 @@ from sqlalchemy import Connection, Integer, Table, Text, case, cast, column, sel
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.estimator import Estimate
-from airflow_dex.core.figures import days
+from airflow_dex.core.figures import days, periods
 from airflow_dex.core.figures.bill import Bill
 from airflow_dex.core.ledger import schema
 from airflow_dex.core.ledger.ledger import Ledger
@@ -58,11 +58,18 @@ def entries(count: int) -> Iterator[Entry]:
         )
         if n % 200 == 199:
             yield Entry(
-                "refusal", "refused", task_key, at, at, code="budget_spent", detail={"message": "x" * 200}
+                "refusal",
+                "refused",
+                task_key,
+                at,
+                at,
+                code="budget_spent",
+                detail={"message": "x" * 200, "budget": "budgets.some"},
             )
             continue
         billed = ran + 60 * (n % TASKS == 0)
         detail = {"rate": 1, "tail": 60, "size": 1, "busy": [(at, at + ran)], "query_ids": ["q" * 36] * 3}
+        detail |= {"price": 3, "fingerprints": f"{n % RUN:06}", "bytes": 10**9}
         yield Entry(
             *(
                 "settlement",
@@ -98,7 +105,7 @@ def multiply(connection: Connection, table: Table, copies: int) -> None:
 POLICY = b"""
 snowflake: {credit_price_usd: 3}
 budget: {run_ceiling: 2 credits, session_ceiling: 1000000}
-budgets: {some: {limit: 100000 credits, per: month, dags: "dag_1*"}}
+budgets: {some: {limit: 100000 credits, per: month, dags: "dag_*"}}
 """
 IN_FORCE = InForce({"": Source("dex.yml", POLICY)}, deployment="prod")
 
@@ -117,8 +124,10 @@ def fill(ledger: Ledger, copies: int) -> None:
 
 
 def jobs(ledger: Ledger) -> dict[str, tuple[Callable[[], object], int]]:
-    def show(template: str = "page.html", **ids: str) -> tuple[Callable[[], object], int]:
-        return lambda: markup(Page(ledger, Place(**ids), User(), IN_FORCE, NOW), template), 7
+    def show(
+        template: str = "page.html", user: User | None = None, **ids: str
+    ) -> tuple[Callable[[], object], int]:
+        return lambda: markup(Page(ledger, Place(**ids), user or User(), IN_FORCE, NOW), template), 7
 
     def report(length: int) -> tuple[Callable[[], object], int]:
         return lambda: ranking(Bill(ledger.database, NOW), NOW - length * 86400, None, "dag", {}), 3
@@ -128,10 +137,16 @@ def jobs(ledger: Ledger) -> dict[str, tuple[Callable[[], object], int]]:
         "overview page": show(),
         "the same, 90 days": show(period="90d"),
         "its advice": show("advice.html"),
+        "its changes": show("changes.html"),
+        "the same, last week": show("changes.html", period=periods.relative("last-week", NOW)),
         "DAG page": show(dag_id="dag_1.0"),
+        "its changes, too": show("changes.html", dag_id="dag_1.0"),
         "task page": show(dag_id="dag_1.0", task_id="task_1"),
         "run page": show(**run),
         "task instance page": show(**run, task_id="task_1"),
+        "a stopped run's page": show(
+            user=User(tasks={f"task_{TASKS - 1}": "failed"}), **run | {"dag_id": f"dag_{SEED_DAGS - 1}.0"}
+        ),
         "report, 30 days": report(30),
         "report, everything": report(DAYS + 1),
         "advise, 14 days": (lambda: advise(Bill(ledger.database, NOW), NOW - 14 * 86400, None), 3),

@@ -45,6 +45,10 @@ SINCE_30_DAYS = argument(
     metavar="WHEN",
     help=f"From {_FORMS}. By default, today and the 29 days before it, as on the pages.",
 )
+PERIOD = argument(
+    "--period",
+    help="In place of --since and --until: last-week, last-month, a week (2027-W02), a month (2027-01), or 7d.",
+)
 UNTIL = argument("--until", type=moment, metavar="WHEN", help="Up to this time, which is left out.")
 
 
@@ -52,3 +56,20 @@ def span(args: Namespace) -> tuple[float | None, float | None]:
     if args.since is not None and args.until is not None and args.since >= args.until:
         raise DexRefusal("bad_argument", "--since is not before --until. Swap them, or move one.")
     return args.since, args.until
+
+
+def period(args: Namespace, now: float) -> tuple[str, tuple[float, float | None]]:
+    """Return the period's name, if PERIOD gave one, and its span."""
+    from airflow_dex.core.figures import periods
+
+    if args.period is None:
+        return "", (span(args)[0] or 0, args.until)
+    if args.until is not None or args.since != SINCE_30_DAYS[1]["default"]:
+        raise DexRefusal("bad_argument", "Give --period, or --since and --until, not both.")
+    try:
+        name = periods.checked(periods.relative(args.period, now))
+    except ValueError as error:
+        raise DexRefusal(
+            "bad_argument", f"--period {args.period!r}: {error}, or last-week or last-month."
+        ) from None
+    return name, periods.span(name, now)

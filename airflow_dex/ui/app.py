@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from http import HTTPStatus
 from pathlib import Path
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from airflow.api_fastapi.core_api.security import get_user
 from fastapi import Depends, FastAPI, Request
@@ -24,6 +25,10 @@ _TITLES = {
     403: "You may not see this",
     404: "There is no such page",
     503: "The ledger cannot be read",
+}
+_WORDS = {
+    403: "Airflow does not let your account do this. Ask an Airflow admin.",
+    404: "Check the address, or start again from the overview.",
 }
 
 app = FastAPI(dependencies=[Depends(get_user)], openapi_url=None)
@@ -46,6 +51,11 @@ def advice(page: PageDep) -> Response:
     return html_page("advice.html", page=page)
 
 
+@app.get("/changes")
+def changes(page: PageDep) -> Response:
+    return html_page("changes.html", page=page)
+
+
 @app.get("/state")
 def state(page: PageDep) -> Response:
     return JSONResponse(Remedies(page).state, headers=HEADERS)
@@ -54,7 +64,7 @@ def state(page: PageDep) -> Response:
 @app.get("/csv")
 def csv(page: PageDep) -> Response:
     name = page.place.only or "dags"
-    named = {"Content-Disposition": f'attachment; filename="snowflake-{name}-{page.place.period}.csv"'}
+    named = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(download.file_name(page, name))}"}
     return Response(download.as_csv(page, name), media_type="text/csv", headers=HEADERS | named)
 
 
@@ -75,7 +85,10 @@ def turned_away(request: Request, error: HTTPException) -> Response:
     is_signed_out = error.status_code == 401 or "JWT" in error.detail
     if is_signed_out:
         return _problem(request, 401, "Log in to Airflow, and then open this page again.")
-    return _problem(request, error.status_code, error.detail)
+    is_bare = error.detail == HTTPStatus(error.status_code).phrase
+    return _problem(
+        request, error.status_code, _WORDS.get(error.status_code, error.detail) if is_bare else error.detail
+    )
 
 
 @app.exception_handler(RequestValidationError)

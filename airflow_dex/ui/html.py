@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -11,9 +11,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from airflow_dex.core.billing.amounts import show_credits, show_seconds, show_share
 from airflow_dex.core.figures import periods
+from airflow_dex.core.figures.money import adding_up
 from airflow_dex.tools.reports.budgets import WHY_SHARES_DIFFER
 from airflow_dex.tools.reports.chargeback import NO_DAG
 
+_MINUS = "\N{MINUS SIGN}"
 _CORRECTIONS = {
     "late_suspend": "since Snowflake suspended the warehouse late",
     "kept_up_by_others": "since other people's queries outlasted the tail",
@@ -45,15 +47,8 @@ def credits(value: float) -> str:
     return show_credits(value if abs(value) < 1 else round(value, 2))
 
 
-def adding_up(parts: Sequence[float], price: float) -> list[float]:
-    """Credits in whole cents, and then their total. The largest part takes what rounding leaves over.
-
-    >>> adding_up([0.004, 0.004, 0.62], 1)
-    [0.0, 0.0, 0.63, 0.63]
-    """
-    cents, total = [round(100 * part * price) for part in parts], round(100 * sum(parts) * price)
-    cents[cents.index(max(cents))] += total - sum(cents)
-    return [each / 100 / price for each in (*cents, total)]
+def dollars(value: float) -> str:
+    return f"{_MINUS * (value <= -0.005)}${abs(value):,.2f}"
 
 
 def href(ids: Mapping[str, object], path: str = "./") -> str:
@@ -61,12 +56,15 @@ def href(ids: Mapping[str, object], path: str = "./") -> str:
     return f"{path}?" + urlencode({key: value for key, value in ids.items() if value not in (None, "")})
 
 
-def in_airflow(dag_id: str, run_id: str = "", task_id: str = "", map_index: int | None = None) -> str:
+def in_airflow(
+    dag_id: str, run_id: str = "", task_id: str = "", map_index: int | None = None, group: str = ""
+) -> str:
     """The address of Airflow's own page."""
     parts = {
         "dags": dag_id,
         "runs": run_id,
         "tasks": task_id,
+        "tasks/group": group,
         "mapped": "" if map_index in (None, -1) else map_index,
     }
     return "../" + "/".join(
@@ -86,6 +84,7 @@ _templates.filters |= {
     "duration": duration,
     "seconds": show_seconds,
     "credits": credits,
+    "dollars": dollars,
     "share": show_share,
 }
 _templates.globals |= {

@@ -11,7 +11,7 @@ from typing import Any
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import Budget
 from airflow_dex.core.billing.line import Waiter
-from airflow_dex.core.figures import periods, reused, uses
+from airflow_dex.core.figures import money, periods, reused, uses
 from airflow_dex.core.figures.bill import Bill, Row, Scope, regrouped
 from airflow_dex.core.figures.runs import RunBill, by_task, fair_shares, run_bill
 from airflow_dex.core.figures.uses import Use
@@ -25,7 +25,8 @@ from airflow_dex.tools.demo.history import SAMPLE
 from airflow_dex.tools.reports import budgets, events
 from airflow_dex.tools.reports.advice import Advice, advise
 from airflow_dex.tools.reports.budgets import Used, Whose
-from airflow_dex.tools.reports.chargeback import ranking
+from airflow_dex.tools.reports.chargeback import older_prices, ranking
+from airflow_dex.tools.reports.comparison import Comparison
 from airflow_dex.ui import charts, way_out
 from airflow_dex.ui.place import ListName, Place
 from airflow_dex.ui.rights import Rights
@@ -47,21 +48,55 @@ class Page:
 
     @cached_property
     def scope(self) -> Scope:
-        place, deployment = self.place, self.in_force.scope
-        of_dags = Scope([place.dag_id] if place.dag_id else self.rights.dags, deployment=deployment)
+        place, of_dags = self.place, self._of_dags
         if not (place.task_id or place.group):
             return of_dags
         tasks = {place.task_id} if place.task_id else set(self.rights.tasks_in(place.dag_id, place.group))
-        return replace(of_dags, tasks=tasks, shown=events.shown_by(self._database, of_dags, tasks))
+        shown = {key[1:] for key, task_id in self._consumers.items() if task_id in tasks}
+        if place.task_id and not (shown or place.run):
+            shown = events.nodes_of(self._database, of_dags, place.task_id, self.span)
+        return replace(of_dags, tasks=tasks, shown=shown)
 
     @cached_property
     def why(self) -> Why:
-        return Why()
+        return Why(
+            self._bill, Scope(self.rights.dags, deployment=self.in_force.scope), self._uses, self.shared
+        )
+
+    def task_of(self, row: Row) -> str:
+        """Name the task that shows a row's work. For a node that a WATCHER's producer built, that is its consumer."""
+        key = (row["dag_id"], row["task_id"], row.get("model") or row.get("node", ""))
+        return str(row.get("detail", {}).get("shown_by") or self._consumers.get(key, row["task_id"]))
+
+    # Dollars
+
+    @cached_property
+    def usual_price(self) -> float | None:
+        """The policy's own price, before any override. It is for the credits that were charged with none."""
+        with suppress(DexRefusal):
+            return self.in_force.policy().snowflake.credit_price_usd
+        return None
+
+    def dollars(self, row: Row) -> float | None:
+        return money.dollars(row, self.usual_price)
+
+    @cached_property
+    def mean_price(self) -> float | None:
+        """Of the run, or else of the period."""
+        dollars = self.dollars(self._priced)
+        return dollars / self._priced["credits"] if dollars and self._priced["credits"] else self.usual_price
+
+    @property
+    def older_prices(self) -> str:
+        return older_prices(
+            self._priced | {"unpriced_credits": money.unpriced(self._priced)}, self.usual_price
+        )
 
     # Budgets
 
     @cached_property
     def price(self) -> float | None:
+        """The price in force here, at which budgets, top-ups and savings count."""
         return self._policy.snowflake.credit_price_usd
 
     @cached_property
@@ -119,6 +154,10 @@ class Page:
     @cached_property
     def total(self) -> Row | None:
         return next(iter(regrouped(self._days, lambda row: "")), None)
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        return Comparison(self._bill, self.span, self.scope, self.usual_price, self.place.period)
 
     @cached_property
     def saved(self) -> Row:
@@ -190,10 +229,16 @@ class Page:
             return []
         if name == "jumps":
             return events.jumps(database, self.scope, self.span)
+        if name == "runs":
+            return (
+                events.runs(database, self.scope, self.span, enough)
+                if place.dag_id and self.scope.tasks is None
+                else []
+            )
         teams = self._policy.teams
         if (place.dag_id and name in ("dags", "teams")) or (name == "teams" and not teams):
             return []
-        return ranking(self._bill, *self.span, name.removesuffix("s"), teams, self.scope)
+        return ranking(self._bill, *self.span, name.removesuffix("s"), teams, self.scope, place.team)
 
     def _tries(self, enough: int | None) -> list[Row]:
         place = self.place
@@ -235,9 +280,24 @@ class Page:
         return [row for row in rows if self.is_here(*way_out.shown_by(row))]
 
     @cached_property
+    def _of_dags(self) -> Scope:
+        dag_id = self.place.dag_id
+        return Scope([dag_id] if dag_id else self.rights.dags, deployment=self.in_force.scope)
+
+    @cached_property
+    def _consumers(self) -> dict[tuple[str, str, str], str]:
+        return events.consumers(self._database, self._of_dags)
+
+    @cached_property
+    def _priced(self) -> Row:
+        if self.place.run:
+            return money.priced((use.credits, use.price) for use in self.run.uses)
+        return self.total or money.priced([])
+
+    @cached_property
     def _uses(self) -> list[Use]:
         """Of the whole run."""
-        return list(uses.read(self._database, **self.key.run))
+        return list(uses.read(self._database, **self.key.run)) if self.place.run else []
 
     @cached_property
     def _fair_shares(self) -> dict[str, Spend]:

@@ -10,7 +10,20 @@ from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.figures import periods
 
 Id = Annotated[str, Field(max_length=250, pattern=r"^[^\x00]*$")]
-ListName = Literal["dags", "teams", "models", "warehouses", "refusals", "jumps", "raises", "tries", "reused"]
+ListName = Literal[
+    "dags",
+    "teams",
+    "models",
+    "warehouses",
+    "refusals",
+    "jumps",
+    "raises",
+    "tries",
+    "reused",
+    "accounts",
+    "runs",
+    "changes",
+]
 
 
 class Place(BaseModel):
@@ -18,6 +31,8 @@ class Place(BaseModel):
     run_id: Id = ""
     task_id: Id = ""
     group: Id = ""
+    team: Id = ""
+    """Its DAGs are listed, in place of the page."""
     map_index: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
     period: Annotated[str, AfterValidator(periods.checked)] = periods.DEFAULT
     only: ListName | None = None
@@ -33,6 +48,8 @@ class Place(BaseModel):
     def _has_a_dag(self) -> Place:
         if (self.run_id or self.task_id or self.group) and not self.dag_id:
             raise ValueError("a run, a task or a group needs a dag_id")
+        if self.team and self.only != "dags":
+            raise ValueError("a team needs only=dags")
         return self
 
     @property

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from decimal import Decimal
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
@@ -17,6 +18,7 @@ from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.tools.demo.history import Task, run
 from airflow_dex.tools.reports.pruning import prune
+from airflow_dex.ui import download
 from tests.ui.support import csv_rows, page, words
 
 DAY = 86400
@@ -77,7 +79,21 @@ def test_all_of_them_agree(dex, ledger, command, small, large, late):
         report = command("report", "--by", by, "--since", FIRST, "--json")[1]
         assert report["total"]["credits"] == bill
         assert by_name(report["rows"]) == {row["name"]: row["credits"] for row in shown.rows(f"{by}s")}
-        assert by_name(csv_rows(shown, f"{by}s")) == {row["name"]: row["credits"] for row in report["rows"]}
+        *lines, total = csv_rows(shown, f"{by}s")
+        assert [float(line["credits"]) for line in lines] == pytest.approx(
+            [row["credits"] for row in shown.rows(f"{by}s")], abs=1e-4
+        )
+        assert sum(Decimal(line["credits"]) for line in lines) == Decimal(total["credits"])
+        assert command("report", "--by", by, "--since", FIRST, "--csv")[1] == download.as_csv(shown, f"{by}s")
+    week = page(period="7d")
+    earlier = sum(
+        row["credits"]
+        for row in Bill(ledger.database, week.now).shares(*week.comparison.earlier, ("dag_id",))
+    )
+    change = (week.total or {"credits": 0})["credits"] - earlier
+    for level in (1, 2):
+        lines = [line for line in week.comparison.lines() if line["level"] == level]
+        assert sum(line["credits_change"] for line in lines) == pytest.approx(change, abs=1e-9)
     for row in shown.rows("dags"):
         assert page(dag_id=row["name"]).total["credits"] == pytest.approx(row["credits"])
     nothing_kept = Bill(ledger.database, now=0).shares(TODAY - 29 * DAY, None, ("dag_id",))
@@ -99,15 +115,14 @@ def test_all_of_them_agree(dex, ledger, command, small, large, late):
         for one in shown.advice
     )
 
-    charged = Counter()
+    charged, shares = Counter(), Counter()
     for entry in entries:
         charged[entry["dag_id"], entry["run_id"]] += entry["credits"]
     for (dag_id, run_id), credits in charged.items():
         its = page(dag_id=dag_id, run_id=run_id)
-        sums = [
-            its.run.total.credits,
-            *(sum(row[key] for row in its.rows("tries")) for key in ("credits", "share")),
-        ]
+        [listed] = (row for row in page(dag_id=dag_id).rows("runs") if row["run_id"] == run_id)
+        sums = [its.run.total.credits, sum(row["credits"] for row in its.rows("tries")), listed["credits"]]
+        shares[dag_id] += sum(row["share"] for row in its.rows("tries"))
         assert sums == pytest.approx([credits] * 3)
         drawn = sum(
             length(getattr(lane, part)) for lane in its.run.lanes for part in ("statements", "idle", "tail")
@@ -115,6 +130,7 @@ def test_all_of_them_agree(dex, ledger, command, small, large, late):
         assert drawn - its.run.paid_by_others == pytest.approx(
             (its.run.total - its.run.corrections).seconds, abs=1e-3
         )
+    assert by_name(shown.rows("dags")) == shares
 
 
 def test_a_check_that_wakes_a_large_does_not_rank_above_the_job_that_follows(ledger):

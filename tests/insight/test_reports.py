@@ -122,8 +122,10 @@ def test_a_jump_is_twice_the_usual_in_time_or_in_size(ledger_url):
     jumps = events.jumps(ledger.database, ALL, (NOON, None))
     assert [(row["task_id"], row["usual_seconds"], row["seconds"]) for row in jumps] == [
         ("resized", 20, 20),
+        ("over", 20, 90),
         ("slower", 20, 50),
     ]
+    assert [row["task_id"] for row in jumps if row["is_over"]] == ["over"]
     assert events.jumps(ledger.database, Scope(["other"]), (NOON, None)) == []
 
 
@@ -131,7 +133,8 @@ def test_a_jump_is_twice_the_usual_in_time_or_in_size(ledger_url):
 def test_a_jump_is_listed_until_it_has_lasted_a_month(ledger, days, usual):
     lengths = [20] * 5 + [60] * 4 * days
     run(ledger, [Task(NOON + n * 21600, s, task_key("d", run_id=f"r{n}")) for n, s in enumerate(lengths)])
-    assert [row["usual_seconds"] for row in events.jumps(ledger.database, ALL, (0, None))] == usual
+    jumps = events.jumps(ledger.database, ALL, (0, None))
+    assert [row["usual_seconds"] for row in jumps if not row["is_over"]] == usual
 
 
 def test_a_timeline_has_statements_idle_time_and_tails(ledger):

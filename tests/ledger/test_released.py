@@ -14,20 +14,22 @@ from types import SimpleNamespace
 
 import psycopg
 import pytest
-from sqlalchemy import NullPool, create_engine, make_url, select
+from sqlalchemy import NullPool, create_engine, func, make_url, select
 
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.budgets import Budget, period_of
 from airflow_dex.core.billing.warehouse import Pricing, WarehouseSnapshot
 from airflow_dex.core.estimator import Statement
 from airflow_dex.core.figures import reused, uses
-from airflow_dex.core.figures.bill import Bill
+from airflow_dex.core.figures.bill import ALL, Bill
+from airflow_dex.core.figures.changes import compare
 from airflow_dex.core.ledger import builds, needs, reading, resizes, schema
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.ledger.outbox import Outbox
 from airflow_dex.core.reuse.records import Record
 from airflow_dex.tools.explore import baselines
 from airflow_dex.tools.explore.profile_store import ProfileStore
+from airflow_dex.tools.reports import events
 
 RELEASED = Path(__file__).parent / "released"
 ORDERS = ("ANALYTICS", "PUBLIC", "ORDERS")
@@ -85,12 +87,14 @@ def test_its_history_is_reported_before_and_after_the_migration_even_if_it_was_p
     def reported(by):
         return sum(row["credits"] for row in Bill(database, 4e9).shares(0, None, (by,)))
 
-    assert reported("dag_id") == bill
+    assert [reported("dag_id"), reported("account")] == [bill, bill]
+    assert compare(Bill(database, 4e9), (-1, 0), (0, None), ALL).credits == bill
+    assert events.jumps(database, ALL, (0, None)) == []
     with create_engine(ledger_url, poolclass=NullPool).begin() as connection:
         connection.exec_driver_sql(f"DELETE FROM dex_entries WHERE {pruned}")
     with database.writing():
         pass
-    assert [reported("dag_id"), reported("model")] == [bill, bill]
+    assert [reported("dag_id"), reported("model"), reported("account")] == [bill] * 3
 
 
 def test_its_open_window_is_settled_from_its_outbox(stored, tmp_path):
@@ -143,7 +147,9 @@ def test_its_other_tables(stored):
     with database.reading() as connection:
         added = (schema.publishers, schema.policies, schema.alerts, schema.waiters, schema.reach)
         assert all(
-            connection.execute(select(t)).all() for t in schema.metadata.sorted_tables if t not in added
+            connection.scalar(select(func.count()).select_from(t))
+            for t in schema.metadata.sorted_tables
+            if t not in added
         )
         fingerprint = connection.scalar(select(schema.samples.c.fingerprint).filter_by(writes=True))
     [sample] = ledger.history(account, Statement(fingerprint, "", 1))

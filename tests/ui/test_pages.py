@@ -60,10 +60,11 @@ def test_a_try_is_listed_on_the_warehouses_that_it_spent_on_and_a_group_has_its_
         [history.Task(TODAY + n, 1, TaskKey("d", "r", t)) for n, t in enumerate(["dbt.model", "dbt_x"])],
         XS,
     )
-    assert [
-        (row["task_id"], row["warehouse"]) for row in page(dag_id="d", run_id="r", group="dbt").rows("tries")
-    ] == [("dbt.model", f"{XL}, {XS}")]
-    assert [row["name"] for row in page(dag_id="d", group="dbt").rows("models")] == ["d.dbt.model"]
+    user = User(groups={"dbt": ["dbt.model"], "unprefixed": ["dbt_x"]})
+    tries = page(user, dag_id="d", run_id="r", group="dbt").rows("tries")
+    assert [(row["task_id"], row["warehouse"]) for row in tries] == [("dbt.model", f"{XL}, {XS}")]
+    for group, name in (("dbt", "d.dbt.model"), ("unprefixed", "d.dbt_x")):
+        assert [row["name"] for row in page(user, dag_id="d", group=group).rows("models")] == [name]
 
 
 def test_a_list_that_is_cut_says_so_and_its_file_is_whole_and_safe(dex):
@@ -79,9 +80,8 @@ def test_a_list_that_is_cut_says_so_and_its_file_is_whole_and_safe(dex):
         and "=d3 " not in cut
     )
     assert "=d3 " in words(page(period="2026-03", only="dags"))
-    assert [row["name"] for row in csv_rows(page(period="2026-03"), "dags")] == [
-        f"'=d{n}" for n in range(24, -1, -1)
-    ]
+    names = [row["dag"] for row in csv_rows(page(period="2026-03"), "dags")]
+    assert names == [*(f"'=d{n}" for n in range(24, -1, -1)), "Total"]
 
 
 @pytest.mark.parametrize(("typed_on", "readers"), [("secret", {"secret", None}), ("", {None})])

@@ -5,10 +5,14 @@ from __future__ import annotations
 import sys
 import time
 from argparse import Namespace
+from typing import TYPE_CHECKING
 
 from airflow_dex.cli import output, spans
 from airflow_dex.cli.command import ANY_DEPLOYMENT, CONFIG, Command, argument
 from airflow_dex.exceptions import DexRefusal
+
+if TYPE_CHECKING:
+    from airflow_dex.tools.reports.comparison import Comparison
 
 _COLUMNS = {
     ">Busy s": ("busy_seconds", 1),
@@ -18,16 +22,23 @@ _COLUMNS = {
     ">Credits": ("credits", 4),
     ">Dollars": ("dollars", 2),
 }
+_CHANGES = {
+    ">Credits before": ("credits_before", 4),
+    ">Credits": ("credits", 4),
+    ">Change": ("credits_change", 4),
+    ">In dollars": ("dollars_change", 2),
+}
 
 
 def report(args: Namespace) -> int:
     from airflow_dex.cli.policy import in_force, policy_if_any
     from airflow_dex.core.billing.amounts import show_cost
-    from airflow_dex.core.figures import reused
+    from airflow_dex.core.figures import periods, reused
     from airflow_dex.core.figures.bill import Bill, Scope
     from airflow_dex.core.ledger import publishers
     from airflow_dex.integration.task import settings
-    from airflow_dex.tools.reports.chargeback import chargeback, ranking
+    from airflow_dex.tools.reports.chargeback import as_csv, chargeback, older_prices, ranking
+    from airflow_dex.tools.reports.comparison import Comparison
 
     found = in_force(args, may_be_all=True)
     policy, scope = policy_if_any(found, args.config), Scope(deployment=found.scope)
@@ -35,11 +46,15 @@ def report(args: Namespace) -> int:
         raise DexRefusal(
             "bad_argument", 'The policy names no teams. Add them: `teams: {finance: ["finance_*"]}`.'
         )
-    bill, (since, until) = Bill(settings.ledger().database, time.time()), spans.span(args)
-    price = policy.snowflake.credit_price_usd
+    if args.csv and args.json:
+        raise DexRefusal("bad_argument", "Give --csv or --json, not both.")
+    bill, price = Bill(settings.ledger().database, time.time()), policy.snowflake.credit_price_usd
+    period, (since, until) = spans.period(args, bill.now)
+    if args.compare:
+        return _compare(args, Comparison(bill, (since, until), scope, price, period))
     if args.by == "deployment" and not args.deployment:
         scope = Scope()
-    rows = ranking(bill, since or 0, until, args.by, policy.teams, scope)
+    rows = ranking(bill, since, until, args.by, policy.teams, scope)
     if args.by == "deployment":
         names = {
             "": "(no deployment)",
@@ -47,12 +62,17 @@ def report(args: Namespace) -> int:
         }
         rows = [row | {"name": names.get(row["name"]) or row["name"]} for row in rows]
     result = chargeback(rows, price)
-    saved = reused.total(reused.in_span(bill.database, since or 0, until, scope))
+    if note := older_prices(result["total"], price):
+        print(note, file=sys.stderr)
+    if args.csv:
+        sys.stdout.write(as_csv(rows, args.by, periods.dates((since, until), bill.now), price))
+        return 0
+    saved = reused.total(reused.in_span(bill.database, since, until, scope))
     saved["dollars"] = None if price is None else saved["credits"] * price
     if args.json:
-        output.print_json({"by": args.by, "since": args.since, "until": args.until, **result, "reuse": saved})
+        output.print_json({"by": args.by, "since": since, "until": until, **result, "reuse": saved})
         return 0
-    print(f"From {output.utc(since or 0)} to {output.utc(until) if until else 'now'}, UTC", file=sys.stderr)
+    print(f"From {output.utc(since)} to {output.utc(until) if until else 'now'}, UTC", file=sys.stderr)
     output.print_table(
         ["DAG" if args.by == "dag" else args.by.title(), *_COLUMNS],
         (
@@ -63,6 +83,42 @@ def report(args: Namespace) -> int:
     if saved["builds"]:
         cost = show_cost({**saved, "billed_seconds": saved["seconds"]})
         print(f"\nReuse left {saved['builds']:,.0f} build(s) unsent, whose statements last took {cost}.")
+    return 0
+
+
+def _compare(args: Namespace, comparison: Comparison) -> int:
+    if args.by not in ("dag", "model"):
+        raise DexRefusal("bad_argument", "--compare splits a change by DAG and model. Leave --by out.")
+    if args.csv:
+        sys.stdout.write(comparison.as_csv())
+    elif args.json:
+        times = zip(
+            ("before_since", "before_until", "since", "until"),
+            (*comparison.earlier, *comparison.span),
+            strict=True,
+        )
+        output.print_json(
+            {
+                **dict(times),
+                "summary": comparison.summary,
+                "rows": comparison.lines(),
+                "total": comparison.total,
+            }
+        )
+    else:
+        print(output.one_line(comparison.summary), end="\n\n")
+        lines = [*comparison.lines(most_models=None if args.by == "model" else 3), comparison.total]
+        output.print_table(
+            ["DAG, and its models or tasks", *_CHANGES, "Likely cause"],
+            (
+                (
+                    "  " * (line["level"] == 2) + line["name"],
+                    *(output.figure(line[key], places) for key, places in _CHANGES.values()),
+                    line["why"],
+                )
+                for line in lines
+            ),
+        )
     return 0
 
 
@@ -114,17 +170,23 @@ def advise(args: Namespace) -> int:
 
 _BY = argument(
     "--by",
-    choices=("dag", "team", "model", "warehouse", "deployment"),
+    choices=("dag", "team", "model", "warehouse", "account", "deployment"),
     default="dag",
     help="By default, dag.",
 )
+_COMPARE = argument(
+    "--compare",
+    action="store_true",
+    help="Compare with the period before, by DAG and model, and name likely causes.",
+)
+_CSV = argument("--csv", action="store_true", help="Print CSV for a spreadsheet, rounded and with a total.")
 
 COMMANDS = [
     Command(
         "report",
         "Share the bill out by DAG, team or model, with idle time apart.",
         report,
-        (_BY, spans.SINCE_30_DAYS, spans.UNTIL, ANY_DEPLOYMENT, CONFIG),
+        (_BY, spans.PERIOD, spans.SINCE_30_DAYS, spans.UNTIL, _COMPARE, _CSV, ANY_DEPLOYMENT, CONFIG),
     ),
     Command(
         "advise",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -40,8 +40,6 @@ _NOT_IN_0006: dict[str, Any] = {
 }
 """A ledger is read as it is until something writes to it."""
 
-_NEGLIGIBLE = 1e-7
-
 
 @dataclass(frozen=True)
 class Scope:
@@ -72,9 +70,8 @@ ALL = Scope()
 class Bill:
     """For one page or command: it reads each part of the ledger once. A window counts at the time when it opened."""
 
-    def __init__(self, database: Database, now: float, price: float | None = None) -> None:
-        """`price` is for the credits that were charged with none."""
-        self.database, self.now, self.price = database, now, price
+    def __init__(self, database: Database, now: float) -> None:
+        self.database, self.now = database, now
         self._kept = cache(lambda wanted: days.up_to_date(database, wanted))
         self._from_entries = cache(self._read)
 
@@ -117,12 +114,16 @@ class Bill:
                     add_to(sums, tuple(map((day, *key).__getitem__, places)), figures)  # type: ignore[arg-type]
         return sums
 
-    def dollars(self, row: Row) -> float | None:
-        """Price a row's credits: each at the price that it was charged with, or else at this bill's."""
-        unpriced = row["credits"] - row["priced_credits"]
-        if self.price is None and (abs(unpriced) > _NEGLIGIBLE or not row["priced_credits"]):
-            return None
-        return float(row["priced_dollars"] + unpriced * (self.price or 0))
+    def first_day(self, deployment: str | None) -> float:
+        """Return the midnight before the oldest work that the ledger still knows."""
+        e, s = schema.entries.c, shares.c
+        oldest = select(e.opened_at).where(*among(e.dag_id, deployment)).order_by(e.opened_at)
+        pruned = (
+            select(s.day * DAY).where(s.level == DAGS_OF_DAY, *among(s.dag_id, deployment)).order_by(s.day)
+        )
+        with self.database.reading() as connection:
+            found = [at for query in (oldest, pruned) for at in connection.scalars(query.limit(1))]
+        return float(min(found, default=self.now) // DAY * DAY)
 
     def savings(self, since: float, until: float | None) -> list[Replayed]:
         kept, gaps = self._parts(since, until)
@@ -183,13 +184,3 @@ def regrouped(rows: Sequence[Row], name_of: Callable[[Row], str]) -> list[Row]:
     for row in rows:
         add_to(sums, (name_of(row),), [row[name] for name in SHARE_FIGURES])
     return ranked(("name",), sums)
-
-
-def priced(charges: Iterable[tuple[float, float | None]]) -> Row:
-    """Sum credits, each with its price if it has one, into what `Bill.dollars` takes."""
-    row = dict.fromkeys(("credits", "priced_credits", "priced_dollars"), 0.0)
-    for credits, price in charges:
-        row["credits"] += credits
-        row["priced_credits"] += credits if price else 0
-        row["priced_dollars"] += credits * (price or 0)
-    return row

@@ -36,6 +36,7 @@ _SUMS = (
     "bytes",
     "tries_with_bytes",
 )
+_NOT_ITS_OWN = "No cause is known in its own work, but its share of idle time has changed"
 _LABELS: dict[Cause, tuple[str, str]] = {
     "runs": ("More runs", "Fewer runs"),
     "sql": ("Changed SQL", "Changed SQL"),
@@ -44,7 +45,7 @@ _LABELS: dict[Cause, tuple[str, str]] = {
     "idle": ("More idle time", "Less idle time"),
     "retries": ("More retries", "Fewer retries"),
     "reuse": ("Less reuse", "More reuse"),
-    "other_work": ("Other work", "Other work"),
+    "other_work": (_NOT_ITS_OWN, _NOT_ITS_OWN),
 }
 
 
@@ -173,8 +174,7 @@ def _evidence(cause: Cause, name: str, before: Work, after: Work) -> str:
     if cause == "sql":
         return f"a try of {name} took {show_seconds(after.seconds_a_try)}, against {show_seconds(before.seconds_a_try)}"
     now, then = (show_seconds(work.idle_seconds / work.tries) for work in (after, before))
-    idle = f"a try of {name} paid for {now} of idle time on {after.warehouse}, against {then}"
-    return idle if cause == "idle" else f"{idle}, since its share of that time has changed"
+    return f"a try of {name} paid for {now} of idle time on {after.warehouse}, against {then}"
 
 
 def _why_longer(before: Work, after: Work) -> Cause:

@@ -12,6 +12,7 @@ from sqlalchemy import select
 from airflow_dex.core.figures import causes, reused, uses
 from airflow_dex.core.figures.bill import Bill, Row, Scope, ranked
 from airflow_dex.core.figures.causes import Cause, Effects, Work
+from airflow_dex.core.figures.money import PRICED
 from airflow_dex.core.figures.periods import Span
 from airflow_dex.core.figures.shares import shares_of
 from airflow_dex.core.figures.uses import Use
@@ -25,7 +26,6 @@ _OF_ITSELF, _OF_ALL, _SLIGHT = 0.2, 0.1, 0.01
 
 _USUAL_ENTRIES = 40
 _BY = ("dag_id", "task_id", "model", "warehouse", "fingerprints")
-_MONEY = ("credits", "priced_credits", "priced_dollars")
 
 
 @dataclass
@@ -36,9 +36,9 @@ class Change:
     task_id: str = ""
     model: str = ""
     money: tuple[Row, Row] = field(
-        default_factory=lambda: (dict.fromkeys(_MONEY, 0.0), dict.fromkeys(_MONEY, 0.0))
+        default_factory=lambda: (dict.fromkeys(PRICED, 0.0), dict.fromkeys(PRICED, 0.0))
     )
-    """What `Bill.dollars` takes, before and after."""
+    """The PRICED figures, before and after."""
     work: tuple[Work, Work] = field(default_factory=lambda: (Work(), Work()))
     parts: list[Change] = field(default_factory=list)
     """They add up to it. The largest change comes first."""
@@ -113,7 +113,7 @@ def of_try(database: Database, its: Sequence[Use], usual_before: float) -> tuple
     with database.reading() as connection:
         since = min(connection.scalars(recent.limit(_USUAL_ENTRIES)), default=None)
     if since is None:
-        return "unknown", "It has no earlier try to compare with."
+        return "unknown", "No cause is known: it has no earlier try to compare with."
     before, after = (_a_try(each) for each in (uses.read(database, since, usual_before, *ours), its))
     if after.credits < (1 + _OF_ITSELF) * before.credits:
         return "unknown", "No cause is known: it had cost no more than its earlier tries did."
@@ -121,10 +121,30 @@ def of_try(database: Database, its: Sequence[Use], usual_before: float) -> tuple
     return cause, causes.sentence(cause, latest.model or latest.task_id, before, after)
 
 
+def of_unsent(database: Database, refusal: Row) -> tuple[Cause, str]:
+    """Explain a try that was refused before any of its statements ran. Only its warehouse is known."""
+    e, ids = entries.c, {name: refusal[name] for name in ("deployment", "dag_id", "task_id", "node")}
+    ran = select(e.warehouse, e.credits / e.billed_seconds).where(
+        e.billed_seconds > 0, e.kind + "" == "settlement"
+    )
+    latest = ran.where(*matching(entries, **ids)).order_by(e.opened_at.desc()).limit(1)
+    with database.reading() as connection:
+        last, rate = connection.execute(latest).first() or ("", 0)
+    seconds, credits = (refusal["detail"].get("shortfall") or (0, 0))[:2]
+    if last and seconds and credits / seconds > (1 + _OF_ITSELF) * rate:
+        now = f"{refusal['warehouse']} at {3600 * credits / seconds:.3g} credits an hour"
+        return "size", f"A larger warehouse: it was to run on {now}, against {3600 * rate:.3g} on {last}."
+    return "unknown", "No cause is known: none of its statements ran."
+
+
 def of_jump(database: Database, jump: Row) -> str:
     ids = {name: jump[name] for name in ("deployment", "dag_id", "run_id", "task_id", "map_index", "node")}
     its = list(uses.read(database, **ids))
-    return of_try(database, its, jump["usual_at"])[1] if its else "Its entries have been pruned."
+    return (
+        of_try(database, its, jump["usual_at"])[1]
+        if its
+        else "No cause is known: its entries have been pruned."
+    )
 
 
 def of_run(database: Database, its: Sequence[Use], **run: str) -> Change | None:
@@ -141,7 +161,7 @@ def of_run(database: Database, its: Sequence[Use], **run: str) -> Change | None:
     if last is None:
         return None
     sides = [_rows(list(uses.read(database, **run | {"run_id": last}))), _rows(its)]  # type: ignore[arg-type]
-    return _whole([leaf for leaf in _leaves(sides).values() if leaf.work[1].tries])
+    return _whole([leaf for leaf in _leaves(sides).values() if leaf.work[1].tries]).parts[0]
 
 
 def _rows(found: Sequence[Use]) -> list[Row]:
@@ -176,7 +196,7 @@ def _leaves(sides: Sequence[Sequence[Row]]) -> dict[tuple[str, str, str], Change
             if not (leaf := found.get(key := _key(row))):
                 leaf = found[key] = Change(row["dag_id"], row["task_id"], row["model"])
             leaf.work[side].add(row)
-            for name in _MONEY:
+            for name in PRICED:
                 leaf.money[side][name] += row[name]
     return found
 
@@ -185,7 +205,7 @@ def _whole(leaves: Iterable[Change]) -> Change:
     by_dag = defaultdict(list)
     for leaf in leaves:
         by_dag[leaf.dag_id].append(leaf)
-    whole = _summed([_summed(its, dag_id) for dag_id, its in by_dag.items()])
+    whole = summed([summed(its, dag_id) for dag_id, its in by_dag.items()])
     bill = max(side["credits"] for side in whole.money)
     for change in (whole, *whole.parts, *(leaf for its in by_dag.values() for leaf in its)):
         least = min(_OF_ITSELF * change.money[0]["credits"], _OF_ALL * bill)
@@ -193,9 +213,9 @@ def _whole(leaves: Iterable[Change]) -> Change:
     return whole
 
 
-def _summed(parts: list[Change], dag_id: str = "") -> Change:
+def summed(parts: Sequence[Change], dag_id: str = "") -> Change:
     before, after = (
-        {name: sum(part.money[side][name] for part in parts) for name in _MONEY} for side in (0, 1)
+        {name: sum(part.money[side][name] for part in parts) for name in PRICED} for side in (0, 1)
     )
     return Change(
         dag_id, money=(before, after), parts=sorted(parts, key=lambda part: (-abs(part.credits), part.name))

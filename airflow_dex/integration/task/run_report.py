@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import logging
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
 from airflow_dex.core.billing.amounts import show_cost
+from airflow_dex.core.figures import money
 from airflow_dex.core.figures.runs import PARTS, run_bill
-from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.task_context import gate_context_of
 
 log = logging.getLogger(__name__)
@@ -25,7 +24,9 @@ def report_run(task: Any, context: Any) -> dict[str, Any]:
     gate.deliver_outbox()
     entries = ledger.entries(**gate.task_key.run)
     totals: dict[str, Any] = _sums(entries)
-    totals["dollars"] = _dollars(entries, gate_context)
+    priced = money.priced((entry["credits"], entry["detail"].get("price")) for entry in entries)
+    dollars = money.dollars(priced, gate_context.policy(_USUAL).snowflake.credit_price_usd)
+    totals["dollars"] = dollars and round(dollars, 6)
     totals["warehouses"], totals["tasks"] = _grouped(entries, "warehouse"), _grouped(entries, "task_id")
     bill = run_bill(ledger.database, gate.task_key)
     totals["parts"] = {
@@ -48,25 +49,6 @@ def report_run(task: Any, context: Any) -> dict[str, Any]:
     # The run's summary must not be replaced by that of this task, which spent nothing.
     gate_context.published = totals
     return totals
-
-
-def _dollars(entries: list[dict[str, Any]], gate_context: GateContext) -> float | None:
-    """Each window at the price of its own connection. None if one that cost anything has no price."""
-    named = [entry for entry in entries if entry["detail"].get("conn_id")]
-    # Only a settlement names its connection. An expiry takes that of another window in its account.
-    connections = {
-        entry[key]: entry["detail"]["conn_id"] for key in ("account", "window_id") for entry in named
-    }
-    credits: dict[str, float] = defaultdict(float)
-    for entry in (entry for entry in entries if entry["credits"]):
-        conn_id = connections.get(entry["window_id"]) or connections.get(entry["account"], _USUAL)
-        credits[conn_id] += entry["credits"]
-    prices = {
-        conn_id: gate_context.policy(conn_id).snowflake.credit_price_usd for conn_id in credits or [_USUAL]
-    }
-    if None in prices.values():
-        return None
-    return round(sum(credits[conn_id] * (price or 0) for conn_id, price in prices.items()), 6)
 
 
 def _sums(entries: Iterable[dict[str, Any]]) -> dict[str, float]:

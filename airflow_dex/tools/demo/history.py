@@ -30,6 +30,8 @@ class Task:
     model: str = ""
     estimate: float | None = None
     sessions: tuple[int, ...] = ()
+    fingerprint: str = "f"
+    bytes: int | None = None
 
 
 def run(
@@ -52,7 +54,13 @@ def run(
             running, idle_since = running - 1, at
             after = WarehouseSnapshot(at, pricing, up=True, busy=bool(running), resumed_on=resumed, size=size)
             samples = (
-                (Sample(Statement("f", "e", size, node=task.model), task.seconds, at),) if task.model else ()
+                (
+                    Sample(
+                        Statement(task.fingerprint, "e", size, task.bytes, node=task.model), task.seconds, at
+                    ),
+                )
+                if task.model
+                else ()
             )
             estimate = Estimate(task.estimate, quality="history") if task.estimate else Estimate()
             usage = WindowUsage(busy=((task.start, at),), after=after)

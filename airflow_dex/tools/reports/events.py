@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, func, literal, select
 
 from airflow_dex.core.billing.amounts import Spend
-from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.billing.budgets import TaskKey, split_key
+from airflow_dex.core.figures import money
 from airflow_dex.core.figures.bill import Row, Scope
 from airflow_dex.core.gate.holder import NOT_SET_UP
 from airflow_dex.core.ledger.dag_keys import matching, unkeyed
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import entries, trends
 from airflow_dex.core.ledger.top_ups import is_approved
-from airflow_dex.core.ledger.trends import has_jumped
+from airflow_dex.core.ledger.trends import JUMP, OF_A_JUMP, has_jumped
 
 _e = entries.c
 _TRY = ("run_id", "task_id", "map_index", "try_number", "node")
@@ -70,26 +72,72 @@ def switches(database: Database, deployment: str | None, limit: int) -> list[Row
 
 
 def jumps(database: Database, scope: Scope, span: Span) -> list[Row]:
-    """Only statement time is compared, because which task pays a warehouse's tail is a matter of timing."""
-    t = trends.alias("t")
-    query = select(t).where(*scope.within(t), t.c.at >= span[0], has_jumped(t.c))
-    query = query if span[1] is None else query.where(t.c.usual_at < span[1])
-    with database.reading() as connection:
-        rows = (
-            connection.execute(query.order_by(t.c.usual_credits - t.c.credits))
-            if database.is_recent
-            else None
+    """List the jumps that last, and the spikes that are over, largest first.
+
+    Only statement time is compared, because which task pays a warehouse's tail is a matter of timing.
+    """
+    if not database.is_recent:
+        return []
+    t, until = trends.c, span[1] or math.inf
+    ids = [t[name] for name in ("dag_id", "task_id", "map_index", "node")]
+    lasting = select(*ids, *(t[name] for name in OF_A_JUMP), literal(False).label("is_over"))
+    queries = [lasting.where(has_jumped(t), t.at >= span[0], t.usual_at < until)]
+    if database.is_current:
+        over = select(
+            *ids, *(t[f"spike_{name}"].label(name) for name in OF_A_JUMP), literal(True).label("is_over")
         )
-        return [unkeyed(row) for row in rows.mappings()] if rows else []
-
-
-def shown_by(database: Database, scope: Scope, tasks: Collection[str]) -> set[tuple[str, str]]:
-    """Each WATCHER producer, with a node that it has built for one of these tasks."""
-    if not database.is_current:
-        return set()
-    query = select(trends.c.task_id, trends.c.node).where(*scope.within(trends), trends.c.shown_by.in_(tasks))
+        is_listed = has_jumped(t) & (t.spike_usual_at == t.usual_at) & (t.spike_credits < JUMP * t.credits)
+        queries.append(over.where(t.spike_at >= max(1, span[0]), t.spike_at < until, ~is_listed))
     with database.reading() as connection:
-        return set(connection.execute(query).tuples())
+        found = [
+            unkeyed(row)
+            for query in queries
+            for row in connection.execute(query.where(*scope.within(trends))).mappings()
+        ]
+    return sorted(found, key=lambda row: row["usual_credits"] - row["credits"])
+
+
+def consumers(database: Database, scope: Scope) -> dict[tuple[str, str, str], str]:
+    """Map each DAG, WATCHER producer and dbt node to the task that shows the node."""
+    if not database.is_current:
+        return {}
+    t = trends.c
+    query = select(t.dag_id, t.task_id, t.node, t.shown_by).where(*scope.within(trends), t.shown_by != "")
+    with database.reading() as connection:
+        return {(split_key(key)[1], *ids): shown_by for key, *ids, shown_by in connection.execute(query)}  # type: ignore[misc]
+
+
+def nodes_of(database: Database, scope: Scope, task_id: str, span: Span) -> set[tuple[str, str]]:
+    """Find the producer and node of a consumer that `consumers` lacks, since no build of that node has a trend."""
+    with database.reading() as connection:
+        if connection.scalar(select(_e.id).where(*scope.within(entries), _e.task_id == task_id).limit(1)):
+            return set()
+        its = (
+            *scope.within(entries),
+            *_within(span),
+            _e.node != "",
+            _e.detail["shown_by"].as_string() == task_id,
+        )
+        return set(connection.execute(select(_e.task_id, _e.node).where(*its).limit(1)).tuples())
+
+
+def runs(database: Database, scope: Scope, span: Span, limit: int | None) -> list[Row]:
+    """List a DAG's runs, newest first, with what each was charged."""
+    ours = [*scope.within(entries), _e.run_id != "", _e.kind + "" != "top_up"]
+    latest = select(_e.run_id).where(*ours, *_within(span)).group_by(_e.run_id)
+    price, began = _e.detail["price"].as_float(), func.min(_e.opened_at)
+    query = select(
+        _e.run_id,
+        began.label("opened_at"),
+        func.count().filter((_e.kind + "" == "refusal") & (_e.status == "refused")).label("refusals"),
+        *(func.sum(_e[name]).label(name) for name in _SUMS),
+        func.coalesce(func.sum(_e.credits).filter(price > 0), 0).label("priced_credits"),
+        func.coalesce(func.sum(_e.credits * price), 0).label("priced_dollars"),
+    ).where(*ours, _e.run_id.in_(latest.order_by(began.desc()).limit(limit).correlate(None)))
+    with database.reading() as connection:
+        return list(
+            map(dict, connection.execute(query.group_by(_e.run_id).order_by(began.desc())).mappings())
+        )
 
 
 def of_task(database: Database, scope: Scope, span: Span, limit: int | None) -> list[Row]:
@@ -116,7 +164,7 @@ def tries(found: Iterable[Row]) -> list[Row]:
         key = tuple(entry[name] for name in _TRY)
         if not (row := rows.get(key)):
             row = rows[key] = {name: entry[name] for name in ("dag_id", *_TRY, "opened_at")} | dict.fromkeys(
-                _SUMS, 0
+                (*_SUMS, *money.PRICED), 0
             )
             row |= {
                 "status": "",
@@ -125,7 +173,8 @@ def tries(found: Iterable[Row]) -> list[Row]:
                 "windows": set(),
                 "ran_on": Counter(),
             }
-        for name in _SUMS:
+        entry |= money.priced([(entry["credits"], entry["detail"].get("price"))])
+        for name in {*_SUMS, *money.PRICED}:
             row[name] += entry[name]
         if entry["estimated_seconds"] is not None:
             row["estimated_seconds"] = (row["estimated_seconds"] or 0) + entry["estimated_seconds"]
