@@ -139,6 +139,8 @@ def jobs(ledger: Ledger) -> dict[str, tuple[Callable[[], object], int]]:
         "its advice": show("advice.html"),
         "its changes": show("changes.html"),
         "the same, last week": show("changes.html", period=periods.relative("last-week", NOW)),
+        "the same, today": show("changes.html", period="1d"),
+        "its jumps": show("jumps.html"),
         "DAG page": show(dag_id="dag_1.0"),
         "its changes, too": show("changes.html", dag_id="dag_1.0"),
         "task page": show(dag_id="dag_1.0", task_id="task_1"),

@@ -47,13 +47,11 @@ def show(live: LiveDep, page: PageDep) -> Response:
 
 
 @app.get("/advice")
-def advice(page: PageDep) -> Response:
-    return html_page("advice.html", page=page)
-
-
 @app.get("/changes")
-def changes(page: PageDep) -> Response:
-    return html_page("changes.html", page=page)
+@app.get("/jumps")
+def part(request: Request, page: PageDep) -> Response:
+    """Render a part that loads after its page."""
+    return html_page(f"{request.url.path.rpartition('/')[2]}.html", page=page)
 
 
 @app.get("/state")

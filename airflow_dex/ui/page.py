@@ -155,6 +155,10 @@ class Page:
     def total(self) -> Row | None:
         return next(iter(regrouped(self._days, lambda row: "")), None)
 
+    @property
+    def has_several_accounts(self) -> bool:
+        return not self.place.run and len({row["account"] for row in self._days}) > 1
+
     @cached_property
     def comparison(self) -> Comparison:
         return Comparison(self._bill, self.span, self.scope, self.usual_price, self.place.period)
@@ -337,7 +341,7 @@ class Page:
 
     @cached_property
     def _days(self) -> list[Row]:
-        return self._bill.shares(*self.span, ("day", "warehouse"), self.scope)
+        return self._bill.shares(*self.span, ("day", "warehouse", "account"), self.scope)
 
     @cached_property
     def of_run(self) -> list[dict[str, Any]]:

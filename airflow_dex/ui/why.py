@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -10,8 +12,13 @@ from airflow_dex.core.billing.budgets import Budget, TaskKey, start_of
 from airflow_dex.core.figures import changes
 from airflow_dex.core.figures.bill import Bill, Row, Scope
 from airflow_dex.core.figures.changes import Change
+from airflow_dex.core.figures.days import DAY
+from airflow_dex.core.figures.periods import Span
 from airflow_dex.core.figures.uses import Use
 from airflow_dex.ui.way_out import Card
+
+_MOST_DAGS, _LEAST_RISE = 10, 0.05
+"""A budget's cause is sought in the DAGs that grew most, if its whole spend rose by this fraction."""
 
 
 class Why:
@@ -43,30 +50,34 @@ class Why:
 
     def _spent(self, budget: Budget, run: TaskKey) -> str:
         if not (budget.period and budget.resets):
-            change = changes.of_run(self._bill.database, self._of_run, **run.run)
-            return _worded(change, "this run's tasks have cost", "in the run before")
+            change = changes.of_run(self._bill.database, self._of_run, **run.run) or Change()
+            before = change.money[0]["credits"]
+            return _worded("this run's tasks", "in the run before", before, change.credits, change)
         since = start_of(budget.period, budget.resets - 1, budget.zone)
         earlier, elapsed = (
             start_of(budget.period, since - 1, budget.zone),
             min(self._bill.now, budget.resets) - since,
         )
+        elapsed = (
+            elapsed if elapsed < DAY else math.ceil(elapsed / DAY) * DAY
+        )  # Whole days are summed already.
         spans = (earlier, min(since, earlier + elapsed)), (since, budget.resets)
-        dags = {
-            row["dag_id"] for span in spans for row in self._bill.shares(*span, ("dag_id",), self._visible)
-        }
-        change = changes.compare(
-            self._bill, *spans, replace(self._visible, dags=set(filter(budget.covers, dags)))
-        )
-        return _worded(
-            change, "this budget's DAGs have cost", f"by the same time in the {budget.period} before"
-        )
+        then, now = (self._by_dag(budget, span) for span in spans)
+        grown = {dag_id for dag_id, _ in (now - then).most_common(_MOST_DAGS)}
+        change = changes.compare(self._bill, *spans, replace(self._visible, dags=grown))
+        when = f"by the same point in the {budget.period} before"
+        return _worded("this budget's DAGs", when, then.total(), now.total() - then.total(), change)
+
+    def _by_dag(self, budget: Budget, span: Span) -> Counter[str]:
+        rows = self._bill.shares(*span, ("dag_id",), self._visible)
+        return Counter({row["dag_id"]: row["credits"] for row in rows if budget.covers(row["dag_id"])})
 
 
-def _worded(change: Change | None, subject: str, earlier: str) -> str:
-    if not change or (before := change.money[0]["credits"]) <= 0:
+def _worded(subject: str, earlier: str, before: float, rise: float, change: Change) -> str:
+    if before <= 0:
         return f"No cause is known: nothing was billed {earlier}."
-    if not change.is_large or change.credits < 0:
-        return f"No cause is known: {subject} little or no more than {earlier}."
+    if not change.is_large or rise < _LEAST_RISE * before:
+        return f"No cause is known: {subject} have cost little or no more than {earlier}."
     return (
-        f"{subject[0].upper()}{subject[1:]} {change.credits / before:.0%} more than {earlier}. {change.why}"
+        f"{subject[0].upper()}{subject[1:]} have cost {rise / before:.0%} more than {earlier}. {change.why}"
     )

@@ -85,15 +85,16 @@ def test_all_of_them_agree(dex, ledger, command, small, large, late):
         )
         assert sum(Decimal(line["credits"]) for line in lines) == Decimal(total["credits"])
         assert command("report", "--by", by, "--since", FIRST, "--csv")[1] == download.as_csv(shown, f"{by}s")
-    week = page(period="7d")
-    earlier = sum(
-        row["credits"]
-        for row in Bill(ledger.database, week.now).shares(*week.comparison.earlier, ("dag_id",))
+    week = page(period="7d").comparison
+    before, after = (
+        sum(e["credits"] for e in entries if since <= e["opened_at"] < until) for since, until in week.spans
     )
-    change = (week.total or {"credits": 0})["credits"] - earlier
     for level in (1, 2):
-        lines = [line for line in week.comparison.lines() if line["level"] == level]
-        assert sum(line["credits_change"] for line in lines) == pytest.approx(change, abs=1e-9)
+        lines = [line for line in week.lines() if line["level"] == level]
+        assert sum(line["credits_change"] for line in lines) == pytest.approx(after - before, abs=1e-9)
+    *lines, total = week.rounded(2, 1)
+    assert sum(line["credits_change"] for line in lines if line["level"] == 1) == total["credits_change"]
+    assert float(total["credits_change"]) == pytest.approx(after - before, abs=0.01)
     for row in shown.rows("dags"):
         assert page(dag_id=row["name"]).total["credits"] == pytest.approx(row["credits"])
     nothing_kept = Bill(ledger.database, now=0).shares(TODAY - 29 * DAY, None, ("dag_id",))

@@ -43,7 +43,7 @@ def test_report_and_the_page_compare_last_week_with_the_one_before(dex, ledger, 
 
     why = "Changed SQL: a try of model.p.m took 7 min 40 s, against 100 s."
     assert (status, found["summary"] in words(shown, "changes.html")) == (0, True)
-    assert found["summary"].startswith("0.7 credits (112%) more than from ")
+    assert found["summary"].startswith("0.7 credits (112%) more was billed from ")
     assert [(row["name"], round(row["dollars_change"], 2), row["why"]) for row in found["rows"]] == [
         ("d", 2.1, why),
         ("model.p.m", 2.1, why),
@@ -87,8 +87,8 @@ def test_a_spike_stays_on_the_list_with_its_cause_after_usual_runs(ledger):
     run(ledger, daily(TODAY - 3 * DAY, 2, 10, bytes=10**9))
     [over] = page().rows("jumps")
     assert (lasting["is_over"], over["is_over"], over["run_id"]) == (False, True, lasting["run_id"])
-    assert "24.0" in words(page())
-    assert "More bytes read: a try of model.p.m read 30 GB, against 1 GB." in words(page())
+    assert "24.0" in words(page(only="jumps"))
+    assert "More bytes read: a try of model.p.m read 30 GB, against 1 GB." in words(page(), "jumps.html")
     assert page(period="2d").rows("jumps") == []
 
 
@@ -110,7 +110,10 @@ def test_a_watchers_model_has_its_history_and_links_on_its_consumers_page(dex, l
     assert (len(consumer.rows("tries")), consumer.total["billed_seconds"]) == (5, pytest.approx(240))
     assert page(User(groups={"g": ["m_run"]}), dag_id="d", group="g").total == consumer.total
     assert len(page(dag_id="d", task_id="never_run").rows("refusals")) == 1
-    assert "task_id=producer" not in markup(page()) + markup(page(dag_id="d"))
+    assert "task_id=producer" not in "".join(
+        markup(page(), f"{name}.html") for name in ("page", "jumps", "changes")
+    )
+    assert "task_id=m_run" in markup(page(), "jumps.html")
 
 
 def test_a_card_names_what_grew(dex):
@@ -144,7 +147,7 @@ def test_a_card_names_what_grew(dex):
         ),
         (
             "budget.session_ceiling",
-            "more than by the same time in the day before. More retries: d / model.p.m was retried 2 times",
+            "more than by the same point in the day before. More retries: d / model.p.m was retried 2 times",
         ),
     ],
 )

@@ -23,10 +23,11 @@ _COLUMNS = {
     ">Dollars": ("dollars", 2),
 }
 _CHANGES = {
-    ">Credits before": ("credits_before", 4),
-    ">Credits": ("credits", 4),
-    ">Change": ("credits_change", 4),
-    ">In dollars": ("dollars_change", 2),
+    ">Credits before": "credits_before",
+    ">Credits": "credits",
+    ">Change": "credits_change",
+    ">In dollars": "dollars_change",
+    "Likely cause": "why",
 }
 
 
@@ -94,7 +95,7 @@ def _compare(args: Namespace, comparison: Comparison) -> int:
     elif args.json:
         times = zip(
             ("before_since", "before_until", "since", "until"),
-            (*comparison.earlier, *comparison.span),
+            (*comparison.spans[0], *comparison.spans[1]),
             strict=True,
         )
         output.print_json(
@@ -107,16 +108,11 @@ def _compare(args: Namespace, comparison: Comparison) -> int:
         )
     else:
         print(output.one_line(comparison.summary), end="\n\n")
-        lines = [*comparison.lines(most_models=None if args.by == "model" else 3), comparison.total]
         output.print_table(
-            ["DAG, and its models or tasks", *_CHANGES, "Likely cause"],
+            ["DAG, and its models or tasks", *_CHANGES],
             (
-                (
-                    "  " * (line["level"] == 2) + line["name"],
-                    *(output.figure(line[key], places) for key, places in _CHANGES.values()),
-                    line["why"],
-                )
-                for line in lines
+                ("  " * (line["level"] == 2) + line["name"], *map(line.get, _CHANGES.values()))
+                for line in comparison.rounded(most_models=None if args.by == "model" else 3)
             ),
         )
     return 0

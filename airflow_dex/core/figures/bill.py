@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from msgspec import json
-from sqlalchemy import ColumnElement, FromClause, func, literal, select, tuple_
+from sqlalchemy import ColumnElement, FromClause, func, literal, or_, select, tuple_
 
 from airflow_dex.core.billing.budgets import is_within, split_key
 from airflow_dex.core.figures import days, uses
@@ -18,7 +18,7 @@ from airflow_dex.core.figures.savings import Replayed, savings_of
 from airflow_dex.core.figures.shares import Sums, add_to, no_sums, shares_of
 from airflow_dex.core.figures.uses import Use
 from airflow_dex.core.ledger import schema
-from airflow_dex.core.ledger.dag_keys import among, unkeyed
+from airflow_dex.core.ledger.dag_keys import among
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import (
     DAGS_OF_DAY,
@@ -81,10 +81,12 @@ class Bill:
         sums = self._sums(since, until, stored, scope)
         if "dag_id" not in stored:
             return ranked(by, sums)
-        merged = no_sums()
+        merged, place = no_sums(), stored.index("dag_id")
+        places = [(*stored, "deployment").index(name) for name in by]
         for key, figures in sums.items():
-            row = unkeyed(dict(zip(stored, key, strict=True)))
-            add_to(merged, tuple(row[name] for name in by), figures)
+            deployment, dag_id = split_key(key[place])
+            unkeyed = (*key[:place], dag_id, *key[place + 1 :], deployment)
+            add_to(merged, tuple(map(unkeyed.__getitem__, places)), figures)
         return ranked(by, merged)
 
     def _sums(self, since: float, until: float | None, by: Sequence[str], scope: Scope) -> Sums:
@@ -103,10 +105,13 @@ class Bill:
         columns += [lacking.get(name, func.sum(shares.c[name])) for name in SHARE_FIGURES]
         query = select(*columns).where(*scope.within(shares)).having(func.count() > 0)
         sums, query = no_sums(), query.group_by(*(shares.c[key] for key in by if key not in lacking))
-        for level, firsts in (each for each in levels.items() if each[1]):
+        chosen = [
+            (shares.c.level == level) & shares.c.day.in_(firsts) for level, firsts in levels.items() if firsts
+        ]
+        if chosen:
             with self.database.reading() as connection:
-                for row in connection.execute(query.where(shares.c.level == level, shares.c.day.in_(firsts))):
-                    add_to(sums, tuple(row[: len(by)]), row[len(by) :])
+                for row in connection.execute(query.where(or_(*chosen))).all():
+                    sums[tuple(row[: len(by)])] = list(row[len(by) :])
         places = [("day", *SHARE_KEYS).index(key) for key in by]
         for day, found in unkept:
             for key, figures in found.items():

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from msgspec import structs
 from sqlalchemy import select
 
 from airflow_dex.core.figures import causes, reused, uses
@@ -103,8 +104,13 @@ def compare(bill: Bill, before: Span, after: Span, scope: Scope) -> Change:
     return _whole(leaves.values())
 
 
-def of_try(database: Database, its: Sequence[Use], usual_before: float) -> tuple[Cause, str]:
-    """Compare the statements of one task's or node's latest try with those of its tries before a time."""
+def of_try(
+    database: Database, its: Sequence[Use], usual_before: float, usual_seconds: float = 0
+) -> tuple[Cause, str]:
+    """Compare the statements of one task's or node's latest try with those of its tries before a time.
+
+    The sentence quotes `usual_seconds`, if that is given, in place of those tries' mean.
+    """
     latest = max(its, key=lambda use: (use.try_number, use.opened))
     its, e = [use for use in its if use.try_number == latest.try_number], entries.c
     ours = (e.dag_id == latest.dag_key, e.task_id == latest.task_id, e.status == "success")
@@ -118,6 +124,7 @@ def of_try(database: Database, its: Sequence[Use], usual_before: float) -> tuple
     if after.credits < (1 + _OF_ITSELF) * before.credits:
         return "unknown", "No cause is known: it had cost no more than its earlier tries did."
     cause = causes.likeliest(causes.effects(before, after))
+    before.statement_seconds = usual_seconds or before.statement_seconds
     return cause, causes.sentence(cause, latest.model or latest.task_id, before, after)
 
 
@@ -141,7 +148,7 @@ def of_jump(database: Database, jump: Row) -> str:
     ids = {name: jump[name] for name in ("deployment", "dag_id", "run_id", "task_id", "map_index", "node")}
     its = list(uses.read(database, **ids))
     return (
-        of_try(database, its, jump["usual_at"])[1]
+        of_try(database, its, jump["usual_at"], jump["usual_seconds"])[1]
         if its
         else "No cause is known: its entries have been pruned."
     )
@@ -172,7 +179,10 @@ def _a_try(found: Iterable[Use]) -> Work:
     """The mean statement cost of these windows' tries, with no idle time. It is the figure that a jump compares."""
     work = Work()
     for row in _rows(
-        [replace(use, seconds=(ran := use.statement_seconds), credits=ran * use.rate / 3600) for use in found]
+        [
+            structs.replace(use, seconds=(ran := use.statement_seconds), credits=ran * use.rate / 3600)
+            for use in found
+        ]
     ):
         work.add(row)
     count = work.tries or 1

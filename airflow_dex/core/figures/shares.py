@@ -5,48 +5,61 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from operator import add, attrgetter
+from typing import Any
 
-from airflow_dex.core.figures.stretches import stretches
+from airflow_dex.core.figures.stretches import Share, stretches
 from airflow_dex.core.figures.uses import Use
 from airflow_dex.core.ledger.schema import SHARE_FIGURES, SHARE_KEYS
 
 Sums = dict[tuple[str, ...], list[float]]
 """The SHARE_FIGURES of each group."""
 
-_key_of = attrgetter("dag_key", *SHARE_KEYS[1:])
-_instance_of = attrgetter("dag_key", "task_id", "model", "run_id", "map_index")
+_Try = tuple[object, ...]
+
+_RUN = ("dag_key", "task_id", "model", "run_id", "map_index")
+_run_of, _try_of = attrgetter(*_RUN), attrgetter(*_RUN, "try_number")
+_group_of = attrgetter("dag_key", *SHARE_KEYS[1:], "price")
 
 
 def shares_of(uses: Sequence[Use]) -> Sums:
     """By SHARE_KEYS. They add up to what these windows were charged."""
-    sums = no_sums()
-    for stretch in stretches(uses, lambda use: (_key_of(use), use.price)):
-        for (key, price), share in stretch.shares().items():
-            row, credits = sums[key], share.busy_credits + share.idle_credits
-            row[0] += share.busy_seconds
-            row[1] += share.busy_credits
-            row[2] += share.idle_seconds
-            row[3] += share.idle_credits
-            row[8] += credits if price else 0
-            row[9] += credits * price
-    runs, tries, with_bytes = set(), set(), set()
+    groups: dict[tuple[Any, ...], list[Use]] = defaultdict(list)
     for use in uses:
-        row = sums[_key_of(use)]
-        row[4] += use.credits
-        row[5] += use.statement_seconds
-        if use.estimated_seconds is not None:
-            row[6] += use.estimated_seconds
-            row[7] += use.statement_seconds
-        attempt = (run := _instance_of(use)), use.try_number
-        row[10] += run not in runs
-        row[11] += attempt not in tries
-        runs.add(run)
-        tries.add(attempt)
-        if use.bytes:
-            row[12] += use.bytes
-            row[13] += attempt not in with_bytes
-            with_bytes.add(attempt)
+        groups[_group_of(use)].append(use)
+    numbers = {use.window_id: number for number, its in enumerate(groups.values()) for use in its}
+    shares = [Share() for _ in groups]
+    for stretch in stretches(uses, lambda use: numbers[use.window_id]):
+        for number, share in stretch.shares().items():
+            shares[number].add(share)
+    sums, counted = no_sums(), (set[_Try](), set[_Try](), set[_Try]())
+    for ((*key, price), its), share in zip(groups.items(), shares, strict=True):
+        add_to(sums, tuple(key), _figures(its, share, price, *counted))
     return sums
+
+
+def _figures(
+    its: Sequence[Use], share: Share, price: float, runs: set[_Try], tries: set[_Try], with_bytes: set[_Try]
+) -> tuple[float, ...]:
+    """Sum one group. The sets have what is counted already, since a try's windows may be in several groups."""
+    charged = ran = estimated = ran_estimated = scanned = 0.0
+    counted = len(runs), len(tries), len(with_bytes)
+    for use in its:
+        charged += use.credits
+        ran += use.statement_seconds
+        if use.estimated_seconds is not None:
+            estimated += use.estimated_seconds
+            ran_estimated += use.statement_seconds
+        runs.add(_run_of(use))
+        tries.add(attempt := _try_of(use))
+        if use.bytes:
+            scanned += use.bytes
+            with_bytes.add(attempt)
+    priced = share.busy_credits + share.idle_credits if price else 0.0
+    return (
+        *(share.busy_seconds, share.busy_credits, share.idle_seconds, share.idle_credits),
+        *(charged, ran, estimated, ran_estimated, priced, priced * price),
+        *(len(runs) - counted[0], len(tries) - counted[1], scanned, len(with_bytes) - counted[2]),
+    )
 
 
 def no_sums() -> Sums:
@@ -54,4 +67,4 @@ def no_sums() -> Sums:
 
 
 def add_to(sums: Sums, key: tuple[str, ...], figures: Sequence[float]) -> None:
-    sums[key] = list(map(add, sums[key], figures))
+    sums[key] = list(map(add, sums[key], figures) if key in sums else figures)

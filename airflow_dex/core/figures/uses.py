@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct, json
@@ -39,8 +38,9 @@ _FIGURES = (
 )
 
 
-@dataclass(slots=True)
-class Use:
+class Use(Struct, gc=False):
+    """A page makes ten thousand of these, so they stay out of the garbage collector's way."""
+
     opened: float
     window_id: str
     account: str
@@ -52,7 +52,7 @@ class Use:
     """The dbt node that it served, if it served only one."""
     seconds: float = 0.0
     credits: float = 0.0
-    busy: list[Span] = field(default_factory=list)
+    busy: Sequence[Span] = ()
     """When its statements ran. A window that nobody settled counts as busy throughout."""
     rate: float = 1.0
     tail: float = 0.0
@@ -89,7 +89,7 @@ class Use:
 class _Detail(Struct, gc=False):
     """As much of an entry's detail as is needed here."""
 
-    busy: list[Span] | None = None
+    busy: tuple[Span, ...] | None = None
     rate: float = 1.0
     tail: float = 0.0
     size: float | None = None
@@ -121,7 +121,7 @@ def read(
             query = query.where(entries.c.opened_at >= since)
         if until is not None:
             query = query.where(entries.c.opened_at < until)
-        query = query.order_by(entries.c.opened_at, entries.c.id).execution_options(yield_per=5000)
+        query = query.order_by(entries.c.opened_at, entries.c.id).execution_options(yield_per=200)
         yield from _folded(connection.execute(query))
 
 
@@ -130,10 +130,8 @@ def _folded(rows: Iterable[Any]) -> Iterator[Use]:
     uses: dict[str, Use] = {}
     latest = None
     for row in rows:
-        opened, window_id, account, warehouse, dag_key, run_id, task_id, node, map_index, try_number = row[
-            :10
-        ]
-        kind, code, seconds, credits, reserved, ran, estimate, written = row[10:]
+        opened, window_id, account, warehouse, dag_key, run_id, task_id, node = row[:8]
+        map_index, try_number, kind, code, seconds, credits, reserved, ran, estimate, written = row[8:]
         if opened != latest:
             yield from uses.values()
             uses, latest = {}, opened

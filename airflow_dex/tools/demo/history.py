@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from airflow_dex.core.billing.admission import WindowRequest
 from airflow_dex.core.billing.budgets import TaskKey
@@ -19,7 +19,7 @@ from airflow_dex.core.ledger.records import Settlement
 SAMPLE = "has_sample_history"
 """The claim that makes the pages say so."""
 
-_DAYS = 42
+_DAYS, _PRICE = 60, 3
 
 
 @dataclass
@@ -78,7 +78,7 @@ def run(
 
 
 def add_sample(ledger: Ledger, now: float) -> None:
-    """Six weeks up to yesterday, once. The warehouses are its own, so that no real charge depends on it."""
+    """Sixty days up to yesterday, once. The warehouses are its own, so that no real charge depends on it."""
     if not claims.claim(ledger.database, [SAMPLE], now):
         return
     rng, today = random.Random(1), now // 86400 * 86400
@@ -86,16 +86,28 @@ def add_sample(ledger: Ledger, now: float) -> None:
     for day in range(_DAYS, 0, -1):
         at, run_id = today - day * 86400 + 7200, f"sample_{_DAYS - day}"
         for name, seconds in (("stg_invoices", 25), ("fct_revenue", 140), ("dim_accounts", 50)):
-            took = seconds * rng.uniform(0.8, 1.25) * (3 if name == "dim_accounts" and day <= 4 else 1)
+            is_rewritten = name == "dim_accounts" and day <= 4
+            took = seconds * rng.uniform(0.8, 1.25) * (3 if is_rewritten else 1)
             task_key = TaskKey("sample_finance", run_id, f"{name}_run", try_number=1)
-            small.append(Task(at + 20, took, task_key, f"model.finance.{name}", seconds * 1.1))
+            small.append(
+                Task(
+                    at + 20,
+                    took,
+                    task_key,
+                    f"model.finance.{name}",
+                    seconds * 1.1,
+                    fingerprint=str(is_rewritten),
+                )
+            )
             at += 20 + took
-        for hour in range(6, 6 + rng.randint(3, 6)):
+        for hour in range(6, 6 + rng.randint(3, 6) + 3 * (day <= 25)):
             task_key = TaskKey("sample_sales", f"{run_id}_{hour}", "refresh", try_number=1)
             small.append(Task(at + hour * 3600, rng.uniform(30, 50), task_key, estimate=38))
         large.append(Task(at, 2, TaskKey("sample_checks", run_id, "row_count", try_number=1), estimate=2))
         if day % 7 > 1:
             task_key = TaskKey("sample_finance", run_id, "close_books", try_number=1)
             large.append(Task(at + 30, rng.uniform(60, 190), task_key, estimate=150))
+    for task in (*small, *large):
+        task.task_key = replace(task.task_key, price=_PRICE)
     run(ledger, small, "SAMPLE_XS", tail=600, account="SAMPLE")
     run(ledger, large, "SAMPLE_L", tail=60, size=8, account="SAMPLE")

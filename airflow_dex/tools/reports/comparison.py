@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
+from itertools import pairwise
 
 from airflow_dex.core.billing.amounts import show_credits
 from airflow_dex.core.figures import changes, money, periods
@@ -15,7 +17,7 @@ from airflow_dex.core.figures.periods import Span
 from airflow_dex.tools.reports import csv_text
 from airflow_dex.tools.reports.chargeback import NO_DAG
 
-_PLACES = {"credits_before": 4, "credits": 4, "credits_change": 4, "dollars_change": 2}
+_FIGURES = ("credits_before", "credits", "credits_change", "dollars_change")
 
 
 @dataclass
@@ -28,12 +30,17 @@ class Comparison:
     period: str = ""
 
     @cached_property
-    def earlier(self) -> tuple[float, float]:
-        return periods.before(self.span, self.bill.now, self.period)
+    def spans(self) -> tuple[Span, Span]:
+        """The earlier one and the later one. Today is left out, unless the period has no day that has ended."""
+        (since, until), midnight = self.span, self.bill.now // DAY * DAY
+        start, end = periods.before(self.span, self.bill.now, self.period)
+        if until is None and since <= midnight - DAY:
+            return (start, min(end, start + midnight - since)), (since, midnight)
+        return (start, end), self.span
 
     @cached_property
     def whole(self) -> Change:
-        return changes.compare(self.bill, self.earlier, self.span, self.scope)
+        return changes.compare(self.bill, *self.spans, self.scope)
 
     @cached_property
     def total(self) -> Row:
@@ -43,18 +50,17 @@ class Comparison:
     def summary(self) -> str:
         """Give the whole change in a sentence or two, with its likely cause if it is large."""
         before, change = self.total["credits_before"], self.whole.credits
-        when = "from {} to {}".format(*periods.dates(self.earlier, self.bill.now))
-        when += " up to the same time of day" if self.earlier[1] % DAY else ""
+        then, now = map(self._worded, self.spans)
+        then += " up to the same time of day" if self.spans[1][1] is None else ""
         if before <= 0:
-            return f"Nothing was billed {when}, so there is nothing to compare with."
-        how = f"{show_credits(abs(change))} ({abs(change) / before:.0%}) {'more' if change >= 0 else 'less'}"
-        first = self.bill.first_day(self.scope.deployment)
-        begins = (
-            f"The ledger begins only on {periods.dates((first, None), first)[0]}."
-            if first > self.earlier[0]
-            else ""
-        )
-        return " ".join(filter(None, (f"{how} than {when}.", begins, self.whole.why)))
+            return f"Nothing was billed {then}, so there is nothing to compare with."
+        size = f"{show_credits(round(abs(change), self._places))} ({abs(change) / before:.0%})"
+        words = [f"{size} {'more' if change >= 0 else 'less'} was billed {now} than {then}."]
+        if self.spans[1] != self.span:
+            words.append("Today is left out.")
+        if (first := self.bill.first_day(self.scope.deployment)) > self.spans[0][0]:
+            words.append(f"The ledger begins only {self._worded((first, first + DAY))}.")
+        return " ".join([*words, self.whole.why]).strip()
 
     def lines(self, most_dags: int | None = None, most_models: int | None = None) -> list[Row]:
         """List each DAG at level 1, and under it each model or task at level 2. Each level adds up to the total."""
@@ -64,21 +70,49 @@ class Comparison:
             found += self._rest(dag.parts, most_models, 2)
         return [*found, *self._rest(dags, most_dags, 1)]
 
+    def rounded(self, most_dags: int | None = None, most_models: int | None = None) -> list[Row]:
+        """Return the `lines` and then the total, with figures that are rounded so that they still add up."""
+        lines = self.lines(most_dags, most_models)
+        leaves = [line for line, below in pairwise([*lines, self.total]) if below["level"] <= line["level"]]
+        total = dict(self.total)
+        for name, places in (
+            ("credits_before", self._places),
+            ("credits", self._places),
+            ("dollars_change", 2),
+        ):
+            *cells, total[name] = csv_text.column([leaf[name] for leaf in leaves], places)
+            for leaf, cell in zip(leaves, cells, strict=True):
+                leaf[name] = cell
+            parts: list[Decimal] = []
+            for line in reversed(lines):
+                if line["level"] == 2:
+                    parts.append(line[name])
+                elif parts:
+                    line[name], parts = None if None in parts else sum(parts), []
+        return [
+            line | {"credits_change": line["credits"] - line["credits_before"]} for line in (*lines, total)
+        ]
+
     def as_csv(self) -> str:
         """Write a row for each model or task, and the total."""
-        lines = [line for line in self.lines() if line["level"] == 2]
-        rounded = [
-            csv_text.column([line[name] for line in lines], places) for name, places in _PLACES.items()
-        ]
-        dates = [day for span in (self.earlier, self.span) for day in periods.dates(span, self.bill.now)]
-        names = [*((line["dag_id"] or NO_DAG, line["name"]) for line in lines), ("Total", "")]
+        dates = [day for span in self.spans for day in periods.dates(span, self.bill.now)]
+        *lines, total = self.rounded()
+        named = [(line["dag_id"] or NO_DAG, line["name"], line) for line in lines if line["level"] == 2]
         return csv_text.for_excel(
-            ("dag", "model_or_task", "before_from", "before_to", "from", "to", *_PLACES, "likely_cause"),
+            ("dag", "model_or_task", "before_from", "before_to", "from", "to", *_FIGURES, "likely_cause"),
             (
-                (*name, *dates, *cells, line["why"])
-                for name, line, *cells in zip(names, [*lines, self.total], *rounded, strict=True)
+                (dag, name, *dates, *map(line.get, _FIGURES), line["why"])
+                for dag, name, line in (*named, ("Total", "", total))
             ),
         )
+
+    @property
+    def _places(self) -> int:
+        return 2 if max(side["credits"] for side in self.whole.money) >= 10 else 4
+
+    def _worded(self, span: Span) -> str:
+        first, last = periods.dates(span, self.bill.now)
+        return f"on {first}" if first == last else f"from {first} to {last}"
 
     def _rest(self, parts: Sequence[Change], most: int | None, level: int) -> Iterator[Row]:
         if most is not None and (rest := parts[most:]):

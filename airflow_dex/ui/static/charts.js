@@ -2,12 +2,20 @@
 (() => {
   const figures = JSON.parse(document.getElementById("charts").textContent);
   const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
-  const longest = innerWidth < 600 ? 16 : 32;
   const time = (seconds) => {
     const [size, unit] = seconds >= 7200 ? [3600, "h"] : seconds >= 120 ? [60, "min"] : [1, "s"];
     return `${(seconds / size).toLocaleString("en", { maximumFractionDigits: 1 })} ${unit}`;
   };
-  const short = (text) => (text.length > longest ? `…${text.slice(1 - longest)}` : text);
+  // Chart.js gives the labels half of the chart's width at most, and would cut the rest off without a sign.
+  function short({ ctx, chart }, text) {
+    ctx.save();
+    ctx.font = `bold ${Chart.defaults.font.size}px ${Chart.defaults.font.family}`;
+    const room = Math.min(240, chart.width / 2 - 24);
+    let shown = text;
+    for (let kept = Math.min(text.length - 1, 60); kept > 0 && ctx.measureText(shown).width > room; kept--) shown = `…${text.slice(-kept)}`;
+    ctx.restore();
+    return shown;
+  }
   const noGrid = () => ({ grid: { display: false } });
   const STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600];
   const inSeconds = () => ({
@@ -33,7 +41,7 @@
     }),
     estimates: (figure) => bars(figure, ["grey", "c1"], {
       indexAxis: "y",
-      scales: { x: inSeconds(), y: { ...noGrid(), ticks: { autoSkip: false, callback: (i) => short(figure.labels[i]) } } },
+      scales: { x: inSeconds(), y: { ...noGrid(), ticks: { autoSkip: false, callback(row) { return short(this, figure.labels[row]); } } } },
     }),
     history: (figure) => bars(figure, ["grey", "c1"], {
       scales: { x: { ...noGrid(), ticks: { maxRotation: 0, autoSkipPadding: 16 } }, y: inSeconds() },
@@ -54,7 +62,7 @@
             ...noGrid(),
             ticks: {
               autoSkip: false,
-              callback: (row) => short(figure.labels[row]),
+              callback(row) { return short(this, figure.labels[row]); },
               font: ({ index }) => ({ weight: figure.warehouses.includes(index) ? "bold" : "normal" }),
             },
           },
