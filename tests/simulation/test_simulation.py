@@ -295,6 +295,8 @@ def test_a_tail_that_other_people_cover_stops_nothing(tmp_path):
         pytest.param(1348, id="one window spans a suspend and a resume that nobody saw"),
         pytest.param(2257, id="a slow resume is stamped after the midnight at which its window was charged"),
         pytest.param(2350, id="a statement runs on through a resume that was only inferred"),
+        pytest.param(3190, id="one resume is inferred twice"),
+        pytest.param(3961, id="a graph that nobody watches resumes the warehouse again"),
     ],
 )
 def test_a_rare_schedule_is_charged_what_was_metered(seed):

@@ -202,17 +202,20 @@ class Timeline:
     def absorb_disproved(self, corrections: Corrections) -> Corrections:
         """Refund each inferred resume that never happened, and add that to `corrections`.
 
-        The proof is that SHOW still names the cycle before it afterwards, or that a statement ran on through it.
+        The proof is that SHOW still names the cycle before it afterwards, that a statement ran on through it, or
+        that SHOW names a resume at the same moment.
         """
         for cycle in [c for c in self.cycles if c.seen is None]:
-            named = next((c for c in reversed(self.cycles) if c.seen and c.resumed < cycle.resumed), None)
-            if not named:
+            until = cycle.resumed + CLOCK_SKEW
+            if not (named := next((c for c in reversed(self.cycles) if c.seen and c.resumed < until), None)):
                 continue
+            is_same = named.resumed > cycle.resumed - CLOCK_SKEW
             is_still_named = (named.seen or 0) > (cycle.resuming_at or cycle.resumed) + _WAKES_WITHIN
             ran_through = named.used_until > cycle.resumed + CLOCK_SKEW
-            if is_still_named or (ran_through and not (cycle.resuming_at or named.ended)):
+            if is_same or is_still_named or (ran_through and not (cycle.resuming_at or named.ended)):
                 before = self._bill()
                 self.cycles = [c for c in self.cycles if c is not cycle]
+                named.woken |= is_same and cycle.woken
                 named.absorb(cycle)
                 _share_out(corrections, self._bill() - before, cycle.shares(cycle.resumed))
         return corrections
@@ -432,7 +435,7 @@ class Timeline:
 def _hand_over(cycle: Cycle, following: Cycle) -> None:
     """End a cycle at the next resume, and move later work there.
 
-    A window that nobody settled may have been waiting for that very resume.
+    A window that nobody settled may have been waiting for that very resume. Prepaid work may have caused it.
     """
     if cycle.used_until > following.resumed + CLOCK_SKEW and cycle.paid_until > following.resumed:
         following.take_work_from(cycle)
@@ -440,7 +443,7 @@ def _hand_over(cycle: Cycle, following: Cycle) -> None:
         is_prepaid = window_id in cycle.prepaid
         goes_on = is_prepaid or following.resumed < start + _SLOWEST_RESUME
         if goes_on and window_id not in following.expired:
-            following.expire(window_id, (following.resumed, end), woke=False, is_prepaid=is_prepaid)
+            following.expire(window_id, (following.resumed, end), woke=is_prepaid, is_prepaid=is_prepaid)
 
 
 def _share_out(corrections: Corrections, change: Spend, shares: dict[str, float]) -> None:
