@@ -24,7 +24,7 @@ def written(database: Database, in_force: InForce, text: str, now: float) -> dic
     """`text` is the present policy, whose other keys are kept."""
     file.parse(_bytes(text), _PATH, is_trusted=False)
     policy, seen, observed = first_policy(
-        database, now - DAYS * 86400, _PATH, _bytes(text), is_trusted=False, deployment=in_force.scope
+        database, now - DAYS * 86400, _PATH, _bytes(text), is_trusted=False, in_force=in_force
     )
     return {"policy": policy, "seen": seen, "observed": observed}
 

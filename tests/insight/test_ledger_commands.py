@@ -81,6 +81,6 @@ def test_init_observes_first_and_then_suggests_ceilings(dex, ledger, command):
     history.run(ledger, [history.Task(start - DAY, 1, TaskKey("d", "r9", "graph"))], "SERVERLESS:A.B.ROOT")
     assert command("init", "--output", dex.folder / "new.yml")[0] == 0
     policy = file.read(dex.folder / "new.yml").policy()
-    assert (policy.enforced, policy.snowflake.warehouses) == (True, ("my wh", XL))
+    assert (policy.enforced, policy.snowflake.warehouses) == (True, (XS, XL, "my wh"))
     # The least ceiling. Twice (160 + 161 + 16 * 90) / 3600 credits, and (1 + 16) * 360 / 3600 for resumes, is 2.7.
     assert list(map(str, policy.limits().values())) == ["5 min", "3 credits", "3 credits"]

@@ -72,7 +72,15 @@ def test_it_names_who_would_be_stopped_or_refused_and_its_yaml_admits_them(dex_o
     follow_its_advice(dex, result)
     assert command("replay", "--json") == (
         0,
-        {"passed": True, "tasks": 5, "tasks_hit": 0, "tries_waiting": 0, "causes": []},
+        {
+            "passed": True,
+            "tasks": 5,
+            "tasks_hit": 0,
+            "tasks_moved": 0,
+            "tries_waiting": 0,
+            "causes": [],
+            "notes": [],
+        },
     )
 
 
@@ -193,3 +201,102 @@ def test_with_no_budget_it_offers_one_ceiling_that_pays_for_a_resume(dex, comman
     dex.policy(budget={"ceiling": None, "session_ceiling": None})
     [cause] = command("replay", "--json")[1]["causes"]
     assert cause["yaml"] == "# Set at the top of the file:\nbudget: {ceiling: 13m}\n"
+
+
+def test_entries_are_played_in_the_order_in_which_they_began(dex_on_each_ledger, command):
+    past((0, 200, "d r early"))
+    past((-500, 100, "d r earlier"), warehouse=XL)
+    dex_on_each_ledger.policy(budget={"ceiling": "1h", "run_ceiling": 300})
+    assert hits(command("replay", "--json")[1]) == {"budget.run_ceiling is 5 min.": {"d.early": (0, 1)}}
+
+
+@pytest.mark.parametrize(
+    ("budget", "first", "counts"),
+    [
+        ({"ceiling": 100, "run_ceiling": 30}, "budget.run_ceiling is 30 s.", (1, 0)),
+        ({"run_ceiling": 300, "session_ceiling": 30}, "budget.session_ceiling is 30 s.", (1, 0)),
+        ({"run_ceiling": 200, "session_ceiling": 300}, "budget.run_ceiling is 3 min 20 s.", (0, 1)),
+        ({"ceiling": 100, "run_ceiling": 300}, "budget.ceiling is 100 s.", (0, 1)),
+    ],
+)
+def test_a_try_counts_under_the_one_limit_that_it_reaches_first(dex, command, budget, first, counts):
+    past((0, 500, "d r t"))
+    dex.policy(budget={"ceiling": "1h", **budget})
+    result = command("replay", "--json")[1]
+    assert {message: hit["d.t"] for message, hit in hits(result).items() if any(hit["d.t"])} == {
+        first: counts
+    }
+    follow_its_advice(dex, result)
+    assert command("replay")[0] == 0
+
+
+def test_a_try_that_its_own_budget_stops_leaves_the_rest_of_the_run_budget(dex, command):
+    past((0, 500, "d r long"), (1000, 10, "d r short"))
+    dex.policy(budget={"ceiling": 100, "run_ceiling": 300})
+    counted = [
+        name for hit in hits(command("replay", "--json")[1]).values() for name in hit if any(hit[name])
+    ]
+    assert counted == ["d.long"]
+
+
+def test_init_keeps_the_pin_and_replay_says_where_another_moves_tasks(dex, command):
+    past((0, 10, "small r t"), (0, 10, "mixed r t"))
+    past((0, 900, "mixed r big"), warehouse=XL, size=16)
+    dex.policy()
+    new = dex.folder / "new.yml"
+    assert command("init", "--output", new)[0] == 0
+    assert file.read(new).policy().snowflake.warehouses == (XS, XL)
+
+    def pinning(name):
+        new.write_text(f"snowflake: {{warehouse: {name}, other_warehouses: ['*']}}\nbudget: {{ceiling: 1h}}")
+        return command("replay", new, "--json")
+
+    status, result = pinning(XL)
+    [cause] = result["causes"]
+    assert (status, result["tasks_hit"], result["tasks_moved"]) == (1, 0, 2)
+    assert f"moves tasks from {XS} to {XL}, which costs 16 times as much" in cause["message"]
+    assert YAML(typ="safe").load(cause["yaml"])["overrides"] == [
+        {"dags": ["small"], "snowflake": {"warehouse": XS}},
+        {"dags": "mixed", "tasks": "t", "snowflake": {"warehouse": XS}},
+    ]
+    assert "It would move 2 to a more expensive warehouse" in command("replay", new)[1]
+
+    status, result = pinning("UNSEEN")
+    assert (status, len(result["notes"])) == (0, 1)
+    assert "to UNSEEN: mixed.t, small.t. The ledger has not seen both" in result["notes"][0]
+    dex.policy({"warehouse": XL, "other_warehouses": [XS]})
+    assert f"from {XL} to {XS}: mixed.big. It costs less" in pinning(XS)[1]["notes"][0]
+
+
+def test_init_keeps_an_observed_task_off_a_more_expensive_pin(dex, command):
+    past((0, 900, "big r t"), warehouse=XL, size=16)
+    dex.connection(warehouse=XS)
+    dex.policy({"warehouse": XL}, {"mode": "observe"})
+    dex.run(f"Sql(task_id='t', sql='{QUERY}')", dag_id="small")
+    assert [cause["code"] for cause in command("replay", "--json")[1]["causes"]][:1] == [
+        "more_expensive_warehouse"
+    ]
+    assert f"moves tasks from {XS} to {XL}" in command("init", "--output", dex.folder / "new.yml")[1]
+    policies = file.read(dex.folder / "new.yml")
+    assert [policies.policy(dag).snowflake.warehouse for dag in ("big", "small", "new")] == [XL, XS, XL]
+
+
+def test_on_an_empty_ledger_init_keeps_the_present_policy(dex, command):
+    dex.policy_file.write_text(present := "# Ours.\nbudget:\n  ceiling: 10m\n")
+    assert "no limit was worked out" in command("init", "--output", dex.folder / "same.yml")[1]
+    assert (dex.folder / "same.yml").read_text() == present
+    command("init", "--output", dex.folder / "pinned.yml", "--warehouse", XL)
+    policy = file.read(dex.folder / "pinned.yml").policy()
+    assert (policy.enforced, policy.budget.ceiling.value, policy.snowflake.warehouse) == (True, 600, XL)
+
+
+def test_it_names_the_overrides_that_match_nothing(dex, command):
+    past((0, 1, "sales r load"))
+    whom = [{"dags": ["sal*", "Sales"]}, {"dags": "sales", "tasks": "lod"}, {"run_types": "backfill"}]
+    dex.policy(overrides=[{**each, "budget": {"ceiling": 99}} for each in whom])
+    status, result = command("replay", "--json")
+    assert (status, [note.partition(" that used")[0] for note in result["notes"]]) == (
+        0,
+        ["In overrides[0], Sales matches no DAG", "overrides[1] (dags: sales; tasks: lod) matches no task"],
+    )
+    assert result["notes"][0] in command("replay")[1]

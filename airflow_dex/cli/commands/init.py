@@ -36,10 +36,10 @@ def _init_policy(args: Namespace) -> int:
     path = args.output or source
     if source.exists() and not path.exists():
         file.parse(present := file.content_of(source), source)
-    database, deployment = settings.ledger().database, live_policy(None).published.scope
+    database, in_force = settings.ledger().database, live_policy(None).as_far_as_known()
     tags = [tag.strip() for each in args.set_aside or () for tag in each.split(",") if tag.strip()]
     text, seen, observed = first_policy(
-        database, args.since, path, present, args.warehouse, deployment=deployment, set_aside_for=tags
+        database, args.since, path, present, args.warehouse, in_force=in_force, set_aside_for=tags
     )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -61,6 +61,10 @@ def _init_policy(args: Namespace) -> int:
         output.print_json({"path": path, "seen": seen, "policy": shown, "only_observed": left})
         return 0
     print(f"Wrote {path}:\n\n{shown}" if shown else f"Wrote {path}.\n", end="")
+    if not seen:
+        print(f"\nThe ledger has no task since {output.utc(args.since)} UTC, so no limit was worked out.")
+    for note in seen["notes"] if seen else ():
+        print(f"\n{output.one_line(note)}")
     for name in seen["accelerated"] if seen else ():
         off = output.one_line(acceleration_off(name))
         print(f"\nNo budget caps query acceleration, and it had to be allowed. To be rid of it, run: {off}")
@@ -97,7 +101,7 @@ def _name(written: str) -> str:
 
 
 _INIT = (
-    argument("--warehouse", type=_name, help="The one to pin. By default, the busiest that was seen."),
+    argument("--warehouse", type=_name, help="The one to pin. By default, the present pin, or the busiest."),
     argument("--output", type=Path, metavar="FILE", help="By default, where Airflow looks for the policy."),
     argument(
         "--set-aside",

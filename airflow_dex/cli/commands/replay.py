@@ -34,12 +34,16 @@ def replay(args: Namespace) -> int:
             f"Of {result['tasks']:,} task(s) since {output.utc(args.since)} UTC, enforcing {policies.path} "
             f"would have refused or stopped {result['tasks_hit']:,}."
         )
+        if result["tasks_moved"]:
+            print(f"It would move {result['tasks_moved']:,} to a more expensive warehouse.")
         if result["tries_waiting"]:
             print(
                 f"Besides, {result['tries_waiting']:,} tries would have waited for budget. Their spend is left out."
             )
         for cause in result["causes"]:
             _print(cause)
+        for note in result["notes"]:
+            print(f"\n{output.one_line(note)}")
     return 0 if result["passed"] else 1
 
 

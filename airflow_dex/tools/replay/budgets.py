@@ -1,4 +1,4 @@
-"""Plays the ledger's charges, in their order, against each task's own and shared budgets.
+"""Plays the ledger's charges, in the order in which they began, against each task's own and shared budgets.
 
 Two sums are kept of every total. `spent` leaves out what would have been refused or stopped, and says who is hit.
 `demand` has everything, and says what limit would have done.
@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import or_, select
 
@@ -117,7 +117,7 @@ class _Limit:
     peak: float = 0.0
     """The most that was demanded of it, in seconds or credits."""
     passed_by: Task | None = None
-    """A task that it would have hit, had no other limit cut work first."""
+    """A task that it hits, or would have hit had no other limit cut work first."""
     set_asides: _SetAsides | None = None
     unit: int = field(init=False)
     """0 for seconds and 1 for credits."""
@@ -148,21 +148,33 @@ class _Rules:
     waits: bool = False
 
 
+class _Cut(NamedTuple):
+    """Where a limit would end an entry's statement."""
+
+    allowed: float
+    """The part of the statement that fits. With 0 or less, it is refused."""
+    share: float
+    """The part of its charge that is then spent."""
+    limit: _Limit
+
+
 @dataclass(slots=True)
 class _Try:
     run_id: str
     is_reported: bool
     used: float = 0.0
     """Of its own budget."""
-    passed_own: bool = False
     is_cut: bool = False
 
-    def cut_by(self, limit: _Limit, task: Task | None, *, was_stopped: bool) -> None:
-        self.is_cut = True
+    def cut_by(self, cuts: Sequence[_Cut], task: Task | None) -> float:
+        """Count the try under the one limit that it reaches first. Return the part of the charge that is spent."""
+        first, self.is_cut = min(cuts, key=lambda cut: cut.allowed), True
         if task and self.is_reported:
-            hit = limit.cause.hit(task)
-            hit.stopped, hit.refused = hit.stopped + was_stopped, hit.refused + (not was_stopped)
+            hit = first.limit.cause.hit(task)
+            hit.stopped += first.allowed > 0
+            hit.refused += first.allowed <= 0
             hit.run_id = self.run_id
+        return first.share if first.allowed > 0 else 0.0
 
 
 class Playback:
@@ -189,7 +201,7 @@ class Playback:
             if limit.passed_by and not limit.cause.tasks:
                 limit.cause.hit(limit.passed_by)
                 limit.cause.message += LATER
-            if (limit.task.dag_id, limit.task.task_id) in limit.cause.tasks or limit.key.startswith(_SHARED):
+            if limit.passed_by or limit.key.startswith(_SHARED):
                 _suggest(limit)
         found = {id(limit.cause): limit.cause for limit in self._limits.values() if limit.cause.tasks}
         return list(found.values())
@@ -219,8 +231,7 @@ class Playback:
                 spend = max(spend, _resume(rules.pricing, ran))
             # A statement that was stopped needed more than it got.
             wanted, share = 2 if status == "killed" else 1, 0.0 if this.is_cut else 1.0
-            if rules.own:
-                share = min(share, _within_own(rules, rules.own, this, ran, charge, wanted))
+            cuts = _cuts_by_own(rules, rules.own, this, ran, charge, wanted) if rules.own else []
             sums = [total.of(at, row[1], row[4]) for total in rules.totals]
             would_run = ran and share
             for place, limit, budget in rules.shared:
@@ -238,12 +249,13 @@ class Playback:
                 limit.peak = max(limit.peak, demand)
                 if would_run and spend[unit] > 0 and (over := spend[unit] - left) > 0:
                     working = min(spend[unit], _working(rules.pricing, ran)[unit])
-                    share = min(share, 1 - over / spend[unit]) if over < working else 0.0
-                    this.cut_by(limit, rules.task, was_stopped=bool(share))
+                    cuts.append(_Cut(1 - over / working, 1 - over / spend[unit], limit))
                 elif would_run and wanted > 1 and spend[unit] + _working(rules.pricing, ran)[unit] > left:
-                    this.cut_by(limit, rules.task, was_stopped=True)
-                elif ran and demand > limit.value and this.is_reported:
+                    cuts.append(_Cut(1.0, 1.0, limit))
+                if ran and demand > limit.value and this.is_reported:
                     limit.passed_by = rules.task
+            if cuts:
+                share = min(share, this.cut_by(cuts, rules.task))
             for total in sums:
                 total[0] += seconds
                 total[1] += credits
@@ -307,8 +319,10 @@ def _total_key(budget: Budget) -> tuple[object, ...]:
     return budget.period, budget.zone, budget.dags, budget.selection, parts
 
 
-def _within_own(rules: _Rules, limit: _Limit, this: _Try, ran: float, charge: Pair, wanted: int) -> float:
-    """1 if the entry would have run, if only until it was stopped, and else 0."""
+def _cuts_by_own(
+    rules: _Rules, limit: _Limit, this: _Try, ran: float, charge: Pair, wanted: int
+) -> list[_Cut]:
+    """Add an entry to the try's own budget. Return the cut, if that budget would end the entry."""
     working = _working(rules.pricing, ran)[limit.unit]
     this.used += (
         working if rules.shared else charge[limit.unit]
@@ -316,12 +330,18 @@ def _within_own(rules: _Rules, limit: _Limit, this: _Try, ran: float, charge: Pa
     needed = this.used * (wanted if this.used > 0.9 * limit.value else 1)
     if_cold = 0 if rules.shared else this.used - charge[limit.unit] + _resume(rules.pricing, ran)[limit.unit]
     limit.peak = max(limit.peak, needed, if_cold)
-    if needed <= limit.value or this.passed_own:
-        return 1.0
-    could_start = bool(limit.amount and (rules.shared or limit.value > this.used - working))
-    this.passed_own = True
-    this.cut_by(limit, rules.task, was_stopped=could_start)
-    return float(could_start)
+    if needed <= limit.value:
+        return []
+    if this.is_reported:
+        limit.passed_by = rules.task
+    if this.is_cut:
+        return []
+    left = limit.value - (this.used - working)
+    if not (limit.amount and (rules.shared or left > 0)):
+        return [_Cut(0.0, 0.0, limit)]
+    if not 0 < left < working:
+        return [_Cut(1.0, 1.0, limit)]
+    return [_Cut(left / working, 1 - (working - left) / max(working, charge[limit.unit]), limit)]
 
 
 def _working(pricing: Pricing, seconds: float) -> Pair:
@@ -353,13 +373,14 @@ def _rows(database: Database, since: float, deployment: str | None, *, with_stam
     never_ran = (e.kind == "refusal") & (e.status == "refused") & e.code.in_(_NEVER_RAN)
     query = select(*names, e.opened_at, e.status, e.statement_seconds, e.billed_seconds, e.credits)
     query = query.add_columns(stamp_in(e.detail)) if with_stamps else query
-    # `+ 0` keeps the planner to the order of the ids, which needs no sorting.
     query = query.where(
         *among(e.dag_id, deployment),
-        e.opened_at + 0 >= since,
+        e.opened_at >= since,
         or_((e.window_id != "") & (e.status != "refused"), never_ran),
     )
     with database.reading() as connection:
-        result = connection.execute(query.order_by(e.id).execution_options(yield_per=_ROWS_AT_ONCE))
+        result = connection.execute(
+            query.order_by(e.opened_at, e.id).execution_options(yield_per=_ROWS_AT_ONCE)
+        )
         for rows in result.partitions():
             yield from rows

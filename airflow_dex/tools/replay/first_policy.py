@@ -17,10 +17,11 @@ from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.billing.windows import LEASE
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.policy import file
+from airflow_dex.core.policy.in_force import InForce
 from airflow_dex.core.policy.loading import MAX_BYTES
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import parse_name
-from airflow_dex.tools.replay import lists, run
+from airflow_dex.tools.replay import lists, moves, run
 from airflow_dex.tools.replay.budgets import LATER
 from airflow_dex.tools.replay.cause import Cause, dumped, lay_over, written
 from airflow_dex.tools.replay.peaks import Peaks, busiest_day_alone
@@ -53,20 +54,25 @@ def first_policy(
     warehouse: str | None = None,
     *,
     is_trusted: bool = True,
-    deployment: str | None = None,
+    in_force: InForce | None = None,
     set_aside_for: Sequence[str] = (),
 ) -> tuple[str, dict[str, Any] | None, list[Cause]]:
     """Its text; what was seen; and the causes for which it leaves tasks in observe mode.
 
-    Whatever it does not set itself is kept from the `present` policy. With nothing seen yet, it observes.
-    `set_aside_for` are tags.
+    Whatever it does not set itself is kept from the `present` policy, and so is the pin, or else the one `in_force`.
+    With nothing seen yet, the present policy stays as it is, and a first one observes. `set_aside_for` are tags.
     """
-    seen = Seen.read(database, since, deployment)
+    seen = Seen.read(database, since, in_force)
     set_asides = {tag: _set_aside(database, since, seen, tag) for tag in set_aside_for}
-    if not (pin := warehouse or lists.pin(seen)) or not seen.needs:
-        pinned = dumped({"snowflake": {"warehouse": written((warehouse,))}}) if warehouse else ""
-        return pinned + _OBSERVING, None, []
-    peaks, keys = Peaks.read(database, since, deployment), YAML().load(present) or CommentedMap()
+    listed = file.parse(present, path, is_trusted=is_trusted).policy().snowflake
+    keys, busiest = YAML().load(present) or CommentedMap(), lists.pin(seen)
+    pin = warehouse or listed.warehouse or seen.policy().snowflake.warehouse or busiest
+    mode = "" if keys else _OBSERVING
+    if pin and pin != listed.warehouse:
+        lay_over(keys, {"snowflake": _block({"warehouse": written((pin,))})})
+    if not (seen.needs and (warehouse or busiest)):
+        return (dumped(keys) if keys else "") + mode, None, []
+    peaks = Peaks.read(database, since, seen.deployment)
     ceilings = {
         dag_id: _ceilings(dag_id, seen, peaks) for dag_id in sorted({dag_id for dag_id, _ in seen.needs})
     }
@@ -85,9 +91,7 @@ def first_policy(
         ours = [{"tags": escape(tag), "amount": _credits(credits)} for tag, credits in set_asides.items()]
         budget["set_aside"] = [*kept, *ours]
     # What their own lists lack is added by the replays below.
-    listed = file.parse(present, path, is_trusted=is_trusted).policy().snowflake
     new = {key: value for key, value in _lists(seen, pin).items() if not getattr(listed, key)}
-    new |= {} if listed.warehouse == pin else {"warehouse": written((pin,))}
     lay_over(keys, {"snowflake": _block(new), "budget": _block(budget)})
     theirs = [each for each in keys.pop("overrides", None) or () if not _is_outgrown(each, ceilings)]
     keys["overrides"] = [*_by_dag(ceilings, room=MAX_BYTES // 2 - len(present)), *theirs]
@@ -95,15 +99,14 @@ def first_policy(
     observed: list[Cause] = []
     heading = _HEADING
     for _ in range(_ROUNDS):
-        text = dumped(keys)
-        found, _ = run.causes(database, file.parse(text.encode(), path, is_trusted=is_trusted), seen, since)
+        policies = file.parse(dumped(keys).encode(), path, is_trusted=is_trusted)
+        found, notes, _ = run.findings(database, policies, seen, since)
         if not found:
             break
         for cause in found:
             cause.apply(keys)
-            heading += (
-                f"{_CHANGED}{' '.join(cause.message.removesuffix(LATER).split())}\n" if cause.keys else ""
-            )
+            if cause.keys or cause.code == moves.CODE:
+                heading += f"{_CHANGED}{' '.join(cause.message.removesuffix(LATER).split())}\n"
         observed += [
             cause for cause in found if {"mode": "observe"} in (o.get("budget") for o in cause.overrides)
         ]
@@ -113,6 +116,7 @@ def first_policy(
         "run_credits": max(peaks.run_credits.values(), default=0.0),
         "day_credits": peaks.day_credits,
         "accelerated": sorted(seen.accelerated),
+        "notes": notes,
     }
     return heading + _OUR_COMMENTS.sub("", dumped(keys)), most, observed
 
@@ -141,7 +145,6 @@ def _lists(seen: Seen, pin: str) -> file.Keys:
     """Sources are listed by database, since schemas and tables come and go."""
     databases = {written(parse_name(text)[:1]) for text in _needed(seen, "source") if text}
     found = {
-        "warehouse": written((pin,)),
         "other_warehouses": [written((name,)) for name in sorted(_needed(seen, "warehouse") - {pin})],
         # What a task read before the ledger kept needs is unknown.
         "databases": sorted(databases) if seen.is_complete else [],

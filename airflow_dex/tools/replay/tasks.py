@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -20,11 +21,12 @@ from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.needs import Needs
 from airflow_dex.core.ledger.schema import timelines
 from airflow_dex.core.ledger.transaction import LedgerTransaction
-from airflow_dex.core.policy.file import PolicyFile, merged
+from airflow_dex.core.policy.file import NO_LABELS, PolicyFile, merged
 from airflow_dex.core.policy.in_force import InForce, Source
 from airflow_dex.core.policy.labels import Labels
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.policy.shared import shared_budgets, waits
+from airflow_dex.exceptions import DexRefusal
 
 _USUAL_CONNECTION = "snowflake_default"
 
@@ -41,7 +43,36 @@ class Seen:
     """The warehouses that had query acceleration on then."""
     is_complete: bool
     """False if some task has run only before the ledger kept needs."""
-    deployment: str | None = None
+    in_force: InForce | None = None
+    """Of the deployment whose tasks these are. With None, they are every deployment's."""
+
+    @property
+    def deployment(self) -> str | None:
+        return self.in_force.scope if self.in_force else None
+
+    @cached_property
+    def usual_warehouses(self) -> dict[tuple[str, str, str], set[str]]:
+        """By DAG, task and connection, where the task has run without naming a warehouse.
+
+        A task that has used the pin that is enforced for it is taken to have got it that way.
+        """
+        found = {}
+        for (dag_id, task_id), by_connection in self.needs.items():
+            for conn_id, each in by_connection.items():
+                used, policy = (
+                    each.values["warehouse"],
+                    self.policy(dag_id, conn_id, Labels(task_id, *each.labels)),
+                )
+                pinned = used & {policy.snowflake.warehouse} if policy.enforced else None
+                found[dag_id, task_id, conn_id] = pinned or used & each.values["usual_warehouse"]
+        return found
+
+    def policy(self, dag_id: str = "", conn_id: str = "", labels: Labels = NO_LABELS) -> Policy:
+        """The policy in force, or an empty one where none can be read."""
+        if self.in_force and self.in_force.sources:
+            with suppress(DexRefusal):
+                return self.in_force.policy(dag_id, conn_id, labels)
+        return Policy()
 
     @cached_property
     def of_dag(self) -> dict[str, list[dict[str, Needs]]]:
@@ -51,7 +82,8 @@ class Seen:
         return found
 
     @classmethod
-    def read(cls, database: Database, since: float, deployment: str | None = None) -> Seen:
+    def read(cls, database: Database, since: float, in_force: InForce | None = None) -> Seen:
+        deployment = in_force.scope if in_force else None
         found, busy = needs.read(database, since, deployment=deployment), Counter[str]()
         accelerated = set()
         unnoted = defaultdict[tuple[str, str], Needs](Needs)
@@ -73,7 +105,7 @@ class Seen:
             transaction.pricings(),
             accelerated,
             not unnoted,
-            deployment,
+            in_force,
         )
 
 
