@@ -90,7 +90,7 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
         ("budget: {ceiling: $5}", "budget.ceiling: $5.00 is in dollars, but no price is set"),
         ("budget: {mode: off}", "budget.mode: Input should be 'enforce' or 'observe'"),
         ("budget: {ceiling: 5}\nbudget: {ceiling: 500}", "`budget` is given twice, at lines 1 and 2"),
-        ("budget:\n\tceiling: 5", "indented with spaces"),
+        ("budget:\n\tceiling: 5", "line 2 is indented with a tab"),
         ("budget: 5", "budget: must hold keys"),
         ("budgets: {a: {limit: 5}}", "budgets.a.per: is required"),
         ("budgets: {a: {limit: 5, per: day, dags: 'x_*, y_*'}}", "as a list"),
@@ -114,6 +114,54 @@ def test_an_error_names_the_key_and_the_fix(read, content, words):
     assert words in refused.value.message
 
 
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        ("  ceiling:10m", "line 3 has no space after a colon"),
+        ("  ceiling:10m\n  run_ceiling: 1h", "line 3 has no space after a colon"),
+        (
+            "  ceiling:10m  # each task\n\n  run_ceiling:1h\n  mode: observe",
+            "line 3 has no space after a colon",
+        ),
+        ("  mode: observe\n  ceiling:10m\n\n  run_ceiling: 1h", "line 4 has no space after a colon"),
+        ("  mode: observe\n  ceiling:10m", "line 4 has no space after a colon"),
+        ("  {mode: observe, ceiling:10m}", "line 3 has no space after a colon"),
+        ("overrides:\n  - dags:sales\n    budget: {ceiling: 1h}", "line 4 has no space after a colon"),
+        ("overrides:\n  -dags: sales\n   budget: {ceiling: 1h}", "line 4 has no space after its dash"),
+        ("  ceiling 10m\n  mode: observe", "line 3 has no colon"),
+        ("  ceiling = 10m", "line 3 has no colon"),
+        ("  ceiling\uff1a10m\n  mode: observe", "line 3 has no colon"),
+        ("snowflake\n  warehouse: W", "line 3 has no colon"),
+        ("  ceiling:\u00a010m\n  mode: observe", "line 3 has a non-breaking"),
+        ("\u00a0\u00a0ceiling: 10m", "line 3 has a non-breaking"),
+        ("  ceiling:\t10m", "line 3 has a tab"),
+        ("  ceiling: 10m\n    mode: observe", "line 4 does not line up"),
+        ("    ceiling: 10m\n  mode: observe", "line 4 does not line up"),
+        ("  ceiling: 10m mode: observe", "line 3, column 20 is not YAML. Put the whole value in quotes"),
+        ("  ceiling: '10m\n  mode: observe", "quote that opens at line 3 is not closed"),
+        ("teams:\n  a: [x, y\n  b: [z]", "`[` that opens at line 4 is not closed"),
+        ("teams: {a: [${DAG}]}", "line 3, column 14 is not YAML. Within brackets"),
+        ("  mode: observe\nOur limits!\nteams: {}", "line 4 is no `key: value`"),
+        ("---\nteams: {}", "line 3 starts a second YAML document"),
+        (
+            "  set_aside: [{tags: a, amont: 5%}]",
+            "budget.set_aside[0].amont: is not a key. Did you mean `amount`?",
+        ),
+        ("  5: 1", "budget.5"),
+    ],
+)
+@pytest.mark.parametrize(("encoding", "ending"), [("utf-8", "\n"), ("utf-16", "\r\n")])
+def test_a_typo_is_reported_on_its_own_line_with_its_fix(read, lines, words, encoding, ending):
+    with pytest.raises(DexRefusal) as refused:
+        read(f"# Ours.\nbudget:\n{lines}\n".replace("\n", ending).encode(encoding))
+    assert words in refused.value.message
+    assert "UTF-8" not in refused.value.message
+
+
+def test_a_colon_in_a_tag_is_no_typo(read):
+    assert read("teams:\n  a:\n    tags:\n      - mode:fast").policy().teams["a"].tags == ("mode:fast",)
+
+
 SECRET = "xoxb-9911-Tok3n"
 ALERT = "alerts:\n  notify:\n    - notifier: a.B\n      arguments:\n"
 
@@ -122,7 +170,7 @@ ALERT = "alerts:\n  notify:\n    - notifier: a.B\n      arguments:\n"
     ("text", "words"),
     [
         (f"{ALERT}        token: {SECRET}: x\n", "line 5"),
-        (f'{ALERT}        token: "{SECRET}\n', "line 6"),
+        (f'{ALERT}        token: "{SECRET}\n', "quote that opens at line 5"),
         (
             f"{ALERT}        token: {SECRET}\n        token: {SECRET}2\n",
             "`token` is given twice, at lines 5 and 6",

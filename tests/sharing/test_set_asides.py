@@ -125,7 +125,7 @@ def test_an_override_that_lowers_the_limit_sets_nothing_aside(desk):
         ("{tags: a, amount: 1%, until: '00:00'}", "Remove it, to keep the set-aside all day"),
         ("{tags: a, amount: $5}", "set_aside[0].amount: $5.00 is in dollars, but no price is set"),
         ("{tags: a, amount: half}", 'Or write a share of the limit ("25%")'),
-        ("{tags: a}", "set_aside.0.amount: is required"),
+        ("{tags: a}", "set_aside[0].amount: is required"),
         ("{amount: 1 credit}", "A set-aside needs one of `dags`"),
         ("{tag: a, amount: 1 credit}", "Did you mean `tags`?"),
         ("{tags: a, amount: 1 credit, untill: '9:00'}", "Did you mean `until`?"),

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property, lru_cache
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 
 from airflow_dex.core.billing.budgets import Budget
 from airflow_dex.core.billing.selection import Selection
-from airflow_dex.core.policy import loading
+from airflow_dex.core.policy import loading, typos
 from airflow_dex.core.policy.model import (
     Alerts,
     Approvals,
@@ -219,7 +220,13 @@ def _parse(content: bytes, path: Path | str, variables: tuple[tuple[str, str | N
         raise _invalid(path, str(problem)) from None
     if ignored := _drop_dex_keys(keys):
         log.info("%s: these keys are dex's and mean nothing here: %s", path, ", ".join(ignored))
-    return of_keys(keys, path, written)
+    try:
+        return of_keys(keys, path, written)
+    except DexRefusal as refusal:
+        if typo := typos.of_keys(content, {key for names in _KEYS.values() for key in names}):
+            problem = refusal.message.removeprefix(_invalid(path, "").message)
+            raise _invalid(path, f"{typo} As it stands, {problem}") from None
+        raise
 
 
 def of_keys(keys: Keys, path: Path | str, written: Keys | None = None) -> PolicyFile:
@@ -377,7 +384,7 @@ def _validated(model: type[Model], keys: Any, path: Path | str, prefix: str) -> 
     except ValidationError as failure:
         problems = []
         for error in failure.errors()[:10]:
-            where = [str(part)[:100] for part in error["loc"] if part != "[key]"]
+            where = _place(error["loc"], ends_in_a_key=error["type"] == "invalid_key")
             fix = {
                 "extra_forbidden": _unknown(where),
                 "invalid_key": _unknown(where),
@@ -393,10 +400,26 @@ def _validated(model: type[Model], keys: Any, path: Path | str, prefix: str) -> 
         raise _invalid(path, " ".join(problems)) from None
 
 
+def _place(parts: Sequence[int | str], *, ends_in_a_key: bool) -> list[str]:
+    """The keys of an error's place, each with its index in a list.
+
+    >>> _place(("budget", "set_aside", 0, "amount"), ends_in_a_key=False)
+    ['budget', 'set_aside[0]', 'amount']
+    """
+    where: list[str] = []
+    for part, following in zip_longest(parts, parts[1:]):
+        is_key = following == "[key]" or (following is None and ends_in_a_key)
+        if isinstance(part, int) and where and not is_key:
+            where[-1] += f"[{part}]"
+        elif part != "[key]":
+            where.append(str(part)[:100])
+    return where
+
+
 def _unknown(where: list[str]) -> str:
     section, key = where[0] if len(where) > 1 else "", where[-1] if where else ""
     known = _KEYS.get(section, [])
-    if "set_aside" in where[:-1] or section == "teams":
+    if any(part.startswith("set_aside[") for part in where[:-1]) or section == "teams":
         known = list((Team if section == "teams" else SetAsideKeys).model_fields)
     if re.match(r"\d{3}\b|0+\b", key):
         return "is not a key, but what follows a comma in a number. Write it with no thousands separator."

@@ -11,8 +11,9 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import ConstructorError, SafeConstructor
-from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from airflow_dex.core.policy import typos
 
 MAX_BYTES, MAX_DIGITS = 256_000, 100
 MAX_VALUES, MAX_CHARACTERS, MAX_DEPTH = 50_000, 1_000_000, 20
@@ -60,9 +61,10 @@ def load(content: bytes, variables: Variables | None = None) -> dict[str, Any]:
     except RecursionError:
         raise Unreadable(f"it nests deeper than {MAX_DEPTH} levels. Flatten it.") from None
     except Exception as error:
-        raise Unreadable(_cause(error, content)) from None
+        raise Unreadable(typos.of_error(error, content)) from None
     if not isinstance(keys := {} if keys is None else keys, dict):
-        raise Unreadable("it must be keys with values, such as `budget: {ceiling: 15m}`.")
+        typo = typos.of_keys(content, ["budgets?", "snowflake"])
+        raise Unreadable(typo or "it must be keys with values, such as `budget: {ceiling: 15m}`.")
     return keys
 
 
@@ -137,21 +139,6 @@ class _Constructor(SafeConstructor):
                     f"{key.start_mark.line + 1}. Merge the two, or remove one."
                 )
         super().flatten_mapping(node)
-
-
-def _cause(error: Exception, content: bytes) -> str:
-    fix = "Save it as UTF-8, indented with spaces."
-    if not isinstance(error, MarkedYAMLError):
-        return f"it is not YAML: a character in it cannot be read. {fix}"
-    # A problem quotes any text of the file's from its first quotation mark on, and punctuation is no secret.
-    words = re.match(r"""(?:[^'"]|'(?:[^\w']|\\t|<[a-z ]+>)')*""", error.problem or error.context or "")
-    mark = error.problem_mark or error.context_mark
-    where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-    if "alias" in f"{error.context} {error.problem}":
-        return f'a value{where} starts with `*`, which makes it a YAML alias. Put a pattern in quotes: ["*_fin"].'
-    if mark and "flow" in str(error.context) and b"${" in b"".join(content.splitlines()[mark.line :][:1]):
-        fix = 'Within brackets or braces, put a variable in quotes: ["${NAME}"].'
-    return f"it is not YAML: {words[0].strip() if words else 'an error'}{where}. {fix}"
 
 
 def _check(root: Node, variables: Variables) -> None:
