@@ -14,10 +14,7 @@ from airflow_dex.tools.reports import events
 
 
 def link_to(ti: Any) -> str | None:
-    """None, which Airflow does not show, for a task instance with no entry.
-
-    It leads to the page itself, since Airflow has the tab only for those who may read Plugins.
-    """
+    """None, which Airflow does not show, for a task instance with no entry."""
     ids = {key: getattr(ti, key) for key in ("dag_id", "run_id", "task_id", "map_index")}
     try:
         if not events.has_entries(

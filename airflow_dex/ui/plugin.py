@@ -52,6 +52,21 @@ class Answers:
         await answer(TaskKey(found[1], found[2], found[3], int(found[4])), self._app, scope, receive, send)
 
 
+class Tabs:
+    """ASGI middleware. It costs any request but the list of plugins one comparison."""
+
+    def __init__(self, app: Any) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if not (scope.get("path", "").endswith("/api/v2/plugins") and scope.get("method") == "GET"):
+            await self._app(scope, receive, send)
+            return
+        from airflow_dex.ui.tabs import list_plugins
+
+        await list_plugins(DexPlugin.name, DexPlugin.external_views, self._app, scope, receive, send)
+
+
 class SpendLink(BaseOperatorLink):
     """Shown on every task that has a ledger entry, whatever its operator."""
 
@@ -68,7 +83,9 @@ class DexPlugin(AirflowPlugin):
 
     name = "dex"
     fastapi_apps = [{"app": Pages(), "url_prefix": "/dex", "name": NAME}]  # noqa: RUF012
-    fastapi_root_middlewares = [{"middleware": Answers, "name": NAME}] if HAS_APPROVALS else []
+    fastapi_root_middlewares = [  # noqa: RUF012
+        {"middleware": each, "name": NAME} for each in ((Tabs, Answers) if HAS_APPROVALS else (Tabs,))
+    ]
     global_operator_extra_links = [SpendLink()]  # noqa: RUF012
     # The addresses are relative to Airflow's <base>, which holds its path prefix.
     external_views: list[Any] = [  # noqa: RUF012

@@ -39,7 +39,7 @@ def test_a_sound_set_up_passes_with_or_without_a_project(doctor, command):
     done = command("doctor")
     assert (done.code, re.findall(r"(?m)^(\S+) +ok", done.out)) == (
         0,
-        ["set-up", "policy", "warehouse", "budget", "database", "grants", "versions", "deployment", "pages"],
+        ["set-up", "policy", "warehouse", "budget", "database", "grants", "versions", "deployment"],
     )
 
 

@@ -19,7 +19,6 @@ from airflow_dex.tools.dbt.listing import Listing
 from airflow_dex.tools.dbt.preflight import (
     deployment,
     features,
-    pages,
     places,
     policy,
     spending,
@@ -84,7 +83,6 @@ def preflight(
         checklist.check("deployment", deployment.findings(live))
         if dags:
             checklist.check("reach", deployment.ungated(dags))
-        checklist.check("pages", pages.tabs())
     checks = [
         {"check": name, "level": finding.level, "message": finding.message}
         for name, findings in checklist.found.items()
