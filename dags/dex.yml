@@ -11,6 +11,11 @@ budget:
   run_ceiling: 2 credits   # each run's bill
   session_ceiling: 4h      # each UTC day's bill
 
+teams:
+  finance: [sample_finance, "orders_*", stock_orders]
+  sales: [sample_sales, tpch_pipeline]
+  platform: [sample_checks, budget_limits, deferred_batch, heavy_rebuild, inside_snowflake]
+
 overrides:
   - dags: [budget_limits]
     budget: {run_ceiling: 0.1 credits}

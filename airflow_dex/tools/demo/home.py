@@ -7,6 +7,9 @@ import shutil
 import sys
 from pathlib import Path
 
+IMPORT_TIMEOUT = 300
+"""Seconds. Cosmos runs `dbt ls` while a DAG is imported."""
+
 
 def examples() -> Path:
     """The folder with `dags` and `dbt`: the checkout, or their copy in the wheel."""
@@ -29,6 +32,6 @@ def environment(home: Path) -> dict[str, str]:
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
         "AIRFLOW_HOME": str(home),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
-        "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "300",  # Cosmos runs `dbt ls` while the DAG is imported.
+        "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": str(IMPORT_TIMEOUT),
         "AIRFLOW__COSMOS__CACHE_DIR": str(home / "cosmos"),
     }

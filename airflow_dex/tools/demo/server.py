@@ -8,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -67,13 +68,57 @@ def serve(port: int, data: Path | None, say: Callable[[str], None], ready: Calla
             while not _log_in(api):
                 check(*components)
                 time.sleep(0.5)
-            for dag_id in _RUNS if is_new else ():
-                api.patch(f"/api/v2/dags/{dag_id}", json={"is_paused": False}).raise_for_status()
-                api.post(f"/api/v2/dags/{dag_id}/dagRuns", json={"logical_date": None}).raise_for_status()
+            kept = [dag_id for dag_id in _RUNS if (root / "dags" / f"{dag_id}.py").exists()]
+            start_runs(api, kept, home.IMPORT_TIMEOUT, say, lambda: check(*components))
         ready(f"{url}/plugin/dex")
         while True:
             check(*components)
             time.sleep(1)
+
+
+def start_runs(
+    api: httpx.Client,
+    dag_ids: Sequence[str],
+    patience: float,
+    say: Callable[[str], None],
+    check: Callable[[], None],
+) -> None:
+    """Give each DAG as many runs as it is named, counting those that it has. Wait `patience` seconds for its import.
+
+    `check` raises if Airflow has stopped.
+    """
+    try:
+        for dag_id, wanted in Counter(dag_ids).items():
+            path, deadline = f"/api/v2/dags/{dag_id}", time.monotonic() + patience
+            runs = api.get(f"{path}/dagRuns")
+            if (lacking := wanted - (runs.json()["total_entries"] if runs.is_success else 0)) <= 0:
+                continue
+            if not _is_imported(api, path):
+                say(f"Waiting for Airflow to import the DAG {dag_id} ...")
+            while not _is_imported(api, path):
+                check()
+                if time.monotonic() > deadline:
+                    raise SystemExit(_not_imported(api, dag_id, patience))
+                time.sleep(1)
+            api.patch(path, json={"is_paused": False}).raise_for_status()
+            for _ in range(lacking):
+                api.post(f"{path}/dagRuns", json={"logical_date": None}).raise_for_status()
+    except httpx.HTTPError as error:
+        check()
+        cause = error.response.text[:500] if isinstance(error, httpx.HTTPStatusError) else repr(error)
+        raise SystemExit(f"Airflow did not start the example runs: {cause}. Run this again.") from None
+
+
+def _is_imported(api: httpx.Client, path: str) -> bool:
+    answer = api.get(path)
+    return answer.is_success and not (answer.json()["is_stale"] or answer.json()["has_import_errors"])
+
+
+def _not_imported(api: httpx.Client, dag_id: str, patience: float) -> str:
+    errors = api.get("/api/v2/importErrors").raise_for_status().json()["import_errors"]
+    causes = [f"{each['filename']}: {each['stack_trace'].strip().splitlines()[-1]}" for each in errors]
+    fix = "Mend this, and run it again:" if causes else "Run this again when the machine is less busy."
+    return "\n".join([f"Airflow has not imported the DAG {dag_id} within {patience:.0f} s. {fix}", *causes])
 
 
 def _claim(folder: Path, stack: ExitStack) -> Path:
@@ -115,6 +160,7 @@ def _settings(url: str, port: int) -> dict[str, str]:
         "API_AUTH__JWT_SECRET": secrets.token_urlsafe(64),
         "CORE__EXECUTION_API_SERVER_URL": f"{url}/execution/",
         "CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "True",
+        "DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT": str(home.IMPORT_TIMEOUT),
         "CORE__PARALLELISM": "3",
         "WORKERS__EXECUTION_API_TIMEOUT": "120",
         "CORE__MAX_ACTIVE_RUNS_PER_DAG": "1",
