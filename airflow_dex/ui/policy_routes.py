@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from typing import Any, Literal
 
 from airflow.api_fastapi.core_api.security import GetUserDep
@@ -11,6 +12,7 @@ from fastapi.responses import Response
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
+from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.deployment import switching
 from airflow_dex.integration.task import settings
 from airflow_dex.ui import html, in_force_page, policy_page
@@ -42,8 +44,11 @@ class Switching(BaseModel):
 @router.get("/policy")
 def policy(user: GetUserDep, live: LiveDep) -> Response:
     _must_see_all(user)
-    notices = in_force_page.notices(live, live.as_far_as_known(), time.time())
-    return html_page("policy.html", days=policy_page.DAYS, notices=notices)
+    found = live.as_far_as_known()
+    notices = in_force_page.notices(live, found, time.time())
+    with suppress(DexRefusal):
+        found = live.for_reading(settings.ledger(in_api_server=True))
+    return html_page("policy.html", **policy_page.editor(found), user=user.get_id(), notices=notices)
 
 
 @router.post("/policy", dependencies=OURS)

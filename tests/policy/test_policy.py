@@ -142,6 +142,7 @@ def test_an_error_names_the_key_and_the_fix(read, content, words):
         ("teams:\n  a: [x, y\n  b: [z]", "`[` that opens at line 4 is not closed"),
         ("teams: {a: [${DAG}]}", "line 3, column 14 is not YAML. Within brackets"),
         ("  mode: observe\nOur limits!\nteams: {}", "line 4 is no `key: value`"),
+        ("```", "line 3 is a Markdown code fence"),
         ("---\nteams: {}", "line 3 starts a second YAML document"),
         (
             "  set_aside: [{tags: a, amont: 5%}]",

@@ -224,8 +224,8 @@ def _parse(content: bytes, path: Path | str, variables: tuple[tuple[str, str | N
         return of_keys(keys, path, written)
     except DexRefusal as refusal:
         if typo := typos.of_keys(content, {key for names in _KEYS.values() for key in names}):
-            problem = refusal.message.removeprefix(_invalid(path, "").message)
-            raise _invalid(path, f"{typo} As it stands, {problem}") from None
+            effect = refusal.message.removeprefix(_invalid(path, "").message)
+            raise _invalid(path, f"{typo} As it stands, {effect}") from None
         raise
 
 

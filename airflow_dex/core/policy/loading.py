@@ -94,6 +94,15 @@ def expanded(value: Any, variables: Variables, where: str = "") -> Any:
     return _VARIABLE.sub(filled, value) if isinstance(value, str) else value
 
 
+def escaped(text: str) -> str:
+    """The text as a policy has to write it, so that no part of it is taken for a variable.
+
+    >>> expanded(escaped("${X} and ${"), {})
+    '${X} and ${'
+    """
+    return _VARIABLE.sub(r"$\g<0>", text)
+
+
 def as_far_as_a_key(text: str) -> str:
     """Without a space after its colon, a key takes in its value, which may be a secret.
 

@@ -1,4 +1,4 @@
-"""Says which line of a policy file is mistyped, and how to correct it. It never quotes the file, which may hold a token.
+"""Says which line of a policy file is mistyped, and how to correct it. No message quotes the file.
 
 A YAML parser often stops a line after the mistake, since `ceiling:10m` is the valid start of a text.
 """
@@ -13,6 +13,7 @@ from ruamel.yaml.reader import Reader
 
 _ODD_SPACE = "[\u00a0\u2000-\u200b\u202f\u3000]"
 _TYPOS = {
+    r"^ *```": "is a Markdown code fence. Remove it, and its counterpart.",
     r"^ *\t": "is indented with a tab. Indent it with spaces.",
     rf"^[ -]*{_ODD_SPACE}|\bKEY:{_ODD_SPACE}": (
         "has a non-breaking or other special space, as pasted text often does. Type a plain space in its place."

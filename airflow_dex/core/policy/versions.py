@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 from msgspec import json
@@ -98,18 +99,37 @@ def decoded(text: str) -> InForce:
 
 def changes(before: InForce | None, after: InForce) -> list[str]:
     """Say what differs between two versions from the ledger, a key a line."""
-    old, new = (dict(_values_of(each)) if each else {} for each in (before, after))
+    old, new = (_keys_by_place(each) if each else {} for each in (before, after))
     return [
-        f"{key}: {old.get(key, '(unset)')} -> {new.get(key, '(unset)')}"
-        for key in {**old, **new}
-        if old.get(key) != new.get(key)
+        line
+        for place in {**old, **new}
+        for line in changed_keys(old.get(place, {}), new.get(place, {}), place)
     ]
 
 
-def _values_of(in_force: InForce) -> Iterator[tuple[str, str]]:
-    for bundle, source in in_force.sources.items():
-        for key, value in flattened(source.keys or {}):
-            yield (key if source is in_force.main else f"{key} of the bundle {bundle}"), value
+def _keys_by_place(in_force: InForce) -> dict[str, file.Keys]:
+    return {
+        "" if source is in_force.main else f" of the bundle {bundle}": source.keys or {}
+        for bundle, source in in_force.sources.items()
+    }
+
+
+def changed_keys(before: file.Keys, after: file.Keys, place: str = "") -> list[str]:
+    """Say what differs between two files, a key a line. An override that others have only pushed along is the same.
+
+    >>> changed_keys({"overrides": [{"dags": "a"}]}, {"overrides": [{"dags": "b"}, {"dags": "a"}]})
+    ['overrides[0].dags: (unset) -> b']
+    """
+    were, are = (list(keys.get("overrides") or ()) for keys in (before, after))
+    old_texts, new_texts = ([str(sorted(flattened(each))) for each in listed] for listed in (were, are))
+    for was_at, is_at, count in SequenceMatcher(None, old_texts, new_texts).get_matching_blocks():
+        were[was_at : was_at + count] = are[is_at : is_at + count] = [{}] * count
+    old, new = dict(flattened({**before, "overrides": were})), dict(flattened({**after, "overrides": are}))
+    return [
+        f"{key}{place}: {old.get(key, '(unset)')} -> {new.get(key, '(unset)')}"
+        for key in {**old, **new}
+        if old.get(key) != new.get(key)
+    ]
 
 
 def flattened(value: Any, key: str = "") -> Iterator[tuple[str, str]]:

@@ -8,8 +8,10 @@ from glob import escape
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
 
 from airflow_dex.core.policy.file import Keys
+from airflow_dex.core.policy.loading import escaped
 from airflow_dex.guard import Name, display
 from airflow_dex.tools.replay.tasks import Task
 
@@ -82,7 +84,14 @@ def nested(key: str, value: object) -> Keys:
 
 def written(name: Name) -> str:
     """So that the policy reads it back as the same name."""
-    return display(*name).replace("${", "$${")
+    return escaped(display(*name))
+
+
+def block(keys: Keys) -> CommentedMap:
+    """A mapping that is dumped with each key on a line of its own."""
+    mapping = CommentedMap(keys)
+    mapping.fa.set_block_style()
+    return mapping
 
 
 def dumped(keys: Keys) -> str:

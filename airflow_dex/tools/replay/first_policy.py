@@ -23,7 +23,7 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import parse_name
 from airflow_dex.tools.replay import lists, moves, run
 from airflow_dex.tools.replay.budgets import LATER
-from airflow_dex.tools.replay.cause import Cause, dumped, lay_over, written
+from airflow_dex.tools.replay.cause import Cause, block, dumped, lay_over, written
 from airflow_dex.tools.replay.peaks import Peaks, busiest_day_alone
 from airflow_dex.tools.replay.tasks import Seen
 
@@ -69,7 +69,7 @@ def first_policy(
     pin = warehouse or listed.warehouse or seen.policy().snowflake.warehouse or busiest
     mode = "" if keys else _OBSERVING
     if pin and pin != listed.warehouse:
-        lay_over(keys, {"snowflake": _block({"warehouse": written((pin,))})})
+        lay_over(keys, {"snowflake": block({"warehouse": written((pin,))})})
     if not (seen.needs and (warehouse or busiest)):
         return (dumped(keys) if keys else "") + mode, None, []
     peaks = Peaks.read(database, since, seen.deployment)
@@ -92,7 +92,7 @@ def first_policy(
         budget["set_aside"] = [*kept, *ours]
     # What their own lists lack is added by the replays below.
     new = {key: value for key, value in _lists(seen, pin).items() if not getattr(listed, key)}
-    lay_over(keys, {"snowflake": _block(new), "budget": _block(budget)})
+    lay_over(keys, {"snowflake": block(new), "budget": block(budget)})
     theirs = [each for each in keys.pop("overrides", None) or () if not _is_outgrown(each, ceilings)]
     keys["overrides"] = [*_by_dag(ceilings, room=MAX_BYTES // 2 - len(present)), *theirs]
 
@@ -106,7 +106,10 @@ def first_policy(
         for cause in found:
             cause.apply(keys)
             if cause.keys or cause.code == moves.CODE:
-                heading += f"{_CHANGED}{' '.join(cause.message.removesuffix(LATER).split())}\n"
+                words = cause.message.removesuffix(LATER).replace(
+                    moves.FIX, " Overrides keep them where they ran."
+                )
+                heading += f"{_CHANGED}{' '.join(words.split())}\n"
         observed += [
             cause for cause in found if {"mode": "observe"} in (o.get("budget") for o in cause.overrides)
         ]
@@ -208,9 +211,3 @@ def _is_outgrown(override: file.Keys, ceilings: dict[str, tuple[float, float]]) 
     return is_comparable and all(
         seconds >= own.value and credits >= run.value - 1e-9 for seconds, credits in new
     )
-
-
-def _block(keys: file.Keys) -> CommentedMap:
-    block = CommentedMap(keys)
-    block.fa.set_block_style()
-    return block

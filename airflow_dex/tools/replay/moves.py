@@ -12,6 +12,7 @@ from airflow_dex.tools.replay.cause import Cause, nested, written
 from airflow_dex.tools.replay.tasks import Seen, Task
 
 CODE = "more_expensive_warehouse"
+FIX = " Pin the warehouse that they ran on, or keep them there with an override."
 
 _KEY = "snowflake.warehouse"
 
@@ -22,8 +23,7 @@ def causes(tasks: Sequence[Task], seen: Seen) -> Iterator[Cause]:
     for words, old, factor, moved in _moves(tasks, seen):
         if factor is None or factor <= 1:
             continue
-        fix = f"They stay on {display(old)} if that is the pin, or with an override."
-        cause = Cause(CODE, f"{words}, which costs {factor:.3g} times as much. {fix}")
+        cause = Cause(CODE, f"{words}, which costs {factor:.3g} times as much.{FIX}")
         moved_in_dag = Counter(task.dag_id for task in moved)
         if whole := [escape(dag_id) for dag_id, count in moved_in_dag.items() if count == in_dag[dag_id]]:
             cause.overrides.append({"dags": whole, **nested(_KEY, written((old,)))})

@@ -17,7 +17,7 @@ from airflow_dex.tools.replay.cause import Cause
 
 class Findings(NamedTuple):
     causes: list[Cause]
-    """Those that hit the most tasks come first."""
+    """Moves come first, and then the causes that hit the most tasks."""
     notes: list[str]
     """What is worth a look, and fails nothing."""
     tries_waiting: int
@@ -30,7 +30,9 @@ def findings(
     playback = Playback(tried, played, seen)
     found = [*moves.causes(played, seen), *lists.causes(played, seen), *playback.causes(database, since)]
     notes = [*moves.notes(played, seen), *(_unmatched_overrides(policies, played) if played else ())]
-    return Findings(sorted(found, key=lambda cause: -len(cause.tasks)), notes, playback.waited)
+    return Findings(
+        sorted(found, key=lambda cause: (cause.code != moves.CODE, -len(cause.tasks))), notes, playback.waited
+    )
 
 
 def replay(
