@@ -88,9 +88,10 @@ def new_session(
     chosen = None
     with mode.warn_on_refusal():
         chosen = warehouse_name(mode.warehouse(warehouse, usual))
-    if chosen and not warehouse:
-        rules.account.note_needs(("usual_warehouse", chosen))
-    return gate.login(rules, chosen, arguments.get("session_parameters") or {}, guesses=guesses)
+    session = gate.login(rules, chosen, arguments.get("session_parameters") or {}, guesses=guesses)
+    if session.warehouse and not warehouse:
+        rules.account.note_needs(("usual_warehouse", session.warehouse))
+    return session
 
 
 def open_session(

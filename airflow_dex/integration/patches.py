@@ -418,6 +418,12 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
             "read",
             "Tells who is looking at the spend pages.",
         ),
+        Seam(
+            "airflow.api_fastapi.core_api.datamodels.plugins",
+            ("PluginResponse", "PluginCollectionResponse"),
+            "read",
+            "Lists the spend pages' tabs for a user who may not list plugins.",
+        ),
         Seam("airflow.api_fastapi.app", ("get_auth_manager",), "read", "Asks which DAGs that user may see."),
         Seam("airflow.models.dag", ("DagModel",), "read", "Lists the DAGs to ask about."),
         Seam("airflow.models.xcom", ("XComModel",), "read", "Reads a rehearsal's results."),

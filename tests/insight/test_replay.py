@@ -300,3 +300,11 @@ def test_it_names_the_overrides_that_match_nothing(dex, command):
         ["In overrides[0], Sales matches no DAG", "overrides[1] (dags: sales; tasks: lod) matches no task"],
     )
     assert result["notes"][0] in command("replay")[1]
+
+
+def test_a_pin_that_is_changed_in_the_file_in_force_moves_tasks_too(dex, command):
+    past((0, 10, "big r t"), warehouse=XL, size=16)
+    dex.run(f"Sql(task_id='t', sql='{QUERY}')", dag_id="small")
+    dex.policy({"warehouse": XL, "other_warehouses": []})
+    result = command("replay", "--json")[1]
+    assert (result["tasks_hit"], result["tasks_moved"]) == (0, 1)

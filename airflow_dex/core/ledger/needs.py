@@ -3,7 +3,7 @@
 By kind, a row's value is:
     labels           the task's `Labels` after its id, as JSON
     warehouse        one that has to be listed
-    usual_warehouse  the one that it used in observe mode without naming it; in enforce mode it gets the pin
+    usual_warehouse  one that it got without naming it: its connection's in observe mode, and else the pin
     source           a name that it read, as SQL writes it; empty if no list of sources would admit it
     outside_spend    a kind that has to be allowed
     write            empty: it writes, and gives no `access`
