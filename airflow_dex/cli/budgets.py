@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from dataclasses import replace
 
 from airflow_dex.cli.policy import in_force
 from airflow_dex.core.billing.budgets import Budget, TaskKey
@@ -51,4 +52,9 @@ def chosen(args: Namespace, ledger: Ledger, now: float) -> tuple[list[Budget], T
     tasks = seen_tasks(ledger.database, found, args.dag)
     whose = [each for its in tasks.values() for each in its] or [(args.conn_id, of_dag(tasks))]
     price = found.policy(args.dag, args.conn_id, of_dag(tasks)).snowflake.credit_price_usd
-    return applying(found, task_key, whose, now), task_key, price
+    # A top-up for the run alone is for the part of a budget in which its refused task spends.
+    refused = [entry["task_id"] for entry in entries if entry["status"] == "refused"]
+    of_refused = applying(found, task_key, tasks.get(refused[-1], ()), now) if refused else []
+    parts = {budget.name: budget.part for budget in of_refused}
+    budgets = applying(found, task_key, whose, now)
+    return [replace(budget, part=parts.get(budget.name, budget.part)) for budget in budgets], task_key, price

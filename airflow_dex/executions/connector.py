@@ -89,7 +89,7 @@ def execute(
             credit_savings(gate, session, verdict)
         return reply.ok
     except DexRefusal as cause:
-        refusal = session.with_progress(cause)
+        refusal = session.with_progress(cause, is_of_dbt=bool(node))
         session.roll_back(send, cause)
         is_worse = bool(holder.refusal and holder.refusal.retryable and not refusal.retryable)
         follows = holder.refusal and (how.is_cleanup or (how.goes_on and not is_worse))

@@ -12,6 +12,7 @@ from airflow.api_fastapi.auth.managers.models.resource_details import (
     VariableDetails,
 )
 from airflow.models.dag import DagModel
+from airflow.models.dagrun import DagRun
 from airflow.models.serialized_dag import SerializedDagModel
 from airflow.models.taskinstance import TaskInstance
 from airflow.utils.session import create_session
@@ -23,6 +24,8 @@ from airflow_dex.ui.way_out import States
 
 _ANY_DAG = "(any DAG)"
 """No DAG can have this id, so only a right to all DAGs gives a right to it."""
+
+_RUNS_LOOKED_AT = 20
 
 
 class Access:
@@ -37,7 +40,9 @@ class Access:
 
     @property
     def name(self) -> str:
-        return str(self._user.get_name())
+        """The name that Airflow records for an approval or a trigger. Older releases have no display name."""
+        user = self._user
+        return str(getattr(user, "get_display_name", user.get_name)() or "").strip() or str(user.get_name())
 
     def may_see(self, dag_id: str) -> bool:
         return (self.dags is None or dag_id in self.dags) and self._may(
@@ -61,6 +66,23 @@ class Access:
             return {
                 (task_id, index): (state, tries) for task_id, index, state, tries in session.execute(query)
             }
+
+    def run_state(self, dag_id: str, run_id: str) -> str | None:
+        with create_session() as session:
+            return session.scalar(select(DagRun.state).filter_by(dag_id=dag_id, run_id=run_id))
+
+    def last_successes(self, dag_id: str, run_id: str) -> dict[str, str]:
+        """By task, the id of the latest run but this one in which it succeeded. Only recent runs are looked at."""
+        ti, others = (
+            TaskInstance,
+            select(DagRun.run_id).where(DagRun.dag_id == dag_id, DagRun.run_id != run_id),
+        )
+        started = others.where(DagRun.start_date.is_not(None)).order_by(DagRun.start_date.desc())
+        with create_session() as session:
+            runs = list(session.scalars(started.limit(_RUNS_LOOKED_AT)))
+            query = select(ti.task_id, ti.run_id).filter_by(dag_id=dag_id, state="success").distinct()
+            found = session.execute(query.where(ti.run_id.in_(runs))).tuples().all()
+        return dict(sorted(found, key=lambda each: -runs.index(each[1])))
 
     def tasks_in(self, dag_id: str, group: str) -> list[str]:
         """The tasks of a task group, in the DAG's latest version. Their ids need not begin with the group's."""

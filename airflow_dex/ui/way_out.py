@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from airflow_dex.core.billing.amounts import Amount, Spend
-from airflow_dex.core.billing.budgets import Budget, BudgetStatus, TaskKey
+from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.figures.bill import Row
+from airflow_dex.core.gate.refusals import split_fix
 from airflow_dex.core.ledger.top_ups import is_approved, more_time_for
 
 Instance = tuple[str, int]
@@ -27,6 +28,7 @@ _STAGES: dict[str | None, Stage] = {
     "up_for_retry": "retrying",
 }
 _OVER = ("success", "removed", "upstream_failed")
+_NOT_STARTED = (None, "scheduled", "queued", "up_for_reschedule")
 
 
 @dataclass
@@ -41,6 +43,9 @@ class Card:
     """What starting again would cost. None where more budget is no help, or the ledger does not say."""
     more_time: Spend = field(default_factory=Spend)
     """What its own budget lacks."""
+    given_time: Spend = field(default_factory=Spend)
+    """What has been added to the own budget of its next try."""
+    has_restarted: bool = False
     clears: list[Instance] = field(default_factory=list)
     producer: str = ""
     """The failed producer of its WATCHER group. That cannot run again, and would leave the run failed."""
@@ -50,30 +55,18 @@ class Card:
         return self.stage in ("stuck", "skipped")
 
     @property
+    def may_withdraw_time(self) -> bool:
+        return bool(self.given_time) and not self.has_restarted
+
+    @property
+    def words(self) -> tuple[str, str]:
+        """The refusal's message and, apart from it, how to change the policy. Only the form names a top-up's amount."""
+        message = self.refusal["detail"].get("message", "")
+        return split_fix(message) if self.can_be_cleared else (message, "")
+
+    @property
     def time(self) -> str:
         return Amount(0).written(self.more_time.seconds)
-
-
-@dataclass(frozen=True)
-class Offer:
-    """One step for some cards: these top-ups, and then a clear."""
-
-    cards: Sequence[Card]
-    top_ups: Sequence[tuple[Budget, str]]
-    """Each with the amount that suffices, which is empty where that is not known."""
-
-    @property
-    def timed(self) -> list[Card]:
-        return [card for card in self.cards if card.more_time]
-
-    @property
-    def in_airflow(self) -> dict[str, object]:
-        """What the browser asks of Airflow."""
-        return {
-            "clear": sorted({instance for card in self.cards for instance in card.clears}),
-            "skipped": any(card.stage == "skipped" for card in self.cards),
-            "producers": sorted({card.producer for card in self.cards} - {""}),
-        }
 
 
 def shown_by(entry: Row) -> Instance:
@@ -90,24 +83,6 @@ def cards(run: TaskKey, of_run: Iterable[Row], states: States) -> list[Card]:
         by_instance[shown_by(entry)].append(entry)
     found = (_card(run, instance, its, states) for instance, its in by_instance.items() if instance in states)
     return sorted(filter(None, found), key=lambda card: (not card.can_be_cleared, card.refusal["id"]))
-
-
-def offer(chosen: Sequence[Card], statuses: Sequence[BudgetStatus], besides: Spend | None = None) -> Offer:
-    """Each task may have to resume its warehouse, so their bills are added. `besides` is what must fit after them."""
-    bills = [card.bill for card in chosen if card.bill]
-    bill, top_ups = sum(bills, besides or Spend()), []
-    for status in statuses:
-        budget, limit = status.budget, status.budget.limit
-        if bills and (lacking := status.lacks(bill)):
-            top_ups.append((budget, limit.written(lacking)))
-        elif not budget.topped_up and any(_is_short_by_unknown(card, budget) for card in chosen):
-            top_ups.append((budget, ""))
-    return Offer(chosen, top_ups)
-
-
-def _is_short_by_unknown(card: Card, budget: Budget) -> bool:
-    is_same_period = budget.at(card.refusal["opened_at"]).total == budget.total
-    return not card.bill and card.budget == budget.name and is_same_period
 
 
 def _card(run: TaskKey, instance: Instance, its: list[Row], states: States) -> Card | None:
@@ -132,7 +107,9 @@ def _card(run: TaskKey, instance: Instance, its: list[Row], states: States) -> C
         card.more_time = max(card.more_time, lacks, key=lambda spend: spend.seconds)
     if card.more_time:  # What the refused try had been given was for that try alone.
         card.more_time += more_time_for(refused_try, its)
-    if more_time_for(refused_try + 1, its).seconds >= card.more_time.seconds:
+    card.given_time = more_time_for(refused_try + 1, its)
+    card.has_restarted = present_try > refused_try and state not in _NOT_STARTED
+    if card.given_time.seconds >= card.more_time.seconds:
         card.more_time = Spend()
     card.clears = [instance]
     if "shown_by" in last["detail"] and states.get((last["task_id"], -1), ("", 0))[0] == "failed":

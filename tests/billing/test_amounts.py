@@ -33,6 +33,21 @@ def test_what_is_no_amount(written):
         Amount.parse(written)
 
 
+@pytest.mark.parametrize("unit", ["seconds", "credits", "dollars"])
+@pytest.mark.parametrize("value", [0.5, 94, 124, 5400, 5000.25, 7_200_000])
+def test_an_amount_is_read_as_it_is_shown(unit, value):
+    shown = str(Amount(value, unit))
+    assert str(Amount.parse_shown(shown)) == shown
+
+
+@pytest.mark.parametrize(
+    "written", ["1,5 credits", "0,500 credits", "1,0000", "1 credit 2 credits", "1 h 30", "$1 5m"]
+)
+def test_what_is_no_amount_on_a_page_either(written):
+    with pytest.raises(ValueError, match="is not an amount"):
+        Amount.parse_shown(written)
+
+
 @pytest.mark.parametrize(
     ("period", "key", "resets"),
     [

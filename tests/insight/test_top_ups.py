@@ -63,6 +63,7 @@ def test_a_runs_top_up_is_for_that_run_alone(dex, ledger, command):
         (["ml", "lots"], "not an amount"),
         (["ml", "1 credit", "--why", " "], "needs a reason"),
         (["ceiling", "1m"], "budget.session_ceiling, budgets.ml"),
+        (["session_ceiling", "1m", "--only-run"], "needs the run"),
         (["run_ceiling", "1m", "--run", "r"], "needs --dag"),
         (["run_ceiling", "1m", "--dag", "d", "--run", "typo"], "has no run 'typo'"),
     ],
@@ -105,6 +106,49 @@ def test_a_top_up_that_is_sent_twice_is_added_once(ledger_url):
         assert sorted(pool.map(lambda _: send(why="at once"), range(4))) == [False, False, False, True]
     assert [send(NOON + 60), send(why="another"), send(NOON + 4000)] == [False, True, True]
     assert ledger.statuses([day(50)], NOON)[0].budget.topped_up == 240
+
+
+def test_a_form_is_told_from_a_resend_by_its_id_and_not_by_its_words(ledger_url):
+    ledger = Ledger(ledger_url)
+
+    def send(request, seconds=60, at=NOON, why="why"):
+        by = top_ups.Signature("ann", why, at, request=request)
+        return top_ups.top_up(ledger, [top_ups.Raise.of(day(50), seconds, None)], by)
+
+    assert [send("a"), send("b"), send("a", at=NOON + 4000, why="edited")] == [True, True, False]
+    with pytest.raises(DexRefusal, match="already sent with 60 s, and that took effect"):
+        send("a", 70)
+    assert ledger.statuses([day(50)], NOON)[0].budget.topped_up == 120
+
+
+def test_a_withdrawal_takes_amounts_as_they_are_shown(ledger):
+    def withdraw(written, request):
+        return top_ups.withdraw(
+            ledger, day(50), written, None, top_ups.Signature("a", "b", NOON, request=request)
+        )
+
+    top_ups.top_up(ledger, [top_ups.Raise.of(day(50), 10_780, None)], top_ups.Signature("ann", "why", NOON))
+    assert withdraw("1 h 30 min", "first").spend.seconds == pytest.approx(-5400)
+    assert withdraw("1 h 30 min", "second").spend.seconds == pytest.approx(-5380)
+    assert withdraw("1 h 30 min", "second") is None
+    assert ledger.statuses([day(50)], NOON)[0].budget.topped_up == pytest.approx(0)
+
+
+def test_a_days_top_up_can_be_for_one_run_alone(dex, ledger, command):
+    dex.policy(budget={"session_ceiling": 1000})
+    history.run(
+        ledger, [history.Task(NOON - 999 * 86400, 30, TaskKey("d", run, "t")) for run in ("r1", "r2")]
+    )
+    change = ("session_ceiling", "--dag", "d", "--run", "r1", "--only-run", "--why", "x")
+
+    def left():
+        return [
+            command("status", "--dag", "d", "--run", run, "--json")[1]["budgets"][0]["left"]
+            for run in ("r1", "r2")
+        ]
+
+    assert (command("top-up", change[0], "5m", *change[1:])[0], left()) == (0, [1300, 1000])
+    assert (command("withdraw", *change)[0], left()) == (0, [1000, 1000])
 
 
 def test_a_large_top_up_needs_a_yes_and_its_unspent_part_can_be_withdrawn(dex, used, command):

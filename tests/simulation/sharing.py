@@ -2,6 +2,7 @@
 
 python -m tests.simulation.sharing starved 1000
 python -m tests.simulation.sharing starved_with_no_set_aside 1000
+python -m tests.simulation.sharing granted 1000
 python -m tests.simulation.sharing backfills 10
 """
 
@@ -16,9 +17,10 @@ from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.billing.warehouse import SUSPEND_CHECK
 from airflow_dex.core.billing.windows import LEASE
 from airflow_dex.core.gate.waiting import Look
-from airflow_dex.core.ledger import reading, waiters
+from airflow_dex.core.ledger import reading, top_ups, waiters
 from airflow_dex.core.policy import file
 from airflow_dex.core.policy.labels import Labels
+from airflow_dex.core.policy.shared import shared_budgets
 from tests.simulation.production import BUDGET, MIDNIGHT, POLICY, WAREHOUSES, Day, Planned
 from tests.simulation.tasks import DriverTask
 
@@ -80,6 +82,26 @@ class StarvedDay(SharedDay):
             "common part used, less what no cap reaches": (common - self.uncapped) / (BUDGET - SET_ASIDE),
             "budget used, less what no cap reaches": (self.bill - self.uncapped) / BUDGET,
         }
+
+
+class GrantedDay(StarvedDay):
+    """With no set-aside, each critical run has a grant of far more than it needs."""
+
+    def __init__(self, seed, folder):
+        super().__init__(seed, folder, set_aside=0)
+        for key in {each.key for each in self.planned if each.key.task_id == "task_0"}:
+            if key.dag_id.startswith("critical"):
+                budgets = shared_budgets(self.policy_of(key), key, self.began)
+                raises = [
+                    top_ups.Raise.of(b, f"{BUDGET} credits", None, only_run=True) for b in budgets if b.period
+                ]
+                top_ups.top_up(self.ledger, raises, top_ups.Signature("ann", "why", self.began, key))
+
+    def figures(self):
+        figures = super().figures()
+        for name in [name for name in figures if name.startswith("common part")]:
+            figures[name] *= (BUDGET - SET_ASIDE) / BUDGET
+        return figures
 
 
 class Backfill(SharedDay):
@@ -146,6 +168,7 @@ def played(kind, seeds):
 
 starved = partial(played, StarvedDay)
 starved_with_no_set_aside = partial(played, partial(StarvedDay, set_aside=0))
+granted = partial(played, GrantedDay)
 backfills = partial(played, Backfill)
 
 if __name__ == "__main__":

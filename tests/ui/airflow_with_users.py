@@ -15,20 +15,26 @@ from airflow.providers.fab.auth_manager.cli_commands.utils import get_applicatio
 
 with get_application_builder() as builder:
     sm = builder.sm
-    sales = sm.add_role("Sales")
+    sales, editor = sm.add_role("Sales"), sm.add_role("Editor")
     for permission in sm.find_role("User").permissions:
         if permission.resource.name != "DAGs" or permission.action.name == "menu_access":
             sm.add_permission_to_role(sales, permission)
+        if permission.resource.name != "Task Instances" or permission.action.name == "can_read":
+            sm.add_permission_to_role(editor, permission)
     for action in ("can_read", "can_edit"):
         sm.add_permission_to_role(sales, sm.create_permission(action, "DAG:sales_hourly"))
         sm.add_permission_to_role(sales, sm.create_permission(action, "DAG:asking"))
-    for name, role in (("admin", "Admin"), ("user", "User"), ("viewer", "Viewer"), ("sales", "Sales")):
-        assert sm.add_user(name, name, "", f"{{name}}@example.com", sm.find_role(role), {PASSWORD!r})
+    for name in ("admin", "user", "viewer", "sales", "editor"):
+        last_name, role = "Lee" if name == "user" else "", sm.find_role(name.title())
+        assert sm.add_user(name, name, last_name, f"{{name}}@example.com", role, {PASSWORD!r})
 """
 
 
 class AirflowWithUsers(Cluster):
-    """`admin` may do all, `user` and `viewer` have the stock roles, and `sales` may read and edit two DAGs alone."""
+    """`admin` may do all, `user` and `viewer` have the stock roles, and `sales` may read and edit two DAGs alone.
+
+    `editor` is a User who may not clear tasks.
+    """
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
@@ -48,7 +54,7 @@ class AirflowWithUsers(Cluster):
             base_url=self.url, timeout=60, trust_env=False, headers={"X-Requested-With": "test"}
         )
         if user:
-            client.headers["Authorization"] = f"Bearer {self._token_of(user)}"
+            client.headers["Authorization"] = f"Bearer {self.token_of(user)}"
         return client
 
     def _token(self):
@@ -60,10 +66,10 @@ class AirflowWithUsers(Cluster):
                 )
                 assert done.returncode == 0, done.stderr
                 self._has_users = True
-            return self._token_of("admin")
+            return self.token_of("admin")
         return None
 
-    def _token_of(self, user):
+    def token_of(self, user):
         answer = httpx.post(
             f"{self.url}/auth/token",
             json={"username": user, "password": PASSWORD},

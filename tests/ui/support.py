@@ -23,6 +23,15 @@ class User:
     tasks: dict = field(default_factory=dict)
     paused: bool = False
     groups: dict = field(default_factory=dict)
+    succeeded: dict = field(default_factory=dict)
+    """By task, the run in which it last did."""
+    run: str = "failed"
+
+    def last_successes(self, dag_id, run_id):
+        return self.succeeded
+
+    def run_state(self, dag_id, run_id):
+        return self.run
 
     def tasks_in(self, dag_id, group):
         return self.groups.get(group, ())

@@ -41,6 +41,10 @@ Sql(task_id="slow", sql="select system$wait(1.5)", budget=1)
 Sql(task_id="optional", sql="select system$wait(0.1)", on_refusal="skip") >> task(lambda: None, task_id="after")()
 Sql.partial(task_id="each").expand(sql=["select system$wait(0.1)"] * 2)
 """
+CHAIN = f"""
+first = Sql(task_id="a", sql="select system$wait(0.1)")
+first >> Sql(task_id="b", sql="select system$wait(0.1)", hook_params={{"warehouse": "{XL}"}})
+"""
 WATCHED = {
     "models/slow.sql": model("select system$wait(1.5) as a", meta={"dex": {"budget": 1}}),
     "models/child.sql": model("select * from {{ ref('slow') }}"),
@@ -93,6 +97,7 @@ def test_from_a_refusal_to_a_run_that_passes(dex, postgres):
             },
             {"dags": "asking", "tasks": "hook", "approvals": {"approvers": ["user"]}},
             {"dags": "stuck", "budget": {"run_ceiling": 0}},
+            {"dags": "chain", "budgets": {"chain": {"limit": "0 credits", "per": "day", "dags": ["chain"]}}},
         ],
     )
     history.add_sample(settings.ledger(), time.time())
@@ -103,6 +108,7 @@ def test_from_a_refusal_to_a_run_that_passes(dex, postgres):
         "finance_close": FINANCE,
         "sales_hourly": 'Sql(task_id="refresh", sql="select system$wait(0.1)")',
         "stuck": STUCK,
+        "chain": CHAIN,
         "watched": dbt_dag(dex, WATCHED, "ExecutionMode.WATCHER", operator_args=POKING, manifest=True),
         "idle": "task(lambda: None, task_id='t')()",
         "asking": ASKING.format(imports=IMPORTS, project=str(project)),
@@ -114,6 +120,7 @@ def test_from_a_refusal_to_a_run_that_passes(dex, postgres):
     ):
         run, sales, stuck = map(airflow.trigger, ("finance_close", "sales_hourly", "stuck"))
         assert (run.ended(), sales.ended(), stuck.ended()) == ("failed", "success", "failed")
+        chain = airflow.trigger("chain")
         asking, watched = airflow.trigger("asking", budget=30), airflow.trigger("watched")
         only_those_with_the_right_get_in(dex, airflow, run, sales)
 
@@ -131,8 +138,13 @@ def test_from_a_refusal_to_a_run_that_passes(dex, postgres):
         a_stock_user_gets_a_run_going(dex, page, airflow, run)
         the_tabs_come_with_one_command(dex, airflow)
         the_whole_run_in_one_step(dex, page, airflow, stuck)
+        a_user_who_may_not_clear_is_told_so(browser, airflow, chain)
+        tab = page.context.new_page()  # The chain runs while the other pages are looked at.
+        the_first_refusal_of_a_chain(tab, airflow, chain)
         the_other_pages(dex, page, airflow, run)
+        the_same_top_up_for_the_second_refusal(tab)
         a_watcher_group_in_one_step(dex, page, airflow, watched)
+        the_chain_succeeds_on_what_only_it_may_spend(dex, tab)
         the_policy_and_the_switch(dex, page, airflow)
         assert problems == []
         assert asked
@@ -153,7 +165,7 @@ def only_those_with_the_right_get_in(dex, airflow, run, sales):
     def top_up(client, place, budget="budget.run_ceiling", amount="1 credit"):
         total = today if "session" in budget else f"run:{place['dag_id']}:{place['run_id']}"
         budgets = [{"budget": budget, "total": total, "amount": amount}]
-        return client.post("/dex/top-up", params=place, json={"budgets": budgets, "why": "x"})
+        return client.post("/dex/top-up", params=place, json={"budgets": budgets, "why": "x", "request": "r"})
 
     for client, status, words in ((anybody, 401, "Log in"), (barred, 403, "You may not see this")):
         answer = client.get("/dex/", params=finance)
@@ -197,12 +209,16 @@ def a_stock_user_gets_a_run_going(dex, page, airflow, run):
 
     budget.get_by_text("Top up for this run").click()
     budget.get_by_label("Why").fill("A slip")
-    for amount, words in (("15m", "Give credits"), ("999999999 credits", "Nothing was added yet")):
+    for amount, words in (("15m", "Give credits"), *[("5000 credits", "Nothing was added yet")] * 2):
         budget.get_by_label("Amount").fill(amount)
-        budget.get_by_role("button").click()
+        budget.get_by_role("button").dblclick(delay=150)
         expect(budget.locator("output")).to_contain_text(words)
-    budget.get_by_role("button", name="Yes, add that much").click()
-    budget.get_by_text("Withdraw up to").click()
+    assert dex.entries(kind="top_up", dag_id="finance_close") == []
+    budget.get_by_label("Yes, add that much").check()
+    budget.get_by_role("button").click()
+    expect(page.locator("#answer")).to_contain_text("Added 5,000 credits to budget.run_ceiling.")
+    budget.get_by_text("Withdraw up to 5,000 credits").click()
+    budget.get_by_label("Amount to withdraw").fill("5,000 credits")
     budget.locator("[data-action=withdraw]").get_by_label("Why").fill("Too much")
     budget.get_by_role("button", name="Withdraw").click()
     expect(card.get_by_role("button")).to_have_text("Top up and clear")
@@ -216,12 +232,14 @@ def a_stock_user_gets_a_run_going(dex, page, airflow, run):
     card.get_by_role("button").click()
     expect(card.locator("output")).to_contain_text("No answer came")
     card.get_by_role("button").click()
+    expect(page.locator("#answer")).to_contain_text("when this form was first sent. Cleared 2 tasks.")
     assert ended_after_try(run, "report", 2) == "success"
+    expect(page.locator("#outcome")).to_have_text("The run has succeeded.")
     expect(page.locator(".tag.good")).to_have_text("success")
     expect(card).to_have_count(0)
     assert [
         (e["detail"]["who"], e["detail"]["why"]) for e in dex.entries(kind="top_up", dag_id="finance_close")
-    ] == [("user", why) for why in ("A slip", "Too much", "Month end")]
+    ] == [("user Lee", why) for why in ("A slip", "Too much", "Month end")]
 
 
 def the_tabs_come_with_one_command(dex, airflow):
@@ -256,11 +274,82 @@ def the_whole_run_in_one_step(dex, page, airflow, run):
     slow = frame.locator("[data-card=slow]")
     expect(slow.locator("h2")).to_contain_text("stopped by its own budget")
     expect(frame.locator("[data-card]")).to_have_count(1)
+    more_time_is_confirmed_and_withdrawn(page, slow)
     slow.get_by_label("Why").fill("Large file")
     screenshot(page, "refused")
     slow.get_by_role("button", name="Run once with more time").click()
     assert (ended_after_try(run, "slow", 3), run.task("after")["state"]) == ("success", "success")
     expect(frame.locator("[data-card]")).to_have_count(0)
+
+
+def more_time_is_confirmed_and_withdrawn(page, card):
+    def lose_the_clear(route):
+        (route.continue_ if route.request.post_data_json["dry_run"] else route.abort)()
+
+    page.route("**/clearTaskInstances", lose_the_clear)
+    card.get_by_label("More time").fill("5h")
+    card.get_by_label("Why").fill("A slip")
+    card.get_by_role("button").click()
+    expect(card.locator("output")).to_contain_text("5 h to the next try of slow, which is far more than")
+    card.get_by_label("Yes, add that much").check()
+    card.get_by_role("button").click()
+    card.get_by_text("Withdraw the 5 h more").click()
+    page.unroute("**/clearTaskInstances")
+    card.get_by_label("Why").fill("Too much")
+    card.get_by_role("button", name="Withdraw").click()
+    expect(card.get_by_label("More time")).not_to_have_value("5h")
+
+
+def a_user_who_may_not_clear_is_told_so(browser, airflow, run):
+    assert run.ended() == "failed"
+    with browser.new_context(viewport=WIDE) as context:
+        context.add_cookies(
+            [{"name": "_token", "value": airflow.token_of("editor"), "url": airflow.url + "/"}]
+        )
+        page = context.new_page()
+        page.goto(f"{airflow.url}/dex/?dag_id=chain&run_id={quote(run.id)}")
+        card = page.locator("[data-card=a]")
+        card.get_by_label("Why").fill("Late file")
+        card.get_by_role("button").click()
+        expect(card.locator("output")).to_contain_text("the right to edit the DAG and its task instances")
+
+
+def top_up_the_chain(card):
+    card.get_by_label("Amount").fill("0.2 credits")
+    card.get_by_label("Why").fill("Late file")
+    card.get_by_role("button").click()
+
+
+def the_first_refusal_of_a_chain(page, airflow, run):
+    page.goto(f"{airflow.url}/dex/?dag_id=chain&run_id={quote(run.id)}")
+    expect(page.locator("#whole-run [data-guess]")).to_contain_text("2 tasks have no successful run")
+    screenshot(page, "guess")
+    budget = page.locator("[data-budget='budget.run_ceiling']")
+    budget.get_by_text("Top up for this run").click()
+    budget.get_by_label("Why").fill("Half typed")
+    top_up_the_chain(page.locator("[data-card=a]"))
+    expect(page.locator("#answer")).to_contain_text(
+        "0.2 credits to budgets.chain for this run alone. Cleared 2"
+    )
+
+
+def the_same_top_up_for_the_second_refusal(page):
+    expect(page.locator("[data-card=b] button")).to_be_visible(timeout=180_000)
+    top_up_the_chain(page.locator("[data-card=b]"))
+    expect(page.locator("#answer")).to_contain_text("for this run alone. Cleared 1 task.")
+
+
+def the_chain_succeeds_on_what_only_it_may_spend(dex, page):
+    expect(page.locator("#outcome")).to_have_text("The run has succeeded.", timeout=180_000)
+    expect(page.locator("[data-budget='budget.run_ceiling']").get_by_label("Why")).to_have_value("Half typed")
+    assert [entry["detail"]["only_run"] for entry in dex.entries(kind="top_up", dag_id="chain")] == [True] * 2
+    screenshot(page, "granted")
+    budget = page.locator("[data-budget='budgets.chain']")
+    budget.get_by_text("from this run").click()
+    budget.locator("[data-action=withdraw]").get_by_label("Why").fill("Done")
+    budget.get_by_role("button", name="Withdraw").click()
+    expect(budget.locator("[data-grant]")).to_contain_text("0 credits left")
+    page.close()
 
 
 def ended_after_try(run, task_id, number):
@@ -434,13 +523,13 @@ def approvals(dex, airflow, run):
     assert [
         (e["status"], *map(e["detail"].get, ("amount", "who", "why"))) for e in dex.entries(kind="approval")
     ] == [
-        ("success", "94 s", "user", "for daily"),
+        ("success", "94 s", "user Lee", "for daily"),
         ("refused", "94 s", "sales", "for sql"),
         ("success", "2 min 4 s", "sales", "for dbt"),
         ("success", "2 min 44 s", "sales", "for one"),
         ("success", "12 s", "sales", "for two"),
-        ("success", "5 min", "user", "for hook"),
-        ("failed", "5 min", "user", "for hook"),
+        ("success", "5 min", "user Lee", "for hook"),
+        ("failed", "5 min", "user Lee", "for hook"),
     ]
 
 

@@ -35,7 +35,7 @@ def top_up(args: Namespace) -> int:
     from airflow_dex.core.ledger import top_ups
 
     ledger, budget, price, by = _named(args)
-    raises = [top_ups.Raise.of(budget, args.amount, price)]
+    raises = [top_ups.Raise.of(budget, args.amount, price, only_run=args.only_run)]
     try:
         is_new = top_ups.top_up(ledger, raises, by, confirmed=args.confirm)
     except DexRefusal as refusal:
@@ -51,15 +51,16 @@ def withdraw(args: Namespace) -> int:
     from airflow_dex.core.ledger import top_ups
 
     ledger, budget, price, by = _named(args)
-    return _changed(
-        args, ledger, budget, by.task_key, is_new=top_ups.withdraw(ledger, budget, args.amount, price, by)
-    )
+    withdrawn = top_ups.withdraw(ledger, budget, args.amount, price, by, only_run=args.only_run)
+    return _changed(args, ledger, budget, by.task_key, is_new=bool(withdrawn))
 
 
 def _named(args: Namespace) -> tuple[Ledger, Budget, float | None, Signature]:
     from airflow_dex.cli.budgets import chosen, ledger_in_use
     from airflow_dex.core.ledger.top_ups import Signature
 
+    if args.only_run and not args.run:
+        raise DexRefusal("bad_argument", "--only-run needs the run. Add --dag and --run.")
     ledger, now = ledger_in_use(), time.time()
     budgets, task_key, price = chosen(args, ledger, now)
     named = [budget for budget in budgets if budget.is_called(args.budget)]
@@ -101,6 +102,7 @@ def _show(args: Namespace, ledger: Ledger, budgets: list[Budget], task_key: Task
             {
                 **describe(u.status),
                 "topped_up": u.status.budget.topped_up,
+                "for_single_runs": round(u.status.budget.granted, 6),
                 "used_by": dict(u.by),
                 "fair_share": round(u.fair_share, 6),
                 "forecast": u.forecast and u.forecast.described(),
@@ -181,7 +183,7 @@ def _print_budgets(used: list[Used]) -> None:
     for each in used:
         status, budget, limit = each.status, each.status.budget, each.status.budget.limit
         spent = (limit.measure(status.charged), limit.measure(status.held), max(0, status.left))
-        amounts = map(limit.show, (limit.value, budget.topped_up, *spent, each.fair_share))
+        amounts = map(limit.show, (limit.value, budget.topped_up + budget.granted, *spent, each.fair_share))
         top_users = ", ".join(f"{name} ({limit.show(part)})" for name, part in each.by[:3])
         rows.append((budget.name, *amounts, budget.resets and output.utc(budget.resets), top_users))
         for part, its in enumerate(status.set_asides):
@@ -231,12 +233,19 @@ _WHICH = (
 )
 _BUDGET = argument("budget", help="Its key in the policy, such as budget.session_ceiling or budgets.finance.")
 _WHY = argument("--why", required=True, help="The reason, for the ledger.")
-_WITHDRAW = (_BUDGET, argument("amount", nargs="?", help="By default, all that is unspent."), _WHY, *_WHICH)
+_WITHDRAW = (
+    _BUDGET,
+    argument("amount", nargs="?", help="By default, all that is unspent."),
+    _WHY,
+    argument("--only-run", action="store_true", help="With --run: from what only that run may spend."),
+    *_WHICH,
+)
 _TOP_UP = (
     _BUDGET,
     argument("amount", help='What to add: "15m" to a budget in time; "2 credits" or "$5" to any other.'),
     _WHY,
     argument("--confirm", action="store_true", help="Add even a large amount without asking."),
+    argument("--only-run", action="store_true", help="With --run: no other run may spend it."),
     *_WHICH,
 )
 

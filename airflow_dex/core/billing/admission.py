@@ -1,6 +1,7 @@
 """Decides a window's deadline and its lease, so that ``charged + held <= limit`` for each budget.
 
-Each set-aside that is kept for other work counts as spent in full.
+Each set-aside that is kept for other work counts as spent in full. A grant to another run counts only as far as that
+run has spent it or holds it.
 """
 
 from __future__ import annotations
@@ -11,7 +12,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from airflow_dex.core.billing.budgets import COMMON, Budget, BudgetStatus, SetAsideStatus, Tally
+from airflow_dex.core.billing.amounts import Spend
+from airflow_dex.core.billing.budgets import COMMON, Budget, BudgetStatus, Grant, SetAsideStatus, Tally
 from airflow_dex.core.billing.holds import Clusters, Holds
 from airflow_dex.core.billing.spans import Span
 from airflow_dex.core.billing.timeline import Timeline
@@ -89,18 +91,28 @@ class Admission:
     ) -> None:
         """`own` is the window to be renewed."""
         self._now, self._timeline_of, self._tallies = now, timeline_of, tallies
-        self._raised = {budget: budget.raised_by(its.added) for budget, its in tallies.items() if its.added}
         self._others = self._holds_of(others)
         every = [*others, own] if own else others
         self._kept = {budget: list(_kept_parts(budget, its, every, now)) for budget, its in tallies.items()}
 
     def status(self, budget: Budget, granted: Outline | None = None) -> BudgetStatus:
-        tally, held = self._tallies[budget], partial(self._others.total, added=granted)
+        tally, measure = self._tallies[budget], budget.limit.measure
+        total = partial(self._others.total, added=granted)
+
+        def held(counted: Budget) -> Spend:
+            rest, runs = _apart(counted, tally.grants)
+            return sum(map(total, runs.values()), total(rest))
+
         set_asides = tuple(
             SetAsideStatus(each, charged, held(budget.narrowed(part)), part in self._kept[budget])
             for part, (each, charged) in enumerate(zip(budget.set_asides, tally.by_set_aside, strict=True))
         )
-        return BudgetStatus(self._raised.get(budget, budget), tally.charged, held(budget), set_asides)
+        status = BudgetStatus(
+            budget.raised_by(measure(tally.added), 0.0), tally.charged, held(budget), set_asides
+        )
+        return status.with_grants(
+            replace(each, held=measure(total(_of_run(budget, each)))) for each in tally.grants
+        )
 
     def admit(self, request: WindowRequest) -> Decision:
         """For a new window."""
@@ -232,22 +244,49 @@ class Admission:
         """Each way to fit a budget: whose holds count, and how much they may come to.
 
         Whichever window settles first is charged the seconds that it shares with another. So the holds of a set-aside
-        are priced apart from the rest.
+        are priced apart from the rest, and so are those that a grant pays for.
         """
         tally, measure = self._tallies[budget], budget.limit.measure
-        room = self._raised.get(budget, budget).limit.value - measure(tally.charged)
+
+        def held(counted: Budget) -> float:
+            return measure(beside.elsewhere(counted, asked.place) + beside.here(counted, asked, clusters))
+
+        def ways(counted: Budget, room: float) -> Iterator[tuple[Budget, float]]:
+            """Without the unspent grants, and then with them. So a grant never leaves anybody less room."""
+            yield counted, room
+            rest, runs = _apart(counted, tally.grants)
+            own = next((each for each in runs if each.pays_for(budget, asked.run_total, asked.spender)), None)
+            room -= sum(max(0.0, held(its) - each.left) for each, its in runs.items() if each is not own)
+            if runs:
+                yield (runs[own], room + own.left - held(rest)) if own else (rest, room)
+
+        room = (
+            budget.as_written + measure(tally.added - tally.charged) + sum(each.paid for each in tally.grants)
+        )
         sharing = {COMMON, *range(len(budget.set_asides))}
         for part in self._kept[budget]:
-            its = budget.narrowed(part)
-            if (unspent := budget.set_asides[part].amount - measure(tally.by_set_aside[part])) <= 0:
-                continue
-            if part == budget.part:
-                yield its, unspent
-            else:
-                held = beside.elsewhere(its, asked.place) + beside.here(its, asked, clusters)
-                room -= max(unspent, measure(held))
+            its, paid = budget.narrowed(part), sum(each.paid for each in tally.grants if each.part == part)
+            unspent = budget.set_asides[part].amount + paid - measure(tally.by_set_aside[part])
+            if part == budget.part and (unspent > 0 or tally.grants):
+                yield from ways(its, unspent)
+            elif unspent > 0:
+                room -= max(unspent, min(held(counted) - more for counted, more in ways(its, 0.0)))
                 sharing.remove(part)
-        yield budget.narrowed(*sorted(sharing)) if budget.set_asides else budget, room
+        yield from ways(budget.narrowed(*sorted(sharing)) if budget.set_asides else budget, room)
+
+
+def _apart(counted: Budget, grants: Sequence[Grant]) -> tuple[Budget, dict[Grant, Budget]]:
+    """Split a budget's holds into those that no grant pays for, and those of each unspent grant."""
+    parts = counted.counted_parts
+    runs = {
+        each: _of_run(counted, each) for each in grants if each.left and (parts is None or each.part in parts)
+    }
+    without = tuple((each.run, each.part) for each in runs)
+    return replace(counted, without_runs=without) if runs else counted, runs
+
+
+def _of_run(budget: Budget, grant: Grant) -> Budget:
+    return replace(budget.narrowed(grant.part), only_run=grant.run)
 
 
 def _kept_parts(budget: Budget, tally: Tally, windows: Sequence[Outline], now: float) -> Iterator[int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from decimal import ROUND_UP, Context
 from typing import Any, Literal
@@ -19,6 +20,8 @@ _UNITS: dict[str, tuple[Unit, int]] = {
     **dict.fromkeys(["$", "usd", "dollar", "dollars"], ("dollars", 1)),
 }
 _AMOUNT = re.compile(r"(\$?)\s*([0-9]+(?:\.[0-9]*)?|\.[0-9]+)\s*([a-z$]*)")
+_THOUSANDS = re.compile(r"\$?\s*[1-9][0-9]{0,2}(,[0-9]{3})+(?![0-9,])")
+_TWO_UNITS = re.compile(r"([0-9]+\s*[a-z]+)\s*([0-9.]+\s*[a-z]+)")
 _FORMS = 'Write warehouse-seconds (900), a time ("15m", "2h"), credits ("2 credits") or dollars ("$5").'
 
 
@@ -74,6 +77,27 @@ class Amount:
                 return cls(float(number) * unit[1], unit[0])
         hint = " Use a point for decimals and no thousands separator." if "," in str(written) else ""
         raise ValueError(f"{str(written)[:40]!r} is not an amount. {_FORMS}{hint}")
+
+    @classmethod
+    def parse_shown(cls, written: object) -> Amount:
+        """Parse an amount that may also be written as `show` prints it.
+
+        A policy takes no comma, since nobody is asked there whether "1,500" was meant as 1.5.
+
+        >>> [Amount.parse_shown(text).value for text in ("1 h 30 min", "5,000 credits", "$1,234.50")]
+        [5400.0, 5000.0, 1234.5]
+        """
+        if not isinstance(written, str):
+            return cls.parse(written)
+        text = written.strip().lower()
+        if grouped := _THOUSANDS.match(text):
+            text = grouped[0].replace(",", "") + text[grouped.end() :]
+        two = _TWO_UNITS.fullmatch(text)
+        with suppress(ValueError):
+            parts = [cls.parse(part) for part in (two.groups() if two else [text])]
+            if not two or {part.unit for part in parts} == {"seconds"}:
+                return cls(sum(part.value for part in parts), parts[0].unit)
+        return cls.parse(written)
 
     def at_price(self, price: float | None) -> Amount:
         if self.unit != "dollars":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
@@ -163,6 +163,14 @@ class Budget:
     """Narrows it to the work of these parts."""
     waits: bool = field(default=False, compare=False)
     """Its tasks wait for room, and are not refused."""
+    run: str = field(default="", compare=False)
+    """The `run_total` of the work for which it was chosen."""
+    granted: float = 0.0
+    """The part of the limit that grants added."""
+    only_run: str = ""
+    """Narrows its holds to those of this run."""
+    without_runs: tuple[tuple[str, int], ...] = ()
+    """Leaves out the holds of these runs, each in one part."""
 
     @property
     def setting(self) -> str:
@@ -180,8 +188,8 @@ class Budget:
 
     @property
     def as_written(self) -> float:
-        """The limit without its top-ups."""
-        return self.limit.value - self.topped_up
+        """The limit without its top-ups and grants."""
+        return self.limit.value - self.topped_up - self.granted
 
     @property
     def after_reset(self) -> float:
@@ -199,6 +207,16 @@ class Budget:
     def top_ups(self) -> str:
         """The key of the running total of what was added to it."""
         return f"added:{self.key}"
+
+    @property
+    def grants(self) -> str:
+        """The key of the running totals of what was added to it for single runs."""
+        return f"granted:{self.key}"
+
+    @property
+    def before_grants(self) -> str:
+        """The key of the running totals of those runs' charges that their grants do not pay for."""
+        return f"before_grant:{self.key}"
 
     @property
     def period(self) -> Period | None:
@@ -225,10 +243,12 @@ class Budget:
         title = f"{kind} budget {self.setting.partition('budgets.')[2]}".strip()
         return f"{title} for {self.only}" if self.only else title
 
-    def raised_by(self, added: Spend) -> Budget:
-        """With `added` in place of any earlier top-ups."""
-        more = self.limit.measure(added)
-        return replace(self, limit=replace(self.limit, value=self.as_written + more), topped_up=more)
+    def raised_by(self, topped_up: float, granted: float) -> Budget:
+        """The budget with these amounts in place of any earlier top-ups and grants."""
+        if (topped_up, granted) == (self.topped_up, self.granted):
+            return self
+        limit = replace(self.limit, value=self.as_written + topped_up + granted)
+        return replace(self, limit=limit, topped_up=topped_up, granted=granted)
 
     def at(self, now: float) -> Budget:
         """The same limit, for the period that holds this time."""
@@ -279,6 +299,35 @@ class Budget:
 
 
 @dataclass(frozen=True)
+class Grant:
+    """A top-up that only one run may spend. It pays for the run's work before the rest of the budget does.
+
+    For all other work, the limit rises by just what the grant has paid and holds. So other work neither gains nor
+    loses, and the rest lapses with the run. Figures are in the limit's unit.
+    """
+
+    run: str
+    """A `run_total`."""
+    part: int
+    """It pays for the run's work in this part of the budget."""
+    amount: float = 0.0
+    charged: float = 0.0
+    """What that work has been charged since the grant was made. It may be more than the amount."""
+    held: float = 0.0
+
+    @property
+    def paid(self) -> float:
+        return min(self.amount, max(0.0, self.charged))
+
+    @property
+    def left(self) -> float:
+        return max(0.0, self.amount - self.paid - self.held)
+
+    def pays_for(self, budget: Budget, run: str, spender: str) -> bool:
+        return self.run == run and budget.narrowed(self.part).counts(spender)
+
+
+@dataclass(frozen=True)
 class SetAsideStatus:
     set_aside: SetAside
     charged: Spend
@@ -295,6 +344,13 @@ class BudgetStatus:
     charged: Spend
     held: Spend
     set_asides: tuple[SetAsideStatus, ...] = ()
+    grants: tuple[Grant, ...] = ()
+
+    @property
+    def own_grant(self) -> Grant:
+        """The grant of the work for which the budget was chosen. Its amount is 0 if there is none."""
+        whose = (self.budget.run, self.budget.part)
+        return next((each for each in self.grants if (each.run, each.part) == whose), Grant(*whose))
 
     @property
     def left(self) -> float:
@@ -313,22 +369,26 @@ class BudgetStatus:
 
     @property
     def unspent_top_ups(self) -> float:
-        return max(0.0, min(self.budget.topped_up, self.common_left))
+        """Of the top-ups that any run may spend."""
+        return max(0.0, min(self.budget.topped_up, self.chosen_for(TaskKey()).common_left))
 
     def unspent(self, part: int) -> float:
         """What is still kept for a set-aside's work."""
         if part == COMMON or not (status := self.set_asides[part]).is_kept:
             return 0.0
-        return max(0.0, status.set_aside.amount - self.budget.limit.measure(status.charged + status.held))
+        amount = status.set_aside.amount + self._granted(part)
+        return max(0.0, amount - self.budget.limit.measure(status.charged + status.held))
 
     def lacks(self, spend: Spend) -> float:
         """The top-up with which that work could spend this much. 0 if it needs none."""
         needed = self.budget.limit.measure(spend)
         return needed - self._beside_set_asides if needed > self.available else 0.0
 
-    def chosen_for(self, spender: str) -> BudgetStatus:
-        part = self.budget.part_of(spender)
-        return self if part == self.budget.part else replace(self, budget=replace(self.budget, part=part))
+    def chosen_for(self, task_key: TaskKey) -> BudgetStatus:
+        part, run = self.budget.part_of(task_key.spender), task_key.run_total
+        if part == self.budget.part and not self.grants:
+            return self
+        return replace(self, budget=replace(self.budget, part=part, run=run)).with_grants(self.grants)
 
     def holding(self, more: Spend) -> BudgetStatus:
         """With that work holding this much more."""
@@ -336,11 +396,31 @@ class BudgetStatus:
             replace(each, held=each.held + more) if part == self.budget.part else each
             for part, each in enumerate(self.set_asides)
         )
-        return replace(self, held=self.held + more, set_asides=set_asides)
+        own = self.own_grant
+        held = replace(own, held=own.held + self.budget.limit.measure(more))
+        grants = (held if each is own else each for each in self.grants)
+        return replace(self, held=self.held + more, set_asides=set_asides).with_grants(grants)
 
     def without_holds(self) -> BudgetStatus:
         set_asides = tuple(replace(each, held=Spend()) for each in self.set_asides)
-        return replace(self, held=Spend(), set_asides=set_asides)
+        grants = (replace(each, held=0.0) for each in self.grants)
+        return replace(self, held=Spend(), set_asides=set_asides).with_grants(grants)
+
+    def with_grants(self, grants: Iterable[Grant]) -> BudgetStatus:
+        """The status with these grants, and its limit raised by them."""
+        if not (given := tuple(grants)):
+            return self
+        status = replace(self, grants=given)
+        return replace(status, budget=self.budget.raised_by(self.budget.topped_up, status._granted()))
+
+    def _granted(self, part: int | None = None) -> float:
+        """What the grants add to one part, or to all. Only the work's own grant counts in full."""
+        own = self.own_grant
+        return sum(
+            each.amount if each is own else each.amount - each.left
+            for each in self.grants
+            if part in (None, each.part)
+        )
 
     @property
     def _beside_set_asides(self) -> float:
@@ -357,6 +437,7 @@ class Tally:
     by_set_aside: tuple[Spend, ...] = ()
     kept_until: tuple[float, ...] = ()
     """By set-aside, when it is freed unless its work is running."""
+    grants: tuple[Grant, ...] = ()
 
 
 def period_of(period: Period, at: float, zone: str = "") -> tuple[str, float]:

@@ -141,6 +141,10 @@ def _counted_by(budget: Budget, windows: Sequence[Outline]) -> list[Outline]:
     else:
         total = budget.total
         counted = [w for w in windows if total in (w.run_total, w.own_total)] if total else []
+    if budget.only_run:
+        counted = [window for window in counted if window.run_total == budget.only_run]
+    for run, part in budget.without_runs:
+        counted = [w for w in counted if w.run_total != run or budget.part_of(w.spender) != part]
     keys = {window.spender for window in counted}
     others = {key for key in keys if not budget.counts(key)}
     return [window for window in counted if window.spender not in others] if others else counted

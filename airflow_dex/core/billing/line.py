@@ -107,16 +107,15 @@ class _Line:
 
     def _chosen(self, waiter: Waiter) -> list[BudgetStatus]:
         """A budget that has left the policy is passed over."""
-        spender = waiter.task_key.spender
-        return [self._left[name].chosen_for(spender) for name in waiter.budgets if name in self._left]
+        return [self._left[name].chosen_for(waiter.task_key) for name in waiter.budgets if name in self._left]
 
     def _obstacles(self, waiter: Waiter) -> list[Obstacle]:
         found = []
         for left in self._chosen(waiter):
             name, part, cost = *_part(left), left.budget.limit.measure(waiter.cost)
             is_behind = (name, part if cost <= left.unspent(part) else COMMON) in self._blocked
-            if is_behind or cost > left.available:
-                whole = self._whole[name].chosen_for(waiter.task_key.spender)
+            if (is_behind and cost > left.own_grant.left) or cost > left.available:
+                whole = self._whole[name].chosen_for(waiter.task_key)
                 if not whole.without_holds().lacks(waiter.cost):
                     found.append(Obstacle("turn", whole, self._waiting[name]))
                 else:

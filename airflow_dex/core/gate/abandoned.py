@@ -11,7 +11,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from airflow_dex.core.billing.admission import SHORTEST, Decision
-from airflow_dex.core.billing.budgets import COMMON, Budget, TaskKey
+from airflow_dex.core.billing.budgets import COMMON, BudgetStatus, TaskKey
 from airflow_dex.core.billing.warehouse import SERVERLESS, WarehouseSnapshot
 from airflow_dex.core.billing.windows import Window
 from airflow_dex.core.clock import DeadlineMissed
@@ -159,20 +159,23 @@ class _Proof:
         return self._snapshots[name]
 
 
-def _spent_budget(decision: Decision, account: AccountContext) -> Budget | None:
+def _spent_budget(decision: Decision, account: AccountContext) -> BudgetStatus | None:
     """The budget that leaves the decision's window no time, unless only live holds are in the way."""
     if decision.by_holds or not account.mode.caps:
         return None
     if decision.answer in ("spent", "held"):
-        return decision.bound.budget if decision.bound else None
+        return decision.bound
     now = account.clock.now()
     if decision.lease_bound and decision.window.held_until(now) < now + SHORTEST:
-        return decision.lease_bound.budget
+        return decision.lease_bound
     return None
 
 
-def _may_be_stopped_by(window: Window, budget: Budget) -> bool:
-    """Work that has a set-aside is not stopped because other work has run out."""
+def _may_be_stopped_by(window: Window, spent: BudgetStatus) -> bool:
+    """Work that has a set-aside or a grant is not stopped because other work has run out."""
+    budget, its = spent.budget, spent.chosen_for(window.task_key).own_grant
+    if its.left and its != spent.own_grant:
+        return False
     totals, same_parts = (
         window.task_key.totals(window.opened, [budget.zone]),
         budget.narrowed(COMMON, budget.part),

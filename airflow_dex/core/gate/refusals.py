@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -21,6 +22,12 @@ CEILING = "budget.ceiling"
 
 MARGIN = 10.0
 """For the gate's own round trips, and the pauses between statements."""
+
+_FIX = re.compile(
+    r" For \S+ of statement time, raise .*?\.(?= [A-Z]|$)"
+    r"( (For this task alone|Its own budget pays|Or wait until|Or clear the task).*?\.(?= [A-Z]|$))*"
+)
+_TOP_UP_AMOUNT = re.compile(r" \(or top it up by [^)]*\)|(?<=a top-up) of \$?\d+(\.\d+)?( credits?|[smh])?")
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,16 @@ class Shortage:
         ):
             sentences.append(f"Or wait until {when(max(s.budget.resets or 0 for s in short))}.")
         return Fix(" ".join(sentences) + or_else, shortfall)
+
+
+def split_fix(message: str) -> tuple[str, str]:
+    """Split a message into the rest and the words of its `Fix`, and leave the amounts of top-ups out of both.
+
+    >>> split_fix("Spent. For 1m of statement time, raise b to 0.5 credits (or top it up by 0.1 credits). Undone.")
+    ('Spent. Undone.', 'For 1m of statement time, raise b to 0.5 credits.')
+    """
+    message = _TOP_UP_AMOUNT.sub("", message)
+    return _FIX.sub("", message), fix[0].strip() if (fix := _FIX.search(message)) else ""
 
 
 def when(at: float) -> str:

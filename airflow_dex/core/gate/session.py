@@ -294,10 +294,13 @@ class Session:
     def forget_lost_transaction(self) -> None:
         self._lost_transaction = None
 
-    def with_progress(self, refusal: DexRefusal) -> DexRefusal:
-        """Add to a refusal which of the session's statements ran, since a script stops midway."""
+    def with_progress(self, refusal: DexRefusal, *, is_of_dbt: bool = False) -> DexRefusal:
+        """Add to a refusal which of the session's statements ran, since a script stops midway.
+
+        A session of dbt's has also run dbt's own look-ups and other nodes, so their count would mislead.
+        """
         done, undone = self._ran[: self._committed], len(self._ran) - self._committed
-        if done:
+        if done and not is_of_dbt:
             which = (
                 "Statement 1 ran and stands"
                 if len(done) == 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 from sqlalchemy import bindparam, func, literal, select, union_all
 
 from airflow_dex.core.billing.amounts import Spend
-from airflow_dex.core.billing.budgets import COMMON, Budget, Tally, is_within
+from airflow_dex.core.billing.budgets import COMMON, Budget, Grant, Tally, is_within, split_key
 from airflow_dex.core.ledger.batch import Batch, adding
 from airflow_dex.core.ledger.dag_keys import deployment_in
 from airflow_dex.core.ledger.database import Database
@@ -47,7 +48,27 @@ class Totals:
 
     def of(self, budgets: Collection[Budget]) -> dict[Budget, Tally]:
         self._read(**keys_of(budgets))
+        self.read_granted_runs(budgets)
         return {budget: self._tally(budget) for budget in budgets}
+
+    def read_granted_runs(self, budgets: Collection[Budget]) -> None:
+        """Read what the runs with grants have been charged. Only a budget that has grants takes this round trip."""
+        keys = set[str]()
+        for budget in (each for each in budgets if each.period):
+            for run, _ in self._by_grant(budget, budget.grants):
+                keys |= {run, budget.before_grants}
+        self._read([], sorted(keys))
+
+    def grant(self, budget: Budget, spend: Spend) -> None:
+        """Add to the grant of the work for which the budget was chosen, or with a negative `spend`, take from it."""
+        whose = (budget.run, budget.part)
+        self._read([], [budget.grants, budget.before_grants, budget.run])
+        grant = self._grant(budget, *whose)
+        set_aside = "" if budget.part == COMMON else budget.set_asides[budget.part].name
+        holder = f"{budget.deployment}/{json.dumps([budget.run, set_aside])}"
+        # A grant pays for nothing that was charged before it, or else other work would get that much back.
+        self.add([budget.before_grants], holder, budget.limit.as_spend(grant.charged - grant.paid))
+        self.add([budget.grants], holder, spend)
 
     def sum(self, key: str, deployment: str = "") -> Spend:
         self._read([key], [])
@@ -91,7 +112,27 @@ class Totals:
             for each in budget.set_asides
         )
         added = self.sum(budget.top_ups, budget.deployment)
-        return Tally(sum(charged, _sum(by_part[COMMON])), added, tuple(charged), tuple(kept_until))
+        granted = self._by_grant(budget, budget.grants) if budget.period else {}
+        grants = tuple(self._grant(budget, *whose) for whose in granted)
+        return Tally(sum(charged, _sum(by_part[COMMON])), added, tuple(charged), tuple(kept_until), grants)
+
+    def _grant(self, budget: Budget, run: str, part: int) -> Grant:
+        measure, its = budget.limit.measure, budget.narrowed(part)
+        amount, before = (
+            self._by_grant(budget, key)[run, part] for key in (budget.grants, budget.before_grants)
+        )
+        charged = _sum(row for row in self._rows[run] if its.counts(row[0]))
+        return Grant(run, part, measure(amount), measure(charged - before))
+
+    def _by_grant(self, budget: Budget, key: str) -> dict[tuple[str, int], Spend]:
+        """Sum a total by run and part. Its rows name a deployment, a run and a set-aside, in place of a spender."""
+        sums = defaultdict[tuple[str, int], Spend](Spend)
+        for holder, seconds, credits in self._rows[key]:
+            if is_within(holder, budget.deployment or None):
+                run, name = json.loads(split_key(holder)[1])
+                parts = (part for part, each in enumerate(budget.set_asides) if each.name == name)
+                sums[run, next(parts, COMMON)] += Spend(seconds, credits)
+        return sums
 
 
 def read(database: Database, keys: Collection[str], *, in_detail: bool = True) -> Sequence[Any]:
@@ -104,6 +145,7 @@ def read(database: Database, keys: Collection[str], *, in_detail: bool = True) -
 def keys_of(budgets: Collection[Budget]) -> dict[str, list[str]]:
     """The totals that budgets need. One is read by spender only where a budget tells them apart."""
     by_spender = {budget.total for budget in budgets if budget.is_selective}
+    by_spender |= {budget.grants for budget in budgets if budget.period}
     whole = {key for budget in budgets for key in (budget.total, budget.top_ups)}
     whole |= {budget.extension_of(each) for budget in budgets for each in budget.set_asides if each.until}
     return {"whole": sorted(whole - by_spender), "by_spender": sorted(by_spender)}

@@ -54,6 +54,7 @@ class LedgerTransaction:
         self.windows = open_windows.OpenWindows(batch, rows)
         self.totals = totals.Totals(self.batch)
         self.totals.note([row for row in rows if row[0] == "total"], **keys)
+        self.totals.read_granted_runs(budgets)
         self.zones: set[str] = {row[1] for row in rows if row[0] == "zone"}
         self.new_zones = {budget.zone for budget in budgets} - {"", *self.zones}
         """The budgets' time zones that have no totals yet."""

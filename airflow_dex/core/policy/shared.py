@@ -121,7 +121,7 @@ def shared_budgets(policy: Policy, task_key: TaskKey, at: float) -> list[Budget]
     """The budgets that apply to this work, for the periods that hold this time."""
     spender = replace(task_key, stamp=policy.stamp).spender
     budgets = [
-        replace(budget.at(at), part=budget.part_of(spender))
+        replace(budget.at(at), part=budget.part_of(spender), run=task_key.run_total)
         for budget in _periodic(policy)
         if budget.counts(spender)
     ]
