@@ -76,8 +76,10 @@ class Remedies:
         unknown += [(task_id, "") for task_id in waiting if task_id not in last]
         guess = None
         if unknown:
-            entries = self._page.of_run if len(unknown) > len(new) else [card.refusal for card in new]
-            worst = self._costs.worst(unknown, {entry["warehouse"] for entry in entries})
+            used = {card.refusal["warehouse"] for card in new}
+            worst = self._costs.worst(
+                unknown, used if len(unknown) == len(new) else used | self._costs.listed
+            )
             guess = offers.Guess(worst, sum((card.bill or Spend() for card in new), Spend()))
         return offers.offer(cards, self._statuses_of(cards, waiting), known, guess, self._may_top_up)
 

@@ -14,6 +14,7 @@ from airflow_dex.core.gate.refusals import MARGIN
 from airflow_dex.core.ledger import needs
 from airflow_dex.core.ledger.transaction import LedgerTransaction
 from airflow_dex.core.policy.labels import Labels, run_type_of
+from airflow_dex.core.policy.model import Policy
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.tools.reports.budgets import with_stamp
 from airflow_dex.ui.page import Page
@@ -74,17 +75,27 @@ class TaskCosts:
         )
         return Worst(name, tuple(costs))
 
+    @cached_property
+    def listed(self) -> set[str]:
+        """The warehouses that a task which has never started may turn out to use, of those with a known price."""
+        with suppress(DexRefusal):  # The page says what is wrong with the policy.
+            return set(filter(self._policy_of("")[0].snowflake.lists, self._pricings))
+        return set()
+
     def _own_budget(self, task_id: str, node: str) -> Amount | None:
         """The budget that the task had when it last ran. One that has never run goes by the policy's ceiling."""
-        page = self._page
-        conn_id, its = next(iter((self._needs.get((page.place.dag_id, task_id)) or self._any_needs).items()))
-        labels = Labels(task_id, *its.labels)._replace(run_type=self._run_type)
-        with suppress(DexRefusal, ValueError):  # The page says what is wrong with the policy.
-            policy = page.in_force.policy(page.place.dag_id, conn_id, labels)
+        with suppress(DexRefusal, ValueError):
+            policy, its = self._policy_of(task_id)
             written = its.budgets.get(node) or its.budgets.get("")
             own = Amount.parse(written) if written else policy.budget.ceiling
             return own and policy.priced(own)
         return None
+
+    def _policy_of(self, task_id: str) -> tuple[Policy, needs.Needs]:
+        dag_id = self._page.place.dag_id
+        conn_id, its = next(iter((self._needs.get((dag_id, task_id)) or self._any_needs).items()))
+        labels = Labels(task_id, *its.labels)._replace(run_type=self._run_type)
+        return self._page.in_force.policy(dag_id, conn_id, labels), its
 
     @cached_property
     def _needs(self) -> dict[tuple[str, str], dict[str, needs.Needs]]:

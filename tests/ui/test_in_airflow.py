@@ -97,7 +97,11 @@ def test_from_a_refusal_to_a_run_that_passes(dex, postgres):
             },
             {"dags": "asking", "tasks": "hook", "approvals": {"approvers": ["user"]}},
             {"dags": "stuck", "budget": {"run_ceiling": 0}},
-            {"dags": "chain", "budgets": {"chain": {"limit": "0 credits", "per": "day", "dags": ["chain"]}}},
+            {
+                "dags": "chain",
+                "budget": {"run_ceiling": "9 credits"},
+                "budgets": {"chain": {"limit": "0 credits", "per": "day", "dags": ["chain"]}},
+            },
         ],
     )
     history.add_sample(settings.ledger(), time.time())
@@ -204,7 +208,7 @@ def a_stock_user_gets_a_run_going(dex, page, airflow, run):
 
     card, budget = page.locator("[data-card]"), page.locator("[data-budget='budget.run_ceiling']")
     expect(card.locator("h2")).to_contain_text("close_books was refused by the run budget")
-    expect(budget.locator(".used-by")).to_contain_text("load_invoices")
+    expect(budget).to_contain_text("Used by books.load_invoices")
     screenshot(page, "alone")
 
     budget.get_by_text("Top up for this run").click()
@@ -315,7 +319,7 @@ def a_user_who_may_not_clear_is_told_so(browser, airflow, run):
 
 
 def top_up_the_chain(card):
-    card.get_by_label("Amount").fill("0.2 credits")
+    card.get_by_label("Amount for Daily budget").fill("0.2 credits")
     card.get_by_label("Why").fill("Late file")
     card.get_by_role("button").click()
 

@@ -128,6 +128,18 @@ def test_a_guess_is_the_budgets_limit_between_one_tasks_own_budget_and_the_worst
     assert worst in words(shown)
 
 
+def test_a_task_that_has_never_started_is_priced_on_the_most_expensive_listed_warehouse(dex):
+    dex.policy(budget={"run_ceiling": "0.01 credits"})
+    for name, rate in ((XS, 1), (XL, 16), ("UNLISTED", 128)):
+        settings.ledger().observe(
+            f"A/{name}", WarehouseSnapshot(time.time(), replace(PRICING, rate=rate), up=False)
+        )
+    refuse("t", shortfall=(130, 130 / 3600, 0, 0))
+    shown = page(User(tasks={"t": "failed", "next": "upstream_failed"}), dag_id="d", run_id="r")
+    assert f"which comes to 1.1556 credits on {XL}" in words(shown)
+    assert [amount for _, amount in Remedies(shown).offer_for_run.top_ups] == ["0.61 credits"]
+
+
 def test_a_tasks_history_is_the_last_try_of_its_successful_run_and_a_watchers_is_its_producers(dex):
     def settled(run_id, task_id, try_number, billed, seconds, **detail):
         key = TaskKey("d", run_id, task_id, try_number=try_number)

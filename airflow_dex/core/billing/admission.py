@@ -93,14 +93,16 @@ class Admission:
         self._now, self._timeline_of, self._tallies = now, timeline_of, tallies
         self._others = self._holds_of(others)
         every = [*others, own] if own else others
+        has_grants = any(tally.grants for tally in tallies.values())
+        self._running = {window.run_total for window in others} if has_grants else set()
         self._kept = {budget: list(_kept_parts(budget, its, every, now)) for budget, its in tallies.items()}
 
     def status(self, budget: Budget, granted: Outline | None = None) -> BudgetStatus:
         tally, measure = self._tallies[budget], budget.limit.measure
-        total = partial(self._others.total, added=granted)
+        total, live = partial(self._others.total, added=granted), self._live_grants(budget, granted)
 
         def held(counted: Budget) -> Spend:
-            rest, runs = _apart(counted, tally.grants)
+            rest, runs = _apart(counted, live)
             return sum(map(total, runs.values()), total(rest))
 
         set_asides = tuple(
@@ -111,7 +113,8 @@ class Admission:
             budget.raised_by(measure(tally.added), 0.0), tally.charged, held(budget), set_asides
         )
         return status.with_grants(
-            replace(each, held=measure(total(_of_run(budget, each)))) for each in tally.grants
+            replace(each, held=measure(total(_of_run(budget, each)))) if each in live else each
+            for each in tally.grants
         )
 
     def admit(self, request: WindowRequest) -> Decision:
@@ -165,6 +168,14 @@ class Admission:
         granted = window.outline if answer == "granted" else None
         statuses = tuple(self.status(budget, granted) for budget in window.budgets)
         return Decision(answer, window, statuses, self.status(bound, granted) if bound else None, room)
+
+    def _live_grants(self, budget: Budget, asked: Outline | None) -> list[Grant]:
+        """The unspent grants of the runs that have a window. A month can have hundreds of others."""
+        return [
+            each
+            for each in self._tallies[budget].grants
+            if each.left and (each.run in self._running or (asked and each.run == asked.run_total))
+        ]
 
     def _holds_of(self, windows: Sequence[Outline]) -> Holds:
         return Holds(windows, self._timeline_of, self._now)
@@ -254,7 +265,7 @@ class Admission:
         def ways(counted: Budget, room: float) -> Iterator[tuple[Budget, float]]:
             """Without the unspent grants, and then with them. So a grant never leaves anybody less room."""
             yield counted, room
-            rest, runs = _apart(counted, tally.grants)
+            rest, runs = _apart(counted, self._live_grants(budget, asked))
             own = next((each for each in runs if each.pays_for(budget, asked.run_total, asked.spender)), None)
             room -= sum(max(0.0, held(its) - each.left) for each, its in runs.items() if each is not own)
             if runs:
@@ -276,11 +287,9 @@ class Admission:
 
 
 def _apart(counted: Budget, grants: Sequence[Grant]) -> tuple[Budget, dict[Grant, Budget]]:
-    """Split a budget's holds into those that no grant pays for, and those of each unspent grant."""
+    """Split a budget's holds into those that no grant pays for, and those of each grant."""
     parts = counted.counted_parts
-    runs = {
-        each: _of_run(counted, each) for each in grants if each.left and (parts is None or each.part in parts)
-    }
+    runs = {each: _of_run(counted, each) for each in grants if parts is None or each.part in parts}
     without = tuple((each.run, each.part) for each in runs)
     return replace(counted, without_runs=without) if runs else counted, runs
 

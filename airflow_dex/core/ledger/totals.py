@@ -62,8 +62,10 @@ class Totals:
     def grant(self, budget: Budget, spend: Spend) -> None:
         """Add to the grant of the work for which the budget was chosen, or with a negative `spend`, take from it."""
         whose = (budget.run, budget.part)
-        self._read([], [budget.grants, budget.before_grants, budget.run])
-        grant = self._grant(budget, *whose)
+        self.of([budget])
+        self._read([], [budget.before_grants, budget.run])
+        earlier = (each for each in self._grants(budget) if (each.run, each.part) == whose)
+        grant = next(earlier, Grant(*whose, charged=budget.limit.measure(self._charged(budget, *whose))))
         set_aside = "" if budget.part == COMMON else budget.set_asides[budget.part].name
         holder = f"{budget.deployment}/{json.dumps([budget.run, set_aside])}"
         # A grant pays for nothing that was charged before it, or else other work would get that much back.
@@ -112,17 +114,23 @@ class Totals:
             for each in budget.set_asides
         )
         added = self.sum(budget.top_ups, budget.deployment)
-        granted = self._by_grant(budget, budget.grants) if budget.period else {}
-        grants = tuple(self._grant(budget, *whose) for whose in granted)
+        grants = self._grants(budget) if budget.period else ()
         return Tally(sum(charged, _sum(by_part[COMMON])), added, tuple(charged), tuple(kept_until), grants)
 
-    def _grant(self, budget: Budget, run: str, part: int) -> Grant:
-        measure, its = budget.limit.measure, budget.narrowed(part)
-        amount, before = (
-            self._by_grant(budget, key)[run, part] for key in (budget.grants, budget.before_grants)
+    def _grants(self, budget: Budget) -> tuple[Grant, ...]:
+        if not (amounts := self._by_grant(budget, budget.grants)):
+            return ()
+        measure, before = budget.limit.measure, self._by_grant(budget, budget.before_grants)
+        return tuple(
+            Grant(*whose, measure(amount), measure(self._charged(budget, *whose) - before[whose]))
+            for whose, amount in amounts.items()
         )
-        charged = _sum(row for row in self._rows[run] if its.counts(row[0]))
-        return Grant(run, part, measure(amount), measure(charged - before))
+
+    def _charged(self, budget: Budget, run: str, part: int) -> Spend:
+        """What a run has been charged in one part of a budget."""
+        return _sum(
+            row for row in self._rows[run] if budget.counts(row[0]) and budget.part_of(row[0]) == part
+        )
 
     def _by_grant(self, budget: Budget, key: str) -> dict[tuple[str, int], Spend]:
         """Sum a total by run and part. Its rows name a deployment, a run and a set-aside, in place of a spender."""
