@@ -136,7 +136,7 @@ def test_a_task_that_has_never_started_is_priced_on_the_most_expensive_listed_wa
         )
     refuse("t", shortfall=(130, 130 / 3600, 0, 0))
     shown = page(User(tasks={"t": "failed", "next": "upstream_failed"}), dag_id="d", run_id="r")
-    assert f"which comes to 1.1556 credits on {XL}" in words(shown)
+    assert f"which comes to 1.1556 credits in all on {XL}" in words(shown)
     assert [amount for _, amount in Remedies(shown).offer_for_run.top_ups] == ["0.61 credits"]
 
 
