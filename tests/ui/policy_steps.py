@@ -10,7 +10,7 @@ from airflow_dex.tools.demo.server import start_runs
 from tests.support.deployment import XL, XS
 
 
-def a_stock_user_has_the_tabs(dex, page, airflow):
+def a_stock_user_has_the_tabs(page, airflow):
     anybody, viewer, admin = (airflow.client(user) for user in (None, "viewer", "admin"))
     [ours] = viewer.get("/api/v2/plugins").json()["plugins"]
     every = {each["name"]: each for each in admin.get("/api/v2/plugins").json()["plugins"]}
@@ -25,14 +25,13 @@ def a_stock_user_has_the_tabs(dex, page, airflow):
 
     page.goto(f"{airflow.url}/dags/sales_hourly")
     expect(page.get_by_role("link", name="Spend", exact=True)).to_be_visible()
-    page.get_by_role(
-        "button", name="More", exact=True
-    ).click()  # Airflow puts the tabs that do not fit there.
+    # Airflow puts the tabs that do not fit under More.
+    page.get_by_role("button", name="More", exact=True).click()
     page.get_by_role("menuitem", name="Snowflake spend").click()
     expect(page.frame_locator("iframe").locator("nav")).to_contain_text("sales_hourly")
 
 
-def trying_a_policy(dex, page, airflow):
+def trying_a_policy(page, airflow):
     frame = page.frame_locator("iframe")
     text, result = frame.get_by_label("Policy"), frame.locator("#result")
 
@@ -80,7 +79,7 @@ def trying_a_policy(dex, page, airflow):
     assert page.evaluate("Object.keys(sessionStorage).filter(key => key.startsWith('dex-policy'))") == []
 
 
-def the_ui_command_says_which_dag_is_not_imported(dex, page, airflow):
+def the_ui_command_says_which_dag_is_not_imported(airflow):
     api, said = airflow.client("admin"), []
     with pytest.raises(SystemExit, match="Airflow has not imported the DAG absent within 0 s"):
         start_runs(api, ["sales_hourly", "absent"], 0, said.append, lambda: None)

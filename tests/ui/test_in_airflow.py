@@ -3,11 +3,9 @@
 One test, so that one Airflow serves all its parts. DEX_SCREENSHOTS names a folder for pictures of the pages.
 """
 
-import json
 import os
 import re
 import shutil
-import subprocess
 import time
 from urllib.parse import quote
 
@@ -17,10 +15,10 @@ from playwright.sync_api import expect, sync_playwright
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.integration.task import settings
 from airflow_dex.tools.demo import history
-from tests.support import ROOT
 from tests.support.dbt_project import IMPORTS, dbt_dag, model, write_project
 from tests.support.deployment import XL, XS, dag_source
 from tests.support.programs import lacking, until
+from tests.ui import figures_steps, policy_steps
 from tests.ui.airflow_with_users import PASSWORD, PREFIX, AirflowWithUsers
 
 OFF_THE_NETWORK = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
@@ -140,7 +138,8 @@ def test_from_a_refusal_to_a_run_that_passes(dex, postgres):
         page.on("dialog", lambda dialog: problems.append(dialog.message))
         page.on("pageerror", lambda error: "/dex/static/" in (error.stack or "") and problems.append(error))
         a_stock_user_gets_a_run_going(dex, page, airflow, run)
-        the_tabs_come_with_one_command(dex, airflow)
+        policy_steps.a_stock_user_has_the_tabs(page, airflow)
+        policy_steps.the_ui_command_says_which_dag_is_not_imported(airflow)
         the_whole_run_in_one_step(dex, page, airflow, stuck)
         a_user_who_may_not_clear_is_told_so(browser, airflow, chain)
         tab = page.context.new_page()  # The chain runs while the other pages are looked at.
@@ -149,6 +148,9 @@ def test_from_a_refusal_to_a_run_that_passes(dex, postgres):
         the_same_top_up_for_the_second_refusal(tab)
         a_watcher_group_in_one_step(dex, page, airflow, watched)
         the_chain_succeeds_on_what_only_it_may_spend(dex, tab)
+        page.set_viewport_size(WIDE)
+        policy_steps.trying_a_policy(page, airflow)
+        screenshot(page, "policy")
         the_policy_and_the_switch(dex, page, airflow)
         assert problems == []
         assert asked
@@ -175,7 +177,10 @@ def only_those_with_the_right_get_in(dex, airflow, run, sales):
         answer = client.get("/dex/", params=finance)
         assert (answer.status_code, words in answer.text, "<html" in answer.text) == (status, True, True)
     assert barred.get("/dex/policy").status_code == barred.get("/dex/csv", params=finance).status_code == 403
-    assert {anybody.get(f"/dex/{path}").status_code for path in ("", "advice", "static/dex.css")} == {401}
+    assert {
+        anybody.get(f"/dex/{path}").status_code
+        for path in ("", "advice", "changes", "jumps", "static/dex.css")
+    } == {401}
     assert [top_up(client, finance).status_code for client in (anybody, viewer, barred)] == [401, 403, 403]
     assert top_up(barred, own, "budget.session_ceiling", "1m").status_code == 403
     assert "not an amount" in top_up(admin, finance, amount="plenty").json()["detail"]
@@ -191,7 +196,13 @@ def only_those_with_the_right_get_in(dex, airflow, run, sales):
 
     seen = "".join(
         barred.get(path, params=p).raise_for_status().text
-        for path, p in (("/dex/", {}), ("/dex/", own), ("/dex/advice", {}), ("/dex/csv", {}))
+        for path, p in (
+            ("/dex/", {}),
+            ("/dex/", own),
+            ("/dex/csv", {}),
+            *((f"/dex/{part}", {}) for part in ("advice", "changes", "jumps")),
+            ("/dex/csv", {"only": "changes"}),
+        )
     )
     assert "sales_hourly" in seen
     assert "(other DAGs)" in seen
@@ -244,20 +255,6 @@ def a_stock_user_gets_a_run_going(dex, page, airflow, run):
     assert [
         (e["detail"]["who"], e["detail"]["why"]) for e in dex.entries(kind="top_up", dag_id="finance_close")
     ] == [("user Lee", why) for why in ("A slip", "Too much", "Month end")]
-
-
-def the_tabs_come_with_one_command(dex, airflow):
-    def advice():
-        done = subprocess.run(
-            ["airflow-dex", "doctor", "--json"], env=airflow.env, capture_output=True, check=False
-        )
-        return next(each["message"] for each in json.loads(done.stdout)["checks"] if each["check"] == "pages")
-
-    command = advice().partition("run: ")[2]
-    assert command in (ROOT / "docs" / "reference" / "pages.md").read_text()
-    assert airflow.client("viewer").get("/api/v2/plugins").status_code == 403
-    airflow.airflow(*command.split()[1:])
-    until(lambda: airflow.client("viewer").get("/api/v2/plugins").is_success, 60, every=1)
 
 
 def the_whole_run_in_one_step(dex, page, airflow, run):
@@ -467,23 +464,13 @@ def the_other_pages(dex, page, airflow, run):
     assert len(drawn("history")["Actual"]) == 5
     screenshot(page, "task")
 
-    page.goto(f"{airflow.url}/dex/policy")
-    page.get_by_role("button", name="Write a policy").click()
-    written = page.locator("#result pre").inner_text()
-    for text, words in (
-        (written, "stopped none"),
-        (written.replace("SAMPLE_L", "X"), "not listed: SAMPLE_L"),
-    ):
-        page.get_by_label("Policy").fill(text)
-        page.get_by_role("button", name="Replay").click()
-        expect(page.locator("#result")).to_contain_text(words)
-    screenshot(page, "policy")
+    figures_steps.from_a_change_to_its_run_in_airflow(page, airflow)
 
     task_key = TaskKey("finance_close", MARKUP, MARKUP, node=MARKUP)
     history.run(settings.ledger(), [history.Task(time.time() - 86400, 9000, task_key, estimate=1)], MARKUP)
     page.goto(f"{airflow.url}/dags/finance_close/plugin/dex-dag")
     assert MARKUP in drawn("days")
-    frame.get_by_role("link", name=MARKUP).click()
+    frame.locator("[data-list=runs]").get_by_role("link", name=MARKUP).click()
     expect(frame.locator("nav")).to_contain_text(MARKUP)
     expect(frame.locator("img")).to_have_count(0)
 
@@ -491,7 +478,17 @@ def the_other_pages(dex, page, airflow, run):
     for query in ("", f"dag_id=finance_close&run_id={quote(run.id)}"):
         page.goto(f"{airflow.url}/dex/?{query}")
         assert page.evaluate("document.documentElement.scrollWidth") <= NARROW["width"]
-        assert min(cell.bounding_box()["width"] for cell in page.locator(".name, .words").all()) > 250
+        assert (
+            min(
+                cell.bounding_box()["width"]
+                for cell in page.locator(".name, .words").all()
+                if cell.inner_text()
+            )
+            > 250
+        )
+    page.set_viewport_size({**NARROW, "width": 310})  # What Airflow's side bar leaves of it.
+    page.reload()
+    figures_steps.no_label_of_a_chart_is_cut_off(page)
 
 
 def approvals(dex, airflow, run):

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 
 from sqlalchemy import ColumnElement, func, literal, select
 
-from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import TaskKey, split_key
 from airflow_dex.core.figures import money
 from airflow_dex.core.figures.bill import Row, Scope
@@ -189,18 +188,6 @@ def tries(found: Iterable[Row]) -> list[Row]:
         used = [name for name, part in row.pop("ran_on").most_common() if part > 0]
         row["warehouse"] = ", ".join(dict.fromkeys(filter(None, [row.get("refused_on"), *used])))
     return sorted(rows.values(), key=lambda row: row["opened_at"])
-
-
-def charged_in_last_run(database: Database, run: TaskKey, task_id: str) -> Spend:
-    """What the task was charged in its latest run but this one."""
-    ours = (*matching(entries, run.deployment, run.dag_id, task_id=task_id), _e.kind + "" == "settlement")
-    last = select(_e.run_id).where(*ours, _e.run_id != run.run_id).order_by(_e.opened_at.desc()).limit(1)
-    query = select(func.sum(_e.billed_seconds), func.sum(_e.credits)).where(
-        *ours, _e.run_id == last.scalar_subquery()
-    )
-    with database.reading() as connection:
-        seconds, credits = connection.execute(query).one()
-    return Spend(seconds or 0.0, credits or 0.0)
 
 
 def has_entries(database: Database, task_key: TaskKey) -> bool:

@@ -46,17 +46,13 @@
 
   document.addEventListener("submit", (event) => {
     event.preventDefault();
-    event.stopPropagation();
     send(event.target, event.submitter.value);
-  }, { capture: true });
+  });
 
   document.addEventListener("DOMContentLoaded", () => {
     const [form, text] = [byId("editor"), byId("editor").elements.text];
     text.addEventListener("scroll", () => (form.querySelector(".gutter").scrollTop = text.scrollTop));
-    text.addEventListener("input", (event) => {
-      event.stopPropagation();
-      edited(form);
-    });
+    text.addEventListener("input", () => edited(form));
     form.addEventListener("reset", () => {
       [text.value, byId("result").textContent] = [text.defaultValue, ""];
       edited(form);
