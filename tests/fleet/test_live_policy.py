@@ -22,6 +22,7 @@ from airflow_dex.integration.task.live_policy import LivePolicy
 from airflow_dex.integration.task.notifications import gauges
 from airflow_dex.tools.demo import history
 from airflow_dex.ui import html, in_force_page
+from airflow_dex.ui.remedies import Remedies
 from tests.support.deployment import XL, XS
 from tests.support.diary import notifier, told
 from tests.ui.support import User, page, words
@@ -100,7 +101,7 @@ def test_a_refusal_at_an_overrides_limit_names_that_override(dex):
     )
     run = dex.run("Sql(task_id='t', sql='select system$wait(0.1)', access='write')", dag_id="low")
     assert "raise overrides[0].budget.session_ceiling to" in run["tasks"]["t"]["dex_summary"]
-    shown = page(User(tasks={"t": "failed"}), dag_id="low", run_id=run["run_id"])
+    shown = Remedies(page(User(tasks={"t": "failed"}), dag_id="low", run_id=run["run_id"]))
     assert [budget.name for budget, _ in shown.offer(shown.cards[0]).top_ups] == [
         "budget.session_ceiling[dags: low]"
     ]
