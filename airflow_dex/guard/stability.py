@@ -22,8 +22,15 @@ _NEEDS_NO_BRACKETS = {
 _MAY_OPEN_BRACKETS = KEYWORDS | TYPES | STABLE | CLOCKS
 _BEFORE_A_COLUMN_LIST = words(") AS REFERENCES")
 # No built-in function has one of these names, and a UDF may.
-_NOT_RESERVED = (TYPES | words("DEFINE EXCLUDE KEY RENAME SETS TAG")) - STABLE
-_BEFORE_A_VALUE = words("SELECT DISTINCT WHERE ON BY AND OR NOT CASE WHEN THEN ELSE ( [ , : = < > + - / % |")
+_NOT_RESERVED = (
+    TYPES | words("DEFINE EXCEPT EXCLUDE KEY MATCH_CONDITION NULLS OVER PIVOT RENAME SETS TAG UNPIVOT USING")
+) - STABLE
+_BEFORE_A_VALUE = words(
+    """SELECT DISTINCT ALL FROM WHERE HAVING QUALIFY ON BY AND OR NOT BETWEEN LIKE ILIKE RLIKE REGEXP CASE WHEN THEN
+    ELSE ( [ , : = < > + - * / % |"""
+)
+_AFTER_A_STAR = words("EXCLUDE RENAME")
+_AFTER_GROUP_BY = words("CUBE ROLLUP")
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,7 @@ def _doubt(tokens: list[str], index: int) -> str:
     if token in _NEEDS_NO_BRACKETS:
         return _NEEDS_NO_BRACKETS[token]
     if after == "(" and lexer.is_name(token):
-        is_users = before in (".", "!") or (token in _NOT_RESERVED and before in _BEFORE_A_VALUE)
+        is_users = before in (".", "!") or _is_named_like_a_keyword(tokens, index)
         if (is_users or token not in _MAY_OPEN_BRACKETS) and not _names_columns(tokens, index):
             return f"calls {lexer.stored(token)[:100]}, which is not known to give the same value each time"
     elif token == ":" and after[:1].isdigit() and not lexer.is_string(before):
@@ -74,6 +81,17 @@ def _doubt(tokens: list[str], index: int) -> str:
     elif lexer.is_path(token) or (token.startswith(("'@", "$$@")) and _is_in_from(tokens, index)):
         return "reads a stage"
     return ""
+
+
+def _is_named_like_a_keyword(tokens: list[str], index: int) -> bool:
+    """Whether a word that Snowflake does not reserve stands where it can be the name of a UDF."""
+    before, token = tokens[index - 1 : index + 1]
+    if token in _AFTER_GROUP_BY:
+        return tokens[index - 2 : index] != ["GROUP", "BY"]
+    is_of_star = (
+        before == "*" and token in _AFTER_A_STAR and tokens[index - 2] in ("SELECT", "DISTINCT", ",", ".")
+    )
+    return token in _NOT_RESERVED and not is_of_star and (before in _BEFORE_A_VALUE or before.isdigit())
 
 
 def _names_columns(tokens: list[str], index: int) -> bool:

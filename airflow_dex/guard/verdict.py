@@ -60,7 +60,7 @@ class Verdict:
     explainable: bool = False
     """One statement that reads a relation and has a plan: a query, DML from a query, or CTAS."""
     last_query_ids: tuple[tuple[int, int, int], ...] = ()
-    """Each LAST_QUERY_ID call in its first statement: the call's start and end offsets, and its argument."""
+    """Where its first statement names a query by position: the offsets that an id would replace, and the position."""
     creates: tuple[tuple[str, ...], ...] = ()
     """The full names of the relations that it creates and leaves standing."""
     fallbacks: tuple[tuple[str, ...], ...] = ()

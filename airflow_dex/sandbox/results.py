@@ -48,6 +48,8 @@ class Result:
     child_types: tuple[int, ...] = ()
     #: For a PUT or a GET, what tells the driver which files to copy where.
     transfer: Mapping[str, Any] | None = None
+    #: For CREATE TABLE ... AS, the rows that it wrote. The connector gives them as `cursor.stats`.
+    inserted: int | None = None
 
     @classmethod
     def of(cls, header: str, rows: Iterable[Mapping[str, Any]], type_id: int = statement_type.SHOW) -> Result:

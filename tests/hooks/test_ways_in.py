@@ -188,9 +188,9 @@ def test_the_tag_is_the_users_and_only_an_object_gains_keys(dex, theirs, sent):
 
 
 @pytest.mark.parametrize("first", ["show warehouses", QUERY, "select 7 as n, system$wait(1.5)"])
-@pytest.mark.parametrize("argument", ["", "-1"])
+@pytest.mark.parametrize("argument", ["last_query_id()", "last_query_id(-1)", "", " -1 "])
 def test_result_scan_reads_what_it_does_through_the_stock_hook(dex, first, argument):
-    script = [first, f"select $1 from table(result_scan(last_query_id({argument})))"]
+    script = [first, f"select $1 from table(result_scan({argument}))"]
     gated, stock = (
         hook.run(script, handler=lambda cursor: cursor.fetchall())[-1]
         for hook in (dex.hook(), SnowflakeHook())

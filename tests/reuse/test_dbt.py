@@ -102,6 +102,25 @@ def test_a_seed_is_known_by_its_file_and_its_children_by_its_content(dex):
     assert dex.peek("select r from top") == [(99999,)]
 
 
+def test_a_seed_that_its_file_does_not_describe_is_loaded(dex):
+    copy = "begin; insert into {{ this }} (id, note) select id, note from orders; commit;"
+    files = {
+        "seeds/empty.csv": "id,note\n",
+        "seeds/rates.csv": "id\n1\n",
+        "dbt_project.yml": f"seeds: {{small: {{empty: {{+column_types: {{note: text}}, +post-hook: '{copy}'}}}}}}",
+    }
+    build(dex, files)
+    dex.peek("update orders set note = 'b'")
+    assert (of_run(build(dex, files))[0], dex.peek("select note from empty")) == ({"rates"}, [("b",)])
+
+    load = "{% do adapter.add_query('insert overwrite into ' ~ this ~ ' (id) values (7)') %}{{ return('') }}"
+    files["macros/load.sql"] = (
+        f"{{% macro snowflake__load_csv_rows(model, agate_table) %}}{load}{{% endmacro %}}"
+    )
+    build(dex, files)
+    assert dex.peek("select id from rates") == [(7,)]
+
+
 def test_hooks_and_grants_run_and_a_change_in_them_forces_a_build(dex):
     dex.admin("create role reader", "create role other", "create table audit (line varchar)")
 

@@ -193,6 +193,12 @@ def test_a_reused_answer_has_the_same_columns(built):
     assert (answer(), len(built.sent("update src"))) == (answer(), 1)
 
 
+def test_a_reused_table_reports_the_rows_of_its_build(built):
+    built.peek("insert into src values (2, 'b'), (3, 'c')")
+    assert [built.cursor().execute(BUILD).stats.num_rows_inserted for _ in range(2)] == [3, 3]
+    assert len(built.sent(BUILD)) == 2
+
+
 def test_snowparks_overwrite_is_reused(built):
     for _ in range(2):
         with built.hook().get_snowpark_session() as session:

@@ -22,11 +22,18 @@ def stand_in(record: Record, target: Name) -> str:
     return "select " + ", ".join(f"{value} as {quote(name)}" for name, value in values.items())
 
 
-def make_like_dml(data: dict[str, Any], record: Record) -> None:
-    """A driver counts the affected rows only in an answer that says that it is DML's."""
-    data.pop("rowsetBase64", None)
-    rows = [[str(count) for _, count in record.counts]]
-    data.update(statementTypeId=record.type_id, queryResultFormat="json", rowset=rows)
+def make_like_build(data: dict[str, Any], record: Record) -> None:
+    """Add the build's counts of rows. A driver counts affected rows only in an answer that says that it is DML's."""
+    if record.stats:
+        data["stats"] = dict(record.stats)
+    if record.counts:
+        data.pop("rowsetBase64", None)
+        rows = [[str(count) for _, count in record.counts]]
+        data.update(statementTypeId=record.type_id, queryResultFormat="json", rowset=rows)
+
+
+def stats_in(data: dict[str, Any]) -> dict[str, int]:
+    return {name: count for name, count in (data.get("stats") or {}).items() if type(count) is int}
 
 
 def counts_in(data: dict[str, Any]) -> dict[str, int] | None:

@@ -50,6 +50,7 @@ class Attempt:
     """Why it is built. Empty if it is reused."""
     counts: dict[str, int] = field(default_factory=dict)
     type_id: int = 0
+    stats: dict[str, int] = field(default_factory=dict)
     seconds: float = 0.0
     _new: Record | None = None
     """What it depends on, unless that is in doubt."""
@@ -218,7 +219,7 @@ class Attempt:
         account = self.session.rules.account
         rate = account.snapshot(warehouse, fresher_than=math.inf).pricing.rate if warehouse else 0
         new = replace(new, name=display(*build.target), seconds=self.seconds, warehouse=warehouse, rate=rate)
-        new = replace(new, counts=tuple(self.counts.items()), type_id=self.type_id)
+        new = replace(new, counts=tuple(self.counts.items()), type_id=self.type_id, stats=self.stats)
         if build.kind in ("test", "change"):
             return new
         if build.target not in after.relations:

@@ -24,7 +24,12 @@ TOKEN = "system$last_change_commit_time"
 MAX_RELATIONS = 500
 """That one build may read, through its views."""
 
-_CONTEXT = ("role", "secondary_roles", "date", "transaction")
+_CONTEXT = {
+    "role": "current_role()::varchar",
+    "secondary_roles": "current_secondary_roles()::varchar",
+    "date": "to_char(current_date(), 'YYYY-MM-DD')",  # A cast would follow DATE_OUTPUT_FORMAT.
+    "transaction": "current_transaction()::varchar",
+}
 _CHANGES_NO_RESULT = re.compile(
     r"QUERY_TAG|AUTOCOMMIT|ABORT_DETACHED_QUERY|LOCK_TIMEOUT|MULTI_STATEMENT_COUNT|USE_CACHED_RESULT"
     r"|(STATEMENT_(QUEUED_)?TIMEOUT|CLIENT|JDBC|ODBC|PYTHON_CONNECTOR|GO|JS|TRACE|LOG|METRIC)_.*"
@@ -112,7 +117,7 @@ class Reader:
     def add_to(self, reading: Reading, names: Sequence[Name]) -> None:
         """Just these, without what their views read."""
         rows = self._listed(names, reading.doubts)
-        calls = [f'current_{name}()::varchar as "{name}"' for name in _CONTEXT]
+        calls = [f'{call} as "{name}"' for name, call in _CONTEXT.items()]
         for number, (name, row) in enumerate(rows.items()):
             calls.append(f"get_ddl('table', {literal(quote(*name))}) as d{number}")
             if row["kind"] != "VIEW" and name not in self.temporary:

@@ -57,6 +57,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
     counts: tuple[tuple[str, int], ...] = ()
     """Snowflake's answer to DML, and the type of statement that it said that was."""
     type_id: int = 0
+    stats: dict[str, int] = {}
+    """The counts of rows beside that answer. dbt reports them for a table."""
     seconds: float = 0.0
     warehouse: str = ""
     rate: float = 0.0

@@ -190,6 +190,7 @@ class SessionReuse(Reuse):
     def _built(self, decision: _Decision, attempt: Attempt, reply: Reply) -> None:
         kind, counts = attempt.build.kind, answers.counts_in(reply.data)
         attempt.type_id = int(reply.data.get("statementTypeId") or 0)
+        attempt.stats = answers.stats_in(reply.data) if kind != "seed" else {}
         changed_no_row = kind == "change" and counts is not None and not any(counts.values())
         # A statement in doubt may have read a stream, whose offset only a commit moves on.
         decision.changed_nothing = changed_no_row and not attempt.is_in_doubt
@@ -280,8 +281,8 @@ class _Decision(ReuseDecision):
         if not (attempt := self.attempt) or attempt.why or not (record := attempt.record):
             return None
         reply = send(sql := answers.stand_in(record, attempt.build.target), True)
-        if reply.ok and record.counts:
-            answers.make_like_dml(reply.data, record)
+        if reply.ok:
+            answers.make_like_build(reply.data, record)
         attempt.session.note(sql, _A_QUERY, reply)
         self.changed_nothing = True
         return reply

@@ -189,6 +189,7 @@ PLAIN_FUNCTIONS = [
     "RANDOM",
     "ROW_NUMBER",
     "SUM",
+    "TO_CHAR",
     "TO_TIMESTAMP_LTZ",
     "UPPER",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import hashlib
 import json
 import math
@@ -9,6 +10,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import cache, cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,10 @@ _DIFFERS_BY_RUN = re.compile(
     r"|thread_id|ref|source|DBT_ENV_SECRET\w*)\b(?!\.(schema|database)\b)"
 )
 _OF_SNAPSHOTS = re.compile(r"(\w+__)?(snapshot_|materialization_snapshot)")
+_OF_SEEDS = re.compile(
+    r"materialization_seed_\w+|(\w+__)?(load_csv_rows|(create|reset)_csv_table|get_seed_column_quoted_csv"
+    r"|get_binding_char|truncate_relation)"
+)
 _OF_USERS = re.compile(r"macro\.(?!dbt\.|dbt_snowflake\.)")
 
 
@@ -88,14 +94,18 @@ class Declared:
     def seed_file(self, node_id: str, project: Path, unchanged_since: float = math.inf) -> str:
         """A hash of it, or nothing if it cannot be read. dbt's own checksum leaves out files over 1 MB.
 
-        Nothing, too, if it has changed since that time: dbt may have read it as it was before.
+        Nothing, too, where the file does not tell what the load is: if it has changed since that time, if the project
+        has its own macros for seeds, or if it has no rows. dbt then sends no load, and a hook could be taken for one.
         """
         node = self._nodes[node_id]
+        path = project / (node.get("root_path") or "") / node["original_file_path"]
         try:
-            with (project / (node.get("root_path") or "") / node["original_file_path"]).open("rb") as file:
+            if any(map(_OF_SEEDS.fullmatch, self._by_name)) or not _has_rows(path):
+                return ""
+            with path.open("rb") as file:
                 checksum = hashlib.file_digest(file, "sha256").hexdigest()
                 return checksum if os.fstat(file.fileno()).st_ctime <= unchanged_since else ""
-        except OSError:
+        except (OSError, csv.Error):
             return ""
 
     def is_stock_snapshot(self, node_id: str) -> bool:
@@ -150,6 +160,11 @@ class Declared:
 
     def _is_view(self, node_id: str) -> bool:
         return (self._nodes.get(node_id, {}).get("config") or {}).get("materialized") in ("view", "ephemeral")
+
+
+def _has_rows(seed: Path) -> bool:
+    with seed.open(encoding="utf-8", errors="replace", newline="") as file:
+        return len(list(islice(filter(None, csv.reader(file)), 2))) == 2
 
 
 def _settings(node: Raw) -> Raw:

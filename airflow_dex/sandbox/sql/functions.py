@@ -39,7 +39,7 @@ def wait(amount: Any, unit: str = "SECONDS") -> tuple[float, str]:
     return float(amount) * _UNITS[unit.upper()], f"waited {amount} {unit.lower()}"
 
 
-def _last_query_id(run: Execution, index: Any = -1) -> str | None:
+def last_query_id(run: Execution, index: Any = -1) -> str | None:
     own = {query.id for query in run.query.lineage()}
     earlier = [query_id for query_id in run.session.history if query_id not in own]
     position = int(index)
@@ -125,7 +125,7 @@ CONTEXT: dict[str, Callable[..., str | None]] = {
     "CURRENT_USER": lambda run: run.session.user,
     "CURRENT_VERSION": lambda run: VERSION,
     "CURRENT_WAREHOUSE": lambda run: run.warehouse and run.warehouse.name,
-    "LAST_QUERY_ID": _last_query_id,
+    "LAST_QUERY_ID": last_query_id,
 }
 CONTROL: dict[str, Callable[..., str]] = {
     "SYSTEM$ABORT_SESSION": _abort_session,

@@ -121,7 +121,10 @@ class Plan:
         self, node: exp.Table | exp.TableFromRows, scope: tuple[str, str] | None, depth: int
     ) -> None:
         if isinstance(node.this, exp.Anonymous) and node.this.name.upper() == "RESULT_SCAN":
-            result = self._run.account.result(*self._arguments(node.this))
+            which = self._arguments(node.this)[0] if node.this.expressions else -1
+            result = self._run.account.result(
+                functions.last_query_id(self._run, which) if isinstance(which, int) else which
+            )
             self._register(node, result.table, "RESULT_SCAN")
             return
         if isinstance(node.this, exp.Anonymous) and node.this.name.upper() == "INFER_SCHEMA":

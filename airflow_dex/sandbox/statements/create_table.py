@@ -52,7 +52,9 @@ def create_table(run: Execution, reader: Reader) -> Result:
         table = Table(declared, run.engine.create(declared))
     table.comment, table.cluster_by = options.get("comment", ""), options.get("cluster_by", "")
     table.kind = "TEMPORARY" if creation.temporary else next(iter(creation.modifiers), "TABLE")
-    return creation.publish(run, name, table, copies_grants="copy_grants" in options, source=source_name)
+    inserted = run.duck(f"SELECT count(*) FROM {table.storage.name}")[0][0] if form == "AS" else None
+    result = creation.publish(run, name, table, copies_grants="copy_grants" in options, source=source_name)
+    return replace(result, inserted=inserted)
 
 
 def with_declared(columns: list[Column], declared: list[Column]) -> list[Column]:

@@ -29,6 +29,8 @@ def encode(query: Query, origin: str) -> dict[str, Any]:
         "arrayBindSupported": bound > 0 and result.type_id == statement_type.INSERT,
         **storage.transfer(query, origin),
     }
+    if result.inserted is not None:
+        data["stats"] = {"numRowsInserted": result.inserted}
     if result.children:
         data["resultIds"] = ",".join(result.children)
         data["resultTypes"] = ",".join(map(str, result.child_types))
