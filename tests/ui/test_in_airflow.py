@@ -82,7 +82,14 @@ def test_from_a_refusal_to_a_run_that_passes(dex, postgres):
             "dev_schema": "PUBLIC",
         },
         budget={"run_ceiling": "0.5 credits", "session_ceiling": "4h"},
-        budgets={"finance": {"limit": "$150", "per": "month", "dags": ["finance_*"]}},
+        budgets={
+            "finance": {
+                "limit": "$150",
+                "per": "month",
+                "dags": ["finance_*"],
+                "set_aside": [{"tags": "critical", "amount": "20%"}],
+            }
+        },
         teams={"money": "finance_*"},
         overrides=[
             {"dags": "asking", "budget": {"run_ceiling": 0}, "approvals": {"limit": "5m"}},
@@ -435,6 +442,10 @@ def the_other_pages(dex, page, airflow, run):
     page.goto(f"{airflow.url}/plugin/dex")
     assert drawn("days").keys() == {XS, XL, "REPORTING_XL", "SAMPLE_XS", "SAMPLE_L"}
     expect(frame.locator("#advice")).to_contain_text("Shorten AUTO_SUSPEND from 10 min")
+    expect(frame.locator("[data-set-aside]")).to_contain_text("$30.00 left of $30.00")
+    expect(frame.locator("[data-budget='budget.session_ceiling'] [data-forecast]")).to_contain_text(
+        "ends the day at"
+    )
     expect(frame.locator("[data-list=teams]")).to_contain_text("money")
     expect(frame.locator("[data-list=jumps] .name")).to_contain_text(["sample_finance / dim_accounts_run"])
     with page.expect_download() as download:
