@@ -47,7 +47,7 @@ SINCE_30_DAYS = argument(
 )
 PERIOD = argument(
     "--period",
-    help="In place of --since and --until: last-week, last-month, a week (2027-W02), a month (2027-01), or 7d.",
+    help="In place of --since and --until: today, last-week, last-month, a week (2027-W02), a month (2027-01), or 7d.",
 )
 UNTIL = argument("--until", type=moment, metavar="WHEN", help="Up to this time, which is left out.")
 
@@ -70,6 +70,6 @@ def period(args: Namespace, now: float) -> tuple[str, tuple[float, float | None]
         name = periods.checked(periods.relative(args.period, now))
     except ValueError as error:
         raise DexRefusal(
-            "bad_argument", f"--period {args.period!r}: {error}, or last-week or last-month."
+            "bad_argument", f"--period {args.period!r}: {error}, or today, last-week or last-month."
         ) from None
     return name, periods.span(name, now)

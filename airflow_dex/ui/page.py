@@ -82,7 +82,7 @@ class Page:
 
     @cached_property
     def mean_price(self) -> float | None:
-        """Of the run, or else of the period."""
+        """Of the run's charges."""
         dollars = self.dollars(self._priced)
         return dollars / self._priced["credits"] if dollars and self._priced["credits"] else self.usual_price
 

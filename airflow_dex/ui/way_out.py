@@ -19,7 +19,7 @@ Instance = tuple[str, int]
 States = Mapping[Instance, tuple[str | None, int]]
 """Airflow's state and try number of each task of a run."""
 
-Stage = Literal["stuck", "skipped", "asking", "retrying", "running"]
+Stage = Literal["stuck", "skipped", "asking", "retrying", "ending", "running"]
 
 _STAGES: dict[str | None, Stage] = {
     "failed": "stuck",
@@ -93,6 +93,8 @@ def _card(run: TaskKey, instance: Instance, its: list[Row], states: States) -> C
     refused_try, stage = refusals[-1]["try_number"], _STAGES.get(state, "running")
     if present_try > refused_try + (stage in ("running", "retrying")):
         return None  # A later try has ended otherwise.
+    if state == "running" and present_try == refused_try:
+        stage = "ending"
     refusals = [entry for entry in refusals if entry["try_number"] == refused_try]
     approvals = [entry["id"] for entry in its if is_approved(entry)]
     if not (refusals := [entry for entry in refusals if entry["id"] > max(approvals, default=0)]):
@@ -101,7 +103,7 @@ def _card(run: TaskKey, instance: Instance, its: list[Row], states: States) -> C
     task_key = replace(run, task_id=instance[0], map_index=instance[1], try_number=refused_try)
     shown = last if last["code"] == "not_allowed" else next(iter(causes), last)
     card = Card(task_key, stage, shown, causes[0]["detail"]["budget"] if causes else None)
-    for detail in (entry["detail"] for entry in causes if entry["detail"].get("shortfall")):
+    for detail in (entry["detail"] for entry in refusals if entry["detail"].get("shortfall")):
         bill, lacks = Spend(*detail["shortfall"][:2]), Spend(*detail["shortfall"][2:])
         card.bill = bill + (card.bill or Spend())
         card.more_time = max(card.more_time, lacks, key=lambda spend: spend.seconds)

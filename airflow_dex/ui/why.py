@@ -50,7 +50,10 @@ class Why:
 
     def _spent(self, budget: Budget, run: TaskKey) -> str:
         if not (budget.period and budget.resets):
-            change = changes.of_run(self._bill.database, self._of_run, **run.run) or Change()
+            if not self._of_run:
+                return "No cause is known: this run had spent nothing yet."
+            if not (change := changes.of_run(self._bill.database, self._of_run, **run.run)):
+                return "No cause is known: these tasks have no earlier run to compare with."
             before = change.money[0]["credits"]
             return _worded("this run's tasks", "in the run before", before, change.credits, change)
         since = start_of(budget.period, budget.resets - 1, budget.zone)

@@ -25,9 +25,10 @@ def test_a_charge_keeps_its_price_through_corrections_and_edits(dex, ledger, com
     dex.policy({"credit_price_usd": 1})
 
     report = command("report", "--json")[1]
-    assert {row["name"]: row["dollars"] / row["credits"] for row in report["rows"]} == pytest.approx(
-        {"usual": 3600, "own": 7200}
-    )
+    seconds = {
+        dag_id: sum(e["billed_seconds"] for e in dex.entries(dag_id=dag_id)) for dag_id in ("usual", "own")
+    }
+    assert report["total"]["dollars"] == pytest.approx(seconds["usual"] + 2 * seconds["own"])
     assert page().dollars(page().total) == pytest.approx(report["total"]["dollars"])
     of_run = page(dag_id="own", run_id=run_id)
     charged = f"${2 * of_run.run.total.seconds:,.2f}"

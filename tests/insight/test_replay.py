@@ -192,6 +192,7 @@ overrides:
     listed = policies.policy().snowflake
     assert (listed.other_warehouses, listed.allow_outside_spend) == (("LOAD_*",), ("tasks",))
     assert "${WH:-TRANSFORMING_XS}" in text and "Nothing is refused" not in text
+    assert "# Your own overrides come last, and win." in text
     assert "# Changed, to admit what was seen: budgets.fin.limit is 0.01 credits." in text
     assert command("replay", "--since", "1h", "--json")[1]["tasks"] == 0
 

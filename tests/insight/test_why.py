@@ -61,6 +61,19 @@ def test_report_and_the_page_compare_last_week_with_the_one_before(dex, ledger, 
     )
 
 
+def test_a_new_price_is_named(ledger):
+    tasks = daily(MONDAY - 14 * DAY, 14)
+    run(
+        ledger,
+        [
+            replace(task, task_key=replace(task.task_key, price=3 if n < 7 else 6))
+            for n, task in enumerate(tasks)
+        ],
+    )
+    summary = page(period=periods.relative("last-week", time.time())).comparison.summary
+    assert summary.endswith("The mean price of a credit went from $3.00 to $6.00.")
+
+
 def test_a_period_before_the_ledger_began_is_no_measure(ledger):
     run(ledger, daily(MONDAY - 9 * DAY, 9))
     last, before = (page(period=periods.relative("last-week", time.time() - ago * DAY)) for ago in (0, 7))
@@ -116,6 +129,16 @@ def test_a_watchers_model_has_its_history_and_links_on_its_consumers_page(dex, l
     assert "task_id=m_run" in markup(page(), "jumps.html")
 
 
+def test_a_run_that_has_spent_nothing_is_not_compared(dex, ledger):
+    dex.policy(budget={"run_ceiling": 0})
+    run(ledger, daily(TODAY - DAY, 1))
+    key, detail = TaskKey("d", "r", "t", try_number=1), {"budget": "budget.run_ceiling"}
+    ledger.record(Entry("refusal", "refused", key, TODAY, TODAY, code="budget_spent", detail=detail))
+    assert "this run had spent nothing yet" in words(
+        page(User(tasks={"t": "failed"}), dag_id="d", run_id="r")
+    )
+
+
 def test_a_card_names_what_grew(dex):
     def card_of(task_id, body):
         ran = dex.run(body, dag_id="d")
@@ -126,7 +149,7 @@ def test_a_card_names_what_grew(dex):
         "new",
         'Sql(task_id="t", sql="select system$wait(0.2)") >> Sql(task_id="new", sql="select 1, system$wait(9)", budget=1)',
     )
-    assert "No cause is known: it has no earlier try to compare with." in first
+    assert "No cause is known: it has no success in an earlier run to compare with." in first
     assert "Changed SQL: a try of t took" in card_of(
         "t", 'Sql(task_id="t", sql="select system$wait(9), 2 as b", budget=1)'
     )

@@ -10,7 +10,7 @@ from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.billing.warehouse import WarehouseSnapshot
 from airflow_dex.core.billing.windows import Window
-from airflow_dex.core.ledger import top_ups
+from airflow_dex.core.ledger import needs, top_ups
 from airflow_dex.core.ledger.records import Entry
 from airflow_dex.core.ledger.top_ups import Raise, Signature
 from airflow_dex.core.policy.shared import shared_budgets
@@ -262,6 +262,7 @@ def test_a_producers_own_card_clears_its_failed_consumers_and_a_pause_is_named(d
         ("awaiting_input", "Answer it in Required Actions", False),
         ("up_for_retry", "Airflow will retry it", False),
         ((None, 1), "on its way again", False),
+        ("running", "Its try has not ended yet", False),
         (("running", 2), "on its way again", False),
         ("success", None, False),
         (("success", 2), None, False),
@@ -273,6 +274,33 @@ def test_a_card_follows_its_tasks_state(dex, state, says, button):
     shown = page(User(tasks={"t": state}), dag_id="d", run_id="r")
     assert (len(Remedies(shown).cards), "Clear the task" in words(shown)) == (bool(says), button)
     assert (says or "") in words(shown)
+
+
+def test_a_stop_that_names_no_budget_is_offered_what_its_retry_lacks(dex):
+    dex.policy(budget={"session_ceiling": 30})
+    refuse("t", "stopped", budget=None, shortfall=(130, 130 / 3600, 0, 0))
+    shown = words(page(User(tasks={"t": "failed"}), dag_id="d", run_id="r"))
+    assert ("Top up and clear" in shown, "Fix that first" in shown) == (True, False)
+
+
+def test_a_task_that_was_given_more_time_still_needs_only_its_own_budget(dex):
+    body = """
+@task(retries=1, retry_delay=0)
+def t(ti, run_id):
+    from tests.ui.test_way_out import Raise, Signature, Spend, page, replace, settings, time, top_ups
+
+    if ti.try_number == 1:
+        key = replace(page(dag_id="d", run_id=run_id).key, task_id="t", try_number=1)
+        more = Raise.more_time(key, "7s", Spend.of(7, 1))
+        top_ups.top_up(settings.ledger(), [more], Signature("ann", "why", time.time()))
+        raise ValueError("As a clear would, start the next try.")
+    DexSnowflakeHook(budget=1, access="write").run("select system$wait(1.5)")
+
+t()
+"""
+    assert dex.run(body, dag_id="d")["tasks"]["t"]["state"] == "success"
+    [its] = needs.read(settings.ledger().database)["d", "t"].values()
+    assert its.budgets == {"": "1.000000000 seconds"}
 
 
 def test_a_rejection_is_one_card_and_every_refused_task_has_one(dex):

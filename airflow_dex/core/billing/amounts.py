@@ -21,7 +21,7 @@ _UNITS: dict[str, tuple[Unit, int]] = {
 }
 _AMOUNT = re.compile(r"(\$?)\s*([0-9]+(?:\.[0-9]*)?|\.[0-9]+)\s*([a-z$]*)")
 _THOUSANDS = re.compile(r"\$?\s*[1-9][0-9]{0,2}(,[0-9]{3})+(?![0-9,])")
-_TWO_UNITS = re.compile(r"([0-9]+\s*[a-z]+)\s*([0-9.]+\s*[a-z]+)")
+_SEVERAL_UNITS = re.compile(r"([0-9]+\s*[a-z]+)\s*([0-9]+\s*[a-z]+)??\s*([0-9.]+\s*[a-z]+)")
 _FORMS = 'Write warehouse-seconds (900), a time ("15m", "2h"), credits ("2 credits") or dollars ("$5").'
 
 
@@ -84,18 +84,18 @@ class Amount:
 
         A policy takes no comma, since nobody is asked there whether "1,500" was meant as 1.5.
 
-        >>> [Amount.parse_shown(text).value for text in ("1 h 30 min", "5,000 credits", "$1,234.50")]
-        [5400.0, 5000.0, 1234.5]
+        >>> [Amount.parse_shown(text).value for text in ("1 h 30 min", "1h 1m 1s", "5,000 credits", "$1,234.50")]
+        [5400.0, 3661.0, 5000.0, 1234.5]
         """
         if not isinstance(written, str):
             return cls.parse(written)
         text = written.strip().lower()
         if grouped := _THOUSANDS.match(text):
             text = grouped[0].replace(",", "") + text[grouped.end() :]
-        two = _TWO_UNITS.fullmatch(text)
+        several = _SEVERAL_UNITS.fullmatch(text)
         with suppress(ValueError):
-            parts = [cls.parse(part) for part in (two.groups() if two else [text])]
-            if not two or {part.unit for part in parts} == {"seconds"}:
+            parts = [cls.parse(part) for part in (filter(None, several.groups()) if several else [text])]
+            if not several or {part.unit for part in parts} == {"seconds"}:
                 return cls(sum(part.value for part in parts), parts[0].unit)
         return cls.parse(written)
 

@@ -119,7 +119,7 @@ def of_try(
     with database.reading() as connection:
         since = min(connection.scalars(recent.limit(_USUAL_ENTRIES)), default=None)
     if since is None:
-        return "unknown", "No cause is known: it has no earlier try to compare with."
+        return "unknown", "No cause is known: it has no success in an earlier run to compare with."
     before, after = (_a_try(each) for each in (uses.read(database, since, usual_before, *ours), its))
     if after.credits < (1 + _OF_ITSELF) * before.credits:
         return "unknown", "No cause is known: it had cost no more than its earlier tries did."

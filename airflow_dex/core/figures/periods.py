@@ -60,9 +60,9 @@ def before(shown: Span, now: float, period: str = "") -> tuple[float, float]:
 
 
 def relative(period: str, now: float) -> str:
-    """Turn `last-week` or `last-month` into the period that it means now. Any other stays as it is."""
+    """Turn `today`, `last-week` or `last-month` into the period that it means now. Any other stays as it is."""
     months = f"{datetime.fromtimestamp(start_of('month', now) - 1, UTC):%Y-%m}"
-    return {"last-week": _week_of(now - _WEEK), "last-month": months}.get(period, period)
+    return {"today": "1d", "last-week": _week_of(now - _WEEK), "last-month": months}.get(period, period)
 
 
 def choices(chosen: str, now: float) -> dict[str, str]:

@@ -18,27 +18,38 @@ _Try = tuple[object, ...]
 
 _RUN = ("dag_key", "task_id", "model", "run_id", "map_index")
 _run_of, _try_of = attrgetter(*_RUN), attrgetter(*_RUN, "try_number")
-_group_of = attrgetter("dag_key", *SHARE_KEYS[1:], "price")
+_group_of = attrgetter("dag_key", *SHARE_KEYS[1:])
 
 
 def shares_of(uses: Sequence[Use]) -> Sums:
-    """By SHARE_KEYS. They add up to what these windows were charged."""
+    """By SHARE_KEYS. They add up to what these windows were charged.
+
+    A stretch's dollars are shared out as its credits are, so tasks with different prices get their mean there.
+    """
     groups: dict[tuple[Any, ...], list[Use]] = defaultdict(list)
     for use in uses:
         groups[_group_of(use)].append(use)
     numbers = {use.window_id: number for number, its in enumerate(groups.values()) for use in its}
-    shares = [Share() for _ in groups]
+    shares, priced = [Share() for _ in groups], [[0.0, 0.0] for _ in groups]
     for stretch in stretches(uses, lambda use: numbers[use.window_id]):
         for number, share in stretch.shares().items():
             shares[number].add(share)
+            part = (share.busy_credits + share.idle_credits) / stretch.credits if stretch.credits else 0
+            priced[number][0] += part * stretch.priced_credits
+            priced[number][1] += part * stretch.priced_dollars
     sums, counted = no_sums(), (set[_Try](), set[_Try](), set[_Try]())
-    for ((*key, price), its), share in zip(groups.items(), shares, strict=True):
-        add_to(sums, tuple(key), _figures(its, share, price, *counted))
+    for (key, its), share, money in zip(groups.items(), shares, priced, strict=True):
+        sums[key] = list(_figures(its, share, money, *counted))
     return sums
 
 
 def _figures(
-    its: Sequence[Use], share: Share, price: float, runs: set[_Try], tries: set[_Try], with_bytes: set[_Try]
+    its: Sequence[Use],
+    share: Share,
+    priced: Sequence[float],
+    runs: set[_Try],
+    tries: set[_Try],
+    with_bytes: set[_Try],
 ) -> tuple[float, ...]:
     """Sum one group. The sets have what is counted already, since a try's windows may be in several groups."""
     charged = ran = estimated = ran_estimated = scanned = 0.0
@@ -54,10 +65,9 @@ def _figures(
         if use.bytes:
             scanned += use.bytes
             with_bytes.add(attempt)
-    priced = share.busy_credits + share.idle_credits if price else 0.0
     return (
         *(share.busy_seconds, share.busy_credits, share.idle_seconds, share.idle_credits),
-        *(charged, ran, estimated, ran_estimated, priced, priced * price),
+        *(charged, ran, estimated, ran_estimated, *priced),
         *(len(runs) - counted[0], len(tries) - counted[1], scanned, len(with_bytes) - counted[2]),
     )
 

@@ -50,6 +50,8 @@ class Stretch(Generic[Group]):
     """The highest rate of its windows."""
     seconds: float = 0.0
     credits: float = 0.0
+    priced_credits: float = 0.0
+    priced_dollars: float = 0.0
     _groups: dict[Group, list[float]] = field(default_factory=dict)
     """By group: busy seconds, busy credits and the number of windows."""
     _edges: list[tuple[float, int, Group, float]] = field(default_factory=list)
@@ -69,6 +71,9 @@ class Stretch(Generic[Group]):
         self._groups.setdefault(group, [0.0, 0.0, 0])[2] += 1
         self.seconds += use.seconds
         self.credits += use.credits
+        if use.price:
+            self.priced_credits += use.credits
+            self.priced_dollars += use.credits * use.price
         self.tail, self.rate = use.tail, max(self.rate, use.rate)
         for start, end in use.busy:
             heappush(self._edges, (start, 1, group, use.rate))

@@ -309,11 +309,12 @@ def time_not_proved(limit: Amount, fix: Fix) -> DexRefusal:
     )
 
 
-def timeout_outdated(seconds: float) -> DexRefusal:
+def timeout_outdated(seconds: float, fix: Fix) -> DexRefusal:
     return DexRefusal(
         "stopped",
         f"The statement was stopped after {show_seconds(seconds)}, at the end of the time that could be reserved "
         "for it when it was sent. There may be more room now, so retry it.",
+        shortfall=fix.shortfall,
     )
 
 

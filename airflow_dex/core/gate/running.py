@@ -474,7 +474,7 @@ class Running:
         has_no_room = held.window.deadline - self._clock.now() < RENEW_EVERY and held.unanswered_since is None
         if held.decision.bound and has_no_room:
             return self._at_shared_budget(held.decision.bound, seconds)
-        return refusals.timeout_outdated(seconds)
+        return refusals.timeout_outdated(seconds, self.fix(seconds))
 
     def _at_own_budget(self, limit: Amount, seconds: float) -> DexRefusal:
         return _AtOwnBudget(limit, seconds, self.fix(seconds))

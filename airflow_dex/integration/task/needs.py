@@ -44,6 +44,7 @@ class NeedsWriter:
         yield "labels", json.dumps(account.policy.labels[1:])
         for holder in self._gate.every_holder:
             if (limit := holder.limit) and limit.key != CEILING:
+                limit = limit.plus(self._gate.more_time * -1)  # That was for this try alone.
                 node = holder.task_key.node if holder.budget else ""
                 yield "budget", json.dumps([node, f"{limit.value:.9f} {limit.unit}"])
             for refusal in filter(None, [holder.refusal, *holder.warnings.values()]):

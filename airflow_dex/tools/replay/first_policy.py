@@ -43,7 +43,10 @@ _NOT_YET = """\
 """
 _OBSERVING = f"budget:\n{_NOT_YET}  mode: observe\n"
 _CHANGED = "# Changed, to admit what was seen: "
-_OUR_COMMENTS = re.compile(f"{re.escape(_HEADING)}|{re.escape(_NOT_YET)}|{_CHANGED}.*\n")
+_THEIRS = (
+    "# Your own overrides come last, and win. One is raised only if it would refuse or stop what was seen.\n"
+)
+_OUR_COMMENTS = re.compile(f"{re.escape(_THEIRS)}|{re.escape(_HEADING)}|{re.escape(_NOT_YET)}|{_CHANGED}.*\n")
 
 
 def first_policy(
@@ -97,7 +100,8 @@ def first_policy(
     keys["overrides"] = [*_by_dag(ceilings, room=MAX_BYTES // 2 - len(present)), *theirs]
 
     observed: list[Cause] = []
-    heading = _HEADING
+    has_own_limits = any({"ceiling", "run_ceiling"} & set(each.get("budget") or ()) for each in theirs)
+    heading = _HEADING + (_THEIRS if has_own_limits else "")
     for _ in range(_ROUNDS):
         policies = file.parse(dumped(keys).encode(), path, is_trusted=is_trusted)
         found, notes, _ = run.findings(database, policies, seen, since)

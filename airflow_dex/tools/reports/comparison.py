@@ -54,12 +54,18 @@ class Comparison:
         then += " up to the same time of day" if self.spans[1][1] is None else ""
         if before <= 0:
             return f"Nothing was billed {then}, so there is nothing to compare with."
-        size = f"{show_credits(round(abs(change), self._places))} ({abs(change) / before:.0%})"
+        shown = round(self.total["credits"], self._places) - round(before, self._places)
+        size = f"{show_credits(abs(shown))} ({abs(change) / before:.0%})"
         words = [f"{size} {'more' if change >= 0 else 'less'} was billed {now} than {then}."]
         if self.spans[1] != self.span:
             words.append("Today is left out.")
         if (first := self.bill.first_day(self.scope.deployment)) > self.spans[0][0]:
             words.append(f"The ledger begins only {self._worded((first, first + DAY))}.")
+        old, new = (
+            (money.dollars(side, self.price) or 0) / (side["credits"] or 1) for side in self.whole.money
+        )
+        if old and new and abs(new / old - 1) > 0.01:
+            words.append(f"The mean price of a credit went from ${old:,.2f} to ${new:,.2f}.")
         return " ".join([*words, self.whole.why]).strip()
 
     def lines(self, most_dags: int | None = None, most_models: int | None = None) -> list[Row]:
