@@ -1,6 +1,8 @@
+from itertools import pairwise
+
 import pytest
 
-from airflow_dex.tools.explore import stored
+from airflow_dex.tools.explore import peaks, stored
 from airflow_dex.tools.explore.changes import changes
 from airflow_dex.tools.explore.relation import Column, Relation
 from tests.dbt_tools.support import node, source, write_manifest
@@ -59,6 +61,13 @@ def test_every_kind_of_drift_is_found_with_the_warehouse_suspended(cli, dex_on_e
         (1000, 499, True),
         (3, 9, False),
         (3, 0, True),
+        (3, 1, False),
+        (30, 12, False),
+        (90, 45, False),
+        (90, 44, True),
+        (90, 1, True),
+        (12, 1, True),
+        (10, 90, False),
         (0, 0, False),
         (0, 100, True),
         (None, 5, False),
@@ -120,6 +129,31 @@ def test_only_a_check_that_passes_moves_the_baseline(cli):
     for added, status in ((400, 0), (400, 0), (1000, 1), (0, 1)):
         cli.shop(f"insert into t select * from {numbers(added)}")
         assert cli("check", "--update-baseline").status == status
+
+
+def test_an_updated_baseline_does_not_follow_a_table_down(cli, dex):
+    def check_with(rows, status):
+        cli.shop(f"delete from t where n > {rows}")
+        return findings(cli.json("check", "--update-baseline", status=status))
+
+    dex.sandbox.add_tables("raw.other", ["B"])
+    cli.shop(f"create table t as select * from {numbers(400)}")
+    cli.json("snapshot")
+    assert check_with(240, status=0) == []
+    cli.json("check", "--update-baseline", "--scope", "other")
+    assert check_with(150, status=1) == [("volume_swing", "T", None, 400, 150)]
+    cli.json("snapshot")
+    assert check_with(100, status=0) == []
+
+
+@pytest.mark.parametrize(("daily", "swings"), [(0.99, False), (0.95, True), (1.05, False)])
+def test_a_slow_decline_is_no_swing(daily, swings):
+    tables = [Relation(("D", "S", "T"), "TABLE", round(4000 * daily**day), 1, "", ()) for day in range(200)]
+    recent, found = [], []
+    for day, (old, new) in enumerate(pairwise(tables)):
+        found += changes(old, new, 0.5, recent[0].rows if recent else 0)
+        recent = peaks.after_update(recent, old.rows, new.rows, day * 86_400)
+    assert bool(found) == swings
 
 
 @pytest.mark.parametrize(

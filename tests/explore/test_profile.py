@@ -61,6 +61,14 @@ KEYS = {
     "with_a_null": ("nullif(n, 7) as id, n % 4 as plan_id", [(["ID"], "near")]),
     "with_a_reference": ("n as id, greatest(n, 2) as customer_id", [(["ID"], "exact")]),
     "pair": ("floor(n / 4)::int as order_id, n % 4 as line_no", [(["ORDER_ID", "LINE_NO"], "exact")]),
+    "rates": (
+        "'c' || n % 4 as currency, dateadd(day, floor(n / 4), '2020-01-01'::date)::date as day, n / 7 as rate",
+        [(["CURRENCY", "DAY"], "exact")],
+    ),
+    "targets": (
+        "n % 3 as amount, floor(n / 12)::int as year, n % 12 as month",
+        [(["YEAR", "MONTH"], "exact")],
+    ),
     "near_pair": (
         "floor(n / 4)::int as order_id, iff(n = 5, 0, n % 4) as line_no",
         [(["ORDER_ID", "LINE_NO"], "near")],

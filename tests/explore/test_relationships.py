@@ -97,6 +97,12 @@ def test_messy_joins_get_their_right_verdicts(cli):
         "returns": ("n as id, iff(n <= 600, -1, n % 8 + 1) as product_id", 1000),
         "stores": ("n as id, n % 10 + 1 as store_id", 40),
         "sales": ("n as id, n % 10 + 1 as store_id", 100),
+        "employees": (
+            "n as employee_id, nullif(floor(n / 8), 0)::int as manager_id, n * 7 % 50 % 25 * 2 + 2 as buddy_employee_id",
+            52,
+        ),
+        "folders": ("n as id, nullif(floor(n / 8), 0)::int as parent_folder_id, n as old_folder_id", 60),
+        "comments": ("n as id, n % 9 + 1 as parent_id, nullif(n % 9, 0) as manager_id", 60),
         "import_a": ("n as row_id", 50),
         "import_b": ("n as row_id", 80),
         "users": ("floor(n / 3)::int as user_id", 90),
@@ -124,6 +130,11 @@ def test_messy_joins_get_their_right_verdicts(cli):
         "RETURNS.PRODUCT_ID": ("PRODUCTS.PRODUCT_ID", "has_orphans"),
         "SALES.STORE_ID": ("STORES.ID", "inconclusive"),
         "STORES.STORE_ID": ("STORES.ID", "inconclusive"),
+        "EMPLOYEES.MANAGER_ID": ("EMPLOYEES.EMPLOYEE_ID", "verified"),
+        "EMPLOYEES.BUDDY_EMPLOYEE_ID": ("EMPLOYEES.EMPLOYEE_ID", "verified"),
+        "FOLDERS.PARENT_FOLDER_ID": ("FOLDERS.ID", "verified"),
+        "FOLDERS.OLD_FOLDER_ID": ("FOLDERS.ID", "inconclusive"),
+        "COMMENTS.PARENT_ID": ("COMMENTS.ID", "inconclusive"),
         "IMPORT_A.ROW_ID": ("IMPORT_B.ROW_ID", "inconclusive"),
         "LOGINS.CRM_ACCOUNT_ID": ("ACCOUNTS.ACCOUNT_ID", "inconclusive"),
         "LOGINS.USER_ID": ("USERS.USER_ID", "refuted"),
@@ -131,7 +142,7 @@ def test_messy_joins_get_their_right_verdicts(cli):
     }
     orphans = joins(result, "orphans")
     assert (orphans["INVOICES.PRODUCT_ID"][1], orphans["RETURNS.PRODUCT_ID"][1]) == (1, 600)
-    assert "||--" not in result["mermaid"]
+    assert result["mermaid"].count("||--") == 3
 
 
 def test_a_key_is_looked_for_in_the_same_schema_first(cli):

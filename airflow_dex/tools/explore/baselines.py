@@ -7,6 +7,7 @@ for a check with other criteria to find. A snapshot writes the baseline and ever
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sqlalchemy import delete, func, insert, select
@@ -16,6 +17,7 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import Name
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.explore import stored
+from airflow_dex.tools.explore.peaks import Peak
 from airflow_dex.tools.explore.relation import Relation
 from airflow_dex.tools.explore.sources import SourceSet
 
@@ -26,6 +28,8 @@ class Baseline:
     """The time of its latest snapshot."""
     covers: frozenset[Name]
     relations: dict[Name, Relation]
+    peaks: dict[Name, list[Peak]]
+    """Highest first. Only updates record peaks, and a snapshot forgets them."""
 
 
 def load(context: ToolContext, name: str, criteria: str = "") -> Baseline | None:
@@ -36,23 +40,28 @@ def load(context: ToolContext, name: str, criteria: str = "") -> Baseline | None
 def save(context: ToolContext, sources: SourceSet, name: str, relations: list[Relation]) -> float:
     """Replaces the part of the baseline that is in scope, so that several scopes can share one."""
     key, column = _key(context, name), baselines.c.name
-    taken_at = _write(context, sources, key, relations)
+    taken_at = _write(context, sources, key, relations, {})
     is_copy = func.substr(column, 1, len(name) + 1) == _of_copy(key, "")["name"]
     with context.database.looking_up() as batch:
         copies = batch.connection.scalars(
             select(column).where(baselines.c.account == key["account"], is_copy)
         ).all()
     for copy in copies:
-        _write(context, sources, {**key, "name": copy}, relations)
+        _write(context, sources, {**key, "name": copy}, relations, {})
     return taken_at
 
 
 def advance(
-    context: ToolContext, sources: SourceSet, name: str, criteria: str, relations: list[Relation]
+    context: ToolContext,
+    sources: SourceSet,
+    name: str,
+    criteria: str,
+    relations: list[Relation],
+    peaks: Mapping[Name, list[Peak]],
 ) -> None:
     """Like `save`, but only for the checks that have these criteria."""
     key = _key(context, name)
-    _write(context, sources, _of_copy(key, criteria), relations, starts_from=key)
+    _write(context, sources, _of_copy(key, criteria), relations, peaks, starts_from=key)
 
 
 def _read(context: ToolContext, key: dict[str, str]) -> Baseline | None:
@@ -62,7 +71,8 @@ def _read(context: ToolContext, key: dict[str, str]) -> Baseline | None:
         return None
     body = stored.load(row.body, f"The baseline {key['name']}")
     relations = {relation.name: relation for relation in map(stored.unpacked, body["relations"])}
-    return Baseline(row.taken_at, frozenset(map(tuple, body["covers"])), relations)
+    peaks = {tuple(name): [Peak(*peak) for peak in some] for name, some in body.get("peaks", ())}
+    return Baseline(row.taken_at, frozenset(map(tuple, body["covers"])), relations, peaks)
 
 
 def _write(
@@ -70,15 +80,21 @@ def _write(
     sources: SourceSet,
     key: dict[str, str],
     relations: list[Relation],
+    peaks: Mapping[Name, list[Peak]],
     starts_from: dict[str, str] | None = None,
 ) -> float:
     while True:
         # Merged outside the ledger's lock, which admissions wait for.
         own = _read(context, key)
-        old = own or (starts_from and _read(context, starts_from)) or Baseline(0, frozenset(), {})
+        old = own or (starts_from and _read(context, starts_from)) or Baseline(0, frozenset(), {}, {})
         kept = [relation for relation in old.relations.values() if not sources.holds(relation.name)]
         covers = sorted(old.covers | sources.entries)
-        body = stored.dump(covers=covers, relations=[stored.packed(r) for r in (*kept, *relations)])
+        kept_peaks = {name: some for name, some in old.peaks.items() if not sources.holds(name)}
+        body = stored.dump(
+            covers=covers,
+            relations=[stored.packed(r) for r in (*kept, *relations)],
+            peaks=[(name, some) for name, some in {**kept_peaks, **peaks}.items() if some],
+        )
         now = max(context.gate_context.gate.clock.now(), old.taken_at + 0.001)
         with context.database.writing() as connection:
             if connection.scalar(select(baselines.c.taken_at).filter_by(**key)) == (own and own.taken_at):

@@ -21,8 +21,8 @@ FAILING = (
 
 KINDS = (*FAILING, "table_added", "nullability_changed")
 
-_FEW_ROWS = 100
-"""A smaller change is not a volume swing, unless it empties the table."""
+_FEW_GAINED, _FEW_LOST = 100, 20
+"""A change of fewer rows is not a volume swing, unless it leaves a tenth of the table or less."""
 
 
 class Change(NamedTuple):
@@ -32,7 +32,10 @@ class Change(NamedTuple):
     after: str | int | None = None
 
 
-def changes(old: Relation | None, new: Relation | None, volume_threshold: float) -> Iterator[Change]:
+def changes(
+    old: Relation | None, new: Relation | None, volume_threshold: float, peak: int = 0
+) -> Iterator[Change]:
+    """Compare a relation with its baseline. A fall is measured from `peak` rows, if that is more."""
     if old is None or new is None:
         yield Change("table_vanished" if old else "table_added")
         return
@@ -41,8 +44,12 @@ def changes(old: Relation | None, new: Relation | None, volume_threshold: float)
     if old.columns is not None and old.columns != new.columns:
         yield from _of_columns(old, new)
     if old.rows is not None and new.rows is not None:
-        moved = abs(new.rows - old.rows)
-        if (moved >= _FEW_ROWS and moved > volume_threshold * old.rows) or (moved and not new.rows):
+        peak = max(peak, old.rows)
+        gained, lost = new.rows - old.rows, peak - new.rows
+        fell = lost > volume_threshold * peak and (lost >= _FEW_LOST or new.rows * 10 <= peak)
+        if fell or (lost and not new.rows):
+            yield Change("volume_swing", None, peak, new.rows)
+        elif gained > volume_threshold * old.rows and gained >= _FEW_GAINED:
             yield Change("volume_swing", None, old.rows, new.rows)
 
 

@@ -12,7 +12,7 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import Name, display
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.dbt.manifest import Manifest
-from airflow_dex.tools.explore import arguments, baselines, inventory
+from airflow_dex.tools.explore import arguments, baselines, inventory, peaks
 from airflow_dex.tools.explore.changes import FAILING, KINDS, changes
 from airflow_dex.tools.explore.sources import sources_of, under
 
@@ -67,6 +67,7 @@ def check(
         # A table that has become a view may have lost every row, and SHOW cannot tell.
         return kind in failing or (kind == "kind_changed" and name in uncounted and "volume_swing" in failing)
 
+    highest = {name: some[0].rows for name, some in stored.peaks.items()}
     findings = [
         {
             "table": display(*name),
@@ -75,11 +76,18 @@ def check(
             "downstream": dbt.downstream(name) if dbt else [],
         }
         for name in sorted(old.keys() | new.keys())
-        for change in changes(old.get(name), new.get(name), volume_threshold)
+        for change in changes(old.get(name), new.get(name), volume_threshold, highest.get(name, 0))
     ]
     passed = not any(finding["fails"] for finding in findings)
     if passed and update_baseline:
-        baselines.advance(context, sources, baseline, criteria, seen)
+        now = context.gate_context.gate.clock.now()
+        reported = {finding["table"] for finding in findings if finding["kind"] == "volume_swing"}
+        recent = {
+            name: peaks.after_update(stored.peaks.get(name, ()), old[name].rows or 0, rows, now)
+            for name in old.keys() & new.keys()
+            if (rows := new[name].rows) and display(*name) not in reported
+        }
+        baselines.advance(context, sources, baseline, criteria, seen, recent)
     return {
         "passed": passed,
         "baseline": baseline,

@@ -31,6 +31,8 @@ class Join:
     """Whether the child's own name, as with CUSTOMER_NOTES, explains one row for each parent."""
     has_role: bool = False
     """Whether the column's name has words before the key's, as BILLING_CUSTOMER_ID has."""
+    is_hierarchy: bool = False
+    """Whether the column is named as a link between the rows of its own table, as PARENT_ID is."""
 
 
 class _Parent(NamedTuple):
@@ -55,6 +57,23 @@ def infer(
             starts = range(len(words) if naming.names_a_key(column.name) else 1)
             if join := index.join_of(relation, column, [words[start:] for start in starts]):
                 yield join
+            elif naming.implies_own_table(relation.name[2], words):
+                yield from _to_own_key(profiles[relation.name], column, keys[relation.name])
+
+
+def _to_own_key(profile: Profile, column: Column, keys: list[Key]) -> Iterator[Join]:
+    """Join a column such as PARENT_ID to its own table's key."""
+    table, figures = profile.relation, profile.columns[column.name]
+    split = naming.without_prefix(*[each.name for each in table.columns or ()])
+    doubt = "the hierarchy has no top row" if figures.non_null == figures.rows else ""
+    if (split[column.name][0], "TYPE") in split.values():
+        doubt = "another column gives the parent's type"
+    for name in (key.columns[0] for key in keys if len(key.columns) == 1):
+        key = table.column(name)
+        is_own = naming.names_a_key(name) and naming.claim(table.name[2], split[name]) >= Claim.ABBREVIATED
+        if key and is_own and key.family == column.family:
+            yield Join(table.name, column.name, table.name, name, "inferred", doubt, is_hierarchy=True)
+            return
 
 
 class _Index:
@@ -102,11 +121,13 @@ class _Index:
             if best and not is_itself(best):
                 to_match = likelihood(best)
                 equals = [p for p in rivals if p.relation is not best.relation and likelihood(p) >= to_match]
+                is_self, has_role = best.relation.name == child.name, words != names[0]
                 return Join(
                     *(child.name, column.name, best.relation.name, best.column.name, "inferred"),
-                    doubt=_doubt(child, column, best, equals),
-                    is_named_after_parent=naming.claim(child.name[2], words) > Claim.NONE,
-                    has_role=words != names[0],
+                    doubt=_doubt(child, column, best, equals, is_self and has_role),
+                    is_named_after_parent=not is_self and naming.claim(child.name[2], words) > Claim.NONE,
+                    has_role=has_role,
+                    is_hierarchy=is_self and naming.names_a_relative(column.name),
                 )
             if best and best.claim:
                 break
@@ -126,12 +147,12 @@ def _greatest(figures: Statistics) -> Any:
     return figures.max - 1 if figures.max > 0 and not figures.exact else figures.max
 
 
-def _doubt(child: Relation, column: Column, parent: _Parent, equals: list[_Parent]) -> str:
+def _doubt(child: Relation, column: Column, parent: _Parent, equals: list[_Parent], is_own_role: bool) -> str:
     if parent.claim < Claim.ABBREVIATED:
         return "the parent is not named after the key"
     if equals:
         return f"{display(*equals[0].relation.name)} is as likely a parent"
-    if parent.column.name != column.name and parent.relation.column(column.name):
+    if parent.column.name != column.name and parent.relation.column(column.name) and not is_own_role:
         return f"the parent has a {display(column.name)} too"
     if parent.relation.name[:2] != child.name[:2]:
         return "the parent is in another schema"

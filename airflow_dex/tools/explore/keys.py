@@ -146,7 +146,7 @@ def _is_own(profile: Profile, name: str) -> bool:
 
 
 def _tiers(profile: Profile) -> Iterator[list[tuple[str, ...]]]:
-    """In order of likelihood: a column named like a key, a pair with such a column, any other column."""
+    """In order of likelihood: a column named like a key, a pair with such a column, any other column or pair."""
     if profile.sample_percent or profile.missing or not profile.rows:
         return
     stats, discrete = profile.columns, [c for c in profile.relation.columns or () if c.discrete]
@@ -171,3 +171,13 @@ def _tiers(profile: Profile) -> Iterator[list[tuple[str, ...]]]:
     ]
     others.sort(key=lambda name: not stats[name].dense)
     yield [(name,) for name in others[:_MAX_COUNTED]]
+
+    # Whole numbers come last, since they may be amounts.
+    labels = [c for c in full if c.name not in nearly and not naming.names_prose(c.name)]
+    labels.sort(key=lambda column: column.numeric and column.name not in ids)
+    tried = set(map(frozenset, pairs))
+    names = [column.name for column in full if column in labels[:_MAX_PAIRED]]
+    rest = [
+        p for p in combinations(names, 2) if frozenset(p) not in tried and room(p) >= NEARLY**2 * profile.rows
+    ]
+    yield list(sorted(rest, key=room)[:_MAX_COUNTED])

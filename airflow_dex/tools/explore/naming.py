@@ -18,6 +18,9 @@ _OTHER_SYSTEM = frozenset(
     """EXTERNAL EXT LEGACY REMOTE FOREIGN ERP CRM SAP SFDC SALESFORCE NETSUITE HUBSPOT MARKETO ZENDESK INTERCOM OKTA
     AUTH0 SHOPIFY STRIPE PAYPAL GA GOOGLE FACEBOOK APPLE GITHUB SLACK JIRA SEGMENT AMPLITUDE MIXPANEL""".split()  # noqa: SIM905
 )
+_SUPERIORS = frozenset({"MANAGER", "MGR", "SUPERVISOR", "BOSS", "REPORTS"})
+_PEOPLE = frozenset({"EMPLOYEE", "EMP", "STAFF", "WORKER", "USER", "PERSON", "PEOPLE"})
+_RELATIVES = _SUPERIORS | {"PARENT", "ROOT", "PREVIOUS", "PREV", "NEXT", "REFERRER", "REFERRED", "REFERRING"}
 _PERSONAL = re.compile(
     r"PHONE|MOBILE|MSISDN|BIRTH|SALARY|INCOME|PASSPORT|PASSWORD|LICEN[CS]E|LATITUDE|LONGITUDE|POSTAL|POSTCODE"
     r"|ZIPCODE|SOCIAL_?SEC|CREDITCARD|(TAX|NATIONAL)_?(ID|N[OU])|(ACCOUNT|ACCT|ROUTING|CARD|CC)_?N[OUB]"
@@ -76,6 +79,22 @@ def without_prefix(*columns: str) -> Mapping[str, Words]:
 def points_outside(name: str) -> bool:
     """Whether it says that it holds another system's id."""
     return not _OTHER_SYSTEM.isdisjoint(words(name))
+
+
+def names_a_relative(name: str) -> bool:
+    """Whether a column's name places its row in a hierarchy or a chain, as PARENT_CATEGORY_ID does."""
+    return not _RELATIVES.isdisjoint(words(name))
+
+
+def implies_own_table(table: str, column_words: Words) -> bool:
+    """Whether a column that names no table usually points at another row of its own.
+
+    >>> [implies_own_table(table, ("MANAGER", "ID")) for table in ("EMPLOYEES", "STORES")]
+    [True, False]
+    """
+    role = [word for word in column_words if word != "TO" and not is_generic(word)]
+    is_superior = len(role) == 1 and role[0] in _SUPERIORS
+    return role == ["PARENT"] or (is_superior and not _PEOPLE.isdisjoint(entities(table)))
 
 
 class Claim(IntEnum):

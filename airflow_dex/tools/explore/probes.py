@@ -77,6 +77,8 @@ class Overlap(NamedTuple):
         is_unique = self.rows == self.values
         if self.is_scattered and self.matched_values >= _TELLING_VALUES and not (is_unique and join.doubt):
             return ""
+        if join.is_hierarchy:  # Parents are among the first rows, and a chain has each value once.
+            return join.doubt
         is_own_counter = self.is_run and is_unique and not join.is_named_after_parent
         # References would spread over the key's range. A shorter counter stays at the start of it.
         reach = 1 if self.reach is None else self.reach
