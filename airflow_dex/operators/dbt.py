@@ -89,8 +89,7 @@ class DexDbtVerifyOperator(_DbtOperator):
     """Fails on a missing relation, or on a model whose row count is far from its input's or its own earlier ones.
 
     :param tolerance: The share by which the two row counts may differ.
-    :param count_views: Count the rows of views, and of joins under a filter or a grouping, which is billed. If
-        false, the task is free.
+    :param count_views: Count the rows of views and joins, which is billed. If false, the task is free.
     :param accept_counts: Take today's counts as meant, where they are 0 or far from the earlier ones.
     :param budget: The task's own budget, in place of ``budget.ceiling``.
     """

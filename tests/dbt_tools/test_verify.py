@@ -6,7 +6,7 @@ from airflow_dex.tools.dbt.manifest import Manifest
 from airflow_dex.tools.dbt.verify.earlier import Count
 from airflow_dex.tools.dbt.verify.judging import by_history
 from airflow_dex.tools.dbt.verify.rendering import rendered
-from airflow_dex.tools.dbt.verify.shape import shape_of
+from airflow_dex.tools.dbt.verify.shape import parsed, shape_of
 from tests.dbt_tools.support import TARGET, from_manifest, manifest, node, source, write_manifest
 from tests.support.dbt_project import write_project
 from tests.support.deployment import TPCH, XS
@@ -43,12 +43,14 @@ def test_tables_are_judged_for_free(dex, command, monkeypatch):
     monkeypatch.setattr("airflow_dex.core.snowflake.paging.PAGE", 2)
     meant = node("meant", TABLES["lossy"], PARENTS, meta={"dex_verify": False})
     path = write_manifest(dex.folder, *built(dex, **TABLES, meant=TABLES["lossy"]), meant, node("absent"))
-    done = command("verify", "--manifest", path, "--json")
+    done = command("verify", "--manifest", path, "--json", "--no-count-views")
     assert statuses(done.json) == {
-        "lossy": "fewer_rows", "fanned": "more_rows", "absent": "missing", "whole": "ok", "filtered": "exists", "meant": "exists"
+        "lossy": "fewer_rows", "fanned": "more_rows", "absent": "missing", "whole": "not_counted", "filtered": "exists", "meant": "exists"
     }  # fmt: skip
     assert (done.code, dex.sandbox.billed_seconds(XS), "[verify_failed]" in done.err) == (1, 0, True)
-    done = command("verify", "--manifest", path, "-s", "lossy", "--tolerance", 0.25)
+    done = command(
+        "verify", "--manifest", path, "-s", "lossy", "--tolerance", 0.25, "--confirm", "--budget", 100
+    )
     assert (
         done.code,
         "It has 20 rows, from the 25 of SNOWFLAKE_SAMPLE_DATA.TPCH_SF1.NATION." in done.out,
@@ -69,12 +71,22 @@ def test_a_view_s_count_is_priced_confirmed_and_charged(dex, command):
     assert verify("--confirm", "--budget", 30) == (1, "budget_too_small", "not_counted")
     assert dex.sandbox.billed_seconds(XS) == 0
     assert verify("--confirm", "--budget", 100) == (1, None, "fewer_rows")
-    [count] = dex.sent("select count(*)")
-    assert count.timeout <= 40
+    count, joins = dex.sent("select count(")
+    assert max(count.timeout, joins.timeout) <= 40
     dex.assert_ledger_equals_meter()
 
 
+def aside(value, key):
+    """A model whose grouping and inner join are in a CTE that is joined, and not first."""
+    totals = (
+        f"select r_regionkey as k, {value} as v from {REGION} join {NATION} on r_regionkey = {key} group by 1"
+    )
+    return f"with t as ({totals}) select r_name, v from {REGION} left join t on k = r_regionkey"
+
+
 GROUPED = f"with g as (select n_regionkey as k from {NATION} group by 1) select k from g"
+FANNED = f"""with j as (select *, row_number() over (partition by r_name order by n_name) as place
+    from {REGION} join {NATION} on n_regionkey = r_regionkey)"""
 FILTERED = {
     "no_match": (f"{JOIN} = r_regionkey + 9 where n_name > 'B'", "empty"),
     "half_lost": (f"{JOIN} = r_regionkey * 2 where n_name > 'B'", "fewer_rows"),
@@ -86,40 +98,66 @@ FILTERED = {
     "filter_by_alias": (f"select n_nationkey + 1 as x from {NATION} join {REGION} on n_regionkey = r_regionkey where x > 9", "ok"),
     "filter_by_cte": (f"with r as (select r_regionkey as n_regionkey from {REGION} where r_name = 'ASIA') select * from {NATION} join r using (n_regionkey)", "inconclusive"),
     "the_latest": (f"with l as (select max(n_nationkey) as k from {NATION}) select k from {NATION} join l on k = n_nationkey", "inconclusive"),
-    "summed_twice": (f"select r.r_name, sum(r.r_regionkey) as s from {REGION} r left join {NATION} n on n.n_regionkey = r.r_regionkey group by 1", "inconclusive"),
+    "summed_twice": (f"select r.r_name, sum(r.r_regionkey) as s from {REGION} r left join {NATION} n on n.n_regionkey = r.r_regionkey group by 1", "more_rows"),
     "summed_once": (f"select r.r_name, sum(n.n_nationkey) as s from {REGION} r join {NATION} n on n.n_regionkey = r.r_regionkey group by 1", "ok"),
     "fans_by_comma": (f"select r.r_name from {REGION} r, {NATION} n where n.n_regionkey = r.r_regionkey and r.r_regionkey > 0", "more_rows"),
     "fans_to_group": (f"select r_name, count(*) as n from {REGION} join {NATION} on n_regionkey = r_regionkey group by 1", "ok"),
     "filter_hides_loss": (f"{JOIN} = r_regionkey * 2 where r_name > 'AM'", "inconclusive"),
     "none_wanted": (f"select * from {NATION} where n_regionkey = 9", "inconclusive"),
+    "cancels": (f"select a.n_name from {NATION} a join {NATION} b on a.n_nationkey = b.n_regionkey", "fewer_rows"),
+    "left_misses": (f"select n_name from {NATION} left join {REGION} on n_regionkey = r_regionkey + 9", "no_match"),
+    "left_partial": (f"select n_name from {NATION} left join {REGION} on n_regionkey = r_regionkey + 4", "ok"),
+    "left_null_keys": (f"with n as (select null::int as k from {NATION}) select * from n left join (select r_regionkey as k from {REGION}) using (k)", "inconclusive"),
+    "anti_join": (f"select n_name from {NATION} left join {REGION} on n_name = r_name where r_name is null", "inconclusive"),
+    "aside_doubles": (aside("sum(r_regionkey)", "n_regionkey"), "more_rows"),
+    "aside_misses": (aside("count(*)", "n_regionkey + 9"), "no_match"),
+    "aside_partial": (aside("count(*)", "n_regionkey + 2"), "inconclusive"),
+    "aside_healthy": (aside("sum(n_nationkey) + sum(iff(r_name > 'B', 1, 0)) + max(r_regionkey) + count(distinct r_name)", "n_regionkey"), "ok"),
+    "in_subquery": (f"select * from {NATION} where n_name not in (select n_name from {NATION} join {REGION} on n_name = r_name)", "no_match"),
+    "summed_later": (f"{FANNED} select sum(amount) as s from (select r_regionkey * 2 as amount from j)", "more_rows"),
+    "picked_then_summed": (f"{FANNED} select sum(r_regionkey) as s from j where place = 1", "inconclusive"),
+    "summed_in_each_group": (f"{FANNED} select n_name, sum(r_regionkey) as s from j group by all", "inconclusive"),
+    "sums_a_price": (f"select sum(r_regionkey) as s from {NATION} join {REGION} on n_regionkey = r_regionkey", "inconclusive"),
+    "sums_totals": (f"with t as (select n_regionkey as k, count(*) as n from {NATION} group by 1) select sum(t.n) as s from {NATION} join t on k = n_regionkey", "more_rows"),
+    "second_join_repeats": (f"select sum(a.n_nationkey) as s from {REGION} join {NATION} a on a.n_regionkey = r_regionkey join {NATION} b on b.n_regionkey = r_regionkey", "more_rows"),
+    "empty_union": (f"{JOIN} = r_regionkey + 9 union all {JOIN} = r_regionkey + 8", "empty"),
+    "branch_misses": (f"select 'none' as n_name union {JOIN} = r_regionkey + 9", "no_match"),
+    "healthy_union": (f"{JOIN} = r_regionkey union all select r_name from {REGION}", "ok"),
+    "crosses_aside": (f"with c as (select distinct a.r_regionkey as k from {REGION} a, {REGION} b) select k from {NATION} join c on k = n_regionkey", "inconclusive"),
+    "summed_union": (f"with u as (select 1 as x union all select r_regionkey from {REGION} join {NATION} on n_regionkey = r_regionkey) select sum(x) as s from u", "more_rows"),
+    "full_join": (f"select n_name from {NATION} full join {REGION} on n_regionkey = r_regionkey + 1", "exists"),
+    "recursive": (f"with recursive t as (select 0 as k union all select r_regionkey from t join {REGION} on r_regionkey = k + 1) select k from {NATION} join t on k = n_regionkey", "inconclusive"),
 }  # fmt: skip
 
 
 def test_joins_are_judged_apart_from_filters_and_grouping(dex, command):
-    path = write_manifest(dex.folder, *built(dex, **{name: sql for name, (sql, _) in FILTERED.items()}))
+    nodes = built(
+        dex,
+        **{name: sql for name, (sql, _) in FILTERED.items()},
+        asia=f"select * from {REGION} where r_name = 'ASIA'",
+    )
+    others = {
+        "asian": (
+            f"select n_name from {NATION} join {{{{ ref('asia') }}}} on n_regionkey = r_regionkey",
+            "table",
+        ),
+        "incremental": (TABLES["whole"], "incremental"),
+    }
+    dex.peek(f"create table analytics.dbt.asian as select n_name from {TPCH}.nation where n_regionkey = 2")
+    built(dex, incremental=TABLES["whole"])
+    nodes += [node(name, sql, [*PARENTS, "asia"], materialized=kind) for name, (sql, kind) in others.items()]
+    path = write_manifest(dex.folder, *nodes)
     free = statuses(command("verify", "--manifest", path, "--json", "--no-count-views").json)
     assert (free["no_match"], set(free.values())) == (
         "empty",
-        {"empty", "not_counted", "inconclusive", "more_rows"},
+        {"empty", "not_counted", "inconclusive", "more_rows", "exists"},
     )
     assert dex.sandbox.billed_seconds(XS) == 0
     report = command("verify", "--manifest", path, "--json", "--confirm", "--budget", 100).json
-    assert statuses(report) == {name: status for name, (_, status) in FILTERED.items()}
+    expected = {name: status for name, (_, status) in FILTERED.items()}
+    assert statuses(report) == {**expected, "asia": "exists", **dict.fromkeys(others, "inconclusive")}
     assert "A join makes 25 rows of 5." in str(report)
     dex.assert_ledger_equals_meter()
-
-
-def test_a_count_that_may_mislead_is_inconclusive(dex, command):
-    nodes = built(
-        dex,
-        cancels=f"select a.n_name from {NATION} a join {NATION} b on a.n_nationkey = b.n_regionkey + iff(b.n_nationkey = 0, 99, 0)",
-        asia=f"select * from {REGION} where r_name = 'ASIA'",
-    )
-    dex.peek(f"create table analytics.dbt.asian as select n_name from {TPCH}.nation where n_regionkey = 2")
-    sql = f"select n_name from {NATION} join {{{{ ref('asia') }}}} on n_regionkey = r_regionkey"
-    path = write_manifest(dex.folder, *nodes, node("asian", sql, [*PARENTS, "model.small.asia"]))
-    report = command("verify", "--manifest", path, "--json", "--confirm", "--budget", 100).json
-    assert statuses(report) == {"cancels": "inconclusive", "asia": "exists", "asian": "inconclusive"}
 
 
 def test_joins_that_cannot_be_counted_say_so_and_fail_nothing(dex, command):
@@ -164,7 +202,7 @@ def test_a_model_with_macros_is_judged_by_its_compiled_sql_for_free(dex, command
 def test_a_model_is_compared_with_its_earlier_counts(dex_on_each_ledger, command):
     dex = dex_on_each_ledger
     path = write_manifest(
-        dex.folder, *built(dex, m=f"select * from {NATION} union all select * from {NATION}")
+        dex.folder, *built(dex, m=f"select * from {NATION} cross join (select 1 as x union all select 2)")
     )
 
     def status(*more):
@@ -232,7 +270,10 @@ def test_the_operator_fails_and_keeps_its_report(dex):
         ("select k from A {{ dbt_utils.group_by(1) }}", None),
         ("select k from A as a {{ my_filter() }}", None),
         ("select k from A {% if var('few') %} limit 1 {% endif %}", None),
-        ("select * from A union all select * from B", None),
+        ("select * from A union all select * from B", "a b"),
+        ("select * from (select * from A union select * from B) join B using (k)", "a b shrinks joins"),
+        ("select k from A union all select 1", None),
+        ("select * from A except select * from B", None),
         ("select * from A, lateral flatten(input => k)", None),
         ("select * from A full join B using (k)", None),
         ("select * from A unpivot (v for k in (x, y))", None),
@@ -243,6 +284,9 @@ def test_what_a_model_s_sql_says_of_its_rows(sql, expected):
     sql = sql.replace("A", "{{ ref('a') }}").replace("B", "{{ ref('b') }}")
     ephemeral = node("e", "select * from {{ ref('a') }} where k", "a", materialized="ephemeral")
     found = Manifest(manifest(node("a"), node("b"), ephemeral, node("m", sql, "abe")))
-    shape = shape_of(text) if (text := rendered(found.nodes["model.small.m"], found)) else None
+    tree = parsed(rendered(found.nodes["model.small.m"], found))
+    if not (tree and (shape := shape_of(tree)).is_known):
+        assert expected is None
+        return
     traits = (trait for trait in ("shrinks", "grows", "joins") if getattr(shape, trait))
-    assert (shape and " ".join([shape.driver[-1].lower(), *traits])) == expected
+    assert " ".join([*(driver[-1].lower() for driver in shape.drivers), *traits]) == expected

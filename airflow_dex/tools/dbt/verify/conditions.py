@@ -16,6 +16,12 @@ def keys_and_filters(join: exp.Join) -> tuple[list[exp.Expr], list[exp.Expr]]:
     return keys, [part for part in parts if not any(part is key for key in keys) and part.find(exp.Column)]
 
 
+def has_key(join: exp.Join) -> bool:
+    """Tell whether a join matches the rows of a relation by a condition, unlike a cross, lateral or ASOF join."""
+    on_key = join.args.get("using") or keys_and_filters(join)[0]
+    return bool(on_key) and not join.method and isinstance(join.this, (exp.Table, exp.Subquery))
+
+
 def _links(condition: exp.Expr) -> bool:
     """A column with no table may be of either side."""
     columns = condition.find_all(exp.Column)

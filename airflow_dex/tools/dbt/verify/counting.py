@@ -45,5 +45,17 @@ class Counts:
             self.refusal = refusal
 
 
+def columns_of(context: ToolContext, listing: Listing, relation: Name) -> set[str]:
+    """List a relation's column names in upper case, for free. A missing or broken relation has none."""
+    if len(relation) != 3 or not (row := listing.row(relation)):
+        return set()
+    kind = "view" if "VIEW" in row["kind"] else "table"
+    try:
+        rows = context.account.metadata.rows(f"show columns in {kind} {quote(*relation)}")
+    except ProgrammingError:
+        return set()
+    return {row["column_name"].upper() for row in rows}
+
+
 def count_sql(relation: Name) -> str:
     return f"select count(*) from {quote(*relation)}"

@@ -1,119 +1,89 @@
-"""Counts what a step's joins do to its rows, apart from what its filters and grouping do."""
+"""Finds every join in a model's SQL, and what the rest of the model does with the joined rows."""
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from sqlglot import exp
-from sqlglot.errors import ErrorLevel
 
-from airflow_dex.tools.dbt.verify.conditions import keys_and_filters
-from airflow_dex.tools.dbt.verify.shape import Shape, Step
-
-
-class Joined(NamedTuple):
-    """Counts of the rows of the step's first relation, and then of the rows that the joins make of them."""
-
-    rows: int
-    matched: int
-    wanted: int
-    """Those that pass the filters, whether or not they have a match."""
-    kept: int
-    result: int
+from airflow_dex.guard import Name
+from airflow_dex.tools.dbt.verify import sums
+from airflow_dex.tools.dbt.verify.conditions import has_key
+from airflow_dex.tools.dbt.verify.probes import Probe, Use, probe
+from airflow_dex.tools.dbt.verify.scopes import Resolver, items, source
+from airflow_dex.tools.dbt.verify.shape import has_one_row, step_of
 
 
-class Probe(NamedTuple):
-    sql: str
-    may_multiply: bool
-    is_summed: bool
-    """A SUM or an AVG follows that may be of the first relation's columns, and so would count their repeats."""
-    is_narrowed: bool
+class Joins(NamedTuple):
+    probes: tuple[Probe, ...] = ()
+    unchecked: str = ""
+    """Why some join has no probe."""
 
 
-def probes(shape: Shape) -> list[Probe]:
-    found = []
-    for number, step in enumerate(shape.steps):
-        joins, may_multiply = step.select.args.get("joins") or [], any(s.merges for s in shape.steps[number:])
-        is_summed = any(_may_sum(later.select, step.select) for later in shape.steps[number:])
-        if joins and (is_summed or not (may_multiply and all(join.side for join in joins))):
-            is_narrowed = any(
-                is_so and not join.side for join, is_so in zip(joins, step.narrowed, strict=True)
-            )
-            found.append(Probe(_sql(step), may_multiply, is_summed, is_narrowed))
-    return found
+def joins_of(tree: exp.Expr, filtered: Collection[Name], resolver: Resolver) -> Joins:
+    probes, covered, reached = [], set(), set()
+    for select, use in _selects(tree, Use(), resolver, set()):
+        reached.add(id(select))
+        joins = select.args.get("joins") or []
+        if any(map(has_key, joins)) and _can_run_alone(select):
+            probes.append(probe(step_of(select, filtered), use, resolver))
+        else:
+            joins = [join for join in joins if not has_key(join)]
+        covered |= {id(join) for join in joins if has_key(join) or has_one_row(source(join.this))}
+    for join in tree.find_all(exp.Join):
+        cte = join.find_ancestor(exp.CTE)
+        is_used = not cte or any(id(select) in reached for select in cte.find_all(exp.Select))
+        if is_used and id(join) not in covered:
+            return Joins(tuple(probes), "A join that has no key, or is nested or recursive, was not checked.")
+    return Joins(tuple(probes))
 
 
-def _may_sum(select: exp.Select, joining: exp.Select) -> bool:
-    joined = (
-        {join.this.alias_or_name.lower() for join in joining.args.get("joins") or ()}
-        if select is joining
-        else set()
+def _selects(
+    query: exp.Expr, use: Use, resolver: Resolver, seen: set[tuple[int, Use]]
+) -> Iterator[tuple[exp.Select, Use]]:
+    """Walk from the model's result to each SELECT that feeds it. A CTE comes once for each different use."""
+    query = query.unnest()
+    if (id(query), use) in seen:
+        return
+    seen.add((id(query), use))
+    if isinstance(query, exp.SetOperation):
+        if query.args.get("distinct"):
+            use = use._replace(merges=True, sums=())
+        yield from _selects(query.left, use, resolver, seen)
+        use = use._replace(sums=tuple(sums.for_branch(query, each) for each in use.sums))
+        yield from _selects(query.right, use if isinstance(query, exp.Union) else _ASIDE, resolver, seen)
+    if not isinstance(query, exp.Select):
+        return
+    merges, where = step_of(query).merges, query.args.get("where")
+    later = [] if merges else [sums.inherited(query, resolver, each) for each in use.sums]
+    is_numbered = any(each.find(exp.RowNumber) for each in query.expressions)
+    tests = where.find_all(exp.Is) if where else ()
+    use = Use(
+        merges=use.merges or merges or (use.is_filtered and is_numbered),
+        is_aside=use.is_aside,
+        is_filtered=use.is_filtered or bool(where),
+        seeks_nulls=use.seeks_nulls or any(not isinstance(test.parent, exp.Not) for test in tests),
+        sums=tuple(dict.fromkeys([*sums.own(query, resolver), *later])),
     )
-    calls = (call for column in select.expressions for call in column.find_all(exp.Sum, exp.Avg))
-    return any(
-        joined.isdisjoint(column.table.lower() for column in call.find_all(exp.Column)) for call in calls
-    )
+    yield query, use
+    for number, item in enumerate(items(query)):
+        if inner := source(item):
+            passed = (sums.passed_down(query, resolver, each, number) for each in use.sums)
+            inner_use = (_ASIDE if number else use)._replace(sums=tuple(filter(None, passed)))
+            yield from _selects(inner, inner_use, resolver, seen)
+    inputs = {id(item) for item in items(query)}
+    for node in query.walk(prune=lambda each: each is not query and isinstance(each, (exp.Query, exp.With))):
+        if node is not query and isinstance(node, exp.Query) and id(node) not in inputs:
+            yield from _selects(node, _ASIDE, resolver, seen)
 
 
-def _sql(step: Step) -> str:
-    """Each inner join becomes a left one with a mark on its rows, so that one pass gives every count."""
-    select = step.select.copy()
-    start, where = select.args["from_"], select.args.get("where")
-    matches: list[exp.Expr] = []
-    filters = [where.this] if where else []
-    start.set("this", _with_column(start.this, "row_number() over (order by 0) as dex_row", "dex_first"))
-    for number, (join, is_narrowed) in enumerate(zip(select.args["joins"], step.narrowed, strict=True)):
-        if not join.side:
-            keys, more = keys_and_filters(join)
-            join.set("this", _with_column(join.this, f"1 as dex_mark_{number}", f"dex_joined_{number}"))
-            join.set("on", exp.and_(*keys) if keys else None)
-            join.set("side", "LEFT")
-            join.set("kind", None)
-            filters += more
-            (filters if is_narrowed else matches).append(exp.condition(f"dex_mark_{number} is not null"))
-    marked = exp.select(
-        *_aliases_used(select),
-        "dex_row",
-        exp.paren(exp.and_(exp.true(), *matches)).as_("dex_matches"),
-        exp.paren(exp.and_(exp.true(), *filters)).as_("dex_passes"),
-    )
-    marked.set("from_", start)
-    marked.set("joins", select.args["joins"])
-    sql = _text(marked)
-    for holder in _with_ctes(step.select):
-        sql = f"{_text(holder.args['with_'])} select * from ({sql}) dex_inner"
-    tests = ("true", "dex_matches", "dex_passes", "dex_matches and dex_passes")
-    counts = ", ".join(f"count(distinct iff({test}, dex_row, null))" for test in tests)
-    return f"select {counts}, count(iff(dex_matches and dex_passes, 1, null)) from ({sql}) dex_joins"
+_ASIDE = Use(merges=True, is_aside=True)
+"""Rows that a joined query multiplies show in the probe of the join to it."""
 
 
-def _with_column(item: exp.Expr, column: str, default_name: str) -> exp.Subquery:
-    alias = item.args.get("alias")
-    name = alias.this if alias else item.this if isinstance(item.this, exp.Identifier) else default_name
-    return exp.select("*", column, dialect="snowflake").from_(item.copy()).subquery(name)
-
-
-def _aliases_used(select: exp.Select) -> list[exp.Expr]:
-    """In Snowflake, WHERE and ON can name a column of the SELECT list, and that column an earlier one."""
-    clauses = filter(None, [select.args.get("where"), *select.args["joins"]])
-    names = {c.name.upper() for clause in clauses for c in clause.find_all(exp.Column) if not c.table}
-    used: list[exp.Expr] = []
-    for column in reversed(select.expressions):
-        is_plain = isinstance(column, exp.Alias) and not column.find(exp.AggFunc, exp.Window)
-        if is_plain and column.alias.upper() in names:
-            used.insert(0, column)
-            names |= {c.name.upper() for c in column.find_all(exp.Column) if not c.table}
-    return used
-
-
-def _with_ctes(node: exp.Expr | None) -> list[exp.Expr]:
-    """The queries whose CTEs it can see, innermost first."""
-    found = []
-    while node:
-        found += [node] if node.args.get("with_") else []
-        node = node.parent
-    return found
-
-
-def _text(tree: exp.Expr) -> str:
-    return tree.sql("snowflake", comments=False, unsupported_level=ErrorLevel.IGNORE)
+def _can_run_alone(select: exp.Select) -> bool:
+    cte = select.find_ancestor(exp.CTE)
+    tables = [item for item in items(select) if isinstance(item, exp.Table) and not item.db]
+    is_recursive = cte and any(t.name.upper() == cte.alias.upper() and not source(t) for t in tables)
+    return not (is_recursive or any(map(select.args.get, ("connect", "match", "laterals"))))

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from airflow_dex.guard import Name, display
 from airflow_dex.tools.dbt.verify.counting import Counts, count_sql
 from airflow_dex.tools.dbt.verify.earlier import Count
-from airflow_dex.tools.dbt.verify.joins import Joined, Probe
+from airflow_dex.tools.dbt.verify.joins import Joins
+from airflow_dex.tools.dbt.verify.probes import Probe
 from airflow_dex.tools.dbt.verify.shape import Shape
+from airflow_dex.tools.dbt.words import some
 
-PROBLEMS = ("missing", "unreadable", "empty", "fewer_rows", "more_rows", "swing")
+PROBLEMS = ("missing", "unreadable", "empty", "fewer_rows", "more_rows", "no_match", "swing")
 
 _SWING = 2
 """The factor by which a count may lie outside the model's earlier ones."""
@@ -25,87 +28,121 @@ class Result(NamedTuple):
     message: str = ""
 
 
+UNTRACED = Result("exists", "Its rows do not follow from its inputs, as far as its SQL shows.")
+RESHAPED = Result("exists", "It is written to change the number of rows.")
+
+
 @dataclass(frozen=True)
 class Comparison:
     relation: Name
     shape: Shape
-    shrinks: bool
-    grows: bool
-    probes: list[Probe] = field(default_factory=list)
+    joins: Joins
+    accumulates: bool
+    """An incremental model keeps its old rows."""
+    may_skip: bool
+    """An incremental model may merge its rows, or look back only so far."""
 
     @property
-    def counted(self) -> tuple[Name, Name]:
-        return self.relation, self.shape.driver
+    def shrinks(self) -> bool:
+        return self.shape.shrinks or self.may_skip
+
+    @property
+    def counted(self) -> list[Name]:
+        return [self.relation, *self.shape.drivers] if self.shape.drivers else []
+
+    def driver_rows(self, counts: Counts) -> int | None:
+        found = [counts.rows(driver) for driver in self.shape.drivers]
+        return sum(filter(None, found)) if found and None not in found else None
 
 
 def by_sql(check: Comparison, counts: Counts, tolerance: float) -> Result:
-    """Whether the model has the rows that its SQL asks for."""
+    """Judge a model by its row count, and then by each of its joins."""
+    result = by_counts(check, counts, tolerance)
+    found = [each for probe in check.joins.probes for each in _by_joins(probe, counts, tolerance)]
+    if check.joins.unchecked and result.status == "ok":
+        found.append(Result("inconclusive", check.joins.unchecked))
+    if result.status not in ("ok", "exists"):
+        found.insert(0, result)
+    return min(found, key=lambda each: each.status not in PROBLEMS, default=result)
+
+
+def by_counts(check: Comparison, counts: Counts, tolerance: float) -> Result:
+    """Compare a model's row count with that of its drivers."""
     for name in check.counted:
         if error := counts.errors.get(count_sql(name)):
             return Result("unreadable", f"Counting {display(*name)} failed with error {error:06d}.")
-    rows, expected = map(counts.rows, check.counted)
+    for name in check.counted:
+        if counts.rows(name) is None:
+            return Result("not_counted", f"Counting {display(*name)} needs a warehouse.")
+    shape, rows, expected = check.shape, counts.rows(check.relation), check.driver_rows(counts)
     if rows is None or expected is None:
-        name = check.relation if rows is None else check.shape.driver
-        return Result("not_counted", f"Counting {display(*name)} needs a warehouse.")
-    joins, figures = (
-        check.shape.joins,
-        f"It has {rows:,} rows, from the {expected:,} of {display(*check.shape.driver)}.",
-    )
-    has_inner_join = any(not join.side for join in joins)
-    if not rows and expected and (has_inner_join or not check.shrinks):
-        return Result("empty", f"{figures} {'An inner join may match nothing.' * has_inner_join}".strip())
+        return UNTRACED
+    drivers = some([display(*driver) for driver in dict.fromkeys(shape.drivers)])
+    figures = f"It has {rows:,} rows, from the {expected:,} of {drivers}."
     if not rows:
+        fed = [branch for branch in shape.branches if branch.driver and counts.rows(branch.driver)]
+        if any(not join.side for branch in fed for join in branch.joins):
+            return Result("empty", f"{figures} An inner join may match nothing.")
+        if not (check.may_skip or all(branch.filters for branch in fed)):
+            return Result("empty", figures)
         return Result("inconclusive", f"{figures} Nothing tells whether that is meant.")
+    if not shape.is_known:
+        return UNTRACED
     if rows < expected * (1 - tolerance) and not check.shrinks:
+        has_inner_join = any(not join.side for join in shape.joins)
         cause = (
             "An inner join may drop rows that have no match." if has_inner_join else "It may be out of date."
         )
         return Result("fewer_rows", f"{figures} {cause}")
     # Rows that a join has multiplied may still outnumber the driver's once they are grouped.
-    is_grouped = joins and any(step.merges for step in check.shape.steps)
-    if rows > max(1, expected * (1 + tolerance)) and not (check.grows or is_grouped):
-        cause = "A join may match several rows for each." if joins else "It may be out of date."
+    grows = shape.grows or check.accumulates or (shape.joins and shape.merges)
+    if rows > max(len(shape.branches), expected * (1 + tolerance)) and not grows:
+        cause = "A join may match several rows for each." if shape.joins else "It may be out of date."
         return Result("more_rows", f"{figures} {cause}")
-    if check.shrinks and not check.probes:
-        return Result("exists", "It is written to change the number of rows.")
-    if has_inner_join and rows != expected and not (check.probes or check.grows):
-        return Result(
-            "inconclusive", f"{figures} Rows that its joins drop and rows that they multiply may cancel out."
-        )
-    found = [result for probe in check.probes if (result := _by_joins(probe, counts, tolerance))]
-    status, message = min(found, key=lambda result: result.status not in PROBLEMS, default=("ok", ""))
-    return Result(status, f"{figures} {message}".strip())
+    return RESHAPED if check.shrinks and not check.joins.probes else Result("ok", figures)
 
 
-def _by_joins(probe: Probe, counts: Counts, tolerance: float) -> Result | None:
+def _by_joins(probe: Probe, counts: Counts, tolerance: float) -> Iterator[Result]:
     if error := counts.errors.get(probe.sql):
-        return Result("not_counted", f"Counting its joins failed with error {error:06d}.")
-    if code := counts.refused.get(probe.sql):
-        return Result("not_counted", f"The guard would refuse to count its joins ({code}).")
-    if probe.sql not in counts.answers:
-        return Result("not_counted", "Counting its joins needs a warehouse.")
-    joined = Joined(*counts.answers[probe.sql])
+        yield Result("not_counted", f"Counting its joins failed with error {error:06d}.")
+    elif code := counts.refused.get(probe.sql):
+        yield Result("not_counted", f"The guard would refuse to count its joins ({code}).")
+    elif probe.sql not in counts.answers:
+        yield Result("not_counted", "Counting its joins needs a warehouse.")
+    else:
+        yield from _by_answer(probe, counts.answers[probe.sql], tolerance)
+
+
+def _by_answer(probe: Probe, answer: tuple[int, ...], tolerance: float) -> Iterator[Result]:
+    joined, matches, sums = probe.read(answer)
+    for link, each in zip(probe.links, matches, strict=True):
+        if not each.found:
+            is_sure = each.left and each.right and not link.may_miss
+            yield Result(
+                "no_match" if is_sure else "inconclusive",
+                f"The join to {link.name} matches no row, with {each.left:,} and {each.right:,} rows that have a key.",
+            )
     if joined.kept < joined.wanted * (1 - tolerance):
         lost = f"{joined.wanted - joined.kept:,} of the {joined.wanted:,} rows that pass its filters"
-        return Result("fewer_rows", f"An inner join drops {lost}.")
+        yield Result("inconclusive" if probe.is_aside else "fewer_rows", f"An inner join drops {lost}.")
     if joined.result > joined.kept * (1 + tolerance) and not probe.may_multiply:
-        return Result("more_rows", f"A join makes {joined.result:,} rows of {joined.kept:,}.")
+        yield Result("more_rows", f"A join makes {joined.result:,} rows of {joined.kept:,}.")
     if joined.matched < joined.rows * (1 - tolerance):
         unmatched = f"{joined.rows - joined.matched:,} of {joined.rows:,} rows"
-        return Result(
+        yield Result(
             "inconclusive", f"An inner join has no match for {unmatched}, which its filters may not want."
         )
     if probe.is_narrowed and joined.kept < joined.rows * (1 - tolerance):
         kept = f"{joined.kept:,} of {joined.rows:,} rows"
-        return Result(
+        yield Result(
             "inconclusive", f"A join to filtered rows keeps {kept}. A wrong key would look the same."
         )
-    if probe.is_summed and joined.result > joined.kept * (1 + tolerance):
-        made = f"{joined.result:,} rows of {joined.kept:,}"
-        return Result(
-            "inconclusive", f"A join makes {made}, and a SUM or an AVG after it may count the repeats."
-        )
-    return None
+    for total in sums:
+        made = f"A join makes {total.added:,} rows of {total.distinct:,}"
+        if total.added > total.explained * (1 + tolerance):
+            yield Result("more_rows", f"{made}, and a SUM or an AVG counts the repeats.")
+        elif total.added > total.distinct * (1 + tolerance):
+            yield Result("inconclusive", f"{made}, and a SUM or an AVG after it may count the repeats.")
 
 
 def by_history(now: Count, earlier: list[Count], *, accumulates: bool) -> Result | None:

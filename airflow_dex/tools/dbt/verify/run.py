@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
+
+from sqlglot import exp
 
 from airflow_dex import guard
 from airflow_dex.exceptions import DexRefusal
@@ -13,11 +17,22 @@ from airflow_dex.tools.dbt.build import Build
 from airflow_dex.tools.dbt.compiling import compiled_for_free
 from airflow_dex.tools.dbt.listing import Listing
 from airflow_dex.tools.dbt.manifest import Node
-from airflow_dex.tools.dbt.verify import earlier, joins
-from airflow_dex.tools.dbt.verify.counting import Counts, count_sql
-from airflow_dex.tools.dbt.verify.judging import PROBLEMS, Comparison, Result, by_history, by_sql
+from airflow_dex.tools.dbt.verify import earlier
+from airflow_dex.tools.dbt.verify.counting import Counts, columns_of, count_sql
+from airflow_dex.tools.dbt.verify.joins import Joins, joins_of
+from airflow_dex.tools.dbt.verify.judging import (
+    PROBLEMS,
+    RESHAPED,
+    UNTRACED,
+    Comparison,
+    Result,
+    by_counts,
+    by_history,
+    by_sql,
+)
 from airflow_dex.tools.dbt.verify.rendering import rendered
-from airflow_dex.tools.dbt.verify.shape import Shape, shape_of
+from airflow_dex.tools.dbt.verify.scopes import Resolver
+from airflow_dex.tools.dbt.verify.shape import Branch, Shape, parsed, shape_of
 from airflow_dex.tools.dbt.words import some
 
 
@@ -41,8 +56,11 @@ def verify(
     statements = [
         count_sql(name) for check in compared for name in check.counted if counts.rows(name) is None
     ]
-    counts.refused = _refused(build, context, [probe.sql for check in compared for probe in check.probes])
-    statements += [p.sql for check in compared for p in check.probes if p.sql not in counts.refused]
+    # A model that the free counts have failed needs no query.
+    undecided = [c for c in compared if by_counts(c, counts, settings.tolerance).status not in PROBLEMS]
+    probes = [probe.sql for check in undecided for probe in check.joins.probes]
+    counts.refused = _refused(build, context, probes)
+    statements += [sql for sql in probes if sql not in counts.refused]
     if settings.count_views and statements:
         # As for dbt itself, what the project builds is readable whatever the policy's sources are.
         context.gate_context.gate.guard.allow_created(build.manifest.built_relations())
@@ -97,23 +115,32 @@ def _checks(
     sql = plain | compiled_for_free(build, context, (node for node in in_sql if plain[node.id] is None))
     known = {node.relation for node in build.manifest.nodes.values()}
     filtered = _filtered(build, {parent for node in in_sql for parent in node.parents}, sql)
+    resolver = Resolver(cache(partial(columns_of, context, listing)))
     checks: dict[Node, Comparison | Result] = {}
     for node, relation in models.items():
-        shape = shape_of(text, filtered) if (text := sql.get(node.id)) else None
-        if node.id in sql and not text:
+        if node.id in sql and not sql[node.id]:
             checks[node] = Result(
                 "inconclusive", "Its SQL was not compiled. Give the manifest that its build wrote."
             )
-        elif not shape or shape.driver not in known or shape.driver == relation:
-            checks[node] = Result(
-                "exists", "Its rows do not follow from one relation, as far as its SQL shows."
+            continue
+        checks[node] = UNTRACED
+        with suppress(RecursionError):  # A union of a thousand branches.
+            if not (tree := parsed(sql.get(node.id))):
+                continue
+            branches = shape_of(tree, filtered).branches
+            shape = Shape(
+                tuple(b if b.driver in known and b.driver != relation else Branch(None) for b in branches)
             )
-        elif listing.row(shape.driver) is None:
-            status = "unreadable" if node.materialized == "view" else "not_counted"
-            checks[node] = Result(status, f"It is built from {display(*shape.driver)}, which does not exist.")
-        else:
-            checks[node] = _comparison(node, relation, shape, listing)
+            checks[node] = _comparison(node, relation, shape, _joins(node, tree, filtered, resolver), listing)
     return checks
+
+
+def _joins(node: Node, tree: exp.Expr, filtered: set[Name], resolver: Resolver) -> Joins:
+    if not tree.find(exp.Join):
+        return Joins()
+    if node.materialized == "incremental":
+        return Joins(unchecked="Its joins were not checked, since that may cost as much as a full refresh.")
+    return joins_of(tree, filtered, resolver)
 
 
 def _filtered(build: Build, ids: set[str], sql: dict[str, str | None]) -> set[Name]:
@@ -121,23 +148,33 @@ def _filtered(build: Build, ids: set[str], sql: dict[str, str | None]) -> set[Na
     found = set()
     for node in filter(None, map(build.manifest.nodes.get, ids)):
         text = sql.get(node.id) or (rendered(node, build.manifest) if node.kind == "model" else None)
-        if node.relation and text and (shape := shape_of(text)) and any(step.filters for step in shape.steps):
-            found.add(node.relation)
+        with suppress(RecursionError):
+            if node.relation and (tree := parsed(text)) and any(b.filters for b in shape_of(tree).branches):
+                found.add(node.relation)
     return found
 
 
-def _comparison(node: Node, relation: Name, shape: Shape, listing: Listing) -> Comparison | Result:
-    # An incremental model keeps old rows, and merges or looks back only so far. Its whole query may cost far
-    # more than its build did, so its joins are not counted.
+def _comparison(
+    node: Node, relation: Name, shape: Shape, joins: Joins, listing: Listing
+) -> Comparison | Result:
+    for driver in shape.drivers:
+        if listing.row(driver) is None:
+            status = "unreadable" if node.materialized == "view" else "not_counted"
+            return Result(status, f"It is built from {display(*driver)}, which does not exist.")
     is_incremental = node.materialized == "incremental"
-    shrinks = shape.shrinks or (is_incremental and any(map(node.config.get, ("unique_key", "begin"))))
-    probes = joins.probes(shape) if shrinks and not is_incremental else []
-    is_free = all(listing.measure(name, "rows") is not None for name in (relation, shape.driver))
-    if shrinks and not (probes or is_free):
-        return Result("exists", "It is written to change the number of rows.")
-    if node.materialized == "view" and not shape.joins:
-        return Result("exists", f"It is a view with a row for each one of {display(*shape.driver)}.")
-    return Comparison(relation, shape, shrinks, shape.grows or is_incremental, probes)
+    may_skip = is_incremental and any(map(node.config.get, ("unique_key", "begin")))
+    check = Comparison(relation, shape, joins, is_incremental, may_skip)
+    is_free = all(listing.measure(name, "rows") is not None for name in check.counted)
+    if joins.probes or is_free or listing.measure(relation, "rows") == 0:
+        return check
+    if not shape.is_known:
+        return UNTRACED
+    if check.shrinks:
+        return RESHAPED
+    if node.materialized == "view":
+        drivers = some([display(*driver) for driver in shape.drivers])
+        return Result("exists", f"It is a view with a row for each one of {drivers}.")
+    return check
 
 
 def _results(
@@ -153,9 +190,7 @@ def _results(
         check, before = checks[node], past.get(relation, [])
         result = by_sql(check, counts, settings.tolerance) if isinstance(check, Comparison) else check
         if (rows := counts.rows(relation)) is not None:
-            now = earlier.Count(
-                rows, counts.rows(check.shape.driver) if isinstance(check, Comparison) else None
-            )
+            now = earlier.Count(rows, check.driver_rows(counts) if isinstance(check, Comparison) else None)
             if result.status == "empty" and (settings.accept_counts or _was_accepted(before)):
                 result = Result("inconclusive", "It is empty, which has been accepted.")
             elif not rows and result.status == "exists":

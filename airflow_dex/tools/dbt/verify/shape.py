@@ -1,18 +1,18 @@
-"""Which relation a model takes its rows from, and whether its SQL means to change their number."""
+"""Which relations a model takes its rows from, and whether its SQL means to change their number."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
-from sqlglot.optimizer.scope import Scope, build_scope
 
 from airflow_dex.guard import Name
 from airflow_dex.tools.dbt.tables import name_of
-from airflow_dex.tools.dbt.verify.conditions import keys_and_filters, with_explicit_joins
+from airflow_dex.tools.dbt.verify.conditions import has_key, keys_and_filters, with_explicit_joins
+from airflow_dex.tools.dbt.verify.scopes import items, source
 
 _FILTERING = ("where", "having", "qualify", "limit", "offset", "sample")
 _MERGING = ("group", "distinct", "qualify")
@@ -27,102 +27,124 @@ class Step:
     merges: bool
     """It makes one row of several, so a join up to here may be meant to multiply them."""
     narrowed: tuple[bool, ...]
-    """For each join, whether it is to rows that have been filtered, here or in another model."""
+    """For the first relation and each joined one, whether its rows have been filtered, here or in another model."""
 
 
 @dataclass(frozen=True)
-class Shape:
-    driver: Name
-    """The first relation in FROM, followed through CTEs and subqueries."""
-    steps: tuple[Step, ...]
-    """The one that reads the driver comes first."""
+class Branch:
+    """One way from a relation to the model's rows. A union has several."""
+
+    driver: Name | None
+    """The first relation in FROM, followed through CTEs and subqueries. None where the SQL does not tell."""
+    steps: tuple[Step, ...] = ()
+    is_distinct: bool = False
+    """A UNION removes its repeats."""
 
     @property
-    def shrinks(self) -> bool:
-        """Whether it is written to return fewer rows; likewise `grows`."""
-        return any(step.filters or step.merges for step in self.steps)
-
-    @property
-    def grows(self) -> bool:
-        groups = filter(None, (step.select.args.get("group") for step in self.steps))
-        return any(group.find(exp.Cube, exp.Rollup, exp.GroupingSets) for group in groups)
+    def filters(self) -> bool:
+        return any(step.filters for step in self.steps)
 
     @property
     def joins(self) -> list[exp.Join]:
         return [join for step in self.steps for join in step.select.args.get("joins") or ()]
 
 
-def shape_of(sql: str, filtered: Collection[Name] = ()) -> Shape | None:
-    """None where the compiled SQL does not tell. `filtered` are the models that leave some of their input out.
+@dataclass(frozen=True)
+class Shape:
+    branches: tuple[Branch, ...]
 
-    >>> shape = shape_of("with paid as (select * from d.s.orders where paid) select * from paid join i using (id)")
-    >>> shape.driver, shape.shrinks, len(shape.joins)
-    (('D', 'S', 'ORDERS'), True, 1)
-    """
+    @property
+    def drivers(self) -> list[Name]:
+        return [branch.driver for branch in self.branches if branch.driver]
+
+    @property
+    def is_known(self) -> bool:
+        return all(branch.driver for branch in self.branches)
+
+    @property
+    def merges(self) -> bool:
+        return any(b.is_distinct or any(step.merges for step in b.steps) for b in self.branches)
+
+    @property
+    def shrinks(self) -> bool:
+        """Whether it is written to return fewer rows; likewise `grows`."""
+        return self.merges or any(branch.filters for branch in self.branches)
+
+    @property
+    def grows(self) -> bool:
+        groups = filter(None, (step.select.args.get("group") for b in self.branches for step in b.steps))
+        return any(group.find(exp.Cube, exp.Rollup, exp.GroupingSets) for group in groups)
+
+    @property
+    def joins(self) -> list[exp.Join]:
+        return [join for branch in self.branches for join in branch.joins]
+
+
+def parsed(sql: str | None) -> exp.Expr | None:
     try:
-        scope = build_scope(with_explicit_joins(sqlglot.parse_one(sql, dialect="snowflake")))
-        return _trace(scope, filtered) if scope else None
+        return with_explicit_joins(sqlglot.parse_one(sql, dialect="snowflake")) if sql else None
     except (SqlglotError, RecursionError):
         return None
 
 
-def _trace(scope: Scope, filtered: Collection[Name]) -> Shape | None:
-    select = scope.expression.unnest()
-    if not isinstance(select, exp.Select) or not (start := select.args.get("from_")):
-        return None
-    first, joins = start.this, select.args.get("joins") or []
-    reshapes = [*map(select.args.get, ("connect", "match", "laterals")), first.args.get("pivots")]
-    if any(reshapes) or not isinstance(first, (exp.Table, exp.Subquery)) or not all(map(_looks_up, joins)):
-        return None
+def shape_of(tree: exp.Expr, filtered: Collection[Name] = ()) -> Shape:
+    """Trace a model's rows to their relations. `filtered` are the models that leave some of their input out.
+
+    >>> sql = "with paid as (select * from d.s.orders where paid) select * from paid join i using (id)"
+    >>> shape = shape_of(parsed(sql))
+    >>> shape.drivers, shape.shrinks, len(shape.joins)
+    ([('D', 'S', 'ORDERS')], True, 1)
+    """
+    return Shape(tuple(_trace(tree, filtered)))
+
+
+def step_of(select: exp.Select, filtered: Collection[Name] = ()) -> Step:
     narrowed = tuple(
-        _is_filtered(_source(scope, j.this))
-        or (isinstance(j.this, exp.Table) and name_of(j.this) in filtered)
-        for j in joins
+        _is_filtered(source(item)) or (isinstance(item, exp.Table) and name_of(item) in filtered)
+        for item in items(select)
     )
-    by_join = any(
-        not j.side and (is_so or keys_and_filters(j)[1]) for j, is_so in zip(joins, narrowed, strict=True)
-    )
-    filters = by_join or any(map(select.args.get, _FILTERING)) or bool(first.args.get("sample"))
-    step = Step(select, filters, any(map(select.args.get, _MERGING)) or _aggregates(select), narrowed)
-    if source := _source(scope, first):
-        inner = _trace(source, filtered)
-        return inner and Shape(inner.driver, (*inner.steps, step))
-    driver = name_of(first) if isinstance(first, exp.Table) else None
-    return Shape(driver, (step,)) if driver else None
+    joins = enumerate(select.args.get("joins") or (), 1)
+    by_join = any(not join.side and (narrowed[number] or keys_and_filters(join)[1]) for number, join in joins)
+    is_sampled = any(item.args.get("sample") for item in items(select)[:1])
+    filters = by_join or any(map(select.args.get, _FILTERING)) or is_sampled
+    return Step(select, filters, any(map(select.args.get, _MERGING)) or _aggregates(select), narrowed)
 
 
-def _source(scope: Scope, item: exp.Expr) -> Scope | None:
-    """The CTE or subquery that an item of FROM stands for."""
-    if isinstance(item, exp.Subquery):
-        return next((each for each in scope.table_scopes if each.expression.unnest() is item.unnest()), None)
-    ctes = {name.lower(): cte for name, cte in scope.cte_sources.items()}
-    found = None if item.args.get("db") else ctes.get(item.name.lower())
-    return found if isinstance(found, Scope) else None
-
-
-def _is_filtered(scope: Scope | None) -> bool:
-    """QUALIFY is left out, since it usually keeps one row for every key."""
-    if scope is None:
+def has_one_row(query: exp.Expr | None) -> bool:
+    if not isinstance(query, exp.Select):
         return False
-    select = scope.expression.unnest()
-    if any(select.args.get(key) for key in _FILTERING if key != "qualify"):
+    return not items(query) or (_aggregates(query) and not query.args.get("group"))
+
+
+def _trace(query: exp.Expr, filtered: Collection[Name]) -> list[Branch]:
+    select = query.unnest()
+    if isinstance(select, exp.Union) and not any(map(select.args.get, _FILTERING)):
+        branches = [*_trace(select.left, filtered), *_trace(select.right, filtered)]
+        return [replace(b, is_distinct=True) for b in branches] if select.args.get("distinct") else branches
+    if not isinstance(select, exp.Select) or not items(select):
+        return [Branch(None)]
+    first, joins = items(select)[0], select.args.get("joins") or []
+    reshapes = [*map(select.args.get, ("connect", "match", "laterals")), first.args.get("pivots")]
+    if any(reshapes) or not all(has_key(join) and join.side in ("", "LEFT") for join in joins):
+        return [Branch(None)]
+    step = step_of(select, filtered)
+    if inner := source(first):
+        return [replace(branch, steps=(*branch.steps, step)) for branch in _trace(inner, filtered)]
+    return [Branch(name_of(first) if isinstance(first, exp.Table) else None, (step,))]
+
+
+def _is_filtered(query: exp.Expr | None) -> bool:
+    """QUALIFY is left out, since it usually keeps one row for every key."""
+    if query is None:
+        return False
+    if has_one_row(query) or any(query.args.get(key) for key in _FILTERING if key != "qualify"):
         return True
-    if not isinstance(select, exp.Select):
-        return bool(select.find(exp.Where, exp.Having, exp.Except, exp.Intersect))
-    if _aggregates(select) and not select.args.get("group"):
-        return True  # It has one row.
-    joins, start = select.args.get("joins") or [], select.args.get("from_")
-    items = [each.this for each in (start, *joins) if each]
-    return any(keys_and_filters(j)[1] for j in joins if not j.side) or any(
-        _is_filtered(_source(scope, i)) for i in items
-    )
-
-
-def _looks_up(join: exp.Join) -> bool:
-    """An inner or left join on a condition, which usually means one match for each row."""
-    on_key = join.args.get("using") or keys_and_filters(join)[0]
-    is_plain = join.side in ("", "LEFT") and not join.method
-    return bool(on_key) and is_plain and isinstance(join.this, (exp.Table, exp.Subquery))
+    if isinstance(query, exp.Union):
+        return _is_filtered(query.left.unnest()) or _is_filtered(query.right.unnest())
+    if not isinstance(query, exp.Select):
+        return True
+    by_join = any(keys_and_filters(join)[1] for join in query.args.get("joins") or () if not join.side)
+    return by_join or any(_is_filtered(source(item)) for item in items(query))
 
 
 def _aggregates(select: exp.Select) -> bool:
