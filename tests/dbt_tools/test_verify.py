@@ -125,6 +125,9 @@ FILTERED = {
     "healthy_union": (f"{JOIN} = r_regionkey union all select r_name from {REGION}", "ok"),
     "crosses_aside": (f"with c as (select distinct a.r_regionkey as k from {REGION} a, {REGION} b) select k from {NATION} join c on k = n_regionkey", "inconclusive"),
     "summed_union": (f"with u as (select 1 as x union all select r_regionkey from {REGION} join {NATION} on n_regionkey = r_regionkey) select sum(x) as s from u", "more_rows"),
+    "joins_doubles": (f"with d as (select * from {REGION} union all select * from {REGION}) select sum(n_nationkey) as s from {NATION} join d on r_regionkey = n_regionkey", "more_rows"),
+    "joins_values": (f"select n_name, b from {NATION} left join (values (1, 'a')) v(a, b) on v.a = n_regionkey", "ok"),
+    "correlated": (f"select * from {REGION} r where exists (select 1 from {NATION} a join {NATION} b using (n_name) where a.n_regionkey = r.r_regionkey)", "exists"),
     "full_join": (f"select n_name from {NATION} full join {REGION} on n_regionkey = r_regionkey + 1", "exists"),
     "recursive": (f"with recursive t as (select 0 as k union all select r_regionkey from t join {REGION} on r_regionkey = k + 1) select k from {NATION} join t on k = n_regionkey", "inconclusive"),
 }  # fmt: skip

@@ -123,22 +123,16 @@ def test_a_snapshot_that_another_overtakes_keeps_both(cli, dex, monkeypatch):
     assert cli.json("check")["compared"] == 2
 
 
-def test_only_a_check_that_passes_moves_the_baseline(cli):
-    cli.shop(f"create table t as select * from {numbers(1000)}")
-    cli.json("snapshot")
-    for added, status in ((400, 0), (400, 0), (1000, 1), (0, 1)):
-        cli.shop(f"insert into t select * from {numbers(added)}")
-        assert cli("check", "--update-baseline").status == status
-
-
-def test_an_updated_baseline_does_not_follow_a_table_down(cli, dex):
+def test_a_check_that_passes_moves_the_baseline_but_does_not_follow_a_table_down(cli, dex):
     def check_with(rows, status):
-        cli.shop(f"delete from t where n > {rows}")
+        cli.shop(f"insert overwrite into t select * from {numbers(rows)}")
         return findings(cli.json("check", "--update-baseline", status=status))
 
     dex.sandbox.add_tables("raw.other", ["B"])
-    cli.shop(f"create table t as select * from {numbers(400)}")
+    cli.shop(f"create table t as select * from {numbers(220)}")
     cli.json("snapshot")
+    assert check_with(300, status=0) == check_with(400, status=0) == []
+    assert check_with(700, status=1) == [("volume_swing", "T", None, 400, 700)]
     assert check_with(240, status=0) == []
     cli.json("check", "--update-baseline", "--scope", "other")
     assert check_with(150, status=1) == [("volume_swing", "T", None, 400, 150)]

@@ -19,7 +19,10 @@ def keys_and_filters(join: exp.Join) -> tuple[list[exp.Expr], list[exp.Expr]]:
 def has_key(join: exp.Join) -> bool:
     """Tell whether a join matches the rows of a relation by a condition, unlike a cross, lateral or ASOF join."""
     on_key = join.args.get("using") or keys_and_filters(join)[0]
-    return bool(on_key) and not join.method and isinstance(join.this, (exp.Table, exp.Subquery))
+    is_subquery = isinstance(join.this, exp.Subquery) and isinstance(join.this.unnest(), exp.Query)
+    return (
+        bool(on_key) and not join.method and (is_subquery or isinstance(join.this, (exp.Table, exp.Values)))
+    )
 
 
 def _links(condition: exp.Expr) -> bool:

@@ -11,7 +11,7 @@ from airflow_dex.guard import Name
 from airflow_dex.tools.dbt.verify import sums
 from airflow_dex.tools.dbt.verify.conditions import has_key
 from airflow_dex.tools.dbt.verify.probes import Probe, Use, probe
-from airflow_dex.tools.dbt.verify.scopes import Resolver, items, source
+from airflow_dex.tools.dbt.verify.scopes import Resolver, columns_in, items, source
 from airflow_dex.tools.dbt.verify.shape import has_one_row, step_of
 
 
@@ -26,7 +26,7 @@ def joins_of(tree: exp.Expr, filtered: Collection[Name], resolver: Resolver) -> 
     for select, use in _selects(tree, Use(), resolver, set()):
         reached.add(id(select))
         joins = select.args.get("joins") or []
-        if any(map(has_key, joins)) and _can_run_alone(select):
+        if any(map(has_key, joins)) and _can_run_alone(select, resolver):
             probes.append(probe(step_of(select, filtered), use, resolver))
         else:
             joins = [join for join in joins if not has_key(join)]
@@ -35,7 +35,10 @@ def joins_of(tree: exp.Expr, filtered: Collection[Name], resolver: Resolver) -> 
         cte = join.find_ancestor(exp.CTE)
         is_used = not cte or any(id(select) in reached for select in cte.find_all(exp.Select))
         if is_used and id(join) not in covered:
-            return Joins(tuple(probes), "A join that has no key, or is nested or recursive, was not checked.")
+            return Joins(
+                tuple(probes),
+                "A join that has no key, or is nested, recursive or correlated, was not checked.",
+            )
     return Joins(tuple(probes))
 
 
@@ -82,8 +85,10 @@ _ASIDE = Use(merges=True, is_aside=True)
 """Rows that a joined query multiplies show in the probe of the join to it."""
 
 
-def _can_run_alone(select: exp.Select) -> bool:
+def _can_run_alone(select: exp.Select, resolver: Resolver) -> bool:
     cte = select.find_ancestor(exp.CTE)
     tables = [item for item in items(select) if isinstance(item, exp.Table) and not item.db]
     is_recursive = cte and any(t.name.upper() == cte.alias.upper() and not source(t) for t in tables)
-    return not (is_recursive or any(map(select.args.get, ("connect", "match", "laterals"))))
+    tested = columns_in([select.args.get("where"), *(join.args.get("on") for join in select.args["joins"])])
+    is_correlated = any(column.table and resolver.owner(select, column) is None for column in tested)
+    return not (is_recursive or is_correlated or any(map(select.args.get, ("connect", "match", "laterals"))))
