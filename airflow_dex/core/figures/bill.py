@@ -111,7 +111,7 @@ class Bill:
         if chosen:
             with self.database.reading() as connection:
                 for row in connection.execute(query.where(or_(*chosen))).all():
-                    sums[tuple(row[: len(by)])] = list(row[len(by) :])
+                    sums[tuple(row[: len(by)])] = tuple(row[len(by) :])
         places = [("day", *SHARE_KEYS).index(key) for key in by]
         for day, found in unkept:
             for key, figures in found.items():
@@ -175,12 +175,12 @@ def _weeks(kept: set[int], whole: range, unkept: set[int]) -> set[int]:
 
 
 def ranked(by: Sequence[str], sums: Sums) -> list[Row]:
-    rows = []
-    for key, figures in sums.items():
-        row: Row = dict(zip((*by, *SHARE_FIGURES), (*key, *figures), strict=True))
-        row["billed_seconds"], row["credits"] = figures[0] + figures[2], figures[1] + figures[3]
-        rows.append((-round(row["credits"], 9), key, row))
-    return [row for *_, row in sorted(rows, key=lambda each: each[:2])]
+    names, rows = (*by, *SHARE_FIGURES, "billed_seconds", "credits"), []
+    for key in sorted(sums):
+        figures = sums[key]
+        totals = figures[0] + figures[2], figures[1] + figures[3]
+        rows.append(dict(zip(names, (*key, *figures, *totals), strict=True)))
+    return sorted(rows, key=lambda row: -round(row["credits"], 9))
 
 
 def regrouped(rows: Sequence[Row], name_of: Callable[[Row], str]) -> list[Row]:

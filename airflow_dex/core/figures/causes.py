@@ -13,8 +13,9 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from airflow_dex.core.billing.amounts import show_seconds
 from airflow_dex.core.ledger.schema import UNCOUNTED
@@ -49,8 +50,7 @@ _LABELS: dict[Cause, tuple[str, str]] = {
 }
 
 
-@dataclass(slots=True)
-class Work:
+class Work(Struct, gc=False):
     """What one task or model did in a period."""
 
     busy_seconds: float = 0.0
@@ -62,9 +62,9 @@ class Work:
     bytes: float = 0.0
     tries_with_bytes: float = 0.0
     reused_seconds: float = 0.0
-    by_sql: dict[str, float] = field(default_factory=dict)
+    by_sql: dict[str, float] = {}
     """Statement seconds by each window's fingerprints."""
-    by_warehouse: dict[str, float] = field(default_factory=dict)
+    by_warehouse: dict[str, float] = {}
     """Credits."""
 
     def add(self, row: Mapping[str, Any]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from msgspec import structs
@@ -41,7 +41,7 @@ class Change:
     )
     """The PRICED figures, before and after."""
     work: tuple[Work, Work] = field(default_factory=lambda: (Work(), Work()))
-    parts: list[Change] = field(default_factory=list)
+    parts: Sequence[Change] = ()
     """They add up to it. The largest change comes first."""
     is_large: bool = False
     idle_of_warehouse: float | None = None
@@ -91,13 +91,13 @@ class Change:
 def compare(bill: Bill, before: Span, after: Span, scope: Scope) -> Change:
     """Return the whole change, whose parts are DAGs, whose parts are models and tasks."""
     spans, everybody = (before, after), Scope(deployment=scope.deployment)
-    leaves = _leaves([bill.shares(*span, _BY, scope) for span in spans])
-    idle = defaultdict[str, float](float)
+    sides = [bill.shares(*span, _BY, scope) for span in spans]
+    leaves, idle = _leaves(sides), defaultdict[str, float](float)
     for side, span in enumerate(spans):
         for row in reused.in_span(bill.database, *span, scope):
             if leaf := leaves.get(_key(row)):
                 leaf.work[side].reused_seconds += row["seconds"]
-        for row in bill.shares(*span, ("warehouse",), everybody):
+        for row in sides[side] if scope == everybody else bill.shares(*span, ("warehouse",), everybody):
             idle[row["warehouse"]] += row["idle_credits"] if side else -row["idle_credits"]
     for leaf in leaves.values():
         leaf.idle_of_warehouse = idle[leaf.work[1].warehouse]
@@ -189,7 +189,7 @@ def _a_try(found: Iterable[Use]) -> Work:
     means = {name: getattr(work, name) / count for name in ("credits", "statement_seconds")}
     # It keeps its count of tries with bytes, and so the mean of those.
     by_sql = {sql: seconds / count for sql, seconds in work.by_sql.items()}
-    return replace(
+    return structs.replace(
         work, **means, busy_seconds=means["statement_seconds"], idle_seconds=0, runs=1, tries=1, by_sql=by_sql
     )
 

@@ -11,7 +11,7 @@ from airflow_dex.core.figures.stretches import Share, stretches
 from airflow_dex.core.figures.uses import Use
 from airflow_dex.core.ledger.schema import SHARE_FIGURES, SHARE_KEYS
 
-Sums = dict[tuple[str, ...], list[float]]
+Sums = dict[tuple[str, ...], tuple[float, ...]]
 """The SHARE_FIGURES of each group."""
 
 _Try = tuple[object, ...]
@@ -39,7 +39,7 @@ def shares_of(uses: Sequence[Use]) -> Sums:
             priced[number][1] += part * stretch.priced_dollars
     sums, counted = no_sums(), (set[_Try](), set[_Try](), set[_Try]())
     for (key, its), share, money in zip(groups.items(), shares, priced, strict=True):
-        sums[key] = list(_figures(its, share, money, *counted))
+        sums[key] = _figures(its, share, money, *counted)
     return sums
 
 
@@ -73,8 +73,8 @@ def _figures(
 
 
 def no_sums() -> Sums:
-    return defaultdict(lambda: [0.0] * len(SHARE_FIGURES))
+    return defaultdict(lambda: (0.0,) * len(SHARE_FIGURES))
 
 
 def add_to(sums: Sums, key: tuple[str, ...], figures: Sequence[float]) -> None:
-    sums[key] = list(map(add, sums[key], figures) if key in sums else figures)
+    sums[key] = tuple(map(add, sums[key], figures) if key in sums else figures)

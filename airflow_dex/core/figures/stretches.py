@@ -8,6 +8,8 @@ from heapq import heappop, heappush
 from math import inf
 from typing import Generic, TypeVar
 
+from msgspec import Struct
+
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.warehouse import CLOCK_SKEW, SUSPEND_CHECK
 from airflow_dex.core.figures.uses import Use
@@ -15,8 +17,7 @@ from airflow_dex.core.figures.uses import Use
 Group = TypeVar("Group", bound=Hashable)
 
 
-@dataclass(slots=True)
-class Share:
+class Share(Struct, gc=False):
     """Seconds and credits. Idle is the rest of the bill: gaps, the tail, the minimum and extra clusters."""
 
     busy_seconds: float = 0.0

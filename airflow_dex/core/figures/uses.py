@@ -150,17 +150,10 @@ def _folded(rows: Iterable[Any]) -> Iterator[Use]:
         use.was_suspended |= code == "suspended"
         if detail.busy is not None or kind == "expiry":
             use.busy = [(opened, opened + reserved)] if detail.busy is None else detail.busy
-            use.expired, use.per_query, use.estimated_seconds = (
-                detail.busy is None,
-                detail.per_query,
-                estimate,
-            )
+            use.expired, use.estimated_seconds = detail.busy is None, estimate
             use.rate, use.tail, use.size = detail.rate, detail.tail, detail.size or detail.rate
+            use.per_query, use.without_repeats = detail.per_query, detail.without_repeats
+            use.fingerprints, use.bytes = detail.fingerprints, detail.bytes
             use.shown_by, models = detail.shown_by, [node] if node else detail.models or []
-            use.without_repeats, use.fingerprints, use.bytes = (
-                detail.without_repeats,
-                detail.fingerprints,
-                detail.bytes,
-            )
             use.is_dbt, use.model = bool(models), models[0] if len(models) == 1 else ""
     yield from uses.values()
