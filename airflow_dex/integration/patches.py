@@ -426,6 +426,9 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
         ),
         Seam("airflow.api_fastapi.app", ("get_auth_manager",), "read", "Asks which DAGs that user may see."),
         Seam("airflow.models.dag", ("DagModel",), "read", "Lists the DAGs to ask about."),
+        Seam("airflow.models.dagrun", ("DagRun",), "read", "Tells a run's state, and a DAG's latest runs."),
+        Seam("airflow.models.taskinstance", ("TaskInstance",), "read", "Tells the states of a run's tasks."),
+        Seam("airflow.models.serialized_dag", ("SerializedDagModel",), "read", "Lists a task group's tasks."),
         Seam("airflow.models.xcom", ("XComModel",), "read", "Reads a rehearsal's results."),
         Seam(
             "airflow.configuration",

@@ -76,7 +76,7 @@ def installed(version, wheel):
     return virtualenvs.build(f"mwaa-{version}", wheel) / "bin"
 
 
-@pytest.mark.parametrize("version", ["3.1.8", "3.2.1", *(["3.3.1"] if IS_FULL else [])])
+@pytest.mark.parametrize("version", ["3.1.8", *(["3.2.1", "3.3.1"] if IS_FULL else [])])
 def test_every_module_imports_and_every_kind_of_task_runs(dex, installed, dbt_virtualenv, version):
     packages = json.loads(output("uv", "pip", "list", "--format=json", "--python", installed / "python"))
     unwanted = ("dbt", "duckdb", "fakesnow", "pytest", "hypothesis")

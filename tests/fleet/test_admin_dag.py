@@ -46,7 +46,7 @@ def test_each_command(dex, admin):
         ("report", {"by": "colour"}, "warehouse"),
         (
             "replay",
-            {"policy": "snowflake: {warehouse: OTHER}\r\nbudget: {ceiling: 5m}"},
+            {"policy": "snowflake: {warehouse: TRANSFORMING_XS}\r\nbudget: {run_ceiling: 1}"},
             "refused or stopped 1",
         ),
     ],

@@ -275,7 +275,9 @@ def _invocation(folder, nodes):
     declared = {node.id: _declared(node) for node in nodes}
     for node in nodes:
         if node.rows:
-            (folder / f"{node.name}.csv").write_text(str(node.rows))
+            (folder / f"{node.name}.csv").write_text(
+                "\n".join(["id,value", *(f"{a},{b}" for a, b in node.rows)])
+            )
     invocation = Invocation(["dbt", "build"], {}, folder)
     (folder / "target/manifest.json").write_text(json.dumps({"nodes": declared}))
     return invocation

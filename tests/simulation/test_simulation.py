@@ -144,7 +144,8 @@ def overrule_the_accounts_timeout(monkeypatch):
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, symptom):
     plant(monkeypatch)
-    found = (problem for seed in range(400) for each in simulate([seed])[0].values() for problem in each)
+    seeds = [301, *range(400)]  # Few schedules show the network's time being counted, and 301 is the first.
+    found = (problem for seed in seeds for each in simulate([seed])[0].values() for problem in each)
     assert any(problem.startswith(symptom) for problem in found)
 
 

@@ -226,7 +226,7 @@ def a_stock_user_gets_a_run_going(dex, page, airflow, run):
 
     card, budget = page.locator("[data-card]"), page.locator("[data-budget='budget.run_ceiling']")
     expect(card.locator("h2")).to_contain_text("close_books was refused by the run budget")
-    expect(budget).to_contain_text(re.compile(r"Used by\D* books\.load_invoices"))
+    expect(budget).to_contain_text(re.compile(r"Used by\D*books\.load_invoices"))
     screenshot(page, "alone")
 
     budget.get_by_text("Top up for this run").click()

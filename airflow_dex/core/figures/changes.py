@@ -45,7 +45,7 @@ class Change:
     """They add up to it. The largest change comes first."""
     is_large: bool = False
     idle_of_warehouse: float | None = None
-    """The change in the idle credits of all work on its warehouse."""
+    """The change in its warehouse's idle credits, less what longer or shorter statements there have filled or left."""
 
     @property
     def name(self) -> str:
@@ -92,15 +92,17 @@ def compare(bill: Bill, before: Span, after: Span, scope: Scope) -> Change:
     """Return the whole change, whose parts are DAGs, whose parts are models and tasks."""
     spans, everybody = (before, after), Scope(deployment=scope.deployment)
     sides = [bill.shares(*span, _BY, scope) for span in spans]
-    leaves, idle = _leaves(sides), defaultdict[str, float](float)
+    leaves, idle, billed = _leaves(sides), defaultdict[str, float](float), defaultdict[str, float](float)
     for side, span in enumerate(spans):
         for row in reused.in_span(bill.database, *span, scope):
             if leaf := leaves.get(_key(row)):
                 leaf.work[side].reused_seconds += row["seconds"]
         for row in sides[side] if scope == everybody else bill.shares(*span, ("warehouse",), everybody):
             idle[row["warehouse"]] += row["idle_credits"] if side else -row["idle_credits"]
+            billed[row["warehouse"]] += row["credits"] if side else -row["credits"]
     for leaf in leaves.values():
-        leaf.idle_of_warehouse = idle[leaf.work[1].warehouse]
+        name = leaf.work[1].warehouse
+        leaf.idle_of_warehouse = causes.within(billed[name], idle[name])
     return _whole(leaves.values())
 
 
