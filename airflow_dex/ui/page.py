@@ -83,8 +83,7 @@ class Page:
     @cached_property
     def mean_price(self) -> float | None:
         """Of the run's charges."""
-        dollars = self.dollars(self._priced)
-        return dollars / self._priced["credits"] if dollars and self._priced["credits"] else self.usual_price
+        return money.mean_price(self._priced, self.usual_price) or self.usual_price
 
     @property
     def older_prices(self) -> str:

@@ -40,6 +40,12 @@ def dollars(row: Mapping[str, Any], price: float | None) -> float | None:
     return float(row["priced_dollars"] + unpriced(row) * (price or 0))
 
 
+def mean_price(row: Mapping[str, Any], price: float | None) -> float | None:
+    """Return a row's dollars a credit, or None if it has no dollars."""
+    total = dollars(row, price)
+    return total / row["credits"] if total and row["credits"] else None
+
+
 def adding_up(parts: Sequence[float], places: int) -> list[float]:
     """Round the parts so that they add up to their rounded sum. None moves by a whole unit of the last place.
 

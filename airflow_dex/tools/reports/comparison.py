@@ -61,9 +61,7 @@ class Comparison:
             words.append("Today is left out.")
         if (first := self.bill.first_day(self.scope.deployment)) > self.spans[0][0]:
             words.append(f"The ledger begins only {self._worded((first, first + DAY))}.")
-        old, new = (
-            (money.dollars(side, self.price) or 0) / (side["credits"] or 1) for side in self.whole.money
-        )
+        old, new = (money.mean_price(side, self.price) for side in self.whole.money)
         if old and new and abs(new / old - 1) > 0.01:
             words.append(f"The mean price of a credit went from ${old:,.2f} to ${new:,.2f}.")
         return " ".join([*words, self.whole.why]).strip()

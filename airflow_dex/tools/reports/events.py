@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, func, literal, select
 from airflow_dex.core.billing.budgets import TaskKey, split_key
 from airflow_dex.core.figures import money
 from airflow_dex.core.figures.bill import Row, Scope
+from airflow_dex.core.figures.periods import Span
 from airflow_dex.core.gate.holder import NOT_SET_UP
 from airflow_dex.core.ledger.dag_keys import matching, unkeyed
 from airflow_dex.core.ledger.database import Database
@@ -21,9 +22,8 @@ from airflow_dex.core.ledger.trends import JUMP, OF_A_JUMP, has_jumped
 _e = entries.c
 _TRY = ("run_id", "task_id", "map_index", "try_number", "node")
 _SUMS = ("statement_seconds", "billed_seconds", "credits")
+_SUMS_OF_TRY = frozenset({*_SUMS, *money.PRICED})
 _MAX_OBJECTIONS = 2000
-
-Span = tuple[float, float | None]
 
 
 def refusals(database: Database, scope: Scope, span: Span, limit: int | None) -> list[Row]:
@@ -163,7 +163,7 @@ def tries(found: Iterable[Row]) -> list[Row]:
         key = tuple(entry[name] for name in _TRY)
         if not (row := rows.get(key)):
             row = rows[key] = {name: entry[name] for name in ("dag_id", *_TRY, "opened_at")} | dict.fromkeys(
-                (*_SUMS, *money.PRICED), 0
+                _SUMS_OF_TRY, 0
             )
             row |= {
                 "status": "",
@@ -173,7 +173,7 @@ def tries(found: Iterable[Row]) -> list[Row]:
                 "ran_on": Counter(),
             }
         entry |= money.priced([(entry["credits"], entry["detail"].get("price"))])
-        for name in {*_SUMS, *money.PRICED}:
+        for name in _SUMS_OF_TRY:
             row[name] += entry[name]
         if entry["estimated_seconds"] is not None:
             row["estimated_seconds"] = (row["estimated_seconds"] or 0) + entry["estimated_seconds"]
