@@ -28,6 +28,7 @@ nav:
       - how-to/test-cost.md
       - how-to/cut-the-bill.md
       - reuse.md
+      - how-to/fresh-for.md
   - How-to for platform teams:
       - how-to/install.md
       - how-to/connect.md

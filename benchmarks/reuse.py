@@ -1,4 +1,4 @@
-"""A week of hourly dbt runs, in simulated time: stock Cosmos, the gate with reuse, and a perfect skipper.
+"""A week of hourly dbt runs, in simulated time: stock Cosmos, the gate with reuse and targets, and a perfect skipper.
 
 The gate and its ledger are the real ones. The tables are in memory, and the bill is the sandbox's meter.
 """
@@ -6,14 +6,16 @@ The gate and its ledger are the real ones. The tables are in memory, and the bil
 from __future__ import annotations
 
 import argparse
+import logging
 import math
 import random
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from graphlib import TopologicalSorter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tests.reuse import runs, tables
 from tests.reuse.runs import Node, Run, Stage
@@ -94,8 +96,85 @@ def ungated(stage: Stage, nodes: list[Node]) -> Any:
     return client
 
 
-def week(way: str, every: dict[str, int], nodes: list[Node]) -> tuple[float, float]:
-    """The seconds billed, and the gate's requests for each node that is no view. The week before built everything."""
+def with_targets(nodes: list[Node], seed: int) -> list[Node]:
+    """Of the table models that change hourly, a fifth stay hourly, with their ancestors. The rest get 6 or 24 hours."""
+    rnd, hourly = random.Random(seed), descendants(nodes, {f"HOURLY_{n}" for n in range(3)})
+    tables = [node.name for node in nodes if node.name in hourly and node.kind == "table"]
+    urgent = ancestors(nodes, set(rnd.sample(tables, round(len(tables) / 5))))
+    targets = {name: rnd.choice([6, 24]) for name in tables if name not in urgent}
+    return [replace(node, fresh_for=targets.get(node.name, 0)) for node in nodes]
+
+
+def descendants(nodes: list[Node], names: set[str]) -> set[str]:
+    """With those named. Likewise `ancestors`."""
+    more = {node.name for node in nodes if names.intersection(node.parents)}
+    return names if more <= names else descendants(nodes, names | more)
+
+
+def ancestors(nodes: list[Node], names: set[str]) -> set[str]:
+    more = {parent for node in nodes if node.name in names for parent in node.parents}
+    return names if more <= names else ancestors(nodes, names | more)
+
+
+class PerfectSkipper:
+    """Builds a node only if a parent has changed since its last build, and its target is due. It decides in no time."""
+
+    def __init__(self, nodes: list[Node]) -> None:
+        self._nodes, self._stale, self._built = nodes, {node.name for node in nodes}, dict[str, int]()
+        self._must_keep_up = ancestors(nodes, {node.name for node in nodes if node.kind == "merge"})
+
+    def note_change(self, name: str) -> None:
+        self._stale |= {node.name for node in self._nodes if name in node.parents}
+
+    def is_needed(self, hour: int, node: Node) -> bool:
+        target = 0 if node.name in self._must_keep_up else node.fresh_for
+        if node.name not in self._stale or hour - self._built.get(node.name, -math.inf) < target:
+            return False
+        self._stale.remove(node.name)
+        self._built[node.name] = hour
+        self.note_change(node.name)
+        return True
+
+
+class Waits:
+    """Measures how long a change in a table model's direct parent waits for that model's build."""
+
+    def __init__(self, data: tables.Data, nodes: list[Node]) -> None:
+        self._data, self._nodes = data, {node.name: node for node in nodes}
+        self._seen: dict[str, tuple[int, list[Any]]] = {}
+        self._waiting_since: dict[str, int] = {}
+        self.worst = -math.inf
+        """In hours past the model's target, from the hour in which the change came to the run that took it in."""
+
+    def after_run(self, hour: int) -> None:
+        for name, node in self._nodes.items():
+            if node.kind != "table":
+                continue
+            now = self._data.tables[name].created, [self._rows(parent) for parent in node.parents]
+            created, parents = self._seen.get(name, now)
+            if parents != now[1]:
+                self._waiting_since.setdefault(name, hour)
+            if name in self._waiting_since:
+                self.worst = max(self.worst, hour - self._waiting_since[name] - node.fresh_for)
+            if created != now[0]:
+                self._waiting_since.pop(name, None)
+            self._seen[name] = now
+
+    def _rows(self, name: str) -> Any:
+        return tables.Session(self._data).rows_of(name)
+
+
+class Week(NamedTuple):
+    billed: float
+    requests: float
+    """The gate's, for each node that is no view."""
+    worst_wait: float
+    rows: dict[str, Any]
+    """Each table's, after one more run a day later."""
+
+
+def week(way: str, every: dict[str, int], nodes: list[Node]) -> Week:
+    """The two hours before the week build everything. A `way` is stock, perfect, reuse, suspending or age."""
     with tempfile.TemporaryDirectory() as folder:
         stage = Stage(0, Path(folder))
         stage.account.timing = type(stage.account.timing)(stage.world.now - 7, suspend_check=30)
@@ -105,47 +184,64 @@ def week(way: str, every: dict[str, int], nodes: list[Node]) -> tuple[float, flo
         sources = {f"{area}_{n}": hours for area, hours in every.items() for n in range(3)}
         for name in sources:
             stage.data.create(name, rows=((1, 1),))
+        skipper, waits = PerfectSkipper(nodes), Waits(stage.data, nodes)
 
         def hour(number: int) -> None:
-            changed = {name for name, hours in sources.items() if number % hours == 0}
-            for name in changed:
+            for name in (name for name, hours in sources.items() if number % hours == 0):
                 stage.data.change(name, rows=((number + 1000, number),))
-            for node in nodes * len(every):
-                changed |= {node.name} if changed.intersection(node.parents) else set()
+                skipper.note_change(name)
             if way in ("stock", "perfect"):
-                clients = [ungated(stage, nodes) for _ in range(THREADS)]
-                needed = {node.name for node in nodes} if way == "stock" or number == -2 else changed
-                return dbt_build(stage, nodes, clients, lambda node: node.name in needed)
-            run = Run(stage, nodes, warehouse="XS")
-            dbt_build(stage, nodes, [run.client() for _ in range(THREADS)], lambda node: True)
-            run.close(suspends=way == "suspending")
-            requests.append(sum(each.requests for holder in run.gate.holders for each in holder.decided))
-            return None
+                is_needed = partial(skipper.is_needed, number) if way == "perfect" else lambda node: True
+                dbt_build(stage, nodes, [ungated(stage, nodes) for _ in range(THREADS)], is_needed)
+            else:
+                run = Run(stage, nodes, warehouse="XS", reuses=way != "age", run_after=world.now)
+                dbt_build(stage, nodes, [run.client() for _ in range(THREADS)], lambda node: True)
+                run.close(suspends=way == "suspending")
+                requests.append(sum(each.requests for holder in run.gate.holders for each in holder.decided))
+
+        def play(number: int) -> None:
+            world.spawn(partial(hour, number), start + 3600 * (number + 2) - world.now)
+            world.run()
 
         for number in range(-2, HOURS):
             if number == 0:
                 before = meter.billed_seconds(start + 7200)
-            world.spawn(lambda number=number: hour(number), start + 3600 * (number + 2) - world.now)
-            world.run()
-        built = sum(node.kind != "view" for node in nodes)
-        return meter.billed_seconds(world.now + 3600) - before, sum(requests[2:]) / HOURS / built
+            play(number)
+            waits.after_run(number)
+        billed, built = meter.billed_seconds(world.now + 3600) - before, sum(n.kind != "view" for n in nodes)
+        play(HOURS + 24)
+        rows = {name: table.rows for name, table in stage.data.tables.items()}
+        return Week(billed, sum(requests[2:-1]) / HOURS / built, waits.worst, rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="*", default=[1], help="of the projects")
-    ways = ("stock", "reuse", "perfect", "suspending")
+    logging.disable(logging.INFO)
     for seed in parser.parse_args().seeds:
-        for title, every in (("as scheduled", EVERY), ("everything changes hourly", dict.fromkeys(EVERY, 1))):
-            (stock, _), (ours, requests), (perfect, _), (less, _) = (
-                week(w, every, project(seed)) for w in ways
-            )
-            print(
-                f"project {seed}, {title}: stock {stock / 3600:.1f} h; with reuse {ours / stock:.1%} of that, "
-                f"{ours / perfect - 1:+.1%} on a perfect skipper, {requests:.1f} requests a node; "
-                f"with suspend_when_done too, {less / stock:.1%}",
-                flush=True,
-            )
+        nodes, hourly = project(seed), dict.fromkeys(EVERY, 1)
+        stock, reuse, perfect, less = (
+            week(way, EVERY, nodes) for way in ("stock", "reuse", "perfect", "suspending")
+        )
+        print(
+            f"project {seed}: stock {stock.billed / 3600:.1f} h; with reuse {reuse.billed / stock.billed:.1%} of that, "
+            f"{reuse.billed / perfect.billed - 1:+.1%} on a perfect skipper, {reuse.requests:.1f} requests a node; "
+            f"with suspend_when_done too, {less.billed / stock.billed:.1%}; if everything changes hourly, "
+            f"{week('reuse', hourly, nodes).billed / week('stock', hourly, nodes).billed:.1%}",
+            flush=True,
+        )
+        nodes = with_targets(nodes, seed)
+        both, perfect, age = (week(way, EVERY, nodes) for way in ("reuse", "perfect", "age"))
+        print(
+            f"project {seed}, {sum(bool(node.fresh_for) for node in nodes)} targets: with reuse "
+            f"{both.billed / stock.billed:.1%} of stock, {both.billed / reuse.billed:.1%} of reuse alone, "
+            f"{both.billed / perfect.billed - 1:+.1%} on the same rule at no cost; with reuse off "
+            f"{age.billed / stock.billed:.1%} of stock; the longest wait is its target "
+            f"{max(both.worst_wait, age.worst_wait):+} h",
+            flush=True,
+        )
+        if not (reuse.rows == both.rows == age.rows == stock.rows):
+            raise SystemExit("With every target due, a table differs from always building.")
 
 
 if __name__ == "__main__":

@@ -42,6 +42,8 @@ def _written(default: Any, annotation: Any) -> Any:
         return f"{default / 86400:g}d"
     if annotation in (model.Age, model.Duration):
         return Amount(0).written(default)
+    if annotation == model.AgeOrOff:
+        return int(default)
     if default in ((), {}, ""):
         return None
     return list(default) if isinstance(default, tuple) else default

@@ -39,6 +39,7 @@ def _quantity(units: Iterable[str], *other_forms: str) -> Schema:
 
 
 _TIMES = [name for name, (unit, _) in amounts._UNITS.items() if unit == "seconds"]
+_AGE = {**_quantity([*filter(None, _TIMES), "d", "day", "days"]), "type": "string"}
 _TEXT = {"type": ["string", "number"]}
 _FLAGS = ["true", "false", "yes", "no", "on", "off", "t", "f", "y", "n", "1", "0"]
 DEFINITIONS: dict[str, Schema] = {
@@ -47,7 +48,8 @@ DEFINITIONS: dict[str, Schema] = {
     "amount or share": _quantity([*amounts._UNITS, "%", "percent", "per cent"], rf"\$\s*{_NUMBER}"),
     "time": _quantity(_TIMES),
     "time of day": {"type": "string", "pattern": r"^\s*(?:[01]?[0-9]|2[0-3]):[0-5][0-9](?::00)?\s*$"},
-    "age": {**_quantity([*filter(None, _TIMES), "d", "day", "days"]), "type": "string"},
+    "age": _AGE,
+    "age or 0": {"anyOf": [_AGE, {"enum": [0, False, "0", "off"]}]},
     "name": {"type": "string"},
     "name or pattern": {"type": "string"},
     "pattern": _TEXT,
@@ -72,6 +74,7 @@ _FORMS: list[tuple[Any, str]] = [
     (model.TimeOfDay, "time of day"),
     (model.Duration, "time"),
     (model.Age, "age"),
+    (model.AgeOrOff, "age or 0"),
     (model.Name, "name"),
     (model.NameOrPattern, "name or pattern"),
     (model.Source, "name or pattern"),

@@ -11,7 +11,7 @@ from typing import Any
 from airflow_dex.core.billing.amounts import Amount, Spend
 from airflow_dex.core.billing.budgets import OWN, Budget, BudgetStatus
 from airflow_dex.core.estimator import Estimate
-from airflow_dex.core.gate.holder import BudgetHolder, Decided
+from airflow_dex.core.gate.holder import BudgetHolder, Decided, TableAge
 from airflow_dex.core.gate.window import MAX_IDS
 from airflow_dex.exceptions import DexRefusal
 
@@ -89,10 +89,18 @@ def _reuse(decided: Sequence[Decided]) -> dict[str, Any] | None:
         "built_count": len(built),
         "reused": reused[:_MAX_BUILDS],
         "built": dict(islice(((name, built[name]) for name in names if name in built), _MAX_BUILDS)),
+        "ages": dict(islice(((each.name, _age(each.age)) for each in decided if each.age), _MAX_BUILDS)),
         "saved_seconds": _rounded(sum(each.saved_seconds for each in decided)),
         "saved_credits": round(sum(each.saved_credits for each in decided), 8),
         "requests": sum(each.requests for each in decided),
     }
+
+
+def _age(age: TableAge) -> dict[str, Any]:
+    built_at, due_at = (
+        datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds") for at in (age.built_at, age.due_at)
+    )
+    return {"built_at": built_at, "age_seconds": round(age.seconds), "due_at": due_at, "words": str(age)}
 
 
 def _own(holder: BudgetHolder, limit: Amount, now: float) -> dict[str, Any]:

@@ -18,7 +18,8 @@ from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.admitting import Request
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.holder import BudgetHolder
-from airflow_dex.core.gate.session import TAG, TIMEOUT, Reply, ReuseDecision, Send, Session, Subject
+from airflow_dex.core.gate.session import TAG, TIMEOUT, Reply, ReuseDecision, Send, Session
+from airflow_dex.core.gate.subject import Subject
 from airflow_dex.core.gate.work import CANCEL_TAKES, Execution, Outcome, Reservation
 from airflow_dex.core.snowflake.errors import CANCELLED, TIMED_OUT, timeout_in
 from airflow_dex.core.snowflake.metadata import QueryState
@@ -77,7 +78,7 @@ def execute(
         verdict = gate.check(session, sql, holder, send)
         if how.describe_only:  # It is compiled, and not run.
             reply = send(sql, True)
-            session.note_query(reply.query_id, by_client=True)
+            session.last_queries.note(reply.query_id, by_client=True)
             return reply.ok
         session.refuse_rest_of_transaction(sql, verdict)
         if how.asynchronous or verdict.sets_abort_detached:
@@ -117,9 +118,7 @@ def _run(gate: Gate, request: Request, how: RequestOptions, reuse: ReuseDecision
     reservation = running.reservation
     _cap_own_timeout(how.parameters, reservation.timeout)
     _add_to_tag(how.parameters, session, verdict)
-    statement = DriverStatement(
-        reservation, session, session.rewrite_last_query_id(sql, verdict), request.send
-    )
+    statement = DriverStatement(reservation, session, sql, verdict, request.send)
     reuse.begin(reservation)
     outcome = gate.run(running, statement)
     reply = statement.reply
@@ -256,8 +255,12 @@ def telling_of_resends(backoff_policy: Callable[[], Iterator[int]]) -> Callable[
 
 
 class DriverStatement(Execution):
-    def __init__(self, reservation: Reservation, session: Session, sql: str, send: Send) -> None:
+    def __init__(
+        self, reservation: Reservation, session: Session, sql: str, verdict: Verdict, send: Send
+    ) -> None:
         self._reservation, self._session, self._sql, self._send = reservation, session, sql, send
+        self._replay = session.last_queries.replay_before(sql, verdict)
+        """It uses the warehouse too, so it runs and is charged as a part of the request."""
         self._account, self._clock = session.rules.account, session.rules.account.clock
         self._ended = self._cancelled = False
         """The second is true if Snowflake took the latest cancel."""
@@ -268,9 +271,12 @@ class DriverStatement(Execution):
         self._answered: Outcome | None = None
 
     def start(self, on_resend: Callable[[], None]) -> Outcome | None:
+        last_queries = self._session.last_queries
+        if self._replay:
+            last_queries.note(self._send(self._replay, False).query_id, by_client=False)
         token = ON_RESEND.set(on_resend)
         try:
-            reply = self.reply = self._send(self._sql, True)
+            reply = self.reply = self._send(last_queries.rewrite(self._sql), True)
         finally:
             ON_RESEND.reset(token)
         if not self._reservation.windows:
@@ -288,13 +294,15 @@ class DriverStatement(Execution):
         )
         self._end()
         if reply.code not in (CANCELLED, TIMED_OUT) and seen[1] - seen[0] <= _WORTH_ASKING:
-            return replace(outcome, is_unconfirmed=bool(reply.query_id))
+            return replace(outcome, is_unconfirmed=bool(reply.query_id) and not self._replay)
         ran_for = (timeout_in(reply.message) or self._session.timeout or 0) if reply.code == TIMED_OUT else 0
-        return _as_recorded(outcome, self._account.query(reply.query_id) if reply.query_id else None, ran_for)
+        return self._as_recorded(
+            outcome, self._account.query(reply.query_id) if reply.query_id else None, ran_for
+        )
 
     def poll(self) -> Outcome | None:
         if self._answered:  # Its client was interrupted just after the answer.
-            return _as_recorded(self._answered, None, 0)
+            return self._as_recorded(self._answered, None, 0)
         if not self.unattended:  # Its client was interrupted, so no answer will come.
             may_be_running = bool(self._reservation.windows) and not self._cancelled
             unproved = self._clock.now() - self._reservation.started
@@ -305,7 +313,7 @@ class DriverStatement(Execution):
         seen = (self._reservation.started, self._clock.now())
         self._end()
         in_time = not self._cancelled and seen[1] - seen[0] < (self._reservation.timeout or math.inf)
-        return _as_recorded(Outcome(state.ok if state else in_time, seen, self.query_ids), state, 0)
+        return self._as_recorded(Outcome(state.ok if state else in_time, seen, self.query_ids), state, 0)
 
     def cancel(self) -> None:
         with self._cancelling:
@@ -338,10 +346,12 @@ class DriverStatement(Execution):
             for window, before in zip(reservation.windows, reservation.snapshots, strict=True)
         )
 
-
-def _as_recorded(outcome: Outcome, state: QueryState | None, surely_ran: float) -> Outcome:
-    """Narrow the time from a statement's sending to its answer to what Snowflake recorded, if it says."""
-    assert outcome.ran, "the statement has timed itself"
-    if state and state.span:
-        return replace(outcome, ran=within(state.span, outcome.ran), queued=state.queued)
-    return replace(outcome, unproved=max(0.0, outcome.ran[1] - outcome.ran[0] - surely_ran))
+    def _as_recorded(self, outcome: Outcome, state: QueryState | None, surely_ran: float) -> Outcome:
+        """Narrow the time from a statement's sending to its answer to what Snowflake recorded, if it says."""
+        assert outcome.ran, "the statement has timed itself"
+        if state and state.span:
+            started, ended = within(state.span, outcome.ran)
+            return replace(
+                outcome, ran=(outcome.ran[0] if self._replay else started, ended), queued=state.queued
+            )
+        return replace(outcome, unproved=max(0.0, outcome.ran[1] - outcome.ran[0] - surely_ran))

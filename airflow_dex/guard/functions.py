@@ -146,22 +146,3 @@ def query_cost(step: Step) -> Cost:
         for name in called
     )
     return Cost.LIGHT if cheap else Cost.BILLED
-
-
-def last_query_ids(step: Step) -> tuple[tuple[int, int, int], ...]:
-    """Find each place that names a query by its position in the session, with its offsets and that position.
-
-    That is a LAST_QUERY_ID call, or the argument of a RESULT_SCAN. The position must be a whole number, or absent.
-    """
-    spellings = step.words & {"LAST_QUERY_ID", '"LAST_QUERY_ID"', "RESULT_SCAN", '"RESULT_SCAN"'}
-    if not spellings:
-        return ()
-    spans, found = step.text.spans(step.start + len(step.tokens))[step.start :], []
-    for index, token in enumerate(step.tokens):
-        if token in spellings and (
-            call := re.match(r"\(([-+]?[0-9]{1,9})?\)", "".join(step.tokens[index + 1 : index + 5]))
-        ):
-            close = spans[step.tokens.index(")", index)]
-            start, end = (spans[index + 1][1], close[0]) if "SCAN" in token else (spans[index][0], close[1])
-            found.append((start, end, int(call[1] or -1)))
-    return tuple(found)

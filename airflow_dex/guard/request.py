@@ -6,7 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.guard import ddl, functions, read_only
+from airflow_dex.guard import ddl, read_only
 from airflow_dex.guard.known import Known
 from airflow_dex.guard.names import Name
 from airflow_dex.guard.reads import reads
@@ -15,7 +15,6 @@ from airflow_dex.guard.rules import judge
 from airflow_dex.guard.script import Statement, statements
 from airflow_dex.guard.sources import Sources
 from airflow_dex.guard.spend import OUTSIDE_SPEND
-from airflow_dex.guard.step import Step
 from airflow_dex.guard.text import Text
 from airflow_dex.guard.verdict import Access, Verdict
 
@@ -62,8 +61,6 @@ def check(
         judge(review, statement)
     if found and found[0].steps:
         review.facts["explainable"] = len(found) == 1 and _has_plan(found[0])
-        if not found[0].branches and not _stores_its_query(found[0].steps[0]):
-            review.facts["last_query_ids"] = functions.last_query_ids(found[0].steps[0])
     return review.verdict(len(found))
 
 
@@ -79,10 +76,6 @@ def relations(sql: str, database: str | None = None, schema: str | None = None) 
         for statement in statements(Text(sql)):
             judge(review, statement)
     return tuple(review.reader.read)
-
-
-def _stores_its_query(step: Step) -> bool:
-    return step.verb in ("CREATE", "ALTER") and ddl.head(step).kind != "TABLE"
 
 
 def _has_plan(statement: Statement) -> bool:

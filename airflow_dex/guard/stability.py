@@ -39,6 +39,7 @@ class Stability:
     """What it does that may give other rows. The clock and the date are not counted here."""
     reads_clock: bool = False
     reads_date: bool = False
+    reads_variable: bool = False
 
 
 def tokens_of(sql: str) -> list[str]:
@@ -56,14 +57,21 @@ def in_upper_case(tokens: list[str]) -> list[str]:
 def stability(tokens: list[str]) -> Stability:
     """
     >>> stability(tokens_of("select upper(a), current_date from t"))
-    Stability(doubt='', reads_clock=False, reads_date=True)
+    Stability(doubt='', reads_clock=False, reads_date=True, reads_variable=False)
     >>> stability(tokens_of("select db.s.upper(a) from t")).doubt
     'calls UPPER, which is not known to give the same value each time'
     """
     padded = ["", *in_upper_case(tokens), ""]
     doubts = (_doubt(padded, index) for index in range(1, len(padded) - 1))
     found = {token.strip('"').upper() for token in set(tokens)}
-    return Stability(next(filter(None, doubts), ""), not CLOCKS.isdisjoint(found), "CURRENT_DATE" in found)
+    reads_variable = "GETVARIABLE" in found or any(map(_is_variable, set(tokens)))
+    return Stability(
+        next(filter(None, doubts), ""), not CLOCKS.isdisjoint(found), "CURRENT_DATE" in found, reads_variable
+    )
+
+
+def _is_variable(token: str) -> bool:
+    return token[0] == "$" and token[1:2] != "$" and not token[1:].isdigit()
 
 
 def _doubt(tokens: list[str], index: int) -> str:
@@ -76,7 +84,7 @@ def _doubt(tokens: list[str], index: int) -> str:
             return f"calls {lexer.stored(token)[:100]}, which is not known to give the same value each time"
     elif token == ":" and after[:1].isdigit() and not lexer.is_string(before):
         return _NEEDS_NO_BRACKETS["?"]
-    elif token[0] == "$" and token[1:2] != "$" and not token[1:].isdigit():
+    elif _is_variable(token):
         return "reads a session variable"
     elif lexer.is_path(token) or (token.startswith(("'@", "$$@")) and _is_in_from(tokens, index)):
         return "reads a stage"

@@ -59,8 +59,6 @@ class Verdict:
     """The allowed kinds of spend in it that no warehouse window covers."""
     explainable: bool = False
     """One statement that reads a relation and has a plan: a query, DML from a query, or CTAS."""
-    last_query_ids: tuple[tuple[int, int, int], ...] = ()
-    """Where its first statement names a query by position: the offsets that an id would replace, and the position."""
     creates: tuple[tuple[str, ...], ...] = ()
     """The full names of the relations that it creates and leaves standing."""
     fallbacks: tuple[tuple[str, ...], ...] = ()

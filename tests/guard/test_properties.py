@@ -43,7 +43,7 @@ def outcome(sql, access):
         verdict = check(sql, access, warehouses=["XS"], sources=Sources((("D", "S"),), "D", "S"))
     except DexRefusal as refusal:
         return refusal.code
-    return replace(verdict, last_query_ids=())
+    return verdict
 
 
 def respell(token, random):

@@ -44,14 +44,6 @@ SIZE = ("WAREHOUSE_SIZE", "X-Large")
         ("select * from table(result_scan(-1))", "explainable", False),
         ("select * from information_schema.tables", "explainable", False),
         ("select * from t; select * from u", "explainable", False),
-        ("select last_query_id(), LAST_QUERY_ID( -2 )", "last_query_ids", ((7, 22, -1), (24, 43, -2))),
-        (
-            "select * from table(result_scan()), table(result_scan(-2))",
-            "last_query_ids",
-            ((32, 32, -1), (54, 56, -2)),
-        ),
-        ("select 'last_query_id()'; select last_query_id()", "last_query_ids", ()),
-        ("create view v as select last_query_id()", "last_query_ids", ()),
         (
             "create temp table t (a int); create view x.v as select 1",
             "creates",

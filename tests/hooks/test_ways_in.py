@@ -198,6 +198,23 @@ def test_result_scan_reads_what_it_does_through_the_stock_hook(dex, first, argum
     assert gated == stock != []
 
 
+LOOK_BACK = "insert into audit select $1 from table(result_scan(last_query_id()))"
+
+
+@pytest.mark.parametrize("reuses", [False, True])
+def test_code_reads_the_users_last_result(dex, reuses):
+    dex.admin("create table audit (line varchar)", "create table t (n int)")
+    dex.admin(f"create procedure keep() returns int language sql execute as caller as begin {LOOK_BACK}; end")
+    slow = "insert overwrite into t select length(system$wait(1.1)) union all select 2"
+    batch = f"select 1; select 2; {LOOK_BACK.replace('id()', 'id(-3)')}"
+    script = [slow, "call keep()", slow, f"execute immediate '{LOOK_BACK}'", slow, f"begin {LOOK_BACK}; end"]
+    cursor = dex.cursor(reuse_unchanged=reuses)
+    for sql in (*script, slow, batch, "execute immediate 'select 2'", "call keep()", "commit"):
+        cursor.execute(sql, num_statements=0 if sql == batch else None)
+    assert dex.peek("select line from audit") == [("2",)] * 5
+    assert len(dex.sent("select * from table(result_scan(")) == 2
+
+
 def test_last_query_id_counts_only_the_users_statements(dex):
     script = ["select 7 as n, system$wait(1.5)", QUERY, "select n from table(result_scan(last_query_id(-2)))"]
     assert dex.hook().run(script, handler=lambda cursor: cursor.fetchall())[-1] == [(7,)]

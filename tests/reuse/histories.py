@@ -3,6 +3,7 @@
 python -m tests.reuse.histories 10000
 """
 
+import logging
 import sys
 import tempfile
 from collections import Counter
@@ -11,10 +12,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from airflow_dex.core.ledger import schema
 from airflow_dex.core.ledger.ledger import Ledger
+from airflow_dex.core.reuse import tested
 from tests.reuse import runs, tables
 from tests.reuse.runs import Node, Run, Stage
+from tests.reuse.support import selftests_findings
 
 SOURCES = ("A", "B")
 _VALUES = ("value", "value + 1", "value + 2", "value + 3", "value + 4", "current_date", "random()")
@@ -29,10 +31,13 @@ class History(Stage):
         readings = {
             "token_of_ddl": ("kept", "moved")[seed % 4 == 3],
             "token_of_no_op": ("moved", "kept")[seed % 3 == 2],
+            "added_column": ("pruned", "scanned")[seed % 7 > 4],
         }
         super().__init__(seed, folder, readings, ledger)
-        with ledger.database.transaction() as batch:
-            batch.write(schema.builds.delete())
+        self.data.mixed_one_in = 8
+        if seed % 5 > 1:
+            found = selftests_findings("found", readings["token_of_ddl"], readings["added_column"])
+            tested.keep(ledger.database, "AWS.SIMULATED", 0, found)
         rnd = self.random
         self.round_trip, self.nodes = rnd.choice([0.05, 0.4]), []
         for name in SOURCES:
@@ -88,7 +93,7 @@ class History(Stage):
         self.world.run()
         if results != [expected]:
             raise WrongReuse(f"The run gave {results}, and always building gives {expected}")
-        for name in (node.name for node in self.nodes if node.kind != "test"):
+        for name in (name for name in self.data.tables.keys() | always.tables.keys() if "__DEX_" not in name):
             ours, theirs = (_content(data.tables.get(name)) for data in (self.data, always))
             if ours != theirs:
                 raise WrongReuse(f"{name} is {ours}, and always building gives {theirs}")
@@ -119,9 +124,20 @@ class History(Stage):
         table, twin = data.tables.get(name), f"{name}_TWIN"
         if name in data.unread:
             return
-        kinds = ["project", "date", "setting", "role"]
+        kinds = ["project", "date", "setting", "role", "future grant"]
         if table and not table.query:
-            kinds += 2 * ["insert", "update", "swap", "clone", "undrop", "column", "grant", "revoke"]
+            kinds += 2 * [
+                "insert",
+                "update",
+                "swap",
+                "clone",
+                "undrop",
+                "column",
+                "grant",
+                "revoke",
+                "column again",
+            ]
+            kinds += 4 * ["stream"] * any(node.name == name and node.kind == "seed" for node in self.nodes)
             kinds += ["drop"] * (name not in SOURCES) + ["mask", "hidden mask", "unreadable"] * (
                 name in SOURCES
             )
@@ -139,8 +155,12 @@ class History(Stage):
             data.zone += 1
         elif kind == "role":
             data.role += "R"
+        elif kind == "future grant":
+            data.future_grants ^= {"F"}
         elif kind == "insert":
-            data.change(name, rows=(*table.rows, (10 + next(data.ticks), 1)))
+            data.change(name, rows=(*table.rows, (10 + next(data.ticks), 1)), filling="mixed")
+        elif kind == "column again" and table.rows:
+            data.alter(name, filling="default", is_last_added=True)
         elif kind == "update":
             data.change(name, rows=tuple((key, value + 1) for key, value in table.rows))
         elif kind == "swap":
@@ -160,6 +180,7 @@ class History(Stage):
             data.create(name, query=table.query.replace("select id,", "select id, 9,", 1))
         elif field := {
             "grant": {"grants": table.grants | {rnd.choice("XZ")}},
+            "stream": {"streamed": 0},
             "revoke": {"grants": frozenset()},
             "mask": {"mask": (table.mask + 1) % 3},
             "hidden mask": {"hidden_mask": table.hidden_mask + 1},
@@ -169,7 +190,14 @@ class History(Stage):
 
 
 def _content(table):
-    return table and (table.rows, table.columns, table.query, sorted(table.grants))
+    return table and (
+        table.rows,
+        table.columns,
+        table.query,
+        table.filling,
+        table.streamed,
+        sorted(table.grants),
+    )
 
 
 def _changes_nothing(session, node, sql):
@@ -180,11 +208,11 @@ def _changes_nothing(session, node, sql):
             return answer["failures"] == 0
         if "temporary" in sql:
             return not session.get(f"{node.name}__dbt_tmp").rows
-        return before is not None and _content(before)[:3] == _content(session.data.tables[node.name])[:3]
+        return before is not None and _content(before)[:4] == _content(session.data.tables[node.name])[:4]
     return False
 
 
-def play(seeds):
+def play(seeds, kind=History):
     """How often each thing happened. Raises WrongReuse, with the seed."""
     seen = Counter()
     with tempfile.TemporaryDirectory() as folder:
@@ -193,12 +221,17 @@ def play(seeds):
             connection.exec_driver_sql("PRAGMA synchronous = OFF")
         for seed in seeds:
             try:
-                seen += History(seed, Path(folder), ledger).play()
+                seen += kind(seed, Path(folder), ledger).play()
             except WrongReuse as error:
                 raise WrongReuse(f"Seed {seed}: {error}") from None
     return seen
 
 
-if __name__ == "__main__":
-    for what, count in sorted(play(range(*map(int, sys.argv[1:]))).items()):
+def main(kind):
+    logging.disable(logging.INFO)
+    for what, count in sorted(play(range(*map(int, sys.argv[1:])), kind).items()):
         print(f"{count:>12,}  {what}")
+
+
+if __name__ == "__main__":
+    main(History)

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.session import Reply, Rules
+from airflow_dex.core.ledger import schema
 from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.reuse.session import SessionReuse
@@ -44,6 +45,8 @@ class Node:
     grants: tuple = ()
     writes_in_hook: bool = False
     seconds: float = 1.0
+    fresh_for: int = 0
+    """In hours."""
 
     @property
     def id(self):
@@ -84,6 +87,8 @@ class Stage:
             tables.Data(self.account.readings),
             ledger or Ledger(f"sqlite:///{folder}/ledger.db"),
         )
+        with self.ledger.database.transaction() as batch:
+            batch.write(schema.builds.delete())
         self.ids, self.workers, self.seen = itertools.count(), [], Counter()
         self.faults = self.slow = False
         self.network = Network(self.world, self.random)
@@ -94,7 +99,19 @@ class Stage:
 class Run(Worker):
     """One task. With no `warehouse`, the gate reserves nothing, and a statement only takes its time."""
 
-    def __init__(self, stage, nodes, *, full_refresh=False, warehouse=None, on_skip=None):
+    def __init__(
+        self,
+        stage,
+        nodes,
+        *,
+        full_refresh=False,
+        warehouse=None,
+        on_skip=None,
+        reuses=True,
+        run_after=None,
+        is_cleared=False,
+    ):
+        """Only a scheduled run has a `run_after`."""
         super().__init__(stage, self._abandon)
         self._stage, self._warehouse, self._on_skip = stage, warehouse, on_skip
         self._seconds = {node.name: node.seconds for node in nodes}
@@ -104,9 +121,12 @@ class Run(Worker):
         metadata.rows = partial(self._own_rows, metadata.rows)
         account = self.gate.add_account((), POLICY, metadata)
         self._rules = Rules(
-            account, "write", POLICY.budget.ceiling, keeps_warehouse=not warehouse, reuses=True
+            account, "write", POLICY.budget.ceiling, keeps_warehouse=not warehouse, reuses=reuses
         )
         self._reuse, self._sessions = TaskReuse(self.gate, lambda: stage.ledger), [self._own]
+        self._reuse.must_run = "its task was cleared" if is_cleared else ""
+        if run_after is not None:
+            self._reuse.is_scheduled, self._reuse.run_after = True, run_after
         self._dbt = DbtSessions(self.gate)
         self._dbt.invocation = _invocation(stage.folder / f"run{next(stage.folders)}", nodes)
         self._dbt.is_full_refresh = full_refresh
@@ -150,7 +170,7 @@ class Run(Worker):
         self.gate.close()
         self._reuse.write()
         if suspends:
-            suspend(self.gate, self._stage.ledger, self._rules.account, self._warehouse)
+            suspend(self.gate, self._rules.account, self._warehouse)
 
     def _abandon(self):
         for each in self._sessions:
@@ -241,19 +261,26 @@ class Client:
 
 
 def build(client, nodes, *, full_refresh=False):
-    """Each node in turn. Returns what became of each: a test's result, "ok" or "error"."""
+    """Each node in turn. Returns what became of each: a test's result, the rows that its DML affected, or "error"."""
     existing, results = set(client.tables.data.tables), {}
     for node in nodes:
         try:
             client.report(node, "started")
-            for sql in node.statements(node.name in existing, full_refresh):
-                rows = client.execute(node, sql)
+            answers = [
+                client.execute(node, sql) for sql in node.statements(node.name in existing, full_refresh)
+            ]
             client.report(node, "success")
-            results[node.name] = rows if node.kind == "test" else "ok"
+            results[node.name] = answers[-1] if node.kind == "test" else _rows_affected(node, answers)
         except (tables.SqlError, Unfinished):
             client.tables.pending, results[node.name] = None, "error"
             client.report(node, "error")
     return results
+
+
+def _rows_affected(node, answers):
+    """dbt counts a seed's rows in its file, and not in Snowflake's answers."""
+    counts = (count for [row] in answers for name, count in row.items() if name.startswith("number of"))
+    return len(node.rows) or sum(counts)
 
 
 def straight_to(data):
@@ -272,7 +299,12 @@ def _invocation(folder, nodes):
     (folder / "target").mkdir(parents=True, exist_ok=True)
     (folder / "target/manifest.json").unlink(missing_ok=True)
     (folder / "dbt_project.yml").write_text("name: p")
-    declared = {node.id: _declared(node) for node in nodes}
+    ids = {node.name: node.id for node in nodes}
+    declared = {
+        node.id: _declared(node)
+        | {"depends_on": {"nodes": [ids[name] for name in node.parents if name in ids]}}
+        for node in nodes
+    }
     for node in nodes:
         if node.rows:
             (folder / f"{node.name}.csv").write_text(
@@ -287,6 +319,7 @@ def _declared(node):
     config = {
         "materialized": "incremental" if node.kind == "merge" else node.kind,
         "grants": {"select": node.grants},
+        "meta": {"dex": {"fresh_for": f"{node.fresh_for}h"}} if node.fresh_for else {},
         "post-hook": [{"sql": "update {{ this }} set value = value + 1"}] * node.writes_in_hook,
     }
     return {

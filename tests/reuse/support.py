@@ -2,11 +2,29 @@ from contextlib import suppress
 
 from snowflake.connector.errors import ProgrammingError
 
+from airflow_dex.core.reuse import tested
+from airflow_dex.integration.task import settings
 from tests.support.deployment import XS
 
 
 def switch_on(dex, snowflake=None, **budget):
     dex.policy({"reuse_unchanged": True, **(snowflake or {})}, budget)
+
+
+def selftests_findings(result="found", token_of_ddl="kept", added_column="pruned"):
+    readings = {
+        "token": "shows",
+        "token_of_no_op": "moved",
+        "token_of_ddl": token_of_ddl,
+        "added_column": added_column,
+    }
+    return {name: {"result": result, "reading": reading} for name, reading in readings.items()}
+
+
+def note_selftest(dex, **found):
+    """Leaves in the ledger what a self-test does, which takes half a minute."""
+    [(region, account)] = dex.admin("select current_region(), current_account()")
+    tested.keep(settings.ledger().database, f"{region}.{account}", 0, selftests_findings(**found))
 
 
 def suspend(dex):

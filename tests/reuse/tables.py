@@ -36,6 +36,11 @@ class Table:
     hidden_mask: int = 0
     """One that only a plan shows."""
     is_readable: bool = True
+    filling: str = "filled"
+    """Its last column has no NULL, is `mixed`, or has nothing else and so is `default`."""
+    is_last_added: bool = False
+    streamed: int | None = None
+    """How many writes its stream has seen, if it has one."""
 
 
 @dataclass
@@ -50,6 +55,9 @@ class Data:
     zone: int = 0
     role: str = "R"
     has_failing_rows: bool = True
+    mixed_one_in: int = 2**32
+    """How often a query leaves NULLs in its last column."""
+    future_grants: frozenset = frozenset()
     unread: set = field(default_factory=set)
     """What a build has just written, and its gate has yet to read. A write by anybody else then is the stated race."""
 
@@ -66,7 +74,10 @@ class Data:
 
     def create(self, name, **fields):
         self.drop(name)
-        self.tables[name] = Table(**{"created": (tick := next(self.ticks)), "token": tick, **fields})
+        grants = frozenset() if "query" in fields else self.future_grants
+        self.tables[name] = Table(
+            **{"created": (tick := next(self.ticks)), "token": tick, "grants": grants, **fields}
+        )
 
     def drop(self, name):
         if name in self.tables:
@@ -113,7 +124,10 @@ class Session:
         if not (table := self.get(written)).is_readable:
             raise SqlError("not authorized")
         rows = self.evaluate(table.query) if table.query else table.rows
-        return [(key, _hash(value, table.columns, table.mask, table.hidden_mask)) for key, value in rows]
+        return [
+            (key, _hash(value, table.columns, table.filling, table.mask, table.hidden_mask))
+            for key, value in rows
+        ]
 
     def evaluate(self, query):
         body, _, newer_than = query.partition(" where id > (select max(id) from ")
@@ -132,7 +146,11 @@ class Session:
         self._commit()
         name, is_view = short(name), "view" in kind
         rows = self.evaluate(query)
-        fields = {"query": query} if is_view else {"rows": rows}
+        fields = (
+            {"query": query}
+            if is_view
+            else {"rows": rows, "filling": "filled" if _hash(rows) % self.data.mixed_one_in else "mixed"}
+        )
         if not is_view:
             self._work(name)
         if "temporary" in kind:
@@ -150,7 +168,10 @@ class Session:
         source = self.get(other)
         rows = source.rows if how == "clone" else ()
         self._create(name)
-        self.data.change(short(name), rows=rows, columns=source.columns, grants=source.grants)
+        filling = source.filling if how == "clone" else "filled"
+        self.data.change(
+            short(name), rows=rows, columns=source.columns, grants=source.grants, filling=filling
+        )
 
     def _create_like(self, name, other):
         self.temporary[short(name)] = Table(next(self.data.ticks), columns=self.get(other).columns)
@@ -221,7 +242,10 @@ class Session:
         while any(name in self.data.unread - self.wrote and not replaces for name, _, replaces in pending):
             self._wait()
         for name, change, replaces in pending:
-            self.data.change(name, rows=change(self.data.tables[name].rows))
+            table = self.data.tables[name]
+            streamed = None if table.streamed is None else table.streamed + 1
+            filling = "filled" if replaces else table.filling
+            self.data.change(name, rows=change(table.rows), streamed=streamed, filling=filling)
             if replaces:
                 self._mark(name)
 
@@ -279,6 +303,18 @@ class Session:
             row[alias] = str(self.get(name).token)
         return [row]
 
+    def _partitions(self, query):
+        """Each table is one partition."""
+        steps = []
+        for name, is_negated in re.findall(rf"{_NAME} where \w+ is (not )?null", query):
+            if not (table := self.get(name)).is_readable:
+                raise SqlError("not authorized")
+            is_pruned = table.filling == ("default" if is_negated else "filled")
+            is_pruned &= not (table.is_last_added and self.data.readings["added_column"] == "scanned")
+            counts = {"partitionsAssigned": int(not is_pruned), "partitionsTotal": 1}
+            steps.append({"operation": "TableScan", "objects": [f"D.S.{short(name)}"], **counts})
+        return [{"content": json.dumps({"Operations": [steps]})}]
+
     def _explain(self, query):
         steps = []
         for name in (pending := re.findall(_NAME, query)):
@@ -290,7 +326,16 @@ class Session:
         return [{"content": json.dumps({"Operations": [steps]})}]
 
     def _grants(self, name):
-        return [{"privilege": "SELECT", "grantee_name": role} for role in ("OWNER", *self.get(name).grants)]
+        owner = {"privilege": "OWNERSHIP", "grantee_name": self.role}
+        return [owner, *({"privilege": "SELECT", "grantee_name": role} for role in self.get(name).grants)]
+
+    def _future_grants(self, kind):
+        roles = self.data.future_grants if kind == "schema" else ()
+        rows = [{"privilege": "SELECT", "grant_on": "TABLE", "grantee_name": role} for role in roles]
+        return [{"grant_on": "VIEW"}, *rows]
+
+    def _tables(self, name):
+        return [{"name": name, "change_tracking": "OFF" if self.get(name).streamed is None else "ON"}]
 
 
 def _hash(*parts):
@@ -302,6 +347,9 @@ _HANDLERS = [
     for pattern, handler in {
         r"show objects like '(.*)' in schema": Session._objects,
         r"select (current_role\(\).*)": Session._tokens,
+        r"show tables like '(.*)' in schema": Session._tables,
+        r"show future grants in (\w+)": Session._future_grants,
+        r"explain using json (select 1 from .*)": Session._partitions,
         r"explain using json (.*)": Session._explain,
         rf"show grants on table {_NAME}": Session._grants,
         "show parameters": lambda session: [{"key": "TIMEZONE", "value": session.zone}],

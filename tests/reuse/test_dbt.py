@@ -121,6 +121,19 @@ def test_a_seed_that_its_file_does_not_describe_is_loaded(dex):
     assert dex.peek("select id from rates") == [(7,)]
 
 
+def test_what_a_hook_adds_to_a_new_seed_is_not_taken_for_its_load(dex):
+    hooks = {"listed": "(id) values (2)", "queried": "select 2"}
+    configs = {
+        name: {"+post-hook": f"begin; insert into {{{{ this }}}} {sql}; commit;"}
+        for name, sql in hooks.items()
+    }
+    files = {f"seeds/{name}.csv": "id\n1\n" for name in hooks} | {
+        "dbt_project.yml": f"seeds: {{small: {configs}}}"
+    }
+    assert [of_run(build(dex, files))[0] for _ in range(2)] == [set(), set()]
+    assert [dex.peek(f"select id from {name} order by 1") for name in hooks] == [[(1,), (2,)]] * 2
+
+
 def test_hooks_and_grants_run_and_a_change_in_them_forces_a_build(dex):
     dex.admin("create role reader", "create role other", "create table audit (line varchar)")
 

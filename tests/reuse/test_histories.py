@@ -6,16 +6,18 @@ from functools import partial
 import pytest
 
 from airflow_dex.core.ledger import builds
-from airflow_dex.core.reuse import grants
+from airflow_dex.core.reuse import age, grants, reading, revisions
 from airflow_dex.core.reuse.attempt import Attempt
 from airflow_dex.core.reuse.records import digest
 from airflow_dex.core.reuse.relations import Relation
+from airflow_dex.executions.dbt.lineage import Lineage
+from tests.reuse.ageing import EVENTS, Ageing
 from tests.reuse.histories import WrongReuse, play
 from tests.reuse.runs import Node, Run, Stage, build
 
 
 def test_no_reuse_is_wrong():
-    seen = play(range(200))
+    seen = play(range(150))
     changes = (
         "update",
         "swap",
@@ -27,10 +29,17 @@ def test_no_reuse_is_wrong():
         "revoke",
         "unreadable",
         "hidden mask",
+        "column again",
+        "future grant",
     )
     kinds = ("table", "sql", "seed", "test", "merge", "snapshot")
     wanted = {"crash", "concurrent runs", *changes, *(f"in mid-run: {each}" for each in changes)}
     assert (wanted | {f"reused: {kind}" for kind in kinds}) - seen.keys() == set()
+
+
+def test_no_skip_for_age_is_wrong():
+    seen = play(range(25), Ageing)
+    assert {*EVENTS, "skipped for its age"} - seen.keys() == set()
 
 
 def test_a_seed_whose_file_is_replaced_in_mid_run_is_loaded_again(tmp_path):
@@ -79,6 +88,14 @@ def overlooks_a_grant(patch):
     patch(grants, "change_in", lambda *_: "")
 
 
+def overlooks_an_added_column(patch):
+    patch(reading, "with_filling", lambda ask, tables: tables)
+
+
+def overlooks_a_stream(patch):
+    patch(reading.Reader, "tracks_changes", lambda *_: False)
+
+
 @pytest.mark.parametrize(
     "bug",
     [
@@ -86,9 +103,26 @@ def overlooks_a_grant(patch):
         records_the_inputs_as_they_are_afterwards,
         overlooks_an_overlap,
         overlooks_a_grant,
+        overlooks_an_added_column,
+        overlooks_a_stream,
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, bug):
     bug(monkeypatch.setattr)
     with pytest.raises(WrongReuse):
-        play([569, *range(1000)])  # Few histories have an overlap that matters. The first is one.
+        play([1386, 137, *range(2000)])  # Few histories have an overlap or a stream that matters. These do.
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "bug"),
+    [
+        (Lineage, "_keepers", {}),
+        (revisions, "read", lambda *_: {}),
+        (reading.Reader, "created", lambda *_: {}),
+        (age, "_EARLY", -600),
+    ],
+)
+def test_a_planted_bug_in_the_age_is_caught(monkeypatch, owner, name, bug):
+    monkeypatch.setattr(owner, name, bug)
+    with pytest.raises(WrongReuse):
+        play(range(300), Ageing)

@@ -183,7 +183,9 @@ def test_a_plan_that_shows_a_policy(step):
 
 def test_a_search_path_that_hides_the_current_schema():
     def settings(path):
-        return Reader(lambda sql: [{"key": "SEARCH_PATH", "value": path}], None).settings()
+        reader = Reader(lambda sql: [{"key": "SEARCH_PATH", "value": path}], None)
+        reader.require_usual_settings()
+        return reader.settings()
 
     assert settings("$current, $public") != settings("$CURRENT, other")
     with pytest.raises(Doubt, match="SEARCH_PATH"):

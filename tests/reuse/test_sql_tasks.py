@@ -5,7 +5,7 @@ from snowflake.connector.errors import ProgrammingError
 
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import settings
-from tests.reuse.support import suspend, switch_on, task, why
+from tests.reuse.support import note_selftest, suspend, switch_on, task, why
 from tests.support.deployment import TPCH, XS
 
 BUILD = "create or replace table t as select * from v"
@@ -46,8 +46,9 @@ def test_an_unchanged_build_is_not_sent_even_with_the_budget_spent(built):
         before,
         "SUSPENDED",
     )
-    # Its settings and the database, once for a session; SHOW, the tokens, EXPLAIN, the grants, and the answer.
-    assert report["requests"] == 7
+    # Once for a session: its settings, the database, and two of future grants.
+    # Then SHOW, the tokens, two EXPLAINs, the grants, and the answer.
+    assert report["requests"] == 10
 
 
 CHANGES = {
@@ -57,6 +58,9 @@ CHANGES = {
     "a clone": (["create or replace table src clone twin"], f"{SRC} changed"),
     "an undrop": (["drop table src", "alter table twin rename to src", "drop table src", "undrop table src"], f"{SRC} changed"),
     "a renamed column": (["alter table src rename column note to other"], f"{SRC} changed"),
+    "a column that is added again": (["alter table src drop column note", "alter table src add column note varchar"], f"{SRC} changed"),
+    "the same in the target": (["alter table t drop column note", "alter table t add column note varchar"], f"{TARGET} was changed after"),
+    "a future grant": (["grant select on future tables in database analytics to role reader"], "would grant SELECT to READER"),
     "a new view": (["create or replace view v as select * from src where id > 1"], f"{VIEW} changed"),
     "an edited target": (["update t set note = 'z'"], f"{TARGET} was changed after"),
     "a swapped target": (["alter table t swap with twin"], f"{TARGET} was changed after"),
@@ -78,6 +82,53 @@ def test_each_change_forces_one_build(dex, change, reading):
     assert words in why(dex, BUILD)
     assert dex.peek("select * from t") == dex.peek("select * from v")
     assert why(dex, BUILD) is None
+
+
+@pytest.mark.parametrize("reading", ["pruned", "scanned"])
+@pytest.mark.parametrize(
+    ("column", "rows"),
+    [
+        ("varchar", "('a')"),
+        ("varchar", "('a'), (null)"),
+        ("int default 5", "(6)"),
+        ("int default 5", "(5), (6)"),
+    ],
+)
+def test_a_column_that_is_added_again_is_never_missed(dex, reading, column, rows):
+    set_up(dex, {"added_column": reading})
+    dex.peek(f"create table w (id int, last {column})")
+    dex.peek(f"insert into w select 1, $1 from values {rows}")
+    build, is_mixed = "create or replace table t as select last, id from w", "," in rows
+    task(dex, build)
+    assert ("selftest` has not confirmed" in str(why(dex, build))) == is_mixed
+    note_selftest(dex, added_column=reading)
+    assert (why(dex, build) is None) == (reading == "pruned" or not is_mixed)
+
+    dex.admin("alter table w drop column last", f"alter table w add column last {column}")
+    task(dex, build)
+    assert dex.peek("select distinct last from t") == [(5 if "5" in column else None,)]
+
+
+def test_nothing_is_reused_where_the_self_test_saw_a_token_miss_a_change(built):
+    note_selftest(built, result="unexpected")
+    assert "the self-test found" in why(built, BUILD)
+
+
+def test_a_future_grant_that_was_revoked_goes_with_the_next_build(dex):
+    set_up(dex)
+    dex.admin("grant select on future tables in schema public to role reader")
+    assert [why(dex, BUILD) is None for _ in range(2)] == [False, True]
+    dex.admin("revoke select on future tables in schema public from role reader")
+    assert "created with SELECT to READER" in why(dex, BUILD)
+    assert (dex.admin("show grants to role reader"), why(dex, BUILD)) == ([], None)
+
+
+def test_an_overwrite_of_a_table_that_may_have_a_stream_is_sent(dex):
+    set_up(dex)
+    overwrite = "insert overwrite into twin select * from src"
+    assert [why(dex, overwrite) is None for _ in range(2)] == [False, True]
+    dex.admin("alter table twin set change_tracking = true")
+    assert ["a stream may be waiting" in why(dex, overwrite) for _ in range(2)] == [True, True]
 
 
 def test_what_leaves_the_result_as_it_is_forces_none(built):

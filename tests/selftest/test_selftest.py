@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from airflow_dex.core.reuse import tested
 from airflow_dex.core.snowflake.assumptions import ASSUMPTIONS, readings
+from airflow_dex.integration.task import settings
 from airflow_dex.sandbox.sql import functions
 from airflow_dex.tools.selftest import run
 from tests.cli.test_commands import command  # noqa: F401
@@ -53,6 +55,9 @@ def test_it_names_the_reading_that_the_sandbox_plays(dex, command, chosen):  # n
     is_unproved = (chosen["query_status"], chosen["timeout"]) == ("empty", "late")
     stop = "stopped" if is_unproved else "killed_at_budget"
     assert (status, report["passed"], report["job"]["stopped_by"]) == (0, True, stop), report
+    [(region, account)] = dex.admin("select current_region(), current_account()")
+    shows = chosen["token_of_ddl"] == "moved" or chosen["added_column"] == "pruned"
+    assert tested.read(settings.ledger().database, f"{region}.{account}") == tested.Tested(True, False, shows)
     assert dex.sandbox.billed_seconds(XS) <= 90 + 60 + 64
     dex.assert_ledger_equals_meter()
     for private in (dex.sandbox.account, XS, "ANALYTICS", "TRANSFORMER", "NIGHTLY", "127.0.0.1"):

@@ -99,7 +99,9 @@ def never_roll_back(monkeypatch):
 
 
 def charge_a_freeze(monkeypatch):
-    monkeypatch.setattr(connector, "_as_recorded", lambda outcome, state, surely_ran: outcome)
+    monkeypatch.setattr(
+        connector.DriverStatement, "_as_recorded", lambda _, outcome, state, surely_ran: outcome
+    )
 
 
 def renew_after_a_look(monkeypatch):

@@ -7,11 +7,12 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from airflow_dex.core.billing.amounts import Amount, Spend
+from airflow_dex.core.billing.amounts import Amount, Spend, show_seconds
 from airflow_dex.core.billing.budgets import OWN, BudgetStatus, TaskKey
 from airflow_dex.core.billing.stopwatch import Stopwatch
 from airflow_dex.core.clock import Call
@@ -31,6 +32,22 @@ NOT_SET_UP = ("no_budget", "no_warehouse")
 """True of every task until the policy is written, so the ledger is spared these warnings. `replay` says each once."""
 
 
+class TableAge(NamedTuple):
+    """Of a model with a `fresh_for`."""
+
+    built_at: float
+    seconds: float
+    due_at: float
+
+    def __str__(self) -> str:
+        due = f"{datetime.fromtimestamp(self.due_at, UTC):%Y-%m-%d %H:%M} UTC"
+        if self.due_at <= self.built_at + self.seconds:
+            due = "when an input changes"
+        else:
+            due = f"in the first scheduled run from {due}"
+        return f"{show_seconds(round(self.seconds))} old, and next built {due}"
+
+
 @dataclass(frozen=True)
 class Decided:
     """What reuse decided about one build."""
@@ -41,6 +58,7 @@ class Decided:
     requests: int
     saved_seconds: float = 0.0
     saved_credits: float = 0.0
+    age: TableAge | None = None
 
 
 class _Quick(NamedTuple):

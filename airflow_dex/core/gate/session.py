@@ -15,10 +15,11 @@ from airflow_dex.core.clock import DeadlineMissed
 from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.holder import BudgetHolder
+from airflow_dex.core.gate.last_queries import LastQueries
+from airflow_dex.core.gate.subject import Definition, Subject
 from airflow_dex.core.gate.work import MARGIN, Reservation
 from airflow_dex.core.snowflake.metadata import MetadataSession, Row
 from airflow_dex.core.snowflake.tags import query_tag
-from airflow_dex.core.snowflake.text import literal
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import Access, Name, Verdict, quote
 from airflow_dex.guard.lexer import tokenize
@@ -65,31 +66,6 @@ Send = Callable[[str, bool], Reply]
 """Runs SQL in the session. The flag is true for the client's own request, and false for ours."""
 
 
-@dataclass(frozen=True)
-class Subject:
-    """What is known of a statement besides its SQL. By default it is a SQL task's, of which nothing more is."""
-
-    node: str = ""
-    wanted: bool | None = None
-    """Whether it may be reused. None leaves that to its task."""
-    config: str | None = None
-    """A hash of its node's settings, hooks and grants. None if they are not known."""
-    grants: frozenset[str] = frozenset()
-    """Those in its node's config, each as "SELECT to READER"."""
-    steady: tuple[str, ...] = ()
-    """The nodes whose hooks give the same grants while `config` stays the same: its own, and on-run-end."""
-    code: str = ""
-    """A hash of its node's source, for a plan to compare."""
-    must_run: str = ""
-    """Why, if it must."""
-    doubt: str = ""
-    """Why its result cannot be foreseen, if something besides its SQL says so."""
-    seed: tuple[Name, str] | None = None
-    """For a part of a seed's load: its table, and a hash of its file."""
-    is_snapshot: bool = False
-    """It is a snapshot with one of dbt's own strategies, whose timestamps choose no row."""
-
-
 class ReuseDecision:
     """Whether one request is reused. This base class, which a container uses, always has the request sent."""
 
@@ -112,6 +88,12 @@ class Reuse:
 
     def decide(self, sql: str, verdict: Verdict, holder: BudgetHolder, subject: Subject) -> ReuseDecision:
         return ReuseDecision()
+
+    def note_definition(self, definition: Definition) -> None:
+        """Called at a dbt node's start, if any model has a `fresh_for`."""
+
+    def relation_written(self) -> None:
+        """Called once that node has written its relation."""
 
     def seed_loaded(self) -> None:
         """Called once all of a seed's rows are committed, under its own name."""
@@ -140,6 +122,8 @@ class Rules:
     """`sources` come from its own `scope`."""
     reuses: bool = False
     """Whether a build is left unsent if nothing that it depends on has changed."""
+    has_freshness_targets: Callable[[], bool] = lambda: False
+    """True if the policy gives any task a `fresh_for`, so that this task's nodes may be its ancestors."""
     reuse_in: Callable[[Session, Any], Reuse] = lambda session, connection: Reuse()
     """Makes the reuse of an enforced session, which is given with the connector's connection."""
 
@@ -193,8 +177,7 @@ class Session:
         """The query ids of the user's statements that succeeded."""
         self._committed = 0
         """How many of those are beyond a rollback."""
-        self._history: list[tuple[str, bool]] = []
-        """Every query id, and whether the client sent it."""
+        self.last_queries = LastQueries()
         self.set_up_at, self._set_up_took = -math.inf, 0.0
 
     # Logging in
@@ -458,27 +441,17 @@ class Session:
 
     # Its requests
 
-    def rewrite_last_query_id(self, sql: str, verdict: Verdict) -> str:
-        """The SQL as written, unless a statement of ours has come between a LAST_QUERY_ID and its query."""
-        if not verdict.last_query_ids:
-            return sql
-        everyones, clients = [i for i, _ in self._history], [i for i, by_client in self._history if by_client]
-        for start, end, number in sorted(verdict.last_query_ids, reverse=True):
-            index = number - (number > 0)
-            if -len(clients) <= index < len(clients) and clients[index] != everyones[index]:
-                sql = sql[:start] + literal(clients[index]) + sql[end:]
-        return sql
-
-    def note_query(self, query_id: str, *, by_client: bool) -> None:
-        """Note a query that changes nothing in the session but its LAST_QUERY_ID."""
-        self._history.append((query_id, by_client))
-
     def note_stray_cancel(self) -> None:
         self.has_stray_cancel = True
 
     def note(self, sql: str, verdict: Verdict, reply: Reply, *, by_client: bool = True) -> bool:
         """Follow what a request did to the session. Says whether it was the user's and not the connector's."""
-        self.note_query(reply.query_id, by_client=by_client)
+        if by_client:
+            self.last_queries.note_request(
+                sql, verdict, reply.query_id, has_ended_well=reply.ok and not reply.running
+            )
+        else:
+            self.last_queries.note(reply.query_id, by_client=False)
         self._note_place(reply, verdict)
         self._note_settings(verdict, reply)
         users = by_client and not self.is_plumbing(sql)
@@ -510,7 +483,7 @@ class Session:
 
     def _ask(self, send: Send, sql: str) -> Reply:
         reply = self.send_own(send, sql)
-        self.note_query(reply.query_id, by_client=False)
+        self.last_queries.note(reply.query_id, by_client=False)
         return reply
 
     def _note_settings(self, verdict: Verdict, reply: Reply) -> None:

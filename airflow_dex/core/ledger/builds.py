@@ -12,6 +12,9 @@ from airflow_dex.core.ledger.batch import Batch, replacing
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import builds
 
+TESTED = "(self-test)"
+"""The key of an account's record of its self-test. It is never pruned."""
+
 _IN_ACCOUNT = builds.c.account == bindparam("in_account")
 _OF_KEY = _IN_ACCOUNT & (builds.c.key == bindparam("of_key"))
 _RECORDS = select(builds.c.key, builds.c.at, builds.c.body).where(

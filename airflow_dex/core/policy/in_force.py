@@ -160,6 +160,15 @@ class InForce:
                 found[bundle] = source.read()
         return found
 
+    def sets(self, section: str, key: str) -> bool:
+        """True if any file or override turns the key on, for any task."""
+        layers = (
+            keys
+            for each in self.files().values()
+            for keys in (each.base, *(its for _, its in each.overrides))
+        )
+        return any((keys.get(section) or {}).get(key) for keys in layers)
+
     @property
     def run_types(self) -> list[str]:
         """The types of run that some file treats in a way of their own."""

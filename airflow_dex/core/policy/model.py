@@ -79,6 +79,11 @@ def _age(written: object) -> float:
     raise ValueError(f'{str(written)[:40]!r} is not an age. Write it with its unit, as in "7d" or "12h".')
 
 
+def age_or_off(written: object) -> float:
+    """0 switches off what was set further up, and so does `off`, which YAML reads as false."""
+    return 0.0 if str(written).strip().lower() in ("0", "0.0", "false", "off") else _age(written)
+
+
 def _share(written: object) -> Amount | float:
     """A plain number is a fraction of the limit."""
     if found := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *(%|per ?cent)", str(written).strip().lower()):
@@ -139,6 +144,7 @@ Positive = Annotated[float, Number, Field(ge=1e-6, le=1e6, allow_inf_nan=False)]
 Zone = Annotated[str, AfterValidator(_zone)]
 Duration = Annotated[float, PlainValidator(_duration)]
 Age = Annotated[float, PlainValidator(_age)]
+AgeOrOff = Annotated[float, PlainValidator(age_or_off)]
 Share = Annotated[Amount | float, PlainValidator(_share)]
 TimeOfDay = Annotated[str, PlainValidator(_time_of_day)]
 ClassPath = Annotated[str, AfterValidator(_class_path)]
@@ -198,6 +204,9 @@ class SnowflakeSection(Section):
     """Do not send a build if nothing that it depends on has changed."""
     reuse_max_age: Age = 7 * 86400.0
     """A build that is older than this is never reused. It needs a unit, as in `7d` or `12h`."""
+    fresh_for: AgeOrOff = 0.0
+    """In a scheduled run, skip a dbt table model whose last build is younger than this. It needs a unit, as in `6h`.
+    `0` skips none."""
     refuse_ungated: bool = False
     """Under `gate_all`, refuse the tasks that the gate knows it cannot reach."""
     connection_name: str | None = None

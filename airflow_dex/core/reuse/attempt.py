@@ -11,13 +11,16 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from airflow_dex.core.billing.amounts import show_seconds
-from airflow_dex.core.gate.session import Session, Subject
+from airflow_dex.core.gate.session import Session
+from airflow_dex.core.gate.subject import Subject
 from airflow_dex.core.ledger import builds
 from airflow_dex.core.reuse import grants
+from airflow_dex.core.reuse.age import WRITES_ROWS, Age
 from airflow_dex.core.reuse.reading import Reader, Reading
-from airflow_dex.core.reuse.records import Doubt, Record, Seen, digest
+from airflow_dex.core.reuse.records import NO_RECORD, Doubt, Record, Seen, digest
 from airflow_dex.core.reuse.relations import Relation, about, doubt_about
 from airflow_dex.core.reuse.task import TaskReuse
+from airflow_dex.core.reuse.tested import Tested
 from airflow_dex.core.reuse.token_cost import STOPPED
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import OUTSIDE_SPEND, Name, Verdict, check, display, parse_name
@@ -29,6 +32,10 @@ log = logging.getLogger(__name__)
 FAILED = "it failed last time"
 CHANGED_ROWS = "its last run changed rows"
 
+_MAY_BE_ADDED = (
+    "has NULLs or defaults throughout its last column, and `airflow-dex selftest` has not confirmed that this account "
+    "would show if that column was dropped and added again"
+)
 _DBTS_OWN = "__DBT_TMP"
 
 
@@ -44,6 +51,9 @@ class Attempt:
     key: builds.Key
     build: Build
     subject: Subject
+    follows_inputs: bool = True
+    """False if only its age can skip it."""
+    age: Age | None = None
     record: Record | None = None
     """The earlier build's, and then its own."""
     why: str = ""
@@ -57,6 +67,7 @@ class Attempt:
     _before: Reading = field(default_factory=Reading)
     _inputs: dict[Name, Relation] = field(default_factory=dict)
     _builder: str = ""
+    _tested: Tested = field(default_factory=Tested)
 
     @property
     def is_in_doubt(self) -> bool:
@@ -66,12 +77,43 @@ class Attempt:
 
     def decide(self, sql: str, verdict: Verdict, doubt: str = "") -> None:
         """Never fails: whatever goes wrong, it is built."""
+        must_run, too_old = self.task.must_run or self.subject.must_run, ""
         with self._doubting():
             if doubt:
                 raise Doubt(doubt)
+            if self.age:
+                too_old = self._why_too_old(self.age, sql, verdict)
+                too_old = must_run or too_old
+            if self.age and not (too_old and self.follows_inputs):
+                self.why = too_old
+                return
             self._new = self._depends_on(sql, verdict)
-            must_run = self.task.must_run or self.subject.must_run
             self.why = must_run or self._change_since(self.record, self._new)
+        if too_old and self.why and too_old != self.why and not must_run:
+            self.why = f"{too_old}; {self.why}"
+
+    def _why_too_old(self, age: Age, sql: str, verdict: Verdict) -> str:
+        if self.build.target in verdict.reads:
+            age.obstacle = "it reads its own table"
+        self._read_records()
+        tokens, record = tokens_of(sql), self.record
+        why = age.why_built(record.fresh if record else None, tokens, self._facts(sql, tokens))
+        return FAILED if why == NO_RECORD and record and record.unusable == FAILED else why
+
+    def _read_records(self) -> None:
+        stored = builds.read(self.task.database, self.key.account, [self.key.key, STOPPED, builds.TESTED])
+        self.task.token_cost.must_not_be_stopped(stored.get(STOPPED))
+        self._tested = Tested.of(stored.get(builds.TESTED))
+        self.record = Record.read(stored[self.key.key].body) if self.key.key in stored else None
+
+    def _facts(self, sql: str, tokens: list[str]) -> dict[str, str]:
+        subject = self.subject
+        own = (
+            {"file": subject.seed[1]}
+            if subject.seed
+            else {"sql": digest(tokens, self.build.target, self._place(sql))}
+        )
+        return own | {"config": subject.config or ""}
 
     def _depends_on(self, sql: str, verdict: Verdict) -> Record:
         build, subject = self.build, self.subject
@@ -86,10 +128,11 @@ class Attempt:
         if own.reads_clock and build.kind not in ("scratch", "change"):
             raise Doubt("it reads the clock")
 
-        stored = builds.read(self.task.database, self.key.account, [self.key.key, STOPPED])
-        self.task.token_cost.must_not_be_stopped(stored.get(STOPPED))
-        self.record = Record.read(stored[self.key.key].body) if self.key.key in stored else None
-        settings = self.reader.settings()
+        if not self.age:
+            self._read_records()
+        if self._tested.has_failed:
+            raise Doubt("the self-test found that change tokens miss changes on this account")
+        self.reader.require_usual_settings()
         reads = [*verdict.reads, build.target] if build.kind == "change" else verdict.reads
         expected = map(parse_name, self.record.inputs) if self.record else ()
         self._before = before = self.reader.read(
@@ -100,12 +143,7 @@ class Attempt:
         self._inputs = inputs = before.inputs(reads)
         self._must_not_depend_on_clock(sql, own.reads_clock)
 
-        facts = (
-            {"file": subject.seed[1]}
-            if subject.seed
-            else {"sql": digest(tokens, build.target, self._place(sql))}
-        )
-        facts |= {"session": digest(settings, before.roles), "config": subject.config or ""}
+        facts = self._facts(sql, tokens) | {"session": digest(self.reader.settings(), before.roles)}
         if own.reads_date or any(each.definition.query.reads_date for each in inputs.values()):
             facts["date"] = digest(before.context["date"])
         # dbt's temporary view may read the clock, and its plan would then have the time in it.
@@ -151,7 +189,7 @@ class Attempt:
         if old is None and build.kind in ("scratch", "change"):
             return "this SQL has not yet been seen to change no row"
         if old is None or (old.kind != new.kind and not old.unusable):
-            return "no earlier build of it is on record"
+            return NO_RECORD
         if old.unusable == CHANGED_ROWS:
             return CHANGED_ROWS
         if change := (old.facts and old.change_in(new.facts, new.inputs)) or old.unusable:
@@ -164,15 +202,23 @@ class Attempt:
             return f"its last build is over {show_seconds(age)} old"
         if new.plan != old.plan:
             return "Snowflake would read its inputs in another way, as under a new mask"
-        if not build.replaces:
-            return ""
+        if (build.replaces and (change := self._change_in_target(old))) or self._tested.shows_added_column:
+            return change
+        mixed = (name for name, each in before.relations.items() if each.filling == "mixed")
+        return next((about(name, _MAY_BE_ADDED) for name in mixed), "")
+
+    def _change_in_target(self, old: Record) -> str:
+        build, before = self.build, self._before
         if build.target not in before.relations:
             return about(build.target, before.doubts[build.target])
         if not old.target or before.relations[build.target].stamp != old.target.stamp:
             return about(build.target, "was changed after it was built, by a hook or by somebody else")
+        if build.kind != "table" and self.reader.tracks_changes(build.target):
+            return about(build.target, "tracks its changes, so a stream may be waiting for this write")
         if not build.revokes:
             return ""
-        return grants.change_in(old, self.subject.grants, self.reader.grants(build.target))
+        held, future = self.reader.grants(build.target), self.reader.future_grants(build.target[:2])
+        return grants.change_in(old, self.subject.grants, held, future, before.context["role"])
 
     def begin(self, seconds: float) -> None:
         """It is sent now, and may run for that long."""
@@ -185,26 +231,50 @@ class Attempt:
 
     def finish(self, unusable: str = "") -> None:
         """Once what it wrote is committed, and before any hook. Never fails."""
-        build, new, now = self.build, self._new, self.task.gate.clock.now()
-        if new is None and not (self._builder or self.record):
+        if self._new is None and not (self._builder or self.record):
             return
+        build, now = self.build, self.task.gate.clock.now()
+        doubt = (
+            ""
+            if self._new
+            else f"last time, {self.why if self.follows_inputs else 'reuse_unchanged was off'}"
+        )
+        new = replace(self._new or Record(build.kind), unusable=unusable or doubt)
         try:
-            if new and not unusable:
-                new = self._as_built(new)
+            if not unusable:
+                new = self._with_answer(new)
+                new = replace(new, fresh=self.age.as_built() if self.age else None)
+                new = new if doubt else self._as_built(new)
         except Exception as error:
-            unusable = f"last time, {_as_reason(error)}"
-        if unusable or not new:
-            new = replace(new or Record(build.kind), unusable=unusable or f"last time, {self.why}")
+            new = replace(new, unusable=f"last time, {_as_reason(error)}")
         self.record = new = replace(new, at=now)
         with self._doubting():
             if self._builder:
-                overlapped = replace(new, unusable="another build overlapped its last one", target=None)
+                overlapped = replace(
+                    new, unusable="another build overlapped its last one", target=None, fresh=None
+                )
                 builder, self._builder = self._builder, ""
                 builds.finish(
                     self.task.database, self.key, builder, self.subject.node, now, new.text, overlapped.text
                 )
-            elif unusable or not build.replaces:
+            elif new.unusable or not build.replaces:
                 builds.keep(self.task.database, self.key, self.subject.node, now, new.text)
+
+    def note_other_write(self) -> None:
+        """Note that its node writes rows after the build, in a way that the manifest did not show."""
+        if self.record and self.record.fresh:
+            self.record = replace(self.record, fresh=replace(self.record.fresh, unusable=WRITES_ROWS))
+            with self._doubting():
+                builds.keep(self.task.database, self.key, self.subject.node, self.record.at, self.record.text)
+
+    def _with_answer(self, record: Record) -> Record:
+        """Add what a skipped build answers with, and what it saves."""
+        warehouse, account = self.session.warehouse or "", self.session.rules.account
+        rate = account.snapshot(warehouse, fresher_than=math.inf).pricing.rate if warehouse else 0
+        record = replace(
+            record, name=display(*self.build.target), seconds=self.seconds, warehouse=warehouse, rate=rate
+        )
+        return replace(record, counts=tuple(self.counts.items()), type_id=self.type_id, stats=self.stats)
 
     def _as_built(self, new: Record) -> Record:
         build, before = self.build, self._before
@@ -215,11 +285,6 @@ class Attempt:
                 raise Doubt(about(name, "changed while it ran"))
         if "date" in new.facts and after.context["date"] != before.context["date"]:
             raise Doubt("the date changed while it ran")
-        warehouse = self.session.warehouse or ""
-        account = self.session.rules.account
-        rate = account.snapshot(warehouse, fresher_than=math.inf).pricing.rate if warehouse else 0
-        new = replace(new, name=display(*build.target), seconds=self.seconds, warehouse=warehouse, rate=rate)
-        new = replace(new, counts=tuple(self.counts.items()), type_id=self.type_id, stats=self.stats)
         if build.kind in ("test", "change"):
             return new
         if build.target not in after.relations:

@@ -40,10 +40,17 @@ def given_by(sql: str, place: Place) -> tuple[Name, set[str]]:
     return subject, {f"{privilege} to {grantee}" for privilege in privileges for grantee in grantees}
 
 
-def change_in(record: Record, declared: frozenset[str], now: frozenset[str]) -> str:
-    """What a build would do to the table's grants, if anything, that the rest of its task would not undo."""
-    if lost := sorted(record.grants - now):
-        return f"a build would grant {lost[0]} again"
+def change_in(
+    record: Record, declared: frozenset[str], now: frozenset[str], future: frozenset[str], role: str
+) -> str:
+    """What a build would do to the table's grants, if anything, that the rest of its task would not undo.
+
+    A new table has its schema's `future` grants, and otherwise only those of the `role` that creates it.
+    """
+    if lost := sorted((record.grants | future) - now):
+        return f"a build would grant {lost[0]}"
+    if ended := sorted(each for each in record.grants - future if each.partition(" to ")[2] != role):
+        return f"it was created with {ended[0]}, which is not among the future grants that its role sees"
     given_again = declared | record.granted
     for grant in sorted(now - record.grants - given_again):
         if f"ALL to {grant.partition(' to ')[2]}" not in given_again:

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
 from airflow_dex.core.reuse import relations
+from airflow_dex.core.reuse.last_columns import Ask, as_in_plan, explain, with_filling
 from airflow_dex.core.reuse.records import Doubt, digest
 from airflow_dex.core.reuse.relations import Relation, about
 from airflow_dex.core.snowflake.metadata import Row
 from airflow_dex.core.snowflake.paging import PAGE
 from airflow_dex.core.snowflake.text import like, literal
 from airflow_dex.guard import Name, display, quote
-
-Ask = Callable[[str], list[Row]]
 
 TOKEN = "system$last_change_commit_time"
 
@@ -30,6 +28,7 @@ _CONTEXT = {
     "date": "to_char(current_date(), 'YYYY-MM-DD')",  # A cast would follow DATE_OUTPUT_FORMAT.
     "transaction": "current_transaction()::varchar",
 }
+_CONTEXT_CALLS = [f'{call} as "{name}"' for name, call in _CONTEXT.items()]
 _CHANGES_NO_RESULT = re.compile(
     r"QUERY_TAG|AUTOCOMMIT|ABORT_DETACHED_QUERY|LOCK_TIMEOUT|MULTI_STATEMENT_COUNT|USE_CACHED_RESULT"
     r"|(STATEMENT_(QUEUED_)?TIMEOUT|CLIENT|JDBC|ODBC|PYTHON_CONNECTOR|GO|JS|TRACE|LOG|METRIC)_.*"
@@ -66,11 +65,11 @@ class Reader:
         self._ask, self._ask_for_tokens = ask, ask_for_tokens
         self.temporary: set[Name] = set()
         """The session's own tables, whose tokens are not needed."""
-        self.settings = cache(self._settings)
+        self._parameters, self._future_grants = cache(self._show_parameters), cache(self._show_future_grants)
         self._is_local = cache(self._look_up_database)
 
     def read(self, names: Iterable[Name], expected: Iterable[Name] = ()) -> Reading:
-        """Follows views. With what they are `expected` to read, it takes one SHOW for each schema and one SELECT."""
+        """Read these, and what their views read. That takes one round of requests if it is as `expected`."""
         reading, wanted = Reading(), list(dict.fromkeys([*names, *expected]))
         while wanted or not reading.context:
             if len(reading.relations) + len(wanted) > MAX_RELATIONS:
@@ -87,12 +86,9 @@ class Reader:
         if not reads:
             return ""
         every = ", ".join(f"{quote(*name)} t{number}" for number, name in enumerate(sorted(reads)))
-        [row] = self._ask(f"explain using json select * from {every}")
-        steps = [step for steps in json.loads(row["content"])["Operations"] for step in steps]
-        listed = {".".join(name).replace('"', "") for name in known}
+        steps, listed = explain(self._ask, f"select * from {every}"), set(map(as_in_plan, known))
         for step in steps:
-            operation = step["operation"]
-            objects = [each.replace('"', "") for each in step.get("objects", ())]
+            operation, objects = step["operation"], step["objects"]
             if "Secure" in operation or (operation.endswith("Scan") and not listed.issuperset(objects)):
                 raise Doubt(
                     f"Snowflake reads {', '.join(objects) or 'it'} through a policy or a materialized view"
@@ -102,22 +98,71 @@ class Reader:
         )
 
     def grants(self, table: Name) -> frozenset[str]:
-        rows = self._ask(f"show grants on table {quote(*table)}")
-        return frozenset(f"{row['privilege']} to {row['grantee_name']}" for row in rows)
+        return _as_grants(self._ask(f"show grants on table {quote(*table)}"))
 
-    def _settings(self) -> str:
-        values = {row["key"]: str(row["value"]) for row in self._ask("show parameters")}
+    def outline(self, table: Name) -> tuple[Row, str]:
+        """The session's context, and a hash of the table's creation, rows and definition, or nothing if it is missing.
+
+        It needs no change token.
+        """
+        rows = self._objects(table[:2], [table[2]]).get(table[2], [])
+        is_table = [row["kind"] != "VIEW" for row in rows] == [True]
+        calls = [*_CONTEXT_CALLS, *([f"get_ddl('table', {literal(quote(*table))}) as d"] if is_table else [])]
+        [answer] = self._ask_for_tokens(f"select {', '.join(calls)}")
+        if not is_table:
+            return answer, ""
+        definition = relations.definition_of(table, answer["d"])
+        return answer, digest(str(rows[0]["created_on"]), rows[0].get("rows"), definition.digest)
+
+    def created(self, names: Iterable[Name]) -> dict[Name, str]:
+        """When each was created, or nothing for one that the role cannot list."""
+        found: dict[Name, str] = {}
+        for schema, wanted in _by_schema(names).items():
+            rows = self._objects(schema, wanted)
+            found |= {(*schema, name): str(rows[name][0]["created_on"]) for name in wanted if name in rows}
+        return found
+
+    def variables(self) -> list[tuple[str, str]]:
+        return sorted((row["name"], str(row["value"])) for row in self._ask("show variables"))
+
+    def future_grants(self, schema: Name) -> frozenset[str]:
+        """What a new table there is given. A schema's future grants on tables take the place of its database's."""
+        return self._future_grants("schema", schema) or self._future_grants("database", schema[:1])
+
+    def tracks_changes(self, table: Name) -> bool:
+        """True if the table may have a stream, which turns its change tracking on."""
+        rows = self._ask(f"show tables like {like(table[2])} in schema {quote(*table[:2])}")
+        return [row["change_tracking"] for row in rows if row["name"] == table[2]] != ["OFF"]
+
+    def forget_settings(self) -> None:
+        self._parameters.cache_clear()
+        self._future_grants.cache_clear()
+
+    def settings(self) -> str:
+        """A hash of the session's parameters that can change a result."""
+        return digest(
+            sorted(each for each in self._parameters().items() if not _CHANGES_NO_RESULT.fullmatch(each[0]))
+        )
+
+    def require_usual_settings(self) -> None:
+        values = self._parameters()
         for key in _MUST_BE_OFF:
             if values.get(key, "").lower() == "true":
                 raise Doubt(f"{key} is on in its session")
         if not values.get("SEARCH_PATH", "$current").lower().lstrip().startswith("$current"):
             raise Doubt("its session's SEARCH_PATH does not start with the current schema")
-        return digest(sorted(each for each in values.items() if not _CHANGES_NO_RESULT.fullmatch(each[0])))
+
+    def _show_parameters(self) -> dict[str, str]:
+        return {row["key"]: str(row["value"]) for row in self._ask("show parameters")}
+
+    def _show_future_grants(self, kind: str, name: Name) -> frozenset[str]:
+        rows = self._ask(f"show future grants in {kind} {quote(*name)}")
+        return _as_grants(row for row in rows if row["grant_on"] == "TABLE")
 
     def add_to(self, reading: Reading, names: Sequence[Name]) -> None:
         """Just these, without what their views read."""
         rows = self._listed(names, reading.doubts)
-        calls = [f'{call} as "{name}"' for name, call in _CONTEXT.items()]
+        calls = list(_CONTEXT_CALLS)
         for number, (name, row) in enumerate(rows.items()):
             calls.append(f"get_ddl('table', {literal(quote(*name))}) as d{number}")
             if row["kind"] != "VIEW" and name not in self.temporary:
@@ -135,17 +180,20 @@ class Reader:
                 reading.relations[name] = relation
             else:
                 reading.doubts[name] = "has no change token"
+        found = [reading.relations[name] for name in rows if name in reading.relations]
+        tables = [each for each in found if each.rows and each.token and not each.definition.doubt]
+        reading.relations |= {each.name: each for each in with_filling(self._ask, tables)}
 
     def _listed(self, names: Sequence[Name], doubts: dict[Name, str]) -> dict[Name, Row]:
         """Their rows in SHOW OBJECTS. The others go into `doubts`."""
-        by_schema: dict[Name, list[str]] = defaultdict(list)
+        local = []
         for name in names:
             if len(name) != 3 or name[1] == "INFORMATION_SCHEMA" or not self._is_local(name[0]):
                 doubts[name] = "is in a share, a replica or a system schema, whose changes may not show"
             else:
-                by_schema[name[:2]].append(name[2])
+                local.append(name)
         listed = {}
-        for schema, wanted in by_schema.items():
+        for schema, wanted in _by_schema(local).items():
             rows = self._objects(schema, wanted)
             for name in ((*schema, each) for each in wanted):
                 found = rows.get(name[2], [])
@@ -177,3 +225,14 @@ class Reader:
         if not rows:
             raise Doubt(f"its role cannot list the database {display(database)}")
         return not rows[0]["origin"] and rows[0].get("kind", "STANDARD") == "STANDARD"
+
+
+def _as_grants(rows: Iterable[Row]) -> frozenset[str]:
+    return frozenset(f"{row['privilege']} to {row['grantee_name']}" for row in rows)
+
+
+def _by_schema(names: Iterable[Name]) -> dict[Name, list[str]]:
+    grouped = defaultdict(list)
+    for name in names:
+        grouped[name[:2]].append(name[2])
+    return grouped

@@ -10,6 +10,8 @@ from msgspec import Struct
 
 from airflow_dex.guard.builds import Kind
 
+NO_RECORD = "no earlier build of it is on record"
+
 _MAX_NAMED = 3
 
 _CHANGES = {
@@ -35,6 +37,20 @@ class Seen(Struct, frozen=True, array_like=True):
 
     def matches(self, other: Seen | None) -> bool:
         return other is not None and (self.stamp == other.stamp or "" != self.content == other.content)
+
+
+class Fresh(Struct, frozen=True, omit_defaults=True):
+    """What `fresh_for` needs to know of a build."""
+
+    at: float
+    """When the build began."""
+    since: float
+    """When its run was due, from which the target counts."""
+    facts: dict[str, str]
+    ancestors: dict[str, str]
+    """By node, a hash that changes when the node is redefined or fully refreshed."""
+    target: str = ""
+    unusable: str = ""
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
@@ -63,6 +79,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
     warehouse: str = ""
     rate: float = 0.0
     code: str = ""
+    fresh: Fresh | None = None
+    """It stands by itself, also where `unusable` says that the inputs could not be followed."""
 
     @property
     def text(self) -> str:
@@ -74,12 +92,16 @@ class Record(Struct, frozen=True, omit_defaults=True):
 
     def change_in(self, facts: Mapping[str, str], inputs: Mapping[str, Seen]) -> str:
         """The first thing that differs, or nothing."""
-        if differing := [key for key in _CHANGES if facts.get(key) != self.facts.get(key)]:
-            return _CHANGES[differing[0]]
+        if change := change_in_facts(self.facts, facts):
+            return change
         changed = sorted(name for name, seen in inputs.items() if not seen.matches(self.inputs.get(name)))
         changed = changed or sorted(self.inputs.keys() - inputs.keys())
         more = f" and {len(changed) - _MAX_NAMED} more" if changed[_MAX_NAMED:] else ""
         return f"{', '.join(changed[:_MAX_NAMED])}{more} changed" if changed else ""
+
+
+def change_in_facts(old: Mapping[str, str], new: Mapping[str, str]) -> str:
+    return next((words for key, words in _CHANGES.items() if new.get(key) != old.get(key)), "")
 
 
 def digest(*parts: object) -> str:

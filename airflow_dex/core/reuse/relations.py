@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
+from typing import Literal
 
 from airflow_dex.core.reuse.records import digest
 from airflow_dex.core.snowflake.metadata import Row
@@ -14,6 +15,10 @@ from airflow_dex.guard.lexer import is_string, stored
 from airflow_dex.guard.spend import OUTSIDE_SPEND
 from airflow_dex.guard.stability import Stability, in_upper_case, stability, tokens_of
 
+Filling = Literal["filled", "mixed", "default"]
+"""A last column's default is absent from some partition, may be in each among other values, or is its only value."""
+
+_CONSTRAINTS = ("CONSTRAINT", "PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "INDEX")
 _OTHER_KINDS = ("dynamic", "hybrid", "iceberg", "external", "event", "interactive")
 _OPENING = re.compile(r"CREATE OR REPLACE ((?:\w+ )*?)(TABLE|VIEW) ")
 _PROTECTED = re.compile(
@@ -32,6 +37,8 @@ class Definition:
     has_defaults: bool = False
     columns: frozenset[str] = frozenset()
     """A table's."""
+    last_column: tuple[str, str] = ("", "")
+    """A table's, and its default if that is a constant. Both are SQL."""
     reads: tuple[Name, ...] = ()
     query: Stability = Stability()  # noqa: RUF009
 
@@ -45,13 +52,14 @@ class Relation:
     token: str | None
     text: str
     definition: Definition
+    filling: Filling = "filled"
 
     @property
     def stamp(self) -> str:
         """A view is known by its text, so making it again changes nothing. An empty scratch table likewise."""
         if self.is_view or (self.definition.is_temporary and self.rows == 0):
             return self.definition.digest
-        return digest(self.created, self.token, self.rows, self.definition.digest)
+        return digest(self.created, self.token, self.rows, self.definition.digest, self.filling)
 
     @property
     def doubt_as_input(self) -> str:
@@ -87,6 +95,7 @@ def definition_of(name: Name, text: str) -> Definition:
             doubt="has a virtual column" if "AS" in tokens else "",
             has_defaults=not {"DEFAULT", "AUTOINCREMENT", "IDENTITY"}.isdisjoint(tokens),
             columns=frozenset(stored(token) for before, token in pairwise(tokens) if before in ("(", ",")),
+            last_column=_last_column(tokens),
         )
     query = stability(tokens[tokens.index("AS") :])
     verdict = check(text, "write", allow=OUTSIDE_SPEND, sources=Sources((), name[0], name[1]), collects=True)
@@ -119,6 +128,18 @@ def _without_remarks(written: list[str]) -> list[str]:
             kept.append(tokens[index])
             index += 1
     return kept + written[index:]
+
+
+def _last_column(tokens: list[str]) -> tuple[str, str]:
+    items: list[list[str]] = [[]]
+    start, depth = tokens.index("("), 0
+    for token in tokens[start + 1 : _after_brackets(tokens, start) - 1]:
+        depth += (token == "(") - (token == ")")
+        items.append([]) if token == "," and not depth else items[-1].append(token)
+    column = [item for item in items if item[0] not in _CONSTRAINTS][-1]
+    rest = column[column.index("DEFAULT") + 1 :] if "DEFAULT" in column else []
+    default = list(takewhile(lambda token: token not in ("NOT", "NULL", "WITH", "COLLATE"), rest))
+    return column[0], " ".join(default) if stability(default) == Stability() else ""
 
 
 def _after_brackets(tokens: list[str], index: int) -> int:

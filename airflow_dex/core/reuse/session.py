@@ -7,18 +7,22 @@ and unsent statements gives what sending them all would.
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
 from airflow_dex.core.gate.holder import BudgetHolder
-from airflow_dex.core.gate.session import MAX_TIMEOUT, Reply, Reuse, ReuseDecision, Send, Session, Subject
+from airflow_dex.core.gate.session import MAX_TIMEOUT, Reply, Reuse, ReuseDecision, Send, Session
+from airflow_dex.core.gate.subject import Definition, Subject
 from airflow_dex.core.gate.work import Reservation
 from airflow_dex.core.ledger.builds import Key
-from airflow_dex.core.reuse import answers
+from airflow_dex.core.reuse import answers, revisions
+from airflow_dex.core.reuse.age import WRITES_ROWS, Age
 from airflow_dex.core.reuse.attempt import CHANGED_ROWS, FAILED, Attempt, key_of_table
 from airflow_dex.core.reuse.reading import Reader
 from airflow_dex.core.reuse.task import TaskReuse
 from airflow_dex.core.snowflake.metadata import Row
+from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import Cost, Verdict, display, fingerprint, lexer, quote
 from airflow_dex.guard.builds import Build, build_in
 
@@ -54,8 +58,14 @@ class SessionReuse(Reuse):
         self._of_node: list[Attempt] = []
         self._seed: Attempt | None = None
         self._is_seed_loaded = self._has_async_write = False
+        self._node_has_written = False
+        """True if the dbt node has written rows besides those of its build."""
+        self._keep_revision: Callable[[], None] | None = None
 
     def wants(self, subject: Subject) -> bool:
+        return bool(subject.freshness) or self._follows_inputs(subject)
+
+    def _follows_inputs(self, subject: Subject) -> bool:
         return self._session.rules.reuses if subject.wanted is None else subject.wanted
 
     def decide(self, sql: str, verdict: Verdict, holder: BudgetHolder, subject: Subject) -> ReuseDecision:
@@ -73,7 +83,36 @@ class SessionReuse(Reuse):
                 self._writes.append(decision)
             if self.wants(subject) and not self._task.gate.stopping:
                 decision.attempt = self._attempt(sql, verdict, subject, has_written=has_written)
+            may_write = (
+                verdict.writes_rows
+                or verdict.runs_code
+                or is_unknown
+                or (verb == "CREATE" and verdict.cost is Cost.BILLED)
+            )
+            if subject.node and may_write and not decision.attempt:
+                self._note_other_write()
         return decision
+
+    def _note_other_write(self) -> None:
+        """Note that a hook or a macro of the dbt node writes rows."""
+        self._node_has_written = True
+        if self._seed and self._seed.why and not self._is_seed_loaded:  # It is still under a temporary name.
+            self._is_seed_loaded = True
+            self._seed.finish("a hook wrote rows before its last load could be recorded")
+        for attempt in self._of_node:
+            attempt.note_other_write()
+
+    def note_definition(self, definition: Definition) -> None:
+        try:
+            account = self._session.rules.account.name
+            self._keep_revision = revisions.begin(self._task.database, account, self._clock.now(), definition)
+        except DexRefusal as error:
+            log.warning("The ledger was not told how %s is defined: %s", display(*definition.relation), error)
+
+    def relation_written(self) -> None:
+        keep, self._keep_revision = self._keep_revision, None
+        if keep:
+            keep()
 
     def seed_loaded(self) -> None:
         if (seed := self._seed) and not self._is_seed_loaded:
@@ -88,6 +127,7 @@ class SessionReuse(Reuse):
             elif attempt is self._seed and attempt.why and not self._is_seed_loaded:
                 attempt.finish("the end of its last load could not be told")
         self._of_node, self._seed, self._is_seed_loaded = [], None, False
+        self._node_has_written, self._keep_revision = False, None
 
     # Deciding
 
@@ -103,6 +143,10 @@ class SessionReuse(Reuse):
         if not (build and (key := self._key(build, sql, subject))):
             return None
         attempt, doubt = Attempt(self._task, session, self._reader, key, build, subject), subject.doubt
+        attempt.follows_inputs = self._follows_inputs(subject)
+        if subject.freshness:
+            attempt.age = Age(self._task, self._reader, key.account, build.target, subject.freshness)
+            attempt.age.obstacle = attempt.age.obstacle or (WRITES_ROWS if self._node_has_written else "")
         if has_written or (build.kind in ("table", "scratch") and self._is_in_transaction):
             doubt = "it is part of a transaction that has other work in it"
         elif "__DEX_" in "".join(build.target[-1:]):
@@ -150,11 +194,15 @@ class SessionReuse(Reuse):
 
     def _report(self, attempt: Attempt) -> None:
         name = attempt.subject.node or display(*attempt.build.target)
+        old = attempt.record.fresh if attempt.record else None
+        age = attempt.age.after(old, is_built=bool(attempt.why)) if attempt.age else None
         if attempt.why:
-            self._task.note_built(self._holder, name, attempt.why, self._requests)
+            self._task.note_built(self._holder, name, attempt.why, self._requests, age)
             return
         assert attempt.record, "only what is on record is reused"
-        self._task.note_reused(self._holder, name, attempt.subject.node, attempt.record, self._requests + 1)
+        self._task.note_reused(
+            self._holder, name, attempt.subject.node, attempt.record, self._requests + 1, age
+        )
         self._follow_grants(attempt)
 
     def _follow_grants(self, attempt: Attempt) -> None:
@@ -171,8 +219,8 @@ class SessionReuse(Reuse):
             self._has_async_write |= bool(reply and reply.running and decision in self._writes)
             if not (reply and reply.ok) and self._writes and decision not in self._writes:
                 self._writes.append(decision)  # Snowflake may have rolled the transaction back with it.
-            if decision.has_steps or _sets_more_than_a_tag(decision):
-                self._reader.settings.cache_clear()
+            if decision.has_steps or _changes_settings(decision):
+                self._reader.forget_settings()
             if ok and decision.verb == "GRANT" and not decision.has_steps:
                 self._task.note_grant(decision.sql, (session.database, session.schema), decision.node)
             if (attempt := decision.attempt) and attempt.why and decision.was_sent:
@@ -254,7 +302,7 @@ class SessionReuse(Reuse):
         try:
             return self._own.rows(sql)
         finally:
-            self._session.note_query(self._own.last_id, by_client=False)
+            self._session.last_queries.note(self._own.last_id, by_client=False)
 
     def _ask_for_tokens(self, sql: str) -> list[Row]:
         session, sent, rows = self._session, self._clock.now(), self._ask(sql)
@@ -305,7 +353,10 @@ def _first_word(sql: str) -> str:
     return match[1].upper() if match else ""
 
 
-def _sets_more_than_a_tag(decision: _Decision) -> bool:
+def _changes_settings(decision: _Decision) -> bool:
+    """True if it may set a future grant, or a parameter other than the tag."""
+    if decision.verb in ("GRANT", "REVOKE"):
+        return "FUTURE" in lexer.tokenize(decision.sql)
     tokens = lexer.tokenize(decision.sql) if decision.verb == "ALTER" else []
     is_tag = tokens[3:4] == ["QUERY_TAG"] and len([token for token in tokens if token != ";"]) in (4, 6)
     return tokens[1:2] in (["SESSION"], ["USER"], ["ACCOUNT"]) and not (is_tag and "," not in tokens)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from msgspec import structs
 
 from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.gate.holder import BudgetHolder, Decided
+from airflow_dex.core.gate.holder import BudgetHolder, Decided, TableAge
 from airflow_dex.core.ledger import builds, reuses
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.ledger import Ledger
@@ -35,6 +36,8 @@ class _Granting:
 class TaskReuse:
     def __init__(self, gate: Gate, ledger: Callable[[], Ledger], must_run: str = "") -> None:
         self.gate, self._ledger, self.must_run = gate, ledger, must_run
+        self.is_scheduled, self.run_after = False, math.inf
+        """Whether the scheduler started the task's run, and the time for which it was due."""
         self.token_cost = TokenCost(gate, ledger)
         self.sent: Counter[str] = Counter()
         """How often it has sent each shape of statement."""
@@ -48,17 +51,25 @@ class TaskReuse:
     def database(self) -> Database:
         return self._ledger().database
 
-    def note_built(self, holder: BudgetHolder, name: str, why: str, requests: int) -> None:
+    def note_built(
+        self, holder: BudgetHolder, name: str, why: str, requests: int, age: TableAge | None
+    ) -> None:
         if not any(each.name == name and each.why_built for each in holder.decided[-3:]):
-            log.info("dex: %s is built: %s.", name, why)
-        holder.note_build(Decided(name, why, requests))
+            log.info("dex: %s is built: %s.%s", name, why, f" It is then {age}." if age else "")
+        holder.note_build(Decided(name, why, requests, age=age))
 
-    def note_reused(self, holder: BudgetHolder, name: str, node: str, record: Record, requests: int) -> None:
+    def note_reused(
+        self, holder: BudgetHolder, name: str, node: str, record: Record, requests: int, age: TableAge | None
+    ) -> None:
         is_new, credits = name not in self._counted, record.seconds * record.rate / 3600
         if is_new:
-            log.info("dex: %s is reused: nothing that it depends on has changed.", name)
+            log.info(
+                "dex: %s is reused: %s.",
+                name,
+                f"it is {age}" if age else "nothing that it depends on has changed",
+            )
         self._counted.add(name)
-        holder.note_build(Decided(name, "", requests, record.seconds, credits))
+        holder.note_build(Decided(name, "", requests, record.seconds, credits, age))
         task_key, now = self.gate.task_key, self.gate.clock.now()
         task_key = replace(task_key, task_id=holder.shown_by or task_key.task_id)
         self._saved.append(

@@ -29,7 +29,8 @@ class TokenCost:
 
     def __init__(self, gate: Gate, ledger: Callable[[], Ledger]) -> None:
         self._gate, self._ledger = gate, ledger
-        self._is_free: set[str] = set()
+        self._is_free: set[tuple[str, bool, bool]] = set()
+        """By account, and by whether the reading had a token and a definition in it."""
 
     def must_not_be_stopped(self, stopped: builds.Stored | None) -> None:
         if stopped and self._gate.clock.now() < stopped.at + _STOPS_FOR:
@@ -45,12 +46,13 @@ class TokenCost:
         ran: Span,
     ) -> None:
         """After a reading. If it used the warehouse, that is charged, and Doubt is raised."""
-        if not warehouse or account.name in self._is_free:
+        kind = (account.name, TOKEN in sql, "get_ddl" in sql)
+        if not warehouse or {kind, (account.name, True, True)} & self._is_free:
             return
         state = account.query(query_id)
         used = state.used_warehouse if state else None
         if not (self._woke(account, warehouse, ran) if used is None else used):
-            self._is_free |= {account.name} if TOKEN in sql else set()
+            self._is_free |= {kind}
             return
         log.warning("dex: %s. Run `airflow-dex selftest`, and turn snowflake.reuse_unchanged off.", _WHY)
         holder.note_queries(query_id)

@@ -166,6 +166,13 @@ ASSUMPTIONS: Mapping[str, Assumption] = {
         {"kept": "No, and a clone has its source's", "moved": "Yes"},
         "A table is also known by its `created_on`, its rows and its definition",
     ),
+    "added_column": Assumption(
+        "Does EXPLAIN know that a column which was just added holds only its default?",
+        _NONE,
+        {"pruned": "Yes, so a filter for other values scans no partition", "scanned": "No"},
+        "Until the self-test finds that it does, or that ALTER TABLE moves the token, reuse trusts a table only if "
+        "a plan proves that its last column is not new, or has no values",
+    ),
     "token_rights": Assumption(
         "Is SELECT on a table enough to read its token?",
         _NONE,

@@ -90,6 +90,7 @@ STATEMENTS = (
     Row("SHOW VIEWS LIKE <x> [IN SCHEMA <x>]", _SQL + "show-views", "Any on the view. A secure view's text takes OWNERSHIP", "Estimates, refreshes"),
     Row("SHOW COLUMNS IN {SCHEMA|TABLE|VIEW} <x>", _SQL + "show-columns", _LISTS, "Data checks"),
     Row("SHOW GRANTS ON ...", _SQL + "show-grants", "Any on the object", "Reuse, `doctor`"),
+    Row("SHOW FUTURE GRANTS IN {SCHEMA|DATABASE} <x>", _SQL + "show-grants", "None named. If it fails, the build runs", "Reuse"),
     Row("SHOW GRANTS TO ROLE <x>", _SQL + "show-grants", "None named. It is sent only for the session's own roles", "`doctor`"),
     Row("DROP TABLE [IF EXISTS] <x> [CASCADE]", _SQL + "drop-table", "OWNERSHIP of the table", "dbt's protection"),
     Row("DROP VIEW [IF EXISTS] <x>", _SQL + "drop-view", "OWNERSHIP of the view", "dbt's protection, reuse"),
@@ -110,7 +111,7 @@ STATEMENTS = (
     Row("SHOW DYNAMIC TABLES LIKE <x> IN SCHEMA <x>", _SQL + "show-dynamic-tables", "MONITOR, OPERATE or OWNERSHIP, to see the warehouse and the text", "Refreshes"),
     Row("ALTER DYNAMIC TABLE <x> REFRESH", _SQL + "alter-dynamic-table", "OPERATE on the dynamic table", "Refreshes"),
     Row("EXECUTE DBT PROJECT <x> [ARGS = <x>]", _SQL + "execute-dbt-project", "USAGE on the dbt project", "dbt project objects"),
-    Row("SHOW {" + "|".join(LOOKED_UP) + "} [LIKE <x>] [IN SCHEMA <x>]", _SQL + "show", _LISTS, "The guard, before a CREATE with IF NOT EXISTS"),
+    Row("SHOW {" + "|".join(LOOKED_UP) + "} [LIKE <x>] [IN SCHEMA <x>]", _SQL + "show", _LISTS, "The guard, before a CREATE with IF NOT EXISTS. Reuse, for a table's change tracking"),
     Row("DESCRIBE USER <x>", _SQL + "desc-user", "None for the user itself", "`gate_all`, before a second login with a task's own password"),
     Row("DESCRIBE TABLE <x>", _SQL + "desc-table", "Its own temporary table", "The self-test"),
     Row("INSERT INTO <x> VALUES ...", _SQL + "insert", "Its own temporary table", "The self-test"),
@@ -131,6 +132,7 @@ FUNCTIONS = (
     Row("SYSTEM$LAST_CHANGE_COMMIT_TIME", _FUNCTION + "system_last_change_commit_time", "None named. If it fails, the table counts as changed", "Reuse, data checks"),
     Row("SYSTEM$WAIT", _FUNCTION + "system_wait", _NONE, "The self-test"),
     Row("TASK_HISTORY", _FUNCTION + "task_history", "Lists only tasks with OWNERSHIP, MONITOR or OPERATE", "Task graphs"),
+    Row("RESULT_SCAN", _FUNCTION + "result_scan", "None for the session's own queries", "The gate, before a procedure"),
     Row("GET_DDL", _FUNCTION + "get_ddl", "Any on the object. A secure view takes OWNERSHIP", "Reuse, data checks"),
 )
 
@@ -180,6 +182,7 @@ PLAIN_FUNCTIONS = [
     "HASH_AGG",
     "IFF",
     "IS_ROLE_IN_SESSION",
+    "LAST_QUERY_ID",
     "LEFT",
     "LENGTH",
     "MAX",

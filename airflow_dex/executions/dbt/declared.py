@@ -14,6 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from airflow_dex.guard import Name, parse_name
 from airflow_dex.guard.lexer import stored
 
 Raw = dict[str, Any]
@@ -45,23 +46,23 @@ class Declared:
         project_variables: Any = None,
         env: Mapping[str, str] | None = None,
     ) -> None:
-        self._nodes: dict[str, Raw] = manifest["nodes"]
+        self.nodes: dict[str, Raw] = manifest["nodes"] | manifest.get("functions", {})
         self._macros = {key: raw for key, raw in manifest.get("macros", {}).items() if _OF_USERS.match(key)}
         self._version = manifest.get("metadata", {}).get("dbt_version")
         self._variables, self._project_variables, self._env = variables or {}, project_variables, env or {}
-        self._hooks = cache(self._read_hooks)
+        self._hooks, self._with_macros = cache(self._read_hooks), cache(self._find_macros)
         self._code: dict[str, str] = {}
 
     def config(self, node_id: str) -> str:
         """It changes with whatever dbt does around the node's build. Hooks are rendered only when they run."""
-        node = self._nodes[node_id]
+        node = self.nodes[node_id]
         config = node.get("config") or {}
         docs = config.get("persist_docs") and [node.get("description"), node.get("columns")]
         hooks = [self._hooks(self._hooks_of(key))[0] for key in (node_id, *self._operations)]
         return _digest(self._version, _settings(node), docs, hooks)
 
     def grants(self, node_id: str) -> frozenset[str]:
-        given = (self._nodes[node_id].get("config") or {}).get("grants") or {}
+        given = (self.nodes[node_id].get("config") or {}).get("grants") or {}
         return frozenset(
             f"{privilege.lstrip('+').upper()} to {stored(role if role.startswith(_QUOTE) else role.upper())}"
             for privilege, roles in given.items()
@@ -80,7 +81,7 @@ class Declared:
         """It changes with the node's source, and with that of the views and ephemeral models that it reads."""
         pending = [node_id]
         while pending:
-            node = self._nodes[pending[-1]]
+            node = self.nodes[pending[-1]]
             views = [key for key in _depends_on(node, "nodes") if self._is_view(key)]
             if unknown := [key for key in views if key not in self._code]:
                 pending += unknown
@@ -97,7 +98,7 @@ class Declared:
         Nothing, too, where the file does not tell what the load is: if it has changed since that time, if the project
         has its own macros for seeds, or if it has no rows. dbt then sends no load, and a hook could be taken for one.
         """
-        node = self._nodes[node_id]
+        node = self.nodes[node_id]
         path = project / (node.get("root_path") or "") / node["original_file_path"]
         try:
             if any(map(_OF_SEEDS.fullmatch, self._by_name)) or not _has_rows(path):
@@ -109,16 +110,43 @@ class Declared:
             return ""
 
     def is_stock_snapshot(self, node_id: str) -> bool:
-        strategy = (self._nodes[node_id].get("config") or {}).get("strategy")
+        strategy = (self.nodes[node_id].get("config") or {}).get("strategy")
         return strategy in ("check", "timestamp") and not any(map(_OF_SNAPSHOTS.match, self._by_name))
 
     def always_refreshes(self, node_id: str) -> bool:
-        return (self._nodes[node_id].get("config") or {}).get("full_refresh") is True
+        return (self.nodes[node_id].get("config") or {}).get("full_refresh") is True
+
+    def materialized(self, node_id: str) -> str:
+        return str((self.nodes.get(node_id, {}).get("config") or {}).get("materialized"))
+
+    def relation(self, node_id: str) -> Name:
+        return relation_of(self.nodes[node_id])
+
+    def parents(self, node_id: str) -> list[str]:
+        return [key for key in _depends_on(self.nodes[node_id], "nodes") if key in self.nodes]
+
+    def overrides(self, prefix: str) -> bool:
+        """True if the project or a package has a macro whose name starts so."""
+        return any(name.startswith(prefix) for name in self._by_name)
+
+    def code_texts(self, node_id: str) -> list[str]:
+        """The node's source, and that of the macros that it calls."""
+        node = self.nodes[node_id]
+        return [node.get("raw_code") or "", *self._sources(_depends_on(node, "macros"))]
+
+    def variables_of(self, node_id: str) -> str:
+        """A hash of the variables that the node's source uses."""
+        return _digest(self._values_in(self.code_texts(node_id)))
+
+    def hook_texts(self, node_id: str) -> list[str]:
+        """The node's hooks and `sql_header`, and the macros that those call."""
+        header = (self.nodes[node_id].get("config") or {}).get("sql_header")
+        return self._with_macros((*self._hooks_of(node_id), *filter(None, [header])))
 
     @cached_property
     def _operations(self) -> tuple[str, ...]:
         """on-run-start and on-run-end."""
-        return tuple(sorted(key for key in self._nodes if key.startswith("operation.")))
+        return tuple(sorted(key for key in self.nodes if key.startswith("operation.")))
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
@@ -128,7 +156,7 @@ class Declared:
         return ids
 
     def _hooks_of(self, node_id: str) -> tuple[str, ...]:
-        node = self._nodes[node_id]
+        node = self.nodes[node_id]
         if node_id.startswith("operation."):
             return (node.get("raw_code", ""),)
         config = node.get("config") or {}
@@ -136,8 +164,15 @@ class Declared:
 
     def _read_hooks(self, hooks: tuple[str, ...]) -> tuple[str, bool]:
         """A hash of them, and whether that is all that they depend on."""
+        texts = self._with_macros(hooks)
+        jinja = " ".join(part for text in texts for part in _JINJA.findall(text))
+        return _digest(texts, self._values_in(texts)), not _DIFFERS_BY_RUN.search(jinja)
+
+    def _find_macros(self, hooks: tuple[str, ...]) -> list[str]:
         called = (key for word in re.findall(r"\w+", " ".join(hooks)) for key in self._by_name.get(word, ()))
-        texts = [*hooks, *self._sources(called)]
+        return [*hooks, *self._sources(called)]
+
+    def _values_in(self, texts: list[str]) -> list[object]:
         values: list[object] = []
         for is_env, name in sorted(set(_VARIABLE.findall(" ".join(texts)))):
             if is_env:
@@ -146,8 +181,7 @@ class Declared:
                 values.append(
                     [self._variables.get(name) if name else self._variables, self._project_variables]
                 )
-        jinja = " ".join(part for text in texts for part in _JINJA.findall(text))
-        return _digest(texts, values), not _DIFFERS_BY_RUN.search(jinja)
+        return values
 
     def _sources(self, macros: Iterable[str]) -> list[str]:
         """Of the project's and its packages' macros, and of those that they call."""
@@ -159,7 +193,15 @@ class Declared:
         return [found[key] for key in sorted(found)]
 
     def _is_view(self, node_id: str) -> bool:
-        return (self._nodes.get(node_id, {}).get("config") or {}).get("materialized") in ("view", "ephemeral")
+        return self.materialized(node_id) in ("view", "ephemeral")
+
+
+def relation_of(node: Raw) -> Name:
+    """Empty for a node that has none."""
+    try:
+        return parse_name(node.get("relation_name") or "")
+    except ValueError:
+        return ()
 
 
 def _has_rows(seed: Path) -> bool:

@@ -18,8 +18,9 @@ import yaml
 
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.dbt import comments
-from airflow_dex.executions.dbt.declared import Declared
-from airflow_dex.guard import Name, parse_name
+from airflow_dex.executions.dbt.declared import Declared, relation_of
+from airflow_dex.executions.dbt.lineage import Lineage
+from airflow_dex.guard import Name
 
 _PARSE_FLAGS = ("--project-dir", "--profiles-dir", "--profile", "--target", "--vars")
 _PROJECT = "dbt_project.yml"
@@ -36,6 +37,7 @@ class Node:
     is_declared: bool = False
     """It is among the manifest's nodes."""
     parents: tuple[str, ...] = ()
+    is_table_model: bool = False
     is_microbatch: bool = False
     stops_children: bool = True
     """dbt skips the nodes that depend on it if it fails, unless its `on_error` is `continue`."""
@@ -122,6 +124,16 @@ class Invocation:
         variables = yaml.safe_load(self._flag("--vars") or "{}")
         return Declared(json.loads(self._text), variables, settings.get("vars"), self._env)
 
+    @cached_property
+    def lineage(self) -> Lineage:
+        return Lineage(self.declared)
+
+    @cached_property
+    def has_freshness_targets(self) -> bool:
+        return any(
+            isinstance(node.meta, dict) and node.meta.get("fresh_for") for node in self.nodes().values()
+        )
+
     def _parsed(self) -> bytes:
         """dbt 2 writes its manifest only as it ends, and --no-write-json writes none."""
         flags = [part for flag in _PARSE_FLAGS if (value := self._flag(flag)) for part in (flag, value)]
@@ -155,19 +167,18 @@ def nodes_of(content: Mapping[str, Any]) -> dict[str, Node]:
     )
     nodes = {}
     for key, node in {**content["nodes"], **content.get("unit_tests", {})}.items():
-        config, relation = node.get("config") or {}, ()
-        with suppress(ValueError):
-            relation = parse_name(node.get("relation_name") or "")  # type: ignore[assignment]
+        config = node.get("config") or {}
         meta = {**(node.get("meta") or {}), **(config.get("meta") or {})}.get("dex")
         is_incremental = config.get("materialized") == "incremental" and not is_overridden
         parents = tuple((node.get("depends_on") or {}).get("nodes") or ())
         nodes[key] = Node(
             key,
-            relation,
+            relation_of(node),
             meta,
             is_incremental,
             is_declared=key in content["nodes"],
             parents=parents,
+            is_table_model=key.startswith("model.") and config.get("materialized") == "table",
             is_microbatch=is_incremental and config.get("incremental_strategy") == "microbatch",
             stops_children=config.get("on_error") != "continue",
         )

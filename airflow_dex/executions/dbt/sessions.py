@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.holder import BudgetHolder
-from airflow_dex.core.gate.session import Reply, Send, Session, Subject
+from airflow_dex.core.gate.session import Reply, Send, Session
+from airflow_dex.core.gate.subject import Subject
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions import connector
@@ -23,14 +24,13 @@ from airflow_dex.executions.dbt.leftovers import Leftovers
 from airflow_dex.executions.dbt.relations import Relations, Unfinished
 from airflow_dex.executions.dbt.replacement import Replacement
 from airflow_dex.executions.dbt.replacements import Replacements
+from airflow_dex.executions.dbt.settings import NodeSettings
 from airflow_dex.executions.dbt.statements import Statement
 
 if TYPE_CHECKING:
     from airflow_dex.executions.dbt.discovery import FoundDbt
 
 log = logging.getLogger(__name__)
-
-_ONLY_OF_REUSE = ({"reuse_unchanged": True}, {"reuse_unchanged": False})
 
 
 class DbtSessions:
@@ -136,14 +136,14 @@ class DbtSessions:
             return found.nodes
 
     def holder_of(self, node: Node, policy: Policy) -> BudgetHolder:
-        if not (node.id and (self._charges_each_node or node.meta not in (None, *_ONLY_OF_REUSE))):
-            return self.gate.holder
         budget, refusal = None, None
         try:
             with self.gate.mode(policy).warn_on_refusal():
                 budget = node_budget(policy, node.id, node.meta)
         except DexRefusal as error:
             refusal = error
+        if not (node.id and (self._charges_each_node or budget or refusal)):
+            return self.gate.holder
         with self._lock:
             if node.id not in self._holders:
                 self._holders[node.id] = self.gate.node_holder(node.id, budget)
@@ -225,9 +225,21 @@ class DbtSession:
         if statement.verb == "create":  # It may have been built under another name.
             self._gate.guard.allow_created([statement.name])
         self._has_inserted |= statement.verb == "insert" and self._is_load(statement)
-        if statement.is_commit and not replacement:
-            self.note_seed_loaded(self._node)
+        if self._writes_relation(statement):
+            self.session.reuse.relation_written()
+        if statement.is_commit and self._has_inserted:
+            self._subject = subjects.other_than_a_build(self._node)  # What follows a seed's load is a hook.
+            if not replacement:
+                self.note_seed_loaded(self._node)
         return True
+
+    def _writes_relation(self, statement: Statement) -> bool:
+        """An increment's new rows are a change in the data, so any of its writes will do."""
+        if self._node.is_seed:
+            return statement.is_commit and bool(self._written)
+        if self._node.is_incremental or self._node.id.startswith("snapshot."):
+            return statement.writes_rows or statement.builds(self._node.relation)
+        return statement.builds(self._node.relation)
 
     def _is_load(self, statement: Statement) -> bool:
         return subjects.of_statement(self._subject, self._node, statement).seed is not None
@@ -292,6 +304,7 @@ class DbtSession:
                 self._gate.flush_soon(self._holder)
             self._node, self._holder = node, self._all.holder_of(node, self._policy)
             self._subject = self._subject_of(node)
+            self._note_definition(node)
 
     def _note_failure(self) -> None:
         self.session.roll_back(self._send)
@@ -305,12 +318,24 @@ class DbtSession:
         self._has_inserted, self._written = False, set()
 
     def _subject_of(self, node: Node) -> Subject:
-        if not self.session.reuse.wants(subjects.wanted_by(node)):
+        if not self.session.reuse.wants(
+            subject := subjects.wanted_by(node, self._policy.snowflake.fresh_for)
+        ):
             return subjects.other_than_a_build(node)
-        return subjects.of_node(node, self._all.invocation, is_full_refresh=self._all.is_full_refresh)
+        return subjects.of_node(
+            subject, node, self._all.invocation, is_full_refresh=self._all.is_full_refresh
+        )
+
+    def _note_definition(self, node: Node) -> None:
+        invocation, is_full_refresh = self._all.invocation, self._all.is_full_refresh
+        if not (node.is_declared and invocation and self.session.is_timed):
+            return
+        is_needed = self.session.rules.has_freshness_targets() or invocation.has_freshness_targets
+        if is_needed and (found := subjects.definition_of(node, invocation, is_full_refresh=is_full_refresh)):
+            self.session.reuse.note_definition(found)
 
     def _for_reuse(self, statement: Statement, how: connector.RequestOptions) -> connector.RequestOptions:
-        if self._subject.wanted is False:
+        if not self.session.reuse.wants(self._subject):
             return how._replace(subject=self._subject)
         if how.only_describe and subjects.only_wants_columns(statement):
             how.only_describe()
@@ -336,12 +361,4 @@ class DbtSession:
 
 def node_budget(policy: Policy, node: str, meta: Any) -> Amount | None:
     """`meta` is the node's `meta.dex`."""
-    if meta is None:
-        return None
-    is_known = isinstance(meta, dict) and meta and meta.keys() <= {"budget", "reuse_unchanged"}
-    if not (is_known and isinstance(meta.get("reuse_unchanged", False), bool)):
-        raise DexRefusal(
-            "policy_invalid",
-            f"{node}: write meta.dex as {{budget: 10m}}, {{reuse_unchanged: true}}, or both.",
-        )
-    return policy.budget_of(meta.get("budget"), f"{node}: meta.dex.budget")
+    return policy.budget_of(NodeSettings.read(node, meta).budget, f"{node}: meta.dex.budget")

@@ -7,8 +7,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from airflow_dex.core.gate.session import Subject
+from airflow_dex.core.gate.subject import Definition, Freshness, Subject
+from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.dbt.invocation import Invocation, Node
+from airflow_dex.executions.dbt.settings import NodeSettings
 from airflow_dex.executions.dbt.statements import Statement
 
 log = logging.getLogger(__name__)
@@ -27,15 +29,35 @@ def is_full_refresh(command: str, env: Mapping[str, str]) -> bool:
     )
 
 
-def wanted_by(node: Node) -> Subject:
-    """As much as is known without its manifest's entry."""
+def wanted_by(node: Node, fresh_for: float) -> Subject:
+    """As much as is known without its manifest's entry. `fresh_for` is the policy's."""
     if not node.id.startswith(_BUILT):
         return other_than_a_build(node)
-    return Subject(node.id, node.meta.get("reuse_unchanged") if isinstance(node.meta, dict) else None)
+    try:
+        own = NodeSettings.read(node.id, node.meta)
+    except DexRefusal:  # The node is refused for it.
+        return other_than_a_build(node)
+    seconds = fresh_for if own.fresh_for is None else own.fresh_for
+    freshness = (
+        Freshness(seconds, "dbt was not started by Cosmos") if seconds and node.is_table_model else None
+    )
+    return Subject(node.id, own.reuse_unchanged, freshness)
 
 
-def of_node(node: Node, invocation: Invocation | None, *, is_full_refresh: bool) -> Subject:
-    subject = replace(wanted_by(node), must_run=FULL_REFRESH * is_full_refresh)
+def definition_of(node: Node, invocation: Invocation, *, is_full_refresh: bool) -> Definition | None:
+    if not (node.is_declared and node.relation and node.id.startswith(_BUILT[:3])):
+        return None
+    try:
+        digest, parents = invocation.lineage.definition(node.id)
+        file = invocation.declared.seed_file(node.id, invocation.project) if node.is_seed else ""
+    except Exception as error:
+        log.warning("The definition of %s cannot be read: %r", node.id, error)
+        return None
+    return Definition(node.relation, digest + file, parents, is_full_refresh)
+
+
+def of_node(subject: Subject, node: Node, invocation: Invocation | None, *, is_full_refresh: bool) -> Subject:
+    subject = replace(subject, must_run=FULL_REFRESH * is_full_refresh)
     if not (invocation and node.is_declared):
         return subject
     try:
@@ -52,6 +74,7 @@ def _with_declared(subject: Subject, node: Node, invocation: Invocation) -> Subj
         seed = (node.relation, checksum) if checksum else None
     return replace(
         subject,
+        freshness=subject.freshness and invocation.lineage.freshness(node.id, subject.freshness.seconds),
         config=declared.config(node.id),
         grants=declared.grants(node.id),
         steady=declared.steady(node.id),
@@ -80,6 +103,8 @@ def of_statement(subject: Subject, node: Node, statement: Statement) -> Subject:
         )
     if not is_build:
         return other_than_a_build(node)
+    if (statement.verb, statement.name) != ("create", node.relation):
+        subject = replace(subject, freshness=None)
     if statement.verb == "create" and "__DBT_TMP" not in statement.name[-1].upper():
         why = subject.must_run or "its table is new"
         if subject.seed:

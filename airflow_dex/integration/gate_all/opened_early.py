@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from airflow_dex.guard import look_backs
 from airflow_dex.integration.gate_all import refusals
 from airflow_dex.integration.task import running
 from airflow_dex.integration.wrap import overriding
@@ -23,7 +24,6 @@ _LEAVES_NOTHING = re.compile(
     r"\s*(select|with|show|desc|describe|commit|rollback|create(?!(\s+\w+){0,3}\s+(temp|temporary|volatile)\b))\b",
     re.IGNORECASE,
 )
-_LOOKS_BACK = re.compile("last_query_id|result_scan", re.IGNORECASE)
 _HAS_STATE = (
     "its connection was opened on import, and has state that a new login would lose. Open it in the task"
 )
@@ -45,7 +45,7 @@ class OpenedEarly:
                 if self._is_moving:  # This thread is asking whether the user has MFA.
                     return self._request(sql, *args, **kwargs)
                 if self._connection.cmd_query is self:
-                    self._has_state |= bool(_LOOKS_BACK.search(sql))
+                    self._has_state |= bool(look_backs.MENTION.search(sql))
                     with overriding(self, _is_moving=True):
                         self._move_into_task()
             return self._connection.cmd_query(sql, *args, **kwargs)

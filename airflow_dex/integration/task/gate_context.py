@@ -189,8 +189,15 @@ class GateContext:
             has_own_access=bool(options.access),
             is_scoped=bool(options.scope),
             reuses=listed.reuse_unchanged if options.reuse_unchanged is None else options.reuse_unchanged,
+            has_freshness_targets=cache(lambda: self._has_freshness_targets(policy)),
             reuse_in=lambda session, connection: SessionReuse(self.reuse, session, OwnStatements(connection)),
         )
+
+    def _has_freshness_targets(self, policy: Policy) -> bool:
+        with suppress(DexRefusal):
+            if not self._given_policy:
+                return self.live.in_force().sets("snowflake", "fresh_for")
+        return bool(policy.snowflake.fresh_for)
 
     def connect(
         self,

@@ -75,6 +75,9 @@ class TaskContext(GateContext):
             log.warning("dex: %s", trouble)
         if kinds.was_cleared(task, ti):
             self.reuse.must_run = "its task was cleared"
+        if run := getattr(known, "dag_run", None):
+            self.reuse.run_after = run.run_after.timestamp()
+            self.reuse.is_scheduled = self.labels.run_type == "scheduled"
 
     def rules(self, account: AccountContext, options: Options) -> Rules:
         self._account, rules = account, super().rules(account, options)

@@ -57,6 +57,7 @@ class Table:
     kind: str = "TABLE"
     comment: str = ""
     cluster_by: str = ""
+    change_tracking: bool = False
     dynamic: Dynamic | None = None
     #: The name and checksum of each file that COPY has loaded.
     loaded: set[tuple[str, str]] = field(default_factory=set)

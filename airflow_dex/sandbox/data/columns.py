@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from airflow_dex.sandbox import errors
 
@@ -55,6 +55,8 @@ class Column:
     primary_key: bool = False
     #: OBJECT, ARRAY, GEOGRAPHY or GEOMETRY, which ``type`` alone does not tell.
     declared_family: str | None = None
+    #: ALTER TABLE added it.
+    is_added: bool = field(default=False, compare=False)
 
     @property
     def definition(self) -> str:

@@ -23,7 +23,7 @@ class Size(NamedTuple):
 
 
 def size(engine: Engine, table: Table, conditions: Sequence[str] = ()) -> Size:
-    """The size of the partitions that meet ``conditions``, which are written over `low` and `high`."""
+    """The size of the partitions that meet ``conditions``, which are written over `low`, `high` and `nulls`."""
     if not table.storage.made:
         return Size(0, 0, 0)
     with engine.cursor() as cursor:
@@ -45,13 +45,18 @@ def high(column: str) -> str:
     return quote(f"max {column}")
 
 
+def nulls(column: str) -> str:
+    return quote(f"nulls {column}")
+
+
 def _statistics(cursor: Any, table: Table) -> pa.Table:
     with table.latch:
         storage = table.storage
         if storage.statistics is None:
             width = " + ".join(_width(column) for column in table.columns)
             ranges = ", ".join(
-                f"min({quote(c.name)}) AS {low(c.name)}, max({quote(c.name)}) AS {high(c.name)}"
+                f"min({quote(c.name)}) AS {low(c.name)}, max({quote(c.name)}) AS {high(c.name)}, "
+                f"count(*) - count({quote(c.name)}) AS {nulls(c.name)}"
                 for c in table.columns
             )
             storage.statistics = cursor.sql(

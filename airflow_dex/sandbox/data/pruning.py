@@ -1,4 +1,4 @@
-"""Which partitions a filter can match, judged by each column's minimum and maximum.
+"""Which partitions a filter can match, judged by each column's minimum, maximum and count of NULLs.
 
 >>> conditions(["(DAY >= 5) AND (NOTE LIKE '%a%')"])
 ['("max DAY" >= 5) AND (true)']
@@ -10,10 +10,11 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
-from airflow_dex.sandbox.data.partitions import high, low
+from airflow_dex.sandbox.data.partitions import high, low, nulls
 
 _TESTS: dict[type, str] = {
     exp.EQ: "{low} <= {value} AND {high} >= {value}",
+    exp.NEQ: "{low} <> {value} OR {high} <> {value}",
     exp.GT: "{high} > {value}",
     exp.GTE: "{high} >= {value}",
     exp.LT: "{low} < {value}",
@@ -38,6 +39,14 @@ def _condition(node: exp.Expr) -> str:
         return f"({_condition(node.this)}) {node.key.upper()} ({_condition(node.expression)})"
     if isinstance(node, exp.Between):
         return f"{_test(exp.GTE, node.this, node.args['low'])} AND {_test(exp.LTE, node.this, node.args['high'])}"
+    tested = node.this.unnest() if isinstance(node, exp.Not) else node
+    if (
+        isinstance(tested, exp.Is)
+        and isinstance(tested.expression, exp.Null)
+        and isinstance(tested.this, exp.Column)
+    ):
+        is_negated = isinstance(node, exp.Not) != bool(tested.args.get("negate"))
+        return f"{nulls(tested.this.name)} {'< rows' if is_negated else '> 0'}"
     if isinstance(node, exp.In) and node.expressions:
         return " OR ".join(_test(exp.EQ, node.this, value) for value in node.expressions)
     return _test(type(node), node.this, node.expression) if type(node) in _TESTS else "true"

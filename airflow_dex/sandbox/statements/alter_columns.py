@@ -54,7 +54,7 @@ def _altered(
             added = read_columns(run, [item.rest()])
             if not added or not added[0].type:
                 raise errors.not_modelled("ALTER TABLE ... ADD of anything but a column")
-            columns += added
+            columns += [replace(column, is_added=True) for column in added]
             continue
         index = position(columns, item.name())
         if verb == "DROP":

@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 from fakesnow import statement_type
+from sqlglot import exp
 
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data import partitions, pruning
@@ -77,7 +78,14 @@ def _plan(run: Execution, reader: Reader) -> tuple[Table | None, Plan]:
         reader.skip_past("AS")
     elif not any(map(reader.at, ("SELECT", "WITH", "("))):
         raise errors.not_modelled("EXPLAIN of anything but a query, DML or CREATE TABLE ... AS")
-    return None, Plan(run, parse_query(reader.rest()), dry=True)
+    query = parse_query(reader.rest())
+    if run.account.readings["added_column"] == "scanned":
+        relations = (*run.catalog.relations().values(), *run.session.temporary.values())
+        added = {column.name for relation in relations for column in relation.columns if column.is_added}
+        for where in list(query.find_all(exp.Where)):
+            if any(column.name in added for column in where.find_all(exp.Column)):
+                where.pop()
+    return None, Plan(run, query, dry=True)
 
 
 def _add(

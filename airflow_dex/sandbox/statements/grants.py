@@ -81,6 +81,30 @@ def show_grants(run: Execution, reader: Reader) -> Result:
     return Result.of(_HEADER, rows)
 
 
+@handles("SHOW FUTURE GRANTS")
+def show_future_grants(run: Execution, reader: Reader) -> Result:
+    reader.expect("SHOW FUTURE GRANTS IN")
+    with run.account.changed:
+        _, place = _securable(run, reader)
+        reader.end()
+        rows = [
+            {
+                "created_on": role.created_on,
+                "privilege": privilege,
+                "grant_on": kind.replace(" ", "_"),
+                "name": ".".join((*place, f"<{kind.replace(' ', '_')}>")),
+                "grant_to": "ROLE",
+                "grantee_name": name,
+                "grant_option": "false",
+            }
+            for name, role in sorted(run.access.roles.items())
+            for (kind, path), privileges in role.future.items()
+            if path == place
+            for privilege in sorted(privileges)
+        ]
+    return Result.of("created_on:time, privilege, grant_on, name, grant_to, grantee_name, grant_option", rows)
+
+
 def _listed(role: Role, kind: str, path: Path) -> list[str]:
     """An owner's other privileges are not listed. A role that holds everything is listed as an owner too."""
     if not role.holds_by_default:

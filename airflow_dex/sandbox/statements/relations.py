@@ -69,6 +69,9 @@ def alter(run: Execution, reader: Reader) -> Result:
             (rename if move == "RENAME TO" else _swap)(run, name, other, kind)
     elif reader.accept("SET COMMENT ="):
         relation.comment = _last_string(reader)
+    elif isinstance(relation, Table) and reader.accept("SET CHANGE_TRACKING ="):
+        relation.change_tracking = reader.expect("TRUE", "FALSE") == "TRUE"
+        reader.end()
     elif isinstance(relation, Table) and reader.accept("CLUSTER BY"):
         keys = reader.group()
         reader.end()

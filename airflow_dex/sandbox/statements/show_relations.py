@@ -86,5 +86,6 @@ def _row(show: Show, name: Name, relation: Table | View) -> dict[str, Any]:
     size = partitions.size(show.run.engine, relation)
     kind = relation.kind if show.noun == "TABLES" and relation.kind != HYBRID else "TABLE"
     row["is_hybrid"] = "Y" if relation.kind == HYBRID else "N"
+    row["change_tracking"] = "ON" if relation.change_tracking else "OFF"
     row["is_dynamic"] = "Y" if relation.dynamic else "N"
     return row | {"kind": kind, "cluster_by": relation.cluster_by, "rows": size.rows, "bytes": size.bytes}

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Table, func, select, tuple_
 from airflow_dex.core.billing.budgets import PERIODS, start_of
 from airflow_dex.core.figures import days
 from airflow_dex.core.ledger.batch import Batch, replacing
+from airflow_dex.core.ledger.builds import TESTED
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import alerts, builds, claims, entries, needs, reuses, samples, timelines
 from airflow_dex.core.ledger.transaction import LedgerTransaction
@@ -48,7 +49,7 @@ def prune(database: Database, before: float, now: float, *, really: bool) -> Pru
         samples: samples.c.at < before,
         alerts: alerts.c.at < before,
         needs: needs.c.seen_at < before,
-        builds: (builds.c.at < before) & (builds.c.builders == "{}"),
+        builds: (builds.c.at < before) & (builds.c.builders == "{}") & (builds.c.key != TESTED),
         reuses: reuses.c.at < before,
     }
     with database.reading() as connection:

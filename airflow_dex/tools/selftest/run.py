@@ -18,6 +18,7 @@ from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.session import TIMEOUT
 from airflow_dex.core.policy.shared import written_in
+from airflow_dex.core.reuse import tested
 from airflow_dex.core.snowflake.assumptions import ASSUMPTIONS
 from airflow_dex.core.snowflake.tags import query_tag
 from airflow_dex.core.warehouses.altering import needing
@@ -50,6 +51,7 @@ _FIRST_CYCLE: tuple[Experiment, ...] = (
     tokens.token,
     tokens.token_of_no_op,
     tokens.token_of_ddl,
+    tokens.added_column,
     sessions.timeout,
     sessions.stopped_transaction,
     sessions.batch_timeout,
@@ -121,6 +123,8 @@ class SelfTest:
                 self._end_cycle()
             with self._spending(options, _OTHERS_TAKE):
                 self._try(_LAST_CYCLE)
+        now = gate_context.gate.clock.now()
+        tested.keep(gate_context.ledger().database, self._account.name, now, self._found)
         gated = self._gated_job()
         self._try(_AFTERWARDS)
         return self._report(gated)

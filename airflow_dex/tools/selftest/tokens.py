@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+
 from snowflake.connector.errors import Error
 
 from airflow_dex.core.reuse.reading import TOKEN
@@ -52,6 +54,12 @@ def token_of_ddl(lab: Lab) -> str:
     if not moved and _created(lab) == before:
         raise Unexpected("neither the token nor created_on showed a SWAP")
     return "kept" if is_inherited and not _moves(lab, f"alter table {_ONE} add column m int") else "moved"
+
+
+def added_column(lab: Lab) -> str:
+    lab.run(f"alter table {_ONE} add column added int")
+    [(plan,)] = lab.run(f"explain using json select 1 from {_ONE} where added is not null")
+    return "scanned" if json.loads(plan)["GlobalStats"]["partitionsAssigned"] else "pruned"
 
 
 def _moves(lab: Lab, *statements: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 from snowflake.connector.errors import ProgrammingError
@@ -19,6 +19,7 @@ from airflow_dex.tools.dbt.listing import Listing
 from airflow_dex.tools.dbt.preflight import (
     deployment,
     features,
+    freshness,
     places,
     policy,
     spending,
@@ -48,6 +49,11 @@ class Checklist:
     def check(self, name: str, findings: Iterable[Finding]) -> None:
         with self.step(name) as found:
             found.extend(findings)
+
+    def add(self, name: str, findings: Iterable[Finding]) -> None:
+        """For a feature that may be off, and then has no row."""
+        for finding in findings:
+            self.found.setdefault(name, []).append(finding)
 
 
 def preflight(
@@ -140,6 +146,10 @@ def _check_account(
         checklist.check("guard", statements.guarded(context, build))
         known = {node.relation for node in build.manifest.nodes.values() if node.relation}
         checklist.check("schemas", places.other_objects(schemas, known, listing))
+    with suppress(DexRefusal):  # The ledger's own check reports that.
+        checklist.add("reuse", freshness.tokens(context, build))
+    if build:
+        checklist.add("reuse", freshness.targets(context, build, dags))
     checklist.check("features", _if_grants_show(features.of_tasks(context, held, dags), role))
     checklist.check(
         "features", _if_grants_show(features.of_policy(context, held, with_notes=is_command), role)

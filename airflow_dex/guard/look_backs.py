@@ -1,0 +1,95 @@
+"""Finds where a request names an earlier query by its position, as LAST_QUERY_ID and RESULT_SCAN do."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+
+from airflow_dex.guard import ddl, lexer
+from airflow_dex.guard.script import statements
+from airflow_dex.guard.step import Step
+from airflow_dex.guard.text import Text
+
+MENTION = re.compile("last_query_id|result_scan", re.IGNORECASE)
+
+_SPELLINGS = {"LAST_QUERY_ID", '"LAST_QUERY_ID"', "RESULT_SCAN", '"RESULT_SCAN"'}
+_POSITION = re.compile(r"\(([-+]?[0-9]{1,9})?\)")
+
+Locate = Callable[[int], str | int]
+"""From a position among the client's earlier queries to that query's id, or to its position among all queries."""
+
+
+def named(query: str | int) -> str:
+    """The SQL for a query's id, or for its position."""
+    return lexer.string_token(query) if isinstance(query, str) else f"last_query_id({query})"
+
+
+class LookBacks:
+    """One request, with each position that reaches an earlier request replaced by what `locate` gives.
+
+    >>> LookBacks("execute immediate 'select last_query_id()'; select last_query_id()", lambda _: "01").sql
+    "execute immediate 'select ''01'''; select last_query_id()"
+    >>> LookBacks("call p()", lambda _: "01").has_hidden
+    True
+    """
+
+    def __init__(self, sql: str, locate: Locate) -> None:
+        self._locate = locate
+        self._sent: int | None = 0
+        """How many queries the request has run so far, if that is known."""
+        self._has_sent = False
+        self.has_hidden = False
+        """True if the request may read the last query in a place that cannot be rewritten, such as a procedure."""
+        self.sql = self._rewritten(Text(sql))
+
+    def _rewritten(self, text: Text) -> str:
+        edits: list[tuple[int, int, str]] = []
+        spans = text.spans() if MENTION.search(text.sql) else []
+        for statement in statements(text):
+            for step in statement.steps:
+                self._sent = None if statement.branches else self._sent
+                edits += self._edits(step, spans[step.start : step.start + len(step.tokens)])
+                self._has_sent |= bool(step.verb) and not statement.branches
+        pieces, done = [], 0
+        for start, end, new in edits:
+            pieces += [text.sql[done:start], new]
+            done = end
+        return "".join(pieces) + text.sql[done:]
+
+    def _edits(self, step: Step, spans: list[tuple[int, int]]) -> Iterator[tuple[int, int, str]]:
+        is_stored = step.verb in ("CREATE", "ALTER") and not ddl.head(step).kind.endswith("TABLE")
+        for index, token in enumerate(step.tokens) if spans and not is_stored else ():
+            if token in _SPELLINGS and step[index + 1] == "(":
+                yield from self._edit(step, index, spans)
+        inner = next((i for i in range(2, len(step.tokens)) if step[i] != "("), 0)
+        if step.has(0, "EXECUTE", "IMMEDIATE") and lexer.is_string(step[inner]):
+            code = step.inner(inner)
+            if (sql := self._rewritten(code)) != code.sql and spans:
+                yield (*spans[inner], lexer.string_token(sql))
+        elif step.verb == "WITH PROCEDURE":
+            self.has_hidden |= bool(spans) and not self._has_sent
+        elif step.verb in ("CALL", "EXECUTE"):
+            self.has_hidden |= not (self._has_sent or step[1].startswith("SYSTEM$"))
+        if step.verb in ("CALL", "EXECUTE", "WITH PROCEDURE") or (not step.verb and "(" in step.words):
+            self._sent = None
+        elif step.verb and self._sent is not None:
+            self._sent += 1
+
+    def _edit(self, step: Step, index: int, spans: list[tuple[int, int]]) -> Iterator[tuple[int, int, str]]:
+        is_scan = "SCAN" in step[index]
+        if not (call := _POSITION.match("".join(step.tokens[index + 1 : index + 5]))):
+            is_by_id = is_scan and (step[index + 2] in _SPELLINGS or lexer.is_string(step[index + 2]))
+            self.has_hidden |= not (is_by_id or self._has_sent)
+            return
+        number = int(call[1] or -1)
+        if number < 0 and self._sent is None:
+            self.has_hidden |= not self._has_sent
+            return
+        within = self._sent or 0 if number < 0 else 0
+        if -within <= number <= 0:
+            return
+        query = self._locate(number + within)
+        if query != number + within:
+            close = spans[step.tokens.index(")", index)]
+            start, end = (spans[index + 1][1], close[0]) if is_scan else (spans[index][0], close[1])
+            yield start, end, named(query if isinstance(query, str) else query - within)
