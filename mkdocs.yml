@@ -30,6 +30,7 @@ nav:
       - reuse.md
       - how-to/fresh-for.md
   - How-to for platform teams:
+      - how-to/production.md
       - how-to/install.md
       - how-to/connect.md
       - how-to/switch-on.md
