@@ -102,6 +102,18 @@ def test_a_policy_that_cannot_work(dex, doctor, snowflake, budget, check, words)
     assert (found, level, words in message) == (check, "error", True), message
 
 
+def test_it_finds_future_grants_that_switch_off_the_databases(dex, doctor):
+    dex.admin("create role analyst", "create schema raw", "create table t (a int)")
+    dex.policy({**TARGET, "databases": ["ANALYTICS.RAW", "SNOWFLAKE_SAMPLE_DATA"]}, {"ceiling": 600})
+    dex.admin("grant select on future tables in schema raw to role transformer")
+    assert doctor() == []
+    dex.admin("grant select on future tables in database analytics to role analyst")
+    [(_, level, message)] = doctor()
+    assert (level, "are not granted to ANALYST" in message) == ("warning", True)
+    dex.admin(message.partition("run: ")[2])
+    assert doctor() == []
+
+
 def test_a_model_s_own_warehouse_is_checked_at_its_own_rate(dex, doctor):
     dex.policy(TARGET, {"run_ceiling": "0.1 credits"})
     assert doctor() == []

@@ -90,7 +90,7 @@ STATEMENTS = (
     Row("SHOW VIEWS LIKE <x> [IN SCHEMA <x>]", _SQL + "show-views", "Any on the view. A secure view's text takes OWNERSHIP", "Estimates, refreshes"),
     Row("SHOW COLUMNS IN {SCHEMA|TABLE|VIEW} <x>", _SQL + "show-columns", _LISTS, "Data checks"),
     Row("SHOW GRANTS ON ...", _SQL + "show-grants", "Any on the object", "Reuse, `doctor`"),
-    Row("SHOW FUTURE GRANTS IN {SCHEMA|DATABASE} <x>", _SQL + "show-grants", "None named. If it fails, the build runs", "Reuse"),
+    Row("SHOW FUTURE GRANTS IN {SCHEMA|DATABASE} <x>", _SQL + "show-grants", "None named. If it fails, the build runs", "Reuse, `doctor`"),
     Row("SHOW GRANTS TO ROLE <x>", _SQL + "show-grants", "None named. It is sent only for the session's own roles", "`doctor`"),
     Row("DROP TABLE [IF EXISTS] <x> [CASCADE]", _SQL + "drop-table", "OWNERSHIP of the table", "dbt's protection"),
     Row("DROP VIEW [IF EXISTS] <x>", _SQL + "drop-view", "OWNERSHIP of the view", "dbt's protection, reuse"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -137,6 +138,31 @@ def listed_sources(context: ToolContext, listing: Listing, role: str) -> Iterato
             f"snowflake.databases lists {display(*source)}, and role {display(role)} can read nothing there. "
             f"If tasks read it, run: {'; '.join(setup_sql.reading(source, role))};",
         )
+
+
+def future_grants(context: ToolContext, role: str) -> Iterator[Finding]:
+    """Find a schema whose only future grants are the role's, as the `setup-sql` of 0.2.0 left them."""
+
+    def shown(kind: str, name: Name) -> set[tuple[str, str]]:
+        with suppress(ProgrammingError):  # `listed_sources` reports what the role cannot see.
+            rows = context.account.metadata.rows(f"show future grants in {kind} {quote(*name)}")
+            return {(row["grant_on"], row["grantee_name"]) for row in rows}
+        return set()
+
+    for schema in context.policy.snowflake.databases:
+        if len(schema) != 2 or has_pattern(schema) or schema[0] == "SNOWFLAKE":
+            continue
+        own = shown("schema", schema)
+        kinds = {kind for kind, _ in own} - {kind for kind, grantee in own if grantee != role}
+        inherited = shown("database", schema[:1]) if kinds else set()
+        if lost := sorted((kind, to) for kind, to in inherited if kind in kinds and to != role):
+            where = f"IN SCHEMA {quote(*schema)} FROM ROLE {quote(role)}"
+            revokes = {f"REVOKE ALL ON FUTURE {kind.replace('_', ' ')}S {where};" for kind, _ in lost}
+            yield warning(
+                f"Role {display(role)} has future grants in {display(*schema)}, so Snowflake ignores the database's "
+                f"there, and new objects are not granted to {some(sorted({to for _, to in lost}))}. "
+                f"Unless that is meant, run: {' '.join(sorted(revokes))}"
+            )
 
 
 def sources(context: ToolContext, build: Build, listing: Listing, role: str) -> Iterator[Finding]:

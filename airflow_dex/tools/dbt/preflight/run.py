@@ -140,6 +140,7 @@ def _check_account(
         checklist.check("grants", _if_grants_show(places.grants(context, schemas, held), role))
     if is_command and listed.databases:
         checklist.check("sources", places.listed_sources(context, listing, role))
+        checklist.check("sources", places.future_grants(context, role))
     if build:
         checklist.check("grants", _if_grants_show(places.ownership(build, listing, held), role))
         checklist.check("sources", places.sources(context, build, listing, role))
