@@ -24,7 +24,7 @@ from airflow_dex.core.gate.work import CANCEL_TAKES, Execution, Outcome, Reserva
 from airflow_dex.core.snowflake.errors import CANCELLED, TIMED_OUT, timeout_in
 from airflow_dex.core.snowflake.metadata import QueryState
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.guard import Verdict
+from airflow_dex.guard import Verdict, timeouts
 
 log = logging.getLogger(__name__)
 
@@ -118,12 +118,15 @@ def _run(gate: Gate, request: Request, how: RequestOptions, reuse: ReuseDecision
     reservation = running.reservation
     _cap_own_timeout(how.parameters, reservation.timeout)
     _add_to_tag(how.parameters, session, verdict)
-    statement = DriverStatement(reservation, session, sql, verdict, request.send)
+    to_send = timeouts.capped(sql, reservation.timeout) if verdict.has_steps and reservation.timeout else sql
+    statement = DriverStatement(reservation, session, to_send, verdict, request.send)
     reuse.begin(reservation)
     outcome = gate.run(running, statement)
     reply = statement.reply
     if session.note(sql, verdict, reply) and reply.query_id:
         request.holder.note_queries(reply.query_id)
+    if to_send != sql:
+        session.note_capped_timeout(reservation.timeout)
     if not outcome:
         return reply, 0.0
     gate.finish(running, outcome)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from airflow_dex.guard import lexer
@@ -42,6 +42,11 @@ _SPENDS = {
 _BILL_NO_TOKENS = words(
     "AI_COUNT_TOKENS COUNT_TOKENS SPLIT_TEXT_MARKDOWN_HEADER SPLIT_TEXT_RECURSIVE_CHARACTER"
 )
+_OF_CORTEX = words(
+    """CLASSIFY_TEXT COMPLETE EMBED_TEXT_768 EMBED_TEXT_1024 ENTITY_SENTIMENT EXTRACT_ANSWER FINETUNE PARSE_DOCUMENT
+    SEARCH_PREVIEW SENTIMENT SUMMARIZE TRY_COMPLETE"""
+)
+"""A bare name finds these only if SNOWFLAKE.CORTEX is on the search path."""
 _SUSPECT = re.compile(
     rf'"?(?:SYSTEM\$|AI_|(?:CORTEX|(?:GET)?NEXTVAL|IDENTIFIER|TO_QUERY|{"|".join(map(re.escape, _SPENDS))})"?$)',
     re.IGNORECASE,
@@ -61,9 +66,13 @@ class Call(NamedTuple):
     """Only its name suggests that it is Snowflake's."""
 
 
-def calls(step: Step) -> Iterator[Call]:
+def calls(step: Step, search_path: Callable[[], str] = lambda: "") -> Iterator[Call]:
     """Every call that read access refuses."""
     yield from _predictions(step)
+    for index, token in enumerate(step.tokens) if not _OF_CORTEX.isdisjoint(step.words) else ():
+        is_bare_call = token in _OF_CORTEX and step[index + 1] == "(" and step[index - 1] != "."
+        if is_bare_call and not _names_an_object(step, index) and "CORTEX" in search_path().upper():
+            yield Call(index, token, "ai_functions", may_be_users=True)
     suspects = set(filter(_SUSPECT.match, step.words))
     end = 0
     for index, token in enumerate(step.tokens) if suspects else ():

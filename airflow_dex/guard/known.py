@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from airflow_dex.guard.names import Name
+from airflow_dex.guard.sources import DEFAULT_SEARCH_PATH
 
 
 @dataclass(frozen=True)
@@ -18,3 +19,5 @@ class Known:
     """By kind, such as DYNAMIC TABLE, and full name."""
     has_hybrid_tables: Callable[[str], bool | None] = lambda database: None
     """Whether the database has a hybrid table that the role can see, and so would clone. None if unknown."""
+    search_path: Callable[[], str] = lambda: DEFAULT_SEARCH_PATH
+    """The session's SEARCH_PATH."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from airflow_dex.guard import ddl, lexer
 from airflow_dex.guard.script import statements
 from airflow_dex.guard.step import Step
-from airflow_dex.guard.text import Text
+from airflow_dex.guard.text import Edit, Text
 
 MENTION = re.compile("last_query_id|result_scan", re.IGNORECASE)
 
@@ -43,26 +43,21 @@ class LookBacks:
         self.sql = self._rewritten(Text(sql))
 
     def _rewritten(self, text: Text) -> str:
-        edits: list[tuple[int, int, str]] = []
+        edits: list[Edit] = []
         spans = text.spans() if MENTION.search(text.sql) else []
         for statement in statements(text):
             for step in statement.steps:
                 self._sent = None if statement.branches else self._sent
                 edits += self._edits(step, spans[step.start : step.start + len(step.tokens)])
                 self._has_sent |= bool(step.verb) and not statement.branches
-        pieces, done = [], 0
-        for start, end, new in edits:
-            pieces += [text.sql[done:start], new]
-            done = end
-        return "".join(pieces) + text.sql[done:]
+        return text.edited(edits)
 
-    def _edits(self, step: Step, spans: list[tuple[int, int]]) -> Iterator[tuple[int, int, str]]:
+    def _edits(self, step: Step, spans: list[tuple[int, int]]) -> Iterator[Edit]:
         is_stored = step.verb in ("CREATE", "ALTER") and not ddl.head(step).kind.endswith("TABLE")
         for index, token in enumerate(step.tokens) if spans and not is_stored else ():
             if token in _SPELLINGS and step[index + 1] == "(":
                 yield from self._edit(step, index, spans)
-        inner = next((i for i in range(2, len(step.tokens)) if step[i] != "("), 0)
-        if step.has(0, "EXECUTE", "IMMEDIATE") and lexer.is_string(step[inner]):
+        if inner := step.literal_code:
             code = step.inner(inner)
             if (sql := self._rewritten(code)) != code.sql and spans:
                 yield (*spans[inner], lexer.string_token(sql))
@@ -75,7 +70,7 @@ class LookBacks:
         elif step.verb and self._sent is not None:
             self._sent += 1
 
-    def _edit(self, step: Step, index: int, spans: list[tuple[int, int]]) -> Iterator[tuple[int, int, str]]:
+    def _edit(self, step: Step, index: int, spans: list[tuple[int, int]]) -> Iterator[Edit]:
         is_scan = "SCAN" in step[index]
         if not (call := _POSITION.match("".join(step.tokens[index + 1 : index + 5]))):
             is_by_id = is_scan and (step[index + 2] in _SPELLINGS or lexer.is_string(step[index + 2]))

@@ -36,7 +36,7 @@ class Review:
         self.access = access
         self.listed = listed
         self.allow = allow
-        self.reader = Reader(sources)
+        self.reader = Reader(sources, known.search_path)
         self.known = known
         self.variables = Variables(known.variable)
         self.is_lone = False  # the request is one plain statement

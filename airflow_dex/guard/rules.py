@@ -47,7 +47,7 @@ def _run(review: Review, text: Text) -> None:
 
 
 def _check_calls(review: Review, step: Step) -> None:
-    for call in functions.calls(step):
+    for call in functions.calls(step, review.known.search_path):
         if call.spend != "ai_functions":
             review.needs_write(step, call.label, call.at)
         if call.spend:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from airflow_dex.guard import ddl
-from airflow_dex.guard.names import Name, display, has_pattern, is_among, is_under
+from airflow_dex.guard.names import Name, display, has_pattern, is_among, is_under, parse_name
 from airflow_dex.guard.reads import reads
 from airflow_dex.guard.step import Step
 
 Place = tuple[str | None, str | None]
 """A current database and schema."""
+
+DEFAULT_SEARCH_PATH = "$current, $public"
 
 _DEPTH = {"DATABASE": 1, "SCHEMA": 2}
 _MAX_PLACES = 8
@@ -37,10 +41,26 @@ def resolve(name: Name | None, place: Place, depth: int = 3) -> Name | None:
     return (database, schema or "PUBLIC")[: depth - len(name)] + name if database else None
 
 
+def candidates(name: Name, search_path: str) -> Iterator[Name]:
+    """What a bare name in a query may read, in Snowflake's order. `name` is its full name in the current schema.
+
+    >>> list(candidates(("D", "S", "T"), "raw.public, $current, other"))
+    [('RAW', 'PUBLIC', 'T'), ('D', 'S', 'T'), ('D', 'OTHER', 'T')]
+    """
+    database, schema, table = name
+    pseudo = {"$current": (schema,), "$public": ("PUBLIC",)}
+    for entry in re.findall(r'(?:"[^"]*"|[^,"])+', search_path):
+        with suppress(ValueError):
+            yield (database, *(pseudo.get(entry.strip().lower()) or parse_name(entry.strip())), table)[-3:]
+
+
 class Reader:
     """Follows a request's steps: where the session stands, what it has created, and what it reads."""
 
-    def __init__(self, sources: Sources) -> None:
+    def __init__(
+        self, sources: Sources, search_path: Callable[[], str] = lambda: DEFAULT_SEARCH_PATH
+    ) -> None:
+        self._search_path = search_path
         self.collects = False  # whether to find the reads even with no list to hold them against
         self.allowed = set(sources.allowed)
         self.patterns = list(filter(has_pattern, sources.allowed))
@@ -123,13 +143,15 @@ class Reader:
                 raise step.refusal("source_not_allowed", _unknown(name), index)
             if not self.covers(full):
                 raise step.refusal("source_not_allowed", self._outside(full, step, index), index)
-            if (
-                searches
-                and len(name) == 1
-                and full not in self.created
-                and not self.covers((full[0], "PUBLIC", *name))
-            ):
+            if searches and len(name) == 1 and not all(map(self.covers, self._searched(full))):
                 self.fallbacks[full] = None
+
+    def _searched(self, full: Name) -> Iterator[Name]:
+        """What a bare name may read. The search ends at a relation that the request has created."""
+        for each in candidates(full, self._search_path()):
+            yield each
+            if each in self.created:
+                return
 
     def covers(self, full: Name) -> bool:
         if not self.allowed or full in self.created or full in self.own:

@@ -95,6 +95,14 @@ class Step:
             index += 1
         return index + 1 if self.has(index, "AS", "(") else None
 
+    @property
+    def literal_code(self) -> int | None:
+        """Where the string is that an EXECUTE IMMEDIATE runs."""
+        if not self.has(0, "EXECUTE", "IMMEDIATE"):
+            return None
+        index = next((i for i in range(2, len(self.tokens)) if self[i] != "("), 0)
+        return index if lexer.is_string(self[index]) else None
+
     def inner(self, index: int) -> Text:
         """The SQL that the string there holds."""
         return Text(lexer.string_value(self[index]), (self.text, self.start + index))

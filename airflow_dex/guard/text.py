@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from itertools import islice
 
 from airflow_dex.exceptions import Code, DexRefusal
 from airflow_dex.guard import lexer, limits
+
+Edit = tuple[int, int, str]
+"""The offsets of a piece of SQL, and what takes its place."""
 
 _COMMENT_OPENER = re.compile(r"--|//|/\*")
 
@@ -38,6 +42,14 @@ class Text:
     def spans(self, stop: int | None = None) -> list[tuple[int, int]]:
         """The offsets of the tokens before ``stop``. Few callers need them, so they are found on demand."""
         return [match.span(1) for match in islice(lexer.pattern(self.sql).finditer(self.sql), stop)]
+
+    def edited(self, edits: Iterable[Edit]) -> str:
+        """The SQL with these edits, which come in order."""
+        pieces, done = [], 0
+        for start, end, new in edits:
+            pieces += [self.sql[done:start], new]
+            done = end
+        return "".join(pieces) + self.sql[done:]
 
     def line(self, index: int) -> int:
         first = self.origin[0].line(self.origin[1]) if self.origin else 1

@@ -62,9 +62,9 @@ class Verdict:
     creates: tuple[tuple[str, ...], ...] = ()
     """The full names of the relations that it creates and leaves standing."""
     fallbacks: tuple[tuple[str, ...], ...] = ()
-    """Allowed relations that it reads by a bare name, in a database whose PUBLIC schema is not allowed.
+    """Allowed relations that it reads by a bare name, where the search path has a schema that is not allowed.
 
-    If one does not exist, Snowflake's search path reads PUBLIC's relation of that name instead.
+    If one does not exist, or that schema comes first, Snowflake may read the relation of that name there instead.
     """
     autocommit: bool | None = None
     """What it sets the session's AUTOCOMMIT to. UNSET counts as on, Snowflake's default."""

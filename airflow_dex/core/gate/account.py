@@ -26,6 +26,7 @@ from airflow_dex.core.snowflake import warehouses
 from airflow_dex.core.snowflake.metadata import Account, MetadataSession, QueryState, Row
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import WarehouseChange, has_pattern
+from airflow_dex.guard.sources import DEFAULT_SEARCH_PATH
 
 log = logging.getLogger(__name__)
 
@@ -121,6 +122,10 @@ class AccountContext:
     @property
     def inherited_tag(self) -> str:
         return self._once(self.metadata.inherited_parameters).get("QUERY_TAG") or ""
+
+    @property
+    def inherited_search_path(self) -> str:
+        return self._once(self.metadata.inherited_parameters).get("SEARCH_PATH") or DEFAULT_SEARCH_PATH
 
     def read_ahead(self) -> bool:
         """Begin those reads while the task's own session logs in. False if that is unsafe, or they are done."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from airflow_dex.guard import Verdict
+from airflow_dex.guard import Cost, Verdict
 from airflow_dex.guard.look_backs import MENTION, LookBacks, named
 
 _ONLY_A_STATUS = re.compile(r"\s*(alter\s+session|use|set|unset|begin\W*$|commit|rollback)\b", re.IGNORECASE)
@@ -40,9 +40,8 @@ class LastQueries:
 
     def replay_before(self, sql: str, verdict: Verdict) -> str | None:
         """A query that makes the client's last result the last one again, if the request may read that unseen."""
-        if not (
-            self._has_ours and not self._queries[-1].by_client and (verdict.runs_code or MENTION.search(sql))
-        ):
+        is_displaced = self._has_ours and not self._queries[-1].by_client
+        if not (is_displaced and verdict.cost is Cost.BILLED and (verdict.runs_code or MENTION.search(sql))):
             return None
         last = next((query for query in reversed(self._queries) if query.by_client), None)
         if not (last and last.has_result and LookBacks(sql, self._locate).has_hidden):

@@ -32,6 +32,7 @@ from airflow_dex.guard import (
 )
 from airflow_dex.guard.builds import build_in
 from airflow_dex.guard.names import Pattern
+from airflow_dex.guard.sources import Reader, candidates
 from airflow_dex.guard.stability import stability, tokens_of
 
 if TYPE_CHECKING:
@@ -76,19 +77,35 @@ class Guard:
             )
         except DexRefusal as refusal:
             raise DexRefusal(refusal.code, policy.located(refusal.message)) from None
-        for name in set(verdict.fallbacks) - self._created - self._unambiguous:
-            public = (name[0], "PUBLIC", name[2])
-            if session.look_up(catalog.exists, public) and not session.look_up(catalog.exists, name):
-                rules.account.note_needs(("source", display(*public)))
-                raise DexRefusal(
-                    "source_not_allowed",
-                    f"{display(*name)} does not exist, so Snowflake would read {display(*public)}, which is not "
-                    f"allowed. Correct the name, or add that schema to {policy.located('snowflake.databases')}.",
-                )
+        for name in set(verdict.fallbacks) - self._unambiguous:
+            self._check_search_path(session, name)
             self._unambiguous.add(name)
         if rules.also_check:
             rules.also_check(session, verdict)
         return self._noted(session, sql, verdict, may_write=rules.access == "write")
+
+    def _check_search_path(self, session: Session, name: Name) -> None:
+        """Refuse a bare name if the first relation of that name on the search path is not allowed."""
+        account, reader = session.rules.account, Reader(Sources(session.rules.sources, own=self._created))
+        searched = list(candidates(name, session.search_path))
+        for index, other in enumerate(searched):
+            if other in self._created:
+                return
+            if reader.covers(other) or not session.look_up(catalog.exists, other):
+                continue
+            if not any(session.look_up(catalog.exists, earlier) for earlier in searched[:index]):
+                account.note_needs(("source", display(*other)))
+                why = (
+                    "does not exist"
+                    if name in searched[:index]
+                    else "is not first on the session's SEARCH_PATH"
+                )
+                raise DexRefusal(
+                    "source_not_allowed",
+                    f"{display(*name)} {why}, so Snowflake would read {display(*other)}, which is not allowed. "
+                    f"Correct the name, or add that schema to {account.policy.located('snowflake.databases')}.",
+                )
+            return
 
     def read(self, session: Session, sql: str) -> Verdict:
         """Return a refused request's verdict under a policy that allows all, and note what it would take."""
@@ -119,6 +136,7 @@ class Guard:
             partial(session.variable, send=send),
             partial(session.look_up, catalog.has),
             partial(session.look_up, catalog.has_hybrid_tables),
+            lambda: session.search_path,
         )
         sources = Sources(allowed, session.database, session.schema, self._created)
         return check(

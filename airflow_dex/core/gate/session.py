@@ -143,6 +143,8 @@ class Session:
         self.database: str | None = None
         self.schema: str | None = None
         self.role: str | None = None
+        self._search_path = ""
+        """The one that it logged in with, if any."""
         self.is_timed = False
         """True if the gate sets its timeout."""
         self.pinned = False
@@ -200,6 +202,7 @@ class Session:
         account, given = rules.account, in_upper_case(parameters)
         session = cls(holder.task_key, rules, warehouse)
         session._autocommit = str(given.get("AUTOCOMMIT", True)).lower() == "true"
+        session._search_path = str(given.get("SEARCH_PATH") or "")
         with account.mode.ignore_errors_if_observing():
             if account.mode.records:
                 inherited = "" if guesses else account.inherited_tag
@@ -255,6 +258,10 @@ class Session:
 
     def move_to(self, database: str | None, schema: str | None) -> None:
         self.database, self.schema = database, schema
+
+    @property
+    def search_path(self) -> str:
+        return self._search_path or self._account.inherited_search_path
 
     @property
     def metadata(self) -> MetadataSession:
@@ -440,6 +447,10 @@ class Session:
         self._set_up_took = self.set_up_at - began
 
     # Its requests
+
+    def note_capped_timeout(self, timeout: int | None) -> None:
+        """Note that the last request's own timeout was lowered to this one, which is not the user's."""
+        self.timeout = timeout if self._may_have_changed else None
 
     def note_stray_cancel(self) -> None:
         self.has_stray_cancel = True
