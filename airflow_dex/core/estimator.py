@@ -62,7 +62,7 @@ class Estimate:
     """With less room than this, the statement is refused. It is `low`, unless that rests on one past run."""
 
     def __add__(self, other: Estimate) -> Estimate:
-        """Labelled like its larger part."""
+        """The sum of two estimates, labelled like the larger."""
         if self.seconds is None or other.seconds is None:
             return other if self.seconds is None else self
         high = None if self.high is None or other.high is None else self.high + other.high

@@ -41,7 +41,7 @@ class RequestOptions(NamedTuple):
     asynchronous: bool = False
     describe_only: bool = False
     parameters: dict[str, Any] | None = None
-    """Those for this request alone. Before it is sent, the gate may lower their timeout and add to their tag."""
+    """Parameters for this request alone. Before it is sent, the gate may lower their timeout and add to their tag."""
     is_withdrawn: Callable[[], bool] = lambda: False
     is_cleanup: bool = False
     goes_on: bool = False
@@ -220,7 +220,7 @@ def reply_of(answer: Mapping[str, Any], *, running: bool = False, with_rows: boo
 
 
 def credit_savings(gate: Gate, session: Session, verdict: Verdict) -> None:
-    """After a request that may have suspended or shrunk a warehouse. No later look could prove when that was."""
+    """Look at each warehouse that a request may have suspended or shrunk. No later look could prove when that was."""
     for name in filter(None, {change.warehouse or session.warehouse for change in verdict.warehouse_changes}):
         try:
             gate.look_at(session.rules.account, name)
@@ -263,7 +263,7 @@ class DriverStatement(Execution):
     ) -> None:
         self._reservation, self._session, self._sql, self._send = reservation, session, sql, send
         self._replay = session.last_queries.replay_before(sql, verdict)
-        """It uses the warehouse too, so it runs and is charged as a part of the request."""
+        """The replay uses the warehouse too, so it runs and is charged as a part of the request."""
         self._account, self._clock = session.rules.account, session.rules.account.clock
         self._ended = self._cancelled = False
         """The second is true if Snowflake took the latest cancel."""
@@ -342,7 +342,7 @@ class DriverStatement(Execution):
             pass
 
     def _is_proved_idle(self) -> bool:
-        """For a query whose status cannot be read. While it compiles, its warehouse does not count it yet."""
+        """True if the warehouse proves that the query has ended. It does not count one that is still compiling."""
         reservation = self._reservation
         return self._clock.now() - reservation.started >= CACHED_WITHIN and all(
             self._account.is_proved_idle(window.warehouse, before, fresher_than=1)

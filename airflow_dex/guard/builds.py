@@ -26,11 +26,11 @@ class Build:
     body: int = 0
     """How many tokens come up to the end of the target's name."""
     revokes: bool = False
-    """It takes away the grants on the table that it replaces."""
+    """True if the build takes away the grants on the table that it replaces."""
 
     @property
     def replaces(self) -> bool:
-        """Whether it gives its target new rows in place of all that it had."""
+        """True if the build gives its target new rows in place of all that it had."""
         return self.kind in ("table", "overwrite", "seed")
 
 

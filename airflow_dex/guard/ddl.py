@@ -42,7 +42,7 @@ class Head(NamedTuple):
     """Where the text after the name starts."""
     temporary: bool
     conditional: bool
-    """It has IF EXISTS or IF NOT EXISTS."""
+    """True with IF EXISTS or IF NOT EXISTS."""
 
 
 def head(step: Step) -> Head:

@@ -63,7 +63,7 @@ class Call(NamedTuple):
     query: int | None = None
     """Where the string is that holds the query it runs."""
     may_be_users: bool = False
-    """Only its name suggests that it is Snowflake's."""
+    """True if only the name suggests that the function is Snowflake's."""
 
 
 def calls(step: Step, search_path: Callable[[], str] = lambda: "") -> Iterator[Call]:

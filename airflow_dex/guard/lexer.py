@@ -69,7 +69,7 @@ def pattern(sql: str) -> re.Pattern[str]:
 
 
 def every_token(sql: str) -> list[str]:
-    """As they are written, with no row left out."""
+    """The tokens as they are written, with no row left out."""
     return _pattern("").findall(sql)
 
 

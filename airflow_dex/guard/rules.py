@@ -51,7 +51,11 @@ def _check_calls(review: Review, step: Step) -> None:
         if call.spend != "ai_functions":
             review.needs_write(step, call.label, call.at)
         if call.spend:
-            fix = "Remove it" + ", or write its schema before it if it is your own" * call.may_be_users
+            fix = (
+                "Remove it, or write its schema before it if it is your own"
+                if call.may_be_users
+                else "Remove it"
+            )
             review.spend(call.spend, step, call.label, call.at, fix)
             review.needs_write(step, call.label, call.at)
         if call.query is not None:
@@ -69,7 +73,7 @@ def _other(review: Review, step: Step) -> None:
 
 
 def _free(review: Review, step: Step) -> None:
-    """Nothing in it is evaluated."""
+    """Judge a statement in which nothing is evaluated."""
 
 
 def _query(review: Review, step: Step) -> None:

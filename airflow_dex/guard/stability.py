@@ -36,14 +36,14 @@ _AFTER_GROUP_BY = words("CUBE ROLLUP")
 @dataclass(frozen=True)
 class Stability:
     doubt: str = ""
-    """What it does that may give other rows. The clock and the date are not counted here."""
+    """What the query does that may give other rows. The clock and the date are not counted here."""
     reads_clock: bool = False
     reads_date: bool = False
     reads_variable: bool = False
 
 
 def tokens_of(sql: str) -> list[str]:
-    """As they are written, since a path into a VARIANT has a case. `lexer.tokenize` also skips rows."""
+    """The tokens as written, since a path into a VARIANT has a case. `lexer.tokenize` also skips rows."""
     tokens = [token for token in lexer.every_token(sql) if token]
     while tokens[-1:] == [";"]:
         tokens.pop()

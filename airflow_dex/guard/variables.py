@@ -33,7 +33,7 @@ class Variables:
                 step.tokens[index] = lexer.string_token(value)
 
     def assign(self, step: Step, *, certain: bool) -> None:
-        """For SET and UNSET."""
+        """Follow a SET or an UNSET."""
         equals = step.tokens.index("=") if "=" in step.words else len(step.tokens)
         names = [lexer.stored(token).upper() for token in step.tokens[1:equals] if lexer.is_name(token)]
         given = step.tokens[equals + 1 :]

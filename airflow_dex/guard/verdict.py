@@ -43,18 +43,18 @@ class Verdict:
     statements: int = 1
     """How many top-level statements the request has."""
     warehouses: tuple[str | None, ...] = (None,)
-    """Where its LIGHT and BILLED statements run. None stands for the session's warehouse."""
+    """Where the LIGHT and BILLED statements run. None stands for the session's warehouse."""
     leaves_warehouse: str | None = None
     """The session's warehouse afterwards, when the request has a USE WAREHOUSE."""
     warehouse_changes: tuple[WarehouseChange, ...] = ()
     runs_code: bool = False
     """A CALL, block or EXECUTE IMMEDIATE: afterwards the session's timeout and warehouse are unknown."""
     transaction: Literal["begin", "end"] | None = None
-    """The last thing it does to the transaction. DDL ends one."""
+    """The last thing that the request does to the transaction. DDL ends one."""
     writes_rows: bool = False
-    """It has DML, which opens a transaction when autocommit is off."""
+    """True if the request has DML, which opens a transaction when autocommit is off."""
     query_tag: str | None = None
-    """The tag that it sets; an empty string for UNSET."""
+    """The tag that the request sets; an empty string for UNSET."""
     outside_spend: frozenset[str] = frozenset()
     """The allowed kinds of spend in it that no warehouse window covers."""
     explainable: bool = False
@@ -62,32 +62,32 @@ class Verdict:
     creates: tuple[tuple[str, ...], ...] = ()
     """The full names of the relations that it creates and leaves standing."""
     fallbacks: tuple[tuple[str, ...], ...] = ()
-    """Allowed relations that it reads by a bare name, where the search path has a schema that is not allowed.
+    """Allowed relations that are read by a bare name, where the search path has a schema that is not allowed.
 
     If one does not exist, or that schema comes first, Snowflake may read the relation of that name there instead.
     """
     autocommit: bool | None = None
-    """What it sets the session's AUTOCOMMIT to. UNSET counts as on, Snowflake's default."""
+    """What the request sets AUTOCOMMIT to. UNSET counts as on, Snowflake's default."""
     sets_abort_detached: bool = False
-    """It sets or unsets ABORT_DETACHED_QUERY."""
+    """True if the request sets or unsets ABORT_DETACHED_QUERY."""
     timeout: str | None = None
-    """The STATEMENT_TIMEOUT_IN_SECONDS that it sets; an empty string for UNSET."""
+    """The STATEMENT_TIMEOUT_IN_SECONDS that the request sets; an empty string for UNSET."""
     sets_unknown: bool = False
-    """It may set the timeout or the tag to a value that only the session can tell."""
+    """True if the request may set the timeout or the tag to a value that only the session can tell."""
     variables: tuple[tuple[str, str | None], ...] = ()
     """The session variables that it sets, with their text where that is known."""
     roles: tuple[str, ...] = ()
-    """The roles that it takes on. `ALL_ROLES` stands for secondary roles, and for a role named at run time."""
+    """The roles that the request takes on. `ALL_ROLES` stands for secondary roles, and for a role named at run time."""
     needs_listing: tuple[str, ...] = ()
-    """The warehouses that it names, and that are refused unless they are listed."""
+    """The warehouses that the request names, and that are refused unless they are listed."""
     needs_allowing: frozenset[str] = frozenset()
     """The part of `outside_spend` that is refused unless it is allowed."""
     reads: tuple[tuple[str, ...], ...] = ()
     """The full names of what it reads. They are found only for a list of sources, or with `collects`."""
     reads_unknown: bool = False
-    """It also reads something whose name is not known, so no list of sources would admit it."""
+    """True if the request also reads something whose name is not known, so no list of sources would admit it."""
     has_chain: bool = False
-    """It joins statements with `->>`, and those count as one in `statements`."""
+    """True if the request joins statements with `->>`. Those count as one in `statements`."""
 
     @property
     def has_steps(self) -> bool:

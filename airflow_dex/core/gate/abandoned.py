@@ -150,7 +150,7 @@ class _Proof:
         return snapshot.at if snapshot.up else snapshot.at - snapshot.pricing.tail
 
     def _snapshot(self, window: Window) -> WarehouseSnapshot | None:
-        """None also where this role may not see another task's warehouse."""
+        """The warehouse now. None if Snowflake does not answer, or this role may not see the warehouse."""
         name = window.warehouse
         if name not in self._snapshots:
             self._snapshots[name] = None if name.startswith(SERVERLESS) else self._account.glance(name)

@@ -128,7 +128,7 @@ class AccountContext:
         return self._once(self.metadata.inherited_parameters).get("SEARCH_PATH") or DEFAULT_SEARCH_PATH
 
     def read_ahead(self) -> bool:
-        """Begin those reads while the task's own session logs in. False if that is unsafe, or they are done."""
+        """Start reading the account and its parameters while the task logs in. False if that is unsafe, or done."""
         if not self._logs_in_freely or self._started(self.metadata.inherited_parameters).has_answer:
             return False
         self._started(self._read_account)

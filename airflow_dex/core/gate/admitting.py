@@ -44,7 +44,7 @@ ALLOWANCE = 30.0
 """The seconds by which a task's callbacks and dbt's on-run-end hooks may pass its own budget, all together."""
 
 ACCELERATION = "query_acceleration"
-"""It is billed on top of a warehouse, and no timeout caps it."""
+"""Query acceleration is billed on top of a warehouse, and no timeout caps it."""
 
 _MAX_PAUSE = _ASK_AGAIN = 5.0
 _EXPECTED_IF_UNKNOWN = _ALTER_WAREHOUSE_TAKES = 60.0
@@ -68,9 +68,9 @@ class Request:
     node: str = ""
     prepaid: Prepaid | None = None
     is_withdrawn: Callable[[], bool] = lambda: False
-    """Whether its client has cancelled it."""
+    """True once the client has cancelled the request."""
     is_cleanup: bool = False
-    """True if it comes after the task's work, as a callback's does. It may pass the task's own budget by a little."""
+    """True for work after the task's own, such as a callback's. That may pass the task's own budget by a little."""
 
 
 class Task(Protocol):
@@ -93,7 +93,7 @@ class PendingRequest:
         self._session, self._account = request.session, request.session.rules.account
         self._clock, self._mode, self._policy = self._account.clock, self._account.mode, self._account.policy
         self._caps = self._mode.caps
-        """It follows the mode's only between steps, since another thread may see the switch at any time."""
+        """The mode's `caps`, copied only between steps, since another thread may see the switch at any time."""
         self._raises: dict[str, Pricing] = {}
         with self._mode.warn_on_refusal(holder):
             self._raises = _raised_pricing(self._session, request.verdict)
@@ -175,7 +175,7 @@ class PendingRequest:
 
     @property
     def _min_seconds(self) -> float:
-        """Without these seconds the work cannot succeed."""
+        """The fewest seconds with which the work can succeed."""
         if self._request.prepaid:
             return self._request.prepaid.seconds or 0
         # An estimate refuses for good, so any later try is one that a person asked for, or that failed otherwise.
@@ -306,7 +306,7 @@ class PendingRequest:
         return held
 
     def _reserve(self, request: WindowRequest, snapshot: WarehouseSnapshot) -> Decision:
-        """With the budgets switched off, a window opens even if the ledger is down. It is charged later."""
+        """Reserve a window. With the budgets off, it opens even if the ledger is down, and is charged later."""
         with nullcontext() if self._caps else self._mode.unless_lifted():
             return self._holder.ledger.reserve(request, snapshot)
         # The ledger may have opened the first id, whose release waits in the outbox.
@@ -396,7 +396,7 @@ class PendingRequest:
         return max(1, int(most - lead) - (slack if now - session.set_up_at < 2 else 0)), cause
 
     def _uncapped_timeout(self) -> int | None:
-        """With the budgets switched off, a session must lose the timeout that they gave it."""
+        """The timeout for a session whose budgets are switched off, in place of the one that they gave it."""
         session = self._session
         return (
             max(session.timeout or 0, session.unbudgeted_timeout(self._task.time_left()))

@@ -372,7 +372,7 @@ class Gate:
         return BudgetHolder(self._ledger, task_key, holder_id)
 
     def show_nodes_in(self, consumers: Mapping[str, str]) -> None:
-        """For a WATCHER's producer: name the task that shows each of its dbt nodes."""
+        """Name the task that shows each dbt node of a WATCHER's producer."""
         self._consumers = consumers
         self.holder.show_in("")
 

@@ -54,7 +54,7 @@ class Decided:
 
     name: str
     why_built: str
-    """Empty if it was reused."""
+    """Why the build was sent. Empty if it was reused."""
     requests: int
     saved_seconds: float = 0.0
     saved_credits: float = 0.0
@@ -69,11 +69,11 @@ class _Quick(NamedTuple):
     seconds: float
     rate: float
     share: float
-    """1 if it ran alone. Otherwise, roughly the part of its time that no other statement covers."""
+    """The part of the statement's time that no other statement covers, roughly."""
 
 
 class BudgetHolder:
-    """Its sets and dicts are replaced and never changed, so any thread may read them.
+    """The user of one budget: a task or a dbt node. Its sets and dicts are only replaced, so any thread may read them.
 
     `admitting` is held while one of its windows opens or is settled, and so across calls to Snowflake and the ledger.
     No other holder needs that lock, and neither does a renewal, a cancel or the end of a statement.
@@ -97,7 +97,7 @@ class BudgetHolder:
         self.windows: Mapping[tuple[str, str], OpenWindow] = {}
         """By account and warehouse."""
         self.limit: Amount | None = None
-        """The budget that its latest statement ran under."""
+        """The budget that the holder's latest statement ran under."""
         self.warehouse: str | None = None
         self.billed: Mapping[str, Spend] = {}
         self.ran_on: Mapping[str, float] = {}
@@ -129,7 +129,7 @@ class BudgetHolder:
 
     @property
     def reserved(self) -> float:
-        """The length of its longest window."""
+        """The length of the holder's longest window."""
         return max([self._reserved, *(w.window.deadline - w.window.opened for w in self.windows.values())])
 
     @property
@@ -143,7 +143,7 @@ class BudgetHolder:
             return self._watch.read(now)
 
     def used(self, now: float) -> Spend:
-        """Its statement time, less locks, queues and the network. Statements that overlap count once."""
+        """The holder's statement time, less locks, queues and the network. Statements that overlap count once."""
         with self._lock:
             running = sum(held.statement_time(now).credits for held in self.windows.values())
             return Spend(self._watch.read(now), self._settled_credits + running) - self._waited
@@ -178,7 +178,7 @@ class BudgetHolder:
                         self._unproved += not_run
 
     def seconds_left(self, limit: Amount | None, rate: float, used: Spend | None = None) -> float:
-        """How long its statements may still run, at this many credits an hour."""
+        """How long the holder's statements may still run, at this many credits an hour."""
         if limit is None:
             return math.inf
         spent = limit.measure(self.used(self._clock.now()) if used is None else used)

@@ -67,7 +67,7 @@ class Mode:
 
     @contextmanager
     def unless_lifted(self) -> Iterator[None]:
-        """With the budgets switched off, a refusal of the ledger's only ends the block."""
+        """Let a refusal by the ledger only end the block, if the budgets are switched off."""
         yield
 
     def warehouse(self, named: str | None, usual: str | None) -> str | None:

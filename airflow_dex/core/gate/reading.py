@@ -173,7 +173,7 @@ class Estimator:
     """Gathers the evidence for an estimate. Whatever goes wrong here, the statement still runs."""
 
     def __init__(self, ledger: Callable[[], Ledger], *, rationed: bool = True) -> None:
-        """Unless it is `rationed`, it looks up every statement's bytes."""
+        """With `rationed`, only some of a busy task's statements have their bytes looked up."""
         self._ledger, self._rationed = ledger, rationed
         self._asked: Counter[str] = Counter()
         self._looked_up: Counter[str] = Counter()

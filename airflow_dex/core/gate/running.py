@@ -428,7 +428,7 @@ class Running:
         return replace(outcome, stop=stop.args if stop else None)
 
     def _why_stopped(self, outcome: Outcome, ran: Span) -> DexRefusal | None:
-        """None if the failure is not the gate's doing. A stop is final only if Snowflake spent the time."""
+        """The stop that explains a failure, if the gate caused it. A stop is final only if Snowflake spent the time."""
         if ran[1] > self._cancelled_at - CLOCK_SKEW and self._cancelled_for:
             stop: DexRefusal | None = self._cancelled_for
         elif self._reached_timeout(ran):

@@ -49,7 +49,7 @@ class Reply:
     code: str = ""
     """Snowflake's, for an error."""
     running: bool = False
-    """It was submitted asynchronously."""
+    """True if the request was submitted asynchronously."""
     warehouse: str | None = None
     database: str | None = None
     schema: str | None = None
@@ -110,16 +110,16 @@ class Rules:
     access: Access = "read"
     budget: Amount | None = None
     sources: tuple[Name, ...] = ()
-    """What it may read; empty for everything."""
+    """What the task may read; empty for everything."""
     ignore_estimate: bool = False
     keeps_warehouse: bool = False
-    """Its sessions stay on the warehouse that they have, and never go to the pin."""
+    """True if the task's sessions stay on the warehouse that they have, and never go to the pin."""
     also_check: Callable[[Session, Verdict], None] | None = None
     """Refuses what the guard allows but this gate cannot run."""
     has_own_access: bool = True
-    """False where it is the policy's `default_access`."""
+    """False if `access` is the policy's `default_access`."""
     is_scoped: bool = False
-    """`sources` come from its own `scope`."""
+    """True if `sources` come from the task's own `scope`."""
     reuses: bool = False
     """Whether a build is left unsent if nothing that it depends on has changed."""
     has_freshness_targets: Callable[[], bool] = lambda: False
@@ -144,11 +144,11 @@ class Session:
         self.schema: str | None = None
         self.role: str | None = None
         self._search_path = ""
-        """The one that it logged in with, if any."""
+        """The SEARCH_PATH that the session logged in with, if any."""
         self.is_timed = False
         """True if the gate sets its timeout."""
         self.pinned = False
-        """True if it is kept on a listed warehouse. Otherwise the gate follows it to whichever it uses."""
+        """True if the session is kept on a listed warehouse. Otherwise the gate follows it to whichever it uses."""
         self.users_timeout: int | None = None
         """Set by the task, the user or the account. The gate never sets a higher one."""
         self.timeout: int | None = None
@@ -156,7 +156,7 @@ class Session:
         self._tag: str | None = None
         self._tag_at_login: str | None = None
         self._tag_is_inherited = True
-        """True if its user or its account sets a tag, or that is not known."""
+        """True if the user or the account sets a tag, or that is not known."""
         self.aborts_detached = False
         """Whether Snowflake is to abort its statements when this process has gone. Once off, it stays off."""
         self._abort_is_set, self._warehouse_known, self._autocommit = False, True, True
@@ -165,7 +165,7 @@ class Session:
         self._variables: dict[str, str | None] = {}
         self.begun = False
         self.uncommitted = False
-        """True if it has written in its open transaction, and so holds locks."""
+        """True if the session has written in its open transaction, and so holds locks."""
         self.may_be_open = False
         """A batch or a procedure has run, and the gate cannot tell whether it left a transaction open."""
         self._owes_rollback = False
@@ -174,11 +174,11 @@ class Session:
         self._is_unanswered = False
         """One of the gate's statements missed its deadline, and could take effect at any later time."""
         self.has_stray_cancel = False
-        """Likewise a cancel, which would end whichever statement runs by then."""
+        """True if a cancel missed its deadline, and could end whichever statement runs when it arrives."""
         self._ran: list[str] = []
         """The query ids of the user's statements that succeeded."""
         self._committed = 0
-        """How many of those are beyond a rollback."""
+        """How many statements in `_ran` are beyond a rollback."""
         self.last_queries = LastQueries()
         self.set_up_at, self._set_up_took = -math.inf, 0.0
 
@@ -253,7 +253,7 @@ class Session:
             self.users_timeout = int(given[TIMEOUT]) or MAX_TIMEOUT
 
     def use_warehouse(self, warehouse: str | None) -> None:
-        """For a request that names its warehouse itself, as the SQL API's do."""
+        """Note the warehouse that a request names itself, as the SQL API's do."""
         self.warehouse = warehouse
 
     def move_to(self, database: str | None, schema: str | None) -> None:

@@ -13,7 +13,7 @@ class Ancestor(NamedTuple):
     relation: Name
     """Empty for an ephemeral model."""
     definition: str
-    """A hash of its source and its variables."""
+    """A hash of the node's source and variables."""
     accumulates: bool
     """True for an incremental model or a snapshot."""
 
@@ -43,21 +43,21 @@ class Subject:
 
     node: str = ""
     wanted: bool | None = None
-    """Whether it may be reused if nothing has changed. None leaves that to its task."""
+    """True if the statement may be reused when nothing has changed. None leaves that to the task."""
     freshness: Freshness | None = None
     config: str | None = None
-    """A hash of its node's settings, hooks and grants. None if they are not known."""
+    """A hash of the node's settings, hooks and grants. None if they are not known."""
     grants: frozenset[str] = frozenset()
-    """Those in its node's config, each as "SELECT to READER"."""
+    """The grants in the node's config, each as "SELECT to READER"."""
     steady: tuple[str, ...] = ()
     """The nodes whose hooks give the same grants while `config` stays the same: its own, and on-run-end."""
     code: str = ""
-    """A hash of its node's source, for a plan to compare."""
+    """A hash of the node's source, for a plan to compare."""
     must_run: str = ""
-    """Why, if it must."""
+    """Why the statement must be sent, if it must."""
     doubt: str = ""
-    """Why its result cannot be foreseen, if something besides its SQL says so."""
+    """Why the statement's result cannot be foreseen, if something besides its SQL says so."""
     seed: tuple[Name, str] | None = None
     """For a part of a seed's load: its table, and a hash of its file."""
     is_snapshot: bool = False
-    """It is a snapshot with one of dbt's own strategies, whose timestamps choose no row."""
+    """True for a snapshot with one of dbt's own strategies, whose timestamps choose no row."""

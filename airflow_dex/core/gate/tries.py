@@ -28,11 +28,11 @@ class Processes:
     """This process, as its windows name it."""
 
     def is_gone(self, process: str) -> bool | None:
-        """None if the process is on another machine."""
+        """True if the process has ended. None if it is on another machine."""
         return None
 
     def has_ended_in_airflow(self, task_key: TaskKey, process: str) -> bool | None:
-        """None if the try is another Airflow's, or Airflow does not say."""
+        """True if Airflow says that the try has ended. None if it is another Airflow's, or Airflow does not say."""
         return None
 
 

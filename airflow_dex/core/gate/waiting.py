@@ -49,7 +49,7 @@ class Look:
     """When the task first looked."""
     own_budget: Amount | None
     warehouse: str | None = None
-    """Where it seems to run, for as long as it has no history."""
+    """The warehouse on which the task seems to run, for as long as it has no history."""
     may_reuse: bool = False
     has_ended: Callable[[TaskKey], bool | None] = lambda task_key: None
     """Asks Airflow about another task in line."""

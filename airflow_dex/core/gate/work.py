@@ -46,9 +46,9 @@ class Prepaid:
     start_up: float = 0.0
     """Held beyond the task's budget."""
     last_step: float = 0.0
-    """How long it can run on after a cancel. Its timeout comes that much before the deadline."""
+    """How long the work can run on after a cancel. Its timeout comes that much before the deadline."""
     too_long: str = ""
-    """The message if it reaches its timeout."""
+    """The message for work that reaches its timeout."""
 
 
 class Withdrawn(Exception):
@@ -72,10 +72,10 @@ class Reservation:
     cost: Cost = Cost.FREE
     statements: int = 1
     has_steps: bool = False
-    """Each statement in it may start the server's timeout anew."""
+    """True if each statement in the request may start the server's timeout anew."""
     writes_rows: bool = False
     alters: bool = False
-    """It is an enforced ALTER or DROP, which can wait for a lock though it is free."""
+    """True for an enforced ALTER or DROP, which is free but can wait for a lock."""
     incomplete: dict[str, frozenset[str]] = field(default_factory=dict)
     """By warehouse, the kinds of spend that its window does not cover."""
     raises: dict[str, Pricing] = field(default_factory=dict)
@@ -100,7 +100,7 @@ class Outcome:
 
     ok: bool
     ran: Span | None = None
-    """By default, from its start until now."""
+    """When the work ran. By default, from its start until now."""
     query_ids: tuple[str, ...] = ()
     message: str = ""
     """Snowflake's error, for the task. It never reaches the ledger."""
@@ -119,13 +119,13 @@ class Outcome:
     compiled: bool = True
     """False if Snowflake refused it before it could use a warehouse."""
     queued: float | None = None
-    """Its seconds in the warehouse's queue, if Snowflake says."""
+    """The seconds in the warehouse's queue, if Snowflake says."""
     waited: float = 0.0
     """Seconds queued or blocked on locks. They do not count against the task's budget."""
     unproved: float = 0.0
     """Seconds of `ran` that may have gone on the network or on waiting. They count, but never make a stop final."""
     is_unconfirmed: bool = False
-    """It was so quick that Snowflake's record of it is looked up only if the own budget gets tight."""
+    """True if the work was so quick that Snowflake's record is looked up only when the own budget gets tight."""
 
     @property
     def refusal(self) -> DexRefusal | None:
@@ -136,13 +136,13 @@ class Execution(ABC):
     """One way to run reserved work."""
 
     cancel_on_stop = True
-    """Whether it is cancelled when its task is told to stop."""
+    """True if the work is cancelled when its task is told to stop."""
 
     ends_within = CANCEL_TAKES
-    """How long it is followed after a cancel, before it counts as left running."""
+    """How long the work is followed after a cancel, before it counts as left running."""
 
     unattended = False
-    """Its caller has gone on to other things, so the watchdog polls and settles it."""
+    """True if the caller has gone on to other things, so the watchdog polls and settles the work."""
 
     query_ids: tuple[str, ...] = ()
     """The statements that would run on if this process died, where they are known."""

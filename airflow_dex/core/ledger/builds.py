@@ -40,7 +40,9 @@ def read(database: Database, account: str, keys: Collection[str]) -> dict[str, S
     with database.looking_up() as batch:
         if not database.is_recent:  # Only a write migrates, and an older ledger has no records.
             return {}
-        rows = batch.read(_RECORDS, in_account=account, keys=list(keys))
+        rows = (
+            row for some in batch.slices(keys) for row in batch.read(_RECORDS, in_account=account, keys=some)
+        )
         return {key: Stored(at, body) for key, at, body in rows}
 
 
@@ -75,19 +77,19 @@ def finish(
 
 
 def keep(database: Database, key: Key, node: str, now: float, body: str) -> None:
-    """For work that replaces nothing, so that no overlap matters."""
+    """Store the record of work that replaces nothing, so that no overlap matters."""
     with database.transaction() as batch:
         row = {**key._asdict(), "node": node, "at": now, "builders": "{}", "body": body}
         batch.insert(builds, row, on_conflict=replacing("node", "at", "body"))
 
 
 def amend(batch: Batch, key: Key, old: str, new: str) -> None:
-    """Unless a later build has replaced it."""
+    """Change a record, unless a later build has replaced it."""
     batch.write(_AMEND, in_account=key.account, of_key=key.key, old=old, new=new)
 
 
 def _builders(batch: Batch, key: Key, now: float) -> dict[str, tuple[float, bool]]:
-    """By id: until when each may run, and whether another has overlapped it."""
+    """The builders by id: until when each may run, and whether another has overlapped it."""
     rows = batch.read(_BUILDERS, in_account=key.account, of_key=key.key)
     found = json.loads(rows[0][0]) if rows else {}
     return {builder: (until, overlapped) for builder, (until, overlapped) in found.items() if until > now}

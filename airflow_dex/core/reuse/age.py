@@ -32,7 +32,7 @@ class Age:
         self._task, self._reader, self._account, self._table = task, reader, account, table
         self._freshness, self._clock = freshness, task.gate.clock
         self.obstacle = freshness.obstacle
-        """Why its age can never skip it, if so."""
+        """Why the model can never be skipped for its age, if so."""
         self._new: Fresh | None = None
 
     def why_built(self, old: Fresh | None, tokens: list[str], facts: dict[str, str]) -> str:

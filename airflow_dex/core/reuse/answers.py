@@ -37,7 +37,7 @@ def stats_in(data: dict[str, Any]) -> dict[str, int]:
 
 
 def counts_in(data: dict[str, Any]) -> dict[str, int] | None:
-    """Of an answer to DML. None if it is not of that form."""
+    """The counts of rows in an answer to DML. None for any other answer."""
     names, rows = [column["name"] for column in data.get("rowtype", ())], data.get("rowset") or []
     if len(rows) != 1 or not names or not all(name.startswith("number of ") for name in names):
         return None
@@ -45,5 +45,5 @@ def counts_in(data: dict[str, Any]) -> dict[str, int] | None:
 
 
 def has_passed(rows: list[Row]) -> bool:
-    """With no failing row. A count of them would be a value of the user's, which the ledger does not keep."""
+    """True if a test found no failing row. A count of failures is the user's data, which the ledger does not keep."""
     return rows == [_PASSED]

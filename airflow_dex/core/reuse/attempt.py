@@ -52,18 +52,18 @@ class Attempt:
     build: Build
     subject: Subject
     follows_inputs: bool = True
-    """False if only its age can skip it."""
+    """False if only `fresh_for` can skip the build."""
     age: Age | None = None
     record: Record | None = None
     """The earlier build's, and then its own."""
     why: str = ""
-    """Why it is built. Empty if it is reused."""
+    """Why the build is sent. Empty if it is reused."""
     counts: dict[str, int] = field(default_factory=dict)
     type_id: int = 0
     stats: dict[str, int] = field(default_factory=dict)
     seconds: float = 0.0
     _new: Record | None = None
-    """What it depends on, unless that is in doubt."""
+    """What the build depends on, unless that is in doubt."""
     _before: Reading = field(default_factory=Reading)
     _inputs: dict[Name, Relation] = field(default_factory=dict)
     _builder: str = ""
@@ -76,7 +76,7 @@ class Attempt:
     # Before
 
     def decide(self, sql: str, verdict: Verdict, doubt: str = "") -> None:
-        """Never fails: whatever goes wrong, it is built."""
+        """Set `why`. This never fails: whatever goes wrong, the build is sent."""
         must_run, too_old = self.task.must_run or self.subject.must_run, ""
         with self._doubting():
             if doubt:
@@ -221,7 +221,7 @@ class Attempt:
         return grants.change_in(old, self.subject.grants, held, future, before.context["role"])
 
     def begin(self, seconds: float) -> None:
-        """It is sent now, and may run for that long."""
+        """Note that the build is sent now, and may run for `seconds`."""
         if self.build.replaces and not self._builder:
             with self._doubting():
                 now, self._builder = self.task.gate.clock.now(), self.task.gate.clock.new_id()
@@ -230,7 +230,7 @@ class Attempt:
     # After
 
     def finish(self, unusable: str = "") -> None:
-        """Once what it wrote is committed, and before any hook. Never fails."""
+        """Record the build. Call this once its rows are committed, and before any hook. It never fails."""
         if self._new is None and not (self._builder or self.record):
             return
         build, now = self.build, self.task.gate.clock.now()
@@ -261,7 +261,7 @@ class Attempt:
                 builds.keep(self.task.database, self.key, self.subject.node, now, new.text)
 
     def note_other_write(self) -> None:
-        """Note that its node writes rows after the build, in a way that the manifest did not show."""
+        """Note that the node writes rows after its build, in a way that the manifest did not show."""
         if self.record and self.record.fresh:
             self.record = replace(self.record, fresh=replace(self.record.fresh, unusable=WRITES_ROWS))
             with self._doubting():
@@ -316,7 +316,7 @@ class Attempt:
 
 
 def is_dbts(name: Name) -> bool:
-    """Whether it is the temporary table or view that dbt makes for a node's new rows."""
+    """True for the temporary table or view that dbt makes for a node's new rows."""
     return name[-1].upper().endswith(_DBTS_OWN)
 
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from os.path import commonprefix
 
 from airflow_dex.core.reuse import relations
 from airflow_dex.core.reuse.last_columns import Ask, as_in_plan, explain, with_filling
@@ -20,7 +21,7 @@ from airflow_dex.guard import Name, display, quote
 TOKEN = "system$last_change_commit_time"
 
 MAX_RELATIONS = 500
-"""That one build may read, through its views."""
+"""The most tables and views that one build may read, through its views."""
 
 _CONTEXT = {
     "role": "current_role()::varchar",
@@ -49,7 +50,7 @@ class Reading:
         return [self.context["role"], self.context["secondary_roles"]]
 
     def inputs(self, reads: Iterable[Name]) -> dict[Name, Relation]:
-        """Those, and all that their views read. Raises Doubt if one of them could change unseen."""
+        """The relations in `reads`, and all that their views read. Raises Doubt if one could change unseen."""
         found: dict[Name, Relation] = {}
         for name in (pending := list(reads)):
             if name not in found:
@@ -69,7 +70,7 @@ class Reader:
         self._is_local = cache(self._look_up_database)
 
     def read(self, names: Iterable[Name], expected: Iterable[Name] = ()) -> Reading:
-        """Read these, and what their views read. That takes one round of requests if it is as `expected`."""
+        """Read the relations and what their views read. That takes one round of requests if all is as `expected`."""
         reading, wanted = Reading(), list(dict.fromkeys([*names, *expected]))
         while wanted or not reading.context:
             if len(reading.relations) + len(wanted) > MAX_RELATIONS:
@@ -160,7 +161,7 @@ class Reader:
         return _as_grants(row for row in rows if row["grant_on"] == "TABLE")
 
     def add_to(self, reading: Reading, names: Sequence[Name]) -> None:
-        """Just these, without what their views read."""
+        """Add the named relations to a reading, without what their views read."""
         rows = self._listed(names, reading.doubts)
         calls = list(_CONTEXT_CALLS)
         for number, (name, row) in enumerate(rows.items()):
@@ -185,7 +186,7 @@ class Reader:
         reading.relations |= {each.name: each for each in with_filling(self._ask, tables)}
 
     def _listed(self, names: Sequence[Name], doubts: dict[Name, str]) -> dict[Name, Row]:
-        """Their rows in SHOW OBJECTS. The others go into `doubts`."""
+        """Each relation's row in SHOW OBJECTS. A relation with no usable row goes into `doubts`."""
         local = []
         for name in names:
             if len(name) != 3 or name[1] == "INFORMATION_SCHEMA" or not self._is_local(name[0]):
@@ -208,9 +209,7 @@ class Reader:
         return listed
 
     def _objects(self, schema: Name, names: list[str]) -> dict[str, list[Row]]:
-        prefix, last = min(names), max(names)
-        while not last.startswith(prefix):
-            prefix = prefix[:-1]
+        prefix = commonprefix(names)  # noqa: RUF071 (they are no paths)
         pattern = like(prefix if len(names) == 1 else f"{prefix}%")
         rows = self._ask(f"show objects like {pattern} in schema {quote(*schema)}")
         if len(rows) >= PAGE and len(names) > 1:  # The answer was cut short.

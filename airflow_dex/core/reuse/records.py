@@ -24,14 +24,14 @@ _CHANGES = {
 
 
 class Doubt(Exception):
-    """It cannot be told whether the build would change anything. The message says why, and quotes no value."""
+    """The gate cannot tell whether a build would change anything. The message says why, and quotes no value."""
 
 
 class Seen(Struct, frozen=True, array_like=True):
     """One table or view at one time."""
 
     stamp: str
-    """It differs after any change."""
+    """A hash that differs after any change."""
     content: str = ""
     """For a table that was built from no other, such as a seed: the same whenever it is built the same."""
 
@@ -45,7 +45,7 @@ class Fresh(Struct, frozen=True, omit_defaults=True):
     at: float
     """When the build began."""
     since: float
-    """When its run was due, from which the target counts."""
+    """When the build's run was due. The target counts from then."""
     facts: dict[str, str]
     ancestors: dict[str, str]
     """By node, a hash that changes when the node is redefined or fully refreshed."""
@@ -67,9 +67,9 @@ class Record(Struct, frozen=True, omit_defaults=True):
     """The target's."""
     target: Seen | None = None
     grants: frozenset[str] = frozenset()
-    """Those that the target had when it was new."""
+    """The grants that the target had when it was new."""
     granted: frozenset[str] = frozenset()
-    """Those that hooks went on to give, and will give again."""
+    """The grants that hooks went on to give, and will give again."""
     counts: tuple[tuple[str, int], ...] = ()
     """Snowflake's answer to DML, and the type of statement that it said that was."""
     type_id: int = 0
@@ -80,7 +80,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     rate: float = 0.0
     code: str = ""
     fresh: Fresh | None = None
-    """It stands by itself, also where `unusable` says that the inputs could not be followed."""
+    """The record for `fresh_for`. It holds even where `unusable` says that the inputs could not be followed."""
 
     @property
     def text(self) -> str:

@@ -29,16 +29,16 @@ _PROTECTED = re.compile(
 @dataclass(frozen=True)
 class Definition:
     digest: str
-    """It leaves out comments and clustering keys, because dbt sets those after each build."""
+    """A hash of the definition without comments and clustering keys, because dbt sets those after each build."""
     doubt: str = ""
-    """Why its rows may change unseen."""
+    """Why the relation's rows may change unseen."""
     is_protected: bool = False
     is_temporary: bool = False
     has_defaults: bool = False
     columns: frozenset[str] = frozenset()
     """A table's."""
     last_column: tuple[str, str] = ("", "")
-    """A table's, and its default if that is a constant. Both are SQL."""
+    """A table's last column, and its default if that is a constant. Both are SQL."""
     reads: tuple[Name, ...] = ()
     query: Stability = Stability()  # noqa: RUF009
 
@@ -71,7 +71,7 @@ class Relation:
 
 
 def kind_in_doubt(row: Row) -> str:
-    """From its row in SHOW OBJECTS."""
+    """Why this kind of table may change unseen, from its row in SHOW OBJECTS."""
     kind = next((kind for kind in _OTHER_KINDS if row.get(f"is_{kind}") in ("Y", "true", True)), "")
     return kind and _unsound(f"{kind} table")
 

@@ -34,7 +34,7 @@ def read(database: Database, account: str, relations: Collection[Name]) -> dict[
 
 
 def begin(database: Database, account: str, now: float, built: Definition) -> Callable[[], None]:
-    """Call it before a node is built, and call its result once the relation is written. That never fails."""
+    """Read a node's revisions before its build. Call the result, which never fails, once the relation is written."""
     found = read(database, account, [built.relation, *built.parents])
     old, parents = found.get(built.relation, Revision()), [found.get(name) for name in built.parents]
     new = Revision(digest(built.digest, parents), now if built.is_full_refresh else old.refreshed_at)

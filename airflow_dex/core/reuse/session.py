@@ -54,7 +54,7 @@ class SessionReuse(Reuse):
         self._holder, self._requests = task.gate.holder, 0
         self._lock = self._clock.new_lock()
         self._writes: list[_Decision] = []
-        """Those that are under way, or belong to the open transaction."""
+        """The writes that are under way, or belong to the open transaction."""
         self._of_node: list[Attempt] = []
         self._seed: Attempt | None = None
         self._is_seed_loaded = self._has_async_write = False
@@ -179,7 +179,7 @@ class SessionReuse(Reuse):
         # A view's names resolve in its own schema, and the query's in the session's.
         place = (self._session.database, self._session.schema) if self._session.schema else build.target[:2]
         view = quote(*map(str, place), f"{build.target[-1]}__DEX_EMPTY")
-        replace_it = "or replace " * (lexer.tokenize(sql[:2000])[1:2] == ["OR"])
+        replace_it = "or replace " if lexer.tokenize(sql[:2000])[1:2] == ["OR"] else ""
         try:
             self._ask(f"create or replace temporary view {view} as {query}")
             try:
@@ -322,7 +322,7 @@ class _Decision(ReuseDecision):
 
     @property
     def is_other_work(self) -> bool:
-        """It may have changed rows, and is no build that waits for the commit."""
+        """True if the request may have changed rows, and is no build that waits for the commit."""
         return self.has_ended and not (self.changed_nothing or self.awaits_commit)
 
     def answer(self, send: Send) -> Reply | None:
@@ -354,7 +354,7 @@ def _first_word(sql: str) -> str:
 
 
 def _changes_settings(decision: _Decision) -> bool:
-    """True if it may set a future grant, or a parameter other than the tag."""
+    """True if the request may set a future grant, or a parameter other than the tag."""
     if decision.verb in ("GRANT", "REVOKE"):
         return "FUTURE" in lexer.tokenize(decision.sql)
     tokens = lexer.tokenize(decision.sql) if decision.verb == "ALTER" else []

@@ -40,9 +40,9 @@ class TaskReuse:
         """Whether the scheduler started the task's run, and the time for which it was due."""
         self.token_cost = TokenCost(gate, ledger)
         self.sent: Counter[str] = Counter()
-        """How often it has sent each shape of statement."""
+        """How often the task has sent each shape of statement."""
         self.written: dict[Name, float] = {}
-        """When it last changed each table. Its other sessions may not see that at once."""
+        """When the task last changed each table. Its other sessions may not see that at once."""
         self._granting: dict[builds.Key, _Granting] = {}
         self._saved: list[reuses.Saved] = []
         self._counted: set[str] = set()
@@ -88,7 +88,7 @@ class TaskReuse:
                     each.given |= given
 
     def write(self) -> None:
-        """Never fails. What is lost understates the saving, or costs one build."""
+        """Write the savings and grants to the ledger. A failure only understates the saving, or costs one build."""
         saved, self._saved = self._saved, []
         changed = {key: each for key, each in self._granting.items() if each.given != each.record.granted}
         if not (saved or changed):

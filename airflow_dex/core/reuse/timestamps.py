@@ -70,7 +70,7 @@ def _uses_columns_unnamed(node: exp.Expr) -> bool:
 
 
 def _written_as(node: exp.Expr) -> str | None:
-    """The column that its value goes into: empty if that is the target's, and None if it does anything else."""
+    """The column that the node's value goes into: empty for the target's, and None if the value has another use."""
     name = node.name.upper() if isinstance(node, exp.Column) else ""
     while isinstance(node.parent, exp.Func | exp.Paren | exp.Add | exp.Sub):
         # With another column in it, the value would differ from row to row, and could group or order them.
@@ -93,7 +93,7 @@ def _written_as(node: exp.Expr) -> str | None:
 
 
 def _is_output(item: exp.Expr) -> bool:
-    """Whether it is in the list of a SELECT whose rows go on as rows, and are no value in an expression."""
+    """True if the node is in the list of a SELECT whose rows go on as rows, and are no value in an expression."""
     query = item.parent
     if not (isinstance(query, exp.Select) and item.arg_key == "expressions"):
         return False
@@ -109,7 +109,7 @@ def _refers_to(node: exp.Expr, name: str) -> bool:
 
 
 def _is_stored(column: exp.Expr, table: Name) -> bool:
-    """Whether it is the target's own column, in a SELECT from the target alone."""
+    """True if the node is the target's own column, in a SELECT from the target alone."""
     query = column.parent_select
     source = query and not query.args.get("joins") and query.args.get("from_")
     if not (source and isinstance(source.this, exp.Table)):

@@ -45,7 +45,7 @@ class TokenCost:
         query_id: str,
         ran: Span,
     ) -> None:
-        """After a reading. If it used the warehouse, that is charged, and Doubt is raised."""
+        """Check that a reading used no warehouse. If it did, charge that and raise Doubt."""
         kind = (account.name, TOKEN in sql, "get_ddl" in sql)
         if not warehouse or {kind, (account.name, True, True)} & self._is_free:
             return

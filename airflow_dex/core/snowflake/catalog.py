@@ -49,7 +49,7 @@ def exists(metadata: Shows, relation: Name) -> bool:
 
 
 def has(metadata: Shows, kind: str, name: Name) -> bool:
-    """For any kind that SHOW lists, such as WAREHOUSE or DYNAMIC TABLE. False if that cannot be told."""
+    """True if SHOW lists the object, of any kind such as WAREHOUSE or DYNAMIC TABLE. False if that cannot be told."""
     from snowflake.connector.errors import ProgrammingError
 
     if f"{kind}S" not in LOOKED_UP:

@@ -46,7 +46,7 @@ class Grant:
 @dataclass(frozen=True)
 class Feature:
     title: str
-    """It completes "... needs the grant"."""
+    """The subject of the sentence "... needs the grant"."""
     grants: tuple[Grant, ...]
     note: str = ""
 

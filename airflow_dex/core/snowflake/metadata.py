@@ -41,16 +41,16 @@ class QueryState:
     running: bool
     ok: bool
     span: Span | None
-    """When it started and ended, by Snowflake's record."""
+    """When the query started and ended, by Snowflake's record."""
     queued: float | None = None
-    """Its seconds in the warehouse's queue, if the record has them."""
+    """The seconds in the warehouse's queue, if the record has them."""
     session_id: int = 0
     used_warehouse: bool | None = None
     """None if the record does not say."""
 
 
 class MetadataSession:
-    """Logs in at its first use, and again after `close` or when Snowflake has ended its session.
+    """The gate's own session. It logs in at its first use, and again after `close` or when Snowflake has ended it.
 
     Its calls wait as long as the connector does. The gate gives each a deadline, in `AccountContext`.
     """
@@ -113,7 +113,7 @@ class MetadataSession:
         )
 
     def inherited_parameters(self) -> dict[str, str]:
-        """Those that the user or the account sets. This session sets none, which would hide them."""
+        """The parameters that the user or the account sets. This session sets none, which would hide them."""
         rows = self._in_session(lambda connection: self._rows(connection, "show parameters", tagged=False))
         return {row["key"]: row["value"] for row in rows if row["level"]}
 

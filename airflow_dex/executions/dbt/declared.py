@@ -37,7 +37,7 @@ _OF_USERS = re.compile(r"macro\.(?!dbt\.|dbt_snowflake\.)")
 
 
 class Declared:
-    """`variables` are those of --vars, and `project_variables` the `vars` of dbt_project.yml."""
+    """A project's manifest with its variables: `variables` from --vars, `project_variables` from dbt_project.yml."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Declared:
         self._code: dict[str, str] = {}
 
     def config(self, node_id: str) -> str:
-        """It changes with whatever dbt does around the node's build. Hooks are rendered only when they run."""
+        """A hash of what dbt does around the node's build. Hooks are rendered only when they run."""
         node = self.nodes[node_id]
         config = node.get("config") or {}
         docs = config.get("persist_docs") and [node.get("description"), node.get("columns")]
@@ -70,7 +70,7 @@ class Declared:
         )
 
     def steady(self, node_id: str) -> tuple[str, ...]:
-        """Of this node and the operations, those whose hooks depend on nothing that `config` leaves out."""
+        """Which of this node and the operations have hooks that depend on nothing that `config` leaves out."""
         steady = {key for key in (node_id, *self._operations) if self._hooks(self._hooks_of(key))[1]}
         unnamed = (
             [""] if self._operations and steady.issuperset(self._operations) else []
@@ -78,7 +78,7 @@ class Declared:
         return (*sorted(steady), *unnamed)
 
     def code(self, node_id: str) -> str:
-        """It changes with the node's source, and with that of the views and ephemeral models that it reads."""
+        """A hash of the node's source, and of that of the views and ephemeral models that it reads."""
         pending = [node_id]
         while pending:
             node = self.nodes[pending[-1]]
@@ -93,7 +93,7 @@ class Declared:
         return self._code[node_id]
 
     def seed_file(self, node_id: str, project: Path, unchanged_since: float = math.inf) -> str:
-        """A hash of it, or nothing if it cannot be read. dbt's own checksum leaves out files over 1 MB.
+        """A hash of the seed's file, or nothing if it cannot be read. dbt's own checksum leaves out files over 1 MB.
 
         Nothing, too, where the file does not tell what the load is: if it has changed since that time, if the project
         has its own macros for seeds, or if it has no rows. dbt then sends no load, and a hook could be taken for one.
@@ -163,7 +163,7 @@ class Declared:
         return tuple(hook["sql"] for key in ("pre-hook", "post-hook") for hook in config.get(key) or ())
 
     def _read_hooks(self, hooks: tuple[str, ...]) -> tuple[str, bool]:
-        """A hash of them, and whether that is all that they depend on."""
+        """A hash of the hooks with their macros and variables, and whether that is all that they depend on."""
         texts = self._with_macros(hooks)
         jinja = " ".join(part for text in texts for part in _JINJA.findall(text))
         return _digest(texts, self._values_in(texts)), not _DIFFERS_BY_RUN.search(jinja)
@@ -184,7 +184,7 @@ class Declared:
         return values
 
     def _sources(self, macros: Iterable[str]) -> list[str]:
-        """Of the project's and its packages' macros, and of those that they call."""
+        """The source of these macros and of those that they call, leaving out dbt's own."""
         found: dict[str, str] = {}
         for key in (pending := list(macros)):
             if key in self._macros and key not in found:
@@ -197,7 +197,7 @@ class Declared:
 
 
 def relation_of(node: Raw) -> Name:
-    """Empty for a node that has none."""
+    """The node's table or view. Empty if it has none."""
     try:
         return parse_name(node.get("relation_name") or "")
     except ValueError:

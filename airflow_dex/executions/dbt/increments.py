@@ -45,5 +45,5 @@ class Increment:
             self._run("commit")
 
     def reset(self) -> None:
-        """After a failure, which has been rolled back, or before the next node."""
+        """Forget the increment, after a failure that has been rolled back or before the next node."""
         self._has_rows = self._is_open = False

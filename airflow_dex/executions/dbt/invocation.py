@@ -31,11 +31,11 @@ class Node:
     id: str = ""
     relation: Name = ()
     meta: Any = None
-    """Its `meta.dex`."""
+    """The node's `meta.dex`."""
     is_incremental: bool = False
-    """It is built by dbt's own incremental materialization, which drops its temporary relation when it has written."""
+    """True under dbt's own incremental materialization, which drops its temporary relation when it has written."""
     is_declared: bool = False
-    """It is among the manifest's nodes."""
+    """True if the manifest has the node."""
     parents: tuple[str, ...] = ()
     is_table_model: bool = False
     is_microbatch: bool = False
@@ -101,7 +101,7 @@ class Invocation:
             yield [*_without_flag(self._command, "--project-dir"), "--project-dir", folder]
 
     def nodes(self) -> dict[str, Node]:
-        """By id. Call it only once dbt has begun to send statements."""
+        """The nodes by id. Call this only once dbt has begun to send statements."""
         with self._lock:
             if self._nodes is None:
                 is_new = _stamp(self._manifest) not in (None, self._stamp)
@@ -135,7 +135,7 @@ class Invocation:
         )
 
     def _parsed(self) -> bytes:
-        """dbt 2 writes its manifest only as it ends, and --no-write-json writes none."""
+        """Run `dbt parse` for a manifest. dbt 2 writes its own only as it ends, and --no-write-json writes none."""
         flags = [part for flag in _PARSE_FLAGS if (value := self._flag(flag)) for part in (flag, value)]
         with tempfile.TemporaryDirectory(prefix="dex-manifest-") as folder:
             command = [self._command[0], "parse", *flags, "--target-path", folder, "--log-path", folder]
@@ -151,7 +151,7 @@ class Invocation:
                 ) from None
 
     def _flag(self, name: str) -> str | None:
-        """Its last value."""
+        """The last value that the command gives a flag."""
         value = None
         for before, word in zip(["", *self._command], self._command, strict=False):
             if before == name or word.startswith(f"{name}="):

@@ -33,7 +33,7 @@ class _Spare(NamedTuple):
     is_saved: bool
     at: float
     is_abandoned: bool
-    """Its task is known to have ended. Otherwise nothing is known of that task."""
+    """True if the task that left the relation is known to have ended. Otherwise nothing is known of that task."""
 
     def goes_back_over(self, present: Relation | None) -> bool:
         """True if the name is free, or has what the killed task put there. A later build stays."""

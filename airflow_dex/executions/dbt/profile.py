@@ -25,7 +25,10 @@ _REACHING_SNOWFLAKE = ("proxy_host", "proxy_port", "workload_identity_entra_reso
 
 
 def through_proxy(fields: dict[str, Any]) -> dict[str, Any]:
-    """It is the same in every task, so Cosmos can cache it. Its defaults let dbt parse where no proxy runs."""
+    """The profile's fields, pointed at the proxy.
+
+    They are the same in every task, so Cosmos can cache them. Their defaults let dbt parse where no proxy runs.
+    """
     left_out = {*CREDENTIAL_FIELDS, *_REACHING_SNOWFLAKE}
     kept = {key: value for key, value in fields.items() if value is not None and key not in left_out}
     return {

@@ -79,7 +79,7 @@ class DbtSessions:
             each.end_increment(node, succeeded=status == "success")
 
     def read_results(self) -> None:
-        """Call it once the task's own dbt has ended, while its project is still there."""
+        """Read dbt's results. Call this once the task's own dbt has ended, while its project is still there."""
         if self.invocation and (unproved := self.replacements.open):
             self._end_by(self.invocation.statuses(), unproved)
 
@@ -111,7 +111,7 @@ class DbtSessions:
             self.failure = self.failure or error
 
     def node_ended(self, node_id: str, *, succeeded: bool) -> BudgetHolder | None:
-        """For a caller that reads dbt's log. Returns the node's holder, if it has one of its own."""
+        """Note an end that dbt has logged. Returns the node's holder, if it has one of its own."""
         with self.keeping_failure():
             self.replacements.note_logged_end(node_id, succeeded=succeeded)
         if holder := self._holders.get(node_id):
@@ -254,7 +254,7 @@ class DbtSession:
             self._increment.finish() if succeeded else self.session.roll_back(self._send)
 
     def end(self, *, in_order: bool) -> None:
-        """Unless it is `in_order`, dbt may have died in the middle of its node."""
+        """End the session. Unless that is `in_order`, dbt may have died in the middle of its node."""
         self._all.sessions.remove(self)
         was_stopped = self._all.was_stopped or not in_order
         replacement = self._all.replacements.of(self._node, self)

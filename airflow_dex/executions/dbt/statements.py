@@ -29,18 +29,18 @@ _ONLY_LOOKS = ("SELECT", "WITH", "(", "SHOW", "DESCRIBE", "DESC", "EXPLAIN", "US
 class Statement:
     sql: str
     words: tuple[str, ...]
-    """Its first tokens."""
+    """The statement's first tokens."""
     verb: str = ""
     """One of _VERBS, if it acts on `name`."""
     kind: str = ""
-    """What it drops or creates, such as TRANSIENT TABLE."""
+    """What the statement drops or creates, such as TRANSIENT TABLE."""
     name: Name = ()
     span: tuple[int, int] = (0, 0)
     """Where the name is written."""
     after: str = ""
     """The token after the name."""
     new_name: Name = ()
-    """What it renames `name` to."""
+    """What the statement renames `name` to."""
 
     @classmethod
     def read(cls, sql: str, place: tuple[str | None, str | None] = (None, None)) -> Statement:
@@ -66,12 +66,12 @@ class Statement:
 
     @property
     def removes(self) -> bool:
-        """Whether it drops the relation, or renames it to the backup that dbt drops later."""
+        """True if the statement drops the relation, or renames it to the backup that dbt drops later."""
         return self.verb == "drop" or "".join(self.new_name[-1:]).upper().endswith("__DBT_BACKUP")
 
     @property
     def creates_table(self) -> bool:
-        """Whether it surely creates a table that can be swapped with another."""
+        """True if the statement surely creates a table that can be swapped with another."""
         is_plain = self.kind in ("TABLE", "TRANSIENT TABLE")
         return self.verb == "create" and is_plain and "EXISTS" not in self.words[:7]
 
@@ -80,14 +80,14 @@ class Statement:
         return bool(_COPY_GRANTS.search(self.sql))
 
     def builds(self, name: Name) -> bool:
-        """Whether its success leaves a new relation under this name."""
+        """True if the statement's success leaves a new relation under this name."""
         if self.python_model:  # Its procedure may be created first, and then called.
             return not self.creates_procedure
         return self.new_name == name or (self.verb, self.name) == ("create", name)
 
     @property
     def describes_or_grants(self) -> bool:
-        """Whether it only sets or shows the columns, comments or grants of a table, which follow it to a new name."""
+        """True if the statement only sets or shows a table's columns, comments or grants, which survive a rename."""
         if self.words[:2] == ("ALTER", "TABLE"):
             return "SWAP" not in self.words
         return self.words[0] in ("COMMENT", "GRANT", "REVOKE") or self.words[:2] == ("SHOW", "GRANTS")

@@ -57,7 +57,7 @@ def definition_of(node: Node, invocation: Invocation, *, is_full_refresh: bool) 
 
 
 def of_node(subject: Subject, node: Node, invocation: Invocation | None, *, is_full_refresh: bool) -> Subject:
-    subject = replace(subject, must_run=FULL_REFRESH * is_full_refresh)
+    subject = replace(subject, must_run=FULL_REFRESH if is_full_refresh else "")
     if not (invocation and node.is_declared):
         return subject
     try:
@@ -79,7 +79,7 @@ def _with_declared(subject: Subject, node: Node, invocation: Invocation) -> Subj
         grants=declared.grants(node.id),
         steady=declared.steady(node.id),
         code=declared.code(node.id),
-        must_run=subject.must_run or FULL_REFRESH * declared.always_refreshes(node.id),
+        must_run=subject.must_run or (FULL_REFRESH if declared.always_refreshes(node.id) else ""),
         seed=seed,
         is_snapshot=node.id.startswith("snapshot.") and declared.is_stock_snapshot(node.id),
     )

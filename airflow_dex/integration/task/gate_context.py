@@ -82,7 +82,7 @@ class GateContext:
         """A person at a terminal is told of a mistake in the policy, whatever its mode."""
         self.needs = NeedsWriter(self.gate)
         self.reported: dict[str, Any] = {}
-        """What its report has besides, or in place of, the usual figures."""
+        """What the task's report has besides, or in place of, the usual figures."""
         self.process = os.getpid()
         self._open = 0
         """Connections and proxies."""

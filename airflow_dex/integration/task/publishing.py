@@ -48,7 +48,7 @@ def _of_reuse(reuse: dict[str, Any]) -> str:
         words += f"; reused {what}, which last took {show_seconds(reuse['saved_seconds'])}"
     for name, why in list(reuse["built"].items())[:1]:
         more = reuse["built_count"] - 1
-        words += f"; not reused: {name} ({why})" + f" and {more:,} more" * bool(more)
+        words += f"; not reused: {name} ({why})" + (f" and {more:,} more" if more else "")
     if ages := reuse["ages"]:
         oldest = max(ages, key=lambda name: ages[name]["age_seconds"])
         words += f"; {oldest}{f', the oldest of {len(ages):,},' if len(ages) > 1 else ''} is {ages[oldest]['words']}"

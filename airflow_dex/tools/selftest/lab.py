@@ -62,7 +62,7 @@ class Lab:
         return self.closing.enter_context(closing(log_in({**arguments, "autocommit": True})))
 
     def run(self, *statements: str, **options: Any) -> list[Any]:
-        """Returns the rows of the last statement."""
+        """Run the statements, and return the rows of the last."""
         return [self.session.cursor().execute(sql, **options).fetchall() for sql in statements][-1]
 
     def row(self) -> Row:

@@ -74,7 +74,7 @@ _NOT_RUNNING = 90064
 
 
 class SelfTest:
-    """Creating it spends nothing. Whatever the policy's mode, its own work is enforced."""
+    """One self-test, which spends nothing until `run`. Its work is enforced whatever the policy's mode."""
 
     def __init__(self, context: ToolContext, warehouse: str | None, task: str | None) -> None:
         self._gate_context, self._conn_id = context.gate_context, context.conn_id
@@ -103,7 +103,7 @@ class SelfTest:
 
     @property
     def quote(self) -> dict[str, Any]:
-        """The most that it costs, if nobody else uses the warehouse."""
+        """The most that the test costs, if nobody else uses the warehouse."""
         snapshot, price = self._snapshot, self._account.policy.snowflake.credit_price_usd
         last = snapshot.pricing.cycle_seconds(_OTHERS_TAKE + SUSPEND_CHECK)
         seconds = (_FIRST_TAKES + MINIMUM * bool(self._lab.task) + last) * snapshot.pricing.clusters
@@ -209,7 +209,7 @@ class SelfTest:
         code: str | None = None
 
         def parameters() -> dict[str, Any]:
-            """With a timeout of its own, so that a lower one on the user does not come before the budget."""
+            """The parameters, with a timeout so that a lower one on the user does not come before the budget."""
             return {**lab.parameters(), "session_parameters": {TIMEOUT: LONGEST_STATEMENT}}
 
         with closing(

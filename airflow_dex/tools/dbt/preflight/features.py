@@ -77,7 +77,7 @@ def of_tasks(context: ToolContext, held: Grants, dags: Sequence[Any]) -> Iterato
 
 
 def _of_graph(context: ToolContext, root: Name, user: str) -> Iterator[Finding]:
-    """Tasks run under their owner's role, so the owner needs the grants."""
+    """Check the grants of a graph's owner, under whose role its tasks run."""
     metadata = context.account.metadata
     graph = reading.task_graph(metadata, root, _raise_if_not_allowed)
     owner = Grants(metadata.rows, reading.tasks_beside(metadata, root)[root[2]]["owner"])
@@ -96,7 +96,7 @@ def _raise_if_not_allowed(refusal: DexRefusal) -> None:
 
 
 def _object_of(context: ToolContext, task: Any, argument: str) -> Name | None:
-    """Empty if the feature has no object, and None if the object is known only when the task runs."""
+    """The object that a task's feature acts on. Empty if there is none, and None if it is known only at run time."""
     if not argument:
         return ()
     written, pin = kinds.argument(task, argument), context.policy.snowflake.warehouse

@@ -41,7 +41,7 @@ class Grants:
         return [grant for grant in grants if not self.holds(grant)]
 
     def _granted(self, active: list[str]) -> tuple[list[str], list[Row]]:
-        """These roles with all that they inherit, and the grants to them. Every role inherits PUBLIC."""
+        """The roles with all that they inherit, and the grants to them. Every role inherits PUBLIC."""
         roles, granted = list(dict.fromkeys([*active, "PUBLIC"])), []
         for role in roles:
             granted += (rows := self._rows(f"show grants to role {quote(role)}"))

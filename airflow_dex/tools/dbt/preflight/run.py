@@ -51,7 +51,7 @@ class Checklist:
             found.extend(findings)
 
     def add(self, name: str, findings: Iterable[Finding]) -> None:
-        """For a feature that may be off, and then has no row."""
+        """Add the findings on a feature that may be off, and then has no row."""
         for finding in findings:
             self.found.setdefault(name, []).append(finding)
 

@@ -64,7 +64,7 @@ class _Thing(dict[str, Any]):
 
 
 class Renderer(Mapping[str, Any]):
-    """It is also the templates' context, in which a macro is compiled when it is first named."""
+    """Renders templates, and is their context, in which a macro is compiled when it is first named."""
 
     def __init__(self, build: Build) -> None:
         self._build, self._sent = build, list[str]()
@@ -105,7 +105,7 @@ class Renderer(Mapping[str, Any]):
         }
 
     def render(self, node: Node, template: str, *, is_incremental: bool = False) -> tuple[list[str], bool]:
-        """What its macros would send and then its own text, and whether the template could be followed."""
+        """What a template's macros would send and then its own text, and whether the template could be followed."""
         parents = [self._build.manifest.nodes[key] for key in node.parents]
 
         def relation(*names: str, **version: Any) -> Any:

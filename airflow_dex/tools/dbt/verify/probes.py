@@ -51,7 +51,7 @@ class Repeats(NamedTuple):
     added: int
     distinct: int
     explained: int
-    """The most that it could add if no join repeated a row within one group."""
+    """The most rows that the sum could add if no join repeated a row within one group."""
 
 
 class Link(NamedTuple):

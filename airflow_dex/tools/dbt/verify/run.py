@@ -144,7 +144,7 @@ def _joins(node: Node, tree: exp.Expr, filtered: set[Name], resolver: Resolver) 
 
 
 def _filtered(build: Build, ids: set[str], sql: dict[str, str | None]) -> set[Name]:
-    """Those of these models that have a filter, so that a join to one may be meant to drop rows."""
+    """The models that have a filter, so that a join to one may be meant to drop rows."""
     found = set()
     for node in filter(None, map(build.manifest.nodes.get, ids)):
         text = sql.get(node.id) or (rendered(node, build.manifest) if node.kind == "model" else None)
@@ -205,5 +205,5 @@ def _results(
 
 
 def _was_accepted(before: list[earlier.Count]) -> bool:
-    """Whether it has passed before with no rows though its driver had some."""
+    """True if the model has passed before with no rows though its driver had some."""
     return any(not count.rows and count.driver_rows for count in before)

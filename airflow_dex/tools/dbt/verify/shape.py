@@ -25,7 +25,7 @@ class Step:
     select: exp.Select
     filters: bool
     merges: bool
-    """It makes one row of several, so a join up to here may be meant to multiply them."""
+    """True if the query makes one row of several, so a join up to here may be meant to multiply them."""
     narrowed: tuple[bool, ...]
     """For the first relation and each joined one, whether its rows have been filtered, here or in another model."""
 
@@ -67,7 +67,7 @@ class Shape:
 
     @property
     def shrinks(self) -> bool:
-        """Whether it is written to return fewer rows; likewise `grows`."""
+        """True if the query is written to return fewer rows. `grows` is the opposite."""
         return self.merges or any(branch.filters for branch in self.branches)
 
     @property
