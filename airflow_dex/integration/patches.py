@@ -377,7 +377,7 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
         Seam(
             f"{preloading.SUPERVISOR}:WatchedSubprocess",
             ("start",),
-            "read",
+            "patched on import",
             "A worker loads the gate when this forks its second task. Without it, each task takes 0.1 s longer.",
         ),
         Seam(

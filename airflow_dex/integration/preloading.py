@@ -8,10 +8,13 @@ from __future__ import annotations
 
 import itertools
 import logging
-import os
-import sys
+from functools import wraps
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from wrapt import register_post_import_hook
 
 log = logging.getLogger(__name__)
 
@@ -26,17 +29,27 @@ _MODULES = (
 
 
 def preload_in_workers() -> None:
+    register_post_import_hook(_patch, SUPERVISOR)
+
+
+def _patch(supervisor: ModuleType) -> None:
+    try:
+        stock = supervisor.WatchedSubprocess.start.__func__
+    except AttributeError:  # Airflow has changed, so each task loads the gate by itself.
+        return
     forks = itertools.count(1)
 
-    def before_fork() -> None:
-        caller = sys._getframe().f_back
-        if caller and caller.f_globals.get("__name__") == SUPERVISOR and next(forks) == 2:
+    @wraps(stock)
+    def start(kind: type, *args: Any, **kwargs: Any) -> Any:
+        # A task that gets a new interpreter inherits no modules.
+        if not kwargs.get("use_exec") and next(forks) == 2:
             try:
                 _load()
             except Exception as error:  # A task that needs the gate gets the error itself.
                 log.debug("The gate was not preloaded: %r", error)
+        return stock(kind, *args, **kwargs)
 
-    os.register_at_fork(before=before_fork)
+    supervisor.WatchedSubprocess.start = classmethod(start)
 
 
 def _load() -> None:

@@ -86,10 +86,9 @@ def _socket_of(task: running.RunningTask) -> _Socket:
 
 
 def _before_fork() -> None:
+    """Open the task's socket. A `Popen` with a `preexec_fn` comes here too, and leaves the socket unused."""
     global _forking
-    # A fork by `subprocess` runs another program at once.
-    caller = sys._getframe().f_back
-    task = caller and caller.f_globals.get("__name__") != "subprocess" and _running()
+    task = _running()
     _forking = _socket_of(task) if task else None
 
 
