@@ -57,7 +57,9 @@ def main(arguments: list[str]) -> int:
             proxy.close(succeeded=status == 0)
             if outcome := container.finish():
                 print(f"\n{outcome.line()}", flush=True)
-    return 128 - status if status < 0 else status or int(bool(dbt.failure))
+    if status < 0:  # dbt was killed by a signal.
+        return 128 - status
+    return status or (1 if dbt.failure else 0)
 
 
 def _login() -> logins.Arguments:

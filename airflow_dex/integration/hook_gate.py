@@ -124,7 +124,7 @@ class HookGate:
         from airflow.sdk.log import mask_secret
 
         from airflow_dex.executions.logins import open_for_client
-        from airflow_dex.executions.proxy import environment
+        from airflow_dex.executions.proxy import acceptor, environment
         from airflow_dex.integration.task.logins import parameters_of
 
         context, parameters = self._context, parameters_of(self.hook)
@@ -136,7 +136,7 @@ class HookGate:
         secret = proxy.invite(lambda wanted, _: open_for_client(context.gate, rules, parameters, wanted))
         mask_secret(secret)
         environment.exempt_loopback()
-        address = {"password": secret, "host": environment.HOST, "port": proxy.port}
+        address = {"password": secret, "host": acceptor.HOST, "port": proxy.port}
         uri: str = self.hook._conn_params_to_sqlalchemy_uri(
             {**{key: given.get(key) for key in _IN_URI}, "warehouse": warehouse, **address}
         )

@@ -50,32 +50,20 @@ class DexBashOperator(BashOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.conn_id, self.warehouse, self.access, self.budget, self.scope = (
-            conn_id,
-            warehouse,
-            access,
-            budget,
-            scope,
-        )
-        self.on_refusal, self.ignore_estimate, self.reuse_unchanged = (
-            on_refusal,
-            ignore_estimate,
-            reuse_unchanged,
-        )
+        self.conn_id, self.warehouse = conn_id, warehouse
+        self.access, self.budget, self.scope = access, budget, scope
+        self.on_refusal, self.ignore_estimate = on_refusal, ignore_estimate
+        self.reuse_unchanged = reuse_unchanged
         check_early(budget, access=access, on_refusal=on_refusal, reuse_unchanged=reuse_unchanged)
 
     def execute(self, context: Context) -> Any:
-        from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
         from airflow.sdk.log import mask_secret
 
         from airflow_dex.integration.commands import gated_command
-        from airflow_dex.integration.task.logins import parameters_of
+        from airflow_dex.integration.task.logins import parameters_for
         from airflow_dex.integration.task.task_context import gate_context_of
 
-        task, parameters = (
-            gate_context_of(self, context),
-            parameters_of(SnowflakeHook(snowflake_conn_id=self.conn_id)),
-        )
+        task, parameters = gate_context_of(self, context), parameters_for(self.conn_id)
         options = Options(
             self.access, self.budget, self.scope, self.on_refusal, self.ignore_estimate, self.reuse_unchanged
         )

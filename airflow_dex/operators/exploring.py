@@ -31,15 +31,14 @@ class ExploringOperator(BaseOperator):
         self.conn_id, self.scope = conn_id, scope
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 
-        from airflow_dex.integration.task.logins import parameters_of
+        from airflow_dex.integration.task.logins import parameters_for
         from airflow_dex.integration.task.task_context import gate_context_of
         from airflow_dex.tools.context import ToolContext
 
         gate_context, options = gate_context_of(self, context), self.options()
         with gate_context.running(options):
-            parameters = parameters_of(SnowflakeHook(snowflake_conn_id=self.conn_id))
+            parameters = parameters_for(self.conn_id)
             return self.explore(ToolContext(gate_context, self.conn_id, parameters, options), context)
 
     def options(self) -> Options:

@@ -45,18 +45,17 @@ class DexSelfTestOperator(BaseOperator):
             raise ValueError(f"confirm is {confirm!r}. Use True or False.")
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 
         from airflow_dex.core.billing.amounts import show_cost
         from airflow_dex.exceptions import DexRefusal
-        from airflow_dex.integration.task.logins import parameters_of
+        from airflow_dex.integration.task.logins import parameters_for
         from airflow_dex.integration.task.task_context import gate_context_of
         from airflow_dex.tools.context import ToolContext
         from airflow_dex.tools.selftest.run import SelfTest, failure
 
         gate_context, options = gate_context_of(self, context), Options(budget=self.budget)
         with gate_context.running(options):
-            parameters = parameters_of(SnowflakeHook(snowflake_conn_id=self.conn_id))
+            parameters = parameters_for(self.conn_id)
             test = SelfTest(
                 ToolContext(gate_context, self.conn_id, parameters), self.warehouse, self.root_task
             )

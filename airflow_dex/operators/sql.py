@@ -48,11 +48,8 @@ class DexSQLExecuteQueryOperator(SQLExecuteQueryOperator):
     ) -> None:
         super().__init__(conn_id=conn_id, **kwargs)
         self.access, self.budget, self.scope = access, budget, scope
-        self.on_refusal, self.ignore_estimate, self.reuse_unchanged = (
-            on_refusal,
-            ignore_estimate,
-            reuse_unchanged,
-        )
+        self.on_refusal, self.ignore_estimate = on_refusal, ignore_estimate
+        self.reuse_unchanged = reuse_unchanged
         check_early(budget, access=access, on_refusal=on_refusal, reuse_unchanged=reuse_unchanged)
 
     def get_hook(self, conn_id: str, hook_params: dict[str, Any] | None = None) -> DexSnowflakeHook:  # type: ignore[override]

@@ -76,7 +76,10 @@ def patch(connector: ModuleType, log_in: Callable[[Attempt], None]) -> None:
     def construct(connection: Any, *args: Any, **kwargs: Any) -> None:
         is_the_gates = kwargs.pop(AS_WRITTEN, False)
         attempt = Attempt(connection, stock, args, kwargs, is_async=is_async)
-        attempt.as_written() if is_the_gates else kind.dex_log_in(attempt)
+        if is_the_gates:
+            attempt.as_written()
+        else:
+            kind.dex_log_in(attempt)
 
     kind.__init__ = construct
 
@@ -124,13 +127,14 @@ class Attempt:
                 "is_async": self._is_async,
             }
             if self._is_dbt:
-                flags: Any = getattr(sys.modules.get("dbt.flags"), "get_flags", dict)()
+                flags = getattr(sys.modules.get("dbt.flags"), "get_flags", lambda: None)()
                 asked["is_full_refresh"] = bool(getattr(flags, "FULL_REFRESH", False))
         except Exception as error:  # The connector will most likely fail too, and in its own words.
             asked = {"login": {}, "fault": type(error).__name__}
         answer = ask(asked)
         if not answer:
-            return self.as_written()  # type: ignore[func-returns-value]
+            self.as_written()
+            return None
         if "prove" not in answer:
             return answer
         self.as_written()
@@ -147,8 +151,9 @@ class Attempt:
         if "refusal" in answer:
             raise _error(answer["refusal"])
         kept = {key: value for key, value in self.arguments.items() if not _REPLACED.fullmatch(key)}
-        for name in ("no_proxy", "NO_PROXY") if getproxies() or kept.get("proxy_host") else ():
-            os.environ[name] = _with_loopback(os.environ.get(name) or getproxies().get("no"))
+        if getproxies() or kept.get("proxy_host"):
+            for name in ("no_proxy", "NO_PROXY"):
+                os.environ[name] = _with_loopback(os.environ.get(name) or getproxies().get("no"))
         if kept.get("proxy_host"):
             kept["no_proxy"] = _with_loopback(kept.get("no_proxy") or os.environ["no_proxy"])
         if "snowflake.connector.backoff_policies" in sys.modules:  # Before connector 5, retries have no end.
@@ -158,11 +163,11 @@ class Attempt:
         except Exception:
             if answer["enforces"]:
                 raise
-            return self.as_written()
+            self.as_written()
+            return
         if self._is_dbt:
             os.environ.update(answer["for_dbt"])
             _load_dbt_plugin()
-        return None
 
     def needs_a_person(self) -> bool:
         """Whether logging this open connection in again could ask for MFA or SSO."""

@@ -48,10 +48,10 @@ def fit(gate: Gate, session: Session, plan: Plan, changes: Sequence[WarehouseCha
 
     pricing = {name: snapshot.pricing for name, snapshot in snapshots.items()}
     for name in plan.warehouses:
-        if its := [change for change in changes if change.warehouse == name]:
-            pricing[name] = reduce(or_, (each.pricing for each in account.foresee(name, its)), pricing[name])
+        if own := [change for change in changes if change.warehouse == name]:
+            pricing[name] = reduce(or_, (each.pricing for each in account.foresee(name, own)), pricing[name])
     slack = _HANDOVER * plan.handovers + _more_minimums(plan, pricing)
-    least = plan.bound + _LEAST_WAIT * plan.open_ended
+    least = plan.bound + _LEAST_WAIT if plan.open_ended else plan.bound
     rooms, rate = {"": math.inf}, sum(each.rate for each in pricing.values())
     with account.mode.unless_lifted():
         held = _hold_of(gate, account, snapshots, pricing)
@@ -63,7 +63,7 @@ def fit(gate: Gate, session: Session, plan: Plan, changes: Sequence[WarehouseCha
     seconds = slack + (
         max(least, min(rooms[budget], plan.bound + LONGEST)) if plan.open_ended else plan.bound
     )
-    last_step = plan.bound * plan.open_ended
+    last_step = plan.bound if plan.open_ended else 0.0
     too_long = (
         f"{plan.what} was stopped after {show_seconds(int(seconds - last_step))}, all that was reserved for it but "
         f"for a last step. Raise the budget, or lower the timeouts. {plan.fix};"

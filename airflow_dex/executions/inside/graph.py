@@ -72,10 +72,11 @@ class Graph:
         ends: dict[str, float] = {}
         steps: dict[str, int] = {}
         for name in self._order():
-            task, timeout = self.tasks[name], self._timeout(name) * self.tasks[name].runs
+            task = self.tasks[name]
+            timeout = self._timeout(name) if task.runs else 0.0
             start = max((ends[parent] for parent in task.after), default=0.0)
             ends[name] = max(start, timeout) if self._inherits(name) else start + timeout
-            steps[name] = max((steps[parent] for parent in task.after), default=0) + task.runs
+            steps[name] = max((steps[parent] for parent in task.after), default=0) + (1 if task.runs else 0)
         last = [self._timeout(name) for name, task in self.tasks.items() if task.finalizer and task.runs]
         return max(ends.values()) + sum(last), max(steps.values()) + len(last)
 

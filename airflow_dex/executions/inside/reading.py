@@ -115,8 +115,8 @@ def refresh(account: AccountContext, table: Name, definitions: Definitions) -> P
             sources = [read for read in relations(text, *name[:2]) if len(read) == 3]
             pending.extend(source for source in dict.fromkeys(sources) if source not in pending)
             # In a custom incremental refresh, SELF is the table itself.
-            for source in sources if row else ():
-                if source[2] != "SELF" and not catalog.exists(account, source):
+            for source in sources:
+                if row and source[2] != "SELF" and not catalog.exists(account, source):
                     definitions.refuse(_hidden_source(name, source))
     steps = Counter(warehouse for place in places for warehouse in sorted(place))
     timeouts = {warehouse: warehouse_timeout(account, warehouse) for warehouse in steps}

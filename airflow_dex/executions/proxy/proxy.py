@@ -28,7 +28,7 @@ from airflow_dex.executions import connector
 from airflow_dex.executions.child.airflow_dex_logins import IS_DBT
 from airflow_dex.executions.dbt.sessions import DbtSession, DbtSessions
 from airflow_dex.executions.logins import Arguments, Login
-from airflow_dex.executions.proxy import acceptor, answers, login_request, server, unknown
+from airflow_dex.executions.proxy import acceptor, answers, login_request, server
 from airflow_dex.executions.proxy.answers import Answer
 from airflow_dex.executions.proxy.queries import Queries
 from airflow_dex.executions.proxy.server import Request, Response
@@ -48,6 +48,13 @@ MAX_REQUEST = 1 << 28
 _CANCEL_TAKES = 3.0
 _OF_A_QUERY = re.compile(r"/queries/([\w-]+)/(result|abort-request)")
 _RUNS_NOTHING = re.compile(r"/session/heartbeat|/telemetry/send(/sessionless)?|/monitoring/queries/+[\w-]+")
+_PLAIN_PATH = re.compile(r"(/[\w-]+(\.[\w-]+)*)+/?", re.ASCII)
+
+_RUNS_OR_LOGS_IN = re.compile(r"/(api|v\d+|console|session|oauth|fed|polaris)\b", re.IGNORECASE)
+"""The REST APIs run SQL and start other spend. The rest give out tokens."""
+
+_ABOUT_SQL = re.compile(r"sql|quer|statement|exec|dataframe|plan", re.IGNORECASE)
+_KEY = re.compile(rb'"([^"]{1,80})"\s*:')
 
 
 @dataclass(eq=False)
@@ -99,7 +106,7 @@ class Proxy:
     def close(self, *, succeeded: bool = False) -> None:
         """Cancels what clients still wait for, and ends the sessions that they left open."""
         self.is_closed = True
-        self._server.close() if self._server else self.listener.close()
+        (self._server or self.listener).close()
         self._end(list(self._open), succeeded=succeeded)
         self.dbt.close()
 
@@ -174,7 +181,7 @@ class Proxy:
                 sent = json.loads(body or "{}")
             return client.upstream.call(request.method, request.target, sent, wants_json=wants_json)
         is_observed = path.startswith("/api/") and not client.session.rules.account.mode.enforces
-        if is_observed or unknown.is_harmless(request.method, path, query_string, body):
+        if is_observed or _is_harmless(request.method, path, query_string, body):
             return client.upstream.stream(request, body)
         refusal = DexRefusal(
             "not_gated",
@@ -256,3 +263,20 @@ def _digest(secret: str) -> bytes:
 
 def _id(written: str | None) -> str:
     return str(uuid.UUID(written) if written else uuid.uuid4())
+
+
+def _is_harmless(method: str, path: str, query: str, body: bytes) -> bool:
+    """Whether a request that the proxy does not know may be passed on to Snowflake.
+
+    >>> _is_harmless("POST", "/metrics/send", "", b'{"count": 1}'), _is_harmless("GET", "/queries/1/chunks", "", b"")
+    (True, True)
+    >>> _is_harmless("POST", "/run", "", b'{"sqlText": "select 1"}'), _is_harmless("GET", "/x/../api/v2", "", b"")
+    (False, False)
+    """
+    if not _PLAIN_PATH.fullmatch(path) or _RUNS_OR_LOGS_IN.match(path) or _ABOUT_SQL.search(query):
+        return False
+    if method == "GET" and not body:
+        return True
+    is_readable = body.lstrip()[:1] in (b"", b"{") and b"\\u" not in body
+    keys = b" ".join(_KEY.findall(body)).decode(errors="replace")
+    return is_readable and not _ABOUT_SQL.search(f"{path} {keys}")

@@ -116,7 +116,8 @@ class Queries:
         except Exception as error:
             query_id = isinstance(error, DexRefusal) and (query.answer.get("data") or {}).get("queryId")
             query.answer = answers.of_error(error)
-            query.answer["data"] |= {"queryId": query_id} if query_id else {}
+            if query_id:
+                query.answer["data"]["queryId"] = query_id
         finally:
             query.done.set()
 
@@ -128,7 +129,6 @@ class Queries:
                 self._delivered.append(request_id)
             if len(self._delivered) > _KEPT_WHOLE:
                 oldest = self._delivered.popleft()
-                self._query_ids[oldest] = (self._queries[oldest].answer.get("data") or {}).get(
-                    "queryId"
-                ) or ""
+                data = self._queries[oldest].answer.get("data") or {}
+                self._query_ids[oldest] = data.get("queryId") or ""
                 del self._queries[oldest]

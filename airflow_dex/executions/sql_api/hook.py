@@ -175,6 +175,5 @@ def _may_have_arrived(error: requests.RequestException) -> bool:
         return error.response.status_code >= 500
     # Only a failure to connect comes with a reason; a refused connection is a kind of ConnectTimeoutError.
     reason = getattr(error.args[0], "reason", None) if error.args else None
-    return not isinstance(reason, (ConnectTimeoutError, ProxyError)) and "CERTIFICATE_VERIFY" not in str(
-        reason
-    )
+    never_connected = isinstance(reason, (ConnectTimeoutError, ProxyError))
+    return not never_connected and "CERTIFICATE_VERIFY" not in str(reason)

@@ -137,14 +137,11 @@ class SqlApiRequest(Execution):
         It is charged from its first sending, since a copy whose answer was lost may have run too.
         """
         reservation, end = self.reservation, self.gate.clock.now()
-        state, surely_ran = (
-            self.account.query(handle) if reservation.windows else None,
-            timeout_in(outcome.message),
-        )
+        state = self.account.query(handle) if reservation.windows else None
         if state and state.span:
             end, proved = min(state.span[1], end), state.span[1] - state.span[0]
         else:
-            proved = surely_ran or 0
+            proved = timeout_in(outcome.message) or 0
             if reservation.timeout and reservation.statements == 1:
                 end = min(end, reservation.started + reservation.timeout + 1)
         seconds = max(0.0, end - reservation.started)

@@ -88,7 +88,8 @@ def adopt(operator: Any) -> bool:
         return False
     config = copy.copy(config)  # Other tasks, in other DAGs too, may share it.
     config.profile_mapping = _Adopted(stock)
-    return _set_config(operator, config)
+    _set_config(operator, config)
+    return True
 
 
 def adopt_file(operator: Any) -> bool:
@@ -99,18 +100,19 @@ def adopt_file(operator: Any) -> bool:
     try:
         adopted = _AdoptedFile(config.profile_name, config.target_name, config.profiles_yml_filepath)
         adopted.given = [kinds.argument(operator, name) for name in ("env", "vars")]
-        return bool(adopted.mapping) and _set_config(operator, adopted)
+        _ = adopted.mapping  # Raises if the target cannot be gated.
     except ValueError:
         return False
+    _set_config(operator, adopted)
+    return True
 
 
 def _config_and_mode(operator: Any) -> tuple[Any, str | None]:
     return kinds.argument(operator, "profile_config"), mode_of(kinds.class_of(operator))
 
 
-def _set_config(operator: Any, config: Any) -> bool:
+def _set_config(operator: Any, config: Any) -> None:
     if kinds.is_mapped(operator):
         operator.partial_kwargs["profile_config"] = config
     else:
         operator.profile_config = config
-    return True

@@ -26,7 +26,7 @@ from airflow_dex.integration.cosmos.profiles import mapping_of
 from airflow_dex.integration.cosmos.rules import prepare
 from airflow_dex.integration.task.settings import without_ledger
 from airflow_dex.integration.task.task_context import gate_context_of
-from airflow_dex.integration.wrap import overriding
+from airflow_dex.integration.wrap import overriding, restoring_environ
 
 
 @contextmanager
@@ -39,7 +39,8 @@ def gated_dbt(operator: Any, env: dict[str, Any], context: Any) -> Iterator[dict
     with (
         gate_context.running(mapping.options, runs_client=True),
         producer.handing_over(operator, gate_context, dbt) as read_log,
-        _restoring(profile.PORT, profile.SECRET, "PYTHONPATH"),
+        # For OpenLineage, Cosmos copies dbt's environment into this process's and leaves it there.
+        restoring_environ(profile.PORT, profile.SECRET, "PYTHONPATH"),
         Proxy(gate, dbt) as proxy,
         overriding(operator, _dex_invoke=partial(_invoke, proxy, dbt, read_log)),
     ):
@@ -68,10 +69,8 @@ def _invoke(
 ) -> Any:
     """Around each dbt command, `dbt deps` too."""
     seen = {**os.environ, **env} if in_process else env
-    dbt.invocation, dbt.is_full_refresh = (
-        Invocation(command, seen, cwd),
-        is_full_refresh(" ".join(command), seen),
-    )
+    dbt.invocation = Invocation(command, seen, cwd)
+    dbt.is_full_refresh = is_full_refresh(" ".join(command), seen)
     with ExitStack() as stack:
         if in_process:
             import_module("airflow_dex.executions.dbt.plugin.dbt_airflow_dex")
@@ -83,15 +82,3 @@ def _invoke(
         dbt.read_results()
         read_log()
         return result
-
-
-@contextmanager
-def _restoring(*names: str) -> Iterator[None]:
-    """For OpenLineage, Cosmos copies dbt's environment into this process's and leaves it there."""
-    before = {name: os.environ[name] for name in names if name in os.environ}
-    try:
-        yield
-    finally:
-        for name in names:
-            os.environ.pop(name, None)
-        os.environ.update(before)

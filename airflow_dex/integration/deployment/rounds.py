@@ -53,7 +53,8 @@ class Rounds:
             is_running = self._process.is_alive()
             with suppress(EOFError):
                 # A metrics exporter's thread does not survive a fork, so the gauges are sent from here.
-                for name, value in self._answers.recv().items() if self._answers.poll() else ():
+                values = self._answers.recv() if self._answers.poll() else {}
+                for name, value in values.items():
                     stats().gauge(name, value)
             if is_running:
                 if now > self._began + _LONGEST:
@@ -150,9 +151,8 @@ def _tell(in_force: InForce, event: Any, troubles: dict[str, Any], over: str) ->
     was_told: set[str] = set()
 
     def claim(stored: InForce) -> InForce:
-        was_told.update(
-            key for key in stored.told if key.startswith(event)
-        )  # Another processor may be quicker.
+        # Another processor may have been quicker.
+        was_told.update(key for key in stored.told if key.startswith(event))
         kept = {key: at for key, at in stored.told.items() if key in troubles or key not in was_told}
         return replace(stored, told=dict.fromkeys(troubles, time.time()) | kept)
 

@@ -18,9 +18,9 @@ _CONNECTIONS = ("snowflake_conn_id", "conn_id", "destination_conn_id")
 def wait_if_short(running: RunningTask) -> None:
     """Raises Airflow's reschedule if the task has to wait."""
     task = running.ti.task
-    if kinds.option(task, "on_refusal") not in (None, "wait") or not (
-        conn_id := _connection_of(task, running.ti)
-    ):
+    if kinds.option(task, "on_refusal") not in (None, "wait"):
+        return
+    if not (conn_id := _connection_of(task, running.ti)):
         return
     if not CAN_RESCHEDULE_ANY_TASK:
         if kinds.option(task, "on_refusal"):
@@ -48,9 +48,9 @@ def _connection_of(task: Any, ti: Any) -> str | None:
     # A wait would use up the timeout of a sensor that reschedules itself.
     if not ((is_ours or switch.is_on()) and kinds.surely_spends(task)) or getattr(task, "reschedule", False):
         return None
-    if ("airflow_dex" in lineage and not hasattr(task, "on_refusal")) or reach.why_not(
-        task, is_starting=True
-    ):
+    if "airflow_dex" in lineage and not hasattr(task, "on_refusal"):
+        return None
+    if reach.why_not(task, is_starting=True):
         return None
     named = (each for name in _CONNECTIONS if isinstance(each := getattr(task, name, None), str))
     conn_id = next(named, "snowflake_default")

@@ -24,9 +24,8 @@ def patch_on_import() -> None:
 def _patch(module: ModuleType) -> None:
     from airflow_dex.executions.child.airflow_dex_logins import patch
 
-    if hasattr(
-        module, "SnowflakeConnection"
-    ):  # Otherwise the hook's work is refused, with the name that is gone.
+    # Without the class, the hook's work is refused, with the name that is gone.
+    if hasattr(module, "SnowflakeConnection"):
         patch(module, _log_in)
 
 
@@ -40,7 +39,10 @@ def _log_in(attempt: Attempt) -> None:
     if may_run_a_task and (task := running.current()):
         from airflow_dex.integration.gate_all.own_logins import OwnLogins
 
-        attempt.as_written() if processes.leads_to_gate(attempt.given) else OwnLogins.of(task).log_in(attempt)
+        if processes.leads_to_gate(attempt.given):
+            attempt.as_written()
+        else:
+            OwnLogins.of(task).log_in(attempt)
     elif address := os.environ.get(VARIABLE):  # This process is a task's child.
         _task_at(address).log_in(attempt)
     else:

@@ -53,9 +53,8 @@ def resume(task: Any, context: Any, event: Any, conn_id: str, method: str, argum
     with gate_context.ignore_errors_if_observing(conn_id):
         gate_context.gate.recover(account_of(gate_context, conn_id), or_refuse=False)
     if REFUSAL in event:
-        gate_context.gate.holder.replace_refusal(
-            refusal := DexRefusal(*event[REFUSAL])
-        )  # The trigger recorded it.
+        refusal = DexRefusal(*event[REFUSAL])
+        gate_context.gate.holder.replace_refusal(refusal)  # The trigger has recorded it.
         with gate_context.running(WRITE):
             raise refusal
     return getattr(task, method)(context, event=event, **arguments)

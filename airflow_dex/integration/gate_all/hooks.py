@@ -31,9 +31,8 @@ def patch_on_import() -> None:
 
 def _patch_hook(module: ModuleType) -> None:
     if kind := getattr(module, "SnowflakeHook", None):
-        kind.dialect_name = (
-            "snowflake"  # The stock property reads it from `get_uri`, which would start the proxy.
-        )
+        # The stock property reads the name from `get_uri`, which would start the proxy.
+        kind.dialect_name = "snowflake"
     for name in patches.WAYS_IN:
         _replace(kind, name, partial(_through_gate, name))
     _replace(kind, "_get_openlineage_authority", lambda stock, hook, _: lineage.authority(hook))
@@ -83,16 +82,14 @@ def _execute_query(stock: Stock, hook: Any, *args: Any, **kwargs: Any) -> Any:
             "a forked process calls SnowflakeSqlApiHook. Call it in the task's own process", conn_id
         )
     elif refusals.can_gate(conn_id, *refusals.SQL_API):
-        from airflow_dex.integration.requests import by_hook
-        from airflow_dex.integration.task.logins import account_of
+        from airflow_dex.integration.requests import adoption
 
         is_gated = False
         with context.ignore_errors_if_observing(conn_id):
-            is_gated = not context.observes(conn_id) or bool(
-                context.rules(account_of(context, conn_id), WRITE)
-            )
+            adoption.start_gate_if_observing(context, conn_id)
+            is_gated = True
         if is_gated:
-            return by_hook.execute_query(task, hook, *args, **kwargs)
+            return adoption.execute_query(task, hook, *args, **kwargs)
     return stock(hook, *args, **kwargs)
 
 

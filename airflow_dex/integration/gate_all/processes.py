@@ -13,7 +13,7 @@ import secrets
 import socket
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -24,7 +24,7 @@ from airflow_dex.executions.proxy import acceptor
 from airflow_dex.integration.gate_all import programs, refusals
 from airflow_dex.integration.task import kinds, running
 from airflow_dex.integration.task.running import RunningTask
-from airflow_dex.integration.wrap import wrap
+from airflow_dex.integration.wrap import restoring_environ, wrap
 
 log = logging.getLogger(__name__)
 
@@ -42,15 +42,12 @@ def following(task: RunningTask) -> Iterator[None]:
     logins = _Logins(task)
     _following = os.getpid(), logins.address
     added = sitecustomize.variables(os.environ, _following[1])
-    before = {name: os.environ.get(name) for name in (*added, profile.PORT, profile.SECRET)}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        _following = None
-        for name, value in before.items():
-            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
-        logins.close()
+    with closing(logins), restoring_environ(*added, profile.PORT, profile.SECRET):
+        os.environ.update(added)
+        try:
+            yield
+        finally:
+            _following = None
 
 
 @cache
@@ -64,7 +61,8 @@ def _patch() -> None:
 
     def system(stock: Any, command: Any) -> Any:
         _name_if_unreachable(command, os.environ, None)
-        os.environ.update(sitecustomize.variables(os.environ, _following[1]) if _following else {})
+        if _following:
+            os.environ.update(sitecustomize.variables(os.environ, _following[1]))
         return stock(command)
 
     def with_env(stock: Any, path: Any, argv: Any, env: Any, **more: Any) -> Any:

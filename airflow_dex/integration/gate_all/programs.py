@@ -204,7 +204,8 @@ def _calls(command: Any, folder: Path, keeps_path: bool = True, depth: int = 0) 
             folder /= rest[1]
         if (call.name in _SHELLS or call.name.endswith(".sh")) and depth < _DEEPEST:
             is_inline = any(re.fullmatch(r"-[a-z]*c", word) for word in rest[1:3])
-            given = [word for word in rest[call.name in _SHELLS :] if not word.startswith("-")][:1]
+            after_shell = rest[1:] if call.name in _SHELLS else rest
+            given = [word for word in after_shell if not word.startswith("-")][:1]
             for text in given if is_inline else (_read(folder / each) for each in given):
                 yield from _calls(text, folder, keeps_it, depth + 1)
         else:

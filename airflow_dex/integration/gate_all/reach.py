@@ -115,12 +115,8 @@ def why_not(task: Any, *, is_starting: bool = False) -> str | None:
 def why_not_trigger(trigger: Any) -> str | None:
     """Name a trigger of the user's own that logs in to Snowflake. One that only polls the SQL API spends nothing."""
     words = {word for function in kinds.own_code([type(trigger)]) for word in kinds.words_in(function)}
-    if words & {
-        "SnowflakeHook",
-        "snowflake",
-        "snowflake.connector",
-        "execute_query",
-    } and "nowflake" in " ".join(words):
+    logs_in = words & {"SnowflakeHook", "snowflake", "snowflake.connector", "execute_query"}
+    if logs_in and "nowflake" in " ".join(words):
         return f"its trigger {type(trigger).__name__} uses Snowflake in the triggerer. Use SqlSensor, or do not defer"
     return None
 
@@ -138,7 +134,8 @@ def _given_elsewhere(task: Any) -> str | None:
     in_pod = [*_texts(kinds.argument(task, "cmds")), *_texts(kinds.argument(task, "arguments"))]
     image = Path(str(kinds.argument(task, "image"))).name
     commands = [kinds.argument(task, "command"), in_pod, *_under("command", overrides)]
-    commands += [["dbt", *in_pod]] if "dbt" in image else []  # Its entry point may be dbt.
+    if "dbt" in image:  # The image's entry point may be dbt.
+        commands.append(["dbt", *in_pod])
     for command in filter(None, commands):
         if programs.uses_snowflake(
             command if isinstance(command, str) else list(_texts(command)), _folder_of(task)
@@ -155,16 +152,18 @@ def _texts(value: Any, depth: int = 0) -> Iterator[str]:
         if type(value).__module__.startswith(("kubernetes.", "airflow.providers.cncf.kubernetes.secret")):
             value = [each for name, each in vars(value).items() if name != "local_vars_configuration"]
         parts = [*value, *value.values()] if isinstance(value, Mapping) else value
-        for part in parts if isinstance(parts, list | tuple | set) else ():
-            yield from _texts(part, depth + 1)
+        if isinstance(parts, list | tuple | set):
+            for part in parts:
+                yield from _texts(part, depth + 1)
 
 
 def _under(key: str, value: Any) -> Iterator[Any]:
     if isinstance(value, Mapping):
         yield value.get(key)
         value = list(value.values())
-    for part in value if isinstance(value, list) else ():
-        yield from _under(key, part)
+    if isinstance(value, list):
+        for part in value:
+            yield from _under(key, part)
 
 
 def _commands_in(function: Any) -> Iterator[str]:

@@ -96,7 +96,8 @@ def check_at_each_credential() -> None:
     def get_connection(kind: type, conn_id: str, *args: Any, **kwargs: Any) -> Any:
         connection = stock(kind, conn_id, *args, **kwargs)
         if (groups := _groups(kind, connection)) and (task := switch.gated_task()):
-            task.conn_ids += [] if conn_id in task.conn_ids else [conn_id]
+            if conn_id not in task.conn_ids:
+                task.conn_ids.append(conn_id)
             can_gate(conn_id, *groups)
         return connection
 

@@ -1,20 +1,24 @@
-"""Steps in as a task starts. The DAG is left alone, so Airflow stores and schedules the same one."""
+"""Follows a task from its start to its end. The DAG is left alone, so Airflow stores and schedules the same one."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache, partial, wraps
 from types import ModuleType
 from typing import Any
 
+from airflow.providers.common.compat.sdk import AirflowFailException, AirflowSkipException, TaskDeferred
 from airflow.sdk import BaseOperator
 from wrapt import register_post_import_hook
 
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration import patches
-from airflow_dex.integration.gate_all import candidates, deferrals, execution, hooks, reach, refusals, switch
+from airflow_dex.integration.gate_all import candidates, deferrals, hooks, processes, reach, refusals, switch
 from airflow_dex.integration.task import children, ending, kinds, running
 from airflow_dex.integration.task.options import RESUME
+from airflow_dex.integration.version_compat import reschedule_error
 from airflow_dex.integration.wrap import wrap
 
 _OUR_HOOK = "airflow_dex.integration.hook"
@@ -70,7 +74,7 @@ def _follow_tasks() -> None:
             return rendered
 
         runner.RuntimeTaskInstance.render_templates = render_and_begin
-        wrap(runner, "_execute_task", execution.execute, lambda *_: switch.is_on())
+        wrap(runner, "_execute_task", _execute, lambda *_: switch.is_on())
 
     register_post_import_hook(patch, patches.RUNNER)
 
@@ -122,3 +126,25 @@ def _adopt(context: Any) -> None:
         from airflow_dex.integration.requests.adoption import adopt_running
 
         adopt_running(context)
+
+
+def _execute(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Run a task's `execute`: follow its children and its deferral, and raise the refusal behind its failure."""
+    if not (task := running.current()):
+        return stock(*args, **kwargs)
+    operator = task.ti.task
+    # Cosmos has given dbt our proxy, or may copy the environment into a pod's spec.
+    lineage = kinds.lineage(operator)
+    is_apart = "cosmos" in lineage and (kinds.is_ours(operator) or "AbstractDbtLocalBase" not in lineage)
+    try:
+        with nullcontext() if is_apart else processes.following(task):
+            return stock(*args, **kwargs)
+    except TaskDeferred as deferral:
+        deferrals.gate(deferral)
+        raise
+    except (AirflowFailException, AirflowSkipException, reschedule_error()):
+        raise
+    except Exception as error:
+        if refusal := task.gate_context and task.gate_context.cause_of(error, has_clients=task.has_clients):
+            raise refusal from error
+        raise

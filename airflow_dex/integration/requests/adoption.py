@@ -1,20 +1,23 @@
-"""Gates a stock SQL API operator that its DAG's author did not."""
+"""Gates the stock SQL API operator and the stock SQL API hook, under gate_all."""
 
 from __future__ import annotations
 
 from functools import partial
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from airflow.providers.snowflake.operators.snowflake import SnowflakeSqlApiOperator
 
 from airflow_dex.integration import lineage, version_compat
 from airflow_dex.integration.requests import deferring
-from airflow_dex.integration.requests.hook import hook_of
+from airflow_dex.integration.requests.hook import GatedSqlApiHook, hook_of
 from airflow_dex.integration.requests.statements import Adopted
 from airflow_dex.integration.requests.task import RequestTask, is_under_way
 from airflow_dex.integration.task import callbacks
+from airflow_dex.integration.task.gate_context import GateContext
 from airflow_dex.integration.task.logins import account_of
 from airflow_dex.integration.task.options import WRITE
+from airflow_dex.integration.task.running import RunningTask
 from airflow_dex.integration.task.task_context import gate_context_of
 from airflow_dex.integration.wrap import wrap
 
@@ -31,8 +34,7 @@ def adopt_running(context: Context) -> None:
             adopt(ti.task)
         return
     with gate_context.ignore_errors_if_observing(conn_id):
-        if gate_context.observes(conn_id):
-            gate_context.rules(account_of(gate_context, conn_id), WRITE)
+        start_gate_if_observing(gate_context, conn_id)
         adopt(ti.task)
 
 
@@ -64,6 +66,34 @@ def adopt(operator: Any) -> None:
     operator.dex_complete = lambda context, event: task(context).resume(event)
     operator.get_openlineage_facets_on_start = partial(lineage.facets_on_start, operator)
     callbacks.add(operator, give_up, ("failed", "up_for_retry"), first=True)
+
+
+def execute_query(
+    task: RunningTask,
+    hook: Any,
+    sql: str,
+    statement_count: int,
+    query_tag: str = "",
+    bindings: dict[str, Any] | None = None,
+    timeout: int | None = None,
+) -> list[str]:
+    """Send a stock hook's request and return at once, as the stock method does. The watchdog follows it to its end."""
+    gated: Any = GatedSqlApiHook(hook.snowflake_conn_id)
+    vars(gated).update(vars(hook), http_request_kwargs=gated.http_request_kwargs | hook.http_request_kwargs)
+    # A subclass may have its own credential.
+    vars(gated).update(get_headers=hook.get_headers, _get_conn_params=hook._get_conn_params)
+    arguments = {"sql": sql, "statement_count": statement_count, "bindings": bindings, "timeout": timeout}
+    operator = SimpleNamespace(**arguments, poll_interval=1.0, cancel_on_kill=True)
+    request = Adopted(operator, task.context, gated, WRITE)
+    request.tag, request.cancels_when_observing, task.has_clients = query_tag, False, True
+    hook.query_ids = request.send_unattended()
+    return list(hook.query_ids)
+
+
+def start_gate_if_observing(gate_context: GateContext, conn_id: str) -> None:
+    """In observe mode, raise now if the gate cannot start, while the stock code can still run in its place."""
+    if gate_context.observes(conn_id):
+        gate_context.rules(account_of(gate_context, conn_id), WRITE)
 
 
 # On the class, so that a subclass's own `execute` still runs around it.

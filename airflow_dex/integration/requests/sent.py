@@ -12,8 +12,7 @@ from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.work import Reservation
 from airflow_dex.exceptions import Code
-from airflow_dex.executions.inside.plan import Plan
-from airflow_dex.executions.inside.serverless import ServerlessAccount
+from airflow_dex.executions.inside.plan import Plan, ServerlessAccount
 from airflow_dex.executions.inside.task_graph import GraphStart, TaskGraphRun
 from airflow_dex.executions.inside.work import InsideWork
 from airflow_dex.executions.sql_api.hook import SqlApiHook

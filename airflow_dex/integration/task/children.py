@@ -19,6 +19,7 @@ from typing import Any
 
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.policy.labels import Labels
+from airflow_dex.executions.proxy import acceptor
 from airflow_dex.integration import patches
 from airflow_dex.integration.task import callbacks, kinds, parent, paths, running
 
@@ -26,9 +27,7 @@ from airflow_dex.integration.task import callbacks, kinds, parent, paths, runnin
 @dataclass
 class _Socket:
     task: running.RunningTask
-    listener: socket.socket = field(
-        default_factory=lambda: socket.create_server(("127.0.0.1", 0), backlog=256)
-    )
+    listener: socket.socket = field(default_factory=acceptor.listen)
     secret: str = field(default_factory=secrets.token_urlsafe)
     is_watched: bool = False
 

@@ -56,12 +56,8 @@ def callable_of(task: Any) -> Any:
     return argument(task, "python_callable") or getattr(task, "python_callable", None)
 
 
-def words_in_callable(task: Any) -> set[str]:
-    """The globals, attributes and imports that a Python task's own function names."""
-    return words_in(callable_of(task))
-
-
 def words_in(function: Any) -> set[str]:
+    """The globals, attributes and imports that a function names."""
     pending, words = [getattr(function, "__code__", None)], set[str]()
     for code in pending:
         if isinstance(code, CodeType):
@@ -144,7 +140,7 @@ def is_ours(task: Any) -> bool:
     config = argument(task, "profile_config")
     parts = (task, config, getattr(config, "profile_mapping", None))
     has_our_class = any("airflow_dex" in lineage(part) for part in parts)
-    return has_our_class or "DexSnowflakeHook" in words_in_callable(task)
+    return has_our_class or "DexSnowflakeHook" in words_in(callable_of(task))
 
 
 def was_cleared(task: Any, ti: Any) -> bool:

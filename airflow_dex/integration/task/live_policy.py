@@ -108,8 +108,10 @@ class LivePolicy:
         """Ask Airflow whether the budgets are switched off for a task. No answer means that they are not."""
         try:
             found = [each for each in switch.read(variables.read(switch.VARIABLE)) if each.covers(dag_id)]
+            if not found:
+                return None
             # An override can only narrow what the top of the file allows.
-            for whose in ((), (dag_id, conn_id, labels)) if found else ():
+            for whose in ((), (dag_id, conn_id, labels)):
                 allowed = self.in_force().policy(*whose).switch
                 found = [each for each in found if each.is_on(time.time(), allowed)]
             return next(iter(found), None)

@@ -72,13 +72,18 @@ def connect(
         if arguments:
             with gate_context.refusing(options):
                 gate_context.arguments(conn_id, parameters)  # It checks the credential.
-        login, named = arguments.copy if arguments else parameters, None if keep_warehouse else hook.warehouse
+        login = arguments.copy if arguments else parameters
+        named = None if keep_warehouse else hook.warehouse
         return gate_context.connect(conn_id, login, options, named, keep_warehouse=keep_warehouse)
     return None
 
 
+def parameters_for(conn_id: str) -> Parameters:
+    return parameters_of(SnowflakeHook(snowflake_conn_id=conn_id))
+
+
 def account_of(gate_context: GateContext, conn_id: str) -> AccountContext:
-    return gate_context.account(conn_id, parameters_of(SnowflakeHook(snowflake_conn_id=conn_id)))
+    return gate_context.account(conn_id, parameters_for(conn_id))
 
 
 def listed_warehouse(account: AccountContext, written: str | None) -> str:

@@ -33,14 +33,12 @@ def gauges(statuses: Iterable[BudgetStatus]) -> dict[str, float]:
     """By the gauge's name, the share of each budget that has been charged."""
     found = {}
     for status in statuses:
-        limit, name = (
-            status.budget.limit,
-            re.sub(r"\W+", "_", status.budget.name.partition(".")[2], flags=re.ASCII),
-        )
+        budget, limit = status.budget, status.budget.limit
+        name = re.sub(r"\W+", "_", budget.name.partition(".")[2], flags=re.ASCII)
+        if budget.only:
+            name = name.removesuffix("_")
         used = 100 * limit.measure(status.charged) / limit.value if limit.value else 100
-        found[f"dex.budget_used_percent.{name.removesuffix('_') if status.budget.only else name}"] = round(
-            used, 2
-        )
+        found[f"dex.budget_used_percent.{name}"] = round(used, 2)
     return found
 
 

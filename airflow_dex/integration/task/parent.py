@@ -150,12 +150,12 @@ def _way_out(password: str) -> dict[str, Any]:
 def _ask(password: str) -> dict[str, Any]:
     from http.client import HTTPConnection, HTTPException
 
-    from airflow_dex.executions.proxy import answers, environment
+    from airflow_dex.executions.proxy import acceptor, answers
 
     assert address
     with (
         suppress(OSError, HTTPException),
-        closing(HTTPConnection(environment.HOST, address[0], timeout=60)) as http,
+        closing(HTTPConnection(acceptor.HOST, address[0], timeout=60)) as http,
     ):
         http.request("POST", answers.WAY_OUT, json.dumps({"PASSWORD": password}))
         answer = json.load(http.getresponse())

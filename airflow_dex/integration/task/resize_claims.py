@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import math
+from functools import partial
 
 from airflow_dex.core.billing.budgets import TaskKey, is_within, split_key
 from airflow_dex.core.gate.account import AccountContext
@@ -30,9 +31,10 @@ def ended(holders: list[str], gate_context: GateContext, *, or_unknown: bool = F
     def is_over(key: str, run_id: str) -> bool:
         if not is_within(key, deployment):
             return False
-        dag_id = split_key(key)[1]
-        states = ["queued", "running"] if or_unknown else ["success", "failed"]
-        return bool(ti.get_dr_count(dag_id=dag_id, run_ids=[run_id], states=states)) != or_unknown
+        count = partial(ti.get_dr_count, dag_id=split_key(key)[1], run_ids=[run_id])
+        if or_unknown:
+            return not count(states=["queued", "running"])
+        return bool(count(states=["success", "failed"]))
 
     return [each for each in holders if is_over(*run_of(each))]
 

@@ -7,13 +7,11 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
-
 from airflow_dex.core.billing.rates import size_multiple
 from airflow_dex.core.warehouses.resizing import SIZES, Resizer
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task.gate_context import GateContext
-from airflow_dex.integration.task.logins import account_of, listed_warehouse, parameters_of
+from airflow_dex.integration.task.logins import account_of, listed_warehouse, parameters_for
 from airflow_dex.integration.task.options import WRITE
 from airflow_dex.integration.task.resize_claims import ended, holder, run_of
 from airflow_dex.integration.task.task_context import TaskContext, gate_context_of
@@ -25,7 +23,7 @@ def resize(operator: Any, context: Any) -> dict[str, Any]:
     gate_context = gate_context_of(operator, context)
 
     def run(sql: str) -> None:
-        parameters = parameters_of(SnowflakeHook(snowflake_conn_id=operator.conn_id))
+        parameters = parameters_for(operator.conn_id)
         with closing(gate_context.connect(operator.conn_id, parameters, WRITE)) as connection:
             connection.cursor().execute(sql)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
 from typing import Any
 
 from airflow_dex.core.billing.amounts import show_cost
@@ -51,8 +50,7 @@ def report_run(task: Any, context: Any) -> dict[str, Any]:
     return totals
 
 
-def _sums(entries: Iterable[dict[str, Any]]) -> dict[str, float]:
-    entries = list(entries)
+def _sums(entries: list[dict[str, Any]]) -> dict[str, float]:
     return {figure: round(sum(entry[figure] for entry in entries), 6) for figure in _FIGURES}
 
 

@@ -43,7 +43,9 @@ def read(key: str) -> str | None:
     try:
         if parent.address:  # A child's enforced work passes its parent's gate, which reads the switch.
             return parent.published_policy() if key == POLICY else None
-        return _ask(key) if supervisor() else _select(key) if has_database() else None
+        if supervisor():
+            return _ask(key)
+        return _select(key) if has_database() else None
     except DexRefusal:
         raise
     except Exception as error:

@@ -75,7 +75,10 @@ class BudgetWait:
         first = self._ti.get_first_reschedule_date(self._context)
         since = first.timestamp() if first else time.time()
         try:
-            self._look(policy, since) if is_own else self._follow_producer(policy)
+            if is_own:
+                self._look(policy, since)
+            else:
+                self._follow_producer(policy)
         except DexRefusal as refusal:
             if isinstance(refusal, FinalRefusal):
                 raise
@@ -143,7 +146,8 @@ class BudgetWait:
         task = self._task
         mapping = getattr(getattr(task, "profile_config", None), "profile_mapping", None)
         places = [vars(task), getattr(task, "hook_params", None), getattr(mapping, "profile_args", None)]
-        places += [] if kinds.is_ours(task) else [self._connection.extra_dejson]
+        if not kinds.is_ours(task):
+            places.append(self._connection.extra_dejson)
         written = next((each["warehouse"] for each in places if each and each.get("warehouse")), "")
         with suppress(ValueError):
             return parse_name(str(written))[0]
