@@ -23,10 +23,10 @@ from airflow_dex.executions.connector import telling_of_resends
 from airflow_dex.guard import display, parse_name
 
 Arguments = dict[str, Any]
-"""The connector's."""
+"""The connector's keyword arguments."""
 
 Parameters = Callable[[], Arguments]
-"""Gives them anew for each login, since tokens expire."""
+"""Returns fresh arguments for each login, since tokens expire."""
 
 Connect = Callable[..., Any]
 
@@ -45,7 +45,7 @@ _SHORTEST_KEY = 1024
 """Snowflake takes RSA keys of 2,048 bits or more, whose text is longer than this."""
 _PIECE = slice(640, 704)
 """The eleventh line of a key in PEM, which is past the public part."""
-_WHO_AND_WHERE = frozenset(
+_IDENTITY_AND_ADDRESS = frozenset(
     [
         *_SECRETS,
         *("account", "user", "region", "host", "port", "protocol", "authenticator", "private_key_file"),
@@ -77,13 +77,16 @@ class PrivateKey(bytes):
 class Login(NamedTuple):
     session: Session
     connection: Any
-    """The connector's, and not yet gated."""
+    """The connector's connection, not yet gated."""
 
 
 def new_session(
     gate: Gate, rules: Rules, arguments: Arguments, warehouse: str | None, *, guesses: bool = False
 ) -> Session:
-    """`warehouse` is one that the task itself named. The one in `arguments` is what a stock task would use."""
+    """Build the gate's session state for a new login.
+
+    `warehouse` is the one that the task names. The warehouse in `arguments` is what a stock task would use.
+    """
     mode, usual = rules.account.mode, None if rules.keeps_warehouse else arguments.get("warehouse")
     chosen = None
     with mode.warn_on_refusal():
@@ -97,19 +100,20 @@ def new_session(
 def open_session(
     gate: Gate, rules: Rules, arguments: Arguments, warehouse: str | None, into: Connect | None = None
 ) -> Login:
-    """A task's first login does not wait for the gate's own, and is made again if that shows it to be wrong.
+    """Log in with the gate's parameters. `into` logs in a connection that the task has already made.
 
-    `into` logs in a connection that the task has already made.
+    A task's first login does not wait for the gate's own. It guesses the parameters, and is repeated if they prove
+    wrong.
     """
     _connector()  # Before a second thread could import it too.
     if rules.account.mode.records and rules.account.read_ahead():
         login = _logged_in(
             gate, new_session(gate, rules, arguments, warehouse, guesses=True), arguments, into
         )
-        with ExitStack() as unless_right:
-            unless_right.callback(login.connection.close)
+        with ExitStack() as on_wrong_guess:
+            on_wrong_guess.callback(login.connection.close)
             if login.session.confirm(arguments.get("session_parameters") or {}):
-                unless_right.pop_all()
+                on_wrong_guess.pop_all()
                 return login
     return _logged_in(gate, new_session(gate, rules, arguments, warehouse), arguments, into)
 
@@ -129,7 +133,7 @@ def _logged_in(gate: Gate, session: Session, arguments: Arguments, into: Connect
 
 
 def open_for_client(gate: Gate, rules: Rules, parameters: Parameters, wanted: Arguments) -> Login:
-    """For a client that logs in to the proxy. A warehouse that it asks for counts as named by the task."""
+    """Open a session for a client of the proxy. A warehouse that the client asks for counts as named by the task."""
     named = None if rules.keeps_warehouse else wanted.get("warehouse")
     return open_session(gate, rules, as_client_wants(parameters(), wanted), named)
 
@@ -178,7 +182,7 @@ def _log_in_with_capabilities(client_capabilities: Any, **arguments: Any) -> Any
 
 
 def _connector() -> ModuleType:
-    """It takes half a second to import, and some tasks never log in."""
+    """Import the connector on first use. The import takes half a second, and some tasks never log in."""
     return import_module("snowflake.connector")
 
 
@@ -194,7 +198,7 @@ def warehouse_name(written: str | None) -> str | None:
 
 
 def as_client_wants(connections: Arguments, wanted: Arguments) -> Arguments:
-    """The account, user and credential stay the connection's.
+    """Merge a client's arguments into the connection's, which keeps its account, user and credential.
 
     >>> as_client_wants({"user": "u", "role": "a"}, {"user": "x", "role": "b", "session_parameters": {"c": 1}})
     {'user': 'u', 'role': 'b', 'session_parameters': {'C': 1}}
@@ -206,7 +210,11 @@ def as_client_wants(connections: Arguments, wanted: Arguments) -> Arguments:
 
 
 def without_login(arguments: Arguments) -> Arguments:
-    return {key: value for key, value in arguments.items() if key not in _WHO_AND_WHERE and value is not None}
+    return {
+        key: value
+        for key, value in arguments.items()
+        if key not in _IDENTITY_AND_ADDRESS and value is not None
+    }
 
 
 def secrets_in(arguments: Arguments) -> set[str]:
@@ -214,11 +222,14 @@ def secrets_in(arguments: Arguments) -> set[str]:
     found = [arguments.get(name) for name in _SECRETS]
     if isinstance(key := arguments.get("private_key"), bytes):
         found += [base64.b64encode(key).decode(), *(key.written() if isinstance(key, PrivateKey) else ())]
-    return {mark for text in found if text and isinstance(text, str) for mark in _marks(text)}
+    return {mark for text in found if text and isinstance(text, str) for mark in _telltale_texts(text)}
 
 
-def _marks(secret: str) -> set[str]:
-    """A key is copied with other line ends, on one line or in base64, and a piece of a line survives each."""
+def _telltale_texts(secret: str) -> set[str]:
+    """The texts that identify a secret.
+
+    A key may be copied with other line ends, on one line or in base64. A piece of one line survives each form.
+    """
     if len(secret) < _SHORTEST_KEY:
         return {secret, secret.strip() or secret}
     pem = base64.b64decode(secret).decode() if secret.startswith("LS0tLS1CRUdJT") else secret  # -----BEGIN
@@ -227,14 +238,14 @@ def _marks(secret: str) -> set[str]:
 
 
 def packed(arguments: Mapping[str, Any]) -> str:
-    """As one word, which no shell or container runtime rewrites."""
+    """Encode the arguments as one word, which no shell or container runtime rewrites."""
     key = arguments.get("private_key")
     plain = {**arguments, "private_key": base64.b64encode(key).decode()} if key else arguments
     return base64.b64encode(json.dumps(plain, default=str).encode()).decode()
 
 
 def unpacked(text: str) -> Arguments:
-    """From `packed`, or from plain JSON."""
+    """Decode arguments from the result of `packed`, or from plain JSON."""
     arguments: Arguments = json.loads(text if text.lstrip().startswith("{") else base64.b64decode(text))
     key = arguments.get("private_key")
     return {**arguments, "private_key": base64.b64decode(key)} if key else arguments

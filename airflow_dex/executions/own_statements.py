@@ -10,7 +10,7 @@ from airflow_dex.core.gate.session import IN_SESSION_DEADLINE
 from airflow_dex.core.snowflake.metadata import Row
 
 is_own = ContextVar("is_own", default=False)
-"""While it is set, a gated connection sends a request as it is."""
+"""True while the gate runs its own SQL, which a gated connection then sends unchecked."""
 
 
 class OwnStatements:
@@ -21,7 +21,7 @@ class OwnStatements:
         return self._fetch(lambda cursor: cursor.execute(sql, num_statements=1, timeout=IN_SESSION_DEADLINE))
 
     def result(self, query_id: str) -> list[Row]:
-        """It runs nothing."""
+        """Fetch an earlier query's rows, without running anything."""
         return self._fetch(lambda cursor: cursor.query_result(query_id))
 
     def _fetch(self, run: Callable[[Any], object]) -> list[Row]:

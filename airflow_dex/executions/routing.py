@@ -16,11 +16,11 @@ from airflow_dex.executions.connector import RequestOptions, reply_of
 from airflow_dex.executions.own_statements import is_own
 
 Execute = Callable[[str, Send, RequestOptions], None]
-"""Sends the SQL, or raises."""
+"""Sends a statement through the gate, or raises."""
 
 
 def route(connection: Any, execute: Execute, closed: Callable[[], None]) -> None:
-    """`cmd_query` is below every cursor class and every way to execute, and sees SQL with its binds filled in."""
+    """Gate a connection by replacing `cmd_query`, which every cursor calls with the binds filled in."""
     request, close, process = connection.cmd_query, connection.close, os.getpid()
 
     def gated_request(sql: str, sequence_counter: int, request_id: uuid.UUID, **options: Any) -> Any:
@@ -58,15 +58,15 @@ def route(connection: Any, execute: Execute, closed: Callable[[], None]) -> None
         if connection.is_closed():
             close(*args, **kwargs)
             return
-        with _meanwhile(partial(close, *args, **kwargs)):
+        with _in_background(partial(close, *args, **kwargs)):
             closed()
 
     connection.cmd_query, connection.close = gated_request, gated_close
 
 
 @contextmanager
-def _meanwhile(work: Callable[[], object]) -> Iterator[None]:
-    """Has ended when the block has. At the interpreter's exit no thread can start, so it then comes first."""
+def _in_background(work: Callable[[], object]) -> Iterator[None]:
+    """Run `work` in a thread during the block. At the interpreter's exit no thread can start, so `work` runs first."""
     thread = threading.Thread(target=work, name="dex-logout")
     try:
         thread.start()

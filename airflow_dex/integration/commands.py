@@ -29,7 +29,7 @@ def gated_command(
     env: Mapping[str, Any],
     warehouse: str | None = None,
 ) -> Iterator[dict[str, str]]:
-    """Yields the environment to run it in. `warehouse` is one that the task names."""
+    """Serve the proxy, and yield the environment for the command. `warehouse` is the one that the task names."""
     patches.require("proxy")
     gate, given = gate_context.gate, gate_context.arguments(conn_id, parameters)
     rules = gate_context.rules(gate_context.account(conn_id, parameters), options)

@@ -17,11 +17,11 @@ LOGIN_FIELDS = (
     *("private_key", "private_key_raw", "private_key_file", "private_key_path"),
     *("private_key_file_pwd", "private_key_passphrase", "workload_identity_provider"),
 )
-"""As dbt, the connector or the Snowflake CLI names them."""
+"""The fields of a login, as dbt, the connector or the Snowflake CLI names them."""
 
 
 def read_yaml(path: Path, code: Code = "bad_argument", *, may_be_empty: bool = False) -> dict[str, Any]:
-    """`code` is the code of the refusal if the file cannot be read."""
+    """Read a YAML mapping, or raise a refusal with the given `code`."""
     try:
         keys = yaml.safe_load(path.read_bytes())
         if isinstance(keys, dict) or (may_be_empty and not keys):
@@ -35,7 +35,7 @@ def read_yaml(path: Path, code: Code = "bad_argument", *, may_be_empty: bool = F
 
 
 def render(value: Any, env: Mapping[str, Any], variables: Mapping[str, Any]) -> Any:
-    """A profile's value, as dbt would render it. The error's text follows the name of the file."""
+    """Render a profile's value as dbt would. An error's text is written to follow the file's name."""
     if not isinstance(value, str) or "{" not in value:
         return value
     from jinja2.sandbox import SandboxedEnvironment  # Parsing a DAG reads the file, but seldom renders.
@@ -84,14 +84,14 @@ class ProfilesFile:
             raise self._refusal("is not laid out as dbt's profiles are") from None
 
     def login(self, target: Mapping[str, Any]) -> dict[str, Any]:
-        """The fields of a target that bear on its login, rendered."""
+        """Render the login fields of a target."""
         login = {key: value for key in LOGIN_FIELDS if key in target and (value := self.render(target[key]))}
         if str(login.get("authenticator")).lower() == "jwt":  # dbt's name for a token that is ready to use.
             login["authenticator"] = "oauth"
         return login | ({"account": str(login["account"]).replace("_", "-")} if "account" in login else {})
 
     def render(self, value: Any) -> Any:
-        """A field's value, with its Jinja rendered as dbt would."""
+        """Render a field's Jinja as dbt would."""
         try:
             return render(value, self._env, self._variables)
         except ValueError as error:

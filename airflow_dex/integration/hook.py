@@ -75,9 +75,9 @@ class DexSnowflakeHook(SnowflakeHook):
         super().__init__(*args, **kwargs)
         self.options = Options(access, budget, scope, on_refusal, ignore_estimate, reuse_unchanged)
         self.gate_context: GateContext | None = None
-        """Set by an operator; otherwise the running task's, or this hook's own."""
+        """The gate that an operator has set. Otherwise the hook uses the running task's gate, or its own."""
         self._own: dict[int, GateContext] = {}
-        """Outside a task, its gate in each process."""
+        """The hook's own gate in each process, for use outside a task."""
 
     def get_conn(self) -> SnowflakeConnection:
         return self._gate.get_conn(super().get_conn)

@@ -35,7 +35,7 @@ _by_uri: dict[tuple[Any, ...], Connect] = {}
 
 @dataclass(frozen=True)
 class HookGate:
-    """Each public method replaces the hook's method of the same name, which it is given as `stock`."""
+    """Gates a hook's methods. Each public method replaces the one of the same name, which it receives as `stock`."""
 
     hook: Any
     options: Options
@@ -58,7 +58,10 @@ class HookGate:
         return engine
 
     def get_uri(self, stock: Stock) -> str:
-        """Observe mode gives the stock URI, which may be meant for another host, and records this process's engines."""
+        """Return a URI that leads to the proxy.
+
+        Observe mode returns the stock URI, which may be meant for another host, and records this process's engines.
+        """
         if not (self._observes() or parent.address):
             return self._proxy_uri()
         context = self.find_context()

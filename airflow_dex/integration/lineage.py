@@ -7,7 +7,7 @@ from urllib.parse import urlparse
 
 
 def facets_on_start(operator: Any) -> Any:
-    """From the SQL alone. The stock operator also reads INFORMATION_SCHEMA."""
+    """Build the lineage facets from the SQL alone. The stock operator also reads INFORMATION_SCHEMA."""
     from airflow.providers.openlineage.sqlparser import get_openlineage_facets_with_sql
 
     return get_openlineage_facets_with_sql(
@@ -24,7 +24,7 @@ def authority(hook: Any) -> str | None:
 
 
 def emit_query_events(hook: Any, task_instance: Any) -> None:
-    """An event for each query. The stock hook also reads the query history."""
+    """Emit an event for each query. The stock hook also reads the query history."""
     from airflow.providers.openlineage.sqlparser import SQLParser
     from airflow.providers.snowflake.utils.openlineage import emit_openlineage_events_for_snowflake_queries
 

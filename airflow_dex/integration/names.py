@@ -43,7 +43,7 @@ def _has(owner: Any, written: str) -> bool:
 
 
 def _set_later(kind: Any) -> set[str]:
-    """What a class or a module declares, or a constructor mentions. No instance is at hand to ask."""
+    """The attributes that a class or a module declares or its constructor mentions. There is no instance to ask."""
     constructor = inspect.unwrap(vars(kind).get("__init__", object.__init__))
     mentioned = constructor.__code__.co_names if inspect.isfunction(constructor) else ()
     return {*mentioned, *getattr(kind, "__annotations__", ())}

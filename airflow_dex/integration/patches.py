@@ -44,11 +44,11 @@ _LIBRARIES = {
 
 class Seam(NamedTuple):
     where: str
-    """`module`, or `module:Class`."""
+    """The names' owner: `module`, or `module:Class`."""
     names: tuple[str, ...]
-    """`f(a, b)` is a function that has to take those parameters."""
+    """The names. `f(a, b)` is a function that must take the parameters `a` and `b`."""
     use: Literal["patched", "patched on import", "overridden", "read"]
-    """A patch on import waits for that very module, so the class must still be defined there."""
+    """How the names are used. A patch on import waits for that very module, so the class must be defined there."""
     why: str
     applies: bool = True
     """False where the installed version lacks the names, and airflow-dex does without them."""
@@ -517,7 +517,7 @@ SEAMS: dict[Group, tuple[Seam, ...]] = {
 
 
 def missing(*groups: Group) -> DexRefusal | None:
-    """The refusal for the first name of these groups that is gone. It imports their modules, and no others."""
+    """The refusal for the first name in the groups that is gone. Only the groups' own modules are imported."""
     fault = next(filter(None, map(_fault, groups)), None)
     return DexRefusal("not_gated", fault) if fault else None
 

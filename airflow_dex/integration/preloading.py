@@ -1,7 +1,8 @@
 """Loads the gate once in a worker, so that the tasks that the worker forks need not load it each time.
 
-That is half of what the gate adds to a short task. It waits for the second task, since a worker in a pod runs only one.
-Every Airflow process imports this module, so it imports nothing at first.
+Loading is half of what the gate adds to a short task. A worker in a pod runs only one task, so a worker waits for its
+second.
+Every Airflow process imports this module, so the gate's imports are inside `_load`.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ _MODULES = (
     "airflow_dex.executions.proxy.commands",
     "sqlalchemy.dialects.postgresql",
 )
-"""None imports Snowflake's connector or provider, which are large and need not be safe to fork."""
+"""The modules to preload. None imports Snowflake's connector or provider, which are large and may not be fork-safe."""
 
 
 def preload_in_workers() -> None:

@@ -47,7 +47,7 @@ SQL_API_OPERATOR_DEFAULTS = {"timeout": None, "durable": False, "cancel_on_kill"
 """How a stock SQL API operator behaves where its provider is older than the argument."""
 
 STATS = "airflow.sdk.observability.stats" if _AIRFLOW_3_3 else "airflow.providers.common.compat.sdk:Stats"
-"""What has `incr` and `gauge`: `module`, or `module:Class`."""
+"""The owner of `incr` and `gauge`: `module`, or `module:Class`."""
 
 DEFERRAL_ERRORS_MODULE = "airflow.sdk.exceptions" if _AIRFLOW_3_2 else "airflow.exceptions"
 
@@ -59,7 +59,7 @@ def stats() -> Any:
 
 
 def deferral_errors() -> tuple[type[BaseException], ...]:
-    """What a task raises when its deferral has failed or timed out."""
+    """The errors that a task raises when its deferral has failed or timed out."""
     module = resolve_name(DEFERRAL_ERRORS_MODULE)
     return module.TaskDeferralError, module.TaskDeferralTimeout
 

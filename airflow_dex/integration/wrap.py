@@ -1,4 +1,4 @@
-"""Puts the gate in the way of another library's function or attribute."""
+"""Helpers that wrap another library's functions, or change attributes and variables for a while."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 
 def wrap(owner: Any, name: str, gated: Callable[..., Any], when: Callable[..., object]) -> None:
-    """For the arguments that `when` accepts, `gated` is called instead: with the stock function, then with those."""
+    """Replace a function. If `when` accepts a call's arguments, `gated` gets the stock function and the arguments."""
     stock = getattr(owner, name)
 
     @wraps(stock)
@@ -22,7 +22,7 @@ def wrap(owner: Any, name: str, gated: Callable[..., Any], when: Callable[..., o
 
 @contextmanager
 def overriding(target: Any, **attributes: Any) -> Iterator[None]:
-    """Afterwards the target is as it was, whatever has been assigned to these meanwhile."""
+    """Set attributes during the block. Afterwards they are as before, whatever was assigned meanwhile."""
     own = vars(target)
     before = {name: own[name] for name in attributes if name in own}
     own.update(attributes)

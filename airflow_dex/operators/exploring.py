@@ -1,4 +1,4 @@
-"""What the operators that explore and watch the data have in common."""
+"""The base classes of the operators that explore and watch the data."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The ledger against Snowflake's own metering."""
+"""The operator that compares the ledger with Snowflake's own metering."""
 
 from __future__ import annotations
 

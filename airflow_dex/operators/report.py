@@ -1,4 +1,4 @@
-"""A run's totals."""
+"""The operator that reports a DAG run's totals."""
 
 from __future__ import annotations
 

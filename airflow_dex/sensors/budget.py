@@ -56,7 +56,7 @@ class DexBudgetSensor(BaseSensorOperator):
         self.resume_execution("look", {"event": {"until": time.time() + self.timeout}}, context)
 
     def look(self, context: Context, event: dict[str, float]) -> None:
-        """Checks again on the worker, since another task may have used the room after the trigger fired."""
+        """Check again on the worker, since another task may have used the room after the trigger fired."""
         from airflow_dex.integration.task.sensing import unmet_need
         from airflow_dex.triggers.budget import DexBudgetTrigger
 

@@ -1,1 +1,1 @@
-"""What a task puts on the path of each Python that it starts. It needs only Python 3.7 and its standard library."""
+"""The modules that a task puts on the path of each Python child. They need only Python 3.7's standard library."""

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     Ask = Callable[[dict[str, Any]], dict[str, Any]]
 
 AS_WRITTEN = "dex_as_written"
-"""An argument for a patched connector, with which the gate makes its own logins."""
+"""The argument that makes a patched connector log in as written. The gate's own logins pass it."""
 
 _TASK_HAS_ENDED = (
     "[stopped] The Airflow task that started this process has ended, and its connections with it."
@@ -43,11 +43,11 @@ _TASK_HAS_ENDED = (
 LOOPBACK = "127.0.0.1"
 IS_DBT = re.compile(r"(?<![a-z])dbt(?![a-z])", re.IGNORECASE)
 
-_WHO = (
+_CREDENTIALS = (
     r"password.*|passcode.*|.*token(_file_path)?|private_key.*|auth(enticator|_class)|oauth_.*|workload_identity.*"
     r"|wif_host|okta_username|mfa_callback|external_session_id|client_store_temporary_credential"
 )
-_REPLACED = re.compile(rf"{_WHO}|host|port|protocol|region|server_url|ssl")
+_REPLACED = re.compile(rf"{_CREDENTIALS}|host|port|protocol|region|server_url|ssl")
 _ALSO_SENT = re.compile(
     r"account|user|role|database|schema|proxy_.*|no_proxy|.*ocsp_(checks|fail_open)|insecure_mode|cert_revocation.*"
     r"|(login|network|socket)_timeout|platform_detection_timeout_seconds|server_session_keep_alive"
@@ -61,11 +61,11 @@ _WORKS_ONCE = (
     "auth_class",
     "session_token",
 )
-_OF_A_CLOUD = re.compile("(AWS|AZURE|GOOGLE|IDENTITY|MANAGED_IDENTITY)_")
+_CLOUD_VARIABLE = re.compile("(AWS|AZURE|GOOGLE|IDENTITY|MANAGED_IDENTITY)_")
 
 
 def patch(connector: ModuleType, log_in: Callable[[Attempt], None]) -> None:
-    """Have `log_in` make each new connection of the module's. A later call only replaces `log_in`."""
+    """Route each new connection of the connector module through `log_in`. A later call only replaces `log_in`."""
     kind = getattr(connector, "SnowflakeConnection", None) or connector.Connection
     is_patched, kind.dex_log_in = "dex_log_in" in vars(kind), staticmethod(log_in)
     if is_patched:
@@ -74,9 +74,9 @@ def patch(connector: ModuleType, log_in: Callable[[Attempt], None]) -> None:
 
     @wraps(stock)
     def construct(connection: Any, *args: Any, **kwargs: Any) -> None:
-        is_the_gates = kwargs.pop(AS_WRITTEN, False)
+        is_gate_login = kwargs.pop(AS_WRITTEN, False)
         attempt = Attempt(connection, stock, args, kwargs, is_async=is_async)
-        if is_the_gates:
+        if is_gate_login:
             attempt.as_written()
         else:
             kind.dex_log_in(attempt)
@@ -99,11 +99,11 @@ class Attempt:
         self.connection, self._stock, self._args, self.given = connection, stock, args, kwargs
         self._is_async = is_async
         self.arguments: dict[str, Any] = {}
-        """Those that were given, with those of any entry in `connections.toml`. `negotiate` sets them."""
+        """The given arguments, merged with their entry in `connections.toml`. `negotiate` sets them."""
 
     @property
     def needs_proxy(self) -> bool:
-        """Only the proxy protects dbt's tables, and only it can gate an asynchronous connection."""
+        """Whether the login must use the proxy, which alone protects dbt's tables and gates an async connection."""
         return self._is_async or self._is_dbt
 
     @property
@@ -157,7 +157,7 @@ class Attempt:
         if kept.get("proxy_host"):
             kept["no_proxy"] = _with_loopback(kept.get("no_proxy") or os.environ["no_proxy"])
         if "snowflake.connector.backoff_policies" in sys.modules:  # Before connector 5, retries have no end.
-            kept["backoff_policy"] = partial(_while_task_runs, answer["proxy"]["port"])
+            kept["backoff_policy"] = partial(_retry_pauses, answer["proxy"]["port"])
         try:
             self.log_in_with(**{**kept, "user": kept.get("user") or "unnamed", **answer["proxy"]})
         except Exception:
@@ -193,7 +193,7 @@ class Attempt:
         return {**entries[name or settings["default_connection_name"]], **given}
 
     def _has_mfa(self) -> bool:
-        """A user may describe itself, whatever its role. No answer counts as MFA."""
+        """Whether the user has MFA. Any role may describe its own user, and no answer counts as MFA."""
         with suppress(Exception), self.connection.cursor() as cursor:
             user = cursor.execute("select current_user()").fetchone()[0].replace('"', '""')
             rows = cursor.execute(f'describe user "{user}"').fetchall()
@@ -205,7 +205,7 @@ class Attempt:
 
 
 class Task:
-    """A child's line to its task. `address` has a port, the child's secret and the task's answer to it."""
+    """A child's channel to its task. `address` holds a port, the child's secret and the task's proof of identity."""
 
     def __init__(self, address: str) -> None:
         self._port, self._secret, self._proof = address.split(":")
@@ -247,12 +247,12 @@ def has_plain_password(login: dict[str, Any]) -> bool:
 
 def cloud_identity() -> str:
     """Digest the variables by which a workload identity is chosen."""
-    found = sorted(each for each in os.environ.items() if _OF_A_CLOUD.match(each[0]))
+    found = sorted(each for each in os.environ.items() if _CLOUD_VARIABLE.match(each[0]))
     return hashlib.sha256(repr(found).encode()).hexdigest()
 
 
 def _for_the_task(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Return who logs in and where, as JSON can hold it. Files are read here, since the task may not see them."""
+    """Return the login's identity and address as JSON. Files are read here, since the task may not see them."""
     login = {
         key: value
         for key, value in arguments.items()
@@ -290,7 +290,7 @@ def _error(message: str) -> Exception:
     return error
 
 
-def _while_task_runs(port: int) -> Iterator[int]:
+def _retry_pauses(port: int) -> Iterator[int]:
     """Yield the seconds between a request's retries."""
     yield 1
     while True:
@@ -312,7 +312,7 @@ def _read_toml(path: Path) -> Any:
 
 
 def _load_dbt_plugin() -> None:
-    """dbt logs in before its first node starts, so this is early enough."""
+    """Load our dbt plugin. dbt logs in before its first node starts, so the login is early enough."""
     runner = getattr(sys.modules.get("dbt.task.runnable"), "GraphRunnableTask", None)
     if runner and not hasattr(runner.call_runner, "tells_dex"):
         spec: Any = PathFinder.find_spec(

@@ -1,4 +1,4 @@
-"""Runs as a task's child starts, and steps in once that child imports Snowflake's connector or `subprocess`.
+"""Runs as a task's child starts, and patches Snowflake's connector and `subprocess` once they are imported.
 
 Every Python that the task starts pays for this module, so it imports nothing that Python has not loaded already.
 """
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 VARIABLE = "AIRFLOW_DEX_GATE"
-"""Where the task takes its children's logins. It gives no access to Snowflake."""
+"""The variable with the address for children's logins. The address gives no access to Snowflake."""
 
 FOLDER = os.path.dirname(__file__)  # noqa: PTH120
 CONNECTORS = ("snowflake.connector", "snowflake.connector.aio")
@@ -35,7 +35,7 @@ _POSITIONAL = (
 
 
 def variables(env: Mapping[Any, Any], address: str) -> dict[str, str]:
-    """Return what an environment needs, for a Python that starts in it to find the task."""
+    """Return the variables with which a new Python process finds the task."""
     return {"PYTHONPATH": os.pathsep.join(filter(None, [FOLDER, without_ours(env)])), VARIABLE: address}
 
 
@@ -67,7 +67,7 @@ def pass_on(options: dict[str, Any], address: str) -> None:
 
 
 class _AfterImport:
-    """A finder that leaves the finding to the others, and acts on some modules once they have run."""
+    """An import finder that delegates to the other finders, and runs an action after a listed module loads."""
 
     def __init__(self, actions: Mapping[str, Callable[[ModuleType], None]]) -> None:
         self._actions, self._finding = actions, set()  # type: ignore[var-annotated]
@@ -95,7 +95,7 @@ class _AfterImport:
         return spec
 
 
-def _step_in(address: str) -> None:
+def _install_patches(address: str) -> None:
     def patch_connector(module: ModuleType) -> None:
         from importlib.machinery import PathFinder
         from importlib.util import module_from_spec
@@ -115,7 +115,7 @@ def _step_in(address: str) -> None:
     sys.meta_path.insert(0, _AfterImport(actions))
 
 
-def _run_the_childs_own() -> None:
+def _run_shadowed_sitecustomize() -> None:
     sys.path[:] = [each for each in sys.path if each != FOLDER]
     ours = sys.modules.pop("sitecustomize")
     try:
@@ -129,5 +129,5 @@ def _run_the_childs_own() -> None:
 
 if __name__ == "sitecustomize":
     if os.environ.get(VARIABLE):
-        _step_in(os.environ[VARIABLE])
-    _run_the_childs_own()
+        _install_patches(os.environ[VARIABLE])
+    _run_shadowed_sitecustomize()

@@ -1,4 +1,4 @@
-"""The gate in a container. It is the worker's own, on prepaid windows in place of the ledger."""
+"""The gate in a container: the same class as on the worker, with prepaid windows in place of the ledger."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ class ContainerGate:
         metadata: Callable[[Gate, str | None], MetadataSession],
         clock: Clock | None = None,
     ) -> None:
-        """`metadata` makes the gate's own session, on a warehouse."""
+        """Build the gate. `metadata` opens the gate's own session on a warehouse."""
         self._given, self._windows = given, given.reservation.windows
         self.warehouse = self._windows[0].warehouse if self._windows else None
         self._ledger = PrepaidLedger(self._windows)
-        ledger: Any = self._ledger  # It is no Ledger, but has the methods that a gate calls.
+        ledger: Any = self._ledger  # Not a Ledger, but it has the methods that a gate calls.
         self.gate = Gate(
             self._windows[0].task_key if self._windows else TaskKey(), lambda: ledger, None, clock=clock
         )
@@ -47,7 +47,7 @@ class ContainerGate:
         return Rules(self._account, "write", limit, sources, ignore_estimate=True, also_check=self._must_fit)
 
     def _must_fit(self, session: Session, verdict: Verdict) -> None:
-        """Refuses what would need a reservation of its own, which only the worker can make."""
+        """Refuse a statement that needs a new reservation, which only the worker can make."""
         if any(change.resumes or change.settings for change in verdict.warehouse_changes):
             raise DexRefusal(
                 "not_gated",
@@ -63,7 +63,7 @@ class ContainerGate:
             )
 
     def finish(self) -> ContainerOutcome | None:
-        """None if a statement may still be running."""
+        """Close the gate and return the outcome. None if a statement may still be running."""
         gate, ledger = self.gate, self._ledger
         gate.stop()
         gate.close()

@@ -1,4 +1,4 @@
-"""What goes into a container and what comes back. Neither holds a credential or SQL."""
+"""The messages to and from a container. Neither holds a credential or SQL."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MARK = "airflow-dex outcome: "
 
 class _Message(BaseModel):
     def encoded(self) -> str:
-        """One word, which no shell, template or container runtime rewrites."""
+        """Encode the message as one word, which no shell, template or container runtime rewrites."""
         return base64.b64encode(zlib.compress(self.model_dump_json().encode())).decode()
 
     @classmethod
@@ -30,15 +30,15 @@ class _Message(BaseModel):
 
 
 class ContainerReservation(_Message):
-    """Its times are Snowflake's, so no machine's clock matters."""
+    """The reservation that a container is given. All times are Snowflake's, so no machine's clock matters."""
 
     reservation: Reservation
     used: Spend
-    """What the task had used of its own budget before."""
+    """The part of the task's own budget that was already used."""
     more_time: Spend
-    """What was added to each node's own."""
+    """The time that was added to each node's own budget."""
     sources: tuple[str, ...]
-    """As the policy writes them."""
+    """The allowed sources, as the policy writes them."""
 
 
 class ContainerOutcome(_Message):
@@ -55,7 +55,7 @@ class ContainerOutcome(_Message):
 
     @classmethod
     def found(cls, log: Iterable[str], reservation_id: str) -> ContainerOutcome | None:
-        """This reservation's, if it is whole. An earlier try's container may have written the log."""
+        """Find the reservation's outcome in a log, which an earlier try's container may have written."""
         for line in reversed([line for line in log if _MARK in line]):
             with suppress(ValueError, zlib.error):
                 if (

@@ -14,16 +14,16 @@ from airflow_dex.executions.container.messages import ContainerOutcome, Containe
 from airflow_dex.guard import display
 
 START_UP = 300.0
-"""Held beyond the task's budget, for a container to start and for dbt's own work between statements."""
+"""Seconds held beyond the task's budget, for the container's start and dbt's work between statements."""
 
 
 class ContainerRun(Execution):
-    """The operator starts and stops the container. Call `settle` however that ends."""
+    """One run of a container, which the operator starts and stops. Call `settle` however the run ends."""
 
     cancel_on_stop = False
 
     def __init__(self, gate: Gate, rules: Rules, warehouse: str | None, others: Sequence[str] = ()) -> None:
-        """It reserves the `others` too, each for the whole time."""
+        """Reserve `warehouse` and each of the `others`, all for the whole run."""
         self._gate, self._account = gate, rules.account
         used = gate.holder.used(gate.clock.now())
         session = gate.login(rules, warehouse, {})
@@ -40,18 +40,21 @@ class ContainerRun(Execution):
         return None
 
     def poll(self) -> Outcome:
-        """Only the container's log can tell that it has ended."""
+        """Report that the work may still be running. Only the container's log can tell that it has ended."""
         return Outcome(ok=False, may_be_running=True)
 
     def cancel(self) -> None:
-        """The gate in the container keeps the deadline."""
+        """Do nothing: the gate in the container keeps the deadline."""
 
     def withdraw(self) -> None:
-        """No container was started, so nothing is charged."""
+        """Release the reservation of a container that never started. Nothing is charged."""
         self._finish(Outcome(ok=False, sent=False))
 
     def settle(self, lines: Iterable[str], *, has_exited: bool = False) -> bool:
-        """False if the log has no outcome. Then the window is charged in full, unless the work is proved over."""
+        """Settle from the container's log. False if the log has no outcome.
+
+        Without an outcome, the window is charged in full unless the work is proved to have ended.
+        """
         gate, holder = self._gate, self._gate.holder
         if not (reported := ContainerOutcome.found(lines, self.reservation.id)):
             # A task that has been told to stop has no time to wait for a proof.
@@ -76,7 +79,10 @@ class ContainerRun(Execution):
         self._gate.flush()
 
     def _proved_over(self) -> Outcome | None:
-        """After the container has exited. Each warehouse counts as busy until now, unless it stayed suspended."""
+        """Return an outcome if the warehouses prove that an exited container's work has ended.
+
+        Each warehouse counts as busy until now, unless it stayed suspended.
+        """
         reservation, clock = self.reservation, self._gate.clock
         clock.sleep(CACHED_WITHIN)  # A statement that still compiles is not counted as running.
         busy = {}

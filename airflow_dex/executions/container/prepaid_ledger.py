@@ -15,10 +15,10 @@ from airflow_dex.exceptions import Code, DexRefusal, RefusalArguments
 
 
 class PrepaidLedger:
-    """It has those of the ledger's methods that a gate calls, and keeps what the worker needs to settle."""
+    """The ledger methods that a gate calls. The object records what the worker needs to settle."""
 
     def __init__(self, prepaid: Sequence[Window]) -> None:
-        """With no window, observe mode has been unable to record the task."""
+        """Take the prepaid windows. There are none if observe mode could not record the task."""
         self._prepaid = {window.place: window for window in prepaid}
         self._deadlines = {window.place: window.deadline for window in prepaid}
         self.settlements: list[Settlement] = []
@@ -74,7 +74,7 @@ class PrepaidLedger:
 
 
 def _ended(prepaid: Window) -> DexRefusal:
-    """Retryable, since much of the window may have gone on a late start, which nobody is charged for."""
+    """The refusal for a window that has run out. It is retryable: a late, unbilled start may have used the time."""
     return DexRefusal(
         "stopped",
         f"The container's window of {show_seconds(prepaid.deadline - prepaid.opened)} has ended. "

@@ -16,18 +16,18 @@ from airflow_dex.guard import OUTSIDE_SPEND, Known, Name, Sources, Verdict, chec
 
 log = logging.getLogger(__name__)
 
-_OF_COST = ("warehouse_not_listed", "outside_spend", "dynamic_sql")
+_COST_REFUSALS = ("warehouse_not_listed", "outside_spend", "dynamic_sql")
 
 
 class Definitions:
     def __init__(self, account: AccountContext, refuse: Callable[[DexRefusal], None]) -> None:
-        """`refuse` is told of what the policy does not allow. If it returns, that counts as allowed."""
+        """Take a `refuse` callback for whatever the policy forbids. If the callback returns, the SQL is allowed."""
         self._account, self.refuse = account, refuse
         self.verdict = UNREAD
-        """With the outside spend and the changes to warehouses of all that has been read."""
+        """The outside spend and warehouse changes of all definitions read so far."""
 
     def read_graph(self, graph: Graph) -> Graph:
-        """Returns it with the warehouses that each task's body uses or alters."""
+        """Return the graph with the warehouses that each task's body uses or alters."""
         tasks = dict(graph.tasks)
         for name, task in graph.tasks.items():
             if not task.runs:
@@ -50,11 +50,11 @@ class Definitions:
         return replace(graph, tasks=tasks)
 
     def read_relation(self, name: Name, text: str) -> None:
-        """`text` created a dynamic table or a view. A refresh runs only its query."""
+        """Check the definition of a dynamic table or a view. A refresh runs only its query."""
         self._read(name, text, ("ai_functions",))
 
     def _read(self, name: Name, sql: str, kinds: Collection[str]) -> Verdict:
-        """Only these `kinds` of outside spend count."""
+        """Run the guard on one definition. Only the given `kinds` of outside spend count."""
         account, policy = self._account, self._account.policy
         known = Known(exists=partial(catalog.has, account))
         judge = partial(check, sql, "write", sources=Sources((), name[0], name[1]), known=known)
@@ -62,12 +62,12 @@ class Definitions:
         try:
             found = judge(warehouses=policy.snowflake.warehouses, allow=allowed)
         except DexRefusal as refusal:
-            if refusal.code in _OF_COST:
+            if refusal.code in _COST_REFUSALS:
                 message = f"In the definition of {display(*name)}: {policy.located(refusal.message)}"
                 self.refuse(DexRefusal(refusal.code, message))
             try:
                 found = judge(allow=OUTSIDE_SPEND)
-            except DexRefusal as error:  # Snowflake has accepted it, so it runs unread, as a procedure does.
+            except DexRefusal as error:  # Snowflake accepted the SQL, so it runs unread, as a procedure does.
                 log.warning("The definition of %s cannot be read: %s", display(*name), error)
                 return UNREAD
         account.note_needs(*(("outside_spend", kind) for kind in found.needs_allowing.intersection(kinds)))

@@ -24,16 +24,19 @@ from airflow_dex.executions.inside.plan import LONGEST, Plan
 from airflow_dex.guard import WarehouseChange
 
 _HANDOVER = 10.0
-"""Held for Snowflake to start each step."""
+"""Seconds held for Snowflake to start each step."""
 
 _LEAST_WAIT = 2.0
 
 _RESERVES_WITHIN = 5.0
-"""The windows open this soon after the check. Meanwhile a tail that is paid runs down."""
+"""Seconds from the check until the windows open. A paid tail runs down meanwhile."""
 
 
 def fit(gate: Gate, session: Session, plan: Plan, changes: Sequence[WarehouseChange] = ()) -> Prepaid:
-    """Refuses a plan that cannot fit, before anything is spent. The work makes these `changes` to its warehouses."""
+    """Return what to prepay for a plan, or refuse the plan before anything is spent.
+
+    `changes` are the changes that the work makes to its warehouses.
+    """
     holder, account, policy = gate.holder, session.rules.account, session.rules.account.policy
     holder.note_target(plan.places[0], session.rules.budget)
     for name in plan.warehouses:
@@ -50,12 +53,12 @@ def fit(gate: Gate, session: Session, plan: Plan, changes: Sequence[WarehouseCha
     for name in plan.warehouses:
         if own := [change for change in changes if change.warehouse == name]:
             pricing[name] = reduce(or_, (each.pricing for each in account.foresee(name, own)), pricing[name])
-    slack = _HANDOVER * plan.handovers + _more_minimums(plan, pricing)
+    slack = _HANDOVER * plan.handovers + _extra_minimums(plan, pricing)
     least = plan.bound + _LEAST_WAIT if plan.open_ended else plan.bound
     rooms, rate = {"": math.inf}, sum(each.rate for each in pricing.values())
     with account.mode.unless_lifted():
         held = _hold_of(gate, account, snapshots, pricing)
-        rooms = _rooms(gate, session, rate, lambda seconds: held(seconds + slack), least)
+        rooms = _affordable_seconds(gate, session, rate, lambda seconds: held(seconds + slack), least)
     budget = min(rooms, key=rooms.__getitem__)
     if rooms[budget] < least:
         account.mode.refuse_or_warn(_does_not_fit(plan, budget, rooms[budget]))
@@ -71,8 +74,8 @@ def fit(gate: Gate, session: Session, plan: Plan, changes: Sequence[WarehouseCha
     return Prepaid(seconds, tuple(plan.places), last_step=last_step, too_long=too_long)
 
 
-def _more_minimums(plan: Plan, pricing: dict[str, Pricing]) -> float:
-    """A window holds one resume. With a short tail, each step may cause another."""
+def _extra_minimums(plan: Plan, pricing: dict[str, Pricing]) -> float:
+    """Seconds to hold for further resumes. A window holds one, and with a short tail each step may cause another."""
     shortfalls = ((steps - 1) * (MINIMUM - pricing[name].tail) for name, steps in plan.warehouses.items())
     return max([0.0, *shortfalls])
 
@@ -80,7 +83,7 @@ def _more_minimums(plan: Plan, pricing: dict[str, Pricing]) -> float:
 def _hold_of(
     gate: Gate, account: AccountContext, snapshots: dict[str, WarehouseSnapshot], pricing: dict[str, Pricing]
 ) -> Callable[[float], Spend]:
-    """What the ledger would hold for so many seconds on all these warehouses. A tail that is paid is not held again."""
+    """Return a function from seconds of work to the hold on all the warehouses. A paid tail is not held again."""
     now = gate.clock.now() + _RESERVES_WITHIN
     windows = [Window("", gate.task_key, account.name, name, now, now, pricing[name]) for name in snapshots]
     timelines = gate.ledger().timelines([window.place for window in windows])
@@ -98,10 +101,10 @@ def _hold_of(
     return held
 
 
-def _rooms(
+def _affordable_seconds(
     gate: Gate, session: Session, rate: float, held: Callable[[float], Spend], least: float
 ) -> dict[str, float]:
-    """For how long each budget could pay for the work, if nobody else held any of it."""
+    """The seconds of work that each budget could pay for, if nobody else held any of it."""
 
     def room(limit: Amount, left: float) -> float:
         return last_that_fits(lambda seconds: left - limit.measure(held(seconds)), 2 * (least + LONGEST))

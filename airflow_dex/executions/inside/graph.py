@@ -17,18 +17,18 @@ from airflow_dex.guard import Name, display, quote
 class Task:
     after: tuple[str, ...] = ()
     warehouse: str | None = None
-    """None for a serverless task."""
+    """The task's warehouse. None for a serverless task."""
     timeout: float = 3600.0
     own_timeout: bool = False
-    """It is set on the task itself, and not on its schema or account."""
+    """True if the timeout is set on the task itself, and not on its schema or account."""
     size: int = 32
-    """The largest that Snowflake may give a serverless task."""
+    """The largest size that Snowflake may give a serverless task."""
     finalizer: bool = False
     runs: bool = True
-    """A suspended child is passed over."""
+    """False for a suspended child, which Snowflake skips."""
     definition: str = ""
     other_warehouses: tuple[str, ...] = ()
-    """Those that its definition uses or alters."""
+    """The other warehouses that the task's definition uses or alters."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,10 @@ class Graph:
         return self.tasks[self.root[2] if self._inherits(name) else name].timeout
 
     def _longest_path(self) -> tuple[float, int]:
-        """A timeout on the root covers the whole graph, but for the children that have their own."""
+        """The seconds and the steps of the longest path through the graph.
+
+        A timeout on the root covers the whole graph, except for children that have their own.
+        """
         ends: dict[str, float] = {}
         steps: dict[str, int] = {}
         for name in self._order():
@@ -84,7 +87,7 @@ class Graph:
         if not names:
             return None
         ancestors: dict[str, set[str]] = {}
-        chains: set[str] = set()  # The last task of each. No two tasks of one chain overlap.
+        chains: set[str] = set()  # Each chain's last task. No two tasks of one chain overlap.
         for name in self._order():
             after = self.tasks[name].after
             ancestors[name] = set(after).union(*(ancestors[parent] for parent in after))

@@ -25,7 +25,7 @@ class GraphCancels:
     """Sends rounds of cancels, one round at a time. A round has one cancel for each task."""
 
     def __init__(self, account: AccountContext, tasks: Sequence[Name], has_ended: Callable[[], bool]) -> None:
-        """Once the run `has_ended`, a cancel could only hit another run, so no more are sent."""
+        """Stop sending once the run `has_ended`, since a cancel could then only hit another run."""
         self._account, self._tasks, self._has_ended = account, tasks, has_ended
         self._round: list[Call[None]] = []
         self._active_at = -math.inf

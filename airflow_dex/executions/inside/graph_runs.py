@@ -14,7 +14,7 @@ from airflow_dex.guard import Name, display, quote
 SKIPPED = "SKIPPED"
 
 _LATEST = 100
-"""More than one run's attempts, which are 31 at the most."""
+"""How many runs to list: more than one run's attempts, which are 31 at most."""
 
 _ZONE_STEP = 900
 """Every time zone is a multiple of this many seconds from UTC."""
@@ -38,7 +38,7 @@ class Run:
 
 @dataclass(frozen=True)
 class GraphRuns:
-    """Lists them under this role, on this warehouse. The caller has reserved it."""
+    """Lists a graph's runs under a role, on a warehouse that the caller has reserved."""
 
     hook: SqlApiHook
     root: Name
@@ -46,7 +46,7 @@ class GraphRuns:
     warehouse: str
 
     def read(self) -> list[Run]:
-        """Current runs include one that a schedule will start. Complete ones are kept for an hour.
+        """List the current runs, scheduled ones included, and the runs that completed in the last hour.
 
         A run whose root was skipped is left out, whether or not Snowflake lists it.
         """
@@ -55,7 +55,7 @@ class GraphRuns:
         return parse([row for row in (*current, *self.rows("complete")) if row["state"] != SKIPPED])
 
     def root_states(self, root_id: str, since: float, query_tag: str) -> dict[int, str]:
-        """By run id, the root task's own state in each run that an EXECUTE TASK has started since then."""
+        """Return the root task's state by run id, for each run that an EXECUTE TASK has started after `since`."""
         # The docs spell EXECUTE_TASK with an underscore, which in a LIKE pattern also matches a space.
         rows = self.hook.select(
             f"select run_id, state from table({quote(self.root[0])}.information_schema.task_history("
@@ -75,7 +75,10 @@ class GraphRuns:
 
 
 def parse(rows: list[dict[str, Any]]) -> list[Run]:
-    """A time may have no offset. A run's id is when it was first scheduled, in epoch milliseconds, which gives one.
+    """Parse rows of the REST API into runs.
+
+    A time may lack its UTC offset. The run's id supplies one, since the id is the first scheduled time in epoch
+    milliseconds.
 
     >>> row = {"run_id": 36_000_000, "state": "EXECUTING", "scheduled_time": "1970-01-01T02:00:01"}
     >>> parse([row])[0].scheduled
@@ -107,6 +110,6 @@ def parse(rows: list[dict[str, Any]]) -> list[Run]:
 
 
 def offset_of(row: dict[str, Any]) -> float:
-    """How far the times of a run's first attempt, as written, are ahead of UTC."""
+    """The UTC offset, in seconds, in which the times of a run's first attempt are written."""
     written = datetime.fromisoformat(row["scheduled_time"]).replace(tzinfo=UTC).timestamp()
     return round((written - row["run_id"] / 1000) / _ZONE_STEP) * _ZONE_STEP

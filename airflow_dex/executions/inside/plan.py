@@ -11,18 +11,18 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import Name, parse_name, quote
 
 LONGEST = 604_800.0
-"""What a timeout of 0 means."""
+"""The seconds that a timeout of 0 stands for: 7 days."""
 
 
 @dataclass(frozen=True)
 class Serverless:
     name: str
     size: int
-    """The largest that Snowflake may choose, as a multiple of X-Small."""
+    """The largest size that Snowflake may choose, as a multiple of X-Small."""
     width: int
     """How many of the tasks can run at once."""
     seconds: float
-    """Their timeouts, added up."""
+    """The sum of the tasks' timeouts."""
     planned_at: float = 0.0
 
 
@@ -37,7 +37,7 @@ class ServerlessAccount(AccountContext):
         super().__init__(*same, reread_policy=account.reread_policy)
         self.needs, self._serverless = account.needs, serverless
         self._cycle = serverless.planned_at // 86400 * 86400
-        """One a day, so that the ledger can forget the old ones."""
+        """The start of the pretended cycle. There is one a day, so that the ledger can forget the old ones."""
 
     def _recent(self, warehouse: str, seconds: float) -> WarehouseSnapshot | None:
         if warehouse != self._serverless.name:
@@ -53,27 +53,28 @@ class ServerlessAccount(AccountContext):
 class Plan:
     what: str
     warehouses: dict[str, int]
-    """How many steps run on each. Every step may resume it."""
+    """The number of steps on each warehouse. Every step may resume its warehouse."""
     bound: float
-    """The longest that it can run on once nobody waits for it, by its own timeouts."""
+    """The seconds that the work can run unattended, by its own timeouts."""
     fix: str
-    """How to make that shorter."""
+    """Advice on how to lower `bound`."""
     handovers: int = 0
-    """Steps in a row. No timeout counts the time between them."""
+    """The number of consecutive steps. No timeout counts the time between them."""
     open_ended: bool = False
-    """It takes step after step for as long as somebody waits, and `bound` is one step's."""
+    """True if the work takes new steps for as long as somebody waits. `bound` is then that of one step."""
     serverless: Serverless | None = None
     polled_on: str | None = None
-    """The warehouse that asking for its progress keeps up. It is among `warehouses`."""
+    """The warehouse on which progress is polled. It is one of `warehouses`."""
 
     @property
     def places(self) -> list[str]:
-        """Where it is charged."""
+        """The warehouses that are charged, and the serverless compute if there is any."""
         return [*self.warehouses, *([self.serverless.name] if self.serverless else [])]
 
 
 def full_name(written: object, key: str, database: str | None, schema: str | None) -> Name:
-    """
+    """Complete an object's name with the connection's database and schema.
+
     >>> full_name('etl."Load"', "task", "analytics", None)
     ('ANALYTICS', 'ETL', 'Load')
     """
@@ -89,7 +90,7 @@ def full_name(written: object, key: str, database: str | None, schema: str | Non
 
 
 def warehouse_timeout(account: AccountContext, warehouse: str) -> float:
-    """The one limit on statements that Snowflake runs there in sessions of its own."""
+    """The warehouse's statement timeout, which is the only limit on statements in Snowflake's own sessions."""
     account.snapshot(warehouse, fresher_than=math.inf)  # Refuses one that the role cannot see.
     [row] = account.rows(
         f"show parameters like 'STATEMENT_TIMEOUT_IN_SECONDS' in warehouse {quote(warehouse)}"

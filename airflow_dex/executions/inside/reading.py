@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _TIMEOUT, _RETRIES = "USER_TASK_TIMEOUT_MS", "TASK_AUTO_RETRY_ATTEMPTS"
 _SIZES = ("SERVERLESS_TASK_MAX_STATEMENT_SIZE", "USER_TASK_MANAGED_INITIAL_WAREHOUSE_SIZE")
 AT_ONCE = 8
-"""A graph can have 1,000 tasks, and each one's parameters or cancel take a round trip."""
+"""The number of parallel requests. A graph can have 1,000 tasks, and each one takes a round trip."""
 
 
 def tasks_beside(metadata: catalog.Shows, root: Name) -> dict[str, Row]:
@@ -60,9 +60,12 @@ def tasks_beside(metadata: catalog.Shows, root: Name) -> dict[str, Row]:
 
 
 def task_graph(metadata: catalog.Shows, root: Name, refuse: Callable[[DexRefusal], None]) -> Graph:
-    """`refuse` is told if tasks may be hidden from the role. If it returns, the graph has only the visible tasks."""
+    """Read the graph under a root task.
+
+    `refuse` is called if tasks may be hidden from the role. If it returns, the graph has only the visible tasks.
+    """
     rows = tasks_beside(metadata, root)
-    if refusal := _unless_owner(metadata, root, rows[root[2]]):
+    if refusal := _refusal_unless_owner(metadata, root, rows[root[2]]):
         refuse(refusal)
     children = defaultdict(list)
     for name, row in rows.items():
@@ -88,12 +91,12 @@ def task_graph(metadata: catalog.Shows, root: Name, refuse: Callable[[DexRefusal
 
 
 def refresh(account: AccountContext, table: Name, definitions: Definitions) -> Plan:
-    """A refresh takes in the dynamic tables upstream, unless the scheduler is off.
+    """Plan the refresh of a dynamic table, with the dynamic tables upstream unless its scheduler is off.
 
     A source that is hidden, or whose warehouse is, is refused, or in observe mode left out. What a view reads may
     be hidden, since Snowflake lets no dynamic table depend on another through a view.
     """
-    if not (first := _shown(account, "dynamic tables", table)):
+    if not (first := _describe(account, "dynamic tables", table)):
         raise DexRefusal(
             "bad_argument",
             f"Dynamic table {display(*table)} does not exist, or this role cannot see it. "
@@ -103,12 +106,12 @@ def refresh(account: AccountContext, table: Name, definitions: Definitions) -> P
         raise _hidden(table, "OPERATE")
     pending, places = [table], []
     for name in pending:
-        row = _shown(account, "dynamic tables", name)
+        row = _describe(account, "dynamic tables", name)
         if row and not row.get("warehouse"):
             definitions.refuse(_hidden(name, "MONITOR"))
         elif row:
             places.append({row[key] for key in ("warehouse", "initialization_warehouse") if row.get(key)})
-        text = (row or _shown(account, "views", name) or {}).get("text")
+        text = (row or _describe(account, "views", name) or {}).get("text")
         if text:
             definitions.read_relation(name, text)
         if text and str(first.get("scheduler")).upper() != "DISABLE":
@@ -130,8 +133,11 @@ def refresh(account: AccountContext, table: Name, definitions: Definitions) -> P
     )
 
 
-def _unless_owner(metadata: catalog.Shows, root: Name, row: Row) -> DexRefusal | None:
-    """Only the role that owns a graph is sure to see all of its tasks, since a root does not name its children."""
+def _refusal_unless_owner(metadata: catalog.Shows, root: Name, row: Row) -> DexRefusal | None:
+    """Return a refusal unless the role owns the graph.
+
+    A root does not name its children, so only the owner is sure to see every task.
+    """
     [session] = metadata.rows(
         f"select current_role() as name, is_role_in_session({literal(row['owner'] or '')}) as is_owner"
     )
@@ -171,14 +177,14 @@ def _task(row: Row, parameters: dict[str, Row], *, is_root: bool) -> Task:
 
 
 def _parents(row: Row) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The tasks that it comes after, and the root that it finalizes."""
+    """A task's predecessors, and the root that the task finalizes."""
     related = json.loads(row.get("task_relations") or "{}")
     after = related.get("Predecessors") or json.loads(row.get("predecessors") or "[]")
     finalizes = filter(None, [related.get("FinalizedRootTask")])
     return tuple(parse_name(name)[-1] for name in after), tuple(parse_name(name)[-1] for name in finalizes)
 
 
-def _shown(metadata: catalog.Shows, kind: str, name: Name) -> Row | None:
+def _describe(metadata: catalog.Shows, kind: str, name: Name) -> Row | None:
     try:
         return catalog.describe(metadata, kind, name)
     except ProgrammingError:  # The role cannot see its schema.

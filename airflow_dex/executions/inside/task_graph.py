@@ -21,8 +21,8 @@ from airflow_dex.executions.inside.work import InsideWork
 from airflow_dex.executions.sql_api.request import SqlApiRequest
 from airflow_dex.guard import Name, display
 
-_CLOCKS = 2.0
-"""How far our reading of Snowflake's clock is allowed to be out. Runs this close together both count as ours."""
+_CLOCK_ERROR = 2.0
+"""The allowed error in our reading of Snowflake's clock. Runs this close together both count as ours."""
 
 _RETRY_SHOWS_WITHIN = 30.0
 _KEPT_FOR = 3600.0
@@ -34,14 +34,14 @@ _LAST_POLL = 5.0
 
 @dataclass(frozen=True)
 class GraphStart:
-    """EXECUTE TASK does not say which run it started, so that is told by when it was scheduled."""
+    """The facts that identify our run. EXECUTE TASK does not name the run, so the scheduled time has to."""
 
     root: Name
     attempts: int
     earlier_runs: frozenset[int]
     role: str | None = None
     dependents: tuple[str, ...] = ()
-    """The children and the finalizer, but for those that are suspended."""
+    """The children and the finalizer, except suspended ones."""
     conditional_id: str | None = None
     """The root's id, if it has a WHEN condition."""
 
@@ -58,14 +58,19 @@ def was_skipped(states: Mapping[int, str], sent: Span) -> bool:
     >>> was_skipped({90_000: "SKIPPED"}, sent=(100, 101))
     False
     """
-    recent = {run_id / 1000: state for run_id, state in states.items() if run_id / 1000 >= sent[0] - _CLOCKS}
-    latest = max(sent[1], min(recent, default=0)) + _CLOCKS
+    recent = {
+        run_id / 1000: state for run_id, state in states.items() if run_id / 1000 >= sent[0] - _CLOCK_ERROR
+    }
+    latest = max(sent[1], min(recent, default=0)) + _CLOCK_ERROR
     return {state for scheduled, state in recent.items() if scheduled <= latest} == {SKIPPED}
 
 
 @dataclass(eq=False)
 class TaskGraphRun(InsideWork):
-    """Listing its runs uses a warehouse. Once the graph's own window there has ended, each listing reserves one."""
+    """One run of a task graph.
+
+    Listing the runs uses a warehouse. Once the graph's own window there has ended, each listing reserves a new one.
+    """
 
     ends_within = LEASE
 
@@ -78,7 +83,7 @@ class TaskGraphRun(InsideWork):
     _is_skipped: bool = field(default=False, init=False)
 
     def poll(self) -> Outcome | None:
-        """Cancels again for as long as the run goes on: a task that ends before its cancel acts starts its children."""
+        """Poll, and repeat any cancel: a task that ends before its cancel acts still starts its children."""
         outcome = super().poll()
         if not outcome and self._cancelled_at:
             self._cancels.send()
@@ -96,7 +101,7 @@ class TaskGraphRun(InsideWork):
         return self._ended
 
     def cancel(self) -> None:
-        """Snowflake cancels by the task and not by the run, so nothing is sent once ours has ended."""
+        """Cancel the graph unless our run has ended. Snowflake cancels by task, and so could hit another run."""
         self._must_cancel = True
         with suppress(Exception):
             # A cancel must not wait for a budget. Where a look needs one, the next poll looks and cancels.
@@ -126,19 +131,19 @@ class TaskGraphRun(InsideWork):
         )
 
     def _find_skip(self, listed: list[Run], accepted: Outcome) -> bool:
-        """A skipped run is not listed, and a listed run that was scheduled later may be another."""
+        """Whether our run was skipped. A skipped run is not listed, and a later listed run may not be ours."""
         assert accepted.ran, "a request's outcome is dated"
         graph, sent = self.graph, accepted.ran
-        if graph.conditional_id and all(run.first_scheduled > sent[0] + _CLOCKS for run in listed):
+        if graph.conditional_id and all(run.first_scheduled > sent[0] + _CLOCK_ERROR for run in listed):
             windows = self.reservation.windows
             tag = query_tag(windows[0].task_key if windows else self.gate.task_key)
-            states = self._listing.root_states(graph.conditional_id, sent[0] - _CLOCKS, tag)
+            states = self._listing.root_states(graph.conditional_id, sent[0] - _CLOCK_ERROR, tag)
             new = {run_id: state for run_id, state in states.items() if run_id not in graph.earlier_runs}
             self._is_skipped = was_skipped(new, sent)
         return self._is_skipped
 
     def _look_late(self, ended: Window, accepted: Outcome) -> Outcome | None:
-        """In a new window of the same task, under the same budgets."""
+        """List the runs in a new window of the same task, under the same budgets."""
         gate, key = self.gate, ended.task_key
         is_overdue = ended.is_prepaid and gate.clock.now() > ended.deadline
         if is_overdue and gate.clock.now() > ended.deadline + _KEPT_FOR:
@@ -169,25 +174,31 @@ class TaskGraphRun(InsideWork):
         if not window:  # Observe mode has been unable to record the task.
             return None
         is_over = window.is_prepaid and self.gate.clock.now() > window.deadline + _LAST_POLL
-        return window if is_over or window.id not in self._were_open else None
+        return window if is_over or window.id not in self._open_at_takeover else None
 
     @cached_property
-    def _were_open(self) -> set[str]:
-        """When this process took over. An earlier triggerer may have settled, and died before it could say so."""
+    def _open_at_takeover(self) -> set[str]:
+        """The ids of the windows that were open when this process took over.
+
+        An earlier triggerer may have settled, and died before it could say so.
+        """
         if not self.submission:
             with suppress(DexRefusal):
                 return {window.id for window in self.gate.ledger().open_windows()}
         return {window.id for window in self.reservation.windows}
 
     def _busy(self, ended: float) -> dict[str, list[Span]]:
-        """A skipped run uses no compute, so only the polls are charged."""
+        """The busy spans of each warehouse. A skipped run uses no compute, so only its polls are charged."""
         busy = super()._busy(ended)
         if self._is_skipped:
             return {name: spans if name == self.plan.polled_on else [] for name, spans in busy.items()}
         return busy
 
     def _busy_on(self, warehouse: str, ended: float, *, is_seen: bool) -> list[Span]:
-        """Polls go on after the graph's end: this process's, and an earlier one's until it could see that end."""
+        """One warehouse's busy spans, with the polls that came after the graph's end.
+
+        This process's polls count. An earlier process's count until it could have seen the end.
+        """
         if warehouse != self.plan.polled_on:
             return super()._busy_on(warehouse, ended, is_seen=is_seen)
         now = self.gate.clock.now()
@@ -224,7 +235,7 @@ class TaskGraphRun(InsideWork):
             run
             for run in self._listing.read()
             if run.run_id not in graph.earlier_runs
-            and since - _CLOCKS <= run.first_scheduled <= self.gate.clock.now() + _CLOCKS
+            and since - _CLOCK_ERROR <= run.first_scheduled <= self.gate.clock.now() + _CLOCK_ERROR
         ]
         first = min((run.first_scheduled for run in new), default=0)
-        return [run for run in new if run.first_scheduled <= first + _CLOCKS]
+        return [run for run in new if run.first_scheduled <= first + _CLOCK_ERROR]

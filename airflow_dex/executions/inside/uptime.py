@@ -11,7 +11,7 @@ from airflow_dex.core.billing.spans import Span, clip
 from airflow_dex.core.billing.warehouse import CLOCK_SKEW, COUNT_LAG, WarehouseSnapshot
 
 _UNWATCHED = 30.0
-"""SHOW names only the latest resume. After a longer gap between snapshots, one more is taken to have come before it."""
+"""After a longer gap between snapshots, assume one unseen resume. SHOW names only the latest."""
 
 
 class Uptime:
@@ -26,7 +26,7 @@ class Uptime:
             self._note(first)
 
     def see(self, snapshot: WarehouseSnapshot) -> bool:
-        """Says whether the warehouse has resumed, suspended or been resized since the last snapshot."""
+        """Record a snapshot. True if the warehouse has resumed, suspended or been resized since the last one."""
         self._resuming = snapshot.resuming
         if snapshot.resuming:
             return False  # The next snapshot will name the cycle.
@@ -44,7 +44,7 @@ class Uptime:
         return (snapshot.up, resumed, snapshot.pricing) != (last.up, last.resumed_on, last.pricing)
 
     def busy(self, ended: float, polled_until: float | None = None) -> list[Span]:
-        """For work that `ended` then. Polls may have kept the warehouse busy for longer."""
+        """The busy spans of work that `ended` at the given time. Polls may have kept the warehouse busy for longer."""
         until = polled_until or ended
         spans = []
         for resumed, idle in sorted(self._cycles.items()):

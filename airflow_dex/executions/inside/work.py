@@ -19,7 +19,7 @@ _CUT_OFF = re.compile(r"Code: 000(604|630)\b")
 
 @dataclass(eq=False)
 class InsideWork(SqlApiRequest):
-    """Cancelling the statement starts no more steps, but the step that is running runs on."""
+    """A statement that waits for work inside Snowflake. A cancel starts no more steps, but the current one runs on."""
 
     plan: Plan = field(kw_only=True)
 
@@ -41,7 +41,7 @@ class InsideWork(SqlApiRequest):
         return replace(outcome, busy=self._busy(outcome.ran[1]), snapshots=tuple(self._changes))
 
     def pause(self) -> float:
-        """Shorter than any idle tail, so that no cycle can pass unseen."""
+        """Seconds until the next poll: less than any idle tail, so that no cycle can pass unseen."""
         tails = (
             snapshot.pricing.tail / 2 for snapshot in self.reservation.snapshots if snapshot.pricing.tail
         )
@@ -59,7 +59,7 @@ class InsideWork(SqlApiRequest):
         return replace(outcome, ran=(outcome.ran[0], min(now, runs_until)))
 
     def _look_at_warehouses(self) -> bool:
-        """False if one could not be seen."""
+        """Take a snapshot of each warehouse. False if any snapshot failed."""
         for name, uptime in self._uptimes.items():
             if not (snapshot := self.account.glance(name)):
                 return False
@@ -68,7 +68,7 @@ class InsideWork(SqlApiRequest):
         return True
 
     def _busy(self, ended: float) -> dict[str, list[Span]]:
-        """Without a last look, each warehouse counts as busy throughout."""
+        """The busy spans of each warehouse. Without a last snapshot, a warehouse counts as busy throughout."""
         is_seen = self._look_at_warehouses()
         busy = {name: self._busy_on(name, ended, is_seen=is_seen) for name in self._uptimes}
         if serverless := self.plan.serverless:

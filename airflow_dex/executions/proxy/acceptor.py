@@ -48,7 +48,7 @@ class Acceptor(ABC):
         self._listener.close()
 
     def _accept(self) -> None:
-        """A process can be out of descriptors or threads for a moment. Clients wait in the backlog meanwhile."""
+        """Accept clients until closed. If descriptors or threads run out, retry while clients wait in the backlog."""
         client, has_warned = None, False
         while not self._closed.is_set():
             try:

@@ -16,23 +16,23 @@ Answer = dict[str, Any]
 REFUSAL = "dexRefusal"
 """The key, in an answer's data, of a refusal's arguments."""
 
-WAY_OUT = "/airflow-dex/way-out"
-"""The path at which a task's child asks how to reach cloud storage."""
+CHILD_QUESTION = "/airflow-dex/way-out"
+"""The path at which a task's child asks for the policy, or for the corporate proxy to cloud storage."""
 
 TOKEN_EXPIRED = "390112"
 """A driver renews its token on this code, and then sends the same request again."""
 
 LOGIN_EXPIRED = "390114"
 
-_OURS = "099999"
-"""Drivers need a number. None of them acts on this one."""
+_PROXY_ERROR = "099999"
+"""The error code of the proxy's own failures. Drivers need a number, and none acts on this value."""
 
 
 def success(data: Any = None, code: str | None = None) -> Answer:
     return {"success": True, "code": code, "message": None, "data": data}
 
 
-def failure(message: str, code: str = _OURS, state: str = "HY000", **data: Any) -> Answer:
+def failure(message: str, code: str = _PROXY_ERROR, state: str = "HY000", **data: Any) -> Answer:
     return {
         "success": False,
         "code": code,
@@ -64,14 +64,14 @@ def of_error(error: Exception) -> Answer:
     """Tell the client of an error. One that is neither a refusal nor Snowflake's is also logged, with its stack."""
     if isinstance(error, DexRefusal):
         return failure(
-            str(error), _OURS, "57014" if "killed" in error.code else "42501", **{REFUSAL: error.args}
+            str(error), _PROXY_ERROR, "57014" if "killed" in error.code else "42501", **{REFUSAL: error.args}
         )
     if isinstance(error, Unfinished):
         return failure(f"airflow-dex: {error}")
     number, state = getattr(error, "errno", None), getattr(error, "sqlstate", None)
     if not state:
         log.error("The proxy could not serve a request.", exc_info=error)
-    code = f"{number:06d}" if isinstance(number, int) and number > 0 and state else _OURS
+    code = f"{number:06d}" if isinstance(number, int) and number > 0 and state else _PROXY_ERROR
     message = getattr(error, "raw_msg", None) or f"{type(error).__name__}: {error}"
     # The proxy has already tried to renew the real token.
     return failure(message, LOGIN_EXPIRED if code == TOKEN_EXPIRED else code, state or "HY000")

@@ -23,6 +23,7 @@ _TARGET = re.compile(r"""(?:--target[=\s]|\s-t\s|DBT_TARGET=)\s*["']?([\w-]+)"""
 
 @contextmanager
 def refusing_orphans(proxy: Proxy) -> Iterator[None]:
+    """Keep a small process ready that refuses the proxy's clients if the task is killed."""
     descriptor = proxy.listener.fileno()
     with subprocess.Popen(
         [sys.executable, "-I", "-S", orphans.__file__, str(descriptor)],
@@ -43,7 +44,7 @@ def refusing_orphans(proxy: Proxy) -> Iterator[None]:
 def settings_for_any_client(
     port: int, secret: str, place: Mapping[str, Any], command: str, env: Mapping[str, str]
 ) -> Iterator[dict[str, str]]:
-    """SNOWFLAKE_* variables, with a connections.toml and a dbt profile that say the same.
+    """Yield SNOWFLAKE_* variables that lead to the proxy, with a matching connections.toml and dbt profile.
 
     `place` has the account, user, warehouse, role, database and schema. The profile has each target that the command
     names.

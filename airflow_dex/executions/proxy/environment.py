@@ -24,7 +24,7 @@ _CREDENTIAL = re.compile(
     r"SNOW(FLAKE|SQL)_(PASSWORD|PWD|AUTHENTICATOR|TOKEN(_FILE_PATH)?|PRIVATE_KEY(_RAW|_FILE|_PATH|_PASSPHRASE|_FILE_PWD)?)"
 )
 _SHORTEST_SECRET = 8
-"""A variable may hold a shorter one, or a plain word such as `postgres`, by chance."""
+"""A shorter secret, like a plain word such as `postgres`, may be in a variable by chance."""
 _NAMES_A_SECRET = re.compile("PASS|PWD|SECRET|TOKEN", re.IGNORECASE)
 _SETTING = r"""(?i:pass\w*|pwd|secret|token)[\\"']*[\s=:,]+[\\"']*"""
 _OWN_PROXY = re.compile("(HTTPS?|ALL)_PROXY", re.IGNORECASE)
@@ -33,7 +33,7 @@ _OWN_PROXY = re.compile("(HTTPS?|ALL)_PROXY", re.IGNORECASE)
 def for_client(
     env: Mapping[str, Any], port: int, secret: str, login: Arguments, hidden: Collection[str] = ()
 ) -> dict[str, Any]:
-    """`login` is the real one. Variables that hold its secrets are left out, and so are the `hidden` ones."""
+    """Return a client's environment, without the `hidden` variables or any that hold a secret of the real `login`."""
     kept = without(env, [*hidden, *filter(_CREDENTIAL.fullmatch, env)], secrets_in(login))
     path = os.pathsep.join(filter(None, [str(_PLUGIN_FOLDER), str(env.get("PYTHONPATH") or "")]))
     # As in the connector, a proxy in the environment comes before the connection's.
@@ -63,7 +63,7 @@ def without(env: Mapping[str, Any], names: Collection[str], secrets: Collection[
 
 
 def _holds(name: str, value: str, secret: str) -> bool:
-    """Whether the value holds the secret. One that could be there by chance must stand where a password does.
+    """Whether a value holds the secret. A short or plain secret counts only in a password's position.
 
     >>> _holds("ARGS", "-p s3cret-enough", "s3cret-enough"), _holds("PATH", "/lib/postgresql", "postgres")
     (True, False)
@@ -81,12 +81,14 @@ def _holds(name: str, value: str, secret: str) -> bool:
 
 
 def exempt_loopback() -> None:
-    """For a client in this process, or in one that it starts by itself."""
+    """Add loopback to this process's `no_proxy`, for a client in this process or in its children."""
     os.environ.update(no_proxy(os.environ))
 
 
 def no_proxy(env: Mapping[str, Any]) -> dict[str, str]:
-    """With HTTP_PROXY set, a driver sends even loopback there. Its other settings stay, for cloud storage.
+    """Return the `no_proxy` variables with loopback added.
+
+    With HTTP_PROXY set, a driver would send even loopback there. Its other settings stay, for cloud storage.
 
     >>> no_proxy({"NO_PROXY": "localhost"})
     {'no_proxy': 'localhost,127.0.0.1', 'NO_PROXY': 'localhost,127.0.0.1'}

@@ -1,4 +1,4 @@
-"""What a driver asks for when it logs in, and what it is told."""
+"""Reads a driver's login request, and builds the answer."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def wanted(data: Mapping[str, Any], query: Mapping[str, str]) -> Arguments:
 
 
 def accepted(connection: Any, token: str) -> answers.Answer:
-    """Made anew, so that none of the real login's tokens can be in it."""
+    """Build the answer to a successful login from scratch, so that it cannot hold the real login's tokens."""
     known = connection._session_parameters.items()
     return answers.success(
         {
@@ -62,6 +62,6 @@ def accepted(connection: Any, token: str) -> answers.Answer:
 
 
 def tokens(token: str) -> dict[str, Any]:
-    """One token serves as both, for as long as the task lasts. A login and a renewal use different keys."""
+    """The token fields of a login or a renewal, which use different keys. One token serves for the whole task."""
     valid = ("validityInSeconds", "masterValidityInSeconds", "validityInSecondsST", "validityInSecondsMT")
     return {**dict.fromkeys(("token", "sessionToken", "masterToken"), token), **dict.fromkeys(valid, 14_400)}

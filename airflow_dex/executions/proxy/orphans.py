@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 
 _ENDS_AFTER = 600
-"""Seconds with no request."""
+"""The process exits after this many seconds with no request."""
 
 _ANSWER = (
     b'{"success": false, "code": "390111", "data": {"sqlState": "08001"}, '

@@ -37,21 +37,21 @@ from airflow_dex.executions.proxy.upstream import Upstream
 log = logging.getLogger(__name__)
 
 LogIn = Callable[[Arguments, str], Login]
-"""Is given what the client wants, and whatever followed the secret in its password."""
+"""Opens a session from the client's arguments, and the text after the secret in its password."""
 
-WayOut = Callable[[str], Arguments]
-"""Is given whatever followed the secret, and returns the arguments for the connection's corporate proxy."""
+AnswerChild = Callable[[str], Arguments]
+"""Answers a child's question, which is the text after the secret: the policy, or the corporate proxy's arguments."""
 
 MAX_LOGIN = 1 << 20
 MAX_REQUEST = 1 << 28
 
 _CANCEL_TAKES = 3.0
-_OF_A_QUERY = re.compile(r"/queries/([\w-]+)/(result|abort-request)")
+_QUERY_PATH = re.compile(r"/queries/([\w-]+)/(result|abort-request)")
 _RUNS_NOTHING = re.compile(r"/session/heartbeat|/telemetry/send(/sessionless)?|/monitoring/queries/+[\w-]+")
 _PLAIN_PATH = re.compile(r"(/[\w-]+(\.[\w-]+)*)+/?", re.ASCII)
 
 _RUNS_OR_LOGS_IN = re.compile(r"/(api|v\d+|console|session|oauth|fed|polaris)\b", re.IGNORECASE)
-"""The REST APIs run SQL and start other spend. The rest give out tokens."""
+"""Paths that run SQL or start other spend (the REST APIs), or that give out tokens."""
 
 _ABOUT_SQL = re.compile(r"sql|quer|statement|exec|dataframe|plan", re.IGNORECASE)
 _KEY = re.compile(rb'"([^"]{1,80})"\s*:')
@@ -64,18 +64,18 @@ class _Client:
     queries: Queries
     dbt: DbtSession | None
     logs_out: bool
-    """dbt 2 never does, so that is no sign that it died."""
+    """False for dbt 2, which never logs out. Its open session is then no sign that it died."""
 
 
 class Proxy:
-    """Serves until it is closed. As a context manager, it takes an exception to mean that its clients failed."""
+    """The proxy, which serves until closed. As a context manager, it takes an exception to mean that clients failed."""
 
     def __init__(
         self, gate: Gate, dbt: DbtSessions | None = None, listener: socket.socket | None = None
     ) -> None:
         self._gate, self.dbt = gate, dbt or DbtSessions(gate)
         self._log_ins: dict[bytes, LogIn] = {}
-        self._ways_out: dict[bytes, WayOut] = {}
+        self._child_answers: dict[bytes, AnswerChild] = {}
         self._clients: dict[bytes, _Client] = {}
         self._open: set[_Client] = set()
         self.is_closed = False
@@ -91,12 +91,12 @@ class Proxy:
         if self.dbt.failure and not error:
             raise self.dbt.failure
 
-    def invite(self, log_in: LogIn, secret: str = "", way_out: WayOut | None = None) -> str:
-        """Return the secret with which a client gets a session from `log_in`, and may first ask `way_out`."""
+    def invite(self, log_in: LogIn, secret: str = "", answer_child: AnswerChild | None = None) -> str:
+        """Return the secret with which a client gets a session from `log_in`, and may first ask `answer_child`."""
         secret = secret or secrets.token_urlsafe(32)
         self._log_ins[_digest(secret)] = log_in
-        if way_out:
-            self._ways_out[_digest(secret)] = way_out
+        if answer_child:
+            self._child_answers[_digest(secret)] = answer_child
         self._server = self._server or server.Server(self.listener, self._respond)
         return secret
 
@@ -104,7 +104,7 @@ class Proxy:
         return _digest(token) in self._clients
 
     def close(self, *, succeeded: bool = False) -> None:
-        """Cancels what clients still wait for, and ends the sessions that they left open."""
+        """Cancel the queries that clients still wait for, and end the sessions that they left open."""
         self.is_closed = True
         (self._server or self.listener).close()
         self._end(list(self._open), succeeded=succeeded)
@@ -142,11 +142,11 @@ class Proxy:
                 return answers.wrong_secret()
             self.dbt.take_report(status, manifest)
             return answers.success()
-        if path == answers.WAY_OUT:
+        if path == answers.CHILD_QUESTION:
             with _reading():
                 given, more = login_request.secret_of(json.loads(request.read(MAX_LOGIN)))
-            way_out = self._ways_out.get(_digest(given))
-            return answers.success(way_out(more)) if way_out else answers.wrong_secret()
+            answer_child = self._child_answers.get(_digest(given))
+            return answers.success(answer_child(more)) if answer_child else answers.wrong_secret()
         token = request.headers.get("authorization", "").partition('"')[2].rstrip('"')
         client = None if self.is_closed else self._clients.get(_digest(token))
         with _reading():
@@ -167,16 +167,16 @@ class Proxy:
             with _reading():
                 request_id = _id(json.loads(body)["requestId"])
             return client.queries.cancel(request_id)
-        if of_a_query := _OF_A_QUERY.fullmatch(path):
-            if of_a_query[2] == "result":
-                return client.queries.result(of_a_query[1])
-            if client.queries.knows(of_a_query[1]):
-                return client.queries.cancel(of_a_query[1])
+        if query_path := _QUERY_PATH.fullmatch(path):
+            if query_path[2] == "result":
+                return client.queries.result(query_path[1])
+            if client.queries.knows(query_path[1]):
+                return client.queries.cancel(query_path[1])
         if path == "/session/token-request":
             return answers.success(login_request.tokens(token))
         if path == "/session" and query.get("delete"):
             return self._log_out(token, client)
-        if of_a_query or _RUNS_NOTHING.fullmatch(path):
+        if query_path or _RUNS_NOTHING.fullmatch(path):
             with _reading():
                 sent = json.loads(body or "{}")
             return client.upstream.call(request.method, request.target, sent, wants_json=wants_json)
@@ -249,7 +249,7 @@ class _Unreadable(Exception):
 
 @contextmanager
 def _reading() -> Iterator[None]:
-    """Only around the reading of a request, so that an error of the proxy's own is not blamed on its client."""
+    """Blame a parsing error on the client. Wrap only the reading of a request, never the proxy's own work."""
     try:
         yield
     except (ValueError, LookupError, AttributeError, TypeError, zlib.error, RecursionError) as error:
@@ -257,7 +257,7 @@ def _reading() -> Iterator[None]:
 
 
 def _digest(secret: str) -> bytes:
-    """Secrets are looked up by their hashes, so that the time of a look-up tells nothing."""
+    """Hash a secret for a look-up, so that the look-up's timing reveals nothing."""
     return hashlib.sha256(secret.encode(errors="replace")).digest()
 
 

@@ -19,10 +19,10 @@ from airflow_dex.executions.proxy.answers import Answer
 from airflow_dex.executions.proxy.upstream import Upstream
 
 LONG_POLL = 45.0
-"""A driver's socket times out after 60 s, so after this long it is told to ask again."""
+"""Seconds after which a driver is told to ask again, since its socket times out at 60 s."""
 
 _KEPT_WHOLE = 4
-"""The latest answers that are kept. An older one is fetched again by its query id."""
+"""How many of the latest answers are kept. An older answer is fetched again by its query id."""
 
 
 @dataclass(eq=False)
@@ -39,7 +39,7 @@ class Queries:
         self._queries: dict[str, _Query] = {}
         self._delivered: deque[str] = deque()
         self._query_ids: dict[str, str] = {}
-        """By request id, for answers that are no longer kept."""
+        """The query id of each request whose answer is no longer kept."""
 
     def submit(self, request_id: str, body: dict[str, Any], *, wants_json: bool) -> Answer:
         with self._lock:
@@ -50,7 +50,7 @@ class Queries:
         return self.result(request_id)
 
     def result(self, wanted: str) -> Answer:
-        """Of a request of this session, or of any query by its id."""
+        """Return the answer for a request id of this session, or for any query id."""
         if not (query := self._queries.get(wanted)):
             query_id = self._query_ids.get(wanted, wanted)
             if not query_id:
@@ -65,7 +65,7 @@ class Queries:
         return request_id in self._queries
 
     def cancel(self, request_id: str) -> Answer:
-        """A request that still waits for its admission is never sent."""
+        """Cancel a request. A request that still waits for admission is never sent."""
         with self._lock:
             if (query := self._queries.get(request_id)) and not query.is_sent:
                 query.is_withdrawn = True
@@ -75,7 +75,7 @@ class Queries:
         )
 
     def cancel_all(self) -> list[threading.Event]:
-        """Returns an event for each query that has yet to end."""
+        """Cancel every unfinished query, and return the events that signal their ends."""
         unfinished = {
             key: query.done for key, query in list(self._queries.items()) if not query.done.is_set()
         }

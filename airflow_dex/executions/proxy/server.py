@@ -24,11 +24,11 @@ class Request:
     method: str
     target: str
     headers: dict[str, str]
-    """By lower-case name."""
+    """The headers, by lower-case name."""
     read: Callable[[int], bytes]
-    """Gives the body, unzipped. Raises TooLarge past that many bytes."""
+    """Reads the body and unzips it. Raises TooLarge beyond the given number of bytes."""
     on_hang_up: set[Callable[[], None]]
-    """What to call when the connection that it came on has ended."""
+    """Callbacks for the end of the request's connection."""
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ class Upstream:
         self._connection = connection
 
     def query(self, body: dict[str, Any], request_id: str = "", *, wants_json: bool = False) -> Answer:
-        """Returns when the query has ended, or at once if it is asynchronous."""
+        """Send a query and wait for its end. An asynchronous query returns at once."""
         body = {"querySubmissionTime": int(time.time() * 1000), "asyncExec": False, **body}
         answer: Answer = self._connection.rest.request(
             f"{_QUERY}?{urlencode({'requestId': request_id or uuid.uuid4()})}",
@@ -42,7 +42,7 @@ class Upstream:
         return answer
 
     def stream(self, request: Request, body: bytes) -> Response:
-        """For a request that the proxy does not know, whose answer may be anything."""
+        """Pass on a request that the proxy does not know, and stream the answer back."""
         rest, stack = self._connection.rest, ExitStack()
         headers = {name: request.headers[name] for name in _PASSED_ON if name in request.headers}
         headers["Authorization"] = f'Snowflake Token="{rest.token}"'

@@ -1,4 +1,4 @@
-"""How our operators and triggers reach the SQL API. It reserves nothing by itself: they do."""
+"""The hook through which our operators and triggers reach the SQL API. They reserve, and the hook does not."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _HTTP_TIMEOUTS = (10, 60)
 _RESULT_COMES_WITHIN = 120
 
 _SELECT_TIMEOUT = 30
-"""Under the 45 s after which the SQL API answers with a handle in place of rows."""
+"""The timeout of a short query. After 45 s, the SQL API would answer with a handle in place of rows."""
 
 
 class AnswerLost(AirflowFailException):
@@ -36,9 +36,9 @@ class SqlApiHook(SnowflakeSqlApiHook):
         super().__init__(*args, **kwargs)
         self.http_request_kwargs = {"timeout": _HTTP_TIMEOUTS, **self.http_request_kwargs}
         self.overrides: Callable[[], dict[str, Any]] = dict
-        """Gives the fields that replace the stock ones in a request, each time that it is sent."""
+        """Returns the fields that replace the stock ones, each time that a request is sent."""
         self.may_resend: Callable[[], bool] = lambda: False
-        """Asked when a request's answer is lost. It may wait before it says."""
+        """Decides whether to resend a request whose answer was lost. The call may block."""
         self.statuses: deque[int] = deque(maxlen=20)
         """The HTTP statuses of the latest answers to a GET."""
         self.stored_names: dict[str, str] = {}
@@ -46,12 +46,12 @@ class SqlApiHook(SnowflakeSqlApiHook):
         self._timeout: dict[str, int] = {}
 
     def execute_query(self, *args: Any, timeout: int | None = None, **kwargs: Any) -> list[str]:
-        """Older providers take no `timeout`."""
+        """Send a request with a `timeout`, which older providers do not accept."""
         self._timeout = {} if timeout is None else {"timeout": timeout}
         return super().execute_query(*args, **kwargs)
 
     def get(self, path: str, query: dict[str, Any], *, role: str | None, warehouse: str) -> Any:
-        """Reads a resource of Snowflake's REST API, which shares the SQL API's address and tokens.
+        """Read a resource of Snowflake's REST API, which shares the SQL API's address and tokens.
 
         Unless the call names a role and a warehouse, it takes the user's defaults, and spends there.
         """
@@ -121,11 +121,11 @@ class SqlApiHook(SnowflakeSqlApiHook):
 
     @staticmethod
     def _should_raise_for_status(status: int) -> bool:
-        """408 is a statement's timeout, and so an answer like any other."""
+        """Whether a status is an HTTP error. 408 is a statement's timeout, and so an ordinary answer."""
         return status >= 400 and status not in (408, 422)
 
     def _process_response(self, status_code: int, resp: Any) -> Any:
-        """The stock method gives an error's code only with a 422."""
+        """Treat a 408 as a 422, the only status for which the stock method gives the error's code."""
         return super()._process_response(422 if status_code == 408 else status_code, resp)
 
     def _address(self, url: str) -> str:

@@ -1,4 +1,4 @@
-"""Sends one request, once, and follows it. A trigger takes it up from its handles."""
+"""Sends one SQL API request, once, and follows it. A trigger can resume from the request's handles."""
 
 from __future__ import annotations
 
@@ -24,20 +24,20 @@ log = logging.getLogger(__name__)
 _IDLE_LOOKS = 3
 
 _STATUS_DEADLINE = 20.0
-"""The answer for a query that has ended brings the first of its rows."""
+"""Seconds to wait for a status. The status of a finished query includes its first rows."""
 
 
 @dataclass(frozen=True)
 class Submission:
     session: Session
-    """Its warehouse, tag and timeout travel with the request."""
+    """The session whose warehouse, tag and timeout travel with the request."""
     arguments: Mapping[str, Any]
-    """Those of the hook's `execute_query`."""
+    """The arguments for the hook's `execute_query`."""
 
 
 @dataclass(eq=False)
 class SqlApiRequest(Execution):
-    """It has a `submission` to send, or the `query_ids` of one that was sent."""
+    """A SQL API request: either a `submission` to send, or the `query_ids` of a request already sent."""
 
     gate: Gate
     hook: SqlApiHook
@@ -92,7 +92,7 @@ class SqlApiRequest(Execution):
         self.account.ask(partial(self.hook.cancel_queries, list(self.query_ids)), CANCEL_TAKES)
 
     def pause(self) -> float:
-        """Short statements are not kept waiting for a whole interval."""
+        """Seconds until the next poll. The pause starts short, so that a short statement does not wait long."""
         return min(self.poll_interval, 0.25 * 2 ** min(self._polls, 20))
 
     def look(self) -> Outcome | None:
@@ -111,7 +111,7 @@ class SqlApiRequest(Execution):
         return self._timed(Outcome(True, None, tuple(dict.fromkeys(query_ids))), handle)
 
     def blockers(self) -> set[int] | None:
-        """A batch's statements have ids of their own, but share its session."""
+        """The sessions that block the request. A batch's statements have their own ids, but share one session."""
         account = self.account
         state = account.query(self.query_ids[0]) if self.query_ids and self.reservation.has_steps else None
         return account.ask(
@@ -122,7 +122,7 @@ class SqlApiRequest(Execution):
         return Outcome(ok=False, query_ids=self.query_ids, message=message, may_be_running=True)
 
     def _status(self, handle: str) -> dict[str, Any]:
-        """Work that the gate does not bound is waited for as the stock operator would."""
+        """Read a query's status. Work that the gate does not bound has no deadline, as with the stock operator."""
         read = partial(self.hook.get_sql_api_query_status, handle)
         try:
             return self.account.ask(read, _STATUS_DEADLINE) if self.is_bounded else read()
@@ -132,9 +132,9 @@ class SqlApiRequest(Execution):
             return {"status": "error", "message": f"Snowflake no longer knows query {handle}."}
 
     def _timed(self, outcome: Outcome, handle: str) -> Outcome:
-        """Add when the request ran. Only the drivers' status call says, and that is not documented.
+        """Add the request's start and end to an outcome. Only the drivers' undocumented status call gives them.
 
-        It is charged from its first sending, since a copy whose answer was lost may have run too.
+        The request is charged from its first sending, since a copy whose answer was lost may have run too.
         """
         reservation, end = self.reservation, self.gate.clock.now()
         state = self.account.query(handle) if reservation.windows else None
@@ -151,7 +151,7 @@ class SqlApiRequest(Execution):
         )
 
     def _timeout_left(self, session: Session) -> int:
-        """A resend comes later, and gets only what is left."""
+        """The timeout to send now. A resend gets only the time that is left."""
         left = math.ceil(self._times_out_at - self.gate.clock.now())
         if left < 1 or self.gate.stopping:
             raise refusals.stopped()
@@ -162,7 +162,7 @@ class SqlApiRequest(Execution):
         return self.reservation.started + (self.reservation.timeout or math.inf)
 
     def _cannot_run_twice(self) -> bool:
-        """Waits until the first copy has ended, if there is one.
+        """Wait for any first copy of the request to end. True if a resend is then safe.
 
         Snowflake promises to recognise a resend only of what has succeeded. A single statement that failed left
         nothing behind, but a batch or a procedure may have done half its work.

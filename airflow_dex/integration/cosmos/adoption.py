@@ -1,4 +1,4 @@
-"""Gates a stock Cosmos task that its DAG's author did not."""
+"""Gates a stock Cosmos task, with no change to its DAG."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _LOGIN_FIELDS = CREDENTIAL_FIELDS | {"account", "user"}
 
 
 class _Adopted(DexSnowflakeProfileMapping):
-    """The stock mapping's profile, warehouse included, less its credential."""
+    """The stock mapping's profile, with its warehouse and without its credential."""
 
     def __init__(self, stock: BaseProfileMapping) -> None:
         super().__init__(stock.conn_id, stock.profile_args, dbt_config_vars=stock.dbt_config_vars)
@@ -38,7 +38,7 @@ class _Adopted(DexSnowflakeProfileMapping):
 
 
 class _OwnLogin(FileMapping):
-    """The proxy logs in with the file's own account, user and credential."""
+    """A profiles.yml target for which the proxy logs in with the file's own account, user and credential."""
 
     path: Path
 

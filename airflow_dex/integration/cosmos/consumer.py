@@ -16,7 +16,7 @@ from airflow_dex.integration.task.errors import for_airflow
 from airflow_dex.integration.task.publishing import publish
 
 HELD_UP = {"held_up": True}
-"""In place of figures, for a node that dbt skipped after a refusal."""
+"""Sent in place of figures, for a node that dbt skipped after a refusal."""
 
 
 def xcom_key(consumer: str) -> str:
@@ -24,14 +24,14 @@ def xcom_key(consumer: str) -> str:
 
 
 def consume(operator: Any, context: Any, look: Callable[[], Any]) -> Any:
-    """`look` is the consumer's look at its node: False if the node has yet to end."""
+    """Run a consumer's check of its node, and publish the node's figures. `look` returns False until the node ends."""
     try:
         outcome = look()
     except Exception as error:
         skipped = isinstance(error, AirflowSkipException)
         figures = _figures(operator, context["ti"])
         if figures == HELD_UP and operator.trigger_rule == "all_success" and operator.upstream_task_ids:
-            # What it waited for has since been cleared and built, so the producer's verdict is out of date.
+            # The node's upstream has since been cleared and built, so the producer's verdict is out of date.
             return operator._fallback_to_non_watcher_run(context["ti"].try_number, context)
         ledger = _show(context["ti"], figures, failed=not skipped)
         if not ledger.get("code"):
@@ -45,7 +45,7 @@ def consume(operator: Any, context: Any, look: Callable[[], Any]) -> Any:
 
 
 def _figures(operator: Any, ti: Any) -> dict[str, Any] | None:
-    """None if it ran dbt itself, as on a retry, and has its own."""
+    """The figures from the producer. None if the consumer ran dbt itself, as on a retry, and has its own."""
     if getattr(operator, "_dex_ran_in", None) is ti:
         return None
     return ti.xcom_pull(task_ids=operator.producer_task_id, key=xcom_key(operator.task_id)) or {}

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def gated_container(operator: Any, context: Any) -> Iterator[None]:
-    """Around the operator's `execute`. The window opens as late as it can: when the command is built."""
+    """Gate a container operator's `execute`. The window opens as late as possible: when the command is built."""
     config, gate_context = operator.profile_config, gate_context_of(operator, context)
     mapping = mapping_of(config)
     assert mapping

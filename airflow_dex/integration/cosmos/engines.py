@@ -15,24 +15,24 @@ from airflow_dex.integration.wrap import overriding
 log = logging.getLogger(__name__)
 
 _LAST_LINES = 1000
-"""The outcome is the last line, but Kubernetes may count each 16 KB of it as one."""
+"""How many log lines to read. The outcome is the last, but Kubernetes may count each 16 KB as a line."""
 
 
 class Engine(Protocol):
     log: list[str]
     may_have_started: bool
     has_exited: bool
-    """The engine has said so, and the container can send nothing more."""
+    """True once the engine reports the container's exit, after which it can send nothing more."""
 
     def adapted(self, program: str) -> AbstractContextManager[None]:
-        """While this lasts, the operator starts `program` where it would start dbt, and its log is kept."""
+        """During the block, make the operator start `program` in place of dbt, and keep the container's log."""
 
     def secret(self, name: str, value: str) -> dict[str, str]:
-        """Passes a secret for this variable. Returns the ordinary variables that this takes."""
+        """Pass a secret as the variable `name`. Return any ordinary variables that the container also needs."""
 
 
 class Docker:
-    """The secret is written to the container's standard input, which the engine neither stores nor shows."""
+    """Passes the secret on the container's standard input, which Docker neither stores nor shows."""
 
     def __init__(self, operator: Any) -> None:
         self._operator, self._secret = operator, ""
@@ -77,7 +77,7 @@ class Docker:
 
 
 class Kubernetes:
-    """The secret is in a Secret that lasts as long as the task, or as its pod if the task is killed."""
+    """Passes the secret in a Secret that lasts as long as the task, or as its pod if the task is killed."""
 
     def __init__(self, operator: Any) -> None:
         self._operator = operator
@@ -180,11 +180,11 @@ class Kubernetes:
         try:
             self._operator.client.delete_namespaced_secret(name, namespace)
         except Exception as error:
-            if getattr(error, "status", None) != 404:  # Then it went with its pod.
+            if getattr(error, "status", None) != 404:  # A 404 means that it was deleted with its pod.
                 log.warning("Delete the Secret %s in %s, which holds a login: %s", name, namespace, error)
 
 
 def _has_exited(pod: Any, container: str) -> bool:
-    """A container on a node that was lost is reported as terminated too, and may still run."""
+    """Whether the container surely exited. On a lost node it is reported as terminated, and may still run."""
     ends = (each.state.terminated for each in pod.status.container_statuses or () if each.name == container)
     return any(end and end.reason != "ContainerStatusUnknown" for end in ends)

@@ -31,7 +31,7 @@ from airflow_dex.integration.wrap import overriding, restoring_environ
 
 @contextmanager
 def gated_dbt(operator: Any, env: dict[str, Any], context: Any) -> Iterator[dict[str, Any]]:
-    """Around the operator's `run_command`. Yields the environment to run dbt in."""
+    """Gate an operator's `run_command`, and yield the environment for dbt."""
     mapping, gate_context = mapping_of(operator.profile_config), gate_context_of(operator, context)
     assert mapping
     gate = gate_context.gate
@@ -67,7 +67,7 @@ def _invoke(
     *,
     in_process: bool,
 ) -> Any:
-    """Around each dbt command, `dbt deps` too."""
+    """Run one dbt command behind the proxy. `dbt deps` comes here too."""
     seen = {**os.environ, **env} if in_process else env
     dbt.invocation = Invocation(command, seen, cwd)
     dbt.is_full_refresh = is_full_refresh(" ".join(command), seen)

@@ -75,7 +75,10 @@ class DexSnowflakeProfileMapping(SnowflakeBaseProfileMapping):
         return through_proxy(fields)
 
     def login(self, env: Mapping[str, Any], variables: Mapping[str, Any]) -> Parameters:
-        """The gate's own session uses the profile's role, in place of the connection's."""
+        """Return the connector's arguments, with the profile's role in place of the connection's.
+
+        The gate's own session uses that role too.
+        """
         from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 
         from airflow_dex.integration.task.logins import parameters_of
@@ -88,12 +91,12 @@ class DexSnowflakeProfileMapping(SnowflakeBaseProfileMapping):
 
     @property
     def secret_variables(self) -> list[str]:
-        """The environment variables that hold its credential."""
+        """The environment variables that hold the connection's credential."""
         return [f"AIRFLOW_CONN_{self.conn_id.upper()}"]
 
 
 def rendered(value: Any, env: Mapping[str, Any], variables: Mapping[str, Any]) -> str | None:
-    """A profile's value in dbt's environment. None if it is empty, or only dbt can render it."""
+    """Render a profile's value in dbt's environment. None if the value is empty, or only dbt can render it."""
     try:
         return str(dbt_files.render(value, {**os.environ, **env}, variables) or "") or None
     except ValueError:

@@ -12,7 +12,10 @@ _OTHER_NAMES = {"_asynchronous": "AIRFLOW_ASYNC", "_watcher": "WATCHER", "base":
 
 
 def mode_of(kind: type) -> str | None:
-    """Cosmos names a mode's module after it, so this imports no provider. None if the class is not Cosmos's."""
+    """The execution mode of an operator class, or None if the class is not Cosmos's.
+
+    Cosmos names each mode's module after the mode, so no provider has to be imported.
+    """
     modules = [
         base.__module__.removeprefix(_PACKAGE).partition(".")[0]
         for base in kind.__mro__

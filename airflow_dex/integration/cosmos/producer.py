@@ -31,7 +31,9 @@ def is_producer(operator: Any) -> bool:
 
 @contextmanager
 def handing_over(operator: Any, gate_context: TaskContext, dbt: DbtSessions) -> Iterator[Callable[[], None]]:
-    """Around a task's dbt. Call what it yields as soon as dbt has ended. For any but a producer it does nothing.
+    """Hand each node's figures to its consumer while a producer runs dbt. Other tasks are left alone.
+
+    Call the yielded function as soon as dbt has ended.
 
     dbt's threads write its log, and must not wait for a settlement. So one other thread reads the lines, in order.
     """
@@ -61,7 +63,7 @@ def handing_over(operator: Any, gate_context: TaskContext, dbt: DbtSessions) -> 
                 holder = dbt.node_ended(ended[0], succeeded=ended[1] in DBT_SUCCESS_STATUSES)
 
         def read_line() -> None:
-            """Cosmos learns of a node's end from this line, so the figures are there before its status is."""
+            """Hand over the figures, and only then let Cosmos read the line that reports the node's end."""
             if ended:
                 with _keeping_figures_on_error(ended[0]):
                     hand_over(*ended, holder)
@@ -95,7 +97,7 @@ def _keeping_figures_on_error(node: str) -> Iterator[None]:
 
 
 def _ended_node(line: str) -> tuple[str, str] | None:
-    """Its id and its status, if this line of dbt's log says that it has ended."""
+    """The node's id and status, if a line of dbt's log reports a node's end."""
     with suppress(ValueError, LookupError, TypeError):
         node = json.loads(line)["data"]["node_info"] if '"node_status"' in line else {}
         if is_dbt_node_status_terminal(node["node_status"]):

@@ -18,7 +18,7 @@ from airflow_dex.integration.task.options import OnRefusal, Options, Written
 
 
 class FileMapping(DexSnowflakeProfileMapping):
-    """Its `profile_args` are a target in the file. Their Jinja is left for dbt to render."""
+    """A mapping whose `profile_args` are a target in a profiles.yml. Their Jinja is left for dbt to render."""
 
     def __init__(self, conn_id: str, target: dict[str, Any]) -> None:
         fields = {name: value for name, value in target.items() if name not in CREDENTIAL_FIELDS}
@@ -99,7 +99,7 @@ class DexProfileConfig(ProfileConfig):
         return FileMapping(self.conn_id, target)
 
     def _is_snowflake(self, written: Any) -> bool:
-        """Jinja that needs a task's own environment is taken to give what the DAG's author has said."""
+        """Whether a target's type is snowflake. Jinja that needs the task's environment is assumed to say so."""
         return written is not None and rendered(written, {}, {}) in ("snowflake", None)
 
     def _target(self) -> dict[str, Any]:

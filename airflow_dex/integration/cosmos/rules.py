@@ -1,4 +1,4 @@
-"""What a dbt task runs under, in whichever mode: its login and its policy."""
+"""Finds a dbt task's rules and login, in any execution mode."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ def prepare(
     env: Mapping[str, Any] | None = None,
     variables: Any = None,
 ) -> tuple[Rules, Parameters]:
-    """Also gives the mapping the policy's warehouse, database and schema. `env` and `variables` are dbt's."""
+    """Return the task's rules and login, and give the mapping the policy's warehouse, database and schema.
+
+    `env` and `variables` are dbt's.
+    """
     parameters = mapping.login(env or {}, variables if isinstance(variables, dict) else {})
     rules = gate_context.rules(gate_context.account(mapping.conn_id, parameters), mapping.options)
     policy = rules.account.policy

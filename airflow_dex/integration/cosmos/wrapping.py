@@ -1,4 +1,4 @@
-"""Puts the gate around Cosmos's operators. One whose profile is not ours runs as it did.
+"""Puts the gate around Cosmos's operators. An operator whose profile is not ours runs unchanged.
 
 DAG files import this module, and parsing them must not pay for the gate, so each wrapper imports its own.
 """
@@ -17,7 +17,7 @@ from airflow_dex.integration.wrap import wrap
 
 @cache
 def install() -> None:
-    """Wrapping the class, not each task, also reaches operators made by hand, mapped or retried."""
+    """Wrap Cosmos's classes, which also reaches operators that are made by hand, mapped or retried."""
     patches.require("Cosmos")
     from cosmos.operators._watcher.base import BaseConsumerSensor
     from cosmos.operators.base import AbstractDbtBase
@@ -53,7 +53,7 @@ def _execute(execute: Any, operator: Any, context: Any, **kwargs: Any) -> Any:
 
 
 def _build_cmd(build_cmd: Any, operator: Any, context: Any, *args: Any, **kwargs: Any) -> Any:
-    """Every mode builds its command here, whatever its `execute` does, so no mode gets past ungated."""
+    """Gate or refuse dbt's command. Every mode builds its command here, whatever its `execute` does."""
     command, env = build_cmd(operator, context, *args, **kwargs)
     if mode_of(type(operator)) in ON_WORKER:
         return command, env
@@ -66,8 +66,8 @@ def _run_command(
     run_command: Any, operator: Any, cmd: list[str], env: Any, context: Any, *args: Any, **kwargs: Any
 ) -> Any:
     refusal = patches.missing("Cosmos on the worker")
-    # Only a task that gate_all adopted has a stock profile to go back to, and only in observe mode may it.
-    if (is_spared := getattr(operator, "_dex_is_spared", None)) and is_spared(env, refusal):
+    # In observe mode, a task that gate_all adopted may fall back to its stock profile.
+    if (falls_back := getattr(operator, "_dex_falls_back", None)) and falls_back(env, refusal):
         return run_command(operator, cmd, env, context, *args, **kwargs)
     if refusal:
         return _refuse(operator, context, refusal)

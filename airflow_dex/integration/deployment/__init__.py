@@ -1,1 +1,1 @@
-"""What one Airflow does as a whole: it publishes its policy, tells of its troubles, and has a switch."""
+"""Work for a whole Airflow deployment: publishing the policy, announcing troubles, and the budget switch."""

@@ -16,7 +16,7 @@ from airflow_dex.integration.task import notifiers
 
 
 def tell(in_force: InForce, database: Database, statuses: Sequence[BudgetStatus], now: float) -> None:
-    """A budget whose tasks wait is meant to be used up, so nobody is told of it."""
+    """Send a forecast alert for each budget that is heading over. A budget whose tasks wait is meant to run out."""
     policies = [policy for each in in_force.files().values() for policy in each.each_policy()]
     if not any(notifiers.takes(each, "forecast") for policy in policies for each in policy.alerts.notify):
         return
@@ -27,7 +27,9 @@ def tell(in_force: InForce, database: Database, statuses: Sequence[BudgetStatus]
         if not ((forecast := forecasts.get(budget)) and forecast.is_heading_over):
             continue
         prefix = f"forecast:{dag_key(in_force.deployment, budget.key)}"
-        due = {f"{prefix}:{notifiers.id_of(each)}": each for each in _concerned(in_force, database, status)}
+        due = {
+            f"{prefix}:{notifiers.id_of(each)}": each for each in _notifiers_for(in_force, database, status)
+        }
         message = (
             f"Snowflake budget {budget.name} is heading over: it {forecast}. "
             f"{limit.show(limit.measure(status.charged))} of {limit} is charged. To see what used it, or to top it up:"
@@ -40,8 +42,8 @@ def tell(in_force: InForce, database: Database, statuses: Sequence[BudgetStatus]
                 claims.release(database, [key])  # The next round tries again.
 
 
-def _concerned(in_force: InForce, database: Database, status: BudgetStatus) -> Iterator[Notifier]:
-    """The notifiers for all tasks, and those for some work that the budget has counted in this period."""
+def _notifiers_for(in_force: InForce, database: Database, status: BudgetStatus) -> Iterator[Notifier]:
+    """The notifiers for a budget: those for all tasks, and those whose work it has counted in this period."""
     budget = status.budget
     spenders = [
         split_spender(row[2]) for row in totals.read(database, [budget.total]) if budget.counts(row[2])

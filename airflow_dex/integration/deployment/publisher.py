@@ -38,7 +38,7 @@ class Publisher:
     def __init__(self) -> None:
         self._next_turn, self._rounds = 0.0, rounds.Rounds()
         self._last: InForce | None = None
-        """The latest that it wrote or found sound, with which it repairs the Variable."""
+        """The latest policy that this publisher wrote or trusted. It is used to repair the Variable."""
         self._seen: dict[str, View] = {}
         self._published: dict[str, View] = {}
 
@@ -47,12 +47,12 @@ class Publisher:
             self._next_turn = time.monotonic() + EVERY
             if in_force := self.publish(bundles, commits, time.time()):
                 switches = switching.date(in_force)
-                self._rounds.keep_up((in_force.version, in_force.problems(), switches))
+                self._rounds.start_if_due((in_force.version, in_force.problems(), switches))
 
     def publish(
         self, bundles: Sequence[Any], commits: Mapping[str, str | None], now: float
     ) -> InForce | None:
-        """Return what is in force. None while no bundle has ever had a policy file."""
+        """Publish any changes, and return the policy in force. None until some bundle has had a policy file."""
         latest = _latest_versions()
         # A processor that lags behind another would look like a revert.
         current = [
@@ -69,7 +69,7 @@ class Publisher:
         self._seen |= seen
 
         def revise(text: str | None) -> str | None:
-            before = self._sound(text)
+            before = self._trusted(text)
             after = versions.revised(before, new, [name for name in order if not name or name in latest], now)
             if not (after.sources or before.deployment):
                 return text
@@ -91,8 +91,8 @@ class Publisher:
         self._published |= settled
         return self._last
 
-    def _sound(self, text: str | None) -> InForce:
-        """What the Variable holds, unless a task, a person or an import of another Airflow's has overwritten it."""
+    def _trusted(self, text: str | None) -> InForce:
+        """The policy in the Variable, or our last one if a task, a person or an import has overwritten it."""
         with suppress(DecodeError):
             stored = versions.decoded(text or "")
             if not self._last or stored == self._last:
@@ -125,7 +125,7 @@ def _is_absolute() -> bool:
 
 
 def _latest_versions() -> dict[str, str | None]:
-    """By active bundle, the latest version that any processor has seen."""
+    """The latest version of each active bundle that any processor has seen."""
     with create_session() as session:
         rows = session.execute(select(DagBundleModel.name, DagBundleModel.version).filter_by(active=True))
         return dict(rows.tuples().all())

@@ -33,7 +33,7 @@ DESCRIPTION = "The Snowflake policy in force. The DAG processor writes it, so ed
 
 EVERY, _LONGEST = 30.0, 300.0
 SECOND_TRY_AFTER = 10.0
-"""One failed call is no outage."""
+"""Seconds before the ledger is tried again. One failed call is not an outage."""
 
 _RETRIED_FOR, _MOST_UNSENT = 86400.0, 20
 
@@ -46,8 +46,8 @@ class Rounds:
         self._answers: Connection | None = None
         self._began, self._state = 0.0, object()
 
-    def keep_up(self, state: object) -> None:
-        """Never waits. A round starts at once if the `state` has changed."""
+    def start_if_due(self, state: object) -> None:
+        """Start a round if one is due or `state` has changed. Never blocks."""
         now = time.monotonic()
         if self._process and self._answers:
             is_running = self._process.is_alive()
@@ -80,7 +80,7 @@ def _main(answers: Connection) -> None:
 
 
 def make_round(report: Callable[[dict[str, float]], None]) -> None:
-    """`report` is given the gauges."""
+    """Send the alerts that are due, update the ledger, and pass the gauges to `report`."""
     in_force = LivePolicy().in_force()
     if not in_force.version:
         return
@@ -95,7 +95,7 @@ def make_round(report: Callable[[dict[str, float]], None]) -> None:
         _send(in_force, switching.news(in_force))
     except DexRefusal as refusal:
         troubles[f"policy::{digest(refusal.message)}"] = (refusal.message, "")
-    _tell(in_force, "policy", troubles, "The policy is sound again.")
+    _announce_changes(in_force, "policy", troubles, "The policy is sound again.")
     for pause in (0, SECOND_TRY_AFTER):
         time.sleep(pause)
         try:
@@ -106,7 +106,7 @@ def make_round(report: Callable[[dict[str, float]], None]) -> None:
             if not refusal.code.startswith("ledger_"):
                 raise
             outage = {OUTAGE: (f"The DAG processor cannot use the ledger. {refusal} {IN_AN_OUTAGE}", None)}
-    _tell(in_force, OUTAGE, outage, "The ledger answers again.")
+    _announce_changes(in_force, OUTAGE, outage, "The ledger answers again.")
 
 
 def _use_ledger(in_force: InForce, ledger: Ledger, now: float) -> dict[str, float]:
@@ -119,7 +119,7 @@ def _use_ledger(in_force: InForce, ledger: Ledger, now: float) -> dict[str, floa
     is_known = publishers.version(database, key, in_force.version) == body
     seen = publishers.Publisher(key, in_force.name, in_force.version, now, now)
     publishers.note(database, seen, in_force.since, None if is_known else body)
-    _part_from_twin(in_force, database)
+    _separate_if_copied(in_force, database)
     switching.record(in_force, ledger)
     try:
         budgets = in_force.budgets(now)
@@ -131,8 +131,8 @@ def _use_ledger(in_force: InForce, ledger: Ledger, now: float) -> dict[str, floa
     return gauges(statuses)
 
 
-def _part_from_twin(in_force: InForce, database: Database) -> None:
-    """A copy of an Airflow takes an identity of its own once it has been given another name."""
+def _separate_if_copied(in_force: InForce, database: Database) -> None:
+    """Give a copied Airflow its own identity, once the copy has been given another name."""
     known = publishers.read(database)
     [own] = [each for each in known if each.key == in_force.publisher]
     twins = publishers.twins_of(own.key, known)
@@ -143,7 +143,7 @@ def _part_from_twin(in_force: InForce, database: Database) -> None:
         publishers.forget(database, own.key)
 
 
-def _tell(in_force: InForce, event: Any, troubles: dict[str, Any], over: str) -> None:
+def _announce_changes(in_force: InForce, event: Any, troubles: dict[str, Any], over: str) -> None:
     """Send one alert for each new trouble of a kind, and one when the last has passed."""
     earlier = {key for key in in_force.told if key.startswith(event)}
     if earlier == troubles.keys():
@@ -164,7 +164,7 @@ def _tell(in_force: InForce, event: Any, troubles: dict[str, Any], over: str) ->
 
 
 def _send(in_force: InForce, news: Iterable[Announcement]) -> None:
-    """What a notifier fails to send is kept for the next round."""
+    """Send announcements, and keep those that a notifier fails to send for the next round."""
     if left := [kept for each in news for kept in notifiers.announce(in_force, each)]:
         _change(lambda stored: replace(stored, unsent=(*stored.unsent, *left)[-_MOST_UNSENT:]))
 

@@ -1,6 +1,6 @@
-"""Works the switch that turns the budgets off, and has each use of it announced and recorded.
+"""Operates the switch that turns the budgets off, and announces and records each use.
 
-Only Airflow's database is needed to work it. The notifiers and the ledger catch up when they can.
+Operating the switch needs only Airflow's database. The notifiers and the ledger catch up when they can.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def described(in_force: InForce) -> list[str]:
 
 
 def _in_words(one: Switch, in_force: InForce) -> str:
-    """Say what a switch does, and for which tasks an override stands in its way."""
+    """Describe a switch, and the tasks for which an override limits it."""
     if not (in_force.sources and one.until):
         return str(one)
     limited, lasts = [], one.until.timestamp() - (one.since.timestamp() if one.since else time.time())
@@ -68,7 +68,7 @@ def _in_words(one: Switch, in_force: InForce) -> str:
 
 
 def turn_off(in_force: InForce, lasts: object, why: str, who: str, dags: Sequence[str]) -> Switch:
-    """Switch the budgets off for these DAGs, or with none, for all. That replaces an earlier switch for the same."""
+    """Switch the budgets off for the given DAGs, or for all if none is given. Replaces a switch for the same DAGs."""
     keys = {"for": lasts, "why": why, "who": who, "dags": list(dags) or ["*"]}
     asked, allowed, now = switch.checked(keys, "Nothing was switched off."), _allowed(in_force), time.time()
     where = in_force.main.name if in_force.sources else "the policy"
@@ -85,7 +85,7 @@ def turn_off(in_force: InForce, lasts: object, why: str, who: str, dags: Sequenc
     new = asked.dated(now, allowed)
 
     def add(listed: list[Switch]) -> list[Switch]:
-        # The new one's alert says all that the end of the earlier one would.
+        # The new switch's alert makes one for the end of the earlier switch needless.
         earlier = [
             _ended(each, now, who).model_copy(update={"announced": ENDED}) if each.dags == new.dags else each
             for each in listed
@@ -97,7 +97,7 @@ def turn_off(in_force: InForce, lasts: object, why: str, who: str, dags: Sequenc
 
 
 def turn_on(dags: Sequence[str], who: str) -> list[Switch]:
-    """End the switches for just these DAGs, or with none, every one. Returns those that were ended."""
+    """End the switches for exactly the given DAGs, or all switches if none is given. Return the ended ones."""
     now, ended = time.time(), list[Switch]()
 
     def end(listed: list[Switch]) -> list[Switch]:
@@ -120,7 +120,7 @@ def catch_up_alone(in_force: InForce) -> None:
 
 
 def date(in_force: InForce) -> object:
-    """Give a start and an end to a switch that was typed by hand. Returns what changes when an alert is due."""
+    """Give a start and an end to a switch typed by hand. Return a value that changes whenever an alert is due."""
     now = time.time()
     try:
         listed = switch.read(variables.read(switch.VARIABLE))
@@ -132,7 +132,7 @@ def date(in_force: InForce) -> object:
 
 
 def news(in_force: InForce) -> Iterator[Announcement]:
-    """What has yet to be announced, which is the caller's to send."""
+    """Yield the announcements that are due, and mark each as announced. The caller must send them."""
     for each in _due("announced"):
         stage = each.stage(time.time())
         if not _allowed(in_force).allowed:
@@ -207,7 +207,7 @@ def _due(step: str) -> list[Switch]:
 
 
 def _mark(one: Switch, step: str, stage: int) -> bool:
-    """False if somebody else has moved that step on. A switch with nothing left to do is removed."""
+    """Advance a switch's `step` to `stage`, and remove finished switches. False if another process did so first."""
     marked = []
 
     def mark(listed: list[Switch]) -> list[Switch]:
@@ -222,7 +222,7 @@ def _mark(one: Switch, step: str, stage: int) -> bool:
 
 
 def _change(revise: Callable[[list[Switch]], list[Switch]], *, repairs: bool = False) -> None:
-    """If it `repairs`, a value that cannot be read is replaced."""
+    """Revise the stored switches. With `repairs`, an unreadable value is replaced."""
 
     def revised(text: str | None) -> str | None:
         listed = []

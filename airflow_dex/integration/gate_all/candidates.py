@@ -16,7 +16,7 @@ _CONNECTIONS = ("snowflake_conn_id", "conn_id", "destination_conn_id")
 
 
 def wait_if_short(running: RunningTask) -> None:
-    """Raises Airflow's reschedule if the task has to wait."""
+    """Raise Airflow's reschedule exception if the task has to wait for budget."""
     task = running.ti.task
     if kinds.option(task, "on_refusal") not in (None, "wait"):
         return

@@ -53,7 +53,7 @@ def _log_in(attempt: Attempt) -> None:
 
 @cache
 def _task_at(address: str) -> Task:
-    """One for all of a child's logins, since it remembers that the task enforces."""
+    """The child's one channel to its task. All logins share the channel, which remembers that the task enforces."""
     from airflow_dex.executions.child.airflow_dex_logins import Task
 
     return Task(address)

@@ -29,7 +29,7 @@ def gate(context: Any) -> None:
     gate_context, mapping = gate_context_of(task, context), mapping_of(task.profile_config)
     assert mapping, "it has been adopted"
 
-    def is_spared(env: dict[str, Any], refusal: DexRefusal | None) -> bool:
+    def falls_back(env: dict[str, Any], refusal: DexRefusal | None) -> bool:
         """In observe mode, a task whose gate cannot start goes back to its stock profile."""
         if refusal := refusal or patches.missing("proxy"):
             gate_context.refuse_ungated(refusal, mapping.conn_id)
@@ -43,7 +43,7 @@ def gate(context: Any) -> None:
         task.profile_config = stock_config
         return True
 
-    task._dex_is_spared = is_spared
+    task._dex_falls_back = falls_back
 
 
 def why_not(task: Any) -> str | None:

@@ -11,11 +11,11 @@ from airflow_dex.integration.task import kinds
 from airflow_dex.integration.task.options import WRITE
 
 RESUME = "dex_resumed"
-"""The method in which such a task resumes."""
+"""The name of the method in which a task resumes after our trigger."""
 
 
 def gate(deferral: Any) -> None:
-    """Put our trigger around the stock one, or name a trigger that uses Snowflake past the gate."""
+    """Wrap a stock SQL trigger in ours, or report a trigger that uses Snowflake past the gate."""
     stock = deferral.trigger
     if "SQLExecuteQueryTrigger" not in kinds.lineage(type(stock)):
         if why := reach.why_not_trigger(stock):

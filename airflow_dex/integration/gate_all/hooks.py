@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 @cache
 def patch_on_import() -> None:
-    """A task that never imports Snowflake's provider does not pay for importing it."""
+    """Patch each hook when its module is imported, so that other tasks need not import Snowflake's provider."""
     register_post_import_hook(_patch_hook, "airflow.providers.snowflake.hooks.snowflake")
     register_post_import_hook(_patch_sql_api_hook, SQL_API_HOOK_MODULE)
     register_post_import_hook(_patch_lineage, "airflow.providers.openlineage.sqlparser")
@@ -48,7 +48,7 @@ def _patch_sql_api_hook(module: ModuleType) -> None:
 
 
 def _patch_lineage(module: ModuleType) -> None:
-    """Unpatched, the look-ups still pass the gate and are charged, so nothing needs to be refused."""
+    """Stop OpenLineage's look-ups. If the patch is impossible, only warn: the look-ups are still gated."""
     if refusal := patches.missing("OpenLineage"):
         log.warning("OpenLineage's look-ups may wake a warehouse after each task. %s", refusal.message)
     else:
@@ -56,7 +56,7 @@ def _patch_lineage(module: ModuleType) -> None:
 
 
 def _replace(kind: type | None, name: str, gated: Stock) -> None:
-    """A name that is gone must not break the module's import. `refusals` refuses the work that would need it."""
+    """Wrap a method if it exists. A missing name must not break the import, and `refusals` refuses the work."""
     if hasattr(kind, name):
         wrap(
             kind,

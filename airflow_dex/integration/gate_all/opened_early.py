@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from airflow_dex.executions.child.airflow_dex_logins import Attempt
 
 _SETS_UP = re.compile(r"\s*(use\b|alter\s+session\b|unset\b|set\b[^(]*$)", re.IGNORECASE)
-"""What can be sent again with the same effect. A variable that is set from a function or a query cannot."""
+"""Statements that can be replayed in a new session. Setting a variable from a function or a query cannot."""
 _LEAVES_NOTHING = re.compile(
     r"\s*(select|with|show|desc|describe|commit|rollback|create(?!(\s+\w+){0,3}\s+(temp|temporary|volatile)\b))\b",
     re.IGNORECASE,
@@ -31,7 +31,7 @@ _HAS_STATE = (
 
 class OpenedEarly:
     def __init__(self, attempt: Attempt, log_in: Callable[[Attempt], None]) -> None:
-        """`log_in` makes the same connection again, in the running task."""
+        """Watch a new connection. `log_in` later makes the same connection again, in the running task."""
         self._attempt, self._connection, self._log_in = attempt, attempt.connection, log_in
         self._settings: list[str] = []
         self._has_state = self._is_moving = False

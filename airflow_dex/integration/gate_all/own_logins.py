@@ -50,9 +50,9 @@ class _Identity:
     """A user and a role in an account."""
 
     conn_id: str
-    """The Airflow connection whose policy it has."""
+    """The Airflow connection whose policy applies."""
     login: Arguments
-    """With its latest credential, since tokens expire."""
+    """The login, with the latest credential, since tokens expire."""
     proved_password: str | None = None
     secret: str = ""
 
@@ -105,7 +105,7 @@ class OwnLogins:
                     identity.proved_password = login["password"]
                 identity.login = login
                 with self._context.refusing(self._options):
-                    self._open_gates_session(identity)
+                    self._open_gate_session(identity)
                     return self._invite(identity, asked) if by_proxy else {"conn_id": identity.conn_id}
         except _Unreachable as why:
             refusals.report(str(why), identity.conn_id)
@@ -119,7 +119,10 @@ class OwnLogins:
         return self._identities[key]
 
     def _connection_for(self, login: Arguments) -> str:
-        """Choose among the connections to the same account. A task cannot list Airflow's, so some must be named."""
+        """Choose the Airflow connection to the login's account.
+
+        A task cannot list Airflow's connections, so only those that the task or the policy names are tried.
+        """
         named: list[str] = []
         with suppress(DexRefusal):
             files = self._context.live.in_force().files().values()
@@ -134,7 +137,7 @@ class OwnLogins:
                     alike[conn_id] = str(found.login).upper() == str(login.get("user")).upper()
         return max(alike, key=alike.__getitem__, default=_DEFAULT)
 
-    def _open_gates_session(self, identity: _Identity) -> None:
+    def _open_gate_session(self, identity: _Identity) -> None:
         try:
             self._context.account(identity.conn_id, identity.parameters).identify()
         except OperationalError:
@@ -198,7 +201,8 @@ def _usable(asked: dict[str, Any]) -> Arguments:
 
 
 def _account_in(fields: Arguments) -> str:
-    """
+    """The account's name in a login or a connection's extras, in a form that can be compared.
+
     >>> _account_in({"account": "My_Org-Prod.eu-west-1"}), _account_in({"extra__snowflake__account": "my-org-prod"})
     ('my-org-prod', 'my-org-prod')
     """

@@ -24,7 +24,7 @@ def dag_policy(dag: Any) -> None:
 
 @hookimpl(tryfirst=True)
 def get_airflow_context_vars(context: Any) -> None:
-    """Airflow calls this just before a task executes. None leaves the variables to the next policy."""
+    """Run just before a task executes. Returning None leaves the variables to the next policy."""
     from airflow_dex.integration.gate_all.tasks import before_execution
 
     before_execution(context)

@@ -1,4 +1,4 @@
-"""Leads each Python that a stock task starts back to the task, and names the programs that cannot be led.
+"""Points each Python that a stock task starts at the task's gate, and reports programs that cannot be gated.
 
 Every task pays for this module, so it loads the gate only when a child logs in.
 """
@@ -36,7 +36,7 @@ _following: tuple[int, str] | None = None
 
 @contextmanager
 def following(task: RunningTask) -> Iterator[None]:
-    """Take the logins of the processes that start during the block."""
+    """Gate the logins of the processes that start during the block."""
     global _following
     _patch()
     logins = _Logins(task)
@@ -57,10 +57,10 @@ def _patch() -> None:
             sitecustomize.pass_on(options, _following[1])
             if programs.reads_path(args, options.get("cwd")):
                 options["env"]["PYTHONPATH"] = sitecustomize.without_ours(options["env"])
-            _name_if_unreachable(args, options["env"], options.get("cwd"))
+            _report_if_unreachable(args, options["env"], options.get("cwd"))
 
     def system(stock: Any, command: Any) -> Any:
-        _name_if_unreachable(command, os.environ, None)
+        _report_if_unreachable(command, os.environ, None)
         if _following:
             os.environ.update(sitecustomize.variables(os.environ, _following[1]))
         return stock(command)
@@ -77,7 +77,7 @@ def _patch() -> None:
         wrap(os, name, with_env, lambda *_: _following)
 
 
-def _name_if_unreachable(args: Any, env: Any, cwd: Any) -> None:
+def _report_if_unreachable(args: Any, env: Any, cwd: Any) -> None:
     task = running.current() if _following and _following[0] == os.getpid() else None
     # Our own operators give every program the proxy's address.
     if (

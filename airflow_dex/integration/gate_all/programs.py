@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 _LONGEST, _DEEPEST = 1 << 16, 4
-"""The characters that are read of a command or a script, and how many scripts deep."""
+"""How many characters of a command or a script are read, and how many scripts deep."""
 
 _MOST_FILES = 30
 
@@ -83,7 +83,7 @@ class _Call:
         return self.name in ("dbt", "dbtf") and not _DBT_SPENDS.isdisjoint(self.words)
 
     def mentions_snowflake(self) -> bool:
-        """In its own words, in the Python file that it runs, or in the modules near it that those import."""
+        """Whether Snowflake is named in the call, in the Python file that it runs, or in nearby modules they import."""
         script = next((self.folder / word for word in self.words if word.endswith(".py")), None)
         roots = [
             self.folder,
@@ -110,7 +110,7 @@ def why_not(command: Any, env: Mapping[str, str], folder: Any = None) -> str | N
 
 
 def reads_path(command: Any, folder: Any = None) -> bool:
-    """Whether a command takes PYTHONPATH for one folder, as `cd $PYTHONPATH` does. Ours must then stay out of it."""
+    """Whether a command uses PYTHONPATH as one folder, as in `cd $PYTHONPATH`. Our folder must then stay out."""
     calls = _calls(command, Path(os.fsdecode(folder or ".")))
     return any(_PATH_AS_FOLDER.search(" ".join(call.words)) for call in calls)
 
@@ -160,7 +160,7 @@ def _why_not(call: _Call, env: Mapping[str, str]) -> str | None:
 
 
 def _is_for_snowflake(dbt: _Call, env: Mapping[str, str]) -> bool:
-    """A dbt whose profiles.yml cannot be found is taken to be."""
+    """Whether a dbt call's profiles.yml names Snowflake. True if the file cannot be found."""
     named = [
         *dbt.after("--profiles-dir"),
         env.get("DBT_PROFILES_DIR"),
@@ -173,7 +173,7 @@ def _is_for_snowflake(dbt: _Call, env: Mapping[str, str]) -> bool:
 
 
 def _is_not_python(call: _Call, env: Mapping[str, str]) -> bool:
-    """dbt 2 from pip is started by a Python script, but is not Python itself."""
+    """Whether a program is not Python. dbt 2 from pip is not, although a Python script starts it."""
     written = str(call.folder / call.words[0]) if "/" in call.words[0] else call.words[0]
     if not (found := shutil.which(written, path=env.get("PATH"))):
         return False
@@ -217,7 +217,8 @@ def _is_prefix(word: str) -> bool:
 
 
 def _drops_path(words: list[str]) -> bool:
-    """
+    """Whether the words before a program keep our sitecustomize from running.
+
     >>> [_drops_path(each.split()) for each in ("PYTHONPATH=/a", "PYTHONPATH=/a:${PYTHONPATH}", "env -i", "A=1")]
     [True, False, True, False]
     """
@@ -236,7 +237,8 @@ def _folders_in(words: list[str]) -> list[str]:
 
 
 def _split(text: str) -> list[list[str]]:
-    """
+    """Split a shell's text into commands, and each command into words.
+
     >>> _split("cd /a && X='b c' dbt run  # of it's models\\nls")
     [['cd', '/a'], ['X=b c', 'dbt', 'run'], ['ls']]
     """

@@ -86,7 +86,7 @@ def why_not(task: Any, *, is_starting: bool = False) -> str | None:
 
         return None if kinds.is_ours(task) else dbt.why_not(task)
     if lineage & _RUNS_ELSEWHERE:
-        evidence = _given_elsewhere(task)
+        evidence = _remote_evidence(task)
         return (
             evidence
             and f"it runs off the worker, and {evidence}. Run that work on the worker. Or: {_A_MONITOR.lower()}"
@@ -113,7 +113,7 @@ def why_not(task: Any, *, is_starting: bool = False) -> str | None:
 
 
 def why_not_trigger(trigger: Any) -> str | None:
-    """Name a trigger of the user's own that logs in to Snowflake. One that only polls the SQL API spends nothing."""
+    """Say why a user's own trigger is out of reach, if it logs in to Snowflake. Polling the SQL API is free."""
     words = {word for function in kinds.own_code([type(trigger)]) for word in kinds.words_in(function)}
     logs_in = words & {"SnowflakeHook", "snowflake", "snowflake.connector", "execute_query"}
     if logs_in and "nowflake" in " ".join(words):
@@ -121,8 +121,8 @@ def why_not_trigger(trigger: Any) -> str | None:
     return None
 
 
-def _given_elsewhere(task: Any) -> str | None:
-    """Say what shows that a pod, a container, a job or an SSH command uses Snowflake. It quotes no value."""
+def _remote_evidence(task: Any) -> str | None:
+    """Name the evidence that a pod, a container, a job or an SSH command uses Snowflake, without quoting a value."""
     for name in (*_VARIABLES, *_BY_NAME):
         texts = list(_texts(kinds.argument(task, name)))
         is_named = name in _BY_NAME and any(map(_SNOWFLAKE.search, texts))
@@ -145,7 +145,7 @@ def _given_elsewhere(task: Any) -> str | None:
 
 
 def _texts(value: Any, depth: int = 0) -> Iterator[str]:
-    """Every string in an argument, with those in the keys of a mapping and in Kubernetes's objects."""
+    """Yield every string in an argument, including mapping keys and the fields of Kubernetes objects."""
     if isinstance(value, str):
         yield value
     elif depth < _DEEPEST:
@@ -167,7 +167,7 @@ def _under(key: str, value: Any) -> Iterator[Any]:
 
 
 def _commands_in(function: Any) -> Iterator[str]:
-    """Each text and each list in a function's source, as a command. What is not a literal becomes one word."""
+    """Yield each string and list in a function's source as a command. An expression becomes one word."""
 
     def text(node: ast.AST) -> str:
         if isinstance(node, ast.JoinedStr):

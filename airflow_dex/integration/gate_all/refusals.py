@@ -51,7 +51,7 @@ def warn_ungated(why: str) -> None:
 
 
 def report(why: str, conn_id: str | None = None) -> None:
-    """Name work that gate_all cannot reach, and refuse it if the policy has `snowflake.refuse_ungated`."""
+    """Warn of work that gate_all cannot reach, and refuse it if the policy has `snowflake.refuse_ungated`."""
     from airflow_dex.integration.task.live_policy import LivePolicy
 
     warn_ungated(why)
@@ -69,14 +69,14 @@ def report(why: str, conn_id: str | None = None) -> None:
 
 
 def can_gate(conn_id: str, *groups: Group) -> bool:
-    """Raise the refusal if a name is gone. In observe mode, warn and return False."""
+    """True if the groups' names all exist. Otherwise raise a refusal, or in observe mode warn and return False."""
     if refusal := patches.missing(*groups):
         gate_context().in_this_process().refuse_ungated(refusal, conn_id)
     return not refusal
 
 
 def can_gate_dbt(task: Any) -> bool:
-    """Like `can_gate`, and without importing what needs Cosmos. A task not known to use Snowflake is never refused."""
+    """`can_gate` for a Cosmos task, without importing Cosmos. A task not known to use Snowflake is never refused."""
     mapping = getattr(getattr(task, "profile_config", None), "profile_mapping", None)
     if mapping and mapping.dbt_profile_type == "snowflake":
         return can_gate(mapping.conn_id, *_ANY_TASK, *COSMOS)
@@ -105,7 +105,7 @@ def check_at_each_credential() -> None:
 
 
 def _groups(kind: type, connection: Any) -> tuple[Group, ...]:
-    """The groups that a hook needs. They go by the connection type, which a provider cannot rename."""
+    """The patch groups that a hook needs, chosen by the connection type, which a provider cannot rename."""
     if getattr(kind, "conn_type", None) != "snowflake":
         return ("task start",) if connection.conn_type == "snowflake" else ()
     if "airflow_dex" in kinds.lineage(kind):

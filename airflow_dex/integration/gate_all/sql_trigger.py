@@ -18,10 +18,10 @@ REFUSAL = "dex_refusal"
 
 
 class DexSqlTrigger(BaseTrigger):
-    """What gate_all defers `SqlSensor` and `GenericTransfer` to.
+    """The trigger to which gate_all defers `SqlSensor` and `GenericTransfer`.
 
-    :param classpath: The stock trigger's.
-    :param arguments: The stock trigger's.
+    :param classpath: The stock trigger's class path.
+    :param arguments: The stock trigger's arguments.
     :param task: The policy, the task's key and the try's id, as JSON.
     """
 
@@ -48,7 +48,7 @@ class DexSqlTrigger(BaseTrigger):
 
 
 def _gated(classpath: str, arguments: dict[str, Any], task: str) -> tuple[Any, Any]:
-    """Runs in a thread: even its imports would hold up the event loop."""
+    """Build the stock trigger with a gated hook. Call in a thread: even the imports would block the event loop."""
     from airflow_dex.core.billing.budgets import TaskKey
     from airflow_dex.core.policy.model import Policy
     from airflow_dex.integration.hook_gate import HookGate
@@ -71,7 +71,7 @@ def _gated(classpath: str, arguments: dict[str, Any], task: str) -> tuple[Any, A
 
 
 def _end(context: Any) -> None:
-    """A trigger that is cancelled leaves its query's thread behind."""
+    """Close the gate, and first stop any query that a cancelled trigger left running in its thread."""
     if context.gate.is_running:
         context.gate.stop()
     context.close()

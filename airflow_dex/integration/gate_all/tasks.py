@@ -32,12 +32,12 @@ def prepare(dag: Any) -> None:
         hooks.patch_on_import()
         children.follow_forks()
         refusals.check_at_each_credential()
-    if _concerns_us(dag):
+    if _needs_following(dag):
         _follow_tasks()
 
 
 def before_execution(context: Any) -> None:
-    """The last step before a task's own code, its `pre_execute` included. Some operators come here again later."""
+    """Take the last step before a task's own code and its `pre_execute`. Some operators call this again later."""
     if "ti" not in context:
         return
     if patches.missing("task start"):  # The tasks that have to be refused must still be found.
@@ -53,8 +53,11 @@ def _resume(task: Any, context: Any, event: dict[str, Any], request: str) -> Any
     return task.execute(context)
 
 
-def _concerns_us(dag: Any) -> bool:
-    """With gate_all off, a DAG that uses the gate still needs its last task to carry out suspend_when_done."""
+def _needs_following(dag: Any) -> bool:
+    """Whether a DAG's tasks must be followed.
+
+    With gate_all off, a DAG that uses the gate still needs its last task to carry out suspend_when_done.
+    """
     return switch.is_on() or _OUR_HOOK in sys.modules or any(map(kinds.is_ours, dag.tasks))
 
 
@@ -91,7 +94,7 @@ def _gate_context(context: Any) -> Any:
 
 def _begin(context: Any) -> None:
     ti, task = context["ti"], running.task_of(context)
-    if task.has_begun or not _concerns_us(ti.task.dag):
+    if task.has_begun or not _needs_following(ti.task.dag):
         return
     task.has_begun = True
     task.follow_callbacks(ti.task)
@@ -135,9 +138,11 @@ def _execute(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     operator = task.ti.task
     # Cosmos has given dbt our proxy, or may copy the environment into a pod's spec.
     lineage = kinds.lineage(operator)
-    is_apart = "cosmos" in lineage and (kinds.is_ours(operator) or "AbstractDbtLocalBase" not in lineage)
+    skips_children = "cosmos" in lineage and (
+        kinds.is_ours(operator) or "AbstractDbtLocalBase" not in lineage
+    )
     try:
-        with nullcontext() if is_apart else processes.following(task):
+        with nullcontext() if skips_children else processes.following(task):
             return stock(*args, **kwargs)
     except TaskDeferred as deferral:
         deferrals.gate(deferral)

@@ -1,4 +1,4 @@
-"""What the operators that can hand their reservation to a trigger have in common."""
+"""The shared code of the operators that can hand their reservation to a trigger."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ DEFERRAL_FAILED = deferral_errors()
 
 
 class Deferring:
-    """A mixin. It goes before the operator among the bases."""
+    """A mixin that resumes a deferred request. List it before the operator among the bases."""
 
     def request_task(self, context: Context) -> RequestTask:
         raise NotImplementedError

@@ -9,7 +9,7 @@ from airflow_dex.integration.hook import DexSnowflakeHook
 
 
 class GatedSqlApiHook(SqlApiHook, DexSnowflakeHook):
-    """Any connection that an operator's subclass takes from it passes the gate too."""
+    """The SQL API hook. Any connection that an operator's subclass opens from the hook is gated too."""
 
 
 def hook_of(operator: Any) -> GatedSqlApiHook:

@@ -17,7 +17,10 @@ from airflow_dex.integration.task.live_policy import LivePolicy
 
 
 class TriggerContext(GateContext):
-    """Before Airflow 3.3 the watchdog's threads cannot ask the triggerer anything, so `poll` reads the switch."""
+    """The gate of a deferred request.
+
+    Before Airflow 3.3, the watchdog's threads cannot ask the triggerer anything, so `poll` reads the switch.
+    """
 
     def __init__(self, text: str) -> None:
         sent = SentRequest.model_validate_json(text)
@@ -27,14 +30,14 @@ class TriggerContext(GateContext):
         self.dag_id = windows[0].task_key.dag_id if windows else ""
         self.conn_ids, self._switch_read_at = [sent.conn_id], self.gate.clock.elapsed()
         execution = sent.rejoin(self, hook := GatedSqlApiHook(sent.conn_id, **sent.login))
-        # The watchdog's threads cannot ask the triggerer for a connection before Airflow 3.3, so this one does.
+        # The watchdog's threads cannot ask the triggerer for a connection before Airflow 3.3, so this thread does.
         with suppress(Exception):
             hook.get_headers()
         self._running = self.gate.take_over(sent.reservation, execution.account)
         self._running.start(execution)
 
     def poll(self) -> str | float:
-        """The outcome, once it is settled; until then, the seconds to wait."""
+        """Return the settled outcome as JSON, or the seconds to wait if the request is still running."""
         if self._running.is_at_risk and self.gate.clock.elapsed() > self._switch_read_at + SWITCH_READ_EVERY:
             self._switch_read_at = self.gate.clock.elapsed()
             if self.is_switched_off():
@@ -46,7 +49,7 @@ class TriggerContext(GateContext):
     def tick(self) -> float:
         """Start the watchdog's jobs that are due. Returns the seconds to wait."""
         with suppress(DexRefusal):
-            self.ledger()  # For the same reason. Once found, it is kept.
+            self.ledger()  # The watchdog's threads could not look up its connection. The ledger is cached.
         return self.gate.watchdog.tick()
 
     def kill(self) -> None:

@@ -48,7 +48,7 @@ class InsideTask(RequestTask):
 
     @abstractmethod
     def read(self, account: AccountContext) -> Plan:
-        """Also sets `sql`."""
+        """Read the work's definition from Snowflake, set `sql`, and return the plan."""
 
     def prepare(self) -> None:
         self.gate_context.arguments(self.hook.snowflake_conn_id, parameters_of(self.hook))  # It checks them.
@@ -72,7 +72,7 @@ class InsideTask(RequestTask):
         return Request(session, verdict, prepaid=prepaid)
 
     def before_start(self, session: Session) -> None:
-        """Once the plan is known to fit."""
+        """Run after the plan is known to fit, and before the request is sent."""
 
     def arguments(self) -> dict[str, Any]:
         return {"sql": self.sql, "statement_count": 1}
@@ -100,7 +100,7 @@ class ExecuteTask(InsideTask):
         return replace(plan, warehouses=steps, polled_on=polled_on)
 
     def before_start(self, session: Session) -> None:
-        """Waits for a run that is under way. Behind it, ours would start at a time that nothing could foresee."""
+        """Wait for any run that is under way. Queued behind it, our run would start at an unforeseeable time."""
         assert self.graph and self.plan.polled_on
         gate, policy, warehouse = self.gate, self.account.policy, self.plan.polled_on
         listing = GraphRuns(self.hook, self.graph.root, self.graph.role, warehouse)
@@ -133,7 +133,7 @@ class ExecuteTask(InsideTask):
             log.info("%s", outcome.message)
 
     def _polling_warehouse(self, account: AccountContext, plan: Plan) -> str:
-        """The graph's own, if it has only one. Otherwise the cheapest of its own and the pin."""
+        """Choose the warehouse for polls: the graph's only one, or else the cheapest of the graph's and the pin."""
         names = list(plan.warehouses)
         pin = account.policy.snowflake.warehouse or account.insist(account.metadata.open).warehouse
         only_one = len(plan.places) == len(names) == 1
@@ -177,7 +177,7 @@ class ExecuteDbtProject(InsideTask):
         )
 
     def finish(self, outcome: Outcome) -> None:
-        """dbt's failure can come as the first column of a statement that succeeded."""
+        """Raise if dbt failed, which a successful statement can report in its first column."""
         super().finish(outcome)
         for row in self.hook.get_result_from_successful_sql_api_query(outcome.query_ids[0]):
             if str(next(iter(row.values()))).lower() in ("false", "0"):

@@ -35,13 +35,13 @@ class SentRequest(BaseModel):
     poll_interval: float
     cancel_on_kill: bool
     plan: Plan | None = None
-    """For work inside Snowflake."""
+    """The plan, for work inside Snowflake."""
     graph: GraphStart | None = None
     incomplete: frozenset[str]
     objections: dict[Code, str]
     earlier_tries: list[dict[str, Any]]
     billed: dict[str, Spend]
-    """What the try had settled before. These four are for the XCom, which is written again when the task resumes."""
+    """What the try had already settled. The last four fields are for the XCom, which a resumed task writes again."""
 
     def execution(
         self, gate: Gate, hook: SqlApiHook, account: AccountContext, submission: Submission | None = None

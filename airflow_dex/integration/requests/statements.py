@@ -43,7 +43,7 @@ class Statements(RequestTask):
                 credit_savings(self.gate, session, self.gate.guard.check(session, self.operator.sql))
         event: dict[str, Any] = {"status": "success", "statement_query_ids": self.operator.query_ids}
         event = event if outcome.ok else {"status": "error", "message": outcome.message}
-        # A subclass expects its own to be called only after a deferral.
+        # A subclass expects its own `execute_complete` to be called only after a deferral.
         kind: Any = type(self.operator) if self.resumed else SnowflakeSqlApiOperator
         return kind.execute_complete(self.operator, self.context, event)
 
@@ -73,7 +73,7 @@ class Statements(RequestTask):
 
 class Adopted(Statements):
     def session(self) -> Session:
-        """On the warehouse that the stock operator would have used, and never on the pin."""
+        """Build a session on the warehouse that the stock operator would have used, and never on the pin."""
         usual = self.usual_warehouse(self.hook._get_conn_params())
         return self.session_on(usual, keeps_warehouse=not usual)
 

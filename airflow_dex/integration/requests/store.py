@@ -21,7 +21,7 @@ class Store(Protocol):
 
 
 def store_of(context: Any) -> Store:
-    """Airflow has no task state store before 3.3."""
+    """The task's state store, or Variables before Airflow 3.3, which has no such store."""
     store: Store | None = context.get("task_state_store")
     return Variables(context["ti"]) if store is None else store
 
@@ -59,5 +59,5 @@ class Variables:
         task_runner.SUPERVISOR_COMMS.send(comms.DeleteVariable(key=self._name(key)))
 
     def _name(self, key: str) -> str:
-        """The ids themselves can be longer than a Variable's name may be."""
+        """The Variable's name for a key. The task's ids are hashed, since they can be too long for a name."""
         return f"{key}_{hashlib.sha256(json.dumps(self._task).encode()).hexdigest()[:32]}"

@@ -32,7 +32,7 @@ OUTCOME = TypeAdapter(Outcome)
 
 _LOGIN = ("account", "region", "role", "authenticator")
 _KEY = "dex_request"
-"""In the task's store, which outlasts a try, for as long as the request is unsettled."""
+"""The key of an unsettled request in the task's store, which outlasts a try."""
 
 
 def is_under_way(context: Any) -> bool:
@@ -40,7 +40,10 @@ def is_under_way(context: Any) -> bool:
 
 
 class RequestTask(ABC):
-    """The operator needs `poll_interval`, `cancel_on_kill` and `do_xcom_push`, and gets `query_ids`."""
+    """One task's request. The operator must have `poll_interval`, `cancel_on_kill` and `do_xcom_push`.
+
+    The operator's `query_ids` are set once the request is sent.
+    """
 
     plan: Plan | None = None
     graph: GraphStart | None = None
@@ -53,11 +56,11 @@ class RequestTask(ABC):
         self.gate, self.resumed = self.gate_context.gate, False
 
     def prepare(self) -> None:  # noqa: B027
-        """What the request cannot do without, and so fails the task in observe mode too."""
+        """Do the set-up that the request cannot do without. An error here fails the task in observe mode too."""
 
     @abstractmethod
     def request(self) -> Request:
-        """What to reserve."""
+        """Build the request for a reservation."""
 
     @abstractmethod
     def arguments(self) -> dict[str, Any]:
@@ -65,10 +68,13 @@ class RequestTask(ABC):
 
     @abstractmethod
     def finish(self, outcome: Outcome) -> Any:
-        """The task's result, or its error, for a request that the gate did not stop."""
+        """Return the task's result or raise its error, for a request that the gate did not stop."""
 
     def run(self, defer: Callable[[str], Any] | None, *, reconnect: bool) -> Any:
-        """`defer` is given the sent request. With `reconnect`, an earlier try's is used unless it failed."""
+        """Send the request, then wait for it or pass it to `defer`.
+
+        With `reconnect`, an earlier try's request is followed instead, unless it failed.
+        """
         gate = self.gate
         with self.gate_context.running(self.options):
             sent, running = self._earlier(reconnect) or self._send()
@@ -93,7 +99,7 @@ class RequestTask(ABC):
             return self._conclude(sent, running, OUTCOME.validate_json(event["outcome"]))
 
     def give_up(self) -> None:
-        """The deferral failed or timed out, so no trigger has seen to the request."""
+        """Stop and settle a request whose deferral failed or timed out, since no trigger has done so."""
         if sent := self._stored():
             running, execution = self._take_back(sent)
             execution.cancel_on_stop &= execution.is_bounded
@@ -139,7 +145,7 @@ class RequestTask(ABC):
         return sent.model_copy(update={"handles": execution.query_ids}), running
 
     def _earlier(self, reconnect: bool) -> tuple[SentRequest, Running] | None:
-        """An earlier try's request, if it is to be followed. Otherwise it is ended and settled."""
+        """Return an earlier try's request if it is to be followed. Otherwise end and settle that request."""
         gate = self.gate
         if gate.task_key.try_number < 2 or not (sent := self._stored()):
             return None
@@ -181,7 +187,7 @@ class RequestTask(ABC):
         return self.finish(outcome)
 
     def _settle(self, sent: SentRequest, running: Running, outcome: Outcome) -> DexRefusal | None:
-        """Finish and flush the request. If it was the gate that ended it, returns why."""
+        """Finish and flush the request. Return the refusal if the gate ended the request."""
         running.holder.note_queries(*outcome.query_ids)
         self.gate.finish(running, outcome)
         running.holder.flush()
@@ -204,9 +210,12 @@ class RequestTask(ABC):
             self.gate_context.ti.xcom_push(key="query_ids", value=list(sent.handles))
 
     def _stored(self) -> SentRequest | None:
-        """In enforce mode, a store that cannot be read fails this try: it may hold a request that has run."""
+        """Read the stored request, if there is one.
+
+        In enforce mode, an unreadable store fails the try, since it may hold a request that has run.
+        """
         policy = self.gate_context.policy(self.hook.snowflake_conn_id)
-        # It is invalid if there is none, or another version wrote it.
+        # Validation fails if nothing is stored, or if another version stored the request.
         with self.gate.mode(policy).ignore_errors_if_observing(), suppress(ValidationError):
             return SentRequest.model_validate_json(store_of(self.context).get(_KEY) or "")
         return None

@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _POLLING, _TICKING = ThreadPoolExecutor(32, "dex-trigger"), ThreadPoolExecutor(8, "dex-watchdog")
-"""A cancel must not queue behind other triggers' work in the event loop's few threads, nor behind their polls."""
+"""Separate thread pools, so that a cancel queues neither behind polls nor behind other triggers' work."""
 
 _MAX_PAUSE = 15.0
 
 
 async def in_thread(call: Callable[[], T], threads: ThreadPoolExecutor = _POLLING) -> T:
-    """Before Airflow 3.3, only a thread that asgiref started can ask the triggerer for a connection.
+    """Run a blocking call in a thread of asgiref's, as the only kind that can fetch a connection before Airflow 3.3.
 
     asgiref drops a cancellation's message, by which the triggerer knows to call `on_kill`. Hence the shield.
     """
@@ -33,7 +33,7 @@ async def in_thread(call: Callable[[], T], threads: ThreadPoolExecutor = _POLLIN
 
 
 async def despite_cancels(work: Awaitable[T]) -> T:
-    """A triggerer may cancel a trigger again until it ends, and `cleanup` would then leave the request unsettled."""
+    """Await `work` to its end. A triggerer may cancel repeatedly, which would leave the request unsettled."""
     task = asyncio.ensure_future(work)
     while not task.done():
         with suppress(asyncio.CancelledError):
@@ -59,7 +59,7 @@ class DexSqlApiTrigger(BaseTrigger):
         try:
             outcome = await self._follow()
         except asyncio.CancelledError:
-            if not HAS_TRIGGER_ON_KILL and await despite_cancels(in_thread(self._is_unwanted)):
+            if not HAS_TRIGGER_ON_KILL and await despite_cancels(in_thread(self._was_cleared_or_marked)):
                 await self.on_kill()
             raise
         await self.cleanup()
@@ -88,8 +88,11 @@ class DexSqlApiTrigger(BaseTrigger):
             ticking.cancel()
         return result
 
-    def _is_unwanted(self) -> bool:
-        """Before Airflow 3.3, only the task's state tells whether it was cleared or marked, or the triggerer stops."""
+    def _was_cleared_or_marked(self) -> bool:
+        """Whether the task was cleared or marked.
+
+        Before Airflow 3.3, only the task's state distinguishes that from a triggerer that is stopping.
+        """
         from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
         try:
@@ -112,7 +115,7 @@ class DexSqlApiTrigger(BaseTrigger):
             await asyncio.sleep(min(max(0.1, pause), _MAX_PAUSE))
 
     def _take_over(self) -> TriggerContext:
-        """Runs in a thread: even its imports would hold up the event loop."""
+        """Resume tracking the request. Call in a thread: even the imports would block the event loop."""
         from airflow_dex.integration.requests.in_triggerer import TriggerContext
 
         return TriggerContext(self.request)

@@ -20,7 +20,7 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task import notifiers, paths
 
 OUTAGE = "ledger"
-"""Its key among the troubles that the publisher has told of."""
+"""The key of a ledger outage among the troubles that the publisher has announced."""
 
 IN_AN_OUTAGE = (
     "Running statements stop after 15 minutes. To run without the ledger meanwhile, switch the budgets off:"
@@ -43,7 +43,7 @@ class Alerter:
         self._tried: set[str] = set()
 
     def route(self, in_force: InForce, conn_ids: Iterable[str]) -> bool:
-        """Find the task's notifiers. False if it has none."""
+        """Find the task's notifiers. False if there are none."""
         whose = ((self._task_key.dag_id, conn_id, self._labels) for conn_id in conn_ids)
         with suppress(DexRefusal):
             self._routes = [route for each in whose for route in notifiers.for_task(in_force, *each)]
@@ -59,7 +59,7 @@ class Alerter:
         *,
         tells: bool,
     ) -> None:
-        """Send one alert for each run and cause. If it `tells` nothing, only thresholds are checked."""
+        """Send one alert for each run and cause of a refusal. If `tells` is false, only check the thresholds."""
         key = self._task_key
         event: Event = "stop" if refusal.code in _STOPS else "refusal"
         status = next((each for each in statuses if each.budget.name == refusal.budget), None)
@@ -90,7 +90,7 @@ class Alerter:
                 self._check(database, notifier, section, status, now)
 
     def of_outage(self, refusal: DexRefusal) -> None:
-        """With the ledger down, each host tells of that at most once in a while, and not just after the publisher."""
+        """Report a ledger outage, at most every 30 minutes from each host, and not just after the publisher has."""
         now, key = time.time(), self._task_key
         if self._in_force.told.get(OUTAGE, 0) > now - _OUTAGE_TOLD_EVERY:
             return
@@ -112,7 +112,7 @@ class Alerter:
         refused: bool = False,
         is_told: bool = False,
     ) -> None:
-        """Send the highest new threshold, unless the notifier `is_told` of it with a refusal.
+        """Alert on the highest new threshold, unless the notifier `is_told` already by a refusal's alert.
 
         A budget that has refused work counts as full: a hard cap is seldom charged to its last second.
         """

@@ -37,7 +37,7 @@ _WHY = {
 @dataclass(frozen=True)
 class Request:
     budgets: tuple[Budget, ...]
-    """Every one that is short. Airflow shows one request for a task, so it cannot ask for them in turn."""
+    """Every budget that is short. Airflow shows one request for a task, so they cannot be asked for in turn."""
     spend: Spend
     most: Amount
     refusal: str
@@ -45,7 +45,11 @@ class Request:
 
     @property
     def needs_checking(self) -> bool:
-        """Whoever Airflow lets answer may edit the DAG. That is enough for a run or a task, and for no period."""
+        """Whether the approver's rights must be checked.
+
+        Anyone whom Airflow lets answer may edit the DAG. That is enough to raise a run's or a task's budget, but not a
+        period's.
+        """
         return bool(self.approvers) or any(budget.period for budget in self.budgets)
 
     @property
@@ -57,7 +61,7 @@ class Request:
 
     @property
     def amounts(self) -> str:
-        """An answer is bound to these words, which are on the button."""
+        """The amounts, as written on the button. An answer is valid only for this exact text."""
         return " and ".join(
             f"{b.limit.show(b.limit.measure(self.spend))} for {'this task' if b.name == OWN else b.name}"
             for b in self.budgets
@@ -71,7 +75,7 @@ class Request:
 def ask(
     gate_context: GateContext, refusal: DexRefusal, holder: BudgetHolder, account: AccountContext
 ) -> DexRefusal:
-    """Raises TaskAwaitingInput; or returns the refusal, with the reason why nobody can be asked."""
+    """Park the task by raising TaskAwaitingInput. If nobody can be asked, return the refusal with the reason."""
     if not HAS_APPROVALS:
         return not_asked(refusal, f"approvals need Airflow 3.3 or later, and this is {AIRFLOW_VERSION}")
     from airflow.sdk.exceptions import TaskAwaitingInput
@@ -86,7 +90,7 @@ def ask(
 
 
 def permit(task_key: TaskKey, user_id: object) -> str:
-    """The claim by which the API server, which knows a user's rights, tells the worker that they suffice."""
+    """The key of the claim by which the API server tells the worker that a user has the right to approve."""
     run = dag_key(task_key.deployment, task_key.run_total)
     return f"may_approve:{run}:{task_key.task_id}:{task_key.map_index}:{user_id}"
 
@@ -135,7 +139,7 @@ def act_on(gate_context: GateContext, event: dict[str, Any], written: str) -> tu
 
 
 def _may_approve(gate_context: GateContext, request: Request, user_id: str) -> bool:
-    """The name in an answer is one for display, which its user may have chosen."""
+    """Whether a user may approve. The id decides, since users can choose their own display names."""
     if not request.needs_checking or user_id in request.approvers:
         return True
     return claims.is_claimed(gate_context.ledger().database, permit(gate_context.gate.task_key, user_id))
@@ -176,7 +180,7 @@ def _request(
 
 
 def _show(ti: Any, request: Request) -> bool:
-    """False if Airflow keeps an earlier request in its place, as it does before 3.4."""
+    """Show the request in Airflow. False if Airflow keeps an earlier request instead, as it does before 3.4."""
     from airflow.sdk.execution_time.comms import CreateHITLDetailPayload
     from airflow.sdk.execution_time.task_runner import SUPERVISOR_COMMS
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
 State = Literal["executed", "success", "failed", "skipped", "up_for_retry"]
-"""The first is straight after `execute` has returned, before Airflow sets the task's state."""
+"""When a callback runs. "executed" is just after `execute` returns, before Airflow sets the task's state."""
 
 _CALLBACKS: dict[State, str] = {
     "success": "on_success_callback",
@@ -35,7 +35,7 @@ def add(task: Any, ours: Callable[[Any, str], None], states: Iterable[State], *,
 
 
 def _after_execute(task: Any, ours: Callable[[Any, str], None]) -> None:
-    """Airflow runs a generator's `post_execute` for the metadata that it yields, so ours must then be one too."""
+    """Call `ours` after `post_execute`. If that is a generator of metadata, the replacement must be one too."""
     theirs = task.post_execute
 
     def plain(context: Any, *args: Any) -> None:

@@ -54,7 +54,7 @@ def follow_forks() -> None:
 def announce() -> None:
     """Tell the processes that the running task starts without a fork where its gate is, until it ends."""
     task = _running()
-    # These give their clients a narrower way in, and Cosmos can put the environment in a pod's spec.
+    # Our operators and Cosmos give clients a narrower way in, and Cosmos can copy the environment to a pod's spec.
     if not task or task.callbacks_state or kinds.lineage(task.ti.task) & {"airflow_dex", "cosmos"}:
         return
     ti, waiting = task.ti, _socket_of(task)
@@ -125,7 +125,7 @@ def _await_first_child(waiting: _Socket) -> None:
         return open_for_client(task.gate, rules, parameters, {"warehouse": hook.warehouse, **asked})
 
     @cache
-    def way_out(encoded: str) -> Arguments:
+    def answer_child(encoded: str) -> Arguments:
         if encoded == parent.ASKS_FOR_POLICY:
             return {"policy": task.live.text}
         hook = SnowflakeHook(**parent.Wanted.decoded(encoded).hook_arguments)
@@ -134,7 +134,7 @@ def _await_first_child(waiting: _Socket) -> None:
         )
 
     try:
-        task.proxy(waiting.listener).invite(log_in, waiting.secret, way_out)
+        task.proxy(waiting.listener).invite(log_in, waiting.secret, answer_child)
     except BaseException:
         waiting.listener.close()
         raise

@@ -31,7 +31,7 @@ _ALIASES = {
 
 @dataclass
 class CheckedLogin:
-    """Gives the connector's arguments, or refuses them. `read` is told whether to check."""
+    """A callable that returns the connector's arguments, or refuses them. `read` is told whether to check."""
 
     read: Callable[[bool], dict[str, Any]]
     is_checked: bool = True
@@ -41,7 +41,8 @@ class CheckedLogin:
 
 
 def method(parameters: Mapping[str, Any]) -> str:
-    """
+    """Name a login's authentication method.
+
     >>> method({"authenticator": "snowflake", "private_key": b"..."})
     'key_pair'
     """
@@ -51,7 +52,7 @@ def method(parameters: Mapping[str, Any]) -> str:
 
 
 def usable(found: Mapping[str, Any], is_checked: bool = True) -> dict[str, Any]:
-    """The connector's arguments, from a login as a file or the environment has it."""
+    """Convert a login from a file or the environment into the connector's arguments."""
     login = {_ALIASES.get(key, key): value for key, value in found.items()}
     passphrase = login.pop("private_key_file_pwd", None)
     if (path := login.pop("private_key_file", None)) and is_checked:
@@ -62,7 +63,7 @@ def usable(found: Mapping[str, Any], is_checked: bool = True) -> dict[str, Any]:
 
 
 def check_key_file(path: str) -> None:
-    """Only its owner may have access. On a read-only mount, where Kubernetes adds it, its group may read."""
+    """Refuse a key file that is open to other users. On a read-only mount, as in Kubernetes, its group may read."""
     file = Path(path).expanduser()
     if os.name != "posix" or not file.is_file():
         return
@@ -77,7 +78,7 @@ def check_key_file(path: str) -> None:
 
 
 def private_key(path: str | None, inline: str | None, passphrase: str | None) -> bytes:
-    """A key as the connector takes it, from a file or from text: PEM, or base64 of PEM or of DER."""
+    """Load a key for the connector, from a file or from text: PEM, or base64 of PEM or of DER."""
     try:
         key = Path(path).expanduser().read_bytes() if path else str(inline).encode()
         key = key if b"-----BEGIN" in key else base64.b64decode(key)

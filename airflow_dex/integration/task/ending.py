@@ -29,7 +29,7 @@ def may_be_wanted(ti: Any) -> bool:
 
 
 def follow(ti: Any, gate_context_of: Callable[[Any], GateContext]) -> None:
-    """Suspend what the run is done with when this task has ended for good. A retry is work still to come."""
+    """Suspend the run's unneeded warehouses once the task has ended for good. A retry is still pending work."""
     task = ti.task
     if getattr(task, _FOLLOWED, False):
         return
@@ -50,7 +50,7 @@ def follow(ti: Any, gate_context_of: Callable[[Any], GateContext]) -> None:
 
 
 def _suspend(context: Any, outcome: str, gate_context_of: Callable[[Any], GateContext]) -> bool:
-    """Suspend what the run is done with. True if a later attempt may suspend more."""
+    """Suspend the run's unneeded warehouses. True if a later attempt may suspend more."""
     from airflow_dex.integration.task import pending_tasks
 
     ti = context["ti"]

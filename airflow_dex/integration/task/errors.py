@@ -29,7 +29,7 @@ def for_airflow(refusal: DexRefusal, *, may_skip: bool = False) -> DexRefusal:
 
 @contextmanager
 def unwrapping() -> Iterator[None]:
-    """pandas wraps what a cursor raises in an error of its own, for which a final refusal would be retried."""
+    """Raise a refusal that pandas has wrapped in its own error, which Airflow would retry."""
     try:
         yield
     except Exception as error:

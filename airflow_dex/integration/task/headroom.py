@@ -18,7 +18,7 @@ from airflow_dex.integration.task.live_policy import LivePolicy
 
 @dataclass(frozen=True)
 class Need:
-    """Plain values, since a trigger carries them."""
+    """The room that a sensor waits for. The fields are plain values, since a trigger carries them."""
 
     policy_path: str
     dag_id: str
@@ -31,7 +31,7 @@ class Need:
     """The fields of the task's `Labels`."""
 
     def lacking(self, now: float, live: LivePolicy | None = None) -> list[BudgetStatus]:
-        """The budgets that have less left. By default the policy and the switch are read anew."""
+        """The budgets that have less left than is needed. Without `live`, the policy and the switch are read anew."""
         is_anew, live = live is None, live or LivePolicy(Path(self.policy_path))
         in_force, whose = live.in_force(), (self.dag_id, self.conn_id, Labels(*self.labels))
         policy = in_force.policy(*whose)
@@ -49,7 +49,7 @@ class Need:
         return [status for status in statuses if status.available < self.of(status)]
 
     def of(self, status: BudgetStatus) -> float:
-        """In the unit of that budget."""
+        """The amount needed, in the unit of the given budget."""
         return status.budget.limit.measure(Spend(self.seconds, self.credits))
 
     def explain(self, status: BudgetStatus) -> str:

@@ -1,4 +1,4 @@
-"""What can be told of a task without running it, or importing the packages that it comes from."""
+"""Inspects a task without running it, or importing the packages that it comes from."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def class_of(task: Any) -> type:
 
 
 def argument(task: Any, name: str) -> Any:
-    """One of the task's arguments. A mapped task keeps them apart."""
+    """Read an argument of a task, mapped or not."""
     return task.partial_kwargs.get(name) if is_mapped(task) else getattr(task, name, None)
 
 
@@ -67,7 +67,7 @@ def words_in(function: Any) -> set[str]:
 
 
 def option(task: Any, name: str) -> Any:
-    """One of the arguments that we add, such as `on_refusal`, from a running task or its Cosmos profile."""
+    """Read one of our own arguments, such as `on_refusal`, from a running task or its Cosmos profile."""
     config = argument(task, "profile_config")
     places = (task, config, getattr(getattr(config, "profile_mapping", None), "options", None))
     written = (getattr(each, name, None) for each in places if "airflow_dex" in lineage(each))
@@ -75,7 +75,7 @@ def option(task: Any, name: str) -> Any:
 
 
 def own_functions(task: Any) -> Iterator[FunctionType]:
-    """The user's own code that a task may run: its function or its class's methods, and all that those name."""
+    """The user's own functions that a task may run: its callable or methods, and whatever they refer to."""
     return own_code([callable_of(task), class_of(task)])
 
 
@@ -102,7 +102,7 @@ def own_code(pending: list[Any]) -> Iterator[FunctionType]:
 
 
 def _named_by(function: FunctionType) -> list[Any]:
-    """What a function's globals, its closure and the modules that it imports have under the names that it uses."""
+    """The objects that a function refers to, in its globals, its closure and the user's modules that it imports."""
     words = words_in(function)
     named = [function.__globals__.get(word, sys.modules.get(word)) for word in words]
     for cell in function.__closure__ or ():
@@ -144,7 +144,7 @@ def is_ours(task: Any) -> bool:
 
 
 def was_cleared(task: Any, ti: Any) -> bool:
-    """Clearing a task that has run raises its max_tries, and a retry does not."""
+    """Whether the task was cleared. Clearing a task that has run raises its max_tries, and a retry does not."""
     return bool((getattr(ti, "max_tries", 0) or 0) > (task.retries or 0))
 
 

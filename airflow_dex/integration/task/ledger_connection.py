@@ -25,7 +25,7 @@ def find(conn_id: str, *, in_api_server: bool = False) -> Connection:
 
 
 def _as_a_worker(conn_id: str) -> Connection | None:
-    """A task looks in the workers' backend and the environment before it asks the API server."""
+    """Look in the workers' secrets backend and the environment, as a task does before it asks the API server."""
     from airflow.configuration import ensure_secrets_loaded
 
     try:

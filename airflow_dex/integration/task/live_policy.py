@@ -36,10 +36,10 @@ def configured_name() -> str:
 
 
 class LivePolicy:
-    """It asks Airflow once. Later versions come through the ledger, which running work talks to anyway."""
+    """The policy in force. Airflow is asked once, and later versions come through the ledger."""
 
     def __init__(self, path: Path | None = None, *, only_file: bool = False) -> None:
-        """`path` is the file that applies if nothing is published, and with `only_file`, in any case."""
+        """Read what is published. The file at `path` applies if nothing is, and always with `only_file`."""
         self.path, self._only_file = path or paths.policy_path(), only_file
         self.text: str | None = None
         self.failure: DexRefusal | None = None
@@ -60,19 +60,19 @@ class LivePolicy:
         self._latest = self.published
 
     def in_force(self) -> InForce:
-        """A file is read anew at each call."""
+        """Return the policy in force. A file is read anew at each call."""
         if self.failure and not self._only_file:
             raise self.failure
         return self.published.with_file(self.path) if self._is_file() else self.published
 
     def as_far_as_known(self) -> InForce:
-        """Never fails. What could not be read is left out."""
+        """Return the policy in force without failing. Whatever cannot be read is left out."""
         with suppress(DexRefusal):
             return self.in_force()
         return replace(self.published, sources={})
 
     def latest(self, ledger: Ledger) -> InForce:
-        """The policy for work that is under way. It asks the ledger only once that has shown a later version."""
+        """The policy for running work. The ledger is queried only once it has reported a later version."""
         if self._is_file():
             return self.in_force()
         key = self.published.publisher
@@ -82,7 +82,7 @@ class LivePolicy:
         return self._latest
 
     def for_reading(self, ledger: Ledger) -> InForce:
-        """For a page or a report, whose host may lack an environment variable that the policy names."""
+        """The policy for a page or a report, whose host may lack an environment variable that the policy names."""
         in_force = self.in_force()
         try:
             for source in in_force.sources.values():
@@ -120,7 +120,7 @@ class LivePolicy:
             return None
 
     def _is_file(self) -> bool:
-        """`dag.test()` takes the file over what a DAG processor left behind when it stopped."""
+        """Whether the file applies. `dag.test()` prefers the file to what a stopped DAG processor left behind."""
         if self._only_file or not self.published.sources:
             return True
         return variables.is_dag_test() and bool(self.published.stopped(time.time())) and self.path.exists()

@@ -12,7 +12,7 @@ from airflow_dex.core.ledger import needs
 from airflow_dex.core.ledger.batch import Batch
 from airflow_dex.core.ledger.records import Needed
 
-_NO_KEY_LIFTS = (
+_NOT_FIXED_BY_POLICY = (
     *("credentials", "not_gated", "policy_invalid", "scope_invalid", "task_timeouts"),
     *("no_auto_suspend", "warehouse_not_found", "warehouse_unsupported"),
 )
@@ -48,5 +48,5 @@ class NeedsWriter:
                 node = holder.task_key.node if holder.budget else ""
                 yield "budget", json.dumps([node, f"{limit.value:.9f} {limit.unit}"])
             for refusal in filter(None, [holder.refusal, *holder.warnings.values()]):
-                if refusal.code in _NO_KEY_LIFTS or refusal.args == session_has_no_warehouse().args:
+                if refusal.code in _NOT_FIXED_BY_POLICY or refusal.args == session_has_no_warehouse().args:
                     yield "objection", json.dumps([refusal.code, refusal.message[:1000]])

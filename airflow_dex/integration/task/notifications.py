@@ -1,4 +1,4 @@
-"""What a task tells the world besides its XComs: metrics, alerts, its needs, and sums for the pages."""
+"""A task's output besides its XComs: metrics, alerts, its needs, and sums for the pages."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ _COUNTERS = {
     "dex.statement_milliseconds": ("statement_seconds", 1e3),
     "dex.microcredits": ("credits", 1e6),
 }
-"""Counters take whole numbers."""
+"""Each counter's figure and scale. Counters take whole numbers."""
 
 
 def gauges(statuses: Iterable[BudgetStatus]) -> dict[str, float]:
-    """By the gauge's name, the share of each budget that has been charged."""
+    """The percentage of each budget that has been charged, by the name of its gauge."""
     found = {}
     for status in statuses:
         budget, limit = status.budget, status.budget.limit
@@ -64,14 +64,14 @@ class Notifications:
             if outage:
                 self._alerter.of_outage(outage)
             if not is_unreachable and all(account.mode.records for account in gate.accounts.values()):
-                self._note(sums_too=any(holder.statuses or holder.billed for holder in gate.every_holder))
+                self._note(with_sums=any(holder.statuses or holder.billed for holder in gate.every_holder))
                 if has_notifiers:
                     self._alert(in_force, refusal)
         except Exception as error:
             log.warning("Budget alerts and metrics are incomplete for this task: %s", error)
 
     def _emit_metrics(self, figures: dict[str, Any]) -> None:
-        """A task that uses the hook reports after each connection, so only what is new is counted."""
+        """Emit the metrics. A task that uses the hook reports after each connection, so only the increase counts."""
         for name, (figure, scale) in _COUNTERS.items():
             self._count(name, round(figures[figure] * scale))
         if figures["code"]:
@@ -94,15 +94,15 @@ class Notifications:
             stats().incr(name, total - self._counted[name], tags=self._tags)
             self._counted[name] = total
 
-    def _note(self, *, sums_too: bool) -> None:
-        writer, sums_too = self._gate_context.needs, sums_too and not self._has_summed
-        if not ((needs := writer.unwritten()) or sums_too):
+    def _note(self, *, with_sums: bool) -> None:
+        writer, with_sums = self._gate_context.needs, with_sums and not self._has_summed
+        if not ((needs := writer.unwritten()) or with_sums):
             return
         now = self._gate.clock.now()
         with self._ledger().database.transaction() as batch:
-            is_first_today = sums_too and days.is_first_today(batch, now)
+            is_first_today = with_sums and days.is_first_today(batch, now)
             writer.write(batch, needs)
-        self._has_summed |= sums_too
+        self._has_summed |= with_sums
         if is_first_today:
             days.catch_up(self._ledger().database, now)
 
@@ -124,7 +124,7 @@ class Notifications:
             notifiers.sum_up(in_force, ledger.database, now)
 
     def _own_budgets_passed(self, now: float) -> Iterator[BudgetStatus]:
-        """The own budgets that were passed in observe mode, where no failed task shows it. Each alerts once a day."""
+        """The task budgets that were exceeded in observe mode, where no task fails. Each alerts once a day."""
         for holder in self._gate.every_holder:
             key, limit, used = holder.task_key, holder.limit, holder.used(now)
             if limit and holder.was_warned_of_own_budget and limit.measure(used) >= limit.value:

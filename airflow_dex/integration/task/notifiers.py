@@ -29,7 +29,7 @@ from airflow_dex.integration.task.processes import digest
 
 log = logging.getLogger(__name__)
 
-_OF_A_BUDGET = ("name", "threshold", "unit", "limit", "charged", "held", "left", "resets")
+_BUDGET_FIELDS = ("name", "threshold", "unit", "limit", "charged", "held", "left", "resets")
 _DAGS_IN_A_SUMMARY = 20
 
 
@@ -39,10 +39,10 @@ def link(path: str = "", **ids: object) -> str:
 
 
 def alert(in_force: InForce, event: str, message: str, url: str, **more: Any) -> dict[str, Any]:
-    """Build a `dex_alert`. Every one has every key, so that one template serves all."""
+    """Build a `dex_alert`. Every alert has every key, so that one template serves all."""
     name = in_force.name
     message = f"{f'[{name}] ' if name else ''}{message} {url}"
-    blank = {**dict.fromkeys((*_OF_A_BUDGET, "code", "dag_id", "run_id", "task_id")), "refused": False}
+    blank = {**dict.fromkeys((*_BUDGET_FIELDS, "code", "dag_id", "run_id", "task_id")), "refused": False}
     return {
         **blank,
         **more,
@@ -56,7 +56,7 @@ def alert(in_force: InForce, event: str, message: str, url: str, **more: Any) ->
 def for_task(
     in_force: InForce, dag_id: str, conn_id: str, labels: Labels
 ) -> Iterator[tuple[Notifier, Alerts]]:
-    """The notifiers of the deployment's file and of the task's own that choose this task, each with its section."""
+    """The notifiers that select a task, from the deployment's file and the task's own, each with its section."""
     for bundle, policies in in_force.files().items():
         if in_force.sources[bundle] is in_force.main or bundle == labels.bundle:
             policy = policies.policy(dag_id, conn_id, labels)
@@ -70,9 +70,9 @@ def takes(notifier: Notifier, event: Event) -> bool:
 
 
 def announce(in_force: InForce, news: Announcement) -> list[Announcement]:
-    """Tell each notifier that has not had it. Returns it for another try if one failed.
+    """Send an announcement to each notifier that has not had it. Return it for another try if any failed.
 
-    A notifier for some tasks only hears of it if it lists the event.
+    A notifier that covers only some tasks gets the announcement only if it lists the event.
     """
     found: dict[str, Notifier] = {}
     with suppress(DexRefusal):
@@ -105,9 +105,9 @@ def _summary(held: Sequence[storms.Told]) -> str:
         f"{len(held):,} more refusal(s) or stop(s) were not sent one by one. Each link leads to the latest run."
     ]
     # The DAGs with the fewest come first, since they are the ones that the storm would hide.
-    for dag_id, its in sorted(by_dag.items(), key=lambda each: len(each[1]))[:_DAGS_IN_A_SUMMARY]:
-        causes = ", ".join(f"{count} {code}" for code, count in Counter(each.code for each in its).items())
-        lines.append(f"- {dag_id}: {causes}. {link(dag_id=dag_id, run_id=its[-1].run_id)}")
+    for dag_id, rows in sorted(by_dag.items(), key=lambda each: len(each[1]))[:_DAGS_IN_A_SUMMARY]:
+        causes = ", ".join(f"{count} {code}" for code, count in Counter(each.code for each in rows).items())
+        lines.append(f"- {dag_id}: {causes}. {link(dag_id=dag_id, run_id=rows[-1].run_id)}")
     more = len(by_dag) - _DAGS_IN_A_SUMMARY
     return "\n".join([*lines, f"{more:,} more DAGs are listed at:" if more > 0 else "All are listed at:"])
 
@@ -117,13 +117,13 @@ def id_of(notifier: Notifier) -> str:
     return digest(notifier.notifier, repr(notifier.arguments))
 
 
-def send(configured: Notifier, told: dict[str, Any], of_task: Any = None) -> bool:
-    """Outside a task, a template's `ti` and the like are empty."""
+def send(configured: Notifier, told: dict[str, Any], task_context: Any = None) -> bool:
+    """Render and send one alert. False if the notifier failed. Outside a task, `ti` and the like are empty."""
     try:
         notifier = load(configured)
-        context: Any = {**(of_task or {}), "dex_alert": told}
+        context: Any = {**(task_context or {}), "dex_alert": told}
         notifier.render_template_fields(
-            context, None if of_task else SandboxedEnvironment(undefined=ChainableUndefined)
+            context, None if task_context else SandboxedEnvironment(undefined=ChainableUndefined)
         )
         notifier.notify(context)
     except Exception as error:
@@ -141,7 +141,7 @@ def load(configured: Notifier) -> BaseNotifier:
 
 
 def masked(text: str, argument: Any) -> str:
-    """Any argument may be a token, and so may a key that lacks the space after its colon.
+    """Hide a notifier's arguments in a text. Any may be a token, as may a key with no space after its colon.
 
     >>> masked("no argument 'token:abc123', and no host h.example", {"token:abc123": None, "host": "h.example"})
     "no argument '***', and no host ***"

@@ -21,17 +21,17 @@ RESUME = "dex_answered"
 @dataclass(frozen=True)
 class Options:
     access: Access | None = None
-    """By default, the policy's `default_access`."""
+    """"read" or "write". By default, the policy's `default_access`."""
     budget: Written = None
     """Caps the task's statement time, in place of the policy's `ceiling`."""
     scope: str | Sequence[str] | None = None
     """Narrows the policy's `databases`."""
     on_refusal: OnRefusal = None
-    """By default, the policy's."""
+    """By default, the policy's `budget.on_refusal`."""
     ignore_estimate: bool = False
-    """Run up to the budget even if the estimate says that it will not do."""
+    """Run up to the budget even if the estimate does not fit."""
     reuse_unchanged: bool | None = None
-    """By default, the policy's."""
+    """By default, the policy's `snowflake.reuse_unchanged`."""
 
     def __post_init__(self) -> None:
         if self.access not in (None, "read", "write"):

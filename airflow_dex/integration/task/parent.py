@@ -22,9 +22,9 @@ from airflow_dex.integration.task.options import Options
 from airflow_dex.integration.wrap import overriding
 
 Address = tuple[int, str]
-"""A port and a secret."""
+"""The port and the secret of a task's socket."""
 address: Address | None = None
-"""The parent's. None in the task's own process."""
+"""The address of the parent task. None in the task's own process."""
 VARIABLE = "AIRFLOW_DEX_TASK"
 ASKS_FOR_POLICY = "policy"
 
@@ -41,7 +41,7 @@ _HOOK_ARGUMENTS = (
 
 
 class Task(NamedTuple):
-    """What a process that was not forked is told of its task, in `VARIABLE`."""
+    """The description of its task that a process finds in `VARIABLE`, if it was not forked."""
 
     process: int
     address: Address
@@ -53,7 +53,7 @@ class Task(NamedTuple):
         return json.dumps(self, default=vars)
 
     def is_running(self) -> bool:
-        """Under `dag.test()` a process runs many tasks, so this looks for the task's socket."""
+        """Whether the task's socket still listens. Under `dag.test()`, its process outlives the task."""
         try:
             sockets = psutil.Process(self.process).net_connections()
         except psutil.Error as error:
@@ -64,7 +64,7 @@ class Task(NamedTuple):
 
 
 def join_task() -> Task | None:
-    """Sets `address`, if a task that is still running started this process."""
+    """Return the running task that started this process, if there is one, and set `address`."""
     global address
     if not (written := os.environ.get(VARIABLE)):
         return None
@@ -110,7 +110,7 @@ def logging_in(hook: Any, options: Options, *, keeps_warehouse: bool) -> Abstrac
 
 
 def connect(arguments: dict[str, Any]) -> Any:
-    """A connection that raises refusals as one in the task's own process does."""
+    """Log in through the parent. The connection raises refusals as it would in the task's own process."""
     from snowflake.connector.errors import Error
 
     from airflow_dex.executions import logins
@@ -118,7 +118,9 @@ def connect(arguments: dict[str, Any]) -> Any:
 
     environment.exempt_loopback()
     try:
-        connection = logins.log_in({**arguments, **_way_out(arguments["password"]), "protocol": "http"})
+        connection = logins.log_in(
+            {**arguments, **_corporate_proxy(arguments["password"]), "protocol": "http"}
+        )
     except Error as error:
         if refusal := DexRefusal.found_in(str(error)):
             raise for_airflow(refusal) from None
@@ -141,7 +143,7 @@ def published_policy() -> str | None:
     return _ask(f"{address[1]}:{ASKS_FOR_POLICY}").get("policy")
 
 
-def _way_out(password: str) -> dict[str, Any]:
+def _corporate_proxy(password: str) -> dict[str, Any]:
     """Ask the parent for the connector's proxy arguments. If it cannot answer, the login will say why."""
     arguments = _ask(password)
     return {**arguments, "no_proxy": os.environ["no_proxy"]} if arguments else {}
@@ -157,7 +159,7 @@ def _ask(password: str) -> dict[str, Any]:
         suppress(OSError, HTTPException),
         closing(HTTPConnection(acceptor.HOST, address[0], timeout=60)) as http,
     ):
-        http.request("POST", answers.WAY_OUT, json.dumps({"PASSWORD": password}))
+        http.request("POST", answers.CHILD_QUESTION, json.dumps({"PASSWORD": password}))
         answer = json.load(http.getresponse())
         if answer["success"] and answer["data"]:
             return dict(answer["data"])

@@ -17,13 +17,13 @@ def option(section: str, key: str) -> str:
 
 
 def policy_path(bundle: Path | None = None) -> Path:
-    """A relative `config_file` starts at the bundle's root; outside a task, that is the DAGs folder."""
+    """The policy file's path. A relative `config_file` starts at the bundle's root, or else at the DAGs folder."""
     root = bundle or Path(option("core", "dags_folder"))
     return root.expanduser() / Path(option("dex", "config_file") or "dex.yml").expanduser()
 
 
 def policy_path_of(ti: Any, task: Any = None) -> Path:
-    """By the task instance's bundle, or else by the file of the task's DAG."""
+    """A task's policy file, found from its bundle, or else from the file of its DAG."""
     if bundle := getattr(ti, "bundle_instance", None):
         return policy_path(Path(bundle.path))
     with suppress(AttributeError, TypeError, IndexError, RuntimeError):

@@ -1,4 +1,4 @@
-"""The work that is still to come, for which a suspend would mean a second resume and a second minimum."""
+"""Finds pending tasks, for which a suspend would mean a second resume and a second minimum."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _MAY_SWITCH = re.compile(r"warehouse|\bcall\b|immediate|\{[{%]|\.(sql|json)$", r
 
 
 def in_run(ti: Any, outcome: str) -> list[Any]:
-    """The run's tasks that may yet use Snowflake, once this one has ended in `outcome`."""
+    """The run's tasks that may yet use Snowflake, once `ti` has ended in `outcome`."""
     dag = ti.task.dag
     found = ti.get_task_states(dag_id=ti.dag_id, run_ids=[ti.run_id]).get(ti.run_id, {})
     mapped = ti.map_index is not None and ti.map_index >= 0
@@ -53,7 +53,7 @@ def in_other_runs(ti: Any) -> bool:
 
 
 def only_warehouse(task: Any) -> str | None:
-    """The one warehouse that a task can use, as it is written; "" for the pin. None if that cannot be told."""
+    """The only warehouse that a task can use, as written; "" for the pin. None if it is not known."""
     if type(task).__module__ != "airflow_dex.operators.sql" or not isinstance(task.hook_params, dict):
         return None
     texts = task.sql if isinstance(task.sql, list) else [task.sql]

@@ -26,10 +26,10 @@ HOOKS_OWN_EXTRAS = frozenset(
         *("redshift", "redshift-serverless", "cluster-identifier", "workgroup-name"),
     ]
 )
-"""The hook passes every other extra to its driver. Most ledgers need no Postgres provider, so this is a copy."""
+"""The extras that the Postgres hook keeps from its driver. A copy, since most ledgers need no Postgres provider."""
 
 _PSYCOPGS_OWN_EXTRAS = ("autocommit", "prepare_threshold")
-"""The ledger decides these itself."""
+"""Extras that are ignored, since the ledger sets them itself."""
 
 _is_signing = ContextVar("is_signing", default=False)
 
@@ -40,7 +40,7 @@ class _Tokens:
 
     conn_id: str | None
     settings: str = field(repr=False)
-    """What `get` has kept of that connection. After a change, such as new keys, the ledger is opened anew."""
+    """The connection's settings that `get` has cached. After a change, such as new keys, the ledger is reopened."""
     get: Callable[[], tuple[str | None, str, int]] = field(repr=False, compare=False)
     """Returns a user, a new token and a port."""
 
@@ -59,7 +59,7 @@ class PostgresLogin:
 
     url: URL
     _extras: tuple[tuple[str, str], ...] = field(repr=False)
-    """libpq's parameters, which come before the connection's own fields."""
+    """libpq's parameters, which override the connection's own fields."""
     _tokens: _Tokens | None
 
     @classmethod
@@ -129,7 +129,7 @@ def _rds_tokens(connection: Connection, aws_conn_id: str | None) -> _Tokens:
             f"The connection {aws_conn_id!r}, which signs the ledger's IAM tokens, cannot be read "
             f"({type(error).__name__}). Correct it, then retry.",
         ) from None
-    logging.getLogger("botocore.auth").addFilter(_is_not_the_ledgers)
+    logging.getLogger("botocore.auth").addFilter(_is_not_ledger_signing)
 
     def sign() -> tuple[str | None, str, int]:
         port, before = connection.port or 5432, _is_signing.set(True)
@@ -163,6 +163,6 @@ def _provider(connection: Connection, module: str, name: str) -> ModuleType:
         ) from None
 
 
-def _is_not_the_ledgers(record: logging.LogRecord) -> bool:
-    """Filter for botocore, which logs every part of a token that it signs at the level DEBUG."""
+def _is_not_ledger_signing(record: logging.LogRecord) -> bool:
+    """Drop botocore's log records while it signs the ledger's token. At DEBUG, it logs every part of a token."""
     return not _is_signing.get()

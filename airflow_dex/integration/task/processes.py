@@ -21,10 +21,10 @@ _ENDED = ("success", "failed", "up_for_retry", "skipped", "upstream_failed", "re
 
 
 class KnownProcesses(Processes):
-    """A process is named by its Airflow, its machine and its id. Airflows that share a ledger may share run ids too."""
+    """Names each process by its Airflow, machine and id. Airflows that share a ledger may share run ids too."""
 
     def __init__(self, ti: Any = None, home: str = "") -> None:
-        """`home` is the publisher's digest of its Airflow's addresses."""
+        """Name this process. `home` is the publisher's digest of its Airflow's addresses."""
         self._ti, self._machine = ti, digest(socket.gethostname(), *_process_namespace())
         urls = (option("api", "base_url"), option("core", "execution_api_server_url")) if ti else ()
         self._airflow = digest(home, *urls) if ti else ""
@@ -60,7 +60,7 @@ def has_ended(ti: Any, task_key: TaskKey) -> bool | None:
 
 
 def _process_namespace() -> tuple[str, ...]:
-    """On Linux, containers with one host name may still number their processes apart."""
+    """Identify the PID namespace. On Linux, containers with one host name may number their processes separately."""
     with suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text(), str(Path("/proc/self/ns/pid").readlink())
     return ()

@@ -25,7 +25,7 @@ def run_of(holder: str) -> tuple[str, str]:
 
 
 def ended(holders: list[str], gate_context: GateContext, *, or_unknown: bool = False) -> list[str]:
-    """The holders whose run is over. An unknown run was deleted. Another deployment's is that one's to end."""
+    """The holders whose run is over, in this deployment only. With `or_unknown`, a deleted run counts as over."""
     ti, deployment = gate_context.ti, gate_context.gate.task_key.deployment
 
     def is_over(key: str, run_id: str) -> bool:

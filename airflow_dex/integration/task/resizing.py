@@ -65,7 +65,7 @@ def restore(operator: Any, context: Any) -> str:
 
 
 def restore_after_run(operator: Any, context: Any) -> None:
-    """The DAG's failure callback. At a `dagrun_timeout`, Airflow skips the teardown."""
+    """Restore the sizes from the DAG's failure callback. At a `dagrun_timeout`, Airflow skips the teardown."""
     gate_context = TaskContext(operator, None)
     runs = [(key, context["run_id"]) for key in (operator.dag_id, gate_context.gate.task_key.dag_key)]
     try:

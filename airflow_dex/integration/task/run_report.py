@@ -12,7 +12,7 @@ from airflow_dex.integration.task.task_context import gate_context_of
 
 log = logging.getLogger(__name__)
 
-_USUAL = "snowflake_default"
+_DEFAULT_CONNECTION = "snowflake_default"
 _FIGURES = ("statement_seconds", "billed_seconds", "credits")
 
 
@@ -24,7 +24,7 @@ def report_run(task: Any, context: Any) -> dict[str, Any]:
     entries = ledger.entries(**gate.task_key.run)
     totals: dict[str, Any] = _sums(entries)
     priced = money.priced((entry["credits"], entry["detail"].get("price")) for entry in entries)
-    dollars = money.dollars(priced, gate_context.policy(_USUAL).snowflake.credit_price_usd)
+    dollars = money.dollars(priced, gate_context.policy(_DEFAULT_CONNECTION).snowflake.credit_price_usd)
     totals["dollars"] = dollars and round(dollars, 6)
     totals["warehouses"], totals["tasks"] = _grouped(entries, "warehouse"), _grouped(entries, "task_id")
     bill = run_bill(ledger.database, gate.task_key)

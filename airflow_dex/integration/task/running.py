@@ -20,30 +20,30 @@ class RunningTask:
     def __init__(self, context: Any) -> None:
         self.context, self.ti = context, context["ti"]
         self.gate_context: Any = None
-        """Its `TaskContext`, from the first use of the gate."""
+        """The task's `TaskContext`, from the first use of the gate."""
         self.socket: Any = None
-        """Where its child processes log in."""
+        """The socket at which child processes log in."""
         self.own_logins: Any = None
-        """Its `OwnLogins`, from the first login that brings a credential."""
+        """The task's `OwnLogins`, from the first login that brings a credential."""
         self.has_clients = False
-        """True once it has had work whose refusal reaches it as another error, such as a child's exit status."""
+        """True once a refusal could reach the task as another error, such as a child's exit status."""
         self.conn_ids: list[str] = []
-        """The Snowflake connections that it has looked up."""
+        """The Snowflake connections that the task has looked up."""
         self.has_begun = False
-        """True once the cluster policy has seen it start."""
+        """True once the cluster policy has seen the task start."""
         self.has_looked = False
-        """True once it is past waiting for budget."""
+        """True once the task is past waiting for budget."""
         self.can_wait = False
-        """True if its definition lets it wait for budget, should the policy ask for that."""
+        """True if the task's definition lets it wait for budget, should the policy ask for that."""
         self.live: Any = None
-        """Its `LivePolicy`, if that was read before the gate was needed."""
+        """The task's `LivePolicy`, if it was read before the gate was needed."""
         self.callbacks_state: str | None = None
-        """While Airflow runs its callbacks, the state that it ended in."""
+        """The task's final state, while Airflow runs its callbacks."""
         self._follows_callbacks = False
 
     @property
     def is_latest(self) -> bool:
-        """Under `dag.test()`, one process runs many tasks."""
+        """Whether no later task has started in this process. Under `dag.test()`, one process runs many tasks."""
         return self is _latest
 
     def follow_callbacks(self, task: Any) -> None:

@@ -1,4 +1,4 @@
-"""The budget sensor's look at the warehouse and the budgets, on the worker."""
+"""The budget sensor's check of the warehouse and the budgets, on the worker."""
 
 from __future__ import annotations
 

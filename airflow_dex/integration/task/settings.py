@@ -34,7 +34,7 @@ def ledger(*, in_api_server: bool = False) -> Ledger:
 
 @lru_cache(maxsize=1)
 def _ledger(place: URL | PostgresLogin, pid: int) -> Ledger:
-    """A forked process must not share its parent's database connections."""
+    """Open the ledger. `pid` is in the cache's key, since a fork must not share its parent's connections."""
     return Ledger(place) if isinstance(place, URL) else Ledger(place.url, place.arguments)
 
 

@@ -21,7 +21,7 @@ POLICY = "dex_policy"
 
 
 def supervisor() -> Any:
-    """The line to Airflow of a task, a trigger or a callback. None elsewhere, and under `dag.test()`."""
+    """The channel to Airflow of a task, a trigger or a callback. None elsewhere, and under `dag.test()`."""
     line = _line()
     return None if is_dag_test() else line
 

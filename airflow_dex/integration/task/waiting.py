@@ -32,13 +32,13 @@ from airflow_dex.integration.version_compat import reschedule_error
 log = logging.getLogger(__name__)
 
 _SHORTEST_SLEEP = 15.0
-"""A scheduler fails a task that is due again before its executor has reported the end of the last look."""
+"""The shortest reschedule. A scheduler fails a task that is due before its executor has reported the last exit."""
 
 _PRODUCER_MAY_WAIT = (None, "scheduled", "queued", "running", "up_for_reschedule")
 
 
 class BudgetWait:
-    """One start of a task that may have to wait. A WATCHER's consumer goes by its producer."""
+    """One start of a task that may have to wait. A WATCHER consumer follows its producer."""
 
     def __init__(self, running: RunningTask, conn_id: str) -> None:
         self._context, self._ti, self._conn_id = running.context, running.ti, conn_id
@@ -52,7 +52,7 @@ class BudgetWait:
         self._key = self._live.published.key(key.dag_id, key.run_id, *ids)
 
     def wait_if_short(self) -> None:
-        """Return if the task may start. What a mistake in the set-up does to the task is left to the gate."""
+        """Reschedule the task if its budgets are short. A mistake in the set-up is left for the gate to report."""
         try:
             policy = self._live.in_force().policy(*self._whose)
         except DexRefusal as refusal:
@@ -105,7 +105,7 @@ class BudgetWait:
                 raise refusals.waited_in_vain(waiter, obstacle, now - since, policy)
 
     def _follow_producer(self, policy: Policy) -> None:
-        """A consumer would hold a worker, or run out of time, while its producer waits."""
+        """Reschedule a consumer while its producer waits, or it would hold a worker and could time out."""
         now, ti, producer_id = time.time(), self._ti, self._task.task_id
         line = waiters.read(settings.ledger().database, self._key.deployment)
         producer = next((each for each in line if each.task_key.instance == self._key.instance), None)
@@ -129,7 +129,7 @@ class BudgetWait:
         raise reschedule_error()(datetime.fromtimestamp(until, UTC))
 
     def _leave(self) -> None:
-        with suppress(DexRefusal):  # Its place expires.
+        with suppress(DexRefusal):  # The task's place in the line expires by itself.
             waiters.leave(settings.ledger().database, self._key)
 
     def _is_snowflake(self) -> bool:
@@ -142,7 +142,7 @@ class BudgetWait:
         return None
 
     def _warehouse(self) -> str | None:
-        """The one that the task names. A stock task that names none gets its connection's."""
+        """The warehouse that the task names. A stock task that names none gets its connection's."""
         task = self._task
         mapping = getattr(getattr(task, "profile_config", None), "profile_mapping", None)
         places = [vars(task), getattr(task, "hook_params", None), getattr(mapping, "profile_args", None)]
