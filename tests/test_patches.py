@@ -23,7 +23,7 @@ def test_every_name_exists_in_its_library(seam):
 
 
 def test_every_private_attribute_of_another_library_is_in_the_table():
-    used, own = set(), {"_asdict", "_fields", "_replace", "_getframe"}
+    used, own = set(), {"_asdict", "_fields", "_replace"}
     for path in (ROOT / "airflow_dex").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Attribute):
