@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from tests.dbt_tools.support import only_in_full
 from tests.support import ROOT
 from tests.support.dbt_project import IMPORTS
 from tests.support.deployment import XS
@@ -29,6 +30,7 @@ def outcome(dex, results):
     return nodes, sorted((row[3], row[1], row[4], row[7]) for row in objects)
 
 
+@only_in_full
 @pytest.mark.timeout(600)
 def test_every_node_ends_as_it_does_without_the_gate(dex):
     if not PACKAGE.is_dir():

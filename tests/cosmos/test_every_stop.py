@@ -245,7 +245,7 @@ def is_whole(name, rows, old, new):
 CASES = list(
     itertools.product(["1.10", "1.12"], ["cosmos", "command"], [0, 6], ["sigterm", "sigkill", "dbt_dies"])
 )
-SAMPLE = [("1.10", "command", 0, "sigkill"), ("1.12", "cosmos", 6, "sigterm")]
+SAMPLE = [("1.12", "cosmos", 6, "sigterm")]
 
 
 @pytest.mark.timeout(1200)

@@ -13,7 +13,7 @@ from airflow_dex.integration.task import settings
 TARGET = {"dev_database": "ANALYTICS", "dev_schema": "DBT"}
 
 IS_FULL = bool(os.environ.get("DEX_FULL"))
-only_in_full = pytest.mark.skipif(not IS_FULL, reason="It starts dbt several times. Set DEX_FULL=1.")
+only_in_full = pytest.mark.skipif(not IS_FULL, reason="It takes long. Set DEX_FULL=1.")
 
 
 def node(name, sql="select 1", parents=(), kind="model", schema="DBT", macros=(), **config):

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 from airflow import settings
 
+from tests.dbt_tools.support import only_in_full
 from tests.gate_all.conftest import STOCK
 from tests.gate_all.test_other_operators import cosmos
 from tests.support.deployment import TPCH, _create_airflow_database
@@ -125,13 +126,15 @@ MOVED_HOOK = {r"hooks\.snowflake\b": "hooks.sql"}, ("hooks/snowflake.py", "hooks
 @pytest.mark.parametrize(
     ("changes", "moved", "shim", "name"),
     [
-        (*MOVED_HOOK, "", "no module airflow.providers.snowflake.hooks.snowflake"),
+        pytest.param(
+            *MOVED_HOOK, "", "no module airflow.providers.snowflake.hooks.snowflake", marks=only_in_full
+        ),
         (
             *MOVED_HOOK,
             f"from {PROVIDER}.hooks.sql import SnowflakeHook",
             "moved .*SnowflakeHook to .*hooks.sql",
         ),
-        ({r"\bSnowflakeHook\b": "SqlHook"}, None, "", "SnowflakeHook"),
+        pytest.param({r"\bSnowflakeHook\b": "SqlHook"}, None, "", "SnowflakeHook", marks=only_in_full),
         ({r"\b_get_conn_params\b": "_login"}, None, "", "_get_conn_params"),
     ],
     ids=["module", "module with a shim", "class", "method"],
@@ -149,7 +152,12 @@ def test_the_hook(dex, renamed, changes, moved, shim, name):
     ("changes", "moved", "name"),
     [
         ({r"hooks\.sql_api": "hooks.rest"}, ("hooks/sql_api.py", "hooks/rest.py"), "hooks.sql_api"),
-        ({"SnowflakeSqlApiOperator": "SnowflakeRestOperator"}, None, "SnowflakeSqlApiOperator"),
+        pytest.param(
+            {"SnowflakeSqlApiOperator": "SnowflakeRestOperator"},
+            None,
+            "SnowflakeSqlApiOperator",
+            marks=only_in_full,
+        ),
     ],
     ids=["module", "class"],
 )

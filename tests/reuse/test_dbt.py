@@ -261,16 +261,10 @@ def jaffle_shop(dex):
     return project
 
 
+@only_in_full
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize(
-    ("make", "mode"),
-    [
-        pytest.param(jaffle_shop, "LOCAL", marks=only_in_full),
-        (jaffle_shop, "WATCHER"),
-        pytest.param(sixty_models, "LOCAL", marks=only_in_full),
-        pytest.param(sixty_models, "WATCHER", marks=only_in_full),
-    ],
-)
+@pytest.mark.parametrize("make", [jaffle_shop, sixty_models])
+@pytest.mark.parametrize("mode", ["LOCAL", "WATCHER"])
 def test_an_unchanged_project_bills_nothing_and_a_change_builds_its_descendants(dex, make, mode):
     dag = dbt_dag(dex, make(dex), f"ExecutionMode.{mode}", manifest=True) + PRODUCER_FIRST * (
         mode == "WATCHER"
