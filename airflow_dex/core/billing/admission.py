@@ -33,20 +33,20 @@ Answer = Literal["granted", "spent", "too_short", "held", "settled", "ended"]
 
 @dataclass(frozen=True)
 class WindowRequest:
-    """A window as its task would like it."""
+    """A task's request to open or renew a window."""
 
     window: Window
     now: float
     min_seconds: float = 0.0
-    """Without these the work cannot succeed."""
+    """The seconds without which the work cannot succeed."""
     expected_seconds: float = 0.0
-    """These are worth waiting for."""
+    """The seconds that the work usually takes. Room for that many is worth waiting for."""
     enforced: bool = True
-    """If not, the window opens whatever the answer, and its deadline is the end of its lease."""
+    """If False, the window opens whatever the answer, and its deadline is the end of its lease."""
     busy: tuple[Span, ...] = ()
-    """In a renewal, when its statements have run so far."""
+    """In a renewal, when the window's statements have run so far."""
     counted: int | None = None
-    """In a renewal, how many of its own statements SHOW may count. None if that cannot be told."""
+    """In a renewal, how many of the window's own statements SHOW may count. None if unknown."""
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,9 @@ class Decision:
     lease_bound: BudgetStatus | None = None
     """The budget that cut the lease short."""
     by_holds: bool = False
-    """What is in the way is time that others have reserved and may not use."""
+    """True if the obstacle is time that other windows have reserved and may not use."""
     lapsed: tuple[Window, ...] = ()
-    """Others' windows in the same account, whose end a look at Snowflake might prove."""
+    """Other tasks' lapsed windows in the same account. A look at Snowflake might prove that they have ended."""
 
 
 def prepaid_share(room: float, try_number: int) -> float:
@@ -118,7 +118,7 @@ class Admission:
         )
 
     def admit(self, request: WindowRequest) -> Decision:
-        """For a new window."""
+        """Decide whether a new window may open, and for how long."""
         asked, now = request.window, self._now
         wanted, needed = asked.deadline - now, max(SHORTEST, request.min_seconds)
         room, bound = self._room(asked, 2 * wanted if asked.is_prepaid else wanted)
@@ -142,7 +142,7 @@ class Admission:
         return replace(decision, by_holds=seconds < min(wanted, room) - 1)
 
     def renew(self, asked: Window, deadline: float) -> Decision:
-        """For an open lease. A statement may be running against its present `deadline`, so that never moves back."""
+        """Extend an open lease. The `deadline` never moves back, since a statement may be running against it."""
         room, bound = self._room(asked, max(asked.deadline, deadline) - self._now)
         # A running statement is never stopped for a cluster that has not started.
         seconds, blocker = self._longest(asked, self._others, min(room, LEASE), clusters="started")
@@ -170,7 +170,7 @@ class Admission:
         return Decision(answer, window, statuses, self.status(bound, granted) if bound else None, room)
 
     def _live_grants(self, budget: Budget, asked: Outline | None) -> list[Grant]:
-        """The unspent grants of the runs that have a window. A month can have hundreds of others."""
+        """Return the unspent grants of the runs that have an open window. A month can have hundreds of others."""
         return [
             each
             for each in self._tallies[budget].grants
@@ -181,7 +181,7 @@ class Admission:
         return Holds(windows, self._timeline_of, self._now)
 
     def _room(self, asked: Window, most: float) -> tuple[float, Budget | None]:
-        """What the budgets could pay for if this window ran alone. That sets the server's timeout."""
+        """Return the seconds that the budgets could pay for if the window ran alone. They set the server's timeout."""
         if asked.is_prepaid:
             return self._longest(asked, self._holds_of([]), most, asked.budgets)
         return self._longest(asked, self._holds_of([]), most, asked.budgets, "fewest", past_resets=True)
@@ -252,7 +252,7 @@ class Admission:
     def _rooms(
         self, budget: Budget, beside: Holds, asked: Outline, clusters: Clusters
     ) -> Iterator[tuple[Budget, float]]:
-        """Each way to fit a budget: whose holds count, and how much they may come to.
+        """Yield each way to fit a budget: whose holds count, and how much those holds may come to.
 
         Whichever window settles first is charged the seconds that it shares with another. So the holds of a set-aside
         are priced apart from the rest, and so are those that a grant pays for.
@@ -263,7 +263,7 @@ class Admission:
             return measure(beside.elsewhere(counted, asked.place) + beside.here(counted, asked, clusters))
 
         def ways(counted: Budget, room: float) -> Iterator[tuple[Budget, float]]:
-            """Without the unspent grants, and then with them. So a grant never leaves anybody less room."""
+            """Yield the room without the unspent grants, then with them. So a grant never leaves anybody less."""
             yield counted, room
             rest, runs = _apart(counted, self._live_grants(budget, asked))
             own = next((each for each in runs if each.pays_for(budget, asked.run_total, asked.spender)), None)
@@ -299,7 +299,10 @@ def _of_run(budget: Budget, grant: Grant) -> Budget:
 
 
 def _kept_parts(budget: Budget, tally: Tally, windows: Sequence[Outline], now: float) -> Iterator[int]:
-    """Work that starts after a set-aside was freed does not bring it back, since others may have spent it."""
+    """Yield the index of each set-aside that is still kept.
+
+    Work that starts after a set-aside was freed does not bring it back, since others may have spent it.
+    """
     for part, until in enumerate(tally.kept_until):
         if now < until or any(w.opened < until and budget.narrowed(part).counts(w.spender) for w in windows):
             yield part
@@ -314,7 +317,9 @@ def _room_in_later_periods(budget: Budget, window: Window) -> float:
 
 
 def last_that_fits(left: Callable[[float], float], most: float) -> float:
-    """`left` falls as the seconds rise, and towards the end in a straight line. So follow that line first.
+    """Find the most seconds, up to `most`, at which `left` is not negative.
+
+    `left` falls as the seconds rise, and towards the end in a straight line. So that line is tried first.
 
     >>> round(last_that_fits(lambda seconds: 100 - max(seconds, 60), 7200))
     100

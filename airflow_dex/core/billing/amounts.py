@@ -34,7 +34,7 @@ class Spend:
 
     @classmethod
     def of(cls, seconds: float, rate: float) -> Spend:
-        """`rate` is in credits an hour."""
+        """Price these seconds at a rate in credits an hour."""
         return cls(seconds, seconds * rate / 3600)
 
     def __add__(self, other: Spend) -> Spend:
@@ -110,31 +110,31 @@ class Amount:
         return replace(self, price=price)
 
     def measure(self, spend: Spend) -> float:
-        """`spend` in this amount's unit."""
+        """Convert `spend` to this amount's unit."""
         return spend.seconds if self.unit == "seconds" else spend.credits * (self.price or 1)
 
     def as_spend(self, value: float) -> Spend:
-        """A figure in this amount's unit, as only a limit in that unit counts it."""
+        """Convert a figure in this amount's unit to a Spend. The Spend's other unit is 0."""
         return Spend(value, 0) if self.unit == "seconds" else Spend(0, value / (self.price or 1))
 
     def plus(self, spend: Spend) -> Amount:
         return replace(self, value=self.value + self.measure(spend))
 
     def show(self, value: float) -> str:
-        """A figure in this amount's unit, for people."""
+        """Format a figure in this amount's unit for people."""
         if self.unit == "dollars":
             return f"${value:,.2f}"
         return show_seconds(value) if self.unit == "seconds" else show_credits(value)
 
     def written(self, value: float) -> str:
-        """At least this figure, rounded up to two digits, as a policy or a task would write it.
+        """Round a figure up to two digits, and write it as a policy or a task would.
 
         >>> [Amount(0).written(s) for s in (6, 61.2, 601, 7200)], Amount(0, "credits").written(1.234)
         (['6s', '62s', '11m', '2h'], '1.3 credits')
         """
         if self.unit != "seconds":
             number = _rounded_up(max(value, 0.01))
-            return f"${number}" if self.unit == "dollars" else f"{number} credit{'s' * (number != '1')}"
+            return f"${number}" if self.unit == "dollars" else _credits(number)
         name, size = (
             ("h", 3600) if value >= 7200 else ("m", 60) if value >= 600 or value % 60 == 0 else ("s", 1)
         )
@@ -157,12 +157,15 @@ def show_seconds(seconds: float) -> str:
         return f"{round(seconds, 1) + 0.0:.1f}".removesuffix(".0") + " s"
     count, large, small = (round(size), "min", "s") if size < 3599.5 else (round(size / 60), "h", "min")
     whole, rest = divmod(count, 60)
-    return f"{'-' * (seconds < 0)}{whole:,} {large}" + (f" {rest} {small}" if rest else "")
+    return f"{'-' if seconds < 0 else ''}{whole:,} {large}" + (f" {rest} {small}" if rest else "")
 
 
 def show_credits(credits: float) -> str:
-    number = f"{round(credits, 4) + 0.0:,.4f}".rstrip("0").rstrip(".")
-    return f"{number} credit{'s' * (number != '1')}"
+    return _credits(f"{round(credits, 4) + 0.0:,.4f}".rstrip("0").rstrip("."))
+
+
+def _credits(number: str) -> str:
+    return "1 credit" if number == "1" else f"{number} credits"
 
 
 def show_cost(figures: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""Whose work it is, and which shared budgets it counts against."""
+"""Task keys, shared budgets, and where each budget stands."""
 
 from __future__ import annotations
 
@@ -71,18 +71,18 @@ class TaskKey:
     try_number: int = 0
     node: str = ""
     own_total: str = ""
-    """The key of its own total, where its own budget has to cover its bill."""
+    """The key of the try's own total. Set only where the try's own budget has to cover its bill."""
     deployment: str = ""
     policy: str = field(default="", compare=False)
     """The version of the policy under which the work began."""
     stamp: str = field(default="", compare=False)
-    """The labels by which budgets choose it."""
+    """The labels by which budgets select the work."""
     price: float = field(default=0.0, compare=False)
     """Dollars a credit, under that policy. 0 if it sets none."""
 
     @classmethod
     def of(cls, ti: Any) -> TaskKey:
-        """Of one of Airflow's task instances."""
+        """Build the key of an Airflow task instance."""
         return cls(
             ti.dag_id, ti.run_id, ti.task_id, -1 if ti.map_index is None else ti.map_index, ti.try_number
         )
@@ -97,17 +97,17 @@ class TaskKey:
 
     @property
     def spender(self) -> str:
-        """What the running totals are kept by: the `dag_key`, and then the stamp."""
+        """The name under which running totals are kept: the `dag_key`, and then the stamp."""
         return spender_of(self.dag_key, self.stamp)
 
     @property
     def run(self) -> dict[str, Any]:
-        """What tells its run's entries from all others."""
+        """The values that select the run's entries in the ledger."""
         return {"deployment": self.deployment, "dag_id": self.dag_id, "run_id": self.run_id}
 
     @property
     def instance(self) -> dict[str, Any]:
-        """The same for its task instance, with all its tries."""
+        """The values that select the task instance's entries, of all tries."""
         return {**self.run, "task_id": self.task_id, "map_index": self.map_index}
 
     @property
@@ -125,22 +125,25 @@ class SetAside:
     """A part of a budget that only the work that it selects may spend."""
 
     name: str
-    """Its selector, such as "tags: critical"."""
+    """The selector in words, such as "tags: critical"."""
     selection: Selection
     amount: float
     """In the unit of the budget's limit."""
     until: str = ""
     """The time of day, such as "10:00", from which what is left of it may be freed."""
     fraction: float = 0.0
-    """Of the limit, where it was written in per cent."""
+    """The fraction of the limit, if the amount was written in per cent."""
 
 
 @dataclass(frozen=True)
 class Budget:
-    """A limit on one running total, or on the part of it that some work spent."""
+    """A limit on one running total, or on the part of that total that some work spent.
+
+    A budget is chosen for one piece of work, "the current work". `part` and `run` describe that work.
+    """
 
     name: str
-    """The policy key that sets it, and in brackets any `only`."""
+    """The policy key that sets the budget, with any `only` in brackets."""
     limit: Amount
     total: str
     dags: tuple[str, ...] = ("*",)
@@ -148,38 +151,38 @@ class Budget:
     topped_up: float = 0.0
     """The part of the limit that top-ups and approvals added."""
     deployment: str = ""
-    """Whose spend it counts. With none, it counts everybody's."""
+    """The deployment whose spend counts. If empty, every deployment's does."""
     only: str = field(default="", compare=False)
-    """The tasks that it stops, where an override or another bundle's file sets it."""
+    """The tasks that the budget stops, if an override or another bundle's file sets it."""
     source: str = field(default="", compare=False)
     override: int | None = field(default=None, compare=False)
-    """The file that sets it, and the index of the override there."""
+    """The file that sets the budget, and the index of the override there."""
     selection: Selection | None = None
-    """What chooses its work, besides `dags`."""
+    """The labels and teams that select the budget's work, besides `dags`."""
     set_asides: tuple[SetAside, ...] = ()
     part: int = COMMON
-    """The part that the work for which it was chosen spends first."""
+    """The part of the budget that the current work spends first."""
     counted_parts: tuple[int, ...] | None = None
-    """Narrows it to the work of these parts."""
+    """If set, only the work of these parts counts."""
     waits: bool = field(default=False, compare=False)
-    """Its tasks wait for room, and are not refused."""
+    """True if the budget's tasks wait for room instead of being refused."""
     run: str = field(default="", compare=False)
-    """The `run_total` of the work for which it was chosen."""
+    """The `run_total` of the current work."""
     granted: float = 0.0
     """The part of the limit that grants added."""
     only_run: str = ""
-    """Narrows its holds to those of this run."""
+    """If set, only this run's holds count."""
     without_runs: tuple[tuple[str, int], ...] = ()
-    """Leaves out the holds of these runs, each in one part."""
+    """The pairs of a run and a part whose holds do not count."""
 
     @property
     def setting(self) -> str:
-        """The policy key that sets it."""
+        """The policy key that sets the budget."""
         return self.name.removesuffix(f"[{self.only}]")
 
     @property
     def limit_key(self) -> str:
-        """Where its limit is written, such as `overrides[2].budgets.finance.limit`."""
+        """The policy key of the limit, such as `overrides[2].budgets.finance.limit`."""
         key = f"{self.setting}.limit" if self.setting.startswith("budgets.") else self.setting
         return key if self.override is None else f"overrides[{self.override}].{key}"
 
@@ -193,29 +196,29 @@ class Budget:
 
     @property
     def after_reset(self) -> float:
-        """What the work for which it was chosen may spend of a new period."""
+        """How much the current work may spend of a new period."""
         return self.as_written - sum(
             each.amount for part, each in enumerate(self.set_asides) if part != self.part
         )
 
     @property
     def key(self) -> str:
-        """Names this budget in this period or run."""
+        """The name of this budget in this period or run."""
         return f"{self.name}/{self.total}"
 
     @property
     def top_ups(self) -> str:
-        """The key of the running total of what was added to it."""
+        """The key of the running total of the budget's top-ups."""
         return f"added:{self.key}"
 
     @property
     def grants(self) -> str:
-        """The key of the running totals of what was added to it for single runs."""
+        """The key of the running totals of the budget's grants, which are top-ups for single runs."""
         return f"granted:{self.key}"
 
     @property
     def before_grants(self) -> str:
-        """The key of the running totals of those runs' charges that their grants do not pay for."""
+        """The key of the running totals of what runs with a grant were charged before that grant."""
         return f"before_grant:{self.key}"
 
     @property
@@ -224,12 +227,12 @@ class Budget:
 
     @property
     def zone(self) -> str:
-        """Where its period begins at midnight. Empty for UTC."""
+        """The time zone at whose midnight the period begins. Empty for UTC."""
         return self.total.partition("@")[2] if self.resets else ""
 
     @property
     def span(self) -> Span | None:
-        """The start and the end of its period.
+        """The start and the end of the budget's period.
 
         >>> Budget("day", Amount(1), "day:1969-12-31@America/New_York", resets=18000).span
         (-68400.0, 18000.0)
@@ -238,7 +241,7 @@ class Budget:
 
     @property
     def title(self) -> str:
-        """For people, such as "Daily budget" or "Monthly budget finance"."""
+        """The budget's name for people, such as "Daily budget" or "Monthly budget finance"."""
         kind = {"day": "Daily", "week": "Weekly", "month": "Monthly", None: "Run"}[self.period]
         title = f"{kind} budget {self.setting.partition('budgets.')[2]}".strip()
         return f"{title} for {self.only}" if self.only else title
@@ -251,7 +254,7 @@ class Budget:
         return replace(self, limit=limit, topped_up=topped_up, granted=granted)
 
     def at(self, now: float) -> Budget:
-        """The same limit, for the period that holds this time."""
+        """Return this budget for the period that holds this time."""
         if not self.period:
             return self
         total, resets = period_of(self.period, now, self.zone)
@@ -259,15 +262,15 @@ class Budget:
 
     @property
     def is_selective(self) -> bool:
-        """Whether it tells one spender from another."""
+        """Whether the budget treats some spenders differently from others."""
         return bool("*" not in self.dags or self.selection or self.set_asides)
 
     def covers(self, dag_id: str) -> bool:
-        """Whether some work of this DAG may count against it."""
+        """Whether some work of this DAG may count against the budget."""
         return matches(dag_id, self.dags) and (not self.selection or self.selection.may_select(dag_id))
 
     def counts(self, spender: str) -> bool:
-        """Whether the spend of a `TaskKey.spender` counts against it."""
+        """Whether the spend of a `TaskKey.spender` counts against the budget."""
         dag_id, stamp = split_spender(spender)
         return (
             is_within(spender, self.deployment or None)
@@ -277,7 +280,7 @@ class Budget:
         )
 
     def part_of(self, spender: str) -> int:
-        """The first set-aside that selects the work."""
+        """Return the index of the first set-aside that selects the work, or COMMON."""
         whose = split_spender(spender)
         for part, set_aside in enumerate(self.set_asides):
             if set_aside.selection.selects(*whose):
@@ -288,7 +291,7 @@ class Budget:
         return replace(self, counted_parts=parts, part=COMMON)
 
     def time_of(self, clock: str) -> float:
-        """When its first day reaches a time of day, such as "10:00"."""
+        """Return when the period's first day reaches a time of day, such as "10:00"."""
         first = date.fromisoformat(self.total.partition(":")[2].partition("@")[0])
         zone = ZoneInfo(self.zone) if self.zone else UTC
         return datetime.combine(first, time.fromisoformat(clock), zone).timestamp()
@@ -309,7 +312,7 @@ class Grant:
     run: str
     """A `run_total`."""
     part: int
-    """It pays for the run's work in this part of the budget."""
+    """The part of the budget in which the grant pays for the run's work."""
     amount: float = 0.0
     charged: float = 0.0
     """What that work has been charged since the grant was made. It may be more than the amount."""
@@ -333,7 +336,7 @@ class SetAsideStatus:
     charged: Spend
     held: Spend
     is_kept: bool = True
-    """False once what was left of it has been freed."""
+    """False once the unspent rest of the set-aside has been freed."""
 
 
 @dataclass(frozen=True)
@@ -348,18 +351,18 @@ class BudgetStatus:
 
     @property
     def own_grant(self) -> Grant:
-        """The grant of the work for which the budget was chosen. Its amount is 0 if there is none."""
+        """The current work's grant. The amount is 0 if there is none."""
         whose = (self.budget.run, self.budget.part)
         return next((each for each in self.grants if (each.run, each.part) == whose), Grant(*whose))
 
     @property
     def left(self) -> float:
-        """For all work together."""
+        """The amount that is neither charged nor held, for all work together."""
         return self.budget.limit.value - self.budget.limit.measure(self.charged + self.held)
 
     @property
     def available(self) -> float:
-        """What the work for which the budget was chosen may spend. It keeps its set-aside if the rest is overspent."""
+        """How much the current work may spend. The work keeps its set-aside even if the rest is overspent."""
         own = self.unspent(self.budget.part)
         return max(own, self._beside_set_asides) if own else self._beside_set_asides
 
@@ -369,7 +372,7 @@ class BudgetStatus:
 
     @property
     def unspent_top_ups(self) -> float:
-        """Of the top-ups that any run may spend."""
+        """The unspent amount of the top-ups that any run may spend."""
         return max(0.0, min(self.budget.topped_up, self.chosen_for(TaskKey()).common_left))
 
     def unspent(self, part: int) -> float:
@@ -380,7 +383,7 @@ class BudgetStatus:
         return max(0.0, amount - self.budget.limit.measure(status.charged + status.held))
 
     def lacks(self, spend: Spend) -> float:
-        """The top-up with which that work could spend this much. 0 if it needs none."""
+        """Return the top-up that the current work needs to spend this much, or 0."""
         needed = self.budget.limit.measure(spend)
         return needed - self._beside_set_asides if needed > self.available else 0.0
 
@@ -391,7 +394,7 @@ class BudgetStatus:
         return replace(self, budget=replace(self.budget, part=part, run=run)).with_grants(self.grants)
 
     def holding(self, more: Spend) -> BudgetStatus:
-        """With that work holding this much more."""
+        """Return the status with the current work holding this much more."""
         set_asides = tuple(
             replace(each, held=each.held + more) if part == self.budget.part else each
             for part, each in enumerate(self.set_asides)
@@ -433,10 +436,10 @@ class Tally:
 
     charged: Spend
     added: Spend = field(default_factory=Spend)
-    """By top-ups."""
+    """The sum of the top-ups."""
     by_set_aside: tuple[Spend, ...] = ()
     kept_until: tuple[float, ...] = ()
-    """By set-aside, when it is freed unless its work is running."""
+    """For each set-aside, when it is freed unless its work is running."""
     grants: tuple[Grant, ...] = ()
 
 

@@ -32,9 +32,9 @@ class Cycle:
     seen: float | None = None
     """When SHOW last named this cycle. None while `resumed` is only inferred."""
     ended: float | None = None
-    """When it was first seen suspended. No idle time is charged after that."""
+    """When the warehouse was first seen suspended. No idle time is charged after that."""
     woken: bool = False
-    """Gated work resumed it, and so owes the minimum."""
+    """True if gated work resumed the warehouse, and so owes the minimum."""
     paid: list[Span] = field(default_factory=list)
     expired: dict[str, tuple[float, float, bool]] = field(default_factory=dict)
     """By expired window: the start and end charged in full, and whether it is taken to have resumed."""
@@ -49,17 +49,17 @@ class Cycle:
     overrun: float = 0.0
     """Extra seconds charged to the last payer because Snowflake suspended late."""
     up_at: float = 0.0
-    """When it was last seen up."""
+    """When the warehouse was last seen up."""
     busy_until: float = 0.0
     """The end of the last statement that was charged. No suspend takes a statement's own time back."""
     used_until: float = 0.0
-    """The same, of the statements that surely ran on the warehouse."""
+    """The end of the last statement that surely ran on the warehouse."""
     resuming_at: float | None = None
-    """When it was last seen resuming, until SHOW names it."""
+    """When the warehouse was last seen resuming. None once SHOW has named the cycle."""
     others_until: float = 0.0
-    """Other people's statements were seen to keep it up until then, tail included."""
+    """Until when other people's statements were seen to keep the warehouse up, tail included."""
     others_since: float = 0.0
-    """When they were first seen."""
+    """When other people's statements were first seen."""
 
     @property
     def spans(self) -> list[Span]:
@@ -70,7 +70,7 @@ class Cycle:
         return max((end for _, end in self.spans), default=-math.inf)
 
     def spans_of(self, window_id: str) -> list[Span]:
-        """What an expiry charged."""
+        """Return the spans that a window's expiry charged."""
         start, end, _ = self.expired[window_id]
         first, last = self.covered.get(window_id, (end, end))
         return [(start, min(end, first)), (last, end)]
@@ -112,7 +112,7 @@ class Cycle:
             self._drop_summary()
 
     def make_final(self, window_id: str) -> None:
-        """No settlement can replace this expiry any more."""
+        """Count an expiry as paid, once no settlement can replace it."""
         self.paid = union([*self.paid, *self.spans_of(window_id)])
         del self.expired[window_id]
         self.prepaid.discard(window_id)
@@ -128,7 +128,7 @@ class Cycle:
         self.tail_paid = False
 
     def forget_before(self, horizon: float) -> None:
-        """For a cycle that goes on for days. Only changes of its bill are ever used, so old seconds can go."""
+        """Drop the old seconds of a cycle that goes on for days. Only changes of the bill are ever used."""
         if self.seen and self.paid and self.paid[0][1] < horizon:
             self.paid, self.woken = [span for span in self.paid if span[1] >= horizon], False
         if self.seen and self.paid and self.paid[0][0] < horizon - MINIMUM:
@@ -157,7 +157,7 @@ class Cycle:
         self._keep([*self.paid, *spans])
 
     def name(self, resumed: float, at: float) -> None:
-        """SHOW has dated its resume. A tail cannot begin before that."""
+        """Record the time of the resume, as SHOW has dated it. A tail cannot begin before that."""
         if self.seen is None and self.paid and 0 < self.busy_until < resumed:
             self.paid = [(resumed, resumed + self.paid[-1][1] - max(self.busy_until, self.resumed))]
         self.resumed, self.seen, self.resuming_at = resumed, max(at, self.seen or 0), None
@@ -165,7 +165,7 @@ class Cycle:
     def see_up(self, at: float) -> None:
         self.up_at = max(self.up_at, at)
         if self.ended is not None and self.ended < at:
-            self.ended = None  # It was resumed again before its last statement had ended.
+            self.ended = None  # The warehouse was resumed again before its last statement had ended.
 
     def see_suspended(self, at: float) -> None:
         if at >= self.up_at:
@@ -179,7 +179,7 @@ class Cycle:
         first = max(0, sum(level.since <= spans[0][0] for level in levels) - 1)
         woken = self.woken or self._expiries.woke
         if first == len(levels) - 1:
-            return levels[first].per_second * max(MINIMUM * woken, length(spans))
+            return levels[first].per_second * max(MINIMUM if woken else 0.0, length(spans))
         steps = [levels[first]._replace(since=-math.inf), *levels[first + 1 :]]
         return Spend(
             _metered([(step.since, step.per_second.seconds) for step in steps], spans, woken),
@@ -220,7 +220,10 @@ class Cycle:
 
 
 def _metered(steps: Sequence[tuple[float, float]], spans: Sequence[Span], woken: bool) -> float:
-    """`steps` are (since, cost a second). Compute is billed in layers, each with a minimum whenever it starts."""
+    """Price the spans. `steps` are (since, cost a second).
+
+    Compute is billed in layers, each with a minimum whenever it starts.
+    """
     ends = [*(since for since, _ in steps[1:]), math.inf]
     total = below = 0.0
     for height in sorted({cost for _, cost in steps}):

@@ -35,13 +35,13 @@ class Group:
 
     @cached_property
     def new(self) -> int:
-        """How many have just opened. Each one's statement may yet start a cluster."""
+        """How many windows have just opened. Each one's statement may yet start a cluster."""
         since = self._now - _SCALES_OUT_WITHIN
         return len([window for window in self.windows if window.opened > since])
 
     @cached_property
     def cost_of_queries(self) -> Spend:
-        """On an adaptive warehouse."""
+        """The cost of the windows' statements on an adaptive warehouse."""
         return sum((w.cost_of_queries(w.held_until(self._now)) for w in self.windows), Spend())
 
 
@@ -68,7 +68,7 @@ class Holds:
         return self.elsewhere(budget, added.place) + self.here(budget, added, "expected")
 
     def elsewhere(self, budget: Budget, place: str | None) -> Spend:
-        """On every warehouse but this one."""
+        """Return the hold on every warehouse except `place`."""
         if (held := self._elsewhere.get((budget, place))) is None:
             holds = (
                 self._hold(other, [ours], [self._all[other]], self._pricing(other), "expected")
@@ -79,7 +79,7 @@ class Holds:
         return held
 
     def here(self, budget: Budget, added: Outline, clusters: Clusters) -> Spend:
-        """On the warehouse of `added`, with that window too."""
+        """Return the hold on the warehouse of `added`, that window included."""
         place = added.place
         if added not in self._added:
             self._added[added] = Group([added], self._now)
@@ -101,7 +101,7 @@ class Holds:
         return groups
 
     def _pricing(self, place: str) -> Pricing:
-        """The most expensive that the warehouse is, or that any window there may make it."""
+        """Return the most expensive pricing that the warehouse has, or that a window there may give it."""
         if place not in self._pricings:
             asked = {window.pricing for window in self._all[place].windows} if place in self._all else set()
             seen = self._timeline_of(place).pricing
@@ -111,7 +111,7 @@ class Holds:
     def _hold(
         self, place: str, ours: Sequence[Group], there: Sequence[Group], pricing: Pricing, clusters: Clusters
     ) -> Spend:
-        """Of the windows that are `ours`, among all that are `there`."""
+        """Return the hold of the windows in `ours`. `there` has all the windows on the warehouse."""
         timeline = self._timeline_of(place)
         if pricing.clusters == 1 or any(group.has_prepaid for group in ours):
             count = pricing.clusters
@@ -186,7 +186,7 @@ def hold(groups: Sequence[Group], pricing: Pricing, clusters: int, timeline: Tim
 
 
 def _added_by_minimums(windows: int, resumes: int, pricing: Pricing, unpaid: float) -> float:
-    """Each window may start a cycle of its own, which lasts a tail at least but is billed a minute."""
+    """Return the seconds that minimums add. Each window may start a short cycle, which is billed a minute."""
     shortfall = max(0.0, MINIMUM - pricing.tail)
     if shortfall and resumes == windows:
         return max(resumes * MINIMUM - unpaid, (resumes - 1) * shortfall)

@@ -30,7 +30,7 @@ class Level(NamedTuple):
 
 
 def cost(levels: Sequence[Level], spans: Sequence[Span]) -> Spend:
-    """Of these stretches, with no minimum. The first level also stands for the time before it."""
+    """Price these spans, with no minimum. The first level also stands for the time before it."""
     if len(levels) == 1:
         return levels[0].per_second * length(spans)
     changes = [-math.inf, *(level.since for level in levels[1:]), math.inf]
@@ -65,7 +65,10 @@ def with_snapshot(
     own: Sequence[Span],
     scales_in: float,
 ) -> list[Level]:
-    """`own` is when the observer's statements ran. `scales_in` is when the extra clusters of `latest` were to stop."""
+    """Return the levels with the changes that a new snapshot shows.
+
+    `own` is when the observer's statements ran. `scales_in` is when the extra clusters of `latest` were to stop.
+    """
     levels = list(levels)
 
     def change(since: float, **compute: float) -> None:
@@ -94,7 +97,7 @@ def with_snapshot(
 
 
 def drained(levels: list[Level], busy: Sequence[Span]) -> list[Level]:
-    """Compute that a resize removes is billed until the statements on it have ended."""
+    """Postpone each resize to a smaller size until the running statements end, since that compute is billed."""
     levels = list(levels)
     for index in reversed(range(1, len(levels))):
         level = levels[index]

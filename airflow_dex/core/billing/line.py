@@ -20,17 +20,17 @@ class Waiter:
     task_key: TaskKey
     since: float
     budgets: tuple[str, ...]
-    """The names of its day and named budgets."""
+    """The names of the task's day and named budgets."""
     cost: Spend
-    """Its usual cost, with its tails. With no history, the least that it can start with."""
+    """The task's usual cost, with its tails. With no history, the least that the task can start with."""
     has_history: bool = True
     most: Spend | None = None
-    """With no history, the most that its own budget lets it cost."""
+    """With no history, the most that the task's own budget lets it cost."""
     is_released: bool = False
     expires: float = 0.0
-    """If it has neither looked nor had a window open by then, it has been marked, cleared or killed."""
+    """A task that has neither looked nor had a window open by this time has been marked, cleared or killed."""
     waits_for: str = ""
-    """In words."""
+    """What the task waits for, in words."""
     next_look: float = 0.0
 
     def is_overdue(self, now: float) -> bool:
@@ -44,7 +44,7 @@ class Obstacle:
     with no history is running."""
     status: BudgetStatus
     ahead: float = 0
-    """How many older tasks wait for the same. Infinite if it takes a reset."""
+    """How many older tasks wait for the same budget. Infinite if only a reset makes room."""
 
 
 def turn_of(own: Waiter, others: Sequence[Waiter], statuses: Mapping[str, BudgetStatus]) -> Waiter | Obstacle:
@@ -79,7 +79,7 @@ class _Line:
     def serve(self, waiter: Waiter) -> Waiter | Obstacle:
         if not (found := self._obstacles(waiter)):
             busy = [each for each in self._at_risk(waiter) if _part(each) in self._tried_out]
-            self.take(waiter)  # One that waits only to go alone keeps its room, and holds up nobody else.
+            self.take(waiter)  # A task that only waits to run alone keeps its room, and blocks nobody.
             if not busy:
                 return replace(waiter, is_released=True)
             self._alone += 1
@@ -106,7 +106,7 @@ class _Line:
         return [each for each in self._chosen(waiter) if not waiter.most or each.lacks(waiter.most)]
 
     def _chosen(self, waiter: Waiter) -> list[BudgetStatus]:
-        """A budget that has left the policy is passed over."""
+        """Return the statuses of the waiter's budgets, except any that has left the policy."""
         return [self._left[name].chosen_for(waiter.task_key) for name in waiter.budgets if name in self._left]
 
     def _obstacles(self, waiter: Waiter) -> list[Obstacle]:

@@ -1,4 +1,4 @@
-"""Foresees spend from its own history: a level with a trend, times a weekly and a daily pattern. Days are UTC's.
+"""Forecasts spend from its history: a level with a trend, times a weekly and a daily pattern. Days are UTC's.
 
 >>> pattern = Pattern(0, [10, 10, 10, 10, 10, 2, 2] * 4, [1] * 24)
 >>> round(pattern.expected(28 * DAY, 35 * DAY)), round(pattern.expected(33 * DAY, 33.5 * DAY))
@@ -19,7 +19,7 @@ _COVERS = NormalDist().inv_cdf(0.9)
 """A range is meant to hold 8 outcomes in 10."""
 
 _USUAL_GROWTH = 0.004
-"""Of the level, in a day. That is 13% in a month."""
+"""The usual growth in a day, as a fraction of the level. That is 13% in a month."""
 
 _DRIFT = 0.02
 """How far the level wanders in a day, as DAGs come and go. A few weeks of history cannot measure that."""

@@ -9,7 +9,7 @@ from airflow_dex.core.billing.warehouse import MINIMUM
 
 
 def billed_seconds(up: Iterable[Span]) -> float:
-    """`up` is when something keeps the warehouse up. Each resume is billed a minute at least.
+    """Return the seconds billed for a warehouse that is kept up in these spans. Each resume costs a minute at least.
 
     >>> billed_seconds([(0, 10), (5, 20), (100, 200)])
     160.0

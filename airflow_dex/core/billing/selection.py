@@ -34,7 +34,7 @@ class Selection:
         return not self.teams or next(own, False)
 
     def may_select(self, dag_id: str) -> bool:
-        """Whether it selects some work of this DAG, given the right labels."""
+        """Whether some work of this DAG is selected, given the right labels."""
 
         def allows(patterns: Patterns) -> bool:
             return matches(dag_id, dict(patterns).get("dags", "*"))
@@ -42,7 +42,7 @@ class Selection:
         return allows(self.patterns) and (not self.teams or any(on and allows(its) for on, its in self.teams))
 
     def names(self, key: str) -> list[str]:
-        """Every pattern for this key, its teams' included."""
+        """List every pattern for this key, the teams' patterns included."""
         every = (self.patterns, *(patterns for _, patterns in self.teams))
         return [pattern for patterns in every for pattern in dict(patterns).get(key, ())]
 

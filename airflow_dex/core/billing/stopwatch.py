@@ -19,10 +19,10 @@ class Stopwatch:
     """
 
     done: float = 0.0
-    """Up to the last time that nothing ran."""
+    """The seconds measured up to the last time that nothing ran."""
     _starts: list[float] = field(default_factory=list)
     _ended: list[Span] = field(default_factory=list)
-    """Since then."""
+    """The spans of the statements that have ended since nothing last ran."""
     summed: float = 0.0
     """The seconds of each statement that has ended, counted even where they overlap."""
     started: int = 0

@@ -32,7 +32,7 @@ _SLOWEST_RESUME = 60.0
 """`resumed_on` may be stamped this long after a statement asked for the resume."""
 
 _CORRECTABLE = 86400.0
-"""For this long, a true settlement can replace what an expiry charged."""
+"""Seconds for which a true settlement can replace what an expiry charged."""
 
 _KEPT = 180.0
 """Seconds of a cycle that are kept from before its oldest open window."""
@@ -45,7 +45,7 @@ Corrections = dict[str, Spend]
 
 @dataclass
 class Timeline:
-    """Each method changes the timeline and returns what that did to the bill."""
+    """One warehouse's recent cycles. Each method changes the timeline and returns what that did to the bill."""
 
     latest: WarehouseSnapshot | None = None
     levels: list[Level] = field(default_factory=list)
@@ -53,7 +53,7 @@ class Timeline:
     scales_in: float = 0.0
     """When the extra clusters of the latest snapshot are expected to stop. 0 if it has none."""
     ended: list[tuple[float, int | None]] = field(default_factory=list)
-    """When the latest windows' statements ended, and as how many SHOW may still count them. None is any number."""
+    """For each recent window, when its statements ended and how many SHOW may still count. None is any number."""
     suspend_announced: float = 0.0
     """When a task last said that it was about to suspend the warehouse."""
     unbilled: Spend = field(default_factory=Spend)
@@ -91,7 +91,7 @@ class Timeline:
     ) -> Spend:
         """Add a window's uptime, in place of what an expiry charged for it. Observe `usage.after` first.
 
-        It is not `alone` if another window is open on the warehouse. No idle time after `idle_ends` is charged.
+        A window is not `alone` if another is open on the warehouse. No idle time after `idle_ends` is charged.
         """
         before = self._bill()
         for cycle in self.cycles:
@@ -133,11 +133,11 @@ class Timeline:
         return self._bill() - before
 
     def note_unproved_end(self, at: float) -> None:
-        """A statement that was last seen at this time may have run until then, so SHOW may still count it."""
+        """Record that a statement may have run until this time, so that SHOW may still count it."""
         self.ended.append((at, 1))
 
     def credit_others(self, snapshot: WarehouseSnapshot, own: int | None = 0) -> Corrections:
-        """Give back the last tail if other people outlasted it. No gated window but the observer's may be open.
+        """Refund the last tail if other people outlasted it. Only the observer's own window may be open.
 
         The proof is their statements in the snapshot, or a warehouse that is still up after it should have suspended.
         """
@@ -145,7 +145,7 @@ class Timeline:
         if not (cycle and snapshot.up and tail and cycle.resumed == snapshot.resumed_on):
             return {}
         if self.latest and snapshot.at < self.latest.at - CLOCK_SKEW:
-            return {}  # It comes with a late settlement, and may show gated work that has ended since.
+            return {}  # A late settlement's snapshot may show gated work that has ended since.
         running = self.shows_others(snapshot, own)
         suspends_by = max(cycle.paid_until, cycle.busy_until + tail) + SUSPEND_CHECK + _SLOWEST_RESUME / 2
         if not (running or (cycle.tail_paid and snapshot.at > suspends_by and not snapshot.extra_clusters)):
@@ -253,13 +253,13 @@ class Timeline:
         return max(*used, snapshot.at - COUNT_LAG if snapshot.busy else 0) + snapshot.pricing.tail > until
 
     def shows_others(self, snapshot: WarehouseSnapshot, own: int | None = 0) -> bool:
-        """Whether it counts more statements than settled work and `own` can explain, however the count lags."""
+        """Whether the snapshot counts more statements than settled work and `own` can explain, even with a lag."""
         expired = [(end, None) for cycle in self.cycles for _, end, _ in cycle.expired.values()]
         gated = [own, *(count for end, count in (*self.ended, *expired) if end + COUNT_LAG > snapshot.at)]
         return None not in gated and (snapshot.statements or 0) > sum(filter(None, gated))
 
     def firmly_paid(self) -> list[Span]:
-        """Charged seconds, less those of expiries, which a late settlement can take back."""
+        """Return the charged spans, without expiries, which a late settlement can take back."""
         return [span for cycle in self.cycles for span in cycle.paid]
 
     @property
@@ -284,7 +284,7 @@ class Timeline:
 
     @property
     def clusters(self) -> int:
-        """Those that were last seen started."""
+        """The number of clusters that were last seen started."""
         return self.latest.clusters if self.latest else 1
 
     @property
@@ -297,7 +297,7 @@ class Timeline:
         return [*self.levels, Level(max(self.scales_in, last.since), last.rate, fewest)]
 
     def _with_unbilled(self, charge: Spend, *, is_last: bool) -> Spend:
-        """A refund that is larger than the charge waits for the next window, if there is one."""
+        """Add `unbilled` to a charge. A refund that is larger than the charge waits for the next window, if any."""
         total = charge + self.unbilled
         self.unbilled = Spend() if is_last or total.seconds >= 0 else total
         return total - self.unbilled
@@ -312,7 +312,10 @@ class Timeline:
         return cycle
 
     def _others_pay_from(self, window: Window, usage: WindowUsage) -> float:
-        """From when the uptime is somebody else's. Our own statement, still counted by SHOW, is not theirs."""
+        """Return the time from which other people pay for the uptime.
+
+        Our own statement, which SHOW may still count, is not theirs.
+        """
         after = usage.after
         if not (after and after.busy):
             return math.inf
@@ -360,7 +363,7 @@ class Timeline:
             yield from self._unwitnessed(span, window, usage)
 
     def _unwitnessed(self, span: Span, window: Window, usage: WindowUsage) -> Iterator[tuple[Cycle, bool]]:
-        """For a span in no known cycle. It began one of its own, unless SHOW proves otherwise."""
+        """Yield the cycle of a span that is in no known cycle: a new one, unless SHOW proves otherwise."""
         (start, end), after, used = span, usage.after, clip(usage.used, *span)
         up_until = end + (after.pricing.tail - CLOCK_SKEW if after else 0)
         later = [c for c in self.cycles if end < c.resumed]
@@ -399,14 +402,14 @@ class Timeline:
 
     def _note_resuming(self, at: float) -> None:
         if any(cycle.up_at > at for cycle in self.cycles):
-            return  # It has been seen up since.
+            return  # The warehouse has been seen up since.
         last = self.cycles[-1] if self.cycles else None
         if not last or last.seen or at - (last.resuming_at or last.resumed) > _SLOWEST_RESUME:
             last = self._add(at)
         last.resuming_at = max(at, last.resuming_at or 0)
 
     def _inferred_as(self, resumed: float, tail: float) -> Cycle | None:
-        """The inferred cycle that this resume is: one that began just before, or could not have ended by then."""
+        """Find the inferred cycle that is this resume: one that began just before, or could not have ended by then."""
         for cycle in (cycle for cycle in self.cycles if not cycle.seen):
             early, late = (
                 CLOCK_SKEW,

@@ -25,7 +25,7 @@ DETACHED_ABORT = 300.0
 """With ABORT_DETACHED_QUERY on, Snowflake aborts a statement this long after its client has gone."""
 
 SERVERLESS = "SERVERLESS:"
-"""Starts the name under which a task graph's serverless compute is charged, as if it was a warehouse."""
+"""The prefix of the name under which a task graph's serverless compute is charged, as if it was a warehouse."""
 
 SCALE_IN = {"STANDARD": 120.0, "ECONOMY": 300.0}
 """By scaling policy, how long an extra cluster is taken to stay up once it is not needed."""
@@ -46,7 +46,7 @@ class Pricing:
     """An adaptive warehouse. Each statement is charged its own seconds, with no minimum and no tail."""
 
     def __or__(self, other: Pricing) -> Pricing:
-        """The more expensive of each."""
+        """Combine two pricings, taking the more expensive value of each field."""
         return self if self == other else Pricing(*map(max, vars(self).values(), vars(other).values()))
 
     @property
@@ -55,7 +55,7 @@ class Pricing:
 
     @property
     def per_second(self) -> Spend:
-        """At the fewest clusters."""
+        """The cost of one second, with the fewest clusters."""
         return Spend.of(self.min_clusters, self.rate)
 
     def cycle_seconds(self, statement_seconds: float = 0.0) -> float:
@@ -75,27 +75,27 @@ class WarehouseSnapshot:
     """One row of SHOW WAREHOUSES. Times are on Snowflake's clock, like every time in the ledger."""
 
     at: float
-    """When it was asked for, if the warehouse is up; otherwise when the answer came. So neither claims too much."""
+    """When SHOW was sent, if the warehouse is up; otherwise when the answer came. So neither claims too much."""
     pricing: Pricing
     up: bool
     """False does not mean idle: a warehouse that was told to suspend lets its statements finish."""
     busy: bool = False
-    """Statements are running or queued on it."""
+    """True if statements are running or queued."""
     clusters: int = 1
-    """Those that are started, or that a resume would start."""
+    """The number of clusters that are started, or that a resume would start."""
     resumed_on: float | None = None
     updated_on: float | None = None
-    """It dates a resize. A suspend need not move it."""
+    """The time of the latest resize or other change. A suspend need not move it."""
     size: int = 1
-    """As a multiple of X-Small."""
+    """The size, as a multiple of X-Small."""
     statements: int | None = None
-    """How many are running or queued. None where SHOW hides that."""
+    """How many statements are running or queued. None where SHOW hides that."""
     extra_clusters: int = 0
     """How many of `clusters` are above the minimum."""
     scale_in: float = SCALE_IN["STANDARD"]
     accelerated: bool = False
     resuming: bool = False
-    """Then `resumed_on` is left out, since it may still name the cycle before."""
+    """While True, `resumed_on` is left out, since it may still name the cycle before."""
     queued: int = 0
 
     def proves_idle(self, before: WarehouseSnapshot) -> bool:

@@ -38,38 +38,38 @@ class Window:
     pricing: Pricing
     budgets: tuple[Budget, ...] = ()
     may_wake: bool = True
-    """Its first statement may have to resume the warehouse. Later ones come within a tail, and cannot."""
+    """True if the first statement may have to resume the warehouse. Later ones come within a tail, and cannot."""
     joined: float | None = None
-    """The `resumed_on` of the cycle that was under way when it opened."""
+    """The `resumed_on` of the cycle that was under way when the window opened."""
     sessions: tuple[int, ...] = ()
-    """The Snowflake sessions that use it, for another gate to end."""
+    """The Snowflake sessions that use the window, for another gate to end."""
     joined_others: bool = False
-    """Somebody else's statement was running when it opened, so the warehouse had a tail to come without it."""
+    """True if somebody else's statement was running at the opening, so the warehouse had a tail to come anyway."""
     lease_until: float | None = None
     """None for a prepaid window, which holds until its deadline."""
     renewed: float = 0.0
     query_ids: tuple[str, ...] = ()
     """The statements that run on without a client, for another gate to look up."""
     aborts_detached: bool = False
-    """Snowflake aborts its statements five minutes after their client has gone."""
+    """True if Snowflake aborts the window's statements five minutes after their client has gone."""
     being_ended: bool = False
-    """Somebody else is about to cancel its statements, so its own worker must take their failure as a stop."""
+    """True if somebody else is about to cancel the statements. The worker must then take their failure as a stop."""
     only_observed: bool = False
-    """It was opened in observe mode, so no other task may cancel its statements."""
+    """True if the window was opened in observe mode, so that no other task may cancel its statements."""
     has_entries: bool = False
-    """It has been open across a midnight, or was revived after an expiry."""
+    """True if the window has been open across a midnight, or was revived after an expiry."""
     query_seconds: float = 0.0
-    """On an adaptive warehouse, the sum of its statements' seconds when it was last renewed, less those charged."""
+    """On an adaptive warehouse, the statement seconds up to the last renewal that have not been charged."""
     queries: int = 1
-    """There, how many may be running at once."""
+    """On an adaptive warehouse, how many statements may be running at once."""
     process: str = ""
-    """The process that has its sessions."""
+    """The process that has the window's sessions."""
     is_unreserved: bool = False
-    """It opened with the budgets switched off and the ledger down. The ledger takes it in when it hears of it."""
+    """True if the window opened with the budgets off and the ledger down. The ledger records the window later."""
 
     @property
     def owner(self) -> str:
-        """The process with whose end its sessions are of no more use. Observed and async work is meant to run on."""
+        """The process whose end makes the sessions useless. Empty for observed and async work, which may run on."""
         return self.process if self.aborts_detached and not self.only_observed else ""
 
     @property
@@ -87,7 +87,7 @@ class Window:
         return _held_until(self.deadline, self.lease_until, now)
 
     def only_recorded(self, now: float) -> Window:
-        """The window when nothing ends its statements. Its deadline is only how long a dead worker is charged."""
+        """Return the window as observe mode keeps it. The deadline only bounds how long a dead worker is charged."""
         return replace(self, deadline=now + LEASE, lease_until=now + LEASE, renewed=now, only_observed=True)
 
     def cost_of_queries(self, until: float) -> Spend:
@@ -95,12 +95,12 @@ class Window:
 
     @property
     def abandoned_until(self) -> float:
-        """How long its statements can run if their worker died at the last renewal."""
+        """Until when the statements can run, if their worker died at the last renewal."""
         return min(self.deadline, self.renewed + DETACHED_ABORT) if self.aborts_detached else self.deadline
 
     @property
     def surely_over(self) -> float:
-        """The same, if the worker lived on without the ledger for its whole grace."""
+        """Until when the statements can run, if the worker lived on without the ledger for its whole grace."""
         return min(self.deadline, self.abandoned_until + RENEW_EVERY + GRACE)
 
     @property
@@ -116,7 +116,7 @@ class Window:
             deadline=self.deadline,
             lease_until=self.lease_until,
             abandoned_until=self.abandoned_until,
-            expires=self.surely_over + _LOOKED_UP_WITHIN * bool(self.query_ids),
+            expires=self.surely_over + (_LOOKED_UP_WITHIN if self.query_ids else 0),
             may_wake=self.may_wake,
             pricing=tuple(vars(self.pricing).values()),
             renewed=self.renewed,
@@ -141,10 +141,10 @@ class Outline(NamedTuple):
     lease_until: float | None
     abandoned_until: float
     expires: float
-    """After this it is charged without its task's settlement."""
+    """The time after which the window is charged without its task's settlement."""
     may_wake: bool
     pricing: tuple[float, float, int, int, bool]
-    """The fields of its `Pricing`."""
+    """The fields of the window's `Pricing`."""
     renewed: float
     query_seconds: float
     queries: int
@@ -156,7 +156,7 @@ class Outline(NamedTuple):
         return _held_until(self.deadline, self.lease_until, now)
 
     def cost_of_queries(self, until: float) -> Spend:
-        """On an adaptive warehouse."""
+        """Price the window's statements on an adaptive warehouse, up to this time."""
         since_renewal = max(0.0, until - max(self.opened, self.renewed))
         return Spend.of(max(0.0, self.query_seconds + self.queries * since_renewal), rate=self.pricing[0])
 
@@ -166,7 +166,7 @@ def _has_lapsed(lease_until: float | None, now: float) -> bool:
 
 
 def _held_until(deadline: float, lease_until: float | None, now: float) -> float:
-    """A lapsed lease rolls forward, since a paused worker looks like a dead one."""
+    """Return the end of a hold. A lapsed lease rolls forward, since a paused worker looks like a dead one."""
     if lease_until is None:
         return deadline
     if lease_until < now:
@@ -183,12 +183,12 @@ class WindowUsage:
     """Statements that probably needed no warehouse. They count only if it resumed under them."""
     after: WarehouseSnapshot | None = None
     altered: bool = False
-    """It changed the warehouse, and so pays for what that does to seconds already charged."""
+    """True if the window altered the warehouse, and so pays for what that does to seconds already charged."""
     used: tuple[Span, ...] = ()
     """The part of `busy` that surely ran on the warehouse. The rest may have come from the result cache."""
     counted: int | None = None
-    """How many of its own statements `after` may still count as running. None if that cannot be told."""
+    """How many of the window's own statements `after` may still count as running. None if unknown."""
     clock_error: float = 0.0
-    """How far its times may be from Snowflake's."""
+    """How far these times may be from Snowflake's."""
     query_seconds: float = 0.0
-    """The sum of its statements' seconds, each counted even where they overlap."""
+    """The sum of the statements' seconds, each counted even where they overlap."""
