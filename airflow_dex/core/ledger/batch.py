@@ -15,14 +15,14 @@ OnConflict = Callable[[Any, Any], Mapping[str, Any]]
 """Given the columns of the stored row and of the new one with the same primary key, the values to set."""
 
 _MOST_KEPT = 2500
-"""Preparing many more at once takes so long that the server would take the worker for frozen."""
+"""The most writes to keep back. Many more take so long to prepare that the server takes the worker for frozen."""
 
 _SQLITE_VALUES = 500
-"""Some builds of SQLite take no more than 999 in a statement."""
+"""The most values in one IN list. Some builds of SQLite take no more than 999 in a statement."""
 
 
 class Batch:
-    """Writes are kept back, and go with the next read or `flush`.
+    """A batch of statements. Writes are kept back, and go with the next read or `flush`.
 
     A statement is compiled once for each object, so make it a constant, with a `bindparam` for each value. Values and
     rows are the driver's own: JSON is written as text, and a row is a tuple.
@@ -69,9 +69,8 @@ class Batch:
                 self._cursor.execute(sql, values)
         elif kept:
             texts = [self._cursor.mogrify(sql, values) for sql, values in kept]
-            if (
-                self._connection.dialect.driver == "psycopg2"
-            ):  # It has SQL as bytes, and gives only the last result.
+            # psycopg2 has SQL as bytes, and gives only the last result.
+            if self._connection.dialect.driver == "psycopg2":
                 self._cursor.execute(b"; ".join(texts))
                 return
             self._cursor.execute("; ".join(texts))

@@ -33,7 +33,7 @@ class LedgerClient:
     clock: Clock
 
     def reserve(self, request: WindowRequest, snapshot: WarehouseSnapshot) -> Decision:
-        """Ask for a window. Like `settle`, it asks twice if need be, since one broken connection is no outage."""
+        """Ask for a window. Like `settle`, try twice if need be, since one broken connection is no outage."""
         window, decision, has_failed = request.window, None, True
         if self.outbox:
             self.outbox.make_room(window.id)
@@ -51,7 +51,7 @@ class LedgerClient:
                 self.release(window)
 
     def settle(self, settlement: Settlement) -> tuple[Spend, list[BudgetStatus]] | None:
-        """The charge, and where the budgets stand. None if the settlement waits in the outbox."""
+        """Settle a window. Return the charge and where the budgets stand, or None if it waits in the outbox."""
         with suppress(DexRefusal):
             return self.get().settle(settlement, self.clock.now())
         try:

@@ -7,14 +7,14 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 FEWEST = 5
-"""Nothing is told of fewer values than this: even a coarse figure would describe one of them."""
+"""The fewest values for which a range is given. With fewer, even a coarse figure would describe one of them."""
 
 _LARGEST_AS_NUMBER = 15
 """A larger power of ten is text, since not every reader of JSON keeps its digits."""
 
 
 def coarse_range(family: str, low: Any, high: Any, values: int) -> tuple[Any, Any]:
-    """Powers of ten around numbers, months for dates, and hours for times. None for what is none of those.
+    """Widen a range to powers of ten for numbers, months for dates, and hours for times. Other values give None.
 
     >>> coarse_range("NUMBER", "-0.25", 1000, 9), coarse_range("DATE", "1984-02-29", "2001-11-05", 9)
     ((-1, 10000), ('1984-02', '2001-11'))

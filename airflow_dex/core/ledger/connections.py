@@ -42,7 +42,7 @@ from sqlalchemy import (
 from airflow_dex.exceptions import DexRefusal
 
 Login = Callable[[], Mapping[str, Any]]
-"""Gives the driver's arguments that override the URL's, anew for each login to Postgres. It may raise an OSError."""
+"""Gives the driver's arguments that override the URL's, anew for each login to Postgres. May raise an OSError."""
 
 MOST_CALLS = 3
 """The connections that one process uses for its tasks' calls. Reports and pages have their own, beside these."""
@@ -285,7 +285,7 @@ def _is_miss(call: LedgerCall, error: BaseException) -> bool:
 
 
 def _engine(url: URL, login: Login, deadline: float) -> Engine:
-    """The driver's own transaction handling is off, so that BEGIN and COMMIT are ours to send."""
+    """Create an engine with the driver's transaction handling off, so that BEGIN and COMMIT are ours to send."""
     options: dict[str, Any] = {"pool_size": MOST_CALLS, "max_overflow": -1} if url.database else {}
     if url.get_backend_name() == "sqlite":
         return create_engine(url, hide_parameters=True, connect_args={"isolation_level": None}, **options)

@@ -75,6 +75,6 @@ def matching(
 
 
 def unkeyed(row: Mapping[Any, Any]) -> dict[str, Any]:
-    """A row with its DAG's own id, and its deployment apart."""
+    """Return a row with its `dag_key` split into `dag_id` and `deployment`."""
     deployment, dag_id = split_key(row["dag_id"])
     return {**row, "dag_id": dag_id, "deployment": deployment}

@@ -13,6 +13,7 @@ from sqlalchemy import (
     URL,
     Connection,
     NullPool,
+    Table,
     column,
     create_engine,
     inspect,
@@ -63,7 +64,7 @@ _alembic_lock = threading.Lock()
 
 
 class Database:
-    """Safe to use from many threads.
+    """The ledger's database. Safe to use from many threads.
 
     `transaction`, `writing` and `looking_up` end within the DEADLINE. `reading`, `summing`, a `patient` transaction
     and a migration take as long as they need, provided that the server still answers.
@@ -77,9 +78,9 @@ class Database:
         self.engine = self._connections.engine
         self.name = str(self.file or f"Postgres database {_address(url)}")
         self.is_current = False
-        """Whether it has been seen to have this release's format."""
+        """Whether the ledger has been seen to have this release's format."""
         self.is_recent = False
-        """Whether it has been seen to have format 0006 or a later one, and so the tables of reports and reuse."""
+        """Whether the ledger has been seen to have format 0006 or later, and so the tables of reports and reuse."""
         self._uses_wal, self._migrating = False, threading.Lock()
         self._ahead: threading.Thread | None = None
 
@@ -145,9 +146,13 @@ class Database:
         with self._to_read(patient=False) as connection:
             yield Batch(connection)
 
+    def has_table(self, batch: Batch, stored: Table) -> bool:
+        """Whether the ledger has a table that an older format lacks. `batch` is one of `looking_up`."""
+        return self.is_current or inspect(batch.connection).has_table(stored.name)
+
     @contextmanager
     def _to_read(self, *, patient: bool) -> Iterator[Connection]:
-        """A read creates nothing, and never migrates, which would lock older workers out."""
+        """Lend a connection to read with. A read creates nothing. It never migrates, which locks older workers out."""
         call = self._begin_call()
         if self._has_ledger(call):
             with self._connections.lend(call, patient=patient) as connection:
@@ -191,7 +196,7 @@ class Database:
     def _locked(
         self, connection: Connection, lock: int, patient: bool, frozen: float | None = None
     ) -> Iterator[Batch]:
-        """The server takes the lock from a holder that has been silent for `frozen` seconds."""
+        """Run a transaction under a lock. The server takes the lock from a holder that is silent for `frozen` s."""
         # Each connection of a frozen worker may be next in line.
         frozen = frozen or 0.9 * self._deadline / MOST_CALLS
         batch, name, wait = Batch(connection), connection.dialect.name, 0 if patient else self._deadline
@@ -212,8 +217,8 @@ class Database:
         self._uses_wal = True
 
     def _migrate(self) -> None:
-        """Tasks that find the old format all come here, and so wait for the migration however long it takes."""
-        import_module("alembic.command")  # That is slow, so not under the lock.
+        """Migrate the ledger. Every task that finds an old format waits here, however long the migration takes."""
+        import_module("alembic.command")  # The import is slow, so it comes before the lock.
         with self._migrating:
             if self.is_current:
                 return
@@ -227,7 +232,7 @@ class Database:
 
 
 def _address(url: URL) -> str:
-    """A connection may leave the database and the host to a `service` or to libpq's variables."""
+    """Name a database for messages. A URL may leave the database and host to a `service` or to libpq's variables."""
     return (url.database or "of [dex] ledger_conn_id") + (
         f" on {url.host}:{url.port or 5432}" if url.host else ""
     )

@@ -30,7 +30,7 @@ def add(batch: Batch, account: str, new: Sequence[Sample]) -> None:
 
 
 def of(batch: Batch, account: str, statement: Statement) -> list[Sample]:
-    """The latest runs of this statement with any literals; failing that, of its node's like statements."""
+    """Return the latest runs of this statement with any literals; failing that, of its node's similar statements."""
     found = _latest(batch, account, "fingerprint", statement.fingerprint)
     if found or not statement.node:
         return found

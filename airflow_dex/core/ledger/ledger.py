@@ -36,11 +36,11 @@ from airflow_dex.core.ledger.records import (
 from airflow_dex.core.ledger.transaction import LedgerTransaction
 
 _FINGERPRINT, _MOST_FINGERPRINTS = 6, 20
-"""An entry keeps so many characters of each, which tell whether its task's SQL has changed."""
+"""An entry keeps this many characters of up to this many fingerprints, to tell whether a task's SQL has changed."""
 
 
 class Ledger:
-    """Safe to call from many threads. A call that misses the database's DEADLINE raises `ledger_unreachable`."""
+    """The ledger. Safe to call from many threads. A call that misses the DEADLINE raises `ledger_unreachable`."""
 
     def __init__(self, url: str | URL, login: Login = dict) -> None:
         self.database = Database(url, login)
@@ -114,14 +114,14 @@ class Ledger:
             return decision
 
     def let_lapse(self, window: Window, now: float) -> None:
-        """For a lease whose statements run on unwatched. It stays held until a gate proves their end."""
+        """Let a lease lapse while its statements run on unwatched. The hold stays until a gate proves their end."""
         with self.transaction(now) as transaction:
             if stored := transaction.windows.get(window.id):
                 lapsing = {"lease_until": now, "renewed": now, "query_ids": window.query_ids}
                 transaction.open(replace(stored, **lapsing, aborts_detached=False))  # type: ignore[arg-type]
 
     def announce_end(self, window: Window, now: float) -> None:
-        """Before somebody other than its worker cancels a window's statements."""
+        """Record that somebody other than a window's worker is about to cancel its statements."""
         with self.transaction(now) as transaction:
             if stored := transaction.windows.get(window.id):
                 transaction.open(replace(stored, being_ended=True))
@@ -178,12 +178,12 @@ class Ledger:
         reason: str = "warehouse_changed",
         by: TaskKey | None = None,
     ) -> Spend:
-        """Learn how a warehouse looks. Returns what that changed of the bill of the run that it was seen `by`."""
+        """Record a snapshot of a warehouse. Return the resulting change in the bill of the run of the task `by`."""
         with self.transaction(snapshot.at) as transaction:
             return self._catch_up(transaction, place, snapshot, reason, by)
 
     def announce_suspend(self, place: str, now: float) -> float | None:
-        """From now on, admissions there hold a resume. Returns when the last gated statement there ended.
+        """Make admissions on a warehouse hold a resume, and return when its last gated statement ended.
 
         None if a window is open there, so that it must not be suspended.
         """
@@ -207,7 +207,7 @@ class Ledger:
         return self.statuses_in(transaction, budgets)
 
     def timelines(self, places: Sequence[str]) -> list[Timeline]:
-        """Copies, whose changes are not saved."""
+        """Return copies of these warehouses' timelines. Changes to the copies are not saved."""
         with self.database.looking_up() as batch:
             transaction = LedgerTransaction(batch, 0, outlined=self.database.is_current)
             return [transaction.read_timeline(place) for place in places]
@@ -267,6 +267,7 @@ class Ledger:
         reason: str = "warehouse_changed",
         by: TaskKey | None = None,
     ) -> Spend:
+        """Book what a snapshot shows, and what time has settled: overdue windows, late suspends and refunded tails."""
         corrected = transaction.observe(place, snapshot, reason, by)
         transaction.expire_overdue()
         transaction.charge_late_suspends(place)
@@ -290,7 +291,7 @@ class Ledger:
     def _charge_until_midnight(
         self, transaction: LedgerTransaction, window: Window, ran: Sequence[Span]
     ) -> Window:
-        """A window counts in the day in which it opened. So charge the old day's part, and open the rest anew."""
+        """Charge a window's time before midnight and open the rest anew, since a window counts in its opening day."""
         midnight, timeline = transaction.midnight, transaction.timeline(window.place)
         if not (busy := tuple(clip(ran, window.opened, min(midnight, window.deadline)))):
             return replace(window, opened=midnight)
@@ -365,7 +366,7 @@ def _admission(transaction: LedgerTransaction, budgets: Sequence[Budget], window
 
 
 def _keep_set_asides(transaction: LedgerTransaction, window: Window) -> None:
-    """A window that ends keeps its set-asides for a while longer, unless they had been freed before it opened."""
+    """Keep an ending window's set-asides for a while longer, unless they had been freed before it opened."""
     timed = [each for each in window.budgets if each.part != COMMON and each.set_asides[each.part].until]
     for budget, tally in transaction.totals.of(timed).items():
         until, wanted = tally.kept_until[budget.part], transaction.now + KEPT_AFTER_WORK
@@ -392,7 +393,7 @@ def _is_settled(entries: Sequence[Any]) -> bool:
 
 
 def _after_midnight(settlement: Settlement, earlier: Sequence[Any]) -> Settlement:
-    """The part of it that has not been charged to an earlier day."""
+    """Return the part of a settlement that has not been charged to an earlier day."""
     if not (parts := [row for row in earlier if row.code == MIDNIGHT]):
         return settlement
     since, usage = max(row.detail["busy"][-1][1] for row in parts), settlement.usage

@@ -35,20 +35,20 @@ _MAX_BYTES = 1500
 
 @dataclass
 class Needs:
-    """Of one task on one connection."""
+    """What one task has needed on one connection."""
 
     labels: tuple[Any, ...] = ()
-    """In its latest try."""
+    """The labels of the task's latest try."""
     values: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """By kind."""
+    """The needed values, by kind."""
     budgets: dict[str, str] = field(default_factory=dict)
-    """By node, in its latest try. The task's own is under an empty one."""
+    """The latest try's own budgets, by dbt node. The task's own budget is under the empty name."""
     objections: dict[str, str] = field(default_factory=dict)
-    """The messages by code, of its latest try only."""
+    """The latest try's refusal messages, by code."""
 
 
 def note(batch: Batch, task_key: TaskKey, conn_id: str, found: Collection[Needed], at: float) -> None:
-    """`at` is the same throughout a try."""
+    """Record what a try needed. `at` must be the same throughout the try."""
     task = {"dag_id": task_key.dag_key, "task_id": task_key.task_id, "conn_id": conn_id}
     rows = [
         {**task, "kind": kind, "value": value, "seen_at": at}
@@ -61,7 +61,7 @@ def note(batch: Batch, task_key: TaskKey, conn_id: str, found: Collection[Needed
 def read(
     database: Database, since: float = 0, **equal: str | None
 ) -> dict[tuple[str, str], dict[str, Needs]]:
-    """By DAG and task, and then by connection."""
+    """Read the needs by DAG and task, and then by connection."""
     found: dict[tuple[str, str], dict[str, Needs]] = defaultdict(lambda: defaultdict(Needs))
     latest: dict[tuple[str, str, str], float] = {}
     query = (

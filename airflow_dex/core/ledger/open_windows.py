@@ -19,7 +19,7 @@ NO_FIGURES = (literal_column("0", Integer).label("seconds"), literal_column("0",
 """A transaction reads its whole state as one union, with rows of a kind, a key, a text, seconds and credits."""
 
 WHOLE = select(literal("window"), windows.c.id, windows.c.body, *NO_FIGURES)
-"""Every format of the ledger can answer this."""
+"""Reads every window whole. Every format of the ledger can answer this query."""
 
 _AMONG = windows.c.id.in_(bindparam("window_ids"))
 _SOME, _DELETE = WHOLE.where(_AMONG), windows.delete().where(_AMONG)
@@ -32,7 +32,7 @@ _Listed = list[Outline | Window]
 
 
 class OpenWindows(Mapping[str, Window]):
-    """By id."""
+    """The open windows, by id."""
 
     def __init__(self, batch: Batch, rows: Sequence[Any]) -> None:
         """`rows` include the answer to `OUTLINED` or to `WHOLE`."""

@@ -26,13 +26,16 @@ _ABANDONED_AFTER = 8 * 86400
 
 
 class Outbox:
-    """If the host is lost, so is this: the window then lapses, and is charged as an expiry."""
+    """A folder of settlements. If the host is lost, their windows lapse and are charged as expiries."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def make_room(self, window_id: str) -> None:
-        """Before a window opens. Without the room, only a second fault can lose its settlement."""
+        """Reserve disk space for a settlement, before its window opens.
+
+        A failure is ignored: without the room, the settlement is lost only if a second fault follows.
+        """
         with suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
             self._room(window_id).write_bytes(b" " * _ROOM)
@@ -74,7 +77,7 @@ class Outbox:
 
 
 def _shortened(settlement: Settlement) -> Settlement:
-    """Small enough for its room: with no query ids and no timings, and with short pauses taken as busy."""
+    """Shrink a settlement to fit its room: no query ids, no timings, and short pauses taken as busy."""
     usage = settlement.usage
     usage = replace(usage, busy=_fewer(usage.busy), light=_fewer(usage.light), used=usage.used[-1:])
     return replace(settlement, usage=usage, samples=(), detail={**settlement.detail, "query_ids": []})

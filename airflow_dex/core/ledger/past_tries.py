@@ -24,11 +24,11 @@ class Stay:
     place: str
     statement_seconds: float
     length: float
-    """From its first window's start to its last one's end."""
+    """The seconds from the start of the first window to the end of the last."""
     windows: int
 
     def seconds(self, tail: float) -> float:
-        """Statements can overlap, and a pause is billed for a tail at most."""
+        """Return the warehouse time before the last tail. Statements can overlap, and a pause costs a tail at most."""
         return min(self.length, self.statement_seconds + (self.windows - 1) * tail)
 
 
@@ -39,13 +39,13 @@ class PastTry:
     stays: list[Stay] = field(default_factory=list)
     was_killed: bool = False
     has_failed: bool = False
-    """It failed or was refused, and so says little about what the task costs."""
+    """True if the try failed or was refused, and so says little about what the task costs."""
     warehouse: str = ""
-    """One that it ran or was refused on."""
+    """A warehouse that the try ran or was refused on."""
 
 
 def latest(database: Database, task_key: TaskKey) -> list[PastTry]:
-    """Of every run and map index, newest first."""
+    """Return the task's latest tries, of every run and map index, newest first."""
     e = entries.c
     ours = matching(entries, task_key.deployment or None, task_key.dag_id, task_id=task_key.task_id)
     names = ("run_id", "map_index", "try_number", "account", "warehouse")

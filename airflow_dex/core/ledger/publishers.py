@@ -50,13 +50,13 @@ def forget(database: Database, key: str) -> None:
 
 
 def read(database: Database) -> list[Publisher]:
-    """The latest to be seen comes first."""
+    """Return the publishers, the most recently seen first."""
     with database.looking_up() as batch:
         return [Publisher(*row) for row in batch.read(_ALL)] if database.is_current else []
 
 
 def twins_of(key: str, known: list[Publisher]) -> list[Publisher]:
-    """The other Airflows that have lately run beside this one, with its identity."""
+    """Return the other Airflows that have lately run beside the one with this key, under the same identity."""
     return [
         other
         for own in known

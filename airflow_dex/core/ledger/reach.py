@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from sqlalchemy import inspect, select
+from sqlalchemy import select
 
 from airflow_dex.core.ledger.batch import replacing
 from airflow_dex.core.ledger.database import Database
@@ -26,6 +26,6 @@ def write(database: Database, found: Reach) -> None:
 
 def read(database: Database) -> list[Reach]:
     with database.looking_up() as batch:
-        if not (database.is_current or inspect(batch.connection).has_table(reach.name)):
+        if not database.has_table(batch, reach):
             return []
         return [Reach(*row) for row in batch.connection.execute(select(reach).where(reach.c.seconds > 0))]

@@ -19,7 +19,7 @@ Reason = Literal["reconciled", "query_acceleration"]
 REASONS = get_args(Reason)
 
 _NEGLIGIBLE = 1e-6
-"""Credits. Snowflake rounds its figures to nine places."""
+"""The credits below which a difference is not booked. Snowflake rounds its figures to nine places."""
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ class Correction:
     hour: int
     credits: float
     rate: float
-    """Credits an hour, which turn it into warehouse-seconds. 0 where it is not warehouse time."""
+    """Credits an hour, to turn `credits` into warehouse-seconds. 0 for a charge that is not warehouse time."""
     shares: Mapping[str, float]
-    """By window."""
+    """Each window's fraction of the correction."""
 
 
 def book(ledger: Ledger, correction: Correction, now: float) -> float:
-    """Books what is still missing of it, and returns those credits."""
+    """Book the part of a correction that is still missing, and return those credits."""
     key = _prefix(correction.reason, correction.account, correction.warehouse) + str(correction.hour)
     where = (correction.account, correction.warehouse)
     with ledger.transaction(now, patient=True) as transaction:
@@ -72,7 +72,7 @@ def book(ledger: Ledger, correction: Correction, now: float) -> float:
 
 
 def book_window(ledger: Ledger, window_id: str, credits: float, now: float) -> float:
-    """Brings a window on an adaptive warehouse to what it was metered, and returns the difference."""
+    """Correct a window on an adaptive warehouse to its metered credits, and return the difference."""
     with ledger.transaction(now, patient=True) as transaction:
         missing = credits - sum(row.credits for row in transaction.entries_of(window_id))
         if abs(missing) < _NEGLIGIBLE or window_id in transaction.windows:

@@ -19,7 +19,7 @@ Expiry = Literal["deadline_passed", "left_running", "seen_ended", "retried", "ca
 """Why a window was charged without its task's settlement."""
 
 ENDED_BY_OTHERS = ("retried", "cancelled", "released")
-"""After these, the window's own worker must stop, should it still be alive."""
+"""The expiries after which the window's own worker must stop, should it still be alive."""
 
 NeedKind = Literal[
     "labels",
@@ -62,7 +62,7 @@ class Settlement:
 
 @dataclass(frozen=True)
 class Entry:
-    """A row of the ledger. It counts in the periods that hold `opened_at`."""
+    """A row of the ledger, which counts in the periods that hold `opened_at`."""
 
     kind: Kind
     status: Status
@@ -97,7 +97,7 @@ class Entry:
 
 
 def task_key_of(row: Mapping[str, Any]) -> TaskKey:
-    """Return whose a stored entry is."""
+    """Return the task key of a stored entry."""
     deployment, dag_id = split_key(row["dag_id"])
     return TaskKey(
         dag_id,

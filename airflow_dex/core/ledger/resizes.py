@@ -22,7 +22,7 @@ class Claims:
     original: int = 0
     """The size before the first claim. 0 until that is known."""
     sizes: dict[str, int] = field(default_factory=dict)
-    """By holder."""
+    """The size that each holder has claimed."""
 
     @property
     def wanted(self) -> int:

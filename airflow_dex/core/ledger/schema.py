@@ -76,7 +76,7 @@ SHARE_FIGURES = (
 charged with a price."""
 
 UNCOUNTED = "?"
-"""The fingerprints of shares that format 0006 summed. Those have no account, price, runs, tries or bytes."""
+"""The fingerprints of shares that format 0006 summed. Such shares have no account, price, runs, tries or bytes."""
 
 shares = Table(
     "dex_shares",
@@ -264,4 +264,4 @@ reuse_days = Table(
     *(Column(name, Double, nullable=False) for name in ("builds", "seconds", "credits")),
     sqlite_with_rowid=False,
 )
-"""Their sums by UTC day, which outlast pruning."""
+"""The sums of `reuses` by UTC day, which outlast pruning."""

@@ -11,14 +11,16 @@ from typing import TypeVar
 
 import msgspec
 
+from airflow_dex.core.ledger.batch import as_json
+
 T = TypeVar("T")
 
 _STORED_AS = {'"pricing":': '"terms":', '"task_key":': '"work":', '"expired":': '"presumed":'}
-"""Each can match only a key: inside a JSON string, a quotation mark has a backslash before it."""
+"""The stored name of each renamed field. Only keys match, since a quotation mark in a JSON string is escaped."""
 
 
 def encode(value: object) -> str:
-    text = msgspec.json.encode(value).decode()
+    text = as_json(value)
     for name, stored in _STORED_AS.items():
         text = text.replace(name, stored)
     return text

@@ -16,7 +16,7 @@ from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import alerts
 
 PERIOD, MOST, MOST_FOR_A_DAG = 900, 10, 3
-"""A notifier gets no more alerts than these in any such number of seconds."""
+"""In any PERIOD seconds, a notifier gets at most MOST alerts, and at most MOST_FOR_A_DAG about one DAG."""
 
 SUMMED_AFTER = 300
 
@@ -38,7 +38,7 @@ _MARK = alerts.update().where(_c.key.in_(bindparam("keys"))).values(state=bindpa
 
 
 def admit(database: Database, alert: Told, now: float) -> bool:
-    """Whether the caller is to send the alert. If it then cannot, it must `hold` it."""
+    """Record an alert, and return whether to send it now. A caller that fails to send it must call `hold`."""
     with database.transaction() as batch:
         if batch.read(_KNOWN, key=alert.key):
             return False
@@ -64,7 +64,7 @@ def is_any_due(database: Database, now: float) -> bool:
 def take_due(
     database: Database, deployment: str, notifiers: Collection[str], now: float
 ) -> dict[str, list[Told]]:
-    """By notifier, the held alerts that the caller is to sum up, oldest first. If it cannot, it must `hold` them."""
+    """Take the held alerts that are due a summary, by notifier, oldest first. If sending fails, call `hold`."""
     due: dict[str, list[Told]] = defaultdict(list)
     with database.transaction() as batch:
         for *row, at in batch.read(_HELD):

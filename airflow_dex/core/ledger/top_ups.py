@@ -21,7 +21,7 @@ from airflow_dex.exceptions import DexRefusal
 MAX_WHY = 500
 
 REPEAT_WITHIN = 3600
-"""With no request id, the same change by the same person for the same reason is then taken as sent twice."""
+"""Within these seconds, the same change by the same person for the same reason is a resend, if it has no request id."""
 
 _RESENT_WITHIN = 86400
 """A request id is recognised for this long."""
@@ -42,9 +42,9 @@ class Signature:
     why: str
     at: float
     task_key: TaskKey = field(default_factory=TaskKey)
-    """The DAG, run or task that it was made for. Only those who may read that DAG see the reason."""
+    """The DAG, run or task that the change was made for. Only users who may read that DAG see the reason."""
     request: str = ""
-    """The id of the form that asks. It alone tells a resend from a new request."""
+    """The id of the form that asks. If given, this id alone tells a resend from a new request."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ class Raise:
     spend: Spend
     """Negative for a withdrawal."""
     task_key: TaskKey | None = None
-    """Where it differs from the signature's."""
+    """The task that the raise is for, if that differs from the signature's."""
     is_grant: bool = False
-    """Only the run for which the budget was chosen may spend it."""
+    """True if only the run in `budget.run` may spend the raise."""
     offered: float = 0.0
     """For more time, the seconds that the page offered."""
 
@@ -65,14 +65,14 @@ class Raise:
 
     @classmethod
     def more_time(cls, refused: TaskKey, written: object, offered: Spend) -> Raise:
-        """For the task's own budget, in the try after the `refused` one."""
+        """Build a raise of a task's own budget, for the try after the `refused` one."""
         seconds = _as_spend(written, _OF_NEXT_TRY, None).seconds
         spend = Spend.of(seconds, 3600 * offered.credits / offered.seconds)
         return cls(_OF_NEXT_TRY, spend, refused, offered=offered.seconds)
 
     @property
     def why_large(self) -> str:
-        """Empty unless it needs a confirmation."""
+        """Why the raise needs a confirmation. Empty if it needs none."""
         limit = self.budget.limit
         if self.budget.total == _NEXT_TRY:
             is_large = self.spend.seconds > max(_LARGE_TIME, _TIMES_THE_OFFER * self.offered)
@@ -88,7 +88,7 @@ class Raise:
 
 
 def top_up(ledger: Ledger, raises: Sequence[Raise], by: Signature, *, confirmed: bool = False) -> bool:
-    """Adds all of them, or none. False if they had all been added already."""
+    """Add all the raises, or none. Return False if all had been added already."""
     _check_reason(by)
     with ledger.transaction(by.at, [each.budget for each in raises if each.is_grant]) as transaction:
         earlier = _earlier(transaction, by)
@@ -115,7 +115,7 @@ def withdraw(
     *,
     only_run: bool = False,
 ) -> Raise | None:
-    """Takes back what was added and is neither charged nor held; or as much as is `written`. None for a repeat."""
+    """Withdraw the `written` amount, or else all that was added and is neither charged nor held. None for a repeat."""
     asked = Spend() if written is None else _as_spend(written, budget, price)
     change = Raise(budget, asked * -1, is_grant=_is_grant(budget, only_run=only_run))
     with ledger.transaction(by.at, [budget]) as transaction:
@@ -167,7 +167,7 @@ def _apply(transaction: LedgerTransaction, change: Raise, by: Signature) -> None
 
 
 def _is_grant(budget: Budget, *, only_run: bool) -> bool:
-    """A run's own budget needs no grant, since no other run can spend it."""
+    """Whether a top-up is a grant. A run's own budget needs none, since no other run can spend it."""
     if only_run and budget.period and not budget.run:
         raise DexRefusal("bad_argument", "A top-up for one run needs that run. Name its DAG and its run id.")
     return only_run and bool(budget.period)

@@ -35,7 +35,7 @@ Row = tuple[str, float, float]
 
 
 class Totals:
-    """Each total is read once in a transaction, and then kept up here.
+    """The running totals in one transaction. Each is read once, and then kept up to date in memory.
 
     Each row is written once, since Postgres gets slower with every update of a row within a transaction.
     """
@@ -60,7 +60,7 @@ class Totals:
         self._read([], sorted(keys))
 
     def grant(self, budget: Budget, spend: Spend) -> None:
-        """Add to the grant of the work for which the budget was chosen, or with a negative `spend`, take from it."""
+        """Add to the grant of the run in `budget.run`, or with a negative `spend`, take from it."""
         whose = (budget.run, budget.part)
         self.of([budget])
         self._read([], [budget.before_grants, budget.run])
@@ -77,7 +77,7 @@ class Totals:
         return _sum(row for row in self._rows[key] if is_within(row[0], deployment or None))
 
     def note(self, rows: Sequence[Any], whole: Sequence[str], by_spender: Sequence[str]) -> None:
-        """`rows` are the answer to `OF_BUDGETS` for these keys."""
+        """Take in the rows that `OF_BUDGETS` gave for these keys."""
         self._rows |= {key: [] for key in (*whole, *by_spender)}
         self._by_spender.update(by_spender)
         for row in rows:
@@ -151,7 +151,7 @@ def read(database: Database, keys: Collection[str], *, in_detail: bool = True) -
 
 
 def keys_of(budgets: Collection[Budget]) -> dict[str, list[str]]:
-    """The totals that budgets need. One is read by spender only where a budget tells them apart."""
+    """Return the keys of the totals that budgets need. A total is read by spender only for a selective budget."""
     by_spender = {budget.total for budget in budgets if budget.is_selective}
     by_spender |= {budget.grants for budget in budgets if budget.period}
     whole = {key for budget in budgets for key in (budget.total, budget.top_ups)}

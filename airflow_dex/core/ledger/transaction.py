@@ -46,7 +46,7 @@ class LedgerTransaction:
         outlined: bool = False,
         window_id: str = "",
     ) -> None:
-        """It will be asked about these `budgets`, and this window. A ledger of the present format is `outlined`."""
+        """Read the state for these `budgets` and this window. A ledger of the present format is `outlined`."""
         self.batch, self.now = batch, now
         state = _STATE if outlined else _STATE_OF_ANY_FORMAT
         keys = totals.keys_of(budgets)
@@ -65,11 +65,11 @@ class LedgerTransaction:
 
     @property
     def midnight(self) -> float:
-        """The latest at which some budget's day began."""
+        """The latest midnight, in UTC or in any budget's time zone."""
         return max(start_of("day", self.now, zone) for zone in ("", *self.zones))
 
     def timeline(self, place: str) -> Timeline:
-        """Changes to it are saved."""
+        """Return a warehouse's timeline, whose changes `save` will store."""
         self._to_save.add(place)
         return self.read_timeline(place)
 
@@ -80,7 +80,7 @@ class LedgerTransaction:
         return self._timelines[place]
 
     def pricings(self) -> dict[str, Pricing]:
-        """By warehouse name, the most expensive that it was last seen in any account."""
+        """Return each warehouse's latest pricing, by name. Of one name in several accounts, take the most expensive."""
         found: dict[str, Pricing] = {}
         for place in self._stored:
             if latest := self.read_timeline(place).latest:
@@ -152,7 +152,7 @@ class LedgerTransaction:
         return self.correct(self.timeline(place).observe(snapshot, in_use=self.is_in_use(place)), reason, by)
 
     def correct(self, corrections: Corrections, reason: str, by: TaskKey | None = None) -> Spend:
-        """Returns the part that concerns the run of the task that it is made `by`, which puts that in its XCom."""
+        """Book corrections. Return the part that concerns the run of the task `by`, which puts that in its XCom."""
         own, payers = Spend(), [window_id for window_id, spend in corrections.items() if spend]
         latest_charges = {
             row.window_id: row

@@ -18,7 +18,7 @@ NEW_USUAL_AFTER = 30 * 86400
 OF_A_JUMP = ("run_id", "at", "seconds", "credits", "usual_seconds", "usual_credits", "usual_at")
 
 _SPIKE_STANDS = 7 * 86400
-"""For so long, a smaller spike does not take a larger one's place."""
+"""For this many seconds, a smaller spike does not replace a larger one."""
 
 
 def has_jumped(trend: Any) -> ColumnElement[bool]:
@@ -55,7 +55,7 @@ def _follow(stored: Any, new: Any) -> dict[str, Any]:
 
 
 def add(batch: Batch, entry: Entry) -> None:
-    """A try that failed says little about what the task costs."""
+    """Fold an entry into its task's trend. A failed try is left out, since it says little about the task's cost."""
     if entry.task_key.run_id and entry.statement_seconds and entry.status in ("success", "killed"):
         batch.insert(trends, _first_try(entry), on_conflict=_follow)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sqlalchemy import bindparam, inspect, select
+from sqlalchemy import bindparam, select
 
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.billing.line import Waiter
@@ -16,7 +16,7 @@ _DELETE = waiters.delete().where(waiters.c.key == bindparam("key"))
 
 
 def _key_of(task_key: TaskKey) -> str:
-    """All tries of a task instance have one place in the line."""
+    """Return a task instance's key in the line. All its tries share one place."""
     return as_json(list(task_key.instance.values()))
 
 
@@ -25,11 +25,9 @@ def in_line(batch: Batch) -> list[Waiter]:
 
 
 def read(database: Database, deployment: str | None) -> list[Waiter]:
-    """Oldest first. None stands for every deployment."""
+    """Return a deployment's waiting tasks, oldest first. None stands for every deployment."""
     with database.looking_up() as batch:
-        found = (
-            in_line(batch) if database.is_current or inspect(batch.connection).has_table(waiters.name) else []
-        )
+        found = in_line(batch) if database.has_table(batch, waiters) else []
     ours = (each for each in found if deployment in (None, each.task_key.deployment))
     return sorted(ours, key=lambda each: each.since)
 

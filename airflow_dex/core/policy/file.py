@@ -80,7 +80,7 @@ Keys = dict[str, Any]
 @dataclass(frozen=True)
 class PolicyFile:
     path: Path | str
-    """For messages."""
+    """The file's name, for messages."""
     base: Keys
     overrides: tuple[tuple[Selector, Keys], ...]
     _policies: dict[tuple[int, ...], Policy] = field(default_factory=dict, init=False, compare=False)
@@ -95,7 +95,7 @@ class PolicyFile:
 
     @cached_property
     def selections(self) -> list[Selection]:
-        """By override. They go by the teams at the top of the file."""
+        """Each override's selection. Teams are those defined at the top of the file."""
         return [whom.selection(self._with(()).teams) for whom, _ in self.overrides]
 
     def names(self, key: str) -> list[str]:
@@ -207,7 +207,7 @@ def content_of(path: Path) -> bytes:
 
 
 def parse(content: bytes, path: Path | str, *, is_trusted: bool = True) -> PolicyFile:
-    """A text that is not trusted gets no environment variable, since an error could show its value."""
+    """Parse a policy. An untrusted text gets no environment variable, since an error could show its value."""
     return _parse(content, path, loading.variables_in(content) if is_trusted else ())
 
 
@@ -230,7 +230,7 @@ def _parse(content: bytes, path: Path | str, variables: tuple[tuple[str, str | N
 
 
 def of_keys(keys: Keys, path: Path | str, written: Keys | None = None) -> PolicyFile:
-    """Check a file's keys. They are `written` so, before their variables are filled in."""
+    """Check a file's keys. `written` has the same keys before their variables were filled in."""
     written, keys = written or keys, dict(keys)
     listed = keys.pop("overrides", None) or []
     if not isinstance(listed, list):
@@ -257,7 +257,7 @@ def of_keys(keys: Keys, path: Path | str, written: Keys | None = None) -> Policy
 
 
 def _check_override(policy: Policy, changes: Keys, base: PolicyFile, prefix: str) -> None:
-    """Only a budget that the override adds can have set-asides there."""
+    """Refuse keys that an override may not set. Only a budget that the override adds can have set-asides there."""
     sections = {"budget": changes.get("budget")}
     sections |= {f"budgets.{name}": keys for name, keys in (changes.get("budgets") or {}).items()}
     at_top = {"budget", *(budget.name for budget in base.budgets_at_top)}
@@ -290,7 +290,7 @@ def _refuse_unknown_teams(selectors: Mapping[str, Whom], policy: Policy, path: P
 
 
 def _refuse_blank_limits(written: Keys, path: Path | str, prefix: str) -> None:
-    """A limit with no value would be no limit. Only an override, which has a `prefix`, may say so with `null`."""
+    """Refuse a blank limit, which would be no limit. Only an override, which has a `prefix`, may write `null`."""
     for name, limits in LIMITS.items():
         if not isinstance(section := written.get(name), dict):
             continue
@@ -302,7 +302,7 @@ def _refuse_blank_limits(written: Keys, path: Path | str, prefix: str) -> None:
 
 
 def _refuse_blank_selectors(written: Any, path: Path | str, place: str) -> None:
-    """A key with no value would choose every task."""
+    """Refuse a blank selector key, which would choose every task."""
     if isinstance(written, list):
         for index, each in enumerate(written):
             _refuse_blank_selectors(each, path, f"{place}[{index}]")
@@ -316,7 +316,10 @@ def _refuse_blank_selectors(written: Any, path: Path | str, place: str) -> None:
 
 
 def _refuse_costly_overrides(keys: Keys, overrides: list[Any], path: Path | str) -> None:
-    """Each override is checked with the named budgets, and with the whole of each section that it changes."""
+    """Refuse overrides that would take too long to check.
+
+    Each override is checked with the named budgets, and with the whole of each section that it changes.
+    """
     sizes = {name: _size(section) for name, section in keys.items()}
     changed = (name for each in overrides if isinstance(each, dict) for name in {*each, "budgets"})
     if sum(sizes.get(name, 0) for name in changed) > MAX_OVERRIDDEN:

@@ -32,21 +32,21 @@ class Source:
 
     name: str
     content: bytes | None = None
-    """Its latest good version, with its variables not filled in."""
+    """The file's latest good version, with its variables not filled in."""
     commit: str = ""
-    """The bundle's version in which that was first seen."""
+    """The version of the bundle in which `content` was first seen."""
     digest: str = ""
-    """Of that version and the values of its variables."""
+    """A digest of `content` and the values of its variables."""
     problem: str = ""
     """Why the latest file is not in force."""
     broken: bytes | None = None
-    """That file, if it can be read."""
+    """The content of the latest file, if that is readable but not in force."""
     is_missing: bool = False
     keys: Keys | None = None
-    """In place of `content`, where it comes from the ledger."""
+    """The file's keys. A source from the ledger has these in place of `content`."""
 
     def read(self) -> PolicyFile:
-        """With no good version, each reader tries the latest. It may have a variable that the publisher lacks."""
+        """Parse the file. With no good version, try the latest: this host may have a variable the publisher lacks."""
         return self._file
 
     @cached_property
@@ -65,10 +65,10 @@ class Announcement:
     event: Event
     message: str
     bundle: str | None = None
-    """Of the other bundles' notifiers, only this one's hear of it. With None, all do."""
+    """The one bundle whose notifiers get the alert, besides the deployment's. With None, every bundle's do."""
     at: float = field(default_factory=time.time)
     reached: tuple[str, ...] = ()
-    """The notifiers that have had it."""
+    """The notifiers that have sent the alert."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class InForce:
     sources: dict[str, Source] = field(default_factory=dict)
     """By bundle, the deployment's file first. A file that no bundle holds is under an empty name."""
     deployment: str = ""
-    """The identity."""
+    """The deployment's identity."""
     name: str = ""
     home: str = ""
     """A digest of the Airflow's addresses, which a copy of its database does not share."""
@@ -132,7 +132,7 @@ class InForce:
         return self.sources.get(bundle) or self.main
 
     def policy(self, dag_id: str = "", conn_id: str = "", labels: Labels = NO_LABELS) -> Policy:
-        """A bundle's own file decides all but the deployment's budgets, and what can lift them."""
+        """Return a task's policy. Its bundle's file decides all but the deployment's budgets and what can lift them."""
         source, policy = self.source_of(labels.bundle), self.main.read().policy(dag_id, conn_id, labels)
         if source is not self.main:
             own = source.read().policy(dag_id, conn_id, labels)
@@ -152,7 +152,7 @@ class InForce:
     # For the deployment
 
     def files(self) -> dict[str, PolicyFile]:
-        """By bundle. Raises if the deployment's own cannot be read, and leaves out any other that cannot."""
+        """Return the files by bundle. Raise if the deployment's own is unreadable, and leave out any other that is."""
         self.main.read()
         found = {}
         for bundle, source in self.sources.items():
@@ -217,11 +217,11 @@ class InForce:
         ]
 
     def troubles(self, now: float) -> list[str]:
-        """What every task's log and every page says."""
+        """List the problems with the policy that every task's log and every page reports."""
         return [*self.problems(), *filter(None, [self.stopped(now)])]
 
     def stopped(self, now: float) -> str:
-        """Say so if edits no longer reach the policy in force."""
+        """Return a warning if edits no longer reach the policy in force, or else an empty text."""
         late = [bundle for bundle in self.sources if self.checked.get(bundle, now) < now - STOPPED_AFTER]
         if not (late and self.version):
             return ""

@@ -24,7 +24,7 @@ class Labels(NamedTuple):
 
     @classmethod
     def of(cls, task: Any, ti: Any = None) -> Labels:
-        """Of one of Airflow's tasks. Only its instance knows the bundle, the run and the team."""
+        """Read the labels of an Airflow task. Only the task instance knows the bundle, the run and the team."""
         tags = getattr(task.get_dag(), "tags", None) or ()
         owners = (owner.strip() for owner in str(task.owner or "").split(","))
         bundle = getattr(getattr(ti, "bundle_instance", None), "name", "")

@@ -17,7 +17,7 @@ from airflow_dex.core.policy import typos
 
 MAX_BYTES, MAX_DIGITS = 256_000, 100
 MAX_VALUES, MAX_CHARACTERS, MAX_DEPTH = 50_000, 1_000_000, 20
-"""With each alias, merge key and variable filled in."""
+"""Limits on the file with each alias, merge key and variable filled in."""
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^{}]*))?\}")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
@@ -47,7 +47,7 @@ def variables_in(content: bytes) -> tuple[tuple[str, str | None], ...]:
 
 
 def load(content: bytes, variables: Variables | None = None) -> dict[str, Any]:
-    """The file's keys, in which `variables` are not yet filled in. They count towards its size."""
+    """Load the file's keys. `variables` count towards the file's size, but are not yet filled in."""
     if len(content) > MAX_BYTES:
         raise Unreadable(f"it is larger than {MAX_BYTES:,} bytes. Cover many DAGs with one pattern.")
     yaml = YAML(typ="safe", pure=True)
@@ -69,7 +69,7 @@ def load(content: bytes, variables: Variables | None = None) -> dict[str, Any]:
 
 
 def expanded(value: Any, variables: Variables, where: str = "") -> Any:
-    """With `${NAME}` and `${NAME:-default}` filled in. A variable's text is never read as YAML.
+    """Fill in `${NAME}` and `${NAME:-default}`. A variable's text is never read as YAML.
 
     >>> expanded({"a": ["${X}_WH", "${Y:-15m}", "$${X}"]}, {"X": "ETL"})
     {'a': ['ETL_WH', '15m', '${X}']}
@@ -95,7 +95,7 @@ def expanded(value: Any, variables: Variables, where: str = "") -> Any:
 
 
 def escaped(text: str) -> str:
-    """The text as a policy has to write it, so that no part of it is taken for a variable.
+    """Escape a text, so that a policy takes no part of it for a variable.
 
     >>> expanded(escaped("${X} and ${"), {})
     '${X} and ${'
@@ -104,7 +104,7 @@ def escaped(text: str) -> str:
 
 
 def as_far_as_a_key(text: str) -> str:
-    """Without a space after its colon, a key takes in its value, which may be a secret.
+    """Cut a key down to what is safe to show. With no space after its colon, a key takes in its value: maybe a secret.
 
     >>> as_far_as_a_key("token:xoxb-1"), as_far_as_a_key("xoxb-12-Ab"), as_far_as_a_key("run-ceiling")
     ('token:...', 'xoxb-...', 'run-ceiling')
@@ -163,8 +163,8 @@ def _check(root: Node, variables: Variables) -> None:
             for key, value in node.value:
                 # Merged keys join this level, whether they come from one mapping or from a list of them.
                 is_merge = key.tag == "tag:yaml.org,2002:merge"
-                below = depth - isinstance(value, SequenceNode) if is_merge else depth + 1
-                pending += [(key, depth), (value, below)]
+                merged_depth = depth - 1 if isinstance(value, SequenceNode) else depth
+                pending += [(key, depth), (value, merged_depth if is_merge else depth + 1)]
             values += len(node.value)
         if depth > MAX_DEPTH or values > MAX_VALUES or characters > MAX_CHARACTERS:
             raise Unreadable(

@@ -45,7 +45,7 @@ def _mode(keys: file.Keys, variables: loading.Variables) -> str:
 
 
 def _selection(override: file.Keys, top: file.Keys, variables: loading.Variables) -> Selection | None:
-    """Ids that were written as one text, or in the wrong quotes, are taken as they were meant."""
+    """Read an override's selector leniently: ids written as one text, or in the wrong quotes, are taken as meant."""
     whom = loading.expanded({key: override.get(key) for key in Selector.model_fields}, variables)
     meant = {key: _PATTERN.findall(str(whom[key])) for key in ("dags", "tasks", "connections") if whom[key]}
     for keys in (whom, whom | meant):

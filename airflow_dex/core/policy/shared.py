@@ -104,7 +104,7 @@ def stamped(policy: Policy, conn_id: str, labels: Labels, budgets: Sequence[Budg
     selections += [each.selection for budget in budgets for each in budget.set_asides]
 
     def named(key: str, *names: str) -> tuple[str, ...]:
-        """For each pattern, one of the names that it matches."""
+        """Return one matching name for each pattern."""
         patterns = (pattern for selection in selections for pattern in selection.names(key))
         found = (next((name for name in names if matches(name, [pattern])), "") for pattern in patterns)
         return tuple(sorted(set(found) - {""}))
@@ -168,7 +168,7 @@ def _periodic(policy: Policy) -> Sequence[Budget]:
 
 
 def ceiling_over(budget: Budget, others: Iterable[Budget]) -> Budget | None:
-    """The budget that makes this one needless, since it counts the same spend and is no higher."""
+    """Find among `others` a budget that makes `budget` needless, since it counts the same spend and is no higher."""
 
     def counted(each: Budget) -> tuple[object, ...]:
         return each.setting, each.total, each.dags, each.selection, each.limit.unit == "seconds"

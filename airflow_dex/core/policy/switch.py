@@ -31,11 +31,11 @@ class Switch(Section):
     who: str = "somebody in Airflow's Variables"
     dags: Patterns = ("*",)
     lasts: Duration | None = Field(None, alias="for")
-    """In place of `until`, until the publisher has seen it."""
+    """How long the switch lasts. Stands in for `until` until the publisher has seen the switch."""
     since: Time | None = None
     until: Time | None = None
     ended_by: str = ""
-    """Who ended it early."""
+    """Who ended the switch early."""
     announced: int = NEW
     recorded: int = NEW
     """The latest stage of which the notifiers have been told, and which the ledger has."""
@@ -47,7 +47,7 @@ class Switch(Section):
         return self
 
     def dated(self, now: float, allowed: SwitchSection) -> Switch:
-        """With its start and its end filled in."""
+        """Return the switch with its start and its end filled in."""
         since = self.since or datetime.fromtimestamp(int(now), UTC)
         until = min(
             self.until or since + timedelta(seconds=self.lasts or 0),
@@ -59,7 +59,7 @@ class Switch(Section):
         return NEW if not (self.since and self.until) else ENDED if self.until.timestamp() <= now else BEGUN
 
     def is_on(self, now: float, allowed: SwitchSection) -> bool:
-        """With no start, nothing but an `until` that is near enough could make it end."""
+        """Whether the switch holds now. With no start, it holds only if `until` is within the longest allowed time."""
         if not (allowed.allowed and self.until):
             return False
         until = self.until.timestamp()

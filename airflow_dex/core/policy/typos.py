@@ -74,7 +74,7 @@ def of_error(error: Exception, content: bytes) -> str:
 
 
 def _first_typo_up_to(lines: Sequence[str], last: int) -> str | None:
-    """The parser takes several mistyped lines in a row for one text, and stops at the line after them."""
+    """Find the first of a run of mistyped lines. The parser takes such a run for one text, and stops after it."""
     found = _typo(lines, last := min(last, len(lines) - 1))
     for index in (index for index in reversed(range(last)) if lines[index]):
         if not (typo := _typo(lines, index)):

@@ -21,7 +21,7 @@ class View(NamedTuple):
 
     name: str
     content: bytes | None
-    """None if it is missing, or there is a `problem`."""
+    """None if the file is missing, or there is a `problem`."""
     problem: str = ""
     commit: str = ""
 
@@ -65,7 +65,7 @@ def _with_view(source: Source, view: View) -> Source:
 
 
 def _unexpanded(message: str, content: bytes) -> str:
-    """A message quotes a wrong value, or its start. One from the environment may be a token under the wrong key."""
+    """Replace variables' values in a message with their names. A value under the wrong key may be a token."""
     for name, value in loading.variables_in(content):
         starts = (value[:length] for length in range(min(len(value), 200), 7, -1)) if value else ()
         if quoted := next((each for each in starts if each in message), None):

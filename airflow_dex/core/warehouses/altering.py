@@ -14,7 +14,7 @@ from airflow_dex.guard import display, quote
 _NO_PRIVILEGE = 3001
 
 _DEADLINE = 30
-"""A change that misses it is not sent again, since each copy could take effect at any later time."""
+"""Seconds to wait for a change. A late one is not sent again, since each copy could take effect at any later time."""
 
 
 def alter(account: AccountContext, warehouse: str, change: str, privilege: str) -> None:

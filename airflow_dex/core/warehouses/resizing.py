@@ -20,7 +20,7 @@ from airflow_dex.guard import display, quote
 
 _NAMES = "XSMALL SMALL MEDIUM LARGE XLARGE XXLARGE XXXLARGE X4LARGE X5LARGE X6LARGE"
 SIZES = {2**step: name for step, name in enumerate(_NAMES.split())}
-"""By multiple of X-Small, which is how sizes are given here."""
+"""Snowflake's name for each size. Sizes here are multiples of X-Small."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,10 @@ class Resizer:
         return list(self._read().sizes)
 
     def claim(self, holder: str, size: int, ended: list[str], run: Callable[[str], None]) -> Claims:
-        """`run` sends SQL through the gate, since a larger size is an admission. `ended` holders are dropped."""
+        """Claim a size for a holder, drop the `ended` holders, and enlarge the warehouse if need be.
+
+        `run` sends SQL through the gate, since a larger size needs an admission.
+        """
         if self.account.snapshot(self.warehouse, fresher_than=math.inf).pricing.per_query:
             raise DexRefusal(
                 "warehouse_unsupported",
@@ -60,8 +63,8 @@ class Resizer:
             raise
 
     def release(self, holders: list[str]) -> int:
-        """Returns the size that the warehouse is left at."""
-        # They stay on record until the size is back, and so does the original, whoever else ends meanwhile.
+        """Drop these holders' claims, shrink the warehouse if no other claim needs it, and return its size."""
+        # The holders stay on record until the size is back, and so does the original, whoever else ends meanwhile.
         with self._claims() as claims:
             claims.sizes |= dict.fromkeys(claims.sizes.keys() & holders, 0)
         size, has_altered = self.gate.look_at(self.account, self.warehouse, "warehouse_changed").size, False
@@ -74,7 +77,7 @@ class Resizer:
         return size
 
     def shrink_to(self, size: int) -> None:
-        """Needs no ledger."""
+        """Shrink the warehouse to this size, without the ledger."""
         if self.size() > size:
             alter(self.account, self.warehouse, _set(size), "MODIFY")
 

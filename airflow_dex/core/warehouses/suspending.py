@@ -23,10 +23,13 @@ _POLL = 1.0
 
 
 def suspend(gate: Gate, account: AccountContext, warehouse: str) -> Result:
-    """The ledger is not locked meanwhile. A task that is admitted just then runs on, and has held a resume."""
+    """Suspend a warehouse unless it is in use.
+
+    The ledger is not locked meanwhile. A task that is admitted just then runs on, and has held a resume.
+    """
     gate.deliver_outbox()
     if account.snapshot(warehouse, fresher_than=math.inf).pricing.per_query:
-        return "already_suspended"  # It costs nothing while it is idle.
+        return "already_suspended"  # An adaptive warehouse costs nothing while it is idle.
     place = f"{account.name}/{warehouse}"
     while True:
         snapshot = gate.look_at(account, warehouse, "warehouse_changed")
