@@ -72,7 +72,7 @@ class Access:
             return session.scalar(select(DagRun.state).filter_by(dag_id=dag_id, run_id=run_id))
 
     def last_successes(self, dag_id: str, run_id: str) -> dict[str, str]:
-        """By task, the id of the latest run but this one in which it succeeded. Only recent runs are looked at."""
+        """By task, the id of the latest other run in which the task succeeded. Only recent runs are looked at."""
         ti, others = (
             TaskInstance,
             select(DagRun.run_id).where(DagRun.dag_id == dag_id, DagRun.run_id != run_id),
@@ -95,13 +95,13 @@ class Access:
         return dag_id in self._editable
 
     def may_switch(self) -> bool:
-        """The switch is a Variable, which its user could as well edit by hand."""
+        """Whether the user may switch the budgets off. That takes the right to edit the switch's Variable."""
         return self._manager.is_authorized_variable(
             method="PUT", details=VariableDetails(key=VARIABLE), user=self._user
         )
 
     def may_top_up(self, budget: Budget, dag_id: str | None) -> bool:
-        """A budget over many DAGs takes the right to edit every one of them."""
+        """Whether the user may top a budget up. That takes the right to edit every DAG that the budget covers."""
         if not budget.period:
             return dag_id in self._editable
         covered = {dag_id for dag_id in self._all if budget.covers(dag_id)}

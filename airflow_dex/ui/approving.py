@@ -26,7 +26,7 @@ from airflow_dex.ui.access import Access
 
 
 async def answer(task_key: TaskKey, airflow: Any, scope: Any, receive: Any, send: Any) -> None:
-    """Passes the request on to the `airflow` app, unless it is an approval that its user may not give."""
+    """Pass the request on to the `airflow` app, unless it is an approval that its user may not give."""
     asked = await run_in_threadpool(_pending, task_key)
     if not (asked and asked.needs_checking):
         await airflow(scope, receive, send)

@@ -27,7 +27,7 @@ _CORRECTIONS = {
 
 
 def when(at: float, *, seconds: bool = False) -> str:
-    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M{':%S' * seconds}}"
+    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M{':%S' if seconds else ''}}"
 
 
 def duration(seconds: float) -> str:
@@ -48,11 +48,11 @@ def credits(value: float) -> str:
 
 
 def dollars(value: float) -> str:
-    return f"{_MINUS * (value <= -0.005)}${abs(value):,.2f}"
+    return f"{_MINUS if value <= -0.005 else ''}${abs(value):,.2f}"
 
 
 def href(ids: Mapping[str, object], path: str = "./") -> str:
-    """Relative, so that it holds under any path prefix."""
+    """Build a link to one of our pages. The link is relative, so that it holds under any path prefix."""
     return f"{path}?" + urlencode({key: value for key, value in ids.items() if value not in (None, "")})
 
 

@@ -38,7 +38,7 @@ def summary(in_force: InForce, now: float) -> dict[str, Any]:
 
 
 def history(in_force: InForce) -> dict[str, Any]:
-    """It loads after the page, since it has to wait for the ledger."""
+    """Return the policy's versions and switches. They load after the page, since they have to wait for the ledger."""
     database = settings.ledger(in_api_server=True).database
     return {
         "versions": describing.history(database, in_force),

@@ -14,7 +14,7 @@ from airflow_dex.tools.reports import events
 
 
 def link_to(ti: Any) -> str | None:
-    """None, which Airflow does not show, for a task instance with no entry."""
+    """Return the address of a task instance's page. With no ledger entry it is None, and Airflow shows no link."""
     ids = {key: getattr(ti, key) for key in ("dag_id", "run_id", "task_id", "map_index")}
     try:
         if not events.has_entries(

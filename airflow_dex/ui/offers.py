@@ -13,11 +13,11 @@ from airflow_dex.ui.way_out import Card
 
 @dataclass(frozen=True)
 class Guess:
-    """Room for the tasks that have no successful run to go by. It can be generous, since the rest lapses."""
+    """Room for the tasks that have no successful run to go by. A guess can be generous, since the rest lapses."""
 
     worst: Worst
     foreseen: Spend
-    """The part of their cost that their refusals name."""
+    """The part of the tasks' cost that their refusals name."""
 
     @property
     def most(self) -> Spend | None:
@@ -29,7 +29,7 @@ class Guess:
 
     @property
     def least(self) -> Spend:
-        """The room besides `foreseen` in which any one of them can use up its own budget."""
+        """The room besides `foreseen` in which any one of the tasks can use up its own budget."""
         largest = self.worst.largest
         return largest if self.most is None else min(largest, self.most, key=lambda each: each.credits)
 
@@ -48,9 +48,9 @@ class Offer:
 
     cards: Sequence[Card]
     top_ups: Sequence[tuple[Budget, str]]
-    """Each with the amount that suffices, which is empty where that is not known."""
+    """Each budget with the amount that suffices. The amount is empty where it is not known."""
     worst: Worst | None = None
-    """Of the tasks with no history, if the amounts hold a guess for them."""
+    """The worst case of the tasks with no history, if the amounts hold a guess for them."""
 
     @property
     def timed(self) -> list[Card]:
@@ -58,7 +58,7 @@ class Offer:
 
     @property
     def worst_case(self) -> str:
-        """In the units of the top-ups. Empty if a task has no budget of its own."""
+        """The worst case's total, in the units of the top-ups. Empty if a task has no budget of its own."""
         if not (self.worst and (total := self.worst.total)):
             return ""
         limits = (budget.limit for budget, _ in self.top_ups)
@@ -81,7 +81,9 @@ def offer(
     guess: Guess | None,
     may_top_up: Callable[[Budget], bool],
 ) -> Offer:
-    """Each task may have to resume its warehouse, so their bills are added. `known` is what must fit after them.
+    """Work out the top-ups with which the cards' tasks fit, and `known` fits after them.
+
+    Each task may have to resume its warehouse, so the tasks' bills are added.
 
     A budget that is short gets the generous guess. Any other must have room for the smallest of those, unless the
     user may not top it up: a guess alone never takes the button away.

@@ -33,7 +33,7 @@ from airflow_dex.ui.rights import Rights
 from airflow_dex.ui.why import Why
 
 ROWS, TRIES, MAX_ROWS = 10, 50, 2000
-"""On a page; of its tries; and of one list by itself. A CSV file has them all."""
+"""The rows in a page's list, in its list of tries, and in a list shown by itself. A CSV file has every row."""
 
 _ENTRIES_A_TRY = 20
 
@@ -72,7 +72,7 @@ class Page:
 
     @cached_property
     def usual_price(self) -> float | None:
-        """The policy's own price, before any override. It is for the credits that were charged with none."""
+        """The policy's price before any override, for the credits that were charged with no price."""
         with suppress(DexRefusal):
             return self.in_force.policy().snowflake.credit_price_usd
         return None
@@ -82,7 +82,7 @@ class Page:
 
     @cached_property
     def mean_price(self) -> float | None:
-        """Of the run's charges."""
+        """The mean price of a credit in the charges that the page shows."""
         return money.mean_price(self._priced, self.usual_price) or self.usual_price
 
     @property
@@ -125,7 +125,7 @@ class Page:
 
     @cached_property
     def past_budgets(self) -> list[Used]:
-        """Those that refused a task of this run and have been reset since, as they ended."""
+        """The budgets that refused a task of this run and have been reset since, as they ended."""
         past = {
             then.key: then
             for row in self.refused
@@ -168,7 +168,7 @@ class Page:
 
     @cached_property
     def advice(self) -> list[Advice]:
-        """It draws on all work on a warehouse, so only a user who may see all of its DAGs gets it."""
+        """The advice that the user may see. Advice draws on all work on a warehouse, so each DAG must be visible."""
         visible = self.rights.dags
         return [
             one for one in advise(self._bill, *self.span) if visible is None or one.dags.issubset(visible)
@@ -200,7 +200,7 @@ class Page:
 
     @cached_property
     def reach(self) -> list[reach.Reach]:
-        """Only on the overview, and only for somebody who may see every DAG."""
+        """How much statement time went through the gate. Only on the overview, for a user who may see every DAG."""
         return [] if self.place.dag_id or self.rights.dags is not None else reach.read(self._database)
 
     # Lists
@@ -209,7 +209,7 @@ class Page:
         return MAX_ROWS if self.place.only else TRIES if name == "tries" else ROWS
 
     def rows(self, name: ListName) -> list[Row]:
-        """At least one more than `most`, if there are that many."""
+        """Return a list's rows: at least one more than `most`, if there are that many."""
         if name not in self._lists:
             self._lists[name] = (
                 self.read(name, self.most(name) + 1) if self.place.only in (None, name) else []
@@ -255,7 +255,7 @@ class Page:
         return rows if place.task_id else sorted(rows, key=lambda row: -row["share"])
 
     def _raises(self) -> list[Row]:
-        """Those of this DAG or run, and those of its budgets. A reason is shown only where its DAG may be read."""
+        """List the raises of this DAG or run, and of its budgets. A reason is shown only if its DAG may be read."""
         place, found = self.place, []
         periodic = {budget.name: budget for budget in self.shared if budget.period}
         totals = (
@@ -299,7 +299,7 @@ class Page:
 
     @cached_property
     def _uses(self) -> list[Use]:
-        """Of the whole run."""
+        """The windows of the whole run."""
         return list(uses.read(self._database, **self.key.run)) if self.place.run else []
 
     @cached_property
@@ -317,12 +317,15 @@ class Page:
 
     @cached_property
     def _policy(self) -> Policy:
-        with suppress(DexRefusal):  # The page says what is wrong with it.
+        with suppress(DexRefusal):  # The page says what is wrong with the policy.
             return self.in_force.policy(self.place.dag_id, *self._whose([])[0])
         return Policy()
 
     def _whose(self, task_ids: Iterable[str]) -> list[Whose]:
-        """A task that has not run, such as a WATCHER's consumer, goes by its DAG's other tasks."""
+        """Return these tasks' connections and labels.
+
+        A task that has not run, such as a WATCHER's consumer, goes by its DAG's other tasks.
+        """
         every = [each for its in self._tasks.values() for each in its] or [("snowflake_default", Labels())]
         return [each for task_id in task_ids for each in self._tasks.get(task_id, ())] or every
 

@@ -1,4 +1,4 @@
-"""Which page it is: the overview, or that of a DAG, a run, a task group, a task or a task instance."""
+"""A page's address: the overview, or the page of a DAG, a run, a task group, a task or a task instance."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Place(BaseModel):
     task_id: Id = ""
     group: Id = ""
     team: Id = ""
-    """Its DAGs are listed, in place of the page."""
+    """A team whose DAGs are listed in place of the page."""
     map_index: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
     period: Annotated[str, AfterValidator(periods.checked)] = periods.DEFAULT
     only: ListName | None = None
@@ -41,7 +41,7 @@ class Place(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_placeholders(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """Airflow leaves one as it is for a task that is not mapped, and for a task group."""
+        """Drop the placeholders that Airflow leaves unfilled for a task that is not mapped, and for a task group."""
         return {key: value for key, value in given.items() if value not in ("{MAP_INDEX}", "{TASK_ID}")}
 
     @model_validator(mode="after")

@@ -37,7 +37,7 @@ class Pages:
 
 
 class Answers:
-    """ASGI middleware. It costs any request but an answer to a required action one comparison."""
+    """ASGI middleware that checks answers to required actions. Any other request costs one comparison."""
 
     def __init__(self, app: Any) -> None:
         self._app = app
@@ -53,7 +53,7 @@ class Answers:
 
 
 class Tabs:
-    """ASGI middleware. It costs any request but the list of plugins one comparison."""
+    """ASGI middleware that lists our tabs to every user. Any request but the list of plugins costs one comparison."""
 
     def __init__(self, app: Any) -> None:
         self._app = app
@@ -68,7 +68,7 @@ class Tabs:
 
 
 class SpendLink(BaseOperatorLink):
-    """Shown on every task that has a ledger entry, whatever its operator."""
+    """A link to the spend page, shown on every task that has a ledger entry, whatever its operator."""
 
     name = NAME
 

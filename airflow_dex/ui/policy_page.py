@@ -1,4 +1,4 @@
-"""`init` and `replay` for those who have no shell, and the text from which their editor starts."""
+"""`init` and `replay` for users who have no shell, and the text from which their editor starts."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def replayed(database: Database, in_force: InForce, text: str, now: float) -> di
 
 
 def written(database: Database, in_force: InForce, text: str, now: float) -> dict[str, Any]:
-    """`text` is the present policy, whose other keys are kept."""
+    """Run `init`. `text` is the present policy, whose other keys are kept."""
     had_keys = bool((present := _parsed(text)).base or present.overrides)
     policy, seen, observed = first_policy(
         database, now - DAYS * 86400, _PATH, _bytes(text), is_trusted=False, in_force=in_force
@@ -67,7 +67,7 @@ def _keys_in_force(in_force: InForce) -> file.Keys:
 
 
 def _editable(value: Any) -> Any:
-    """With each key on a line of its own, and no text that would be read back as a variable."""
+    """Prepare a value for the editor: each key on its own line, and no text that would be read back as a variable."""
     if isinstance(value, dict):
         return block({key: _editable(each) for key, each in value.items()})
     if isinstance(value, list | tuple):

@@ -34,7 +34,7 @@ class Remedies:
 
     @cached_property
     def run_state(self) -> str | None:
-        """As Airflow has it. None on a page that is not of a run, and for a run that Airflow has deleted."""
+        """The run's state in Airflow. None on a page that is not of a run, and for a run that Airflow has deleted."""
         place = self._page.place
         return self._page.rights.run_state(place.dag_id, place.run_id) if place.run else None
 
@@ -54,7 +54,7 @@ class Remedies:
 
     @cached_property
     def offer_for_run(self) -> Offer | None:
-        """With room for the tasks that wait for these. None where that adds nothing to the only card."""
+        """One offer for all stuck tasks and the tasks downstream. None where that adds nothing to the only card."""
         stuck = [card for card in self.cards if card.can_be_cleared]
         if self._page.place.task_id or not stuck:
             return None
@@ -66,7 +66,7 @@ class Remedies:
         return [budget for budget, _ in offer.top_ups if not self._may_top_up(budget)]
 
     def _offer(self, cards: Sequence[Card], waiting: Collection[str]) -> Offer:
-        """`waiting` has a task's id once for each of its instances."""
+        """Build the offer for these cards. `waiting` has a task's id once for each of its instances."""
         billed, last = [card for card in cards if card.bill], self._costs.last
         known = sum(
             (last.get(task_id, Spend()) for task_id in set(waiting)), self._more_than_foreseen(billed)
@@ -84,7 +84,7 @@ class Remedies:
         return offers.offer(cards, self._statuses_of(cards, waiting), known, guess, self._may_top_up)
 
     def _more_than_foreseen(self, cards: Sequence[Card]) -> Spend:
-        """A refusal knows nothing of the statements that its task had yet to send, but the task's last run does."""
+        """Return room for the statements that refused tasks had yet to send, going by each task's last run."""
         more = Spend()
         for task_id in {card.task_key.task_id for card in cards} & self._costs.last.keys():
             its = [card.bill for card in cards if card.bill and card.task_key.task_id == task_id]

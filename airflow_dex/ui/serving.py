@@ -41,7 +41,7 @@ def _page(user: GetUserDep, live: LiveDep, place: Annotated[Place, Query()]) -> 
 
 
 def _from_our_page(x_requested_with: Annotated[str, Header()]) -> None:
-    """Another site can make a browser send its cookie, but not this header."""
+    """Require a header that another site cannot make a browser send, as it can the cookie."""
 
 
 PageDep = Annotated[Page, Depends(_page)]

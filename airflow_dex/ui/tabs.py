@@ -34,7 +34,7 @@ async def list_plugins(
 
 
 async def _is_logged_in(request: Request) -> bool:
-    """Airflow answers 403 to a forged token too."""
+    """Whether the request's login is valid. The status cannot tell, since Airflow answers 403 to a forged token too."""
     try:
         await security.get_user(request, None, await security.bearer_scheme(request))
     except HTTPException:

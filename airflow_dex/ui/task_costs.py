@@ -27,7 +27,7 @@ class Worst:
 
     warehouse: str
     costs: tuple[Spend | None, ...]
-    """None for a task that has no budget of its own."""
+    """Each task's highest cost. None for a task that has no budget of its own."""
 
     @property
     def total(self) -> Spend | None:

@@ -34,21 +34,21 @@ _NOT_STARTED = (None, "scheduled", "queued", "up_for_reschedule")
 @dataclass
 class Card:
     task_key: TaskKey
-    """Of the try that was refused."""
+    """The key of the try that was refused."""
     stage: Stage
     refusal: Row
-    """The try's first, or its last if that is the answer to a request for approval."""
+    """The try's first refusal, or its last if that is the answer to a request for approval."""
     budget: str | None
     bill: Spend | None = None
     """What starting again would cost. None where more budget is no help, or the ledger does not say."""
     more_time: Spend = field(default_factory=Spend)
-    """What its own budget lacks."""
+    """What the task's own budget lacks."""
     given_time: Spend = field(default_factory=Spend)
-    """What has been added to the own budget of its next try."""
+    """What has been added to the own budget of the task's next try."""
     has_restarted: bool = False
     clears: list[Instance] = field(default_factory=list)
     producer: str = ""
-    """The failed producer of its WATCHER group. That cannot run again, and would leave the run failed."""
+    """The failed producer of the task's WATCHER group. A producer cannot run again, and would leave the run failed."""
 
     @property
     def can_be_cleared(self) -> bool:
@@ -70,14 +70,14 @@ class Card:
 
 
 def shown_by(entry: Row) -> Instance:
-    """A WATCHER's producer records the refusals of the tasks that watch it."""
+    """Return the task instance that shows an entry. A WATCHER's producer records its consumers' refusals."""
     if task_id := entry["detail"].get("shown_by"):
         return task_id, -1
     return entry["task_id"], entry["map_index"]
 
 
 def cards(run: TaskKey, of_run: Iterable[Row], states: States) -> list[Card]:
-    """`of_run` are the run's entries, oldest first."""
+    """Build a run's cards. `of_run` are the run's entries, oldest first."""
     by_instance: dict[Instance, list[Row]] = defaultdict(list)
     for entry in of_run:
         by_instance[shown_by(entry)].append(entry)
@@ -91,7 +91,7 @@ def _card(run: TaskKey, instance: Instance, its: list[Row], states: States) -> C
     if not refusals or state in _OVER:
         return None
     refused_try, stage = refusals[-1]["try_number"], _STAGES.get(state, "running")
-    if present_try > refused_try + (stage in ("running", "retrying")):
+    if present_try > refused_try + (1 if stage in ("running", "retrying") else 0):
         return None  # A later try has ended otherwise.
     if state == "running" and present_try == refused_try:
         stage = "ending"

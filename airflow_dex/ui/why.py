@@ -31,12 +31,12 @@ class Why:
         return changes.of_jump(self._bill.database, jump)
 
     def stopped(self, card: Card) -> str:
-        """Look at the task's own try first. If that is as usual, look at all that its shared budget was spent on."""
+        """Explain why a task was stopped: by its own try, or if that is as usual, by all its shared budget's spend."""
         key, refusal = card.task_key, card.refusal
         its = [
             use
             for use in self._of_run
-            if (use.shown_by or use.task_id, use.map_index, use.try_number)
+            if (use.shown_task, use.map_index, use.try_number)
             == (key.task_id, key.map_index, refusal["try_number"])
             and use.statement_seconds
         ]
@@ -61,9 +61,8 @@ class Why:
             start_of(budget.period, since - 1, budget.zone),
             min(self._bill.now, budget.resets) - since,
         )
-        elapsed = (
-            elapsed if elapsed < DAY else math.ceil(elapsed / DAY) * DAY
-        )  # Whole days are summed already.
+        if elapsed >= DAY:  # Whole days are summed already.
+            elapsed = math.ceil(elapsed / DAY) * DAY
         spans = (earlier, min(since, earlier + elapsed)), (since, budget.resets)
         then, now = (self._by_dag(budget, span) for span in spans)
         grown = {dag_id for dag_id, _ in (now - then).most_common(_MOST_DAGS)}

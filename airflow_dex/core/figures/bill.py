@@ -38,16 +38,16 @@ _NOT_IN_0006: dict[str, Any] = {
     "fingerprints": literal(UNCOUNTED),
     **{name: literal(0.0) for name in SHARE_FIGURES[SHARE_FIGURES.index("priced_credits") :]},
 }
-"""A ledger is read as it is until something writes to it."""
+"""Stand-ins for the columns that format 0006 lacks. Only a write migrates a ledger."""
 
 
 @dataclass(frozen=True)
 class Scope:
     dags: Collection[str] | None = None
-    """None is all of them. Likewise the next two."""
+    """None stands for every DAG. Likewise for `tasks` and `deployment`."""
     tasks: Collection[str] | None = None
     deployment: str | None = None
-    """Work of no deployment counts for each."""
+    """Work of no deployment counts for every deployment."""
     shown: Collection[tuple[str, str]] = ()
     """Each WATCHER producer, with a dbt node that it builds and that one of the tasks shows."""
 
@@ -68,7 +68,7 @@ ALL = Scope()
 
 
 class Bill:
-    """For one page or command: it reads each part of the ledger once. A window counts at the time when it opened."""
+    """The bill for one page or command, which reads each part of the ledger once. A window counts when it opened."""
 
     def __init__(self, database: Database, now: float) -> None:
         self.database, self.now = database, now
@@ -76,7 +76,7 @@ class Bill:
         self._from_entries = cache(self._read)
 
     def shares(self, since: float, until: float | None, by: Sequence[str], scope: Scope = ALL) -> list[Row]:
-        """Grouped `by` some of "day", "deployment" and SHARE_KEYS, most expensive first."""
+        """Return the fair shares, grouped `by` some of "day", "deployment" and SHARE_KEYS, most expensive first."""
         stored = list(dict.fromkeys("dag_id" if name == "deployment" else name for name in by))
         sums = self._sums(since, until, stored, scope)
         if "dag_id" not in stored:
@@ -142,7 +142,7 @@ class Bill:
         return found
 
     def _whole_days(self, since: float, until: float | None) -> range:
-        """Those that have ended."""
+        """Return the days that lie wholly in the span and have ended."""
         return range(math.ceil(since / DAY), int(min(self.now, math.inf if until is None else until) // DAY))
 
     def _parts(self, since: float, until: float | None) -> tuple[set[int], list[tuple[float, float]]]:
@@ -184,7 +184,7 @@ def ranked(by: Sequence[str], sums: Sums) -> list[Row]:
 
 
 def regrouped(rows: Sequence[Row], name_of: Callable[[Row], str]) -> list[Row]:
-    """Rows of `Bill.shares`, summed by "name"."""
+    """Sum rows of `Bill.shares` by "name"."""
     sums = no_sums()
     for row in rows:
         add_to(sums, (name_of(row),), [row[name] for name in SHARE_FIGURES])

@@ -22,7 +22,7 @@ from airflow_dex.core.ledger.schema import UNCOUNTED
 
 Cause = Literal["runs", "sql", "bytes", "size", "idle", "retries", "reuse", "other_work", "unknown"]
 Effects = dict[Cause, float]
-"""In credits."""
+"""The credits of change that each cause explains."""
 
 _TELLING = 0.2
 """Evidence counts if it has moved by this fraction."""
@@ -65,7 +65,7 @@ class Work(Struct, gc=False):
     by_sql: dict[str, float] = {}
     """Statement seconds by each window's fingerprints."""
     by_warehouse: dict[str, float] = {}
-    """Credits."""
+    """Credits by warehouse."""
 
     def add(self, row: Mapping[str, Any]) -> None:
         for name in _SUMS:
@@ -89,7 +89,7 @@ class Work(Struct, gc=False):
 
     @property
     def built(self) -> float:
-        """The fraction of its statement time that reuse did not save."""
+        """The fraction of the statement time that reuse did not save."""
         return (
             self.statement_seconds / (self.statement_seconds + self.reused_seconds)
             if self.reused_seconds
@@ -155,7 +155,7 @@ def sentence(cause: Cause, name: str, before: Work, after: Work, *, is_rise: boo
     if cause == "unknown":
         return "No cause is known."
     is_rise = after.credits > before.credits if is_rise is None else is_rise
-    return f"{_LABELS[cause][not is_rise]}: {_evidence(cause, name, before, after)}."
+    return f"{_LABELS[cause][0 if is_rise else 1]}: {_evidence(cause, name, before, after)}."
 
 
 def _evidence(cause: Cause, name: str, before: Work, after: Work) -> str:
@@ -212,7 +212,7 @@ def _move(found: Effects, source: Cause, target: Cause, credits: float) -> None:
 
 
 def within(value: float, limit: float) -> float:
-    """The nearest value between 0 and the limit, which may be negative."""
+    """Clamp a value to between 0 and the limit, which may be negative."""
     return sorted((0.0, value, limit))[1]
 
 

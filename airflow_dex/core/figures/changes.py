@@ -31,7 +31,7 @@ _BY = ("dag_id", "task_id", "model", "warehouse", "fingerprints")
 
 @dataclass
 class Change:
-    """Of a model or a task, or with `parts`, of a DAG or of all."""
+    """The change in cost of a model or a task; or, with `parts`, of a DAG or of all DAGs."""
 
     dag_id: str = ""
     task_id: str = ""
@@ -42,7 +42,7 @@ class Change:
     """The PRICED figures, before and after."""
     work: tuple[Work, Work] = field(default_factory=lambda: (Work(), Work()))
     parts: Sequence[Change] = ()
-    """They add up to it. The largest change comes first."""
+    """The changes that add up to this one, the largest first."""
     is_large: bool = False
     idle_of_warehouse: float | None = None
     """The change in its warehouse's idle credits, less what longer or shorter statements there have filled or left."""
@@ -66,7 +66,7 @@ class Change:
 
     @property
     def cause(self) -> Cause | None:
-        """None unless the change is large."""
+        """The likeliest cause. None unless the change is large."""
         return causes.likeliest(self.effects) if self.is_large else None
 
     @property
@@ -178,7 +178,7 @@ def _rows(found: Sequence[Use]) -> list[Row]:
 
 
 def _a_try(found: Iterable[Use]) -> Work:
-    """The mean statement cost of these windows' tries, with no idle time. It is the figure that a jump compares."""
+    """Return the mean statement cost of these windows' tries, with no idle time. A jump compares this figure."""
     work = Work()
     for row in _rows(
         [
@@ -189,7 +189,7 @@ def _a_try(found: Iterable[Use]) -> Work:
         work.add(row)
     count = work.tries or 1
     means = {name: getattr(work, name) / count for name in ("credits", "statement_seconds")}
-    # It keeps its count of tries with bytes, and so the mean of those.
+    # `bytes` and `tries_with_bytes` stay as they are, so `bytes_a_try` is still the mean.
     by_sql = {sql: seconds / count for sql, seconds in work.by_sql.items()}
     return structs.replace(
         work, **means, busy_seconds=means["statement_seconds"], idle_seconds=0, runs=1, tries=1, by_sql=by_sql
@@ -197,7 +197,7 @@ def _a_try(found: Iterable[Use]) -> Work:
 
 
 def _key(row: Row) -> tuple[str, str, str]:
-    """A model is one thing, whichever of its DAG's tasks built it."""
+    """Return a row's key. A model has one key, whichever of its DAG's tasks built it."""
     return row["dag_id"], row["model"], "" if row["model"] else row["task_id"]
 
 

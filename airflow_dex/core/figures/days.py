@@ -65,7 +65,7 @@ def by_day(found: Iterable[Use]) -> Iterator[tuple[int, list[Use]]]:
 
 
 def up_to_date(database: Database, wanted: range, most: int | None = None) -> set[int]:
-    """Which of these past days are kept. It first sums those that are not, unless it may not write."""
+    """Return which of these past days have stored sums. Missing days are summed first, if the ledger may be written."""
     with database.reading() as connection:
         if not (database.is_recent and wanted):
             return set()
@@ -84,7 +84,7 @@ def up_to_date(database: Database, wanted: range, most: int | None = None) -> se
 
 
 def gaps(since: float, until: float, kept: Iterable[int]) -> Iterator[tuple[float, float]]:
-    """The parts of a span that lie outside these days."""
+    """Yield the parts of a span that lie outside these days."""
     for day in sorted(kept):
         if since < day * DAY:
             yield since, day * DAY
@@ -108,7 +108,7 @@ def catch_up(database: Database, now: float) -> None:
 
 
 def make_final(database: Database, before: float) -> None:
-    """Before entries are pruned. The sums of their days then stand for good."""
+    """Store the sums of the days before this time for good, so that their entries can be pruned."""
     last = math.ceil(before / DAY)
     with database.summing():
         pass  # Only a write migrates, and an older ledger keeps no days.
@@ -137,7 +137,7 @@ def _missing(database: Database, wanted: range, kept: set[int]) -> Iterator[tupl
 
 
 def _days_between(database: Database, start: float, end: float) -> Iterator[tuple[int, list[Use]]]:
-    """One read for each day that has entries, so that none is open while that day is written."""
+    """Yield each day's windows. Each day is read by itself, so that no read is open while the day is written."""
     while start < end:
         with database.reading() as connection:
             first = connection.scalar(
@@ -151,7 +151,7 @@ def _days_between(database: Database, start: float, end: float) -> Iterator[tupl
 
 
 def _keep(database: Database, day: int, its: Sequence[Use], last_id: int) -> bool:
-    """False if somebody who has seen later entries was quicker."""
+    """Store one day's sums. Return False if somebody who has seen later entries was quicker."""
     by_task, by_dag, savings = shares_of(its), no_sums(), as_json(savings_of(its))
     for (dag_id, _, _, warehouse, account, _), figures in by_task.items():
         add_to(by_dag, (dag_id, "", "", warehouse, account, ""), figures)

@@ -24,13 +24,13 @@ _WEEKS_OF_HOURS = 4
 class Forecast:
     budget: Budget
     days: int
-    """Of history."""
+    """The number of days of history."""
     ends_at: tuple[float, ...] = ()
     """The low, the likely and the high total for the period, if nothing is refused. Empty with too little history."""
     runs_out: tuple[float | None, ...] = ()
-    """When each of the three reaches the limit. None if it does not before the reset."""
+    """When the low, the likely and the high total reach the limit. None for one that does not before the reset."""
     is_of_common_part: bool = False
-    """`runs_out` is for the work that has no set-aside, which is refused sooner."""
+    """True if `runs_out` is for the work that has no set-aside, which is refused sooner."""
 
     @property
     def is_heading_over(self) -> bool:
@@ -74,7 +74,7 @@ class Forecast:
 
 
 def forecasts_of(database: Database, statuses: Sequence[BudgetStatus], now: float) -> dict[Budget, Forecast]:
-    """For each budget whose period is under way, and which has something left."""
+    """Forecast each budget whose period is under way, and which has something left."""
     today = int(now // DAY)
     days = {period_of("day", day * DAY)[0]: day for day in range(today - MOST_DAYS - 1, today)}
     midnights = ((today - 7 * week) * DAY for week in range(1, _WEEKS_OF_HOURS + 1))
@@ -104,7 +104,7 @@ def forecasts_of(database: Database, statuses: Sequence[BudgetStatus], now: floa
 
 
 def _common_part(status: BudgetStatus) -> Iterator[tuple[BudgetStatus, float]]:
-    """A status that has only the common part left, and until when it holds. Each `until` adds to that part."""
+    """Yield statuses with only the common part left, each with its end. Each freed set-aside adds to that part."""
     budget = status.budget
     kept = sorted(
         (budget.time_of(each.until) if each.until else math.inf, status.unspent(part))
@@ -121,7 +121,7 @@ def _common_part(status: BudgetStatus) -> Iterator[tuple[BudgetStatus, float]]:
 def forecast(
     status: BudgetStatus, first_day: int, days: Sequence[float], hours: Sequence[float], now: float
 ) -> Forecast:
-    """`days` reach from `first_day` to yesterday. They and `hours` are in the limit's unit."""
+    """Forecast one budget. `days` reach from `first_day` to yesterday. `days` and `hours` are in the limit's unit."""
     budget = status.budget
     if len(days) < FEWEST_DAYS or not budget.resets:
         return Forecast(budget, len(days))

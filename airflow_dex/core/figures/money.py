@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 PRICED = ("credits", "priced_credits", "priced_dollars")
-"""All of a row's credits, those that were charged with a price, and what those came to."""
+"""The names of a row's credits, of the credits that were charged with a price, and of their dollars."""
 
 _NEGLIGIBLE = 1e-7
 
@@ -47,7 +47,7 @@ def mean_price(row: Mapping[str, Any], price: float | None) -> float | None:
 
 
 def adding_up(parts: Sequence[float], places: int) -> list[float]:
-    """Round the parts so that they add up to their rounded sum. None moves by a whole unit of the last place.
+    """Round the parts so that they add up to their rounded sum. No part moves by a whole unit of the last place.
 
     >>> adding_up([0.004, 0.003, 0.621], 2), adding_up([-0.26, 0.33], 1)
     ([0.01, 0.0, 0.62], [-0.2, 0.3])

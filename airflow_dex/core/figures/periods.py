@@ -11,7 +11,7 @@ from airflow_dex.core.billing.budgets import period_of, start_of
 from airflow_dex.core.figures.days import DAY
 
 Span = tuple[float, float | None]
-"""Its end is None if it has yet to come."""
+"""A start and an end. The end is None while the span is under way."""
 
 DEFAULT = "30d"
 
@@ -41,7 +41,7 @@ def span(period: str, now: float) -> Span:
 
 
 def before(shown: Span, now: float, period: str = "") -> tuple[float, float]:
-    """Return the span before. If the one that is shown is under way, that covers as much of its own period.
+    """Return the span to compare with. If `shown` is under way, the earlier span covers as much of its own period.
 
     >>> before((5 * DAY, None), now=6.5 * DAY) == (3 * DAY, 4.5 * DAY)
     True

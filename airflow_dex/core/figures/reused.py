@@ -18,7 +18,7 @@ _Part = tuple[Table, Sequence[ColumnElement[bool]]]
 
 
 def in_span(database: Database, since: float, until: float | None, scope: Scope = ALL) -> list[Row]:
-    """By REUSE_KEYS, the most first. Whole days come from their sums."""
+    """Sum the savings by REUSE_KEYS, the largest first. Whole days come from their stored sums."""
     at, first = reuses.c.at, math.ceil(since / DAY)
     if until is None:
         parts: list[_Part] = [

@@ -27,7 +27,7 @@ PARTS = ("statements", "idle", "tail", "corrections")
 
 
 class Correction(NamedTuple):
-    """One that came after its task's XCom."""
+    """A correction that came after its task's XCom was written."""
 
     reason: str
     at: float
@@ -52,7 +52,7 @@ class RunBill:
     statements: Spend = field(default_factory=Spend)
     idle: Spend = field(default_factory=Spend)
     tail: Spend = field(default_factory=Spend)
-    """With the 60 s minimum and extra clusters."""
+    """The tail, with the 60 s minimum and extra clusters."""
     corrections: Spend = field(default_factory=Spend)
     later: list[Correction] = field(default_factory=list)
     """The corrections by reason, each with the time of its latest."""
@@ -69,9 +69,9 @@ class RunBill:
 def run_bill(
     database: Database, run: TaskKey, scope: Scope | None = None, map_index: int | None = None
 ) -> RunBill:
-    """Of the whole run, or of what some of its tasks were charged."""
+    """Return the bill of a whole run, or of some of its tasks."""
     found = uses.read(database, **run.run)
-    every = [replace(use, task_id=use.shown_by) if use.shown_by else use for use in found]
+    every = [replace(use, task_id=use.shown_task) for use in found]
     bill = RunBill(
         uses=[
             use
@@ -102,7 +102,7 @@ def run_bill(
 
 
 def fair_shares(database: Database, wanted: Sequence[Use]) -> dict[str, Spend]:
-    """By window, its share among all the work on its warehouse. Each day is shared out by itself, as in reports."""
+    """Return each window's share of all the work on its warehouse. Each day is shared out by itself, as in reports."""
     found, windows = dict[str, Spend](), {use.window_id for use in wanted}
     there = entries.c.warehouse.in_({use.warehouse for use in wanted})
     for day in {use.opened // DAY for use in wanted}:
@@ -115,7 +115,7 @@ def fair_shares(database: Database, wanted: Sequence[Use]) -> dict[str, Spend]:
 
 def by_task(of_run: Sequence[Use], shares: Mapping[str, Spend]) -> dict[str, Spend]:
     found: dict[str, Spend] = defaultdict(Spend)
-    for task_id, window in {(use.shown_by or use.task_id, use.window_id) for use in of_run}:
+    for task_id, window in {(use.shown_task, use.window_id) for use in of_run}:
         found[task_id] += shares[window]
     return found
 
@@ -125,7 +125,7 @@ def _window(use: Use) -> str:
 
 
 def _later(database: Database, run: TaskKey, bill: RunBill) -> dict[str, Spend]:
-    """Adds the corrections to the bill, and returns them by window.
+    """Add the later corrections to the bill, and return them by window.
 
     A late settlement is the task's own charge, and a run's own suspend is in the XCom of the task that sent it.
     """
@@ -163,7 +163,7 @@ def _add_stretch(bill: RunBill, lane: Lane, there: Sequence[Use], whole: Share, 
 
 
 def _task_lanes(there: Sequence[Use]) -> list[Lane]:
-    """The longest first."""
+    """Return a lane for each task or model, the longest first."""
     spans: dict[str, list[Span]] = defaultdict(list)
     for use in there:
         spans[use.model or use.task_id] += use.busy

@@ -17,7 +17,7 @@ SERVERLESS = 0.9
 """Credits an hour for each X-Small of compute. It is from Snowflake's consumption table, at second hand."""
 
 LONGEST_ON_XSMALL = 300
-"""A task counts as short if it would take no longer there, even if it slowed down in proportion."""
+"""A task is short if it would take no more seconds than this on an X-Small, even if slowed in proportion."""
 
 _LARGEST_SERVERLESS = 32
 
@@ -39,9 +39,9 @@ class Replayed:
     was_suspended: bool
     dags: set[str]
     now: float = 0.0
-    """In credits."""
+    """The credits that the work costs as it is."""
     then: dict[str, float] = field(default_factory=dict)
-    """By change, for those that apply."""
+    """The credits that the work would cost under each change that applies."""
     short_tasks: set[str] = field(default_factory=set)
 
     def price(self, up: Iterable[Span]) -> float:

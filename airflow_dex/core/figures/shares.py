@@ -22,7 +22,7 @@ _group_of = attrgetter("dag_key", *SHARE_KEYS[1:])
 
 
 def shares_of(uses: Sequence[Use]) -> Sums:
-    """By SHARE_KEYS. They add up to what these windows were charged.
+    """Return the fair shares by SHARE_KEYS. The shares add up to what these windows were charged.
 
     A stretch's dollars are shared out as its credits are, so tasks with different prices get their mean there.
     """

@@ -18,7 +18,7 @@ Group = TypeVar("Group", bound=Hashable)
 
 
 class Share(Struct, gc=False):
-    """Seconds and credits. Idle is the rest of the bill: gaps, the tail, the minimum and extra clusters."""
+    """A share of a bill. Idle is all that is not busy: gaps, the tail, the minimum and extra clusters."""
 
     busy_seconds: float = 0.0
     busy_credits: float = 0.0
@@ -42,7 +42,7 @@ class Share(Struct, gc=False):
 
 @dataclass(slots=True)
 class Stretch(Generic[Group]):
-    """One warehouse's unbroken uptime. It keeps only sums, since a busy warehouse can stay up for months."""
+    """One warehouse's unbroken uptime. Only sums are kept, since a busy warehouse can stay up for months."""
 
     start: float
     last_busy: float
@@ -64,7 +64,7 @@ class Stretch(Generic[Group]):
 
     @property
     def end(self) -> float:
-        """Where its billed seconds end, but no later than the tail and a suspend check after its last statement."""
+        """The end of the billed seconds, but no later than a tail and a suspend check after the last statement."""
         return max(self.last_busy, min(self.start + self.seconds, self.last_busy + self.tail + SUSPEND_CHECK))
 
     def add(self, use: Use, group: Group) -> None:
@@ -82,7 +82,7 @@ class Stretch(Generic[Group]):
             self.start, self.last_busy = min(self.start, start), max(self.last_busy, end)
 
     def shares(self) -> dict[Group, Share]:
-        """By group. A busy second is split evenly among those running in it, and idle time pro rata."""
+        """Return each group's share. A busy second is split evenly among its statements, and idle time pro rata."""
         self._pass(inf)
         seconds, credits, windows = zip(*self._groups.values(), strict=True)
         split = zip(
@@ -104,7 +104,7 @@ class Stretch(Generic[Group]):
 
 
 def stretches(uses: Iterable[Use], group_of: Callable[[Use], Group]) -> Iterator[Stretch[Group]]:
-    """`uses` come in the order in which they opened. Each warehouse's stretches come out in order."""
+    """Yield each warehouse's stretches in order. `uses` must come in the order in which they opened."""
     current: dict[tuple[str, str], Stretch[Group]] = {}
     for use in uses:
         stretch = current.get(place := (use.account, use.warehouse))
@@ -118,7 +118,7 @@ def stretches(uses: Iterable[Use], group_of: Callable[[Use], Group]) -> Iterator
 
 
 def _split(bill: float, parts: tuple[float, ...], windows: tuple[float, ...]) -> list[tuple[float, float]]:
-    """(busy, idle) for each part. Together they come to `bill`."""
+    """Split `bill` into (busy, idle) for each part."""
     if (whole := sum(parts)) <= 0:
         return [(0.0, bill * count / sum(windows)) for count in windows]
     busy = max(0.0, min(whole, bill))

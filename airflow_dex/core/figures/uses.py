@@ -39,7 +39,7 @@ _FIGURES = (
 
 
 class Use(Struct, gc=False):
-    """A page makes ten thousand of these, so they stay out of the garbage collector's way."""
+    """One window and its charge. A page makes ten thousand, so the garbage collector does not track them."""
 
     opened: float
     window_id: str
@@ -49,41 +49,46 @@ class Use(Struct, gc=False):
     run_id: str
     task_id: str
     model: str
-    """The dbt node that it served, if it served only one."""
+    """The dbt node that the window served, if it served only one."""
     seconds: float = 0.0
     credits: float = 0.0
     busy: Sequence[Span] = ()
-    """When its statements ran. A window that nobody settled counts as busy throughout."""
+    """When the statements ran. A window that nobody settled counts as busy throughout."""
     rate: float = 1.0
     tail: float = 0.0
     size: float = 1.0
     is_dbt: bool = False
     per_query: bool = False
     was_suspended: bool = False
-    """A task's suspend cut its tail short."""
+    """True if a task's suspend cut the tail short."""
     expired: bool = False
-    """Nobody settled it."""
+    """True if nobody settled the window."""
     gate_seconds: float = 0.0
     gate_credits: float = 0.0
     """As `seconds` and `credits`, without what `reconcile` has booked."""
     statement_seconds: float = 0.0
     estimated_seconds: float | None = None
     shown_by: str = ""
-    """The WATCHER consumer that shows it."""
+    """The WATCHER consumer that shows the window's work."""
     map_index: int = -1
     try_number: int = 0
     price: float = 0.0
-    """Dollars a credit when it was charged. 0 if none was recorded."""
+    """Dollars a credit when the window was charged. 0 if no price was recorded."""
     fingerprints: str = ""
-    """Of its statements, with spaces between."""
+    """The statements' fingerprints, separated by spaces."""
     bytes: float = 0.0
-    """What EXPLAIN said that they would read."""
+    """The bytes that EXPLAIN said the statements would read."""
     without_repeats: list[Span] | None = None
-    """`busy`, less the builds that reuse would probably have saved. None if it had none."""
+    """`busy`, less the builds that reuse would probably have saved. None if there were no such builds."""
 
     @property
     def dag_id(self) -> str:
         return split_key(self.dag_key)[1]
+
+    @property
+    def shown_task(self) -> str:
+        """The task under which pages show the window: its WATCHER consumer, or else its own task."""
+        return self.shown_by or self.task_id
 
 
 class _Detail(Struct, gc=False):
@@ -112,7 +117,7 @@ def read(
     *conditions: ColumnElement[bool],
     **equal: object,
 ) -> Iterator[Use]:
-    """In the order in which they opened."""
+    """Yield the matching windows in the order in which they opened."""
     columns = (entries.c[name] for name in (*_NAMES, *_FIGURES))
     query = select(*columns, cast(entries.c.detail, Text)).where(entries.c.window_id != "")
     query = query.where(*matching(entries, **equal), *conditions)
@@ -126,7 +131,7 @@ def read(
 
 
 def _folded(rows: Iterable[Any]) -> Iterator[Use]:
-    """A correction has its window's opening time, so it comes before any window that opened later."""
+    """Fold entries into windows. A correction has its window's opening time, so it comes before any later window."""
     uses: dict[str, Use] = {}
     latest = None
     for row in rows:
