@@ -105,19 +105,14 @@ class Cycle:
 
     def withdraw(self, window_id: str) -> None:
         """Take back what an expiry charged for a window, if anything."""
-        if self.expired.pop(window_id, None):
-            self.prepaid.discard(window_id)
-            self.covered.pop(window_id, None)
+        if window_id in self.expired:
+            self._remove_expiry(window_id)
             self.payers = [payer for payer in self.payers if payer[0] != window_id]
-            self._drop_summary()
 
     def make_final(self, window_id: str) -> None:
         """Count an expiry as paid, once no settlement can replace it."""
         self.paid = union([*self.paid, *self.spans_of(window_id)])
-        del self.expired[window_id]
-        self.prepaid.discard(window_id)
-        self.covered.pop(window_id, None)
-        self._drop_summary()
+        self._remove_expiry(window_id)
 
     def refund_idle(self, since: float) -> None:
         """Take back the last tail from this time on."""
@@ -202,6 +197,12 @@ class Cycle:
     def _expiries(self) -> _Expiries:
         spans = union(span for window_id in self.expired for span in self.spans_of(window_id))
         return _Expiries(spans, any(woke for _, _, woke in self.expired.values()), list(self.expired))
+
+    def _remove_expiry(self, window_id: str) -> None:
+        del self.expired[window_id]
+        self.prepaid.discard(window_id)
+        self.covered.pop(window_id, None)
+        self._drop_summary()
 
     def _drop_summary(self) -> None:
         vars(self).pop("_expiries", None)
