@@ -20,7 +20,7 @@ from sqlalchemy import select
 
 from airflow_dex.core.billing.budgets import Budget
 from airflow_dex.core.policy.switch import VARIABLE
-from airflow_dex.ui.way_out import States
+from airflow_dex.ui.cards import States
 
 _ANY_DAG = "(any DAG)"
 """No DAG can have this id, so only a right to all DAGs gives a right to it."""

@@ -76,7 +76,7 @@ def shown_by(entry: Row) -> Instance:
     return entry["task_id"], entry["map_index"]
 
 
-def cards(run: TaskKey, of_run: Iterable[Row], states: States) -> list[Card]:
+def cards_for(run: TaskKey, of_run: Iterable[Row], states: States) -> list[Card]:
     """Build a run's cards. `of_run` are the run's entries, oldest first."""
     by_instance: dict[Instance, list[Row]] = defaultdict(list)
     for entry in of_run:

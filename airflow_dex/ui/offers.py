@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from airflow_dex.core.billing.amounts import Amount, Spend
 from airflow_dex.core.billing.budgets import Budget, BudgetStatus
+from airflow_dex.ui.cards import Card
 from airflow_dex.ui.task_costs import Worst
-from airflow_dex.ui.way_out import Card
 
 
 @dataclass(frozen=True)

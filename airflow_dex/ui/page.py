@@ -27,7 +27,8 @@ from airflow_dex.tools.reports.advice import Advice, advise
 from airflow_dex.tools.reports.budgets import Used, Whose
 from airflow_dex.tools.reports.chargeback import older_prices, ranking
 from airflow_dex.tools.reports.comparison import Comparison
-from airflow_dex.ui import charts, way_out
+from airflow_dex.ui import charts
+from airflow_dex.ui.cards import shown_by
 from airflow_dex.ui.place import ListName, Place
 from airflow_dex.ui.rights import Rights
 from airflow_dex.ui.why import Why
@@ -148,7 +149,7 @@ class Page:
 
     @cached_property
     def run(self) -> RunBill:
-        return run_bill(self._database, self.key, self.scope, self.place.map_index)
+        return run_bill(self._database, self.key, self.scope, self.place.map_index, of_run=self._uses)
 
     @cached_property
     def total(self) -> Row | None:
@@ -249,7 +250,7 @@ class Page:
             most = enough and enough * _ENTRIES_A_TRY
             found = events.of_task(self._database, self.scope, self.span, most) if place.task_id else []
             return events.tries(found)[::-1]
-        rows = events.tries(row for row in self.of_run if self.is_here(*way_out.shown_by(row)))
+        rows = events.tries(row for row in self.of_run if self.is_here(*shown_by(row)))
         for row in rows:
             row["share"] = sum(self._fair_shares.get(window, Spend()).credits for window in row["windows"])
         return rows if place.task_id else sorted(rows, key=lambda row: -row["share"])
@@ -280,7 +281,7 @@ class Page:
 
     def _refusals_of_run(self, status: str) -> list[Row]:
         rows = (row for row in reversed(self.of_run) if (row["kind"], row["status"]) == ("refusal", status))
-        return [row for row in rows if self.is_here(*way_out.shown_by(row))]
+        return [row for row in rows if self.is_here(*shown_by(row))]
 
     @cached_property
     def _of_dags(self) -> Scope:

@@ -9,11 +9,11 @@ from functools import cache, cached_property
 
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import Budget, BudgetStatus
-from airflow_dex.ui import offers, way_out
+from airflow_dex.ui import offers
+from airflow_dex.ui.cards import Card, States, cards_for
 from airflow_dex.ui.offers import Offer
 from airflow_dex.ui.page import Page
 from airflow_dex.ui.task_costs import TaskCosts
-from airflow_dex.ui.way_out import Card
 
 
 class Remedies:
@@ -25,7 +25,7 @@ class Remedies:
     def cards_of_run(self) -> list[Card]:
         page = self._page
         has_refusals = any(entry["kind"] == "refusal" for entry in page.of_run)
-        return way_out.cards(page.key, page.of_run, self._states) if has_refusals else []
+        return cards_for(page.key, page.of_run, self._states) if has_refusals else []
 
     @cached_property
     def cards(self) -> list[Card]:
@@ -99,7 +99,7 @@ class Remedies:
         return self._page.rights.may_top_up(budget, self._page.place.dag_id)
 
     @cached_property
-    def _states(self) -> way_out.States:
+    def _states(self) -> States:
         return self._page.rights.states(self._page.place.dag_id, self._page.place.run_id)
 
     @cached_property

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Protocol
 
 from airflow_dex.core.billing.budgets import Budget
-from airflow_dex.ui.way_out import States
+from airflow_dex.ui.cards import States
 
 
 class Rights(Protocol):

@@ -17,8 +17,8 @@ from airflow_dex.core.policy.labels import Labels, run_type_of
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.tools.reports.budgets import with_stamp
+from airflow_dex.ui.cards import shown_by
 from airflow_dex.ui.page import Page
-from airflow_dex.ui.way_out import shown_by
 
 
 @dataclass(frozen=True)

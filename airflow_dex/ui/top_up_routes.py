@@ -16,10 +16,10 @@ from airflow_dex.core.billing.budgets import COMMON, Budget
 from airflow_dex.core.ledger import top_ups
 from airflow_dex.core.ledger.top_ups import Raise
 from airflow_dex.ui.access import Access
+from airflow_dex.ui.cards import Card
 from airflow_dex.ui.page import Page
 from airflow_dex.ui.remedies import Remedies
 from airflow_dex.ui.serving import OURS, PageDep
-from airflow_dex.ui.way_out import Card
 
 router = APIRouter()
 

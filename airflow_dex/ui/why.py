@@ -15,7 +15,7 @@ from airflow_dex.core.figures.changes import Change
 from airflow_dex.core.figures.days import DAY
 from airflow_dex.core.figures.periods import Span
 from airflow_dex.core.figures.uses import Use
-from airflow_dex.ui.way_out import Card
+from airflow_dex.ui.cards import Card
 
 _MOST_DAGS, _LEAST_RISE = 10, 0.05
 """A budget's cause is sought in the DAGs that grew most, if its whole spend rose by this fraction."""

@@ -119,7 +119,7 @@ def effects(before: Work, after: Work) -> Effects:
     )
     per_second = weight / _log_mean(busy[0] + idle[0], busy[1] + idle[1])
     # Idle time is shared pro rata, so some of it follows the task's own time.
-    follows = within(idle[0] * (busy[1] / busy[0] - 1) if busy[0] > 0 else 0, idle[1] - idle[0])
+    follows = clamped(idle[0] * (busy[1] / busy[0] - 1) if busy[0] > 0 else 0, idle[1] - idle[0])
     longer, why_longer = per_second * (busy[1] - busy[0] + follows), _why_longer(before, after)
     found: Effects = {
         "runs": weight * math.log(after.runs / before.runs),
@@ -133,7 +133,7 @@ def effects(before: Work, after: Work) -> Effects:
         _move(found, why_longer, "size", longer)  # A larger warehouse is quicker.
     by_reuse = weight * math.log(after.built / before.built) if before.built and after.built else 0
     for cause in ("runs", why_longer):  # Reuse saves a whole run of a task, or some of its statements.
-        _move(found, cause, "reuse", within(by_reuse - found["reuse"], found[cause]))
+        _move(found, cause, "reuse", clamped(by_reuse - found["reuse"], found[cause]))
     return found
 
 
@@ -211,7 +211,7 @@ def _move(found: Effects, source: Cause, target: Cause, credits: float) -> None:
     found[target] += credits
 
 
-def within(value: float, limit: float) -> float:
+def clamped(value: float, limit: float) -> float:
     """Clamp a value to between 0 and the limit, which may be negative."""
     return sorted((0.0, value, limit))[1]
 

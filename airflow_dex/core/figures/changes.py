@@ -102,7 +102,7 @@ def compare(bill: Bill, before: Span, after: Span, scope: Scope) -> Change:
             billed[row["warehouse"]] += row["credits"] if side else -row["credits"]
     for leaf in leaves.values():
         name = leaf.work[1].warehouse
-        leaf.idle_of_warehouse = causes.within(billed[name], idle[name])
+        leaf.idle_of_warehouse = causes.clamped(billed[name], idle[name])
     return _whole(leaves.values())
 
 

@@ -67,10 +67,15 @@ class RunBill:
 
 
 def run_bill(
-    database: Database, run: TaskKey, scope: Scope | None = None, map_index: int | None = None
+    database: Database,
+    run: TaskKey,
+    scope: Scope | None = None,
+    map_index: int | None = None,
+    *,
+    of_run: Sequence[Use] | None = None,
 ) -> RunBill:
-    """Return the bill of a whole run, or of some of its tasks."""
-    found = uses.read(database, **run.run)
+    """Return the bill of a whole run, or of some of its tasks. `of_run` are the run's windows, if already read."""
+    found = uses.read(database, **run.run) if of_run is None else of_run
     every = [replace(use, task_id=use.shown_task) for use in found]
     bill = RunBill(
         uses=[
