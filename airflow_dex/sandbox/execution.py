@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import duckdb
 
@@ -16,9 +16,6 @@ from airflow_dex.sandbox.data.catalog import Name, Table, View, securable
 from airflow_dex.sandbox.data.transaction import Transaction
 from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
-
-if TYPE_CHECKING:
-    from airflow_dex.sandbox.sql.plan import Plan
 
 
 class Execution:
@@ -80,13 +77,6 @@ class Execution:
                 finally:
                     query.queued = time.time() - queued_at
         query.warehouse, query.size, query.status = warehouse.name, warehouse.settings.size, "RUNNING"
-
-    def start(self, plan: Plan) -> None:
-        """Take the warehouse if the plan needs one, and sit out its SYSTEM$WAIT calls."""
-        if plan.needs_warehouse:
-            self.use_warehouse()
-        if plan.wait:
-            self.query.wait(lambda: False, plan.wait)
 
     def qualify(self, path: tuple[str, ...], scope: tuple[str, str] | None = None) -> Name:
         return self.session.qualify(path, scope or self.query.owners_scope)

@@ -7,13 +7,11 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from airflow_dex.sandbox import errors
-
-if TYPE_CHECKING:
-    from airflow_dex.sandbox.session import Session
 
 #: The user that no privilege binds.
 ADMIN = "ADMIN"
@@ -81,12 +79,23 @@ class Role:
         return {key[0]: self.decided.pop(key) for key in keys if key in self.decided}
 
 
+class Actor(Protocol):
+    """What privileges depend on in a session."""
+
+    user: str
+    role: str
+    has_secondary_roles: bool
+
+    @property
+    def temporary(self) -> Container[object]: ...
+
+
 @dataclass(frozen=True)
 class Access:
     """What a session may do under its current role. With no session, everything."""
 
     roles: defaultdict[str, Role] = field(default_factory=lambda: defaultdict(Role))
-    session: Session | None = None
+    session: Actor | None = None
 
     def may(self, privilege: str, kind: str, *path: str) -> bool:
         if self.session is None or self.session.user == ADMIN:

@@ -12,8 +12,8 @@ from collections.abc import Mapping
 from airflow_dex.sandbox import background, errors, parameters
 from airflow_dex.sandbox.account import Account
 from airflow_dex.sandbox.data.catalog import Name
+from airflow_dex.sandbox.data.task import RETRIES, TIMEOUT, Task, graph_of
 from airflow_dex.sandbox.tasks.runs import GraphRun, TaskRun
-from airflow_dex.sandbox.tasks.task import RETRIES, TIMEOUT, Task, graph_of
 from airflow_dex.sandbox.warehouses.settings import Settings
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
 

@@ -1,1 +1,1 @@
-"""Databases, tables and transactions, with their rows in DuckDB."""
+"""Databases, the objects in them, and transactions. The rows are in DuckDB."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from sqlglot import exp
 
@@ -13,12 +13,8 @@ from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.columns import Column
 from airflow_dex.sandbox.data.engine import Engine, Storage
 from airflow_dex.sandbox.data.stage import Stage
+from airflow_dex.sandbox.data.task import Task
 from airflow_dex.sandbox.privileges import Access
-
-if TYPE_CHECKING:
-    from airflow_dex.sandbox.data.transaction import Transaction
-    from airflow_dex.sandbox.tasks.task import Task
-
 
 #: The ``kind`` of a hybrid table.
 HYBRID = "HYBRID"
@@ -50,6 +46,12 @@ class Dynamic:
     suspended: bool = False
 
 
+class LockHolder(Protocol):
+    """What a table knows of the transaction that has locked it."""
+
+    def copy_of(self, table: Table) -> Storage | None: ...
+
+
 @dataclass(eq=False)
 class Table:
     columns: list[Column]
@@ -66,7 +68,7 @@ class Table:
     #: What SYSTEM$LAST_CHANGE_COMMIT_TIME gives.
     token: int = field(default_factory=time.time_ns)
     #: The transaction that has changed existing rows, for which other such writers wait.
-    locked_by: Transaction | None = None
+    locked_by: LockHolder | None = None
     #: Held while rows are copied from, or committed to, ``storage``.
     latch: threading.RLock = field(default_factory=threading.RLock)
 

@@ -33,6 +33,10 @@ class Transaction:
         self.requested: dict[str, tuple[str, str]] = {}
         self._open = True
 
+    def copy_of(self, table: Table) -> Storage | None:
+        """Return the copy that will replace a table at COMMIT, if existing rows have been changed."""
+        return self._copies.get(table)
+
     def visible(self, table: Table) -> list[Storage]:
         if copy := self._copies.get(table):
             return [copy]
@@ -76,7 +80,7 @@ class Transaction:
                 with table.latch:
                     self._append(rows, table.storage)
                     # The lock holder's copy will replace the table, so that copy needs these rows too.
-                    if (holder := table.locked_by) and (copy := holder._copies.get(table)):
+                    if (holder := table.locked_by) and (copy := holder.copy_of(table)):
                         self._append(rows, copy)
                     table.last_altered = time.time()
             for table, copy in list(self._copies.items()):

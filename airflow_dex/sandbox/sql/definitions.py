@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.columns import Column, stored_type
+from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.sql.translate import parse, to_duckdb
-
-if TYPE_CHECKING:
-    from airflow_dex.sandbox.execution import Execution
 
 # Snowflake records these and enforces none of them.
 _UNENFORCED = (exp.UniqueColumnConstraint, exp.Reference, exp.ForeignKey, exp.PrimaryKey, exp.Constraint)

@@ -7,16 +7,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow_dex.sandbox import errors
+from airflow_dex.sandbox.data.task import graph_of
+from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.privileges import ADMIN
+from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.sql.reader import parse_path
-from airflow_dex.sandbox.tasks.task import graph_of
-
-if TYPE_CHECKING:
-    from airflow_dex.sandbox.execution import Execution
-    from airflow_dex.sandbox.query import Query
 
 ORGANIZATION = "SANDBOX"
 REGION = "AWS_US_WEST_2"

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data import parquet_files
+from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql import locations
 from airflow_dex.sandbox.sql.reader import parse_path
-
-if TYPE_CHECKING:
-    from airflow_dex.sandbox.execution import Execution
 
 _HEADER = "column_name, type, nullable:bool, expression, filenames, order_id:int"
 

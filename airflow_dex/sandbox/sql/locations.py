@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.catalog import Name, Schema
 from airflow_dex.sandbox.data.stage import Stage
+from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.sql.reader import parse_path
-
-if TYPE_CHECKING:
-    from airflow_dex.sandbox.execution import Execution
 
 
 def temporary(run: Execution, name: Name) -> Schema:

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.catalog import Name, Table, View, securable
 from airflow_dex.sandbox.data.columns import Column
+from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.privileges import OWNERSHIP
 from airflow_dex.sandbox.sql.binds import literal
 from airflow_dex.sandbox.sql.reader import Reader, parse_path, write_name
-
-if TYPE_CHECKING:
-    from airflow_dex.sandbox.execution import Execution
 
 
 def change_token(run: Execution, text: str) -> int:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import uuid
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlglot import exp
 
 from airflow_dex.sandbox import errors, history, information_schema
 from airflow_dex.sandbox.data.catalog import Name, Table, View, securable
 from airflow_dex.sandbox.data.engine import Storage
+from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.sql import functions, infer_schema, of_relations, table_functions, trees
 from airflow_dex.sandbox.sql.translate import parse, to_duckdb
-
-if TYPE_CHECKING:
-    from airflow_dex.sandbox.execution import Execution
 
 _MAX_VIEW_DEPTH = 50
 
@@ -48,8 +46,15 @@ class Plan:
         self._reads_token = False
         self._resolve(tree, scope, depth=0)
         wakes = self._reads_token and run.account.readings["token_cost"] == "wakes"
-        self.needs_warehouse = bool(self.wait or wakes or tree.find(exp.From))
+        self._needs_warehouse = bool(self.wait or wakes or tree.find(exp.From))
         self._sql = to_duckdb(tree)
+
+    def start(self) -> None:
+        """Take the warehouse if the plan needs one, and sit out its SYSTEM$WAIT calls."""
+        if self._needs_warehouse:
+            self._run.use_warehouse()
+        if self.wait:
+            self._run.query.wait(lambda: False, self.wait)
 
     def sql(self, target: Storage | None = None) -> str:
         """The SQL over what is committed now, and what the session's own transaction has written."""
@@ -195,7 +200,7 @@ class Plan:
 def evaluate(run: Execution, expression: str) -> Any:
     """The value of one SQL expression."""
     plan = Plan(run, parse(f"SELECT {expression}"))
-    run.start(plan)
+    plan.start()
     return run.duck(plan.sql())[0][0]
 
 

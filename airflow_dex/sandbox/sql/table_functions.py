@@ -34,8 +34,10 @@ def call(account: Account, access: Access, name: str, arguments: dict[str, Any])
         raise errors.not_modelled(f"the argument {min(unknown).upper()} of {name}")
     values = {key: _plain(value) for key, value in arguments.items()}
     with account.changed:
-        is_visible = history.is_visible if "TASK" in name else _is_visible_query
-        found = [row for row in rows(account, **values) if is_visible(row, access)]
+        if "TASK" in name:
+            found = [row for row in rows(account.graph_runs, **values) if history.is_visible(row, access)]
+        else:
+            found = [row for row in rows(account, **values) if _is_visible_query(row, access)]
     return Result.of(header, found[:limit])
 
 

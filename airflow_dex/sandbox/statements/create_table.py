@@ -71,7 +71,7 @@ def _from_query(run: Execution, declared: list[Column], sql: str) -> Table:
     plan = Plan(run, parse_query(sql))
     columns = with_declared(describe(run, plan), declared)
     run.use_warehouse()
-    run.start(plan)
+    plan.start()
     storage = run.engine.create(columns)
     run.duck(f"INSERT INTO {storage.name} FROM ({plan.sql()})")
     return Table(columns, storage)

@@ -35,7 +35,7 @@ def write(run: Execution, reader: Reader) -> Result:
         appends = isinstance(tree, exp.Insert) and not overwrite
         if not appends:
             run.lock(transaction, table)
-        run.start(plan)
+        plan.start()
         moves_token = table in transaction.written or run.account.readings["token_of_no_op"] == "moved"
         target = transaction.for_insert(table) if appends else transaction.for_change(table)
         # The commit is out of a kill's reach, so a statement that fails has never written.

@@ -103,7 +103,7 @@ def _refresh(run: Execution, name: Name, table: Table, dynamic: Dynamic, refresh
 
     def fill(own: Execution, _: str) -> Result:
         plan, storage = Plan(own, parse_query(dynamic.sql)), own.engine.create(table.columns)
-        own.start(plan)
+        plan.start()
         ((inserted,),) = own.duck(f"INSERT INTO {storage.name} FROM ({plan.sql()})")
         counts = {
             "insertedRows": inserted,

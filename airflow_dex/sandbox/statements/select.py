@@ -20,7 +20,7 @@ def select(run: Execution, reader: Reader) -> Result:
     plan = Plan(run, parse_query(sql), dry=run.describe_only)
     columns = describe(run, plan)
     if not (run.describe_only or _is_cached(run, plan)):
-        run.start(plan)
+        plan.start()
     casts = ", ".join(f"#{n}::{column.type} AS {quote(column.name)}" for n, column in enumerate(columns, 1))
     rows = f"SELECT {casts} FROM ({plan.sql()}){' LIMIT 0' if run.describe_only else ''}"
     with run.query.interruptible(run.cursor.interrupt):

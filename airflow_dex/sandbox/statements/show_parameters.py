@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from airflow_dex.sandbox import parameters
+from airflow_dex.sandbox.data import task
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.registry import handles
 from airflow_dex.sandbox.results import Result
 from airflow_dex.sandbox.sql.reader import Reader
 from airflow_dex.sandbox.statements.show import like
-from airflow_dex.sandbox.tasks import task
 
 _WAREHOUSE_DEFAULTS = {
     "MAX_CONCURRENCY_LEVEL": 8,

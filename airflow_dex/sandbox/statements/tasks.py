@@ -8,6 +8,7 @@ from typing import Any
 
 from airflow_dex.sandbox import errors, task_scheduler
 from airflow_dex.sandbox.data.catalog import Name
+from airflow_dex.sandbox.data.task import Task, checked, graph_of, roots_of
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.privileges import ADMIN, Access
 from airflow_dex.sandbox.registry import handles
@@ -16,7 +17,6 @@ from airflow_dex.sandbox.session import Session
 from airflow_dex.sandbox.sql.plan import evaluate
 from airflow_dex.sandbox.sql.reader import Reader
 from airflow_dex.sandbox.statements.ddl import CREATE, Creation, already_dropped
-from airflow_dex.sandbox.tasks.task import Task, checked, graph_of, roots_of
 
 
 @handles(f"{CREATE} TASK", ddl=True)

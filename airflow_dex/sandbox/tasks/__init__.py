@@ -1,1 +1,1 @@
-"""Tasks, and the runs of their graphs."""
+"""The runs of task graphs, and their history."""

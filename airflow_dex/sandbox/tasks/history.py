@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-if TYPE_CHECKING:
-    from airflow_dex.sandbox.account import Account
-    from airflow_dex.sandbox.privileges import Access
-    from airflow_dex.sandbox.tasks.runs import GraphRun
+from airflow_dex.sandbox.privileges import Access
+from airflow_dex.sandbox.tasks.runs import GraphRun
 
 _SHARED = (
     "scheduled_time:time, query_start_time:time, next_scheduled_time:time, root_task_id, graph_version:int, "
@@ -29,7 +27,7 @@ Rows = list[dict[str, Any]]
 
 
 def task_history(
-    account: Account,
+    graphs: Sequence[GraphRun],
     *,
     scheduled_time_range_start: float = 0,
     scheduled_time_range_end: float = math.inf,
@@ -39,7 +37,7 @@ def task_history(
 ) -> Rows:
     rows = [
         row
-        for graph in account.graph_runs
+        for graph in graphs
         if root_task_id in (None, graph.root_task.id)
         for row in _tasks(graph)
         if _named(row["name"], task_name)
@@ -49,27 +47,27 @@ def task_history(
     return sorted(rows, key=lambda row: -row["scheduled_time"])
 
 
-def current_task_graphs(account: Account, *, root_task_name: str | None = None) -> Rows:
-    graphs = [graph for graph in reversed(account.graph_runs) if not graph.ended]
-    return [_graph(graph) for graph in graphs if _named(graph.root.name, root_task_name)]
+def current_task_graphs(graphs: Sequence[GraphRun], *, root_task_name: str | None = None) -> Rows:
+    current = [graph for graph in reversed(graphs) if not graph.ended]
+    return [_graph(graph) for graph in current if _named(graph.root.name, root_task_name)]
 
 
 def complete_task_graphs(
-    account: Account, *, root_task_name: str | None = None, error_only: bool = False
+    graphs: Sequence[GraphRun], *, root_task_name: str | None = None, error_only: bool = False
 ) -> Rows:
     states = ("FAILED", "CANCELLED") if error_only else ("FAILED", "CANCELLED", "SUCCEEDED")
     return [
         row
-        for row in ended_graphs(account)
+        for row in ended_graphs(graphs)
         if row["state"] in states and _named(row["root_task_name"], root_task_name)
     ]
 
 
-def ended_graphs(account: Account) -> Rows:
+def ended_graphs(graphs: Sequence[GraphRun]) -> Rows:
     """The runs that have ended within the hour, even those whose root was skipped."""
     rows = [
         _graph(graph) | {"completed_time": graph.ended}
-        for graph in account.graph_runs
+        for graph in graphs
         if (graph.ended or 0) > time.time() - 3600
     ]
     return sorted(rows, key=lambda row: -row["completed_time"])

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.catalog import Name
+from airflow_dex.sandbox.data.task import Task
 from airflow_dex.sandbox.query import Query
-from airflow_dex.sandbox.tasks.task import Task
 
 SERVERLESS_FACTOR = 0.9
 #: The seconds from the answer to a cancel until the task stops.

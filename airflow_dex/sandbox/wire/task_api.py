@@ -26,14 +26,16 @@ _MISSING = 2003
 
 
 async def current_graphs(call: RestCall) -> Reply:
-    return await _reply(call, "current_task_graphs", lambda: history.current_task_graphs(call.account))
+    return await _reply(
+        call, "current_task_graphs", lambda: history.current_task_graphs(call.account.graph_runs)
+    )
 
 
 async def complete_graphs(call: RestCall) -> Reply:
     def rows() -> history.Rows:
         if call.account.readings["graph_skips"] == "listed" and not call.flag("errorOnly"):
-            return history.ended_graphs(call.account)
-        return history.complete_task_graphs(call.account, error_only=call.flag("errorOnly"))
+            return history.ended_graphs(call.account.graph_runs)
+        return history.complete_task_graphs(call.account.graph_runs, error_only=call.flag("errorOnly"))
 
     return await _reply(call, "complete_task_graphs", rows)
 
