@@ -11,7 +11,7 @@ from airflow_dex.sandbox import errors, history, information_schema
 from airflow_dex.sandbox.data.catalog import Name, Table, View, securable
 from airflow_dex.sandbox.data.engine import Storage
 from airflow_dex.sandbox.execution import Execution
-from airflow_dex.sandbox.sql import functions, infer_schema, of_relations, table_functions, trees
+from airflow_dex.sandbox.sql import functions, of_relations, table_functions, trees
 from airflow_dex.sandbox.sql.translate import parse, to_duckdb
 
 _MAX_VIEW_DEPTH = 50
@@ -133,7 +133,7 @@ class Plan:
             self._register(node, result.table, "RESULT_SCAN")
             return
         if isinstance(node.this, exp.Anonymous) and node.this.name.upper() == "INFER_SCHEMA":
-            inferred = infer_schema.call(self._run, self._named_arguments(node.this))
+            inferred = table_functions.infer_schema(self._run, self._named_arguments(node.this))
             self._register(node, inferred.as_view(), "INFER_SCHEMA")
             return
         if isinstance(node.this, exp.Dot):

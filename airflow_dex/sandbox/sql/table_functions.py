@@ -1,4 +1,4 @@
-"""The table functions of INFORMATION_SCHEMA. They take named arguments only."""
+"""The table functions of INFORMATION_SCHEMA, and INFER_SCHEMA for Parquet files. All take named arguments only."""
 
 from __future__ import annotations
 
@@ -9,9 +9,13 @@ from typing import Any
 
 from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.account import Account
+from airflow_dex.sandbox.data import parquet_files
+from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.history import QUERIES, query_history
 from airflow_dex.sandbox.privileges import Access
 from airflow_dex.sandbox.results import Result
+from airflow_dex.sandbox.sql import locations
+from airflow_dex.sandbox.sql.reader import parse_path
 from airflow_dex.sandbox.tasks import history
 
 #: The header, the rows and the default RESULT_LIMIT.
@@ -21,6 +25,7 @@ _FUNCTIONS: dict[str, tuple[str, Callable[..., list[dict[str, Any]]], int]] = {
     "CURRENT_TASK_GRAPHS": (history.CURRENT, history.current_task_graphs, 1000),
     "COMPLETE_TASK_GRAPHS": (history.COMPLETE, history.complete_task_graphs, 1000),
 }
+_INFERRED = "column_name, type, nullable:bool, expression, filenames, order_id:int"
 
 
 def call(account: Account, access: Access, name: str, arguments: dict[str, Any]) -> Result:
@@ -50,3 +55,27 @@ def _is_visible_query(row: dict[str, Any], access: Access) -> bool:
 
 def _plain(value: Any) -> Any:
     return value.replace(tzinfo=value.tzinfo or UTC).timestamp() if isinstance(value, datetime) else value
+
+
+def infer_schema(run: Execution, arguments: dict[str, Any]) -> Result:
+    if arguments.keys() != {"location", "file_format"}:
+        raise errors.not_modelled("INFER_SCHEMA with other arguments than LOCATION and FILE_FORMAT")
+    stage, prefix = locations.location(run, arguments["location"])
+    if not locations.is_parquet(locations.file_format(run, parse_path(arguments["file_format"]))):
+        raise errors.not_modelled("INFER_SCHEMA of formats other than Parquet")
+    rows: dict[str, dict[str, Any]] = {}
+    for name, file in stage.files(prefix).items():
+        for field in parquet_files.read(name, file.content).schema:
+            if field.name in rows:
+                rows[field.name]["filenames"] += f", {file.path}"
+                continue
+            kind = parquet_files.snowflake_type(field.type)
+            rows[field.name] = {
+                "column_name": field.name,
+                "type": kind,
+                "nullable": field.nullable,
+                "expression": f"$1:{field.name}::{kind}",
+                "filenames": file.path,
+                "order_id": len(rows),
+            }
+    return Result.of(_INFERRED, rows.values())

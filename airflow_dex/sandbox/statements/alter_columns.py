@@ -11,7 +11,7 @@ from airflow_dex.sandbox.data.columns import Column, quote
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.sql.definitions import read_columns
 from airflow_dex.sandbox.sql.reader import Reader
-from airflow_dex.sandbox.statements.create_table import with_declared
+from airflow_dex.sandbox.statements.create_relation import with_declared
 
 
 def alter_columns(run: Execution, reader: Reader, relation: Table | View, name: str) -> None:

@@ -19,7 +19,7 @@ from airflow_dex.sandbox.sql.definitions import read_columns
 from airflow_dex.sandbox.sql.plan import Plan
 from airflow_dex.sandbox.sql.reader import Reader
 from airflow_dex.sandbox.statements import ddl
-from airflow_dex.sandbox.statements.create_table import with_declared
+from airflow_dex.sandbox.statements.create_relation import with_declared
 from airflow_dex.sandbox.statements.relations import rename
 from airflow_dex.sandbox.statements.select import describe, parse_query
 from airflow_dex.sandbox.statements.show import Show

@@ -9,7 +9,7 @@ from fakesnow import statement_type
 from sqlglot import exp
 
 from airflow_dex.sandbox import errors
-from airflow_dex.sandbox.data import partitions, pruning
+from airflow_dex.sandbox.data import partitions
 from airflow_dex.sandbox.data.catalog import Name, Table
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.registry import handles
@@ -103,7 +103,7 @@ def _add(
         parent = len(nodes) - 1
     if scanned:
         name, table = scanned
-        conditions = pruning.conditions(_as_list(details.get("Filters")))
+        conditions = partitions.conditions_for(_as_list(details.get("Filters")))
         whole, left = partitions.size(run.engine, table), partitions.size(run.engine, table, conditions)
         nodes[-1] |= {"objects": [str(name)], "expressions": _as_list(details.get("Projections"))}
         nodes[-1] |= dict(zip(_COUNTS, (whole.partitions, left.partitions, left.bytes), strict=True))

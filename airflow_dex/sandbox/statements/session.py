@@ -1,4 +1,4 @@
-"""USE, ALTER SESSION, SET and UNSET."""
+"""The statements that change a session's state: USE, ALTER SESSION, SET, UNSET, BEGIN, COMMIT and ROLLBACK."""
 
 from __future__ import annotations
 
@@ -82,3 +82,25 @@ def _require_callers_rights(run: Execution, statement: str) -> None:
     if run.query.owners_scope:
         message = f"Stored procedure execution error: Unsupported statement type '{statement}'."
         raise errors.SqlError(90236, "42601", message)
+
+
+@handles("BEGIN$|BEGIN (TRANSACTION|WORK|NAME)|START TRANSACTION")
+def begin(run: Execution, reader: Reader) -> Result:
+    reader.expect("BEGIN TRANSACTION", "BEGIN WORK", "BEGIN", "START TRANSACTION")
+    if reader.accept("NAME"):
+        reader.name()
+    reader.end()
+    run.session.transaction = run.session.transaction or run.new_transaction()
+    return Result.status()
+
+
+@handles("COMMIT|ROLLBACK")
+def commit_or_rollback(run: Execution, reader: Reader) -> Result:
+    verb = reader.expect("COMMIT", "ROLLBACK")
+    reader.accept("WORK")
+    reader.end()
+    if verb == "COMMIT":
+        run.session.commit()
+    else:
+        run.session.rollback()
+    return Result.status()

@@ -1,4 +1,4 @@
-"""CREATE, ALTER and DROP WAREHOUSE."""
+"""CREATE, ALTER and DROP WAREHOUSE, and CREATE RESOURCE MONITOR. A monitor can be assigned, and never acts."""
 
 from __future__ import annotations
 
@@ -114,3 +114,22 @@ def _remove(run: Execution, warehouse: Warehouse) -> None:
     if warehouse.state(time.time()) == "STARTED":
         warehouse.suspend(time.time())
     del run.account.warehouses[warehouse.name]
+
+
+@handles(f"{CREATE} RESOURCE MONITOR", ddl=True)
+def create_monitor(run: Execution, reader: Reader) -> Result:
+    creation, name = Creation.read(reader, "MONITOR"), reader.name()
+    reader.expect("WITH")
+    while reader.accept("CREDIT_QUOTA =", "FREQUENCY =", "START_TIMESTAMP =", "END_TIMESTAMP ="):
+        reader.value()
+    if reader.accept("TRIGGERS"):
+        while reader.accept("ON"):
+            reader.take("number")
+            reader.expect(*(f"PERCENT DO {action}" for action in ("NOTIFY", "SUSPEND", "SUSPEND_IMMEDIATE")))
+    reader.end()
+    if run.session.user != ADMIN:
+        raise errors.not_privileged("account")
+    if kept := creation.keeps(name, exists=name in run.account.resource_monitors):
+        return kept
+    run.account.resource_monitors.add(name)
+    return Result.status(f"Resource monitor {name} successfully created.")

@@ -1,11 +1,14 @@
-"""CREATE TABLE: from column definitions, LIKE, CLONE or AS a query."""
+"""CREATE TABLE, from column definitions, LIKE, CLONE or AS a query; and CREATE VIEW.
+
+A view is kept as its query, and expanded wherever it is read.
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from airflow_dex.sandbox import errors
-from airflow_dex.sandbox.data.catalog import HYBRID, Table, securable
+from airflow_dex.sandbox.data.catalog import HYBRID, Table, View, securable
 from airflow_dex.sandbox.data.columns import Column
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.registry import handles
@@ -87,3 +90,21 @@ def _options(reader: Reader) -> dict[str, str]:
         else:
             options["cluster_by"] = f"LINEAR({', '.join(reader.group())})"
     return options
+
+
+@handles(f"{CREATE} (SECURE )?((LOCAL|GLOBAL|SCOPED) )?((TEMP|TEMPORARY|VOLATILE) )?VIEW", ddl=True)
+def create_view(run: Execution, reader: Reader) -> Result:
+    creation, name = Creation.read(reader, "VIEW"), run.qualify(reader.path())
+    if kept := creation.keeps_relation(run, name):
+        return kept
+    declared = read_columns(run, reader.group()) if reader.at("(") else []
+    comment, copies_grants = "", False
+    while (option := reader.expect("COPY GRANTS", "COMMENT =", "AS")) != "AS":
+        copies_grants |= option == "COPY GRANTS"
+        if option == "COMMENT =":
+            comment = reader.take("string").value
+    query = parse_query(reader.rest())
+    plan = Plan(run, query.copy(), dry=True, scope=(name.database, name.schema))
+    columns = with_declared(describe(run, plan), declared)
+    view = View(columns, query, reader.sql, "SECURE" in creation.modifiers, comment)
+    return creation.publish(run, name, view, copies_grants=copies_grants)
