@@ -72,9 +72,9 @@ class Account:
         self.queries: dict[str, Query] = {}
         self.unfinished: set[Query] = set()
         self.users_with_mfa: set[str] = set()
-        #: By user, how many logins are refused, and those that have been.
+        #: By user, how many logins are to be refused, and the logins refused so far.
         self.refused_logins: dict[str, tuple[float, list[str]]] = {}
-        #: What a test has added to the past. Only the history views and functions see it.
+        #: The statements and work that a test has added to the past. Only history views and functions see them.
         self.past_queries: list[Query] = []
         self.past_work: dict[Warehouse, list[Work]] = {}
         self.graph_runs: list[GraphRun] = []
@@ -118,6 +118,10 @@ class Account:
         with self.changed:
             return [q for q in self.unfinished if not q.parent and session_id in (None, q.session.id)]
 
+    def all_queries(self) -> list[Query]:
+        """List the statements that a test has added to the past, and then those that clients sent."""
+        return [*self.past_queries, *self.queries.values()]
+
     def query(self, query_id: str | None) -> Query:
         if query := self.queries.get(query_id or ""):
             return query
@@ -130,7 +134,7 @@ class Account:
         return query.result
 
     def end_session(self, session: Session, grace: float = LOGOUT_GRACE) -> None:
-        """Roll back, and cancel what the session still runs after ``grace`` seconds."""
+        """Close a session, roll it back, and after ``grace`` seconds cancel what it still runs."""
         with self.changed:
             session.closed = True
             for query in self.active(session.id):

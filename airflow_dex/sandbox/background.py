@@ -43,6 +43,6 @@ def start(
 
 
 def await_result(caller: Execution, query: Query) -> Result:
-    """Stopping ``caller`` ends only this wait."""
+    """Wait for a background statement's result. Stopping ``caller`` ends only the wait, not the statement."""
     caller.query.wait(lambda: query.ended is not None, None)
     return query.outcome()

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 @cache
 def _authority() -> trustme.CA:
-    """One per process, so that any sandbox's REQUESTS_CA_BUNDLE serves for its other sandboxes too."""
+    """Return the process's one CA, so that any sandbox's REQUESTS_CA_BUNDLE serves its other sandboxes too."""
     return trustme.CA(organization_name="airflow-dex sandbox")
 
 

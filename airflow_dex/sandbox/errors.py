@@ -12,6 +12,11 @@ class SqlError(Exception):
         self.state = state
         self.message = message
 
+    @property
+    def padded_code(self) -> str:
+        """The code as replies and histories write it, such as "000630"."""
+        return f"{self.code:06d}"
+
 
 def not_modelled(what: str) -> SqlError:
     return SqlError(2, "0A000", f"Unsupported feature: the sandbox does not model {what}.")
@@ -40,7 +45,7 @@ def not_privileged(target: str) -> SqlError:
 
 
 def cannot_perform() -> SqlError:
-    """What USE and SHOW say of a name that they cannot find."""
+    """The error that USE and SHOW give for a name that they cannot find."""
     message = "SQL compilation error:\nObject does not exist, or operation cannot be performed."
     return SqlError(2043, "02000", message)
 

@@ -38,9 +38,9 @@ def query_history(
     end_time_range_start: float = 0,
     end_time_range_end: float = math.inf,
 ) -> Rows:
-    """Newest first. A running statement is listed only when the range has no end."""
+    """List the statements, newest first. A running statement is listed only when the range has no end."""
     start = max(end_time_range_start, time.time() - 7 * 24 * HOUR)
-    queries = sorted([*account.past_queries, *account.queries.values()], key=lambda query: -query.started)
+    queries = sorted(account.all_queries(), key=lambda query: -query.started)
     return [_query(query) for query in queries if start <= (query.ended or math.inf) <= end_time_range_end]
 
 
@@ -55,7 +55,7 @@ def _query(query: Query) -> dict[str, Any]:
         "warehouse_size": query.size,
         "query_tag": query.tag,
         "execution_status": query.status,
-        "error_code": query.error and f"{query.error.code:06d}",
+        "error_code": query.error and query.error.padded_code,
         "error_message": query.error and query.error.message,
         "start_time": query.started,
         "end_time": query.ended or 0,
@@ -64,17 +64,13 @@ def _query(query: Query) -> dict[str, Any]:
 
 
 def _queries(account: Account, until: float) -> Rows:
-    ended = (
-        query
-        for query in (*account.past_queries, *account.queries.values())
-        if (query.ended or math.inf) <= until
-    )
+    ended = (query for query in account.all_queries() if (query.ended or math.inf) <= until)
     return [_query(query) | {"execution_status": "FAIL" if query.error else "SUCCESS"} for query in ended]
 
 
 def _sessions(account: Account, until: float) -> Rows:
-    """Only those that have sent a statement."""
-    queries = (*account.past_queries, *account.queries.values())
+    """List the sessions that have sent a statement."""
+    queries = account.all_queries()
     return [
         {
             "session_id": session.id,
@@ -91,7 +87,7 @@ def _sessions(account: Account, until: float) -> Rows:
 def _attribution(account: Account, until: float) -> Rows:
     return [
         _query(query) | {"root_query_id": _root(query), "credits_used_query_acceleration": query.acceleration}
-        for query in (*account.past_queries, *account.queries.values())
+        for query in account.all_queries()
         if query.warehouse and (query.ended or math.inf) <= until
     ]
 
@@ -122,7 +118,7 @@ def _root(query: Query) -> str | None:
 
 
 def _warehouses(account: Account) -> Iterator[tuple[int, Warehouse]]:
-    """Each warehouse with its id: once as it was in the added past, and once as it is."""
+    """Yield each warehouse with its id: once as it was in the added past, and once as it is now."""
     for number, warehouse in enumerate(account.metered, 1):
         if past := account.past_work.get(warehouse):
             yield number, replay(warehouse.name, past, account.timing)

@@ -26,11 +26,10 @@ def view(catalog: Catalog, name: Name) -> pa.Table:
 
 def _relations(catalog: Catalog, database: str) -> Iterator[tuple[dict[str, Any], Table | View]]:
     for name, relation in sorted(catalog.relations((database,)).items()):
-        if name.database == database:
-            row = {"table_catalog": database, "table_schema": name.schema, "table_name": name.name}
-            row |= {"table_owner": OWNER}
-            times = {"created": relation.created_on, "last_altered": relation.created_on}
-            yield {**row, **times, "comment": relation.comment or None}, relation
+        row = {"table_catalog": database, "table_schema": name.schema, "table_name": name.name}
+        row |= {"table_owner": OWNER}
+        times = {"created": relation.created_on, "last_altered": relation.created_on}
+        yield {**row, **times, "comment": relation.comment or None}, relation
 
 
 def _databases(catalog: Catalog, _: str) -> Rows:

@@ -30,7 +30,7 @@ DEFAULTS: dict[str, Any] = {
 
 
 def checked(name: str, value: Any) -> Any:
-    """``value`` in the parameter's own type."""
+    """Check ``value``, and return it in the parameter's own type."""
     if name not in DEFAULTS:
         raise errors.not_modelled(f"the session parameter {name}")
     text, default = str(value), DEFAULTS[name]

@@ -52,9 +52,9 @@ class Role:
     holds_by_default: bool = True
     #: What GRANT and REVOKE have said, by privilege and the object's kind and path.
     decided: dict[tuple[str, str, Path], bool] = field(default_factory=dict)
-    #: The privileges that it gets on new objects, by their kind and the database or schema that they are in.
+    #: The role's privileges on new objects, by the objects' kind and their database or schema.
     future: dict[tuple[str, Path], set[str]] = field(default_factory=dict)
-    #: The roles that have been granted to this one.
+    #: The roles that have been granted to this role.
     inherits: set[str] = field(default_factory=set)
     created_on: float = field(default_factory=time.time)
 
@@ -168,7 +168,7 @@ class Access:
         )
 
     def _apply_future_grants(self, kind: str, path: Path) -> None:
-        """If any role has a future grant on this kind in the schema, those in the database are ignored."""
+        """Give a new object its future grants. Any such grant in the schema overrides all those in the database."""
         roles = list(self.roles.values())
         is_in_schema = any(role.future.get((kind, path[:2])) for role in roles)
         for role in roles:

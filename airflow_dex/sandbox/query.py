@@ -27,13 +27,13 @@ class Query:
         self.child: Query | None = None
         self.tag: str = session.parameter("QUERY_TAG")
         self.timeout: int | None = None
-        #: The warehouse that it used, and that warehouse's size. None for a statement that used none.
+        #: The warehouse that the statement used, and that warehouse's size. None for a statement that used none.
         self.warehouse: str | None = None
         self.size: str | None = None
         self._sessions_warehouse = session.warehouse
         #: The credits of query acceleration, which only a statement added to the past can have used.
         self.acceleration: float | None = None
-        #: What it cost on an adaptive warehouse. No rate is published, so this too is only for the added past.
+        #: The credits on an adaptive warehouse. No rate is published, so only an added statement has them.
         self.credits: float | None = None
         self.status = "RUNNING"
         self.started = time.time()
@@ -44,9 +44,9 @@ class Query:
         self.killed: SqlError | None = None
         #: Inside an owner's-rights procedure, the database and schema that the procedure is in.
         self.owners_scope: tuple[str, str] | None = parent.owners_scope if parent else None
-        #: How often its client has asked for its result.
+        #: How often the client has asked for the result.
         self.polls = 0
-        #: Its seconds in a warehouse's queue.
+        #: The seconds spent in a warehouse's queue.
         self.queued = 0.0
         self.transaction: Transaction | None = None
         self.done: Future[None] = Future()
@@ -59,7 +59,7 @@ class Query:
         return self.warehouse or self._sessions_warehouse
 
     def lineage(self) -> list[Query]:
-        """This statement, then those that it is part of."""
+        """List this statement, and then each batch, block or CALL that encloses it."""
         return [self, *self.parent.lineage()] if self.parent else [self]
 
     def kill(self, error: SqlError) -> bool:
@@ -74,7 +74,9 @@ class Query:
         threading.Thread(target=self._keep_interrupting, daemon=True).start()
         return True
 
-    def kill_after(self, seconds: float, error: SqlError, unless: Callable[[], object] = bool) -> None:
+    def kill_after(
+        self, seconds: float, error: SqlError, unless: Callable[[], object] = lambda: False
+    ) -> None:
         timer = threading.Timer(seconds, lambda: unless() or self.kill(error))
         timer.daemon = True
         timer.start()
@@ -107,7 +109,7 @@ class Query:
                 self._interrupt = None
 
     def outcome(self) -> Result:
-        """The result of a statement that has ended, or else its error, raised."""
+        """Return the result of a statement that has ended, or raise its error."""
         if self.result is None:
             raise self.error or canceled()
         return self.result

@@ -14,22 +14,22 @@ class Statement:
     #: None where the statement used no warehouse.
     warehouse: str | None
     started: float
-    #: None while it runs.
+    #: None while the statement runs.
     ended: float | None
     query_id: str
     session_id: int
     query_tag: str
-    #: The seconds after which the server stops it. None for a batch, whose statements each have their own.
+    #: The server's timeout, in seconds. None for a batch, whose statements each have their own.
     timeout: int | None
     #: As the connector's ``errno``: 630 for a timeout, 604 for a cancel.
     error_code: int | None
-    #: The batch, block or CALL that it is part of.
+    #: The batch, block or CALL that the statement is part of.
     parent_id: str | None
 
 
 @dataclass(frozen=True)
 class Login:
-    """A login that was accepted. It holds no credential."""
+    """A login that was accepted, without its credential."""
 
     session_id: int
     user: str

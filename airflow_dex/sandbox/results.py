@@ -25,7 +25,7 @@ _TYPES = {
 @dataclass(frozen=True)
 class Chunk:
     rows: int
-    #: The bytes of its Arrow stream, before gzip.
+    #: The bytes of the chunk's Arrow stream, before gzip.
     size: int
     zipped: bytes
 
@@ -48,12 +48,12 @@ class Result:
     child_types: tuple[int, ...] = ()
     #: For a PUT or a GET, what tells the driver which files to copy where.
     transfer: Mapping[str, Any] | None = None
-    #: For CREATE TABLE ... AS, the rows that it wrote. The connector gives them as `cursor.stats`.
+    #: For CREATE TABLE ... AS, the number of rows written. The connector gives that in `cursor.stats`.
     inserted: int | None = None
 
     @classmethod
     def of(cls, header: str, rows: Iterable[Mapping[str, Any]], type_id: int = statement_type.SHOW) -> Result:
-        """Rows under a header like ``"name, rows:int, created_on:time"``; times are epoch seconds."""
+        """Build a result under a header like ``"name, rows:int, created_on:time"``. Times are epoch seconds."""
         rows = list(rows)
         columns, arrays = [], []
         for item in header.split(", "):

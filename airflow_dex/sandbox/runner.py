@@ -128,7 +128,7 @@ def _timed(run: Execution, sql: str, work: Callable[[Execution, str], Result] = 
     return work(run, binds.substitute(sql, "variable", run.session.variables) if "$" in sql else sql)
 
 
-def _start_timer(run: Execution, unless: Callable[[], object] = bool) -> None:
+def _start_timer(run: Execution, unless: Callable[[], object] = lambda: False) -> None:
     query = run.query
     seconds = query.timeout or parameters.MAX_TIMEOUT
     late = _LATE_BY if run.account.readings["timeout"] == "late" else 0

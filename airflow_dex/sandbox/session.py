@@ -34,14 +34,14 @@ class Session:
     #: A serverless task's compute, which stands in for a warehouse.
     compute: Warehouse | None = None
     closed: bool = False
-    #: The CLIENT_CAPABILITIES of its login.
+    #: The CLIENT_CAPABILITIES of the login.
     capabilities: dict[str, Any] = field(default_factory=dict)
     #: The driver with its version, and the application that the login named.
     driver: str = ""
     application: str | None = None
-    #: Whether its driver can copy a file to a stage that is a local directory.
+    #: Whether the driver can copy a file to a stage that is a local directory.
     has_local_stages: bool = True
-    #: After USE SECONDARY ROLES ALL. Every user has been granted every role.
+    #: True after USE SECONDARY ROLES ALL. Every user has been granted every role.
     has_secondary_roles: bool = False
 
     def parameter(self, name: str) -> Any:

@@ -21,7 +21,7 @@ SERVERLESS_POOL = "COMPUTE_SERVICE_WH_USER_TASKS_POOL"
 
 
 def schedule(account: Account, root: Name, tasks: Mapping[str, Task], unmet: frozenset[str]) -> GraphRun:
-    """``unmet`` names the tasks whose WHEN is false."""
+    """Start a run of a task graph. ``unmet`` names the tasks whose WHEN is false."""
     with account.changed:
         run_id = max([int(time.time() * 1000), *(each.run_id + 1 for each in account.graph_runs[-1:])])
         graph = GraphRun(root, copy.deepcopy(graph_of(root.name, tasks)), str(uuid.uuid4()), run_id, unmet)
@@ -35,7 +35,7 @@ def _attempts(account: Account, graph: GraphRun) -> None:
         account.changed.wait_for(lambda: graph.is_abandoned or _has_its_turn(account, graph))
         _attempt(account, graph)
         while graph.state == "FAILED" and graph.attempt <= graph.root_task.parameter(RETRIES):
-            done = graph.done_before | {name for name, run in graph.runs.items() if run.state == "SUCCEEDED"}
+            done = graph.succeeded
             graph = GraphRun(
                 graph.root, graph.tasks, graph.group_id, graph.run_id, graph.unmet, graph.attempt + 1, done
             )
@@ -70,7 +70,7 @@ def _attempt(account: Account, graph: GraphRun) -> None:
 
 def _ready(graph: GraphRun) -> list[Task]:
     """The tasks whose predecessors have all succeeded. A suspended child counts as having succeeded."""
-    passed = graph.done_before | {name for name, run in graph.runs.items() if run.state == "SUCCEEDED"}
+    passed = graph.succeeded
     while not graph.is_abandoned:
         waiting = [
             task for name, task in graph.tasks.items() if name not in {*passed, *graph.runs, *graph.skipped}

@@ -20,7 +20,7 @@ class Tokens:
         self._current: dict[Session, tuple[str, float]] = {}
 
     def issue(self, kind: Kind, session: Session) -> str:
-        """A new session token takes the place of the session's last one."""
+        """Issue a token. A new session token takes the place of the session's last one."""
         token = secrets.token_urlsafe()
         self.issued[token] = kind, session
         if kind == "session":

@@ -30,7 +30,7 @@ class Name(NamedTuple):
 
     @property
     def columns(self) -> dict[str, str]:
-        """As SHOW lists it."""
+        """The name as the columns of a SHOW row."""
         return {"name": self.name, "database_name": self.database, "schema_name": self.schema}
 
 
@@ -97,7 +97,7 @@ class Procedure:
 class DbtProject:
     owner: str
     options: dict[str, str] = field(default_factory=dict)
-    #: The warehouse of its profile, and the SQL that a run sends there.
+    #: The warehouse of the project's profile, and the SQL that a run sends there.
     warehouse: str | None = None
     statements: tuple[str, ...] = ()
     created_on: float = field(default_factory=time.time)
@@ -175,7 +175,7 @@ class Catalog:
         return schema == "INFORMATION_SCHEMA" or self.access.may("USAGE", "SCHEMA", database, schema)
 
     def schemas(self, scope: tuple[str, ...] = ()) -> dict[tuple[str, str], Schema]:
-        """The schemas that the role may use, of those whose names begin with ``scope``."""
+        """Return the schemas within ``scope`` that the role may use."""
         return {
             (database_name, name): schema
             for database_name, database in list(self.databases.items())
@@ -184,7 +184,7 @@ class Catalog:
         }
 
     def relations(self, scope: tuple[str, ...] = ()) -> dict[Name, Table | View]:
-        """The tables and views that the role can see, of those whose names begin with ``scope``."""
+        """Return the tables and views within ``scope`` that the role can see."""
         return {
             Name(*path, name): relation
             for path, schema in self.schemas(scope).items()
@@ -194,7 +194,7 @@ class Catalog:
 
 
 def securable(relation: Table | View) -> str:
-    """The kind of object that grants name it as."""
+    """Return the kind of object that a GRANT calls this relation."""
     return "DYNAMIC TABLE" if isinstance(relation, Table) and relation.dynamic else kind_of(relation)
 
 

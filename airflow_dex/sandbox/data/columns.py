@@ -55,7 +55,7 @@ class Column:
     primary_key: bool = False
     #: OBJECT, ARRAY, GEOGRAPHY or GEOMETRY, which ``type`` alone does not tell.
     declared_family: str | None = None
-    #: ALTER TABLE added it.
+    #: True if ALTER TABLE added the column.
     is_added: bool = field(default=False, compare=False)
 
     @property

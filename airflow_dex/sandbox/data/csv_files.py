@@ -24,7 +24,7 @@ _MAX_COLUMNS = 2000
 
 
 def bind_columns(content: bytes) -> list[list[str | None]]:
-    """A file of bind values, by column. Only quotes tell an empty string from a NULL."""
+    """Read a file of bind values, by column. Only quotes tell an empty string from a NULL."""
     table = arrow_csv.read_csv(
         pa.BufferReader(_unpacked(content)),
         arrow_csv.ReadOptions(autogenerate_column_names=True),

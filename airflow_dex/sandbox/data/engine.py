@@ -38,7 +38,7 @@ _MAKING = threading.Lock()
 
 
 class Storage:
-    """One DuckDB table. It is dropped once no table, transaction or running statement refers to it."""
+    """One DuckDB table, which is dropped once no table, transaction or running statement refers to it."""
 
     def __init__(self, make: Callable[[Storage], str]) -> None:
         self._make = make
@@ -90,7 +90,7 @@ class Engine:
         return storage
 
     def promise(self, columns: Sequence[Column]) -> Storage:
-        """Storage that costs nothing until it is used."""
+        """Return storage whose table is created only when first used."""
         return Storage(partial(self._make, columns))
 
     def _make(self, columns: Sequence[Column], storage: Storage) -> str:
@@ -113,7 +113,7 @@ class Engine:
             self.execute(f"DROP TABLE {name}")
 
     def seal(self) -> None:
-        """From now on, no SQL reaches the host's files or network."""
+        """Forbid all later SQL to reach the host's files or network."""
         self._connection.execute("SET GLOBAL enable_external_access = false")
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ from airflow_dex.sandbox import errors
 
 @dataclass(frozen=True)
 class StagedFile:
-    #: Within the stage.
+    #: The path within the stage.
     path: str
     content: bytes
     staged: float
@@ -29,7 +29,7 @@ class StagedFile:
 
 @dataclass(eq=False)
 class Stage:
-    #: What the names of its files begin with. Nothing is ever fetched from it.
+    #: The prefix of the files' names. Nothing is ever fetched from this URL.
     url: str
     file_format: dict[str, Any] = field(default_factory=dict)
     external: bool = False

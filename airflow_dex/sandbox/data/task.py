@@ -33,7 +33,7 @@ class Task:
     properties: dict[str, Any]
     #: The predecessors. A graph lies in one schema, so these and FINALIZE are plain names.
     after: list[str]
-    #: The text of its WHEN clause.
+    #: The text of the WHEN clause.
     condition: str | None = None
     #: For a root, the TASK GRAPH object that it belongs to.
     graph_object: str | None = None

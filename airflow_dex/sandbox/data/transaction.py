@@ -27,9 +27,9 @@ class Transaction:
         #: The files that COPY has loaded, and the tables whose record of them TRUNCATE has cleared.
         self.loaded: defaultdict[Table, set[tuple[str, str]]] = defaultdict(set)
         self.truncated: set[Table] = set()
-        #: The tables whose change tokens its commit moves, all to the same value.
+        #: The tables whose change tokens the commit moves, all to the same value.
         self.written: set[Table] = set()
-        #: By table name, whether it is HOLDING or WAITING for the lock, and the query that asked.
+        #: By table name, whether the transaction is HOLDING or WAITING for the lock, and the query that asked.
         self.requested: dict[str, tuple[str, str]] = {}
         self._open = True
 

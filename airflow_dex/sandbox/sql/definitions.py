@@ -17,7 +17,7 @@ _FAMILIES = ("OBJECT", "ARRAY", "GEOGRAPHY", "GEOMETRY")
 
 
 def read_columns(run: Execution, definitions: list[str]) -> list[Column]:
-    """A column that is given no type has the type ``""``."""
+    """Parse column definitions. A column that is given no type has the type ``""``."""
     schema = parse(f"CREATE TABLE T ({', '.join(definitions)})").this
     if not isinstance(schema, exp.Schema):
         raise errors.syntax("invalid column definitions")

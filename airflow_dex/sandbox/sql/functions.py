@@ -61,7 +61,7 @@ def _cancel_all_queries(run: Execution, session_id: Any) -> str:
 
 
 def _require_right_to_cancel(run: Execution, queries: list[Query]) -> None:
-    """Another user's query takes OPERATE on its warehouse."""
+    """Require OPERATE on the warehouse of each query that is another user's."""
     for query in queries:
         is_own = query.session.user == run.session.user
         if not (is_own or run.access.may("OPERATE", "WAREHOUSE", query.warehouse or "")):
@@ -80,7 +80,7 @@ def _abort_session(run: Execution, session_id: Any) -> str:
 
 
 def _abort_transaction(run: Execution, transaction_id: Any) -> str:
-    """Only an explicit transaction can be aborted, by its user or an admin."""
+    """Abort a transaction. Only an explicit one can be aborted, and only by its user or an admin."""
     with run.account.changed:
         for session in run.account.sessions.values():
             if session.transaction and session.transaction.id == int(transaction_id):
@@ -117,7 +117,9 @@ CONTEXT: dict[str, Callable[..., str | None]] = {
     "CURRENT_REGION": lambda run: REGION,
     "CURRENT_ROLE": lambda run: run.session.role,
     "CURRENT_SCHEMA": lambda run: run.session.schema,
-    "CURRENT_SECONDARY_ROLES": lambda run: json.dumps({"value": "ALL" * run.session.has_secondary_roles}),
+    "CURRENT_SECONDARY_ROLES": lambda run: json.dumps(
+        {"value": "ALL" if run.session.has_secondary_roles else ""}
+    ),
     "CURRENT_SESSION": lambda run: str(run.session.id),
     "CURRENT_TRANSACTION": lambda run: run.session.transaction and str(run.session.transaction.id),
     "CURRENT_USER": lambda run: run.session.user,

@@ -72,7 +72,8 @@ def split(sql: str) -> list[str]:
     for index in range(len(tokens) + 1):
         before, key = keys[index], keys[index + 1]
         if key == "BEGIN" and before in (";", "AS", "BEGIN"):
-            depth += keys[index + 2] not in (";", ",", "FROM", "TRANSACTION", "WORK", "NAME")
+            if keys[index + 2] not in (";", ",", "FROM", "TRANSACTION", "WORK", "NAME"):
+                depth += 1
         elif key == "END" and before == ";" and keys[index + 2] == ";":
             depth = max(0, depth - 1)
         elif key == ";" and (not depth or index == len(tokens)):

@@ -31,7 +31,7 @@ def definition(run: Execution, kind: str, text: str) -> str:
         if relation.secure:
             run.access.require(OWNERSHIP, "VIEW", *name)
         columns = ",\n".join(f"\t{write_name(column.name)}{_comment(column)}" for column in relation.columns)
-        secure = "secure " * relation.secure
+        secure = "secure " if relation.secure else ""
         return f"create or replace {secure}view {write_name(name.name)}(\n{columns}\n){comment} as {_query(relation)};"
     kind = "dynamic table" if relation.dynamic else f"{relation.kind} TABLE".removeprefix("TABLE ")
     keys = f"cluster by {relation.cluster_by}" if relation.cluster_by else ""

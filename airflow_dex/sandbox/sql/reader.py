@@ -11,6 +11,8 @@ from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.data.columns import quote
 from airflow_dex.sandbox.sql.lexer import Token, tokenize
 
+_NESTING = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+
 
 class Reader:
     def __init__(self, sql: str) -> None:
@@ -65,7 +67,7 @@ class Reader:
         return ".".join(self.path_or_string())
 
     def path_or_string(self) -> tuple[str, ...]:
-        """A name, as a property may give it: bare or inside a string."""
+        """Read a name as a property may give it: bare or inside a string."""
         quoted = not self.done and self.tokens[self.position].kind == "string"
         return parse_path(self.take().value) if quoted else self.path()
 
@@ -73,7 +75,7 @@ class Reader:
         return [Reader(item).take("string").value for item in self.group()]
 
     def path(self) -> tuple[str, ...]:
-        """A dotted name, folded as Snowflake folds it. ``db..table`` names the schema PUBLIC."""
+        """Read a dotted name, folded as Snowflake folds it. ``db..table`` names the schema PUBLIC."""
         if self.accept("IDENTIFIER ("):
             inner = self.take("string").value
             self.expect(")")
@@ -91,7 +93,7 @@ class Reader:
         return {"TRUE": True, "FALSE": False, "NULL": None}.get(token.key, token.value)
 
     def assignments(self, only: Sequence[str] = ()) -> dict[str, Any]:
-        """``name = value`` pairs up to the end, with or without commas."""
+        """Read ``name = value`` pairs up to the end, with or without commas."""
         values = {}
         while not self.done:
             name = self.expect(*only) if only else self.name()
@@ -107,12 +109,12 @@ class Reader:
         return names
 
     def group(self) -> list[str]:
-        """The text of each comma-separated item in the parentheses that come next."""
+        """Read the parentheses that come next, and return the text of each comma-separated item."""
         self.expect("(")
         items, depth, first = [], 1, self.position
         while depth:
             key = self.take().key
-            depth += (key in ("(", "[", "{")) - (key in (")", "]", "}"))
+            depth += _NESTING.get(key, 0)
             if not depth or (key == "," and depth == 1):
                 if self.position - 1 > first:
                     items.append(self.sql[self.tokens[first].start : self.tokens[self.position - 2].end])
@@ -120,7 +122,7 @@ class Reader:
         return items
 
     def skip_past(self, phrase: str) -> None:
-        """The next one that is outside parentheses."""
+        """Move past the next ``phrase`` that is outside parentheses."""
         while not self.accept(phrase):
             _ = self.group() if self.at("(") else self.take()
 
@@ -138,5 +140,5 @@ def parse_path(text: str) -> tuple[str, ...]:
 
 
 def write_name(*parts: str) -> str:
-    """A dotted name, quoted only where it has to be."""
+    """Write a dotted name, quoted only where it has to be."""
     return ".".join(part if re.fullmatch(r"[A-Z_][A-Z0-9_$]*", part) else quote(part) for part in parts)

@@ -47,7 +47,7 @@ def call(account: Account, access: Access, name: str, arguments: dict[str, Any])
 
 
 def _is_visible_query(row: dict[str, Any], access: Access) -> bool:
-    """The user's own, and any on a warehouse that the role monitors or operates."""
+    """Whether a query is the user's own, or ran on a warehouse that the role monitors or operates."""
     is_own = access.session and access.session.user == row["user_name"]
     warehouse = row["warehouse_name"] or ""
     return bool(is_own) or any(access.may(each, "WAREHOUSE", warehouse) for each in ("MONITOR", "OPERATE"))

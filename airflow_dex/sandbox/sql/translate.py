@@ -114,7 +114,7 @@ def parse(sql: str) -> exp.Expr:
 
 
 def to_duckdb(tree: exp.Expr) -> str:
-    """Consumes ``tree``."""
+    """Write ``tree`` as DuckDB SQL. The tree is changed in place."""
     for rewrite in _REWRITES:
         tree = tree.transform(rewrite, copy=False)
     try:

@@ -72,7 +72,7 @@ class Creation:
     ) -> Result:
         """Give a finished table or view its name. Until now, a kill leaves the old one in place.
 
-        COPY GRANTS copies those of the relation that is replaced, or else those of the ``source`` of a CLONE or LIKE.
+        COPY GRANTS copies the grants of the replaced relation, or else of the ``source`` of a CLONE or LIKE.
         """
         with run.account.changed:
             run.query.check()
@@ -133,7 +133,7 @@ def already_dropped(kind: str, name: str, optional: object) -> Result:
 def drop_from_schema(
     run: Execution, reader: Reader, kind: str, objects: Callable[[Schema], dict[str, Any]]
 ) -> Result:
-    """DROP, for a kind of object that nothing else refers to."""
+    """Carry out a DROP of a kind of object that nothing else refers to."""
     reader.expect(f"DROP {kind.upper()}")
     optional, name = reader.accept("IF EXISTS"), run.qualify(reader.path())
     reader.end()

@@ -26,7 +26,7 @@ def write(run: Execution, reader: Reader) -> Result:
     tree = parse(reader.sql)
     overwrite, actions = bool(tree.args.get("overwrite")), _actions(tree)
     table, plan = plan_write(run, tree, dry=run.describe_only)
-    run.duck(f"EXPLAIN {plan.sql(table.storage)}")  # one that does not compile wakes no warehouse
+    run.duck(f"EXPLAIN {plan.sql(table.storage)}")  # SQL that does not compile wakes no warehouse
     if run.describe_only:
         answer = _answer(tree, actions, Counter())
         return replace(answer, table=answer.table.slice(0, 0))

@@ -127,7 +127,7 @@ def _refresh(run: Execution, name: Name, table: Table, dynamic: Dynamic, refresh
 
 
 def _as_owner(run: Execution, dynamic: Dynamic) -> Execution:
-    """A refresh reads its sources under the owner's role, whoever asks for it."""
+    """Return an execution under the owner's role, with which a refresh reads its sources whoever asks for it."""
     query = copy.copy(run.query)
     query.session = copy.copy(run.session)
     query.session.role = dynamic.owner

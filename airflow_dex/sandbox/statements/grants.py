@@ -106,7 +106,10 @@ def show_future_grants(run: Execution, reader: Reader) -> Result:
 
 
 def _listed(role: Role, kind: str, path: Path) -> list[str]:
-    """An owner's other privileges are not listed. A role that holds everything is listed as an owner too."""
+    """List a role's privileges on an object, as SHOW GRANTS does.
+
+    An owner's other privileges are not listed. A role that holds everything is listed as an owner too.
+    """
     if not role.holds_by_default:
         return [each for each in (OWNERSHIP, *PRIVILEGES[kind]) if (each, kind, path) in role.decided]
     held = [each for each in PRIVILEGES[kind] if role.holds(each, kind, path)]

@@ -77,7 +77,7 @@ def run_block(run: Execution, statements: list[str], arguments: Mapping[str, Any
 
 
 def _with_arguments(reader: Reader, arguments: Mapping[str, Any]) -> str:
-    """A RETURN's expression. Unlike a statement, it may name an argument without a colon."""
+    """Fill the arguments into a RETURN's expression, which unlike a statement may name one without a colon."""
     text = reader.rest()
     for token in reversed(lexer.tokenize(text)):
         if token.kind == "word" and token.key in arguments:

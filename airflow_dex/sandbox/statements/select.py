@@ -28,7 +28,7 @@ def select(run: Execution, reader: Reader) -> Result:
 
 
 def _is_cached(run: Execution, plan: Plan) -> bool:
-    """A cache hit only spares the warehouse. The rows are computed again, from the unchanged tables."""
+    """Whether the result cache answers. A hit only spares the warehouse: the rows are computed again."""
     session = run.session
     if run.account.readings["result_cache"] != "hit" or plan.wait or not plan.tables or session.transaction:
         return False

@@ -20,7 +20,7 @@ _DEPTHS = {"ACCOUNT": 0, "DATABASE": 1, "SCHEMA": 2, "TABLE": 3, "VIEW": 3}
 
 
 def like(reader: Reader) -> re.Pattern[str]:
-    """An optional LIKE clause. It ignores case, and ``_`` matches any character."""
+    """Read an optional LIKE clause. The match ignores case, and ``_`` matches any character."""
     pattern = reader.take("string").value if reader.accept("LIKE") else "%"
     wildcards = {"%": ".*", "_": "."}
     parts = (wildcards.get(part) or re.escape(part[-1]) for part in re.findall(r"(?s)\\.|.", pattern))
@@ -41,13 +41,13 @@ class Show:
 
     @classmethod
     def read(cls, run: Execution, reader: Reader, *nouns: str, depth: int = 2) -> Show:
-        """``depth`` is the scope that a bare name after IN has: 2 for a schema."""
+        """Read a SHOW statement. ``depth`` is the scope that a bare name after IN has: 2 for a schema."""
         reader.expect("SHOW")
         terse, noun, pattern = reader.accept("TERSE"), reader.expect(*nouns), like(reader)
         scope = _scope(run, reader, depth)
         prefix = reader.take("string").value if reader.accept("STARTS WITH") else ""
         if noun == "COLUMNS":
-            reader.end()  # it has no LIMIT clause
+            reader.end()  # SHOW COLUMNS has no LIMIT clause
         limit = int(reader.take("number").text) if reader.accept("LIMIT") else None
         after = reader.take("string").value if limit is not None and reader.accept("FROM") else None
         reader.end()

@@ -60,7 +60,7 @@ def show_hybrid_tables(run: Execution, reader: Reader) -> Result:
 
 @handles("SHOW USER FUNCTIONS")
 def show_user_functions(run: Execution, reader: Reader) -> Result:
-    """Always empty, since none can be created. dbt asks whenever it lists a schema."""
+    """List no functions, since none can be created. dbt asks whenever it lists a schema."""
     header = "created_on:time, name, schema_name, is_builtin, arguments, description, catalog_name"
     return Show.read(run, reader, "USER FUNCTIONS").answer(header, [])
 

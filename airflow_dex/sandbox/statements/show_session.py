@@ -70,7 +70,7 @@ def show_transactions(run: Execution, reader: Reader) -> Result:
 
 
 def _transactions(run: Execution) -> set[tuple[Session, Transaction]]:
-    """Of the same user's sessions: those that were begun, and those of statements that commit by themselves."""
+    """Return the open transactions of this user's sessions, both explicit ones and those of single statements."""
     begun = ((session, session.transaction) for session in run.account.sessions.values())
     implicit = ((query.session, query.transaction) for query in run.account.unfinished)
     return {

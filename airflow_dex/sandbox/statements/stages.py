@@ -96,7 +96,7 @@ def location(run: Execution, reader: Reader) -> tuple[Stage, str]:
 
 
 def file_format(run: Execution, reader: Reader) -> dict[str, Any]:
-    """What follows ``FILE_FORMAT =``: options in parentheses, or a format's name."""
+    """Read what follows ``FILE_FORMAT =``: options in parentheses, or a format's name."""
     if not reader.accept("("):
         return locations.file_format(run, reader.path_or_string())
     options = _format_options(run, reader)

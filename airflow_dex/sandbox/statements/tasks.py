@@ -118,12 +118,11 @@ def _create_graph_object(run: Execution, reader: Reader) -> Result:
 
 def _require_ownership(run: Execution, name: Name) -> None:
     if not (run.access.has_role(run.catalog.task(name).owner) or run.session.user == ADMIN):
-        message = f"SQL access control error:\nInsufficient privileges to operate on task '{name.name}'"
-        raise errors.SqlError(3001, "42501", message)
+        raise errors.not_privileged(f"task '{name.name}'")
 
 
 def _require_of_owner(run: Execution, owner: str, tasks: Iterable[Task]) -> None:
-    """Tasks run under their owner's role, whoever starts them."""
+    """Require the privileges to run these tasks of their owner, under whose role they run whoever starts them."""
     access = Access(run.account.roles, Session(0, "SYSTEM", owner))
     access.require("EXECUTE TASK", "ACCOUNT")
     for task in tasks:

@@ -74,7 +74,7 @@ def ended_graphs(graphs: Sequence[GraphRun]) -> Rows:
 
 
 def is_visible(row: dict[str, Any], access: Access) -> bool:
-    """A role sees the history only of the tasks on which it has a privilege."""
+    """Whether the role may see a history row. That takes a privilege on the row's task."""
     return access.sees(
         "TASK", row["database_name"], row["schema_name"], row.get("name") or row["root_task_name"]
     )
@@ -98,7 +98,7 @@ def _tasks(graph: GraphRun) -> Iterator[dict[str, Any]]:
     for name, run in graph.runs.items():
         yield row(name, run.state, run.query.started) | {
             "query_id": run.query.id,
-            "error_code": run.query.error and f"{run.query.error.code:06d}",
+            "error_code": run.query.error and run.query.error.padded_code,
             "error_message": run.query.error and run.query.error.message,
             "query_start_time": run.query.started,
             "completed_time": run.query.ended,

@@ -37,7 +37,7 @@ class TaskRun:
 
 @dataclass(eq=False)
 class GraphRun:
-    """One attempt. A retry is another, with the same ``group_id`` and ``run_id``."""
+    """One attempt at running a graph. A retry is another, with the same ``group_id`` and ``run_id``."""
 
     root: Name
     #: The definitions as they stood at EXECUTE TASK.
@@ -52,7 +52,7 @@ class GraphRun:
     scheduled: float = field(default_factory=time.time)
     started: float | None = None
     ended: float | None = None
-    #: The account has closed, so no further task starts.
+    #: True once the account has closed, so that no further task starts.
     is_abandoned: bool = False
     runs: dict[str, TaskRun] = field(default_factory=dict)
     #: When each task was skipped for its WHEN.
@@ -61,6 +61,11 @@ class GraphRun:
     @property
     def root_task(self) -> Task:
         return self.tasks[self.root.name]
+
+    @property
+    def succeeded(self) -> frozenset[str]:
+        """The tasks that have succeeded, in this attempt or an earlier one."""
+        return self.done_before | {name for name, run in self.runs.items() if run.state == "SUCCEEDED"}
 
     @property
     def first_error(self) -> TaskRun | None:

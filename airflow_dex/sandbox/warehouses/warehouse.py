@@ -35,7 +35,7 @@ class Warehouse:
         self._idle_since = self._changed = now
         self._suspending = False
         self._ends: deque[float] = deque(maxlen=1000)
-        #: While it resumes, when it will be ready.
+        #: During a resume, when the warehouse will be ready.
         self.ready_at: float | None = None
 
     def state(self, now: float) -> str:

@@ -122,7 +122,7 @@ async def _outcome(call: Call, query: Query) -> Reply:
 
 
 def _abort_if_detached(query: Query) -> None:
-    """Aborts a query whose client has gone, unless the client polls for it again in time."""
+    """Abort a query whose client has gone, unless the client polls for it again in time."""
     if query.session.parameter("ABORT_DETACHED_QUERY"):
         polls = query.polls
         query.kill_after(DETACHED_AFTER, errors.canceled(), lambda: query.polls > polls)
@@ -176,7 +176,10 @@ _ROUTES: dict[str, Callable[[Call], Awaitable[Reply]]] = {
 
 
 def create_app(account: Callable[[], Account], origin: Callable[[], str]) -> Starlette:
-    """``account`` is asked on each request, since a reset replaces it. Chunk URLs begin with ``origin``."""
+    """Build the app. ``account`` is called on each request, since a reset replaces the account.
+
+    The URLs of chunks begin with ``origin``.
+    """
     statements.load()
 
     def route(path: str, handler: Callable[[Call], Awaitable[Reply]]) -> Route:

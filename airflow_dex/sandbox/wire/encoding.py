@@ -17,7 +17,7 @@ from airflow_dex.sandbox.wire import chunks, storage
 
 
 def encode(query: Query, origin: str) -> dict[str, Any]:
-    """``origin`` is the address from which the client can download chunks."""
+    """Encode a query's result. ``origin`` is the address from which the client can download chunks."""
     result = query.outcome()
     table, bound = result.table, binds.count(query.sql)
     data = {

@@ -20,7 +20,7 @@ def success(data: Any, code: str | None = None) -> dict[str, Any]:
 
 
 def failure(error: errors.SqlError, **data: Any) -> dict[str, Any]:
-    code = f"{error.code:06d}"
+    code = error.padded_code
     data |= {"errorCode": code, "sqlState": error.state}
     return {"success": False, "code": code, "message": error.message, "data": data}
 
@@ -67,5 +67,5 @@ def status(query: Query, account: Account) -> dict[str, Any]:
         queued = {"queuedLoadTime": int(query.queued * 1000)} if query.queued >= 0.001 else {}
         entry["stats"] = {"producedRows": query.result.table.num_rows if query.result else 0, **queued}
     if query.error:
-        entry |= {"errorCode": f"{query.error.code:06d}", "errorMessage": query.error.message}
+        entry |= {"errorCode": query.error.padded_code, "errorMessage": query.error.message}
     return entry

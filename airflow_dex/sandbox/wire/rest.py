@@ -47,7 +47,7 @@ Handler = Callable[[RestCall], Awaitable[Reply]]
 
 
 def route(account: Callable[[], Account], verb: str, path: str, action: str, handler: Handler) -> Route:
-    """``action`` is the name under which a test can spoil this endpoint's next reply."""
+    """Build an endpoint's route. ``action`` is the name under which a test can spoil its next reply."""
 
     async def endpoint(request: Request) -> Response:
         state = account()
@@ -71,7 +71,7 @@ def route(account: Callable[[], Account], verb: str, path: str, action: str, han
 
 
 def failure(error: errors.SqlError) -> dict[str, Any]:
-    return {"code": f"{error.code:06d}", "sqlState": error.state, "message": error.message}
+    return {"code": error.padded_code, "sqlState": error.state, "message": error.message}
 
 
 def bad_payload() -> HttpError:

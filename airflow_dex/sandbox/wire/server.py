@@ -13,7 +13,7 @@ from starlette.applications import Starlette
 
 
 class Server(uvicorn.Server):
-    """Over TLS when given a file with a key and its certificate. It listens as soon as it is made."""
+    """A server that listens as soon as it is made. With a file of a key and its certificate, it uses TLS."""
 
     def __init__(self, app: Starlette, host: str, port: int, certificate: Path | None = None) -> None:
         async def serve(scope: Any, receive: Any, send: Any) -> None:

@@ -67,7 +67,7 @@ async def _reply(call: RestCall, function: str, rows: Callable[[], history.Rows]
 
 
 async def _run_query(call: RestCall, task: Name, sql: str) -> None:
-    """In a session of its own, under the headers' role and warehouse, or else the user's defaults."""
+    """Run a query in a session of its own, under the headers' role and warehouse, or else the user's defaults."""
     account, headers = call.account, call.request.headers
 
     def work(run: Execution, _: str) -> Result:
@@ -90,7 +90,7 @@ async def _run_query(call: RestCall, task: Name, sql: str) -> None:
 
 
 def _task_run(row: dict[str, Any], times: str) -> dict[str, Any]:
-    """The spec allows no null, and requires a next time although no schedule fires here."""
+    """Turn a history row into a TaskRun. The spec allows no null, and requires a next time even with no schedule."""
     row = {"next_scheduled_time": row["scheduled_time"], **row}
     return {
         key: _time(value, times) if key.endswith("_time") else value
