@@ -66,7 +66,7 @@ def test_the_offer_covers_every_budget_that_is_short_and_suffices(dex, auto_susp
     body += """
 @task(trigger_rule="all_done")
 def on_call(run_id):
-    from tests.ui.test_way_out import Remedies, User, page, take, words
+    from tests.ui.test_cards import Remedies, User, page, take, words
 
     shown = page(User(tasks={"t": "failed"}), dag_id="d", run_id=run_id, task_id="t")
     offer = Remedies(shown).offer(*Remedies(shown).cards)
@@ -201,7 +201,7 @@ def test_a_stock_task_runs_once_with_more_time(dex, stock):  # noqa: F811
     run = stock(
         """
         from airflow_dex.exceptions import DexRefusal
-        from tests.ui.test_way_out import Remedies, User, page, take, words
+        from tests.ui.test_cards import Remedies, User, page, take, words
 
         def on_call(context):
             shown = page(User(tasks={"t": ("failed", context["ti"].try_number)}), dag_id=context["ti"].dag_id, run_id=context["run_id"])
@@ -287,7 +287,7 @@ def test_a_task_that_was_given_more_time_still_needs_only_its_own_budget(dex):
     body = """
 @task(retries=1, retry_delay=0)
 def t(ti, run_id):
-    from tests.ui.test_way_out import Raise, Signature, Spend, page, replace, settings, time, top_ups
+    from tests.ui.test_cards import Raise, Signature, Spend, page, replace, settings, time, top_ups
 
     if ti.try_number == 1:
         key = replace(page(dag_id="d", run_id=run_id).key, task_id="t", try_number=1)
