@@ -22,6 +22,7 @@ DEFAULTS: dict[str, Any] = {
     "MULTI_STATEMENT_COUNT": 1,
     "QUERY_TAG": "",
     "QUOTED_IDENTIFIERS_IGNORE_CASE": False,
+    "SEARCH_PATH": "$current, $public",
     QUEUED_TIMEOUT: 0,
     TIMEOUT: 172_800,
     "TIMEZONE": "UTC",

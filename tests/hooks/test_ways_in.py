@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 
 import pandas
 import pytest
@@ -253,3 +254,33 @@ def test_importing_the_hook_loads_neither_the_gate_nor_airflows_operators():
     heavy = {"airflow_dex.core.gate.gate", "airflow.sdk.bases.operator"}
     program = f"import sys, airflow_dex.hooks.snowflake; sys.exit(bool({heavy} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+def test_the_server_ends_a_batch_that_raises_its_own_timeout(dex):
+    cursor = dex.cursor(budget=20)
+    cursor.execute("alter session set statement_timeout_in_seconds = 9000; select 7", num_statements=2)
+    cursor.execute("select 8")
+    assert [0 < dex.sent(sql)[-1].timeout <= 20 for sql in ("select 7", "select 8")] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("path", "sql", "code"),
+    [
+        ("secret, $current", "select * from t", "source_not_allowed"),
+        ("$current, analytics.secret", "select * from only_there", "source_not_allowed"),
+        ("$current, snowflake.cortex", "select complete('model', 'text')", "outside_spend"),
+        ("$current, secret", "select * from t", None),
+    ],
+)
+def test_the_users_search_path_is_followed(dex, path, sql, code):
+    dex.admin(
+        "create table t (a int)",
+        "create schema secret",
+        "create table t (a int)",
+        "create table only_there (a int)",
+    )
+    dex.admin(f"alter user airflow set search_path = '{path}'")
+    dex.policy({"databases": ["ANALYTICS.PUBLIC"]})
+    with pytest.raises(DexRefusal, match=code) if code else nullcontext():
+        dex.hook().run(sql)
+    assert bool(dex.sent(sql)) == (code is None)

@@ -18,6 +18,7 @@ from airflow_dex.core.gate.session import Session
 from airflow_dex.core.gate.work import CANCEL_TAKES, Execution, Outcome, Reservation
 from airflow_dex.core.snowflake.errors import CANCELLED, timeout_in
 from airflow_dex.executions.sql_api.hook import AnswerLost, SqlApiHook
+from airflow_dex.guard import timeouts
 
 log = logging.getLogger(__name__)
 
@@ -64,14 +65,15 @@ class SqlApiRequest(Execution):
         assert self.submission, "there is something to send"
         hook, session = self.hook, self.submission.session
         hook.may_resend = self._cannot_run_twice if self.reservation.timeout else lambda: True
+        arguments = dict(self.submission.arguments)
         if self.reservation.timeout:
             hook.overrides = lambda: {"warehouse": session.warehouse, "timeout": self._timeout_left(session)}
+            if self.reservation.has_steps:
+                arguments["sql"] = timeouts.capped(arguments["sql"], self.reservation.timeout)
         elif session.pinned:  # The budgets are switched off.
             hook.overrides = lambda: {"warehouse": session.warehouse}
         try:
-            self.query_ids = tuple(
-                hook.execute_query(query_tag=session.wanted_tag, **self.submission.arguments)
-            )
+            self.query_ids = tuple(hook.execute_query(query_tag=session.wanted_tag, **arguments))
         except BaseException as error:
             self._answer_lost = isinstance(error, AnswerLost) or not isinstance(error, Exception)
             raise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import uuid
+from contextlib import suppress
 from typing import Any
 
 from sqlglot import exp
@@ -12,6 +13,7 @@ from airflow_dex.sandbox.data.catalog import Name, Table, View, securable
 from airflow_dex.sandbox.data.engine import Storage
 from airflow_dex.sandbox.execution import Execution
 from airflow_dex.sandbox.sql import functions, of_relations, table_functions, trees
+from airflow_dex.sandbox.sql.reader import parse_path
 from airflow_dex.sandbox.sql.translate import parse, to_duckdb
 
 _MAX_VIEW_DEPTH = 50
@@ -148,7 +150,7 @@ class Plan:
         if path == ("DUAL",):
             trees.inline(node, parse("SELECT NULL AS COLUMN1"), "DUAL")
             return
-        name = self._run.qualify(path, scope)
+        name = self._run.qualify(path, scope) if depth or path[1:] else self._searched(path, scope)
         if name[:2] == ("SNOWFLAKE", "ACCOUNT_USAGE"):
             if not depth:
                 self._run.access.require_usage_view(name.name)
@@ -169,6 +171,17 @@ class Plan:
             self.tables[marker := _marker()] = relation
             self.behind_views += [relation] if depth else []
             trees.point(node, marker, name.name)
+
+    def _searched(self, path: tuple[str, ...], scope: tuple[str, str] | None) -> Name:
+        """The first relation of a bare name on the SEARCH_PATH. If there is none, the name in the current schema."""
+        run, current = self._run, self._run.qualify(path, scope)
+        pseudo = {"$current": (current.schema,), "$public": ("PUBLIC",)}
+        for entry in map(str.strip, run.session.parameter("SEARCH_PATH").split(",")):
+            name = run.qualify((*(pseudo.get(entry.lower()) or parse_path(entry)), *path), scope)
+            with suppress(errors.SqlError):
+                run.relation(name)
+                return name
+        return current
 
     def _table_function(self, node: exp.Expr, dotted: exp.Dot) -> None:
         *path, call = dotted.flatten()
