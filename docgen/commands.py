@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from airflow_dex.cli.command import Argument
-from airflow_dex.cli.groups import by_group
+from airflow_dex.cli.command import Argument, Command
+from airflow_dex.cli.groups import by_job
 from docgen.arguments import Arguments
 from docgen.markdown import paragraphs, table
 
 
 def as_markdown() -> str:
-    commands = [command for group in by_group().values() for command in group]
-    overview = table(
-        ["Command", "What it does"],
-        ((f"[`{each.name}`](#{each.name.replace(' ', '-')})", each.help) for each in commands),
-    )
-    rows = {each.name: [_row(argument) for argument in each.arguments] for each in commands}
+    jobs = by_job()
+    rows = {each.name: list(map(_row, each.arguments)) for commands in jobs.values() for each in commands}
     arguments = Arguments(["Argument", "Meaning"], rows.values())
-    entries = (
-        paragraphs([f"## {each.name}", each.help, arguments.of_entry(rows[each.name])]) for each in commands
-    )
-    return paragraphs([overview, arguments.shared_section(), *entries])
+    parts = [table(["Job", "Commands"], ((job, ", ".join(map(_link, jobs[job]))) for job in jobs))]
+    for job, commands in jobs.items():
+        parts += [f"## {job}", table(["Command", "What it does"], ((_link(c), c.help) for c in commands))]
+        for command in commands:
+            parts += [f"### {command.name}", command.help, arguments.of_entry(rows[command.name])]
+    return paragraphs([*parts, arguments.shared_section()])
+
+
+def _link(command: Command) -> str:
+    return f"[`{command.name}`](#{command.name.replace(' ', '-')})"
 
 
 def _row(argument: Argument) -> tuple[str, str]:

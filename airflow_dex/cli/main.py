@@ -5,30 +5,52 @@ from __future__ import annotations
 import gc
 import os
 import sys
-from argparse import ArgumentParser
+import textwrap
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
+from typing import Any
 
 from airflow_dex import __version__
-from airflow_dex.cli.command import JSON
-from airflow_dex.cli.groups import by_group, group_help
+from airflow_dex.cli.command import JSON, Command
+from airflow_dex.cli.groups import by_first_word, by_job
+
+_NAME_WIDTH, _LINE_WIDTH = 16, 78
 
 
 def parser() -> ArgumentParser:
-    root = ArgumentParser("airflow-dex", description="Hard Snowflake budgets for Airflow.")
+    root = ArgumentParser(
+        "airflow-dex",
+        description="Hard Snowflake budgets for Airflow.",
+        formatter_class=RawDescriptionHelpFormatter,
+    )
     root.add_argument("--version", action="version", version=__version__)
-    top = root.add_subparsers(required=True, metavar="COMMAND")
-    for name, group in by_group().items():
-        parent = top
-        if " " in group[0].name:
-            parent = top.add_parser(name, help=group_help(group)).add_subparsers(
-                required=True, metavar="COMMAND"
-            )
-        for command in group:
-            leaf = parent.add_parser(command.name.split()[-1], help=command.help, description=command.help)
-            leaf.set_defaults(command=command)
-            for flags, options in (*command.arguments, JSON):
-                leaf.add_argument(*flags, **options)
+    top = root.add_subparsers(
+        required=True, metavar="COMMAND", help="One of those below. Each has its own --help."
+    )
+    # argparse can list subcommands only under one heading, so each job is an empty group that describes its own.
+    for job, commands in by_job().items():
+        root.add_argument_group(job, "\n".join(map(_help_line, commands)))
+    for word, commands in by_first_word().items():
+        if " " in commands[0].name:
+            parent = top.add_parser(word).add_subparsers(required=True, metavar="COMMAND")
+            for command in commands:
+                _add_command(parent, command, help=command.help)
+        else:
+            _add_command(top, commands[0])
     return root
+
+
+def _help_line(command: Command) -> str:
+    name = command.name.ljust(_NAME_WIDTH)
+    return textwrap.fill(command.help, _LINE_WIDTH, initial_indent=name, subsequent_indent=" " * len(name))
+
+
+def _add_command(subparsers: Any, command: Command, **listing: str) -> None:
+    """Add a command's parser. Only a command with `help` in `listing` is listed by argparse itself."""
+    leaf = subparsers.add_parser(command.name.split()[-1], description=command.help, **listing)
+    leaf.set_defaults(command=command)
+    for flags, options in (*command.arguments, JSON):
+        leaf.add_argument(*flags, **options)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

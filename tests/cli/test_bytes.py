@@ -6,13 +6,13 @@ from argparse import Namespace
 
 import pytest
 
-from airflow_dex.cli.groups import by_group
+from airflow_dex.cli.groups import by_first_word
 
 BYTES = os.fsdecode(b"caf\xe9")
 
 
 @pytest.mark.parametrize(
-    "command", [each for group in by_group().values() for each in group], ids=lambda c: c.name
+    "command", [each for group in by_first_word().values() for each in group], ids=lambda c: c.name
 )
 def test_every_command_refuses_them_before_it_runs(command, capsys):
     for value in (BYTES, ["fine", BYTES]):
