@@ -8,7 +8,8 @@ import os
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,11 @@ Argument = tuple[tuple[str, ...], dict[str, Any]]
 
 def argument(*flags: str, **options: Any) -> Argument:
     return flags, options
+
+
+def with_help(original: Argument, text: str) -> Argument:
+    flags, options = original
+    return flags, {**options, "help": text}
 
 
 JSON = argument("--json", action="store_true", help="Print JSON instead of a table.")
@@ -37,6 +43,7 @@ ANY_DEPLOYMENT = argument(
     "--deployment", metavar="NAME", help="Its name or identity, or `all`. By default, this Airflow's."
 )
 CONNECTION = argument("--conn-id", default="snowflake_default", help="The Airflow connection to Snowflake.")
+SCOPE = argument("--scope", action="append", help="Narrow snowflake.databases. May be repeated.")
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,16 @@ class Command:
 def who(args: Namespace) -> str:
     """The person to put on record: whoever triggered the admin DAG, or else the operating system's user."""
     return getattr(args, "who", None) or getpass.getuser()
+
+
+@contextmanager
+def needs(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise SystemExit(
+            f"This command needs {error.name}. Install airflow-dex with its `{extra}` extra: pip install '.[{extra}]'"
+        ) from None
 
 
 def _refuse_bytes(args: Namespace) -> None:

@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from airflow_dex.cli.command import CONFIG, CONNECTION, argument
-from airflow_dex.cli.extras import needs
+from airflow_dex.cli.command import CONFIG, CONNECTION, argument, needs
 
 if TYPE_CHECKING:
     from airflow_dex.tools.context import ToolContext

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from airflow_dex.cli.exploring import Result, note
-from airflow_dex.cli.output import figure, one_line, print_table
+from typing import Any
+
+from airflow_dex.cli.output import figure, note, one_line, print_table
+
+Result = dict[str, Any]
 
 
 def inventory(result: Result) -> None:

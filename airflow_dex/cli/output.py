@@ -38,6 +38,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         )
 
 
+def note(line: str) -> None:
+    print(one_line(line), file=sys.stderr, flush=True)
+
+
 def one_line(text: str) -> str:
     return _CONTROL.sub(" ", text)
 

@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 
-from airflow_dex.tools.explore import peaks, stored
+from airflow_dex.tools.explore import baselines, stored
 from airflow_dex.tools.explore.changes import changes
 from airflow_dex.tools.explore.relation import Column, Relation
 from tests.dbt_tools.support import node, source, write_manifest
@@ -146,7 +146,7 @@ def test_a_slow_decline_is_no_swing(daily, swings):
     recent, found = [], []
     for day, (old, new) in enumerate(pairwise(tables)):
         found += changes(old, new, 0.5, recent[0].rows if recent else 0)
-        recent = peaks.after_update(recent, old.rows, new.rows, day * 86_400)
+        recent = baselines.peaks_after_update(recent, old.rows, new.rows, day * 86_400)
     assert bool(found) == swings
 
 

@@ -1,4 +1,4 @@
-"""`ledger list`, `show`, `export` and `prune`."""
+"""`ledger list`, `show`, `export`, `prune` and `release`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from airflow_dex.cli import output, spans
-from airflow_dex.cli.command import ANY_DEPLOYMENT, Command, argument
+from airflow_dex.cli.command import ANY_DEPLOYMENT, CONFIG, CONNECTION, Command, argument
 from airflow_dex.exceptions import DexRefusal
 
 _TABLE_ROWS = 50
@@ -120,6 +120,37 @@ def _outcome(entry: dict[str, Any]) -> str:
     return f"{detail['amount']} {verb} {detail['budget']} by {detail['who']}"
 
 
+def release(args: Namespace) -> int:
+    from airflow_dex.cli.login import logged_in
+    from airflow_dex.core.billing.amounts import show_credits, show_seconds
+    from airflow_dex.core.gate import abandoned
+    from airflow_dex.integration.task import settings
+
+    ledger = settings.ledger()
+    found = [window for window in ledger.open_windows() if args.window and window.id.startswith(args.window)]
+    if len(found) != 1:
+        raise DexRefusal(
+            "bad_argument",
+            f"{'Several open windows have' if found else 'No open window has'} an id that starts with "
+            f"{args.window!r}. `airflow-dex status` lists them.",
+        )
+    [window] = found
+    with logged_in(args) as context:
+        if context.account.name != window.account:
+            raise DexRefusal(
+                "bad_argument",
+                f"The window is in {window.account}, and this login is to {context.account.name}. Correct --conn-id.",
+            )
+        abandoned.release(window, context.account, ledger, force=args.force)
+    entries = ledger.entries(window_id=window.id)
+    seconds, credits = (sum(entry[key] for entry in entries) for key in ("billed_seconds", "credits"))
+    if args.json:
+        output.print_json({"window_id": window.id, "billed_seconds": seconds, "credits": credits})
+    else:
+        print(f"Released {window.id}. It is charged {show_seconds(seconds)} ({show_credits(credits)}).")
+    return 0
+
+
 _FILTERS = (
     *(
         argument(f"--{name}", metavar="ID", help=f"Only the entries of this {name} id.")
@@ -148,7 +179,14 @@ _PRUNE = (
     ),
     argument("--confirm", action="store_true", help="Delete them. Without this, they are only counted."),
 )
-
+_RELEASE = (
+    argument(
+        "window", metavar="ID", help="An open window's id, or its first characters, as `status` gives them."
+    ),
+    argument("--force", action="store_true", help="Release it even if its work cannot be ended from here."),
+    CONFIG,
+    CONNECTION,
+)
 COMMANDS = [
     Command(
         "ledger list", "Print the ledger's entries, in the order of their writing.", list_entries, _FILTERS
@@ -158,4 +196,5 @@ COMMANDS = [
         "ledger export", "Write entries to standard output, as CSV or JSON.", export, (_FORMAT, *_FILTERS)
     ),
     Command("ledger prune", "Delete old entries. No budget's total and no report changes.", prune, _PRUNE),
+    Command("ledger release", "Cancel what runs in a window, and charge it until now.", release, _RELEASE),
 ]

@@ -1,10 +1,11 @@
-"""`policy` and `mode`. Both work with the ledger down."""
+"""`policy`, `mode` and `schema`. All three work with the ledger down."""
 
 from __future__ import annotations
 
 import sys
 import time
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 from airflow_dex.cli import output
@@ -134,6 +135,11 @@ def mode(args: Namespace) -> int:
     return 0
 
 
+def schema(args: Namespace) -> int:
+    print((Path(__file__).parents[2] / "dex.schema.json").read_text(encoding="utf-8"), end="")
+    return 0
+
+
 _POLICY = (
     argument("--dag", metavar="ID", help="Show what applies to this DAG."),
     argument("--task", metavar="ID", help="With --dag: to this task of it."),
@@ -158,8 +164,8 @@ _MODE = (
     argument("--why", help="The reason, for the alert and the ledger."),
     argument("--dags", nargs="+", metavar="PATTERN", help="Only for these DAGs. By default, for all."),
 )
-
 COMMANDS = [
     Command("policy", "Show the policy in force, what changed, and what applies to a task.", policy, _POLICY),
     Command("mode", "Switch the budgets off for a time, or on again.", mode, _MODE),
+    Command("schema", "Print the JSON Schema of the policy file, for an editor.", schema),
 ]

@@ -10,8 +10,7 @@ import threading
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
-from airflow_dex.cli.command import Command, argument
-from airflow_dex.cli.extras import needs
+from airflow_dex.cli.command import Command, argument, needs
 
 
 def serve(args: Namespace) -> int:

@@ -7,8 +7,9 @@ for a check with other criteria to find. A snapshot writes the baseline and ever
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import delete, func, insert, select
 
@@ -17,9 +18,29 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import Name
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.explore import stored
-from airflow_dex.tools.explore.peaks import Peak
 from airflow_dex.tools.explore.relation import Relation
 from airflow_dex.tools.explore.sources import SourceSet
+
+_DAY = 86_400
+_PEAKS_KEPT_FOR = 30 * _DAY
+
+
+class Peak(NamedTuple):
+    rows: int
+    until: float
+    """When an update replaced this count in the baseline."""
+
+
+def peaks_after_update(peaks: Sequence[Peak], before: int, after: int, now: float) -> list[Peak]:
+    """Keep each day's highest count for 30 days, while the table has fewer rows than that.
+
+    >>> peaks_after_update([Peak(900, 0), Peak(400, 29 * _DAY)], 300, 350, 31 * _DAY)
+    [Peak(rows=400, until=2505600)]
+    """
+    kept = [peak for peak in peaks if now - peak.until < _PEAKS_KEPT_FOR]
+    if not kept or now - kept[-1].until >= _DAY:
+        kept.append(Peak(before, now))
+    return [peak for peak in kept if peak.rows > after]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from airflow_dex.core.ledger.coarse import FEWEST
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import display, quote
 from airflow_dex.tools.context import ToolContext
-from airflow_dex.tools.explore import arguments, inventory, kmeans, naming, ranges, statistics
+from airflow_dex.tools.explore import arguments, inventory, kmeans, naming, statistics
 from airflow_dex.tools.explore.profiler import Profiler
 from airflow_dex.tools.explore.relation import Relation
 from airflow_dex.tools.explore.sources import sources_of
@@ -51,7 +51,7 @@ def cluster(
             if rows or not percent or percent >= 100:
                 break
             percent = min(100, percent * 4)  # The sample hit no block.
-    exact = [name for name in features if ranges.may_be_exact(context.policy, relation, name)]
+    exact = [name for name in features if statistics.may_be_exact(context.policy, relation, name)]
     return {
         "table": str(relation),
         "columns": features,

@@ -12,7 +12,7 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import Name, display
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.dbt.manifest import Manifest
-from airflow_dex.tools.explore import arguments, baselines, inventory, peaks
+from airflow_dex.tools.explore import arguments, baselines, inventory
 from airflow_dex.tools.explore.changes import FAILING, KINDS, changes
 from airflow_dex.tools.explore.sources import sources_of, under
 
@@ -83,7 +83,7 @@ def check(
         now = context.gate_context.gate.clock.now()
         reported = {finding["table"] for finding in findings if finding["kind"] == "volume_swing"}
         recent = {
-            name: peaks.after_update(stored.peaks.get(name, ()), old[name].rows or 0, rows, now)
+            name: baselines.peaks_after_update(stored.peaks.get(name, ()), old[name].rows or 0, rows, now)
             for name in old.keys() & new.keys()
             if (rows := new[name].rows) and display(*name) not in reported
         }

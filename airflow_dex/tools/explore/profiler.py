@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.tools.context import ToolContext
-from airflow_dex.tools.explore import keys, ranges, stamps, statistics
+from airflow_dex.tools.explore import keys, stamps, statistics
 from airflow_dex.tools.explore.profile_store import ProfileStore
 from airflow_dex.tools.explore.relation import Relation
 from airflow_dex.tools.explore.spending import Spending
@@ -90,11 +90,13 @@ class Profiler:
         ranged = [
             c for c in relation.columns or () if c.ranged and c.name in stored and stored[c.name].non_null
         ]
-        profile.columns |= {c.name: ranges.permitted(policy, relation, c, stored[c.name]) for c in ranged}
+        profile.columns |= {
+            c.name: statistics.with_permitted_range(policy, relation, c, stored[c.name]) for c in ranged
+        }
         if profile.columns != stored:
             self._store.save(profile)
         for column in ranged if reread else ():
-            if not stored[column.name].exact and ranges.may_be_exact(policy, relation, column.name):
+            if not stored[column.name].exact and statistics.may_be_exact(policy, relation, column.name):
                 del profile.columns[column.name]
 
     def _aggregate(self, spending: Spending, profile: Profile) -> None:
@@ -107,7 +109,8 @@ class Profiler:
                 continue
             found, policy = statistics.read_aggregates(batch, rows[0]), self._context.policy
             profile.columns |= {
-                c.name: ranges.permitted(policy, profile.relation, c, found[c.name]) for c in batch
+                c.name: statistics.with_permitted_range(policy, profile.relation, c, found[c.name])
+                for c in batch
             }
             self._store.save(profile)
 

@@ -1,4 +1,4 @@
-"""A table's profile, and the aggregates that it is made from."""
+"""A table's profile, the aggregates that it is made from, and which ranges it may show exactly."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from datetime import date, time
 from decimal import Decimal
 from typing import Any
 
-from airflow_dex.guard import quote
+from airflow_dex.core.ledger.coarse import coarse_range
+from airflow_dex.core.policy.model import Policy
+from airflow_dex.guard import is_under, quote
 from airflow_dex.tools.explore.relation import Column, Relation
 
 
@@ -121,3 +123,16 @@ def _aggregates(column: Column) -> list[str]:
         return counts
     cast = "::varchar" if column.temporal else ""  # Snowflake's dates reach further than Python's.
     return [*counts, f"min({name}){cast}", f"max({name}){cast}"]
+
+
+def may_be_exact(policy: Policy, relation: Relation, column: str) -> bool:
+    name = (*relation.name, column)
+    return any(is_under(name[-len(entry) :], entry) for entry in policy.snowflake.exact_ranges)
+
+
+def with_permitted_range(policy: Policy, relation: Relation, column: Column, found: Statistics) -> Statistics:
+    """The figures, with a coarse range unless the policy names the column."""
+    if not found.exact or may_be_exact(policy, relation, column.name):
+        return found
+    low, high = coarse_range(column.family, found.min, found.max, found.non_null)
+    return replace(found, min=low, max=high, exact=False)

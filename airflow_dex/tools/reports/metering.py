@@ -27,8 +27,7 @@ from airflow_dex.core.snowflake.text import literal
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.reports import reach
-from airflow_dex.tools.reports.adaptive import metered_by_window
-from airflow_dex.tools.reports.ours import OUR_TAG, AdaptiveWindow, OurWork
+from airflow_dex.tools.reports.ours import OUR_TAG, AdaptiveWindow, OurWork, metered_by_window
 from airflow_dex.tools.reports.pruning import pruned_before
 from airflow_dex.tools.reports.reconcile import HOUR, Hour, Queries, compare
 

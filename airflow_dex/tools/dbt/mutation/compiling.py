@@ -1,7 +1,8 @@
-"""Has dbt compile one model, its tests, and the models between the two."""
+"""Finds the models between a model and its tests, and has dbt compile them all."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from sqlglot.errors import SqlglotError
@@ -10,7 +11,6 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.task.options import Options
 from airflow_dex.tools.dbt.compiling import selecting
 from airflow_dex.tools.dbt.manifest import Manifest, Node
-from airflow_dex.tools.dbt.mutation.lineage import between, can_be_inlined
 from airflow_dex.tools.dbt.mutation.mutants import Query
 from airflow_dex.tools.dbt.words import some
 from airflow_dex.tools.dbt.workspace import Workspace
@@ -43,3 +43,20 @@ def _compile(dbt: Workspace, selection: list[str], options: Options) -> Manifest
     flags = ("--full-refresh", "--indirect-selection=eager")
     dbt.run("compile", *selection, *flags, gated=replace(options, access="read"))
     return dbt.manifest()
+
+
+def between(manifest: Manifest, model: Node, tests: Iterable[Node]) -> list[Node]:
+    """Parents first."""
+    below, found = manifest.with_descendants([model.id]) - {model.id}, set()
+    pending = [key for test in tests for key in test.parents]
+    for key in pending:
+        if key in below and key not in found:
+            found.add(key)
+            pending += manifest.nodes[key].parents
+    return [node for node in manifest.ordered if node.id in found]
+
+
+def can_be_inlined(node: Node) -> bool:
+    """Whether its rows are those of its query alone. A snapshot or an incremental model keeps earlier ones."""
+    is_sql = node.kind == "model" and node.raw.get("language") == "sql"
+    return is_sql and node.materialized in ("view", "table", "ephemeral")

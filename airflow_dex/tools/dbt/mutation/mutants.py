@@ -1,28 +1,31 @@
-"""A query, and its variants with one defect each."""
+"""Parses a model's query, and writes its mutants: variants with one defect each."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
-from sqlglot import exp
-from sqlglot.errors import ErrorLevel
+from sqlglot import Dialect, exp
+from sqlglot.errors import ErrorLevel, ParseError
+from sqlglot.tokens import TokenType
 
 from airflow_dex.tools.dbt.mutation.defects import Defect, defects
-from airflow_dex.tools.dbt.mutation.parsing import as_written
 
 Key = tuple[str, str, int]
 """A defect's kind, its SQL without table names, and its number among those that have both the same."""
 
 _LONGEST_SHOWN = 120
+_MARK = "DEX_AS_WRITTEN_"
+_MUTATED = ("SUM", "AVG", "MIN", "MAX", "COUNT")
 
 
 class Query:
     """Raises SqlglotError for SQL that cannot be parsed."""
 
     def __init__(self, sql: str) -> None:
-        self._tree = as_written(sql)
+        self._tree = _parse_as_written(sql)
         self.sql = _sql(self._tree)
         """The query as sqlglot writes it, so that a mutant differs only by its defect."""
         self.defects: dict[Key, Defect] = {}
@@ -113,3 +116,27 @@ def _without_constants(node: exp.Expr) -> exp.Expr:
 def _without_literals(node: exp.Expr) -> exp.Expr:
     kinds = (exp.Literal, exp.RawString, exp.HexString, exp.National, exp.ByteString, exp.UnicodeString)
     return exp.Placeholder() if isinstance(node, kinds) else node
+
+
+def _parse_as_written(sql: str) -> exp.Expr:
+    """sqlglot expands some functions, DIV0 among them, into SQL that the model does not have.
+
+    Under a name that sqlglot does not know, a function is left alone.
+
+    >>> _parse_as_written("select div0(a, b), nullifzero(c)").sql("snowflake")
+    'SELECT DIV0(a, b), NULLIFZERO(c)'
+    """
+    dialect = Dialect.get_or_raise("snowflake")
+    parser, tokens = dialect.parser(), dialect.tokenize(sql)
+    for token, following in pairwise(tokens):
+        name = token.text.upper()
+        is_call = (token.token_type, following.token_type) == (TokenType.VAR, TokenType.L_PAREN)
+        if is_call and name in parser.FUNCTIONS and not (name in _MUTATED or name in parser.FUNCTION_PARSERS):
+            token.text = _MARK + token.text
+    trees = [tree for tree in parser.parse(tokens, sql) if tree and not isinstance(tree, exp.Semicolon)]
+    if len(trees) != 1:
+        raise ParseError("It is not one query.")
+    for node in trees[0].walk():
+        if isinstance(text := node.args.get("this"), str) and text.startswith(_MARK):
+            node.set("this", text.removeprefix(_MARK))
+    return trees[0]

@@ -16,7 +16,7 @@ from airflow_dex.integration.task.options import Options
 from airflow_dex.tools.dbt.compiling import selecting
 from airflow_dex.tools.dbt.manifest import Manifest, Node
 from airflow_dex.tools.dbt.mutation import probes
-from airflow_dex.tools.dbt.mutation.lineage import between, can_be_inlined
+from airflow_dex.tools.dbt.mutation.compiling import between, can_be_inlined
 from airflow_dex.tools.dbt.mutation.mutants import Key, Query
 from airflow_dex.tools.dbt.workspace import Workspace
 

@@ -16,10 +16,9 @@ from airflow_dex.core.gate import refusals
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.dbt.build import Build, runs
-from airflow_dex.tools.dbt.plan import fitting, graph, reusing
-from airflow_dex.tools.dbt.plan.earlier import difference
+from airflow_dex.tools.dbt.plan import fitting, reusing, schedule
+from airflow_dex.tools.dbt.plan.changes import difference
 from airflow_dex.tools.dbt.plan.pricing import Price, prices
-from airflow_dex.tools.dbt.plan.schedule import finish_times
 
 _MAX_REASONS = 5
 
@@ -113,10 +112,13 @@ def _laid_out(
     build: Build, priced: list[Price], pace: Pace, seconds: Callable[[Estimate], float]
 ) -> tuple[dict[str, list[Span]], float]:
     """When each warehouse is busy, and when the run ends."""
-    starting = graph.starts_dbt(build) if pace.startup else set()
+    starting = schedule.task_starters(build) if pace.startup else set()
     took = {price.node.id: seconds(price.estimate) for price in priced}
     with_startup = {key: took[key] + pace.startup * (key in starting) for key in took}
-    ends, busy = finish_times(graph.waits_for(build), with_startup, pace.threads), defaultdict(list)
+    ends, busy = (
+        schedule.finish_times(schedule.dependencies(build), with_startup, pace.threads),
+        defaultdict(list),
+    )
     for price in priced:
         if price.warehouse:
             busy[price.warehouse].append((ends[price.node.id] - took[price.node.id], ends[price.node.id]))
