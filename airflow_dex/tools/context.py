@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import BudgetStatus, TaskKey
 from airflow_dex.core.billing.warehouse import WarehouseSnapshot
 from airflow_dex.core.gate import refusals
@@ -72,7 +73,7 @@ class ToolContext:
         quote = self.quote(reads, Options("read"), warehouse)
         snapshot, price = self.snapshot(warehouse), self.policy.snowflake.credit_price_usd
         billed = quote["billed_seconds"] + extra_seconds * snapshot.clusters
-        credits = billed * snapshot.pricing.rate / 3600
+        credits = Spend.of(billed, snapshot.pricing.rate).credits
         return {
             "estimated_seconds": quote["estimated_seconds"] + extra_seconds,
             "uptime_seconds": sum(quote["uptime"].values()),

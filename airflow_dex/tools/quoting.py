@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.estimator import Estimate
 from airflow_dex.core.gate import refusals
 from airflow_dex.core.gate.gate import Gate
@@ -56,7 +57,7 @@ def quote_script(
     snapshots = {name: account.snapshot(name, fresher_than=math.inf) for name in busy}
     uptimes = {name: snapshots[name].uptime(seconds) for name, seconds in busy.items()}
     billed = {name: (busy[name] + uptimes[name]) * snapshots[name].clusters for name in busy}
-    credits = sum(seconds * snapshots[name].pricing.rate / 3600 for name, seconds in billed.items())
+    credits = sum(Spend.of(seconds, snapshots[name].pricing.rate).credits for name, seconds in billed.items())
     price = policy.snowflake.credit_price_usd
     return {
         "statements": lines,

@@ -11,6 +11,7 @@ from typing import Any
 
 from airflow_dex.cli import output, spans
 from airflow_dex.cli.command import ANY_DEPLOYMENT, CONFIG, CONNECTION, Command, argument
+from airflow_dex.core.billing.amounts import show_credits, show_seconds
 from airflow_dex.exceptions import DexRefusal
 
 _TABLE_ROWS = 50
@@ -122,7 +123,6 @@ def _outcome(entry: dict[str, Any]) -> str:
 
 def release(args: Namespace) -> int:
     from airflow_dex.cli.login import logged_in
-    from airflow_dex.core.billing.amounts import show_credits, show_seconds
     from airflow_dex.core.gate import abandoned
     from airflow_dex.integration.task import settings
 

@@ -22,7 +22,7 @@ def plan(args: Namespace) -> int:
 
     with dbt_project.context_of(args) as context:
         build = load(dbt_project.project_of(args), context)
-        pace = run.Pace(args.threads or int(build.target.fields.get("threads", 4)), args.startup)
+        pace = run.Pace(args.threads or build.target.threads, args.startup)
         report = run.plan(build, context, pace, args.against)
     if args.markdown:
         try:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.tools.context import ToolContext
-from airflow_dex.tools.dbt.manifest import TESTS, Manifest, Node
+from airflow_dex.tools.dbt.manifest import BUILT, TESTS, Manifest, Node
 from airflow_dex.tools.dbt.project import Project, Selection
 from airflow_dex.tools.dbt.target import Target, target_of
 from airflow_dex.tools.dbt.workspace import workspace
@@ -50,7 +50,7 @@ def runs(node: Node, selection: Selection) -> bool:
         return selection.freshness and any(
             (limits.get(key) or {}).get("count") for key in ("warn_after", "error_after")
         )
-    return selection.tests != "none" if node.kind in TESTS else node.kind in ("model", "seed", "snapshot")
+    return selection.tests != "none" if node.kind in TESTS else node.kind in BUILT
 
 
 def _flags(selection: Selection) -> list[str]:

@@ -16,7 +16,7 @@ from airflow_dex.guard import Name, parse_name
 
 TESTS = ("test", "unit_test")
 DBTS_MACROS = ("macro.dbt.", "macro.dbt_snowflake.")
-_BUILT = ("model", "seed", "snapshot")
+BUILT = ("model", "seed", "snapshot")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Node:
     @property
     def builds(self) -> bool:
         """Whether dbt leaves a table or a view for it."""
-        return self.kind in _BUILT and self.relation is not None
+        return self.kind in BUILT and self.relation is not None
 
     @property
     def meta(self) -> dict[str, Any]:

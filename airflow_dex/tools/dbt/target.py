@@ -26,6 +26,10 @@ class Target:
     schema: str
     warehouse: str | None
 
+    @property
+    def threads(self) -> int:
+        return int(self.fields.get("threads", 4))
+
     def warehouse_of(self, node: Node) -> str | None:
         named = node.config.get("snowflake_warehouse")
         return stored(named, f"The snowflake_warehouse of {node.name}") if named else self.warehouse

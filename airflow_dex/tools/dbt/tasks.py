@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -108,7 +109,7 @@ def run_plan(operator: Any, context: Any) -> None:
         against = Path(operator.against) if operator.against else None
         execution = operator.execution_config
         if execution and execution.execution_mode.value.startswith("watcher"):
-            pace = Pace(operator.threads or int(build.target.fields.get("threads", 4)), 0)
+            pace = Pace(operator.threads or build.target.threads, 0)
         else:
             pace = Pace(operator.threads or operator.dag.max_active_tasks, _TASK_STARTUP)
         report = plan(build, tool_context, pace, against)
@@ -131,12 +132,13 @@ def _task_budgets(dag: Any, context: ToolContext) -> dict[str, list[Amount | Non
     from airflow_dex.integration.cosmos.modes import mode_of
     from airflow_dex.integration.cosmos.profiles import mapping_of
 
-    budgets = defaultdict(list)
+    # The policy is read at its first use, inside `suppress`: in observe mode a broken file must not raise.
+    budgets, in_force = defaultdict(list), cache(context.gate_context.live.in_force)
     for task in dag.tasks:
         with suppress(DexRefusal, ValueError):  # That task reports its own mistake.
             if mode_of(type(task)) and (mapping := mapping_of(kinds.argument(task, "profile_config"))):
                 labels = Labels.of(task, context.gate_context.ti)
-                policy = context.gate_context.live.in_force().policy(dag.dag_id, mapping.conn_id, labels)
+                policy = in_force().policy(dag.dag_id, mapping.conn_id, labels)
                 node = task.extra_context.get("dbt_node_config") or {}
                 budgets[node.get("unique_id", "")].append(own_budget(policy, mapping.options))
     return dict(budgets)

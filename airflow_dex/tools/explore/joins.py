@@ -50,7 +50,7 @@ def infer(
     for relation in relations:
         if relation.name not in profiles:
             continue
-        split = naming.without_prefix(*[column.name for column in relation.columns or ()])
+        split = _column_words(relation)
         for column in relation.columns or ():
             words = split[column.name]
             # BILLING_CUSTOMER_ID bears the name CUSTOMER_ID too.
@@ -61,17 +61,20 @@ def infer(
                 yield from _to_own_key(profiles[relation.name], column, keys[relation.name])
 
 
+def _column_words(relation: Relation) -> Mapping[str, Words]:
+    return naming.without_prefix(*[column.name for column in relation.columns or ()])
+
+
 def _to_own_key(profile: Profile, column: Column, keys: list[Key]) -> Iterator[Join]:
     """Join a column such as PARENT_ID to its own table's key."""
     table, figures = profile.relation, profile.columns[column.name]
-    split = naming.without_prefix(*[each.name for each in table.columns or ()])
+    split = _column_words(table)
     doubt = "the hierarchy has no top row" if figures.non_null == figures.rows else ""
     if (split[column.name][0], "TYPE") in split.values():
         doubt = "another column gives the parent's type"
     for name in (key.columns[0] for key in keys if len(key.columns) == 1):
         key = table.column(name)
-        is_own = naming.names_a_key(name) and naming.claim(table.name[2], split[name]) >= Claim.ABBREVIATED
-        if key and is_own and key.family == column.family:
+        if key and key.family == column.family and naming.names_own_key(table.name[2], name, split[name]):
             yield Join(table.name, column.name, table.name, name, "inferred", doubt, is_hierarchy=True)
             return
 
@@ -161,7 +164,7 @@ def _doubt(child: Relation, column: Column, parent: _Parent, equals: list[_Paren
 
 def _names_of_keys(relation: Relation, keys: list[Key]) -> Iterator[tuple[str, _Parent]]:
     """A table's own id counts even if it is no key, or its children would be joined to some other table."""
-    split = naming.without_prefix(*[column.name for column in relation.columns or ()])
+    split = _column_words(relation)
     bases = {key.columns[0]: key.basis for key in keys if len(key.columns) == 1}
     for column in relation.columns or ():
         stem, basis = "".join(split[column.name]), bases.get(column.name)

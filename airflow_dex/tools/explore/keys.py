@@ -140,9 +140,7 @@ def _is_nearly_unique(profile: Profile, name: str) -> bool:
 def _is_own(profile: Profile, name: str) -> bool:
     """Whether it is named as the key of this table, and not of another."""
     words = naming.without_prefix(*profile.columns)[name]
-    return (
-        naming.names_a_key(name) and naming.claim(profile.relation.name[2], words) >= naming.Claim.ABBREVIATED
-    )
+    return naming.names_own_key(profile.relation.name[2], name, words)
 
 
 def _tiers(profile: Profile) -> Iterator[list[tuple[str, ...]]]:

@@ -125,6 +125,11 @@ def claim(table: str, key_words: Words) -> Claim:
     return Claim.ABBREVIATED if len(_unlayered(table)) == 1 else Claim.RELATED
 
 
+def names_own_key(table: str, column: str, column_words: Words) -> bool:
+    """True if the column is named as the key of its own table, and not of another."""
+    return names_a_key(column) and claim(table, column_words) >= Claim.ABBREVIATED
+
+
 @_cached
 def entities(table: str) -> frozenset[str]:
     """What one row of the table may be called.

@@ -23,7 +23,7 @@ def profile(
     if named := arguments.listed(tables):
         relations = list(dict.fromkeys(inventory.find(context, sources, text) for text in named))
     else:
-        relations = [found for found in inventory.relations(context, sources) if "VIEW" not in found.kind]
+        relations = [found for found in inventory.relations(context, sources) if not found.is_view]
     profiler = Profiler(context, relations, refresh=refresh)
     with spending_on(context, profiler.planned(exact=True)) as spending:
         profiler.run(spending, exact=True)

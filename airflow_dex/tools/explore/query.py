@@ -77,7 +77,7 @@ def _tables_read(context: ToolContext, sql: str) -> list[Relation]:
             and (found := show.relation(metadata, (name[0], "PUBLIC", name[2])))
         ):
             sources.must_hold(found.name)
-        if found and "VIEW" not in found.kind:
+        if found and not found.is_view:
             tables.append(found)
     # What is left to refuse is a name that cannot be known from the text.
     known = guard.Sources((*sources.schemas, *guard.relations(sql, *place), ("",)), *place)

@@ -64,6 +64,10 @@ class Relation:
         return display(*self.name)
 
     @property
+    def is_view(self) -> bool:
+        return "VIEW" in self.kind
+
+    @property
     def weight(self) -> float:
         """Its bytes, for putting the cheapest work first. A view may be of any size."""
         return math.inf if self.bytes is None else self.bytes

@@ -74,7 +74,7 @@ def relationships(
             }
             for join in found
         ],
-        "unprofiled": [str(r) for r in relations.values() if r.name not in profiles and "VIEW" not in r.kind],
+        "unprofiled": [str(r) for r in relations.values() if r.name not in profiles and not r.is_view],
         "outdated": [
             display(*name) for name, p in profiles.items() if has_changed(p, relations[name], now.get(name))
         ],

@@ -45,7 +45,7 @@ def with_schemas_columns(metadata: MetadataSession, found: list[Relation]) -> li
 
 
 def with_own_columns(metadata: MetadataSession, relation: Relation) -> Relation:
-    kind = "view" if "VIEW" in relation.kind else "table"
+    kind = "view" if relation.is_view else "table"
     rows = _rows(metadata, f"show columns in {kind} {quote(*relation.name)}")
     return replace(relation, columns=tuple(_by_table(rows)[relation.name[2]])) if rows else relation
 

@@ -27,7 +27,7 @@ from airflow_dex.core.snowflake.text import literal
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.reports import reach
-from airflow_dex.tools.reports.ours import OUR_TAG, AdaptiveWindow, OurWork, metered_by_window
+from airflow_dex.tools.reports.ours import HAS_OUR_TAG, AdaptiveWindow, OurWork, metered_by_window
 from airflow_dex.tools.reports.pruning import pruned_before
 from airflow_dex.tools.reports.reconcile import HOUR, Hour, Queries, compare
 
@@ -84,7 +84,6 @@ class Reconciliation:
             for at in (self.since - 86400, self.since, self.until)
         )
         there = f"start_time < {until} and warehouse_name in ({', '.join(map(literal, self.warehouses))})"
-        tagged = f"coalesce(query_tag, '') like {literal(OUR_TAG)}"
         adaptive = ", ".join(map(literal, self.ours.adaptive))
         queries = [
             "select warehouse_name, start_time, sum(credits_used_compute) "
@@ -94,7 +93,8 @@ class Reconciliation:
             "min_by(query_id, start_time), max_by(query_id, total_elapsed_time) "
             f"from snowflake.account_usage.query_history where start_time >= {before} and {there} "
             f"group by warehouse_name, session_id, {_IS_FREE}, date_trunc('minute', start_time)",
-            f"select warehouse_name, start_time, credits_used_query_acceleration, query_id, root_query_id, {tagged} "
+            f"select warehouse_name, start_time, credits_used_query_acceleration, query_id, root_query_id, "
+            f"{HAS_OUR_TAG} "
             f"from snowflake.account_usage.query_attribution_history where start_time >= {since} and {there} "
             "and credits_used_query_acceleration > 0",
             *reach.queries(since, until, self.users),

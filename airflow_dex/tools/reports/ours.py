@@ -17,9 +17,11 @@ from airflow_dex.core.billing.spans import Span
 from airflow_dex.core.gate.window import MAX_IDS
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import entries
+from airflow_dex.core.snowflake.text import literal
 
 OUR_TAG = '{"app":"dex"%'
 """The tag of gated work, on any ledger, unless its user has set one."""
+HAS_OUR_TAG = f"coalesce(query_tag, '') like {literal(OUR_TAG)}"
 
 
 class Charged(Struct, gc=False):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from airflow_dex.core.snowflake.text import literal
-from airflow_dex.tools.reports.ours import OUR_TAG, OurWork
+from airflow_dex.tools.reports.ours import HAS_OUR_TAG, OUR_TAG, OurWork
 
 LISTED = 20
 _HISTORY = "snowflake.account_usage.query_history"
@@ -25,12 +25,11 @@ def queries(since: str, until: str, users: Sequence[str]) -> list[str]:
     of_tasks = f"select user_name from {_HISTORY} where {during} and query_tag like {with_a_dag}"
     named = "".join(f" or upper(user_name) = {literal(user.upper())}" for user in users)
     billed = f"from {_HISTORY} where {during} and warehouse_size is not null and (user_name in ({of_tasks}){named})"
-    is_tagged = f"coalesce(query_tag, '') like {literal(OUR_TAG)}"
     return [
-        f"select session_id, user_name, warehouse_name, left(query_tag, 100), {is_tagged}, sum(total_elapsed_time), "
-        f"count(*), min_by(query_id, start_time) {billed} group by 1, 2, 3, 4, 5",
+        f"select session_id, user_name, warehouse_name, left(query_tag, 100), {HAS_OUR_TAG}, "
+        f"sum(total_elapsed_time), count(*), min_by(query_id, start_time) {billed} group by 1, 2, 3, 4, 5",
         "select session_id, client_application_id, client_environment from snowflake.account_usage.sessions "
-        f"where session_id in (select session_id {billed} and not {is_tagged})",
+        f"where session_id in (select session_id {billed} and not {HAS_OUR_TAG})",
     ]
 
 

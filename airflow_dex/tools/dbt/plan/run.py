@@ -148,7 +148,7 @@ def _likely_spend(context: ToolContext, warehouse: str, busy: list[Span]) -> dic
         "busy_seconds": round(running, 3),
         "uptime_seconds": round(billed - running, 3),
         "billed_seconds": round(billed, 3),
-        "credits": billed * snapshot.pricing.rate / 3600,
+        "credits": Spend.of(billed, snapshot.pricing.rate).credits,
     }
 
 
