@@ -34,7 +34,7 @@ def ledger_in_use() -> Ledger:
     return ledger
 
 
-def chosen(args: Namespace, ledger: Ledger, now: float) -> tuple[list[Budget], TaskKey, float | None]:
+def select_budgets(args: Namespace, ledger: Ledger, now: float) -> tuple[list[Budget], TaskKey, float | None]:
     """Returns the budgets of --dag and --run (or else every periodic one), that run, and a credit's price."""
     found = in_force(args)
     task_key = found.key(args.dag or "", args.run or "")
@@ -50,11 +50,11 @@ def chosen(args: Namespace, ledger: Ledger, now: float) -> tuple[list[Budget], T
     if not args.dag:
         return found.budgets(now), task_key, found.policy("", args.conn_id).snowflake.credit_price_usd
     tasks = seen_tasks(ledger.database, found, args.dag)
-    whose = [each for its in tasks.values() for each in its] or [(args.conn_id, of_dag(tasks))]
+    identities = [each for task in tasks.values() for each in task] or [(args.conn_id, of_dag(tasks))]
     price = found.policy(args.dag, args.conn_id, of_dag(tasks)).snowflake.credit_price_usd
-    # A top-up for the run alone is for the part of a budget in which its refused task spends.
+    # A top-up for one run goes to the part of the budget that the run's refused task spends from.
     refused = [entry["task_id"] for entry in entries if entry["status"] == "refused"]
     of_refused = applying(found, task_key, tasks.get(refused[-1], ()), now) if refused else []
     parts = {budget.name: budget.part for budget in of_refused}
-    budgets = applying(found, task_key, whose, now)
+    budgets = applying(found, task_key, identities, now)
     return [replace(budget, part=parts.get(budget.name, budget.part)) for budget in budgets], task_key, price

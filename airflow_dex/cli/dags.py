@@ -29,8 +29,9 @@ def load(given: Path | None, *, must_exist: bool = True) -> Loaded:
         for bundle in () if given else DagBundlesManager().get_all_dag_bundles():
             try:
                 bundle.initialize()
-                bags += [bundle_bag(bundle)] if bundle.path.exists() else []
-            except Exception as error:  # Its words may quote a repository's address, with a token in it.
+                if bundle.path.exists():
+                    bags.append(bundle_bag(bundle))
+            except Exception as error:  # The message may quote a repository's address, with a token.
                 unread[f"The bundle {bundle.name}"] = f"it cannot be fetched here ({type(error).__name__})"
     if not (bags or unread) and (given or must_exist):
         path = given or settings.DAGS_FOLDER

@@ -28,7 +28,9 @@ PROJECT = (
         help="Take the target from this profiles.yml, not the policy.",
     ),
     argument("--target", help="The dbt target's name. By default the profile's own, or prod."),
-    argument("--vars", type=lambda text: _mapping(text), default={}, metavar="YAML", help="As dbt's --vars."),
+    argument(
+        "--vars", type=lambda text: _yaml_mapping(text), default={}, metavar="YAML", help="As dbt's --vars."
+    ),
     CONFIG,
     CONNECTION,
 )
@@ -77,7 +79,7 @@ def context_of(args: Namespace) -> Iterator[ToolContext]:
         yield context
 
 
-def _mapping(text: str) -> dict[str, object]:
+def _yaml_mapping(text: str) -> dict[str, object]:
     from ruamel.yaml import YAML, YAMLError
 
     try:

@@ -51,7 +51,7 @@ def profile(result: Result) -> None:
     print()
     summaries = (
         (
-            *(t["name"], figure(t["rows"], 0), t["status"] + ", reused" * t["reused"]),
+            *(t["name"], figure(t["rows"], 0), f"{t['status']}, reused" if t["reused"] else t["status"]),
             t["sample_percent"] and f"{t['sample_percent']:g}% of blocks",
             "; ".join(f"{', '.join(key['columns'])} ({_basis(key)})" for key in t["keys"]),
         )
@@ -125,7 +125,7 @@ def check(result: Result) -> None:
             f["column"],
             f["before"],
             f["after"],
-            "yes" * f["fails"],
+            "yes" if f["fails"] else "",
             ", ".join(f["downstream"]),
         )
         for f in result["findings"]

@@ -34,7 +34,9 @@ def logged_in(args: Namespace) -> Iterator[ToolContext]:
     gate_context = GateContext(live=live_policy(args.config))
     gate_context.is_command = True
     gate_context.gate.pay_own_bill()
-    source, parameters = _login(args.conn_id, gate_context.policy(args.conn_id).snowflake.connection_name)
+    source, parameters = _find_login(
+        args.conn_id, gate_context.policy(args.conn_id).snowflake.connection_name
+    )
     context = ToolContext(gate_context, args.conn_id, parameters)
     account = context.account
     context.ask = partial(confirmed, args, account.policy)
@@ -50,7 +52,7 @@ def logged_in(args: Namespace) -> Iterator[ToolContext]:
         gate_context.close()
 
 
-def _login(conn_id: str, connection_name: str | None) -> tuple[str, Parameters]:
+def _find_login(conn_id: str, connection_name: str | None) -> tuple[str, Parameters]:
     """Where the login was found, and its parameters."""
     hook = SnowflakeHook(snowflake_conn_id=conn_id)
     try:
@@ -67,7 +69,7 @@ def _login(conn_id: str, connection_name: str | None) -> tuple[str, Parameters]:
 
 def _discover(conn_id: str, connection_name: str | None) -> tuple[str, Login]:
     """Where the login came from, and the connector's arguments."""
-    for source, login in _candidates(connection_name):
+    for source, login in _candidate_logins(connection_name):
         if login.get("account"):
             return source, credentials.usable(login)
     raise DexRefusal(
@@ -78,7 +80,7 @@ def _discover(conn_id: str, connection_name: str | None) -> tuple[str, Login]:
     )
 
 
-def _candidates(connection_name: str | None) -> Iterator[tuple[str, Login]]:
+def _candidate_logins(connection_name: str | None) -> Iterator[tuple[str, Login]]:
     config: Any = CONFIG_MANAGER
     named = dict(config["connections"])
     if connection_name and connection_name not in named:

@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
     # Airflow logs to standard output, which is for the result.
     os.environ.setdefault("AIRFLOW__LOGGING__LOGGING_LEVEL", "ERROR")
-    # Imports and large results make many objects that stay, so the default of 700 wastes up to a quarter of the time.
+    # Imports and large results make long-lived objects. At the default of 700, gc takes up to a quarter of the time.
     gc.set_threshold(100_000)
     args = parser().parse_args(argv)
     try:

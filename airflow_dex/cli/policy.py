@@ -43,7 +43,7 @@ def in_force(args: Namespace, *, may_be_all: bool = False) -> InForce:
         return InForce(live.as_far_as_known().sources)
     if own.version and wanted in (None, own.deployment, own.name):
         found = live.for_reading(ledger)
-    elif chosen := _in_ledger(ledger, wanted, own.name, may_be_all=may_be_all):
+    elif chosen := _published_in_ledger(ledger, wanted, own.name, may_be_all=may_be_all):
         found = chosen.with_file(config) if config else chosen
     else:
         found = live.in_force()
@@ -52,7 +52,9 @@ def in_force(args: Namespace, *, may_be_all: bool = False) -> InForce:
     return found
 
 
-def _in_ledger(ledger: Ledger, wanted: str | None, own_name: str, *, may_be_all: bool) -> InForce | None:
+def _published_in_ledger(
+    ledger: Ledger, wanted: str | None, own_name: str, *, may_be_all: bool
+) -> InForce | None:
     latest = publishers.one_of_each(publishers.read(ledger.database))
     name = wanted or own_name
     chosen = [each for each in latest.values() if name in ("", each.deployment, each.name)]

@@ -30,8 +30,10 @@ def init_dbt(args: Namespace) -> int:
         )
         return 0
     check = ["airflow-dex", "doctor", "--project-dir", str(scaffold.folder), "--target", TARGET]
-    check += ["--conn-id", args.conn_id] * (args.conn_id != "snowflake_default")
-    check += ["--config", str(args.config)] * bool(args.config)
+    if args.conn_id != "snowflake_default":
+        check += ["--conn-id", args.conn_id]
+    if args.config:
+        check += ["--config", str(args.config)]
     print(*(f"Wrote {path}" for path in written), sep="\n")
     print(f"\nThe DAG {scaffold.name} builds in {', '.join(schemas)}. Check it with:\n{shlex.join(check)}")
     for warning in warnings:

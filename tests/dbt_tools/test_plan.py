@@ -148,7 +148,7 @@ def test_a_macro_may_hide_a_filter(dex, plan, monkeypatch):
 @pytest.mark.parametrize(("resets", "fits"), [(None, "no"), (2000, "no"), (500, "unlikely")])
 def test_a_budget_that_resets_during_the_run_refuses_nothing(resets, fits):
     status = BudgetStatus(Budget("day", Amount(100), "day:1970-01-01", resets=resets), Spend(), Spend())
-    assert fitting.shared(status, Spend(900, 1), Spend(1000, 1), ends=1000)["fits"] == fits
+    assert fitting.fit_shared(status, Spend(900, 1), Spend(1000, 1), ends=1000)["fits"] == fits
 
 
 def test_the_low_end_is_on_the_fewest_clusters():

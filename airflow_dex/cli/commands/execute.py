@@ -25,10 +25,8 @@ def execute(args: Namespace) -> int:
     from airflow_dex.integration.commands import gated_command
 
     with logged_in(args) as context:
-        task, warehouse = (
-            context.gate_context,
-            warehouse_name(args.warehouse) or context.policy.snowflake.warehouse,
-        )
+        task = context.gate_context
+        warehouse = warehouse_name(args.warehouse) or context.policy.snowflake.warehouse
         # What the command will send is unknown, so the quote is for the least that it can cost.
         options = context.confirm(context.quote_total([], warehouse, context.snapshot(warehouse).uptime(0)))
         options = replace(options, access=args.access)

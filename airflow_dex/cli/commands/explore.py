@@ -112,7 +112,9 @@ def _run_tool(args: Namespace, work: Callable[[ToolContext], Result], show: Call
         note("[{code}] {message}".format(**result["stopped_by"]))
     if spend := result.get("spend"):
         note(f"Billed {show_cost(spend)}.")
-    return _PARTIAL if result.get("partial") else int(not result.get("passed", True))
+    if result.get("partial"):
+        return _PARTIAL
+    return 0 if result.get("passed", True) else 1
 
 
 _BILLED = (CONFIRM, BUDGET, *_COMMON)

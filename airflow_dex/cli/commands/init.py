@@ -113,7 +113,7 @@ _INIT = (
     argument(
         "--dbt",
         nargs="?",
-        default=False,  # Alone, it is None. Airflow takes no `const`.
+        default=False,  # A bare --dbt gives None. Airflow's Arg takes no `const`.
         metavar="DIR",
         help="Write a dbt project and its DAG instead. By default in dbt/analytics, in the DAGs folder.",
     ),

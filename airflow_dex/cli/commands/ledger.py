@@ -19,7 +19,7 @@ _KINDS = ("settlement", "expiry", "correction", "refusal", "top_up", "approval",
 
 
 def list_entries(args: Namespace) -> int:
-    entries = _find(args, args.last or (None if args.json else _TABLE_ROWS))
+    entries = _find_entries(args, args.last or (None if args.json else _TABLE_ROWS))
     if args.json:
         output.print_json_list(entries)
         return 0
@@ -67,7 +67,7 @@ def export(args: Namespace) -> int:
     from airflow_dex.core.ledger.schema import entries as table
     from airflow_dex.tools.reports import csv_text
 
-    entries = _find(args, args.last)
+    entries = _find_entries(args, args.last)
     if args.json or args.format == "json":
         output.print_json_list(entries)
         return 0
@@ -89,7 +89,7 @@ def prune(args: Namespace) -> int:
     return 0
 
 
-def _find(args: Namespace, last: int | None) -> Iterator[dict[str, Any]]:
+def _find_entries(args: Namespace, last: int | None) -> Iterator[dict[str, Any]]:
     from airflow_dex.cli.policy import in_force
     from airflow_dex.core.ledger import reading
     from airflow_dex.integration.task import settings
@@ -111,13 +111,9 @@ def _outcome(entry: dict[str, Any]) -> str:
         return f"budgets {entry['code']} for {', '.join(entry['detail']['dags'])}, {by}"
     if "who" not in (detail := entry["detail"]):
         return str(entry["code"] or entry["status"])
-    verb = (
-        "withdrawn from"
-        if detail.get("withdrawn")
-        else "added to"
-        if entry["status"] == "success"
-        else "denied to"
-    )
+    verb = "added to" if entry["status"] == "success" else "denied to"
+    if detail.get("withdrawn"):
+        verb = "withdrawn from"
     return f"{detail['amount']} {verb} {detail['budget']} by {detail['who']}"
 
 

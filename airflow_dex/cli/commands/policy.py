@@ -50,11 +50,11 @@ def policy(args: Namespace) -> int:
     if args.json:
         output.print_json(report)
     else:
-        _print(report)
+        _print_policy(report)
     return 1 if report["troubles"] else 0
 
 
-def _print(report: dict[str, Any]) -> None:
+def _print_policy(report: dict[str, Any]) -> None:
     name, identity = report["name"], report["deployment"]
     names = identity if name in (None, "", identity) else f"{name}, whose identity is {identity}"
     rows = [("Deployment", names or "none: its work counts for every deployment on the ledger")]
@@ -85,11 +85,12 @@ def _print(report: dict[str, Any]) -> None:
     elif report["history"]:
         print()
         output.print_table(
-            [">Version", "Since (UTC)", "Change"], (row for each in report["history"] for row in _rows(each))
+            [">Version", "Since (UTC)", "Change"],
+            (row for each in report["history"] for row in _version_rows(each)),
         )
 
 
-def _rows(version: dict[str, Any]) -> list[tuple[Any, ...]]:
+def _version_rows(version: dict[str, Any]) -> list[tuple[Any, ...]]:
     changes = version["changes"][:_CHANGES_SHOWN] or ["Only comments or a notifier's arguments"]
     if (more := len(version["changes"]) - _CHANGES_SHOWN) > 0:
         changes.append(f"and {more:,} more, which --json lists")
@@ -116,7 +117,8 @@ def mode(args: Namespace) -> int:
         switching.turn_off(found, args.lasts, args.why, who(args), dags)
     elif args.mode == "enforce":
         ended = [f"The switch for {each.whom} is ended." for each in switching.turn_on(dags, who(args))]
-        print("\n".join(ended) or f"No switch was on{' for just those DAGs' * bool(dags)}.", file=sys.stderr)
+        none_ended = "No switch was on for just those DAGs." if dags else "No switch was on."
+        print("\n".join(ended) or none_ended, file=sys.stderr)
     if args.json:
         output.print_json(
             [

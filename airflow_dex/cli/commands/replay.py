@@ -41,13 +41,13 @@ def replay(args: Namespace) -> int:
                 f"Besides, {result['tries_waiting']:,} tries would have waited for budget. Their spend is left out."
             )
         for cause in result["causes"]:
-            _print(cause)
+            _print_cause(cause)
         for note in result["notes"]:
             print(f"\n{output.one_line(note)}")
     return 0 if result["passed"] else 1
 
 
-def _print(cause: dict[str, Any]) -> None:
+def _print_cause(cause: dict[str, Any]) -> None:
     tasks = cause["tasks"]
     print(f"\n[{cause['code']}] {output.one_line(cause['message'])}")
     if any(task["run_id"] for task in tasks):

@@ -111,7 +111,10 @@ def _compare(args: Namespace, comparison: Comparison) -> int:
         output.print_table(
             ["DAG, and its models or tasks", *_CHANGES],
             (
-                ("  " * (line["level"] == 2) + line["name"], *map(line.get, _CHANGES.values()))
+                (
+                    f"  {line['name']}" if line["level"] == 2 else line["name"],
+                    *map(line.get, _CHANGES.values()),
+                )
                 for line in comparison.rounded(most_models=None if args.by == "model" else 3)
             ),
         )

@@ -20,7 +20,7 @@ def serve(args: Namespace) -> int:
     stop = threading.Event()
     for signum in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signum, lambda *_: stop.set())
-    if args.directory:  # Its presence says that the sandbox is ready.
+    if args.directory:  # env.sh signals that the sandbox is ready, so an old one must go.
         (args.directory / "env.sh").unlink(missing_ok=True)
     where = {"host": args.host, "port": args.port, "directory": args.directory, "names": args.name or ()}
     readings = dict(args.reading or ())

@@ -36,7 +36,7 @@ def load(project: Project, context: ToolContext) -> Build:
         ids = {
             json.loads(line)["unique_id"] for line in lines.splitlines() if line.startswith('{"unique_id"')
         }
-    nodes = [node for node in manifest.ordered if node.id in ids and runs(node, selection)]
+    nodes = [node for node in manifest.ordered if node.id in ids and is_run(node, selection)]
     if not nodes:
         raise DexRefusal(
             "bad_argument", "No node of the dbt project is selected. Check the selection with `dbt ls`."
@@ -44,7 +44,7 @@ def load(project: Project, context: ToolContext) -> Build:
     return Build(project, target, manifest, nodes)
 
 
-def runs(node: Node, selection: Selection) -> bool:
+def is_run(node: Node, selection: Selection) -> bool:
     if node.kind == "source":
         limits = node.raw.get("freshness") or {}
         return selection.freshness and any(

@@ -14,7 +14,7 @@ from airflow_dex.tools.dbt.workspace import workspace
 
 log = logging.getLogger(__name__)
 
-_QUERYING = {"macro.dbt.run_query", "macro.dbt.statement"}
+_QUERYING_MACROS = {"macro.dbt.run_query", "macro.dbt.statement"}
 
 _MAX_NAMED = 200
 """dbt searches the whole project for each node that is named, so for more it is quicker to compile them all."""
@@ -24,7 +24,7 @@ def compiled_for_free(build: Build, context: ToolContext, nodes: Iterable[Node])
     """By id: from the manifest if it has it, and else from dbt. A node whose macros query is left out."""
     nodes = list(nodes)
     found = {node.id: node.raw["compiled_code"] for node in nodes if node.raw.get("compiled_code")}
-    wanted = [node for node in nodes if node.id not in found and not _queries(build.manifest, node)]
+    wanted = [node for node in nodes if node.id not in found and not _sends_queries(build.manifest, node)]
     if not (wanted and build.project.folder and build.project.executable()):
         return found
     try:
@@ -61,13 +61,15 @@ def _flags(manifest: Manifest, wanted: list[Node]) -> list[str]:
     if len(wanted) <= _MAX_NAMED:
         return selecting(wanted)
     kinds = {node.kind for node in wanted}
-    querying = (node for node in manifest.ordered if node.kind in kinds and _queries(manifest, node))
+    querying = (node for node in manifest.ordered if node.kind in kinds and _sends_queries(manifest, node))
     return [*(f"--select=resource_type:{kind}" for kind in kinds), *selecting(querying, "exclude")]
 
 
-def _queries(manifest: Manifest, node: Node) -> bool:
+def _sends_queries(manifest: Manifest, node: Node) -> bool:
     """dbt's own macros send statements only for metadata."""
     ephemeral = (
         manifest.nodes[key] for key in node.parents if manifest.nodes[key].materialized == "ephemeral"
     )
-    return not _QUERYING.isdisjoint(manifest.macros_of(node)) or any(_queries(manifest, p) for p in ephemeral)
+    return not _QUERYING_MACROS.isdisjoint(manifest.macros_of(node)) or any(
+        _sends_queries(manifest, p) for p in ephemeral
+    )

@@ -139,9 +139,8 @@ class Manifest:
         for key in pending:
             if key not in found:
                 found.add(key)
-                pending += (
-                    [] if key.startswith(DBTS_MACROS) else macros_called(self.raw["macros"].get(key, {}))
-                )
+                if not key.startswith(DBTS_MACROS):
+                    pending += macros_called(self.raw["macros"].get(key, {}))
         return found
 
     def is_own(self, raw: dict[str, Any]) -> bool:

@@ -32,7 +32,7 @@ class Target:
 
     def warehouse_of(self, node: Node) -> str | None:
         named = node.config.get("snowflake_warehouse")
-        return stored(named, f"The snowflake_warehouse of {node.name}") if named else self.warehouse
+        return _stored_name(named, f"The snowflake_warehouse of {node.name}") if named else self.warehouse
 
 
 def target_of(project: Project, context: ToolContext) -> Target:
@@ -48,7 +48,7 @@ def target_of(project: Project, context: ToolContext) -> Target:
                 f"Nothing says which {key} dbt builds in. Set snowflake.dev_{key} in {context.policy.source}.",
             )
     names = pinned | {
-        key: stored(fields[key], f"The profile's {key}")
+        key: _stored_name(fields[key], f"The profile's {key}")
         for key in pinned
         if key in given or (fields.get(key) and not pinned[key])
     }
@@ -72,7 +72,7 @@ def written_in_profile(project: Project) -> tuple[str, dict[str, Any]]:
     return name, {key: str(profiles.render(fields[key])) for key in _FIELDS if fields.get(key)}
 
 
-def stored(name: object, what: str) -> str:
+def _stored_name(name: object, what: str) -> str:
     try:
         [part] = parse_name(str(name))
     except ValueError:

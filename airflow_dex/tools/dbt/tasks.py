@@ -135,7 +135,7 @@ def _task_budgets(dag: Any, context: ToolContext) -> dict[str, list[Amount | Non
     # The policy is read at its first use, inside `suppress`: in observe mode a broken file must not raise.
     budgets, in_force = defaultdict(list), cache(context.gate_context.live.in_force)
     for task in dag.tasks:
-        with suppress(DexRefusal, ValueError):  # That task reports its own mistake.
+        with suppress(DexRefusal, ValueError):  # A misconfigured task reports the error when it runs.
             if mode_of(type(task)) and (mapping := mapping_of(kinds.argument(task, "profile_config"))):
                 labels = Labels.of(task, context.gate_context.ti)
                 policy = in_force().policy(dag.dag_id, mapping.conn_id, labels)

@@ -71,7 +71,7 @@ class Workspace:
         """Returns what dbt printed. dbt can log in only if `gated` gives it options to run under."""
         done = self._start_gated(command, gated) if gated else self._start(command, self._env)
         if done.returncode and check:
-            # Printed, because it may hold the server's error text, which a refusal must not.
+            # dbt's output may hold the server's error text, which must stay out of a refusal.
             print(done.stdout, done.stderr, file=sys.stderr)
             raise DexRefusal(
                 "bad_argument", f"`dbt {command[0]}` failed. Correct what its output, above, names."

@@ -53,15 +53,8 @@ def run(
         if ends:
             running, idle_since = running - 1, at
             after = WarehouseSnapshot(at, pricing, up=True, busy=bool(running), resumed_on=resumed, size=size)
-            samples = (
-                (
-                    Sample(
-                        Statement(task.fingerprint, "e", size, task.bytes, node=task.model), task.seconds, at
-                    ),
-                )
-                if task.model
-                else ()
-            )
+            statement = Statement(task.fingerprint, "e", size, task.bytes, node=task.model)
+            samples = (Sample(statement, task.seconds, at),) if task.model else ()
             estimate = Estimate(task.estimate, quality="history") if task.estimate else Estimate()
             usage = WindowUsage(busy=((task.start, at),), after=after)
             ledger.settle(
@@ -71,8 +64,17 @@ def run(
             snapshot = WarehouseSnapshot(
                 at, pricing, up, bool(running), resumed_on=resumed, updated_on=resumed, size=size
             )
-            where, deadline = (task.task_key, account, warehouse), at + task.seconds + 5
-            window = Window(uuid.uuid4().hex, *where, at, deadline, pricing, sessions=task.sessions)
+            deadline = at + task.seconds + 5
+            window = Window(
+                uuid.uuid4().hex,
+                task.task_key,
+                account,
+                warehouse,
+                at,
+                deadline,
+                pricing,
+                sessions=task.sessions,
+            )
             windows[number] = ledger.reserve(WindowRequest(window, at), snapshot).window
             running, resumed = running + 1, resumed if up else at
 

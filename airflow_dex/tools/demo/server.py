@@ -29,7 +29,7 @@ _COMPONENTS = (
     ("triggerer", "--skip-serve-logs"),
 )
 _RUNS = ("budget_limits", "tpch_pipeline", "tpch_pipeline")
-_PATIENCE = 300
+_API_TIMEOUT = 300
 _MARK = ".airflow-dex-ui"
 
 
@@ -41,12 +41,14 @@ def serve(port: int, data: Path | None, say: Callable[[str], None], ready: Calla
     url = f"http://127.0.0.1:{(port := reserved(port))}"
     say("Starting the sandbox and Airflow ...")
     with ExitStack() as stack:
-        root = _claim(data or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dex-ui-"))), stack)
+        root = _lock_folder(
+            data or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dex-ui-"))), stack
+        )
         sandbox, is_new = stack.enter_context(Sandbox(60)), not (root / "dags").exists()
         env = {**(home.prepare if is_new else home.environment)(root), **sandbox.env, **_settings(url, port)}
 
         def start(*arguments: str) -> subprocess.Popen[bytes]:
-            return stack.enter_context(_airflow(arguments, root, env))
+            return stack.enter_context(_running_airflow(arguments, root, env))
 
         def check(*running: subprocess.Popen[bytes]) -> None:
             if any(process.poll() is not None for process in running):
@@ -64,7 +66,7 @@ def serve(port: int, data: Path | None, say: Callable[[str], None], ready: Calla
             check(reading)
         reserved(port)
         components = [start(*component) for component in _COMPONENTS]
-        with httpx.Client(base_url=url, trust_env=False, timeout=_PATIENCE) as api:
+        with httpx.Client(base_url=url, trust_env=False, timeout=_API_TIMEOUT) as api:
             while not _log_in(api):
                 check(*components)
                 time.sleep(0.5)
@@ -98,7 +100,7 @@ def start_runs(
             while not _is_imported(api, path):
                 check()
                 if time.monotonic() > deadline:
-                    raise SystemExit(_not_imported(api, dag_id, patience))
+                    raise SystemExit(_import_failure(api, dag_id, patience))
                 time.sleep(1)
             api.patch(path, json={"is_paused": False}).raise_for_status()
             for _ in range(lacking):
@@ -114,14 +116,14 @@ def _is_imported(api: httpx.Client, path: str) -> bool:
     return answer.is_success and not (answer.json()["is_stale"] or answer.json()["has_import_errors"])
 
 
-def _not_imported(api: httpx.Client, dag_id: str, patience: float) -> str:
+def _import_failure(api: httpx.Client, dag_id: str, patience: float) -> str:
     errors = api.get("/api/v2/importErrors").raise_for_status().json()["import_errors"]
     causes = [f"{each['filename']}: {each['stack_trace'].strip().splitlines()[-1]}" for each in errors]
     fix = "Mend this, and run it again:" if causes else "Run this again when the machine is less busy."
     return "\n".join([f"Airflow has not imported the DAG {dag_id} within {patience:.0f} s. {fix}", *causes])
 
 
-def _claim(folder: Path, stack: ExitStack) -> Path:
+def _lock_folder(folder: Path, stack: ExitStack) -> Path:
     """Somebody's real Airflow home must get neither example DAGs nor made-up history."""
     mark = folder / _MARK
     try:
@@ -176,7 +178,7 @@ def _log_in(api: httpx.Client) -> bool:
 
 
 @contextmanager
-def _airflow(
+def _running_airflow(
     arguments: tuple[str, ...], root: Path, env: dict[str, str]
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Runs Airflow during the block, then ends it and its tasks, which have left its process group."""

@@ -28,7 +28,7 @@ def tour(progress: Callable[[str], None]) -> dict[str, Any]:
         pipeline = rehearsal.run(dags, "tpch_pipeline")
         ledger = {w: sum(e["billed_seconds"] for e in rehearsal.entries(warehouse=w)) for w in _WAREHOUSES}
         metered = {warehouse: sandbox.billed_seconds(warehouse) for warehouse in _WAREHOUSES}
-        if _is_up(sandbox, _LARGE):  # So that the refused task is seen not to wake it.
+        if _is_up(sandbox, _LARGE):  # Suspend it, to show that the refused task does not wake it.
             sandbox.connect().cursor().execute(f"alter warehouse {_LARGE} suspend")
         limits = rehearsal.run(dags, "budget_limits")["tasks"]
         killed = sum(statement.error_code == _TIMED_OUT for statement in sandbox.statements())
@@ -40,7 +40,7 @@ def tour(progress: Callable[[str], None]) -> dict[str, Any]:
     )
     runaway["server"] = f"The server ended {killed} statement with its timeout error, 000{_TIMED_OUT}."
     refused["server"] = f"{_LARGE} {'was woken' if woken else 'stayed suspended'}."
-    # The ledger may lack a suspend check that nobody saw.
+    # The meter may exceed the ledger by one suspend check that no task saw.
     agree = all(-SUSPEND_CHECK <= ledger[w] - metered[w] <= max(2, metered[w] / 100) for w in _WAREHOUSES)
     return {
         "run_state": pipeline["run_state"],

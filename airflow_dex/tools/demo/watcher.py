@@ -29,7 +29,7 @@ def put_producers_first(dag: DAG) -> None:
         barrier.set_upstream(dag.task_dict[producer_id])
         ids = {task.task_id for task in tasks}
         for task in tasks:
-            if task.trigger_rule == "always":  # As in a DbtDag. It would not wait for the barrier.
+            if task.trigger_rule == "always":  # A DbtDag's rule, which would skip past the barrier.
                 task.trigger_rule = barrier.trigger_rule
             if not task.upstream_task_ids & ids:
                 task.set_upstream(barrier)

@@ -8,7 +8,7 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import Name, parse_name
 
 
-def whole(what: str, value: object, low: int, high: int) -> int:
+def check_range(what: str, value: object, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high:
         raise DexRefusal(
             "bad_argument", f"{what} is {value!r}. Give a whole number from {low:,} to {high:,}."
@@ -16,7 +16,7 @@ def whole(what: str, value: object, low: int, high: int) -> int:
     return value
 
 
-def listed(texts: str | Sequence[str] | None) -> list[str]:
+def as_list(texts: str | Sequence[str] | None) -> list[str]:
     return [texts] if isinstance(texts, str) else list(texts or ())
 
 

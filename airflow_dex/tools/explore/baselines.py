@@ -55,14 +55,14 @@ class Baseline:
 
 def load(context: ToolContext, name: str, criteria: str = "") -> Baseline | None:
     key = _key(context, name)
-    return _read(context, _of_copy(key, criteria)) or _read(context, key)
+    return _read(context, _copy_key(key, criteria)) or _read(context, key)
 
 
 def save(context: ToolContext, sources: SourceSet, name: str, relations: list[Relation]) -> float:
     """Replaces the part of the baseline that is in scope, so that several scopes can share one."""
     key, column = _key(context, name), baselines.c.name
     taken_at = _write(context, sources, key, relations, {})
-    is_copy = func.substr(column, 1, len(name) + 1) == _of_copy(key, "")["name"]
+    is_copy = func.substr(column, 1, len(name) + 1) == _copy_key(key, "")["name"]
     with context.database.looking_up() as batch:
         copies = batch.connection.scalars(
             select(column).where(baselines.c.account == key["account"], is_copy)
@@ -82,7 +82,7 @@ def advance(
 ) -> None:
     """Like `save`, but only for the checks that have these criteria."""
     key = _key(context, name)
-    _write(context, sources, _of_copy(key, criteria), relations, peaks, starts_from=key)
+    _write(context, sources, _copy_key(key, criteria), relations, peaks, starts_from=key)
 
 
 def _read(context: ToolContext, key: dict[str, str]) -> Baseline | None:
@@ -92,7 +92,7 @@ def _read(context: ToolContext, key: dict[str, str]) -> Baseline | None:
         return None
     body = stored.load(row.body, f"The baseline {key['name']}")
     relations = {relation.name: relation for relation in map(stored.unpacked, body["relations"])}
-    peaks = {tuple(name): [Peak(*peak) for peak in some] for name, some in body.get("peaks", ())}
+    peaks = {tuple(name): [Peak(*peak) for peak in rows] for name, rows in body.get("peaks", ())}
     return Baseline(row.taken_at, frozenset(map(tuple, body["covers"])), relations, peaks)
 
 
@@ -110,11 +110,11 @@ def _write(
         old = own or (starts_from and _read(context, starts_from)) or Baseline(0, frozenset(), {}, {})
         kept = [relation for relation in old.relations.values() if not sources.holds(relation.name)]
         covers = sorted(old.covers | sources.entries)
-        kept_peaks = {name: some for name, some in old.peaks.items() if not sources.holds(name)}
+        kept_peaks = {name: each for name, each in old.peaks.items() if not sources.holds(name)}
         body = stored.dump(
             covers=covers,
             relations=[stored.packed(r) for r in (*kept, *relations)],
-            peaks=[(name, some) for name, some in {**kept_peaks, **peaks}.items() if some],
+            peaks=[(name, each) for name, each in {**kept_peaks, **peaks}.items() if each],
         )
         now = max(context.gate_context.gate.clock.now(), old.taken_at + 0.001)
         with context.database.writing() as connection:
@@ -124,7 +124,7 @@ def _write(
                 return now
 
 
-def _of_copy(key: dict[str, str], criteria: str) -> dict[str, str]:
+def _copy_key(key: dict[str, str], criteria: str) -> dict[str, str]:
     """No baseline's own name has this mark."""
     return {**key, "name": f"{key['name']}|{criteria}"}
 

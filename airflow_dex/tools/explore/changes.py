@@ -42,7 +42,7 @@ def changes(
     if old.kind != new.kind:
         yield Change("kind_changed", None, old.kind, new.kind)
     if old.columns is not None and old.columns != new.columns:
-        yield from _of_columns(old, new)
+        yield from _column_changes(old, new)
     if old.rows is not None and new.rows is not None:
         peak = max(peak, old.rows)
         gained, lost = new.rows - old.rows, peak - new.rows
@@ -53,12 +53,12 @@ def changes(
             yield Change("volume_swing", None, old.rows, new.rows)
 
 
-def _of_columns(old: Relation, new: Relation) -> Iterator[Change]:
+def _column_changes(old: Relation, new: Relation) -> Iterator[Change]:
     if new.columns is None:
         yield Change("columns_unreadable")
         return
     added = {column.name: column for column in new.columns}
-    yield from _moved([column.name for column in old.columns or ()], list(added))
+    yield from _reordering([column.name for column in old.columns or ()], list(added))
     for was in old.columns or ():
         now = added.pop(was.name, None)
         if now is None:
@@ -73,7 +73,7 @@ def _of_columns(old: Relation, new: Relation) -> Iterator[Change]:
     yield from (Change("column_added", column.name, None, column.type) for column in added.values())
 
 
-def _moved(old: list[str], new: list[str]) -> Iterator[Change]:
+def _reordering(old: list[str], new: list[str]) -> Iterator[Change]:
     """The first column that is out of its order, with its positions. One added or dropped moves no other."""
     both = set(old) & set(new)
     for was, now in zip(*([name for name in names if name in both] for names in (old, new)), strict=True):

@@ -30,10 +30,10 @@ def cluster(
     auto_profile: bool = True,
 ) -> dict[str, Any]:
     if k is not None:
-        arguments.whole("k", k, 2, kmeans.MAX_CLUSTERS)
-    arguments.whole("sample_rows", sample_rows, FEWEST * (k or 2), MAX_ROWS)
-    relation, named = inventory.find(context, sources_of(context), table), arguments.listed(columns)
-    features = _named(relation, named) if named else _measures(relation)
+        arguments.check_range("k", k, 2, kmeans.MAX_CLUSTERS)
+    arguments.check_range("sample_rows", sample_rows, FEWEST * (k or 2), MAX_ROWS)
+    relation, named = inventory.find(context, sources_of(context), table), arguments.as_list(columns)
+    features = _named_columns(relation, named) if named else _measure_columns(relation)
     profiler = Profiler(context, [relation], any_age=True)
     profiler.must_be_allowed(auto_profile)
     percent = statistics.sample_percent(relation, context.policy.snowflake.max_full_profile_bytes)
@@ -43,7 +43,7 @@ def cluster(
         if spending.problems:
             raise spending.failure()
         if not named:
-            features = _informative(profiler.profiles[0], features)
+            features = _informative_columns(profiler.profiles[0], features)
         while True:
             rows = spending.attempt(str(relation), _sample_sql(relation, features, percent, sample_rows))
             if rows is None:
@@ -60,7 +60,7 @@ def cluster(
     }
 
 
-def _named(relation: Relation, texts: list[str]) -> list[str]:
+def _named_columns(relation: Relation, texts: list[str]) -> list[str]:
     names = list(dict.fromkeys(arguments.name("column", text, 1)[0] for text in texts))
     numeric = [column.name for column in relation.columns or () if column.numeric]
     if wrong := [name for name in names if name not in numeric]:
@@ -68,26 +68,26 @@ def _named(relation: Relation, texts: list[str]) -> list[str]:
         raise DexRefusal(
             "bad_argument", f"{relation} has no numeric column {display(wrong[0])}. It has: {choices}."
         )
-    arguments.whole("The number of columns", len(names), 1, MAX_COLUMNS)
+    arguments.check_range("The number of columns", len(names), 1, MAX_COLUMNS)
     return names
 
 
-def _measures(relation: Relation) -> list[str]:
+def _measure_columns(relation: Relation) -> list[str]:
     numeric = (column.name for column in relation.columns or () if column.numeric)
-    return _some(
+    return _require_columns(
         relation, [n for n in numeric if not naming.names_a_key(n) and not naming.sounds_personal(n)]
     )
 
 
-def _informative(profile: statistics.Profile, names: list[str]) -> list[str]:
+def _informative_columns(profile: statistics.Profile, names: list[str]) -> list[str]:
     figures = profile.columns
     kept = [
         n for n in names if (figures[n].distinct or 0) > 1 and (figures[n].null_fraction or 0) <= _MAX_NULLS
     ]
-    return _some(profile.relation, kept[:MAX_COLUMNS])
+    return _require_columns(profile.relation, kept[:MAX_COLUMNS])
 
 
-def _some(relation: Relation, names: list[str]) -> list[str]:
+def _require_columns(relation: Relation, names: list[str]) -> list[str]:
     if not names:
         raise DexRefusal(
             "bad_argument",

@@ -30,7 +30,7 @@ def snapshot(context: ToolContext, baseline: str = "default") -> dict[str, Any]:
         )
     return {
         "baseline": baseline,
-        "taken_at": _when(baselines.save(context, sources, baseline, relations)),
+        "taken_at": _iso_time(baselines.save(context, sources, baseline, relations)),
         "relations": len(relations),
         "columns": sum(len(relation.columns or ()) for relation in relations),
     }
@@ -46,7 +46,7 @@ def check(
     update_baseline: bool = False,
 ) -> dict[str, Any]:
     """If it passes, `update_baseline` makes what it saw the baseline of the checks that fail on the same."""
-    failing = _validated(fail_on, volume_threshold)
+    failing = _failing_kinds(fail_on, volume_threshold)
     dbt = None if manifest is None else Manifest.read(Path(manifest))
     criteria = f"{float(volume_threshold)} {' '.join(sorted(set(failing)))}"
     stored = baselines.load(context, baseline, criteria)
@@ -67,7 +67,7 @@ def check(
         # A table that has become a view may have lost every row, and SHOW cannot tell.
         return kind in failing or (kind == "kind_changed" and name in uncounted and "volume_swing" in failing)
 
-    highest = {name: some[0].rows for name, some in stored.peaks.items()}
+    highest = {name: peaks[0].rows for name, peaks in stored.peaks.items()}
     findings = [
         {
             "table": display(*name),
@@ -91,7 +91,7 @@ def check(
     return {
         "passed": passed,
         "baseline": baseline,
-        "taken_at": _when(stored.taken_at),
+        "taken_at": _iso_time(stored.taken_at),
         "compared": len(old),
         "rows_not_compared": len(uncounted),
         "not_in_baseline": len(seen) - len(new),
@@ -104,17 +104,17 @@ def refusal(result: dict[str, Any]) -> DexRefusal:
     findings = [finding for finding in result["findings"] if finding["fails"]]
     counts = ", ".join(f"{count} {kind}" for kind, count in Counter(f["kind"] for f in findings).items())
     models = sorted({model for finding in findings for model in finding["downstream"]})
-    downstream = f" Downstream in dbt: {_some(models)}." if models else ""
+    downstream = f" Downstream in dbt: {_abridged(models)}." if models else ""
     return DexRefusal(
         "drift_found",
         f"The sources differ from the baseline {result['baseline']} ({counts}): "
-        f"{_some([_sentence(finding) for finding in findings])}.{downstream} Undo the change, or accept it "
+        f"{_abridged([_sentence(finding) for finding in findings])}.{downstream} Undo the change, or accept it "
         "with `airflow-dex snapshot` or DexSnapshotOperator.",
     )
 
 
-def _validated(fail_on: str | Sequence[str] | None, volume_threshold: float) -> Sequence[str]:
-    kinds = FAILING if fail_on is None else arguments.listed(fail_on)
+def _failing_kinds(fail_on: str | Sequence[str] | None, volume_threshold: float) -> Sequence[str]:
+    kinds = FAILING if fail_on is None else arguments.as_list(fail_on)
     if unknown := [kind for kind in kinds if kind not in KINDS]:
         raise DexRefusal("bad_argument", f"fail_on has {unknown[0]!r}. Choose from {', '.join(KINDS)}.")
     if not (isinstance(volume_threshold, (int, float)) and volume_threshold >= 0):
@@ -128,19 +128,19 @@ def _validated(fail_on: str | Sequence[str] | None, volume_threshold: float) -> 
 def _sentence(finding: dict[str, Any]) -> str:
     subject = finding["table"] + (f".{display(finding['column'])}" if finding["column"] else "")
     both = finding["before"] is not None and finding["after"] is not None
-    place = "position " * (finding["kind"] == "columns_reordered")
+    place = "position " if finding["kind"] == "columns_reordered" else ""
     what = (
         f"went from {place}{finding['before']} to {finding['after']}"
         if both
         else finding["kind"].split("_")[1]
     )
-    return f"{subject} {what}{' rows' * (finding['kind'] == 'volume_swing')}"
+    return f"{subject} {what} rows" if finding["kind"] == "volume_swing" else f"{subject} {what}"
 
 
-def _some(items: list[str]) -> str:
+def _abridged(items: list[str]) -> str:
     more = len(items) - _MAX_NAMED
     return "; ".join(items[:_MAX_NAMED]) + (f"; and {more:,} more" if more > 0 else "")
 
 
-def _when(at: float) -> str:
+def _iso_time(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat()

@@ -16,10 +16,10 @@ NEARLY = 0.9
 _FEW_FAULTS = 0.02
 """The share of repeats and nulls that a key may have, if its name is not that of its table."""
 
-_TELLING_REPEATS = 7
+_SIGNIFICANT_REPEATS = 7
 """Where chance would give this many repeats, it gives none less than once in 1,000 times."""
 
-_TELLING_ROWS = 30
+_SIGNIFICANT_ROWS = 30
 """As many values, drawn from a range twice as wide, would give that many repeats."""
 
 _ORDER = ("exact", "near", "approximate", "possible")
@@ -55,13 +55,15 @@ def uniqueness(profile: Profile, column: str) -> Uniqueness:
 def keys(profile: Profile) -> list[Key]:
     """The keys named like one, and if none of those is sure, the likeliest other."""
     found: list[Key] = []
-    for tier, candidates in enumerate(_tiers(profile)):
-        judged = [key for columns in candidates if (key := _judged(profile, columns))]
+    for tier, candidates in enumerate(_candidate_tiers(profile)):
+        judged = [key for columns in candidates if (key := _judge(profile, columns))]
         if tier == 0:
-            own = any(_is_own(profile, key.columns[0]) for key in judged)
+            own = any(_is_own_key(profile, key.columns[0]) for key in judged)
             # Beside the table's own key, a column with few repeats is a reference to a larger table.
             found = [
-                key for key in judged if key.basis != "near" or not own or _is_own(profile, key.columns[0])
+                key
+                for key in judged
+                if key.basis != "near" or not own or _is_own_key(profile, key.columns[0])
             ]
         elif best := min(judged, key=lambda key: _ORDER.index(key.basis), default=None):
             if _is_sure(best):
@@ -74,12 +76,12 @@ def keys(profile: Profile) -> list[Key]:
 
 def to_count(profile: Profile) -> list[tuple[str, ...]]:
     """The likely keys that the next exact count should settle."""
-    for candidates in _tiers(profile):
+    for candidates in _candidate_tiers(profile):
         # A pair is minimal only if neither of its columns is a key alone.
         members = [(name,) for columns in candidates for name in columns if _is_nearly_unique(profile, name)]
         if uncounted := [each for each in dict.fromkeys(candidates + members) if each not in profile.counts]:
             return uncounted
-        if any((key := _judged(profile, columns)) and _is_sure(key) for columns in candidates):
+        if any((key := _judge(profile, columns)) and _is_sure(key) for columns in candidates):
             break
     return []
 
@@ -88,14 +90,14 @@ def _is_sure(key: Key) -> bool:
     return key.basis != "possible"
 
 
-def _judged(profile: Profile, columns: tuple[str, ...]) -> Key | None:
-    return _single(profile, *columns) if len(columns) == 1 else _pair(profile, columns)
+def _judge(profile: Profile, columns: tuple[str, ...]) -> Key | None:
+    return _judge_column(profile, *columns) if len(columns) == 1 else _judge_pair(profile, columns)
 
 
-def _single(profile: Profile, name: str) -> Key | None:
+def _judge_column(profile: Profile, name: str) -> Key | None:
     figures, count = profile.columns[name], profile.counts.get((name,))
-    is_named, is_own = naming.names_a_key(name), _is_own(profile, name)
-    is_counter = figures.dense and figures.rows >= _TELLING_ROWS
+    is_named, is_own = naming.names_a_key(name), _is_own_key(profile, name)
+    is_counter = figures.dense and figures.rows >= _SIGNIFICANT_ROWS
     column = profile.relation.column(name)
     if column and column.numeric and not (is_named or is_counter):
         return None  # Amounts often differ in every row.
@@ -105,12 +107,12 @@ def _single(profile: Profile, name: str) -> Key | None:
     if not faults:
         return Key((name,), "exact" if is_own or is_counter else "possible")
     is_few = faults <= max(1, (1 - NEARLY if is_own else _FEW_FAULTS) * count.rows)
-    if is_few and is_named and (is_own or count.rows >= _TELLING_ROWS):
+    if is_few and is_named and (is_own or count.rows >= _SIGNIFICANT_ROWS):
         return Key((name,), "near", max(0, faults - nulls), nulls)
     return None
 
 
-def _pair(profile: Profile, columns: tuple[str, ...]) -> Key | None:
+def _judge_pair(profile: Profile, columns: tuple[str, ...]) -> Key | None:
     count = profile.counts.get(columns)
     if count is None:
         return None
@@ -122,7 +124,7 @@ def _pair(profile: Profile, columns: tuple[str, ...]) -> Key | None:
         max(rows - a, (rows * rows / a - rows) / 2) / b for a, b in ((first, second), (second, first))
     )
     duplicates = rows - count.distinct
-    if by_chance >= _TELLING_REPEATS * (1 + duplicates) and duplicates <= max(1, _FEW_FAULTS * rows):
+    if by_chance >= _SIGNIFICANT_REPEATS * (1 + duplicates) and duplicates <= max(1, _FEW_FAULTS * rows):
         return Key(columns, "near" if duplicates else "exact", duplicates)
     return None if duplicates else Key(columns, "possible")
 
@@ -137,19 +139,19 @@ def _is_nearly_unique(profile: Profile, name: str) -> bool:
     return (figures.distinct or 0) >= min(NEARLY * figures.rows, max(figures.rows - 1, 2))
 
 
-def _is_own(profile: Profile, name: str) -> bool:
+def _is_own_key(profile: Profile, name: str) -> bool:
     """Whether it is named as the key of this table, and not of another."""
     words = naming.without_prefix(*profile.columns)[name]
     return naming.names_own_key(profile.relation.name[2], name, words)
 
 
-def _tiers(profile: Profile) -> Iterator[list[tuple[str, ...]]]:
+def _candidate_tiers(profile: Profile) -> Iterator[list[tuple[str, ...]]]:
     """In order of likelihood: a column named like a key, a pair with such a column, any other column or pair."""
     if profile.sample_percent or profile.missing or not profile.rows:
         return
     stats, discrete = profile.columns, [c for c in profile.relation.columns or () if c.discrete]
     nearly = [column.name for column in discrete if _is_nearly_unique(profile, column.name)]
-    named = sorted(filter(naming.names_a_key, nearly), key=lambda name: not _is_own(profile, name))
+    named = sorted(filter(naming.names_a_key, nearly), key=lambda name: not _is_own_key(profile, name))
     yield [(name,) for name in named[:_MAX_COUNTED]]
 
     def room(pair: tuple[str, ...]) -> int:

@@ -21,32 +21,35 @@ def diagram(keys: list[dict[str, Any]], joins: list[dict[str, Any]]) -> str:
     for join in joins:
         marks.setdefault(join["parent"], {})
         own = marks.setdefault(join["child"], {}).setdefault(join["column"], [])
-        own += [] if "FK" in own else ["FK"]
+        if "FK" not in own:
+            own.append("FK")
 
     ids = {table: f"t{number}" for number, table in enumerate(sorted(marks), 1)}
     short = {table: display(parse_name(table)[-1]) for table in ids}
     bearers = Counter(short.values())
     lines = ["erDiagram"]
     for table, entity in ids.items():
-        lines.append(f'    {entity}["{_text(short[table] if bearers[short[table]] == 1 else table)}"] {{')
-        lines += [f"        column {_word(name)} {', '.join(own)}" for name, own in marks[table].items()]
+        lines.append(f'    {entity}["{_escape(short[table] if bearers[short[table]] == 1 else table)}"] {{')
+        lines += [
+            f"        column {_attribute_name(name)} {', '.join(own)}" for name, own in marks[table].items()
+        ]
         lines.append("    }")
     single = {(key["table"], *key["columns"]) for key in keys if key["basis"] != "near"}
     for join in joins:
         line = "--" if join["verdict"] == "verified" else ".."
         many = "o|" if (join["child"], join["column"]) in single else "o{"
         lines.append(
-            f'    {ids[join["parent"]]} ||{line}{many} {ids[join["child"]]} : "{_text(join["column"])}"'
+            f'    {ids[join["parent"]]} ||{line}{many} {ids[join["child"]]} : "{_escape(join["column"])}"'
         )
     return "\n".join(lines) + "\n"
 
 
-def _text(text: str) -> str:
+def _escape(text: str) -> str:
     """Nothing that Mermaid, Markdown or HTML would act on."""
     return re.sub(r"[^A-Za-z0-9_.]|(?<![A-Za-z0-9])_", lambda match: f"#{ord(match[0])};", text)
 
 
-def _word(name: str) -> str:
+def _attribute_name(name: str) -> str:
     """An attribute's name cannot be quoted, start with a digit or be one of the marks."""
     word = re.sub(r"[^A-Za-z0-9_]", "_", name)
     return f"_{word}" if word[0].isdigit() or word.upper() in ("PK", "FK", "UK") else word

@@ -73,7 +73,7 @@ def without_prefix(*columns: str) -> Mapping[str, Words]:
     split = {column: words(column) for column in columns}
     firsts = {parts[0] if len(parts) > 1 else "" for parts in split.values()}
     shared = len(split) > 1 and len(firsts) == 1 and 0 < len(firsts.pop()) <= 3
-    return {column: parts[shared:] for column, parts in split.items()}
+    return {column: parts[1:] if shared else parts for column, parts in split.items()}
 
 
 def points_outside(name: str) -> bool:
@@ -144,4 +144,4 @@ def entities(table: str) -> frozenset[str]:
 def _unlayered(table: str) -> Words:
     parts = words(table)
     layered = len(parts) > 1 and parts[0] in ("DIM", "FCT", "FACT", "STG", "RAW", "SRC", "TBL")
-    return parts[layered:]
+    return parts[1:] if layered else parts

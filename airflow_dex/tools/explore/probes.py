@@ -17,7 +17,7 @@ _HALF = 0.5
 
 _UNLIKELY = 0.01
 
-_TELLING_VALUES = 10
+_SIGNIFICANT_VALUES = 10
 """Fewer values can match by chance, however scattered the key is."""
 
 _SCATTERED_RANGE, _SCATTERED_LENGTH = 100, 16
@@ -42,7 +42,7 @@ class Overlap(NamedTuple):
     is_scattered: bool | None
 
     def describe(self, join: Join) -> dict[str, Any]:
-        verdict, why = self._judged(join)
+        verdict, why = self._judge(join)
         return {
             "verdict": verdict,
             "why": why,
@@ -53,7 +53,7 @@ class Overlap(NamedTuple):
             "parent_duplicates": self.duplicates,
         }
 
-    def _judged(self, join: Join) -> tuple[str, str | None]:
+    def _judge(self, join: Join) -> tuple[str, str | None]:
         if not self.values:
             return "no_values", None
         if self.duplicates > max(1, (1 - _MOST) * (self.keys + self.duplicates)):
@@ -61,8 +61,8 @@ class Overlap(NamedTuple):
         share = max(self.matched_rows / self.rows, self.matched_values / self.values)
         # One value that stands for "unknown" can be in most rows.
         if share < _MOST and not (self.matched_values == self.values - 1 > 1):
-            is_telling = self.values - self.matched_values > 1 or not self.matched_values
-            verdict = "refuted" if share <= _HALF and is_telling else "inconclusive"
+            is_significant = self.values - self.matched_values > 1 or not self.matched_values
+            verdict = "refuted" if share <= _HALF and is_significant else "inconclusive"
             return verdict, f"{self.matched_values:,} of its {self.values:,} values have a parent"
         if doubt := self._doubt(join):
             return "inconclusive", f"the values may match by chance, and {doubt}"
@@ -75,7 +75,11 @@ class Overlap(NamedTuple):
         if join.basis == "declared":
             return ""
         is_unique = self.rows == self.values
-        if self.is_scattered and self.matched_values >= _TELLING_VALUES and not (is_unique and join.doubt):
+        if (
+            self.is_scattered
+            and self.matched_values >= _SIGNIFICANT_VALUES
+            and not (is_unique and join.doubt)
+        ):
             return ""
         if join.is_hierarchy:  # Parents are among the first rows, and a chain has each value once.
             return join.doubt
@@ -108,10 +112,11 @@ def sql(join: Join, relations: Mapping[Name, Relation]) -> str:
         "select coalesce(sum(c.n), 0), count(c.v), coalesce(sum(iff(p.v is null, 0, c.n)), 0), "
         f"count(iff(p.v is null, null, c.v)), {is_run}, {reach}, "
         f"count(p.v), coalesce(sum(p.n - 1), 0), {is_scattered} "
-        f"from ({_counted(join.child, join.column)}) c full join ({_counted(join.parent, join.key)}) p on c.v = p.v"
+        f"from ({_value_counts(join.child, join.column)}) c "
+        f"full join ({_value_counts(join.parent, join.key)}) p on c.v = p.v"
     )
 
 
-def _counted(relation: Name, column: str) -> str:
+def _value_counts(relation: Name, column: str) -> str:
     name = f"t.{quote(column)}"
     return f"select {name} as v, count(*) as n from {quote(*relation)} t where {name} is not null group by 1"

@@ -20,7 +20,7 @@ def profile(
 ) -> dict[str, Any]:
     """Profiles these tables or views; by default, every table in scope."""
     sources = sources_of(context)
-    if named := arguments.listed(tables):
+    if named := arguments.as_list(tables):
         relations = list(dict.fromkeys(inventory.find(context, sources, text) for text in named))
     else:
         relations = [found for found in inventory.relations(context, sources) if not found.is_view]

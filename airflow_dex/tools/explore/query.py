@@ -27,11 +27,11 @@ def query(
     context: ToolContext, sql: str, *, max_rows: int = 100, auto_profile: bool = True
 ) -> dict[str, Any]:
     """The SQL is sent as written. The session's ROWS_PER_RESULTSET caps it, and no more than that is fetched."""
-    arguments.whole("max_rows", max_rows, 1, MAX_ROWS)
+    arguments.check_range("max_rows", max_rows, 1, MAX_ROWS)
     profiler = Profiler(context, _tables_read(context, sql), any_age=True)
     profiler.must_be_allowed(auto_profile)
     with spending_on(context, [*profiler.planned(exact=False), sql], max_rows + 1) as spending:
-        # The answer comes first, so that a profile cannot use up its budget.
+        # The query runs first, so that profiling cannot use up the budget.
         with spending.cursor() as cursor:
             rows = cursor.execute(sql).fetchmany(max_rows + 1)
             columns = [column.name for column in cursor.description]
@@ -79,7 +79,7 @@ def _tables_read(context: ToolContext, sql: str) -> list[Relation]:
             sources.must_hold(found.name)
         if found and not found.is_view:
             tables.append(found)
-    # What is left to refuse is a name that cannot be known from the text.
+    # This second check refuses only names that cannot be known from the text.
     known = guard.Sources((*sources.schemas, *guard.relations(sql, *place), ("",)), *place)
     guard.check(sql, "read", warehouses=listed.warehouses, allow=listed.allow_outside_spend, sources=known)
     return list(dict.fromkeys(tables))

@@ -50,12 +50,12 @@ def sources_of(context: ToolContext, former: Collection[Name] = ()) -> SourceSet
     nameable = {database: set(names) for database, names in existing.items()}
     for database, schema in former:
         nameable.setdefault(database, set()).add(schema)
-    texts = arguments.listed(context.options.scope)
+    texts = arguments.as_list(context.options.scope)
     try:
-        entries = frozenset(_spelt_out(narrow(listed.databases, texts, nameable) or [()], nameable))
+        entries = frozenset(_expand_patterns(narrow(listed.databases, texts, nameable) or [()], nameable))
     except DexRefusal:
         for text in texts:
-            _explain_target(listed, text)
+            _refuse_target_scope(listed, text)
         raise
     reached = {entry[:depth] for entry in entries for depth in (1, 2)}
 
@@ -66,7 +66,7 @@ def sources_of(context: ToolContext, former: Collection[Name] = ()) -> SourceSet
     return SourceSet(listed, entries, tuple(filter(is_reached, existing)), schemas)
 
 
-def _spelt_out(entries: Collection[Name], existing: Mapping[str, Collection[str]]) -> Iterator[Name]:
+def _expand_patterns(entries: Collection[Name], existing: Mapping[str, Collection[str]]) -> Iterator[Name]:
     """With each pattern replaced by the databases or schemas that it matches."""
     places = [
         *((database,) for database in existing),
@@ -98,7 +98,7 @@ def refuse_target(listed: SnowflakeSection, name: Name) -> None:
         )
 
 
-def _explain_target(listed: SnowflakeSection, text: str) -> None:
+def _refuse_target_scope(listed: SnowflakeSection, text: str) -> None:
     try:
         parts = parse_name(text)
     except ValueError:

@@ -47,7 +47,7 @@ class Spending:
             self.problems[subject] = "the budget ended" if ended else "its estimate is over what is left"
             return None
         except ProgrammingError as error:
-            # Snowflake's own words can quote a value.
+            # Snowflake's message is left out, because it can quote a value.
             self.problems[subject] = f"Snowflake error {error.errno:06} in query {error.sfqid}"
             return None
         self.answered += 1

@@ -33,11 +33,11 @@ def read(context: ToolContext, relations: Sequence[Relation]) -> dict[Name, str]
             reader = Reader(context.account.metadata.rows, session.rows)
             starts = range(0, len(names), _BATCH)
             for start in context.progress.over("Batches of tables checked", starts, len(starts)):
-                _add(reader, reading, names[start : start + _BATCH])
+                _read_batch(reader, reading, names[start : start + _BATCH])
     return {name: found.stamp for name, found in reading.relations.items() if not found.definition.doubt}
 
 
-def _add(reader: Reader, reading: Reading, names: Sequence[Name]) -> None:
+def _read_batch(reader: Reader, reading: Reading, names: Sequence[Name]) -> None:
     """One table that the role may not read fails its whole batch."""
     try:
         reader.add_to(reading, names)
@@ -45,4 +45,4 @@ def _add(reader: Reader, reading: Reading, names: Sequence[Name]) -> None:
         if getattr(error, "errno", None) == _NEEDS_A_WAREHOUSE:
             raise
         for name in names if len(names) > 1 else ():
-            _add(reader, reading, [name])
+            _read_batch(reader, reading, [name])

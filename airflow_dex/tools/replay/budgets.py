@@ -32,12 +32,14 @@ ROOM = 1.25
 LATER = " It is reached once the other causes are mended."
 
 _NEVER_RAN = ("budget_spent", "budget_too_small", "estimate_over_budget")
-_REMEMBERED = 100_000
+_MAX_REMEMBERED = 100_000
 """Tries, and runs. One with no entry among so many later ones has ended."""
 
 _ROWS_AT_ONCE = 5000
-_UNKNOWN = Pricing(1, 0)
-_SHARED = ("budget.run_ceiling", "budget.session_ceiling", "budgets.")
+_ADMITTED, _CUT = 0, 1
+"""The indexes of `_Rules.up_until`."""
+_UNKNOWN_PRICING = Pricing(1, 0)
+_SHARED_KEYS = ("budget.run_ceiling", "budget.session_ceiling", "budgets.")
 
 Pair = tuple[float, float]
 """Seconds and credits."""
@@ -58,15 +60,13 @@ class _Total:
 
     def of(self, at: float, dag_id: str, run_id: str) -> Sums:
         if not self.period:
-            if len(self._sums) > _REMEMBERED:
+            if len(self._sums) > _MAX_REMEMBERED:
                 self._sums, self._older = {}, self._sums
             key = dag_id, run_id
             return self._sums.get(key) or self._sums.setdefault(key, self._older.get(key) or [0.0] * 4)
         if not self._start <= at < self._end:
-            self._start, self._end = (
-                start_of(self.period, at, self._zone),
-                period_of(self.period, at, self._zone)[1],
-            )
+            self._start = start_of(self.period, at, self._zone)
+            self._end = period_of(self.period, at, self._zone)[1]
             self._present = self._sums.setdefault(self._end, [0.0] * 4)
         return self._present
 
@@ -116,7 +116,7 @@ class _Limit:
     cause: Cause
     peak: float = 0.0
     """The most that was demanded of it, in seconds or credits."""
-    passed_by: Task | None = None
+    exceeded_by: Task | None = None
     """A task that it hits, or would have hit had no other limit cut work first."""
     set_asides: _SetAsides | None = None
     unit: int = field(init=False)
@@ -125,10 +125,11 @@ class _Limit:
 
     def __post_init__(self) -> None:
         amount = self.amount or Amount(0)
-        self.unit, self.value = int(amount.unit != "seconds"), amount.value / (amount.price or 1)
+        self.unit = 0 if amount.unit == "seconds" else 1
+        self.value = amount.value / (amount.price or 1)
 
     @property
-    def enough(self) -> str:
+    def suggested(self) -> str:
         amount = self.amount or Amount(0)
         return amount.written(ROOM * self.peak * (amount.price or 1))
 
@@ -143,7 +144,7 @@ class _Rules:
     """Each with the index of its total, and as it applies to the task."""
     own: _Limit | None
     pricing: Pricing
-    warehouse: list[float]
+    up_until: list[float]
     """Until when admitted work keeps it up, and until when work did that would not have run."""
     waits: bool = False
 
@@ -171,8 +172,10 @@ class _Try:
         first, self.is_cut = min(cuts, key=lambda cut: cut.allowed), True
         if task and self.is_reported:
             hit = first.limit.cause.hit(task)
-            hit.stopped += first.allowed > 0
-            hit.refused += first.allowed <= 0
+            if first.allowed > 0:
+                hit.stopped += 1
+            else:
+                hit.refused += 1
             hit.run_id = self.run_id
         return first.share if first.allowed > 0 else 0.0
 
@@ -186,7 +189,7 @@ class Playback:
         self._totals: dict[tuple[object, ...], _Total] = {}
         self._limits: dict[tuple[object, ...], _Limit] = {}
         self._own_causes: dict[str, Cause] = {}
-        self._warehouses: dict[str, list[float]] = {}
+        self._up_until: dict[str, list[float]] = {}
         for task in tasks:
             self._tasks.setdefault((task.dag_id, task.task_id), []).append(task)
         for budget in (Budget("", Amount(0), "run"), *tried.budgets(0)):
@@ -196,12 +199,14 @@ class Playback:
     def causes(self, database: Database, since: float) -> list[Cause]:
         periods = (total for total in self._totals if total[0])
         first = min([since, *(start_of(period, since, zone) for period, zone, *_ in periods)])  # type: ignore[arg-type]
-        self._play(_rows(database, first, self._seen.deployment, with_stamps=self._by_run_type), since)
+        self._play(
+            _read_entries(database, first, self._seen.deployment, with_stamps=self._by_run_type), since
+        )
         for limit in self._limits.values():
-            if limit.passed_by and not limit.cause.tasks:
-                limit.cause.hit(limit.passed_by)
+            if limit.exceeded_by and not limit.cause.tasks:
+                limit.cause.hit(limit.exceeded_by)
                 limit.cause.message += LATER
-            if limit.passed_by or limit.key.startswith(_SHARED):
+            if limit.exceeded_by or limit.key.startswith(_SHARED_KEYS):
                 _suggest(limit)
         found = {id(limit.cause): limit.cause for limit in self._limits.values() if limit.cause.tasks}
         return list(found.values())
@@ -216,22 +221,21 @@ class Playback:
             whose, key, (at, status, ran, seconds, credits) = row[:4], row[1:7], row[7:12]
             if by_run_type:
                 whose = (*whose, run_type(row[4], row[12]))
-            rules = rules_of.get(whose) or rules_of.setdefault(whose, self._rules(*whose))
-            if status == "refused":  # It never ran, and would have needed a resume at least.
-                ran, (seconds, credits) = 1, _resume(rules.pricing, 1)
-            if (this := tries.get(key)) is None:
-                if len(tries) > _REMEMBERED:
+            rules = rules_of.get(whose) or rules_of.setdefault(whose, self._rules_for(*whose))
+            if status == "refused":  # The try never ran, and would have needed a resume at least.
+                ran, (seconds, credits) = 1, _resume_cost(rules.pricing, 1)
+            if (try_ := tries.get(key)) is None:
+                if len(tries) > _MAX_REMEMBERED:
                     tries, older = {}, tries
-                this = tries[key] = older.get(key) or _Try(row[4], at >= since)
+                try_ = tries[key] = older.get(key) or _Try(row[4], at >= since)
             charge = spend = (seconds, credits)
-            up_until = rules.warehouse
-            if (
-                ran and up_until[0] < at < up_until[1]
-            ):  # It found the warehouse up, but only for work that was cut.
-                spend = max(spend, _resume(rules.pricing, ran))
+            up_until = rules.up_until
+            if ran and up_until[_ADMITTED] < at < up_until[_CUT]:
+                # Only work that was cut kept the warehouse up, so this entry would have had to resume it.
+                spend = max(spend, _resume_cost(rules.pricing, ran))
             # A statement that was stopped needed more than it got.
-            wanted, share = 2 if status == "killed" else 1, 0.0 if this.is_cut else 1.0
-            cuts = _cuts_by_own(rules, rules.own, this, ran, charge, wanted) if rules.own else []
+            wanted, share = 2 if status == "killed" else 1, 0.0 if try_.is_cut else 1.0
+            cuts = _cuts_by_own(rules, rules.own, try_, ran, charge, wanted) if rules.own else []
             sums = [total.of(at, row[1], row[4]) for total in rules.totals]
             would_run = ran and share
             for place, limit, budget in rules.shared:
@@ -243,47 +247,48 @@ class Playback:
                     demand = 0 if charge[unit] * wanted <= own else demand
                 if rules.waits and budget.period:
                     if would_run and spend[unit] > max(0, left):
-                        share, self.waited = 0.0, self.waited + (this.is_reported and not this.is_cut)
-                        this.is_cut = True
+                        if try_.is_reported and not try_.is_cut:
+                            self.waited += 1
+                        share, try_.is_cut = 0.0, True
                     continue
                 limit.peak = max(limit.peak, demand)
                 if would_run and spend[unit] > 0 and (over := spend[unit] - left) > 0:
-                    working = min(spend[unit], _working(rules.pricing, ran)[unit])
+                    working = min(spend[unit], _work_cost(rules.pricing, ran)[unit])
                     cuts.append(_Cut(1 - over / working, 1 - over / spend[unit], limit))
-                elif would_run and wanted > 1 and spend[unit] + _working(rules.pricing, ran)[unit] > left:
+                elif would_run and wanted > 1 and spend[unit] + _work_cost(rules.pricing, ran)[unit] > left:
                     cuts.append(_Cut(1.0, 1.0, limit))
-                if ran and demand > limit.value and this.is_reported:
-                    limit.passed_by = rules.task
+                if ran and demand > limit.value and try_.is_reported:
+                    limit.exceeded_by = rules.task
             if cuts:
-                share = min(share, this.cut_by(cuts, rules.task))
+                share = min(share, try_.cut_by(cuts, rules.task))
             for total in sums:
                 total[0] += seconds
                 total[1] += credits
                 total[2] += spend[0] * share
                 total[3] += spend[1] * share
             if ran:
-                up_until[not share] = max(up_until[not share], at + ran + rules.pricing.tail)
+                side = _ADMITTED if share else _CUT
+                up_until[side] = max(up_until[side], at + ran + rules.pricing.tail)
 
-    def _rules(self, warehouse: str, dag_id: str, task_id: str, node: str, run_type: str = "") -> _Rules:
+    def _rules_for(self, warehouse: str, dag_id: str, task_id: str, node: str, run_type: str = "") -> _Rules:
         on_each_connection = self._tasks.get((dag_id, task_id), [])
         there = [task for task in on_each_connection if warehouse in task.needs.values["warehouse"]]
         task = next(iter(there or on_each_connection), None)
         task = task.in_run(run_type) if task and run_type else task
         spender = task.key.spender if task else dag_id
         totals = {key: total for key, total in self._totals.items() if total.budget.counts(spender)}
-        pricing, state = (
-            self._seen.pricing.get(warehouse, _UNKNOWN),
-            self._warehouses.setdefault(warehouse, [0, 0]),
-        )
+        pricing = self._seen.pricing.get(warehouse, _UNKNOWN_PRICING)
+        up_until = self._up_until.setdefault(warehouse, [0, 0])
         if not (task and task.policy.enforced):
-            return _Rules(task, list(totals.values()), [], None, pricing, state)
+            return _Rules(task, list(totals.values()), [], None, pricing, up_until)
         shared = [
-            (list(totals).index(_total_key(each)), self._shared(task, each), each) for each in task.shared
+            (list(totals).index(_total_key(each)), self._shared_limit(task, each), each)
+            for each in task.shared
         ]
-        own = self._own(task, node) if task.own(node) or not shared else None
-        return _Rules(task, list(totals.values()), shared, own, pricing, state, task.waits)
+        own = self._own_limit(task, node) if task.own(node) or not shared else None
+        return _Rules(task, list(totals.values()), shared, own, pricing, up_until, task.waits)
 
-    def _shared(self, task: Task, budget: Budget) -> _Limit:
+    def _shared_limit(self, task: Task, budget: Budget) -> _Limit:
         key, of_bundle = replace(budget, override=None).limit_key, budget.only.startswith("bundle:")
         where = f" in {budget.source}" if of_bundle else ""
         if (budget.limit_key, budget.source) not in self._limits:
@@ -298,7 +303,7 @@ class Playback:
             self._limits[budget.limit_key, budget.source] = limit
         return self._limits[budget.limit_key, budget.source]
 
-    def _own(self, task: Task, node: str) -> _Limit:
+    def _own_limit(self, task: Task, node: str) -> _Limit:
         amount = task.own(node)
         key = amount.key if amount else CEILING
         if amount is None:
@@ -320,23 +325,24 @@ def _total_key(budget: Budget) -> tuple[object, ...]:
 
 
 def _cuts_by_own(
-    rules: _Rules, limit: _Limit, this: _Try, ran: float, charge: Pair, wanted: int
+    rules: _Rules, limit: _Limit, try_: _Try, ran: float, charge: Pair, wanted: int
 ) -> list[_Cut]:
     """Add an entry to the try's own budget. Return the cut, if that budget would end the entry."""
-    working = _working(rules.pricing, ran)[limit.unit]
-    this.used += (
-        working if rules.shared else charge[limit.unit]
-    )  # With no shared budget, it pays the tail too.
-    needed = this.used * (wanted if this.used > 0.9 * limit.value else 1)
-    if_cold = 0 if rules.shared else this.used - charge[limit.unit] + _resume(rules.pricing, ran)[limit.unit]
+    working = _work_cost(rules.pricing, ran)[limit.unit]
+    # With no shared budget, the try's own budget pays the tail too.
+    try_.used += working if rules.shared else charge[limit.unit]
+    needed = try_.used * (wanted if try_.used > 0.9 * limit.value else 1)
+    if_cold = (
+        0 if rules.shared else try_.used - charge[limit.unit] + _resume_cost(rules.pricing, ran)[limit.unit]
+    )
     limit.peak = max(limit.peak, needed, if_cold)
     if needed <= limit.value:
         return []
-    if this.is_reported:
-        limit.passed_by = rules.task
-    if this.is_cut:
+    if try_.is_reported:
+        limit.exceeded_by = rules.task
+    if try_.is_cut:
         return []
-    left = limit.value - (this.used - working)
+    left = limit.value - (try_.used - working)
     if not (limit.amount and (rules.shared or left > 0)):
         return [_Cut(0.0, 0.0, limit)]
     if not 0 < left < working:
@@ -344,30 +350,32 @@ def _cuts_by_own(
     return [_Cut(left / working, 1 - (working - left) / max(working, charge[limit.unit]), limit)]
 
 
-def _working(pricing: Pricing, seconds: float) -> Pair:
+def _work_cost(pricing: Pricing, seconds: float) -> Pair:
     return seconds, seconds * pricing.rate / 3600
 
 
-def _resume(pricing: Pricing, seconds: float) -> Pair:
+def _resume_cost(pricing: Pricing, seconds: float) -> Pair:
     cost = pricing.resume_cost(seconds)
     return cost.seconds, cost.credits
 
 
 def _suggest(limit: _Limit) -> None:
     cause = limit.cause
-    if limit.key.startswith(_SHARED):
-        cause.keys = nested(limit.key, limit.enough)
+    if limit.key.startswith(_SHARED_KEYS):
+        cause.keys = nested(limit.key, limit.suggested)
     elif limit.amount is None:
-        cause.set(limit.key, limit.enough, limit.task)
+        cause.set(limit.key, limit.suggested, limit.task)
     elif limit.key == CEILING:
-        cause.override(limit.task, CEILING, limit.enough)
+        cause.override(limit.task, CEILING, limit.suggested)
     else:
         if not cause.overrides:
-            cause.message += f" Raise it to {limit.enough}. Until then, the task can only be observed."
+            cause.message += f" Raise it to {limit.suggested}. Until then, the task can only be observed."
         cause.override(limit.task, "budget.mode", "observe")
 
 
-def _rows(database: Database, since: float, deployment: str | None, *, with_stamps: bool) -> Iterator[Any]:
+def _read_entries(
+    database: Database, since: float, deployment: str | None, *, with_stamps: bool
+) -> Iterator[Any]:
     e = entries.c
     names = (e.warehouse, dag_in(e.dag_id), e.task_id, e.node, e.run_id, e.map_index, e.try_number)
     never_ran = (e.kind == "refusal") & (e.status == "refused") & e.code.in_(_NEVER_RAN)

@@ -31,22 +31,24 @@ HEADROOM = 2
 
 _MINUTES = (5, 10, 15, 30, 60)
 _CREDITS = Amount(0, "credits")
-_ROUNDS = 4
+_MAX_ROUNDS = 4
 """One change can bring another to light: a budget in credits makes query acceleration matter."""
 
 _HEADING = f"""\
 # Written by `airflow-dex init`. Each ceiling is at least {HEADROOM} times the most that was seen. A run or a day
 # also has room to resume each warehouse at its most clusters. DAGs that no override names get the largest.
 """
-_NOT_YET = """\
+_OBSERVE_COMMENT = """\
   # Nothing is refused or stopped yet. In a week, `airflow-dex init --output new.yml` writes a policy from the runs.
 """
-_OBSERVING = f"budget:\n{_NOT_YET}  mode: observe\n"
+_OBSERVING = f"budget:\n{_OBSERVE_COMMENT}  mode: observe\n"
 _CHANGED = "# Changed, to admit what was seen: "
-_THEIRS = (
+_OVERRIDES_COMMENT = (
     "# Your own overrides come last, and win. One is raised only if it would refuse or stop what was seen.\n"
 )
-_OUR_COMMENTS = re.compile(f"{re.escape(_THEIRS)}|{re.escape(_HEADING)}|{re.escape(_NOT_YET)}|{_CHANGED}.*\n")
+_OUR_COMMENTS = re.compile(
+    f"{re.escape(_OVERRIDES_COMMENT)}|{re.escape(_HEADING)}|{re.escape(_OBSERVE_COMMENT)}|{_CHANGED}.*\n"
+)
 
 
 def first_policy(
@@ -66,7 +68,7 @@ def first_policy(
     With nothing seen yet, the present policy stays as it is, and a first one observes. `set_aside_for` are tags.
     """
     seen = Seen.read(database, since, in_force)
-    set_asides = {tag: _set_aside(database, since, seen, tag) for tag in set_aside_for}
+    set_asides = {tag: _set_aside_credits(database, since, seen, tag) for tag in set_aside_for}
     listed = file.parse(present, path, is_trusted=is_trusted).policy().snowflake
     keys, busiest = YAML().load(present) or CommentedMap(), lists.pin(seen)
     pin = warehouse or listed.warehouse or seen.policy().snowflake.warehouse or busiest
@@ -80,7 +82,7 @@ def first_policy(
         dag_id: _ceilings(dag_id, seen, peaks) for dag_id in sorted({dag_id for dag_id, _ in seen.needs})
     }
     longest, run_credits = (max(each) for each in zip(*ceilings.values(), strict=True))
-    day = HEADROOM * peaks.day_credits + _resumes(seen, set(seen.pricing), longest)
+    day = HEADROOM * peaks.day_credits + _resume_credits(seen, set(seen.pricing), longest)
     budget: file.Keys = {
         "mode": "enforce",
         **_as_keys(longest, run_credits),
@@ -93,16 +95,16 @@ def first_policy(
         ]
         ours = [{"tags": escape(tag), "amount": _credits(credits)} for tag, credits in set_asides.items()]
         budget["set_aside"] = [*kept, *ours]
-    # What their own lists lack is added by the replays below.
-    new = {key: value for key, value in _lists(seen, pin).items() if not getattr(listed, key)}
+    # What the user's own lists lack is added by the replays below.
+    new = {key: value for key, value in _allow_lists(seen, pin).items() if not getattr(listed, key)}
     lay_over(keys, {"snowflake": block(new), "budget": block(budget)})
     theirs = [each for each in keys.pop("overrides", None) or () if not _is_outgrown(each, ceilings)]
-    keys["overrides"] = [*_by_dag(ceilings, room=MAX_BYTES // 2 - len(present)), *theirs]
+    keys["overrides"] = [*_dag_overrides(ceilings, room=MAX_BYTES // 2 - len(present)), *theirs]
 
     observed: list[Cause] = []
     has_own_limits = any({"ceiling", "run_ceiling"} & set(each.get("budget") or ()) for each in theirs)
-    heading = _HEADING + (_THEIRS if has_own_limits else "")
-    for _ in range(_ROUNDS):
+    heading = _HEADING + (_OVERRIDES_COMMENT if has_own_limits else "")
+    for _ in range(_MAX_ROUNDS):
         policies = file.parse(dumped(keys).encode(), path, is_trusted=is_trusted)
         found, notes, _ = run.findings(database, policies, seen, since)
         if not found:
@@ -128,27 +130,29 @@ def first_policy(
     return heading + _OUR_COMMENTS.sub("", dumped(keys)), most, observed
 
 
-def _set_aside(database: Database, since: float, seen: Seen, tag: str) -> float:
+def _set_aside_credits(database: Database, since: float, seen: Seen, tag: str) -> float:
     """Credits for the busiest day of a tag's DAGs. They must fit with no other work keeping their warehouses up."""
     tags = {
         dag_id: each.labels[0]
-        for (dag_id, _), its in seen.needs.items()
-        for each in its.values()
+        for (dag_id, _), by_connection in seen.needs.items()
+        for each in by_connection.values()
         if each.labels
     }
-    if not (dags := [dag_id for dag_id, its in tags.items() if tag in its]):
-        known = ", ".join(sorted({name for its in tags.values() for name in its})[:50]) or "none"
+    if not (dags := [dag_id for dag_id, dag_tags in tags.items() if tag in dag_tags]):
+        known = ", ".join(sorted({name for dag_tags in tags.values() for name in dag_tags})[:50]) or "none"
         raise DexRefusal(
             "bad_argument",
             f"No DAG with the tag {tag!r:.100} has used Snowflake in this span, so nothing says what it needs. "
             f"Run one in observe mode first, or correct the tag. The tags that were seen: {known}.",
         )
     warehouses = {name for dag_id in dags for name in _needed(seen, "warehouse", dag_id)}
-    credits = HEADROOM * busiest_day_alone(database, since, seen, dags) + _resumes(seen, warehouses, LEASE)
+    credits = HEADROOM * busiest_day_alone(database, since, seen, dags) + _resume_credits(
+        seen, warehouses, LEASE
+    )
     return Amount.parse(_credits(credits)).value
 
 
-def _lists(seen: Seen, pin: str) -> file.Keys:
+def _allow_lists(seen: Seen, pin: str) -> file.Keys:
     """Sources are listed by database, since schemas and tables come and go."""
     databases = {written(parse_name(text)[:1]) for text in _needed(seen, "source") if text}
     found = {
@@ -172,19 +176,19 @@ def _ceilings(dag_id: str, seen: Seen, peaks: Peaks) -> tuple[float, float]:
     minutes = HEADROOM * peaks.task_seconds.get(dag_id, 0) / 60
     steps = (step for step in _MINUTES if step >= minutes)
     seconds = 60.0 * (next(steps, 0) or 60 * 2 ** math.ceil(math.log2(minutes / 60)))
-    credits = HEADROOM * peaks.run_credits.get(dag_id, 0) + _resumes(
+    credits = HEADROOM * peaks.run_credits.get(dag_id, 0) + _resume_credits(
         seen, _needed(seen, "warehouse", dag_id), seconds
     )
     tens = 10.0 ** math.floor(math.log10(max(credits, 0.1)))
     return seconds, next(step * tens for step in (1, 1.5, 2, 3, 5, 7, 10) if step * tens >= credits)
 
 
-def _resumes(seen: Seen, warehouses: set[str], seconds: float) -> float:
+def _resume_credits(seen: Seen, warehouses: set[str], seconds: float) -> float:
     pricings = (seen.pricing[name] for name in warehouses if name in seen.pricing)
     return sum(each.resume_cost(seconds).credits * each.clusters / each.min_clusters for each in pricings)
 
 
-def _by_dag(ceilings: dict[str, tuple[float, float]], room: int) -> list[file.Keys]:
+def _dag_overrides(ceilings: dict[str, tuple[float, float]], room: int) -> list[file.Keys]:
     """The cheapest first, for as many DAGs as the file has `room` to name."""
     groups: dict[tuple[float, float], list[str]] = defaultdict(list)
     for dag_id, both in sorted(ceilings.items(), key=lambda each: each[1][::-1]):

@@ -50,7 +50,7 @@ def causes(tasks: Iterable[Task], seen: Seen) -> list[Cause]:
         for code, message in task.needs.objections.items():
             has_its_price = listed.credit_price_usd and "no price is set" in message
             if has_its_price or message.startswith("In the policy file"):
-                continue  # That was the fault of the policy then in use.
+                continue  # The policy of that time caused this refusal, not the task.
             words = f"{message} Until that is mended, the task can only be observed."
             cause(task, code, words).override(task, "budget.mode", "observe")
     return list(found.values())

@@ -27,9 +27,8 @@ class Peaks:
     @classmethod
     def read(cls, database: Database, since: float, deployment: str | None = None) -> Peaks:
         e, t = entries.c, totals.c
-        dag_id = dag_in(e.dag_id).label(
-            "dag"
-        )  # By the column, SQLite would read every entry, however old, by an index.
+        # Grouping by the plain column would make SQLite use its index and read every entry, however old.
+        dag_id = dag_in(e.dag_id).label("dag")
         recent = (e.opened_at >= since) & (e.window_id != "") & (e.task_id + "" != "")
         days = t.total.startswith("day:") & (t.total >= period_of("day", since)[0])
         with database.reading() as connection:

@@ -26,7 +26,7 @@ class Findings(NamedTuple):
 def findings(
     database: Database, policies: PolicyFile, seen: tasks.Seen, since: float, in_force: InForce | None = None
 ) -> Findings:
-    tried, played = tasks.under(policies, seen, in_force)
+    tried, played = tasks.with_policy(policies, seen, in_force)
     playback = Playback(tried, played, seen)
     found = [*moves.causes(played, seen), *lists.causes(played, seen), *playback.causes(database, since)]
     notes = [*moves.notes(played, seen), *(_unmatched_overrides(policies, played) if played else ())]

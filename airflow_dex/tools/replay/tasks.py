@@ -59,10 +59,8 @@ class Seen:
         found = {}
         for (dag_id, task_id), by_connection in self.needs.items():
             for conn_id, each in by_connection.items():
-                used, policy = (
-                    each.values["warehouse"],
-                    self.policy(dag_id, conn_id, Labels(task_id, *each.labels)),
-                )
+                used = each.values["warehouse"]
+                policy = self.policy(dag_id, conn_id, Labels(task_id, *each.labels))
                 pinned = used & {policy.snowflake.warehouse} if policy.enforced else None
                 found[dag_id, task_id, conn_id] = pinned or used & each.values["usual_warehouse"]
         return found
@@ -91,8 +89,9 @@ class Seen:
         for row in Bill(database, time.time()).shares(since, None, by, scope):
             task, name = (row["dag_id"], row["task_id"]), row["warehouse"]
             is_real = bool(name) and not name.startswith(SERVERLESS)
-            busy.update({name: row["statement_seconds"]} if is_real and row["task_id"] else {})
-            if row["task_id"] and task not in found:  # It last ran before the ledger kept needs.
+            if is_real and row["task_id"]:
+                busy[name] += row["statement_seconds"]
+            if row["task_id"] and task not in found:  # The task last ran before the ledger kept needs.
                 unnoted[task].values["warehouse"] |= {name} if is_real else set()
         with database.reading() as connection:
             transaction = LedgerTransaction(Batch(connection), 0)
@@ -150,7 +149,9 @@ class Task:
         return policy.budget_of(written, "meta.dex.budget" if node and node in budgets else "budget=")
 
 
-def under(policies: PolicyFile, seen: Seen, in_force: InForce | None = None) -> tuple[InForce, list[Task]]:
+def with_policy(
+    policies: PolicyFile, seen: Seen, in_force: InForce | None = None
+) -> tuple[InForce, list[Task]]:
     """The policy, as if the file's own mode was enforce. An override that says observe still does.
 
     The file takes the place of the deployment's. Other bundles keep the files that they have `in_force`.

@@ -51,14 +51,14 @@ def seen_tasks(database: Database, in_force: InForce, dag_id: str) -> dict[str, 
     """By task, what chose its policy when it last ran."""
     found = needs.read(database, deployment=in_force.scope, dag_id=dag_id, kind="labels")
     return {
-        task_id: [(conn_id, Labels(task_id, *each.labels)) for conn_id, each in its.items()]
-        for (_, task_id), its in found.items()
+        task_id: [(conn_id, Labels(task_id, *each.labels)) for conn_id, each in by_connection.items()]
+        for (_, task_id), by_connection in found.items()
     }
 
 
 def of_dag(tasks: Mapping[str, Sequence[Whose]]) -> Labels:
     """The labels that a DAG's tasks share."""
-    return next((labels._replace(task_id="") for its in tasks.values() for _, labels in its), Labels())
+    return next((labels._replace(task_id="") for task in tasks.values() for _, labels in task), Labels())
 
 
 def with_stamp(run: TaskKey, entries: Iterable[Row]) -> TaskKey:
@@ -118,10 +118,8 @@ def use_of(
 def _shares(bill: Bill, budget: Budget, of_run: Callable[[], dict[str, Spend]] | None) -> dict[str, Spend]:
     if not (budget.period and budget.resets):
         return of_run() if of_run else {}
-    since, scope = (
-        start_of(budget.period, budget.resets - 1, budget.zone),
-        Scope(deployment=budget.deployment or None),
-    )
+    since = start_of(budget.period, budget.resets - 1, budget.zone)
+    scope = Scope(deployment=budget.deployment or None)
     rows = bill.shares(since, budget.resets, ("dag_id",), scope)
     parts = _counted_parts(bill.database, budget) if budget.selection else None
     return {
@@ -133,9 +131,11 @@ def _shares(bill: Bill, budget: Budget, of_run: Callable[[], dict[str, Spend]] |
 
 def _counted_parts(database: Database, budget: Budget) -> dict[str, float]:
     """By DAG, the fraction of its work that a budget counts. Where that is not all or none, it goes by the charges."""
-    sums: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    counted, whole = defaultdict[str, float](float), defaultdict[str, float](float)
     for _, _, spender, _, credits in totals.read(database, [budget.total]):
         if is_within(spender, budget.deployment or None):
-            its, weight = sums[split_spender(spender)[0]], max(credits, 1e-12)
-            its[0], its[1] = its[0] + weight * budget.counts(spender), its[1] + weight
-    return {dag_id: counted / whole for dag_id, (counted, whole) in sums.items()}
+            dag_id, weight = split_spender(spender)[0], max(credits, 1e-12)
+            whole[dag_id] += weight
+            if budget.counts(spender):
+                counted[dag_id] += weight
+    return {dag_id: counted[dag_id] / whole[dag_id] for dag_id in whole}

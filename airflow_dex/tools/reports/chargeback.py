@@ -52,8 +52,8 @@ def ranking(
 
     def team_of(dag_id: str, task_id: str) -> str:
         """A task goes by the labels of its latest try."""
-        conn_id, its = next(iter(seen.get((dag_id, task_id), {"": needs.Needs()}).items()))
-        stamp = Labels(task_id, *its.labels).stamp(conn_id)
+        conn_id, task = next(iter(seen.get((dag_id, task_id), {"": needs.Needs()}).items()))
+        stamp = Labels(task_id, *task.labels).stamp(conn_id)
         return next(
             (name for name, each in selections.items() if dag_id and each.selects(dag_id, stamp)), NO_TEAM
         )

@@ -50,8 +50,9 @@ class Comparison:
     def summary(self) -> str:
         """Give the whole change in a sentence or two, with its likely cause if it is large."""
         before, change = self.total["credits_before"], self.whole.credits
-        then, now = map(self._worded, self.spans)
-        then += " up to the same time of day" if self.spans[1][1] is None else ""
+        then, now = map(self._dates_text, self.spans)
+        if self.spans[1][1] is None:
+            then += " up to the same time of day"
         if before <= 0:
             return f"Nothing was billed {then}, so there is nothing to compare with."
         shown = round(self.total["credits"], self._places) - round(before, self._places)
@@ -60,7 +61,7 @@ class Comparison:
         if self.spans[1] != self.span:
             words.append("Today is left out.")
         if (first := self.bill.first_day(self.scope.deployment)) > self.spans[0][0]:
-            words.append(f"The ledger begins only {self._worded((first, first + DAY))}.")
+            words.append(f"The ledger begins only {self._dates_text((first, first + DAY))}.")
         old, new = (money.mean_price(side, self.price) for side in self.whole.money)
         if old and new and abs(new / old - 1) > 0.01:
             words.append(f"The mean price of a credit went from ${old:,.2f} to ${new:,.2f}.")
@@ -71,8 +72,8 @@ class Comparison:
         found, dags = [], self.whole.parts
         for dag in dags[:most_dags]:
             found += [self._line(dag, 1), *(self._line(part, 2) for part in dag.parts[:most_models])]
-            found += self._rest(dag.parts, most_models, 2)
-        return [*found, *self._rest(dags, most_dags, 1)]
+            found += self._others_line(dag.parts, most_models, 2)
+        return [*found, *self._others_line(dags, most_dags, 1)]
 
     def rounded(self, most_dags: int | None = None, most_models: int | None = None) -> list[Row]:
         """Return the `lines` and then the total, with figures that are rounded so that they still add up."""
@@ -114,11 +115,11 @@ class Comparison:
     def _places(self) -> int:
         return 2 if max(side["credits"] for side in self.whole.money) >= 10 else 4
 
-    def _worded(self, span: Span) -> str:
+    def _dates_text(self, span: Span) -> str:
         first, last = periods.dates(span, self.bill.now)
         return f"on {first}" if first == last else f"from {first} to {last}"
 
-    def _rest(self, parts: Sequence[Change], most: int | None, level: int) -> Iterator[Row]:
+    def _others_line(self, parts: Sequence[Change], most: int | None, level: int) -> Iterator[Row]:
         if most is not None and (rest := parts[most:]):
             name = f"{len(rest):,} other{'s' if rest[1:] else ''}"
             yield self._line(changes.summed(rest), level) | {"name": name}

@@ -39,9 +39,9 @@ def with_approvals(refused: Iterable[Row], others: Iterable[Row]) -> list[Row]:
     names = ("dag_id", *_TRY[:-1])
     approvals = {tuple(each[name] for name in names): each for each in others if is_approved(each)}
     return [
-        row | {"approved_by": its["detail"]["who"] if its and its["id"] > row["id"] else ""}
+        row | {"approved_by": approval["detail"]["who"] if approval and approval["id"] > row["id"] else ""}
         for row in refused
-        for its in [approvals.get(tuple(row[name] for name in names))]
+        for approval in [approvals.get(tuple(row[name] for name in names))]
     ]
 
 
@@ -54,7 +54,7 @@ def by_cause(objections: Iterable[Row]) -> list[Row]:
     """They come newest first. Each cause is its latest row, with the `tasks` that it concerned."""
     causes: dict[tuple[str, str], Row] = {}
     for row in objections:
-        if row["code"] not in NOT_SET_UP:  # Earlier releases recorded them.
+        if row["code"] not in NOT_SET_UP:  # Earlier releases recorded these codes too.
             cause = causes.setdefault((row["code"], row["detail"].get("budget")), {**row, "tasks": set()})
             cause["tasks"].add((row["dag_id"], row["task_id"]))
     return sorted(causes.values(), key=lambda cause: -len(cause["tasks"]))
@@ -111,13 +111,13 @@ def nodes_of(database: Database, scope: Scope, task_id: str, span: Span) -> set[
     with database.reading() as connection:
         if connection.scalar(select(_e.id).where(*scope.within(entries), _e.task_id == task_id).limit(1)):
             return set()
-        its = (
+        shown = (
             *scope.within(entries),
             *_within(span),
             _e.node != "",
             _e.detail["shown_by"].as_string() == task_id,
         )
-        return set(connection.execute(select(_e.task_id, _e.node).where(*its).limit(1)).tuples())
+        return set(connection.execute(select(_e.task_id, _e.node).where(*shown).limit(1)).tuples())
 
 
 def runs(database: Database, scope: Scope, span: Span, limit: int | None) -> list[Row]:
@@ -154,9 +154,9 @@ def tries(found: Iterable[Row]) -> list[Row]:
     rows: dict[tuple[object, ...], Row] = {}
     for entry in (each for each in found if each["task_id"] and each["kind"] != "top_up"):
         if entry["kind"] == "approval":
-            if is_approved(entry):  # The try starts again, so what it was refused for is not its outcome.
+            if is_approved(entry):  # The try starts again, so the refusal is not its outcome.
                 instance = tuple(entry[name] for name in _TRY[:-1])
-                for each in (its for key, its in rows.items() if key[:-1] == instance):
+                for each in (earlier for key, earlier in rows.items() if key[:-1] == instance):
                     each["code"] = ""
             continue
         entry = entry | {"task_id": entry["detail"].get("shown_by") or entry["task_id"]}

@@ -115,11 +115,12 @@ class Reconciliation:
         results, history, reached = {}, None, None
         if self.queries:
             with closing(connect()) as connection:
-                answers = [_rows(connection, sql) for sql in self.queries]
+                answers = [_fetch_if_allowed(connection, sql) for sql in self.queries]
             metered, history, accelerated, statements, sessions, *by_query = answers
             if metered is None:
                 raise DexRefusal(
-                    "not_allowed", f"The role cannot read WAREHOUSE_METERING_HISTORY. {_grant('USAGE')}"
+                    "not_allowed",
+                    f"The role cannot read WAREHOUSE_METERING_HISTORY. {_grant_advice('USAGE')}",
                 )
             if statements is not None:
                 reached = reach.measured(statements, sessions, self.ours)
@@ -148,7 +149,7 @@ class Reconciliation:
             "ok": all(result["ok"] for result in results.values()),
         }
 
-    def _whose(self, history: list[Any]) -> Queries:
+    def _split_history(self, history: list[Any]) -> Queries:
         """Sort the history into our work and other people's. A row is a minute of one session, free or billed.
 
         The ledger knows a container's or the SQL API's session only by its queries. Such a query can be a free batch
@@ -203,7 +204,7 @@ class Reconciliation:
             account=self.account,
             warehouse=name,
         )
-        queries = None if history is None else self._whose([row for row in history if row[0] == name])
+        queries = None if history is None else self._split_history([row for row in history if row[0] == name])
         return compare(ours, _by_hour(metered, name), queries, (self.since, self.until))
 
     def _figures(
@@ -267,7 +268,7 @@ def failure(result: dict[str, Any]) -> DexRefusal:
         for name, w in result["warehouses"].items()
         if not w["ok"]
     )
-    blind = f" Without QUERY_HISTORY, others' use of the same hours counts as error. {_grant('GOVERNANCE')}"
+    blind = f" Without QUERY_HISTORY, others' use of the same hours counts as error. {_grant_advice('GOVERNANCE')}"
     return DexRefusal(
         "verify_failed",
         f"The ledger is off for {wrong}. Check snowflake.rates against your contract, and look for windows "
@@ -276,7 +277,7 @@ def failure(result: dict[str, Any]) -> DexRefusal:
     )
 
 
-def _rows(connection: Any, sql: str) -> list[Any] | None:
+def _fetch_if_allowed(connection: Any, sql: str) -> list[Any] | None:
     """None if the role may not read it."""
     try:
         return list(connection.cursor().execute(sql))
@@ -286,7 +287,7 @@ def _rows(connection: Any, sql: str) -> list[Any] | None:
         raise
 
 
-def _grant(viewer: str) -> str:
+def _grant_advice(viewer: str) -> str:
     return f"Run: GRANT DATABASE ROLE SNOWFLAKE.{viewer}_VIEWER TO ROLE <role>;"
 
 

@@ -91,7 +91,7 @@ def compare(
         hour.shared = queries is None or bool(theirs)
         if hour.rate:
             hour.others = max(0.0, min(hour.error, length(theirs) * hour.rate / HOUR))
-        elif hour.shared or not ours:  # Or else a query of ours outlived its window.
+        elif hour.shared or not ours:  # Otherwise a gated query outlived its window: our error.
             hour.others = hour.metered
     return {start: hours[start] for start in starts}
 
@@ -108,7 +108,7 @@ def _by_hour(uses: Iterable[Use]) -> dict[int, Hour]:
     hours: dict[int, Hour] = defaultdict(Hour)
     paid_until, rate = -inf, 0.0
 
-    def allow_for_the_check() -> None:
+    def add_slack() -> None:
         for hour, seconds in _in_hours(paid_until, paid_until + SUSPEND_CHECK) if rate else ():
             hours[hour].slack += seconds * rate / HOUR
 
@@ -118,17 +118,17 @@ def _by_hour(uses: Iterable[Use]) -> dict[int, Hour]:
             continue
         last = min(last, first + use.gate_seconds) if use.expired else last
         if first > paid_until:
-            allow_for_the_check()
+            add_slack()
         start = max(first, paid_until) if paid_until < last + use.tail else first
         reach = max(first + MINIMUM, last + use.tail + SUSPEND_CHECK)
         end = max(last, start + 0.001, min(start + use.gate_seconds, reach))
         for hour, seconds in _in_hours(start, end):
             hours[hour].add(use, use.gate_credits * seconds / (end - start))
         for hour, _ in _in_hours(first, end + SUSPEND_CHECK):
-            hours[hour].add(use, 0)  # Claim even an hour that only its late suspend reaches.
+            hours[hour].add(use, 0)  # Include an hour that only the window's late suspend reaches.
             hours[hour].rate, hours[hour].tail = max(use.rate, hours[hour].rate), use.tail
         paid_until, rate = max(paid_until, end), use.rate
-    allow_for_the_check()
+    add_slack()
     return hours
 
 

@@ -91,7 +91,8 @@ class Scaffold:
 
     def files(self) -> dict[Path, str]:
         own = {"dbt_project.yml": self._project(), "profiles.yml": self._profiles(), **_MODELS}
-        own |= {"macros/generate_schema_name.sql": _SCHEMA_MACRO} if self.is_layered else {}
+        if self.is_layered:
+            own["macros/generate_schema_name.sql"] = _SCHEMA_MACRO
         return {**{self.folder / name: text for name, text in own.items()}, self.dag_file: self._dag()}
 
     def _project(self) -> str:

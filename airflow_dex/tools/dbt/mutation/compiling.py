@@ -27,7 +27,7 @@ def compile_model(dbt: Workspace, name: str, options: Options) -> tuple[Manifest
             f"{name!r} is not the name of one model. There are: {some(m.name for m in models)}.",
         )
     [model] = found
-    if children := list(filter(can_be_inlined, between(manifest, model, manifest.tests_of(model)))):
+    if children := list(filter(can_be_inlined, models_between(manifest, model, manifest.tests_of(model)))):
         manifest = _compile(dbt, selecting([model, *children]), options)
     try:
         if model.raw.get("language") != "sql":
@@ -45,7 +45,7 @@ def _compile(dbt: Workspace, selection: list[str], options: Options) -> Manifest
     return dbt.manifest()
 
 
-def between(manifest: Manifest, model: Node, tests: Iterable[Node]) -> list[Node]:
+def models_between(manifest: Manifest, model: Node, tests: Iterable[Node]) -> list[Node]:
     """Parents first."""
     below, found = manifest.with_descendants([model.id]) - {model.id}, set()
     pending = [key for test in tests for key in test.parents]

@@ -31,7 +31,7 @@ class Query:
         self.defects: dict[Key, Defect] = {}
         seen: Counter[tuple[str, str]] = Counter()
         for defect in defects(self._tree):
-            what = "" if defect.kind == "join_type" else _words(defect, _without_tables)
+            what = "" if defect.kind == "join_type" else _description(defect, _without_tables)
             seen[defect.kind, what] += 1
             self.defects[defect.kind, what, seen[defect.kind, what]] = defect
 
@@ -49,18 +49,18 @@ class Query:
         Defects that look alike are paired in order, but only if both queries have equally many.
         """
         found: dict[Key, Key] = {}
-        for look in (_without_tables, _without_constants):
-            ours, theirs = self._alike(look), copy._alike(look)
+        for normalize in (_without_tables, _without_constants):
+            ours, theirs = self._grouped_by_shape(normalize), copy._grouped_by_shape(normalize)
             for alike, keys in ours.items():
                 if len(keys) == len(theirs[alike]):
                     found |= zip(keys, theirs[alike], strict=True)
         return found
 
-    def _alike(self, look: Callable[[Any], Any]) -> dict[tuple[str, str, str], list[Key]]:
+    def _grouped_by_shape(self, normalize: Callable[[Any], Any]) -> dict[tuple[str, str, str], list[Key]]:
         groups = defaultdict(list)
         for key, defect in self.defects.items():
             cte = defect.node.find_ancestor(exp.CTE)
-            groups[defect.kind, cte.alias if cte else "", _sql(defect.node.transform(look))].append(key)
+            groups[defect.kind, cte.alias if cte else "", _sql(defect.node.transform(normalize))].append(key)
         return groups
 
     def chosen(self, limit: int) -> list[Key]:
@@ -74,7 +74,7 @@ class Query:
 
     def describe(self, key: Key, *, literals: bool) -> str:
         defect = self.defects[key]
-        words = _words(defect, (lambda node: node) if literals else _without_literals)
+        words = _description(defect, (lambda node: node) if literals else _without_literals)
         cte = defect.node.find_ancestor(exp.CTE)
         return f"In {cte.alias}, {words}." if cte else f"{words[0].upper()}{words[1:]}."
 
@@ -89,7 +89,7 @@ def _sql(tree: exp.Expr) -> str:
     return tree.sql("snowflake", comments=False, unsupported_level=ErrorLevel.IGNORE)
 
 
-def _words(defect: Defect, change: Callable[[Any], Any]) -> str:
+def _description(defect: Defect, change: Callable[[Any], Any]) -> str:
     shown = (_sql(node.transform(change)) for node in defect.shown)
     return defect.words.format(
         *(s if len(s) <= _LONGEST_SHOWN else s[:_LONGEST_SHOWN] + "..." for s in shown)

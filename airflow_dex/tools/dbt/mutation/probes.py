@@ -19,7 +19,7 @@ MODEL = "dex_mutant"
 PASSES, WARNS, FAILS = 0, 1, 2
 
 
-def reading(node: Node, ctes: Mapping[Name, str]) -> str:
+def sql_reading_ctes(node: Node, ctes: Mapping[Name, str]) -> str:
     """The node's compiled SQL, as it is written, with these CTEs in place of their relations.
 
     Raises SqlglotError for SQL that cannot be parsed.
@@ -48,7 +48,7 @@ def data_test(test: Node, sql: str) -> str:
     return f"select {level} as dex_level, 0 as dex_hash from (\n{sql}\n{limit}) dex_test"
 
 
-def building(node: Node, cte: str) -> str:
+def build_check(node: Node, cte: str) -> str:
     """Shaped like a data test. It computes every column, as CREATE TABLE does, and fails where a constraint would."""
     is_enforced = (node.config.get("contract") or {}).get("enforced")
     required = [
@@ -61,14 +61,14 @@ def building(node: Node, cte: str) -> str:
     return f"select iff({broken}, {FAILS}, {PASSES}) as dex_level, hash_agg(*) as dex_hash from {cte}"
 
 
-def together(ctes: Mapping[str, str], checks: Sequence[str]) -> str:
+def combine(ctes: Mapping[str, str], checks: Sequence[str]) -> str:
     """One statement for all the checks, to compute the model once. Each row starts with (number, level)."""
     each = (f"select {n} as test, * from ({check}) dex_result" for n, check in enumerate(checks))
     defined = ", ".join(f"{name} as (\n{sql}\n)" for name, sql in ctes.items())
     return f"with {defined}\n" + "\nunion all\n".join(each)
 
 
-def difference(first: str, second: str) -> str:
+def count_differences(first: str, second: str) -> str:
     """Counts the distinct rows that are not in both equally often."""
     counted = "select *, count(*) as dex_times from (\n{}\n) dex_rows group by all"
     return (

@@ -62,7 +62,7 @@ class Outcome:
 def mutate(project: Project, context: ToolContext, batch: Batch) -> Outcome:
     target = target_of(project, context)
     with workspace(project, context, target) as dbt:
-        manifest, model, query = _compiled(dbt, context, target, batch)
+        manifest, model, query = _compile(dbt, context, target, batch)
         if not (keys := query.chosen(batch.max_mutants)):
             raise DexRefusal(
                 "bad_argument", f"{model.name} has no logic to plant a defect in. Choose another model."
@@ -74,7 +74,9 @@ def mutate(project: Project, context: ToolContext, batch: Batch) -> Outcome:
 
         statements = suite.statements(keys)
         if batch.check_equivalence:  # Priced as if every mutant survives.
-            statements += [probes.difference(written, sql) for sql in (query.sql, *map(query.mutant, keys))]
+            statements += [
+                probes.count_differences(written, sql) for sql in (query.sql, *map(query.mutant, keys))
+            ]
         units = len(suite.unit_nodes) * (len(keys) + 3) * _UNIT_TEST_SECONDS
         quote = context.quote_total(statements or [query.sql], target.warehouse, units)
         options = context.confirm(quote)
@@ -85,10 +87,10 @@ def mutate(project: Project, context: ToolContext, batch: Batch) -> Outcome:
         try:
             suite.capture_unit_tests(dbt, replace(options, access="write"))
             with closing(context.connect(options, target.warehouse)) as connection:
-                rows = partial(_rows, connection)
+                rows = partial(_fetch, connection)
                 suite.keep_passing(rows)
                 for key in keys:
-                    outcome.mutants[key] |= _tested(suite, key, rows)
+                    outcome.mutants[key] |= _test_mutant(suite, key, rows)
                 if batch.check_equivalence:
                     _compare_survivors(outcome, written, rows)
         except DexRefusal as refusal:
@@ -99,7 +101,7 @@ def mutate(project: Project, context: ToolContext, batch: Batch) -> Outcome:
     return outcome
 
 
-def _compiled(
+def _compile(
     dbt: Workspace, context: ToolContext, target: Target, batch: Batch
 ) -> tuple[Manifest, Node, Query]:
     """A command may spend nothing before its user has confirmed, so it first tries a budget of 0."""
@@ -113,7 +115,7 @@ def _compiled(
     return compile_model(dbt, batch.model, context.confirm(waking))
 
 
-def _rows(connection: Any, sql: str) -> list[Any]:
+def _fetch(connection: Any, sql: str) -> list[Any]:
     try:
         return list(connection.cursor().execute(sql).fetchall())
     except ProgrammingError as error:
@@ -123,7 +125,7 @@ def _rows(connection: Any, sql: str) -> list[Any]:
         raise DexRefusal("stopped", f"{cause} Check the warehouse and its timeout, then retry.") from None
 
 
-def _tested(suite: Suite, key: Key, rows: Rows) -> dict[str, Any]:
+def _test_mutant(suite: Suite, key: Key, rows: Rows) -> dict[str, Any]:
     try:
         return suite.verdict(key, rows)
     except ProgrammingError as error:
@@ -133,7 +135,7 @@ def _tested(suite: Suite, key: Key, rows: Rows) -> dict[str, Any]:
 def _compare_survivors(outcome: Outcome, written: str, rows: Rows) -> None:
     def changes_rows(sql: str) -> bool | None:
         try:
-            return bool(rows(probes.difference(written, sql))[0][0])
+            return bool(rows(probes.count_differences(written, sql))[0][0])
         except ProgrammingError:
             return None
 

@@ -16,7 +16,7 @@ from airflow_dex.integration.task.options import Options
 from airflow_dex.tools.dbt.compiling import selecting
 from airflow_dex.tools.dbt.manifest import Manifest, Node
 from airflow_dex.tools.dbt.mutation import probes
-from airflow_dex.tools.dbt.mutation.compiling import between, can_be_inlined
+from airflow_dex.tools.dbt.mutation.compiling import can_be_inlined, models_between
 from airflow_dex.tools.dbt.mutation.mutants import Key, Query
 from airflow_dex.tools.dbt.workspace import Workspace
 
@@ -55,12 +55,12 @@ class Suite:
         self.doubts: list[str] = []
         """What a build would run and this cannot, so that a mutant that nothing else notices is undecided."""
         if not model.is_view:
-            self.checks.append(Check(model, probes.building(model, probes.MODEL), {}))
+            self.checks.append(Check(model, probes.build_check(model, probes.MODEL), {}))
         for test in (test for test in tests if test.kind == "test"):
             try:
-                self._add(test)
+                self._add_data_test(test)
             except SqlglotError:
-                self._cannot_run(test, "its SQL, or that of a model that it reads, cannot be parsed")
+                self._leave_out(test, "its SQL, or that of a model that it reads, cannot be parsed")
 
     @property
     def names(self) -> list[str]:
@@ -70,8 +70,8 @@ class Suite:
 
     def statements(self, keys: list[Key]) -> list[str]:
         """The checks' SQL, for pricing: each on the unchanged model, then all on each mutant."""
-        baseline = [_together(self.query.sql, [check]) for check in self.checks]
-        return baseline + [_together(self.query.mutant(key), self.checks) for key in keys if self.checks]
+        baseline = [_combined_sql(self.query.sql, [check]) for check in self.checks]
+        return baseline + [_combined_sql(self.query.mutant(key), self.checks) for key in keys if self.checks]
 
     def capture_unit_tests(self, dbt: Workspace, options: Options) -> None:
         """dbt writes a unit test's SQL only when it runs it, so it runs each once."""
@@ -79,24 +79,24 @@ class Suite:
             return
         dbt.run("test", *selecting(self.unit_nodes), gated=options, check=False)
         for test in self.unit_nodes:
-            model, statement = (_written(dbt.output / part, test) for part in ("compiled", "run"))
+            model, statement = (_read_output(dbt.output / part, test) for part in ("compiled", "run"))
             before, found, after = statement.partition(model.strip() or "\0")
             try:
                 copy = Query(found)
                 self.units[test] = probes.UnitTest(before, copy, after, self.query.counterparts(copy))
             except SqlglotError:
-                self._cannot_run(test, "dbt could not run it, or its SQL cannot be parsed")
+                self._leave_out(test, "dbt could not run it, or its SQL cannot be parsed")
 
     def keep_passing(self, rows: Rows) -> None:
         """A test that fails on the model as it is would seem to notice every defect."""
         for test, unit in list(self.units.items()):
-            found = self._tried(test, unit.sql(None), rows)
+            found = self._try_query(test, unit.sql(None), rows)
             if found is not None and probes.differs(found):
                 self.left_out[test.name] = "it fails on the model as it is"
             if found is None or probes.differs(found):
                 del self.units[test]
         for check in list(self.checks):
-            found = self._tried(check.node, _together(self.query.sql, [check]), rows)
+            found = self._try_query(check.node, _combined_sql(self.query.sql, [check]), rows)
             check.level = found[0][1] if found else probes.FAILS
             if check.level >= (probes.worst_level(check.node) if check.is_test else probes.FAILS):
                 self.checks.remove(check)
@@ -117,7 +117,7 @@ class Suite:
         for test, unit in self.units.items():
             if key in unit.counterparts and probes.differs(rows(unit.sql(key))):
                 return {"status": "killed", "killed_by": [test.name]}
-        levels = rows(_together(self.query.mutant(key), self.checks)) if self.checks else []
+        levels = rows(_combined_sql(self.query.mutant(key), self.checks)) if self.checks else []
         worse = [self.checks[number] for number, level, _ in levels if level > self.checks[number].level]
         if not all(check.is_test for check in worse):
             return {"status": "errored", "error": _NULL_IN_REQUIRED_COLUMN}
@@ -128,10 +128,10 @@ class Suite:
         ]
         return {"status": "undecided" if untried else "survived", "not_tried": untried}
 
-    def _add(self, test: Node) -> None:
-        model, children = self._model, between(self._manifest, self._model, [test])
+    def _add_data_test(self, test: Node) -> None:
+        model, children = self._model, models_between(self._manifest, self._model, [test])
         if kept := [child.name for child in children if not can_be_inlined(child)]:
-            self._cannot_run(test, f"it reads {kept[0]}, which would have to be built from the mutant")
+            self._leave_out(test, f"it reads {kept[0]}, which would have to be built from the mutant")
             return
         # dbt has already written each ephemeral model into whatever reads it.
         ctes = {model.relation or (f"__dbt__cte__{model.raw['alias']}".upper(),): probes.MODEL}
@@ -139,36 +139,34 @@ class Suite:
         for child in children:
             if child.relation:
                 name = f"dex_child_{self._manifest.ordered.index(child)}"
-                inlined[name], ctes[child.relation] = probes.reading(child, ctes), name
+                inlined[name], ctes[child.relation] = probes.sql_reading_ctes(child, ctes), name
                 if not child.is_view and all(c.node is not child for c in self.checks):
-                    tables.append(Check(child, probes.building(child, name), dict(inlined)))
-        sql = probes.reading(test, ctes)
-        if sql == probes.reading(test, {}):
-            self._cannot_run(
-                test, "its SQL does not name the model, so the mutant cannot be put in its place"
-            )
+                    tables.append(Check(child, probes.build_check(child, name), dict(inlined)))
+        sql = probes.sql_reading_ctes(test, ctes)
+        if sql == probes.sql_reading_ctes(test, {}):
+            self._leave_out(test, "its SQL does not name the model, so the mutant cannot be put in its place")
         else:
             self.checks += [*tables, Check(test, probes.data_test(test, sql), inlined)]
 
-    def _tried(self, node: Node, sql: str, rows: Rows) -> list[Any] | None:
+    def _try_query(self, node: Node, sql: str, rows: Rows) -> list[Any] | None:
         try:
             return rows(sql)
         except ProgrammingError as error:
             log.warning("%s cannot run: %s", node.name, error)
-            self._cannot_run(node, f"it cannot run (error {error.errno:06d})")
+            self._leave_out(node, f"it cannot run (error {error.errno:06d})")
             return None
 
-    def _cannot_run(self, node: Node, why: str) -> None:
+    def _leave_out(self, node: Node, why: str) -> None:
         self.left_out[node.name] = why
         self.doubts.append(node.name)
 
 
-def _together(query: str, checks: list[Check]) -> str:
+def _combined_sql(query: str, checks: list[Check]) -> str:
     children = {name: sql for check in checks for name, sql in check.children.items()}
-    return probes.together({probes.MODEL: query, **children}, [check.sql for check in checks])
+    return probes.combine({probes.MODEL: query, **children}, [check.sql for check in checks])
 
 
-def _written(output: Path, test: Node) -> str:
+def _read_output(output: Path, test: Node) -> str:
     """A fixture may have the test's name too, but lies less deep."""
     folder = output / test.raw["package_name"] / test.raw["original_file_path"]
     paths = [path for path in folder.rglob("*.sql") if path.stem == test.name]

@@ -23,12 +23,12 @@ class Edits:
 
     def __init__(self, build: Build) -> None:
         self._build = build
-        self._written = cache(self._modified)
-        self._macro = cache(lambda key: self._of(build.manifest.raw["macros"].get(key, {})))
+        self._edited_at = cache(self._read_mtime)
+        self._macro = cache(lambda key: self._own_source(build.manifest.raw["macros"].get(key, {})))
 
-    def at(self, node: Node) -> float:
+    def last_edit(self, node: Node) -> float:
         """When its source, or the project's settings, were last edited."""
-        return max(self._sources[node.id].edited, self._written("dbt_project.yml"))
+        return max(self._sources[node.id].edited, self._edited_at("dbt_project.yml"))
 
     def varies(self, node: Node) -> bool:
         """Whether its SQL can change with no edit. An incremental model's does after its first build."""
@@ -40,18 +40,18 @@ class Edits:
         for node in manifest.ordered:
             macros = (key for key in manifest.macros_of(node) if not key.startswith(DBTS_MACROS))
             views = (key for key in node.parents if manifest.nodes[key].is_view)
-            parts = [self._of(node.raw), *map(self._macro, macros), *map(found.__getitem__, views)]
+            parts = [self._own_source(node.raw), *map(self._macro, macros), *map(found.__getitem__, views)]
             found[node.id] = _Source(max(part.edited for part in parts), any(part.varies for part in parts))
         return found
 
-    def _of(self, raw: dict[str, Any]) -> _Source:
+    def _own_source(self, raw: dict[str, Any]) -> _Source:
         """Of one node or macro by itself."""
         path = raw.get("original_file_path") if self._build.manifest.is_own(raw) else None
         return _Source(
-            self._written(path), bool(_VARIES.search(raw.get("raw_code") or raw.get("macro_sql") or ""))
+            self._edited_at(path), bool(_VARIES.search(raw.get("raw_code") or raw.get("macro_sql") or ""))
         )
 
-    def _modified(self, path: str | None) -> float:
+    def _read_mtime(self, path: str | None) -> float:
         project = self._build.project
         if project.folder and path:
             with suppress(OSError):

@@ -17,7 +17,7 @@ from airflow_dex.tools.dbt.plan.pricing import Price
 from airflow_dex.tools.dbt.project import Project
 
 
-def shared(status: BudgetStatus, low: Spend, likely: Spend, ends: float) -> dict[str, Any]:
+def fit_shared(status: BudgetStatus, low: Spend, likely: Spend, ends: float) -> dict[str, Any]:
     """Whether the run fits a shared budget. Other tasks' holds are ignored, since tasks wait for them to end.
 
     A budget that resets before the run `ends` pays for only a part of it, so it refuses nothing.
@@ -34,7 +34,9 @@ def shared(status: BudgetStatus, low: Spend, likely: Spend, ends: float) -> dict
     }
 
 
-def own(prices: list[Price], context: ToolContext, project: Project, *, covers_tail: bool) -> Iterator[str]:
+def over_own_budget(
+    prices: list[Price], context: ToolContext, project: Project, *, covers_tail: bool
+) -> Iterator[str]:
     """Says which nodes cannot fit their own budget. With no shared budget, their own also `covers_tail`."""
     policy = context.policy
     default = own_budget(policy, project.options)
@@ -42,7 +44,7 @@ def own(prices: list[Price], context: ToolContext, project: Project, *, covers_t
         if price.warehouse is None:
             continue
         node = price.node
-        # A model's test task is made for the model.
+        # Cosmos files a test's task under the model that it tests.
         keys = ("", node.id, *(node.parents if node.kind in TESTS else ()))
         of_tasks = [budget for key in keys for budget in project.task_budgets.get(key, ())] or [default]
         of_node = node_budget(policy, node.id, node.meta.get("dex"))

@@ -12,11 +12,11 @@ from sqlalchemy import select
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.ledger.schema import samples
 
-_RUNS = 5
+_MAX_RUNS = 5
 _KEPT_FOR = 45 * 86400.0
 """Long enough for a monthly DAG."""
 
-_SAME_RUN = 30.0
+_MAX_GAP = 30.0
 """Statements of one node that are further apart than this belong to different runs."""
 
 
@@ -48,8 +48,8 @@ def _runs(rows: Iterable[Any]) -> list[Run]:
     began = float("inf")
     for _, exact, size, seconds, ended, killed in rows:
         # A kill is the last statement of its run.
-        if killed or exact in seen or began - ended > _SAME_RUN:
-            if len(runs) == _RUNS:
+        if killed or exact in seen or began - ended > _MAX_GAP:
+            if len(runs) == _MAX_RUNS:
                 break
             runs.append(Run(ended, size, killed))
             seen.clear()

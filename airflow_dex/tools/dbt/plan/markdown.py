@@ -16,12 +16,12 @@ _MAX_ROWS = 100
 def markdown(plan: dict[str, Any]) -> str:
     changes, nodes = plan["changes"] or {}, plan["nodes"]
     lines = ["## dbt plan", ""]
-    lines += [f"{_text(sentence)}\n" for sentence in comparison(plan)]
+    lines += [f"{_escape(sentence)}\n" for sentence in comparison(plan)]
     if nodes:
         lines += [summary(plan), ""]
-    lines += [f"> **Does not fit.** {_text(reason)}\n" for reason in plan["reasons"]]
+    lines += [f"> **Does not fit.** {_escape(reason)}\n" for reason in plan["reasons"]]
     lines += [
-        f"> **May not fit.** {_text(b['message'])}\n" for b in plan["budgets"] if b["fits"] == "unlikely"
+        f"> **May not fit.** {_escape(b['message'])}\n" for b in plan["budgets"] if b["fits"] == "unlikely"
     ]
 
     priced, why = {node["id"] for node in nodes}, "downstream" if changes else ""
@@ -42,13 +42,14 @@ def markdown(plan: dict[str, Any]) -> str:
     ]
     uptime = [("", "uptime", "", "", name, w["uptime_seconds"], "") for name, w in plan["warehouses"].items()]
     if rows:
-        before = plan["before"] is not None
+        before, before_rule = ("", "") if plan["before"] is None else (" Seconds before |", "--:|")
         lines += [
-            f"| Node | Kind | Change | Warehouse |{' Seconds before |' * before} Seconds | Basis |",
-            f"|---|---|---|---|{'--:|' * before}--:|---|",
+            f"| Node | Kind | Change | Warehouse |{before} Seconds | Basis |",
+            f"|---|---|---|---|{before_rule}--:|---|",
         ]
         lines += (_row(plan, row) for row in rows[:_MAX_ROWS] + uptime)
-        lines += [f"\nAnd {len(rows) - _MAX_ROWS:,} more."] if len(rows) > _MAX_ROWS else []
+        if len(rows) > _MAX_ROWS:
+            lines.append(f"\nAnd {len(rows) - _MAX_ROWS:,} more.")
     return "\n".join(lines).rstrip() + "\n"
 
 
@@ -104,9 +105,7 @@ def summary(plan: dict[str, Any]) -> str:
 def _row(plan: dict[str, Any], cells: Sequence[Any]) -> str:
     key, *names, seconds, priced_from = cells
     before = [seconds_before(plan, key)] if plan["before"] else []
-    return (
-        f"| {' | '.join([*(_text(name or '') for name in names), *before, _seconds(seconds), priced_from])} |"
-    )
+    return f"| {' | '.join([*(_escape(name or '') for name in names), *before, _seconds(seconds), priced_from])} |"
 
 
 def _seconds(seconds: float | None) -> str:
@@ -117,7 +116,7 @@ def _name(node_id: str) -> str:
     return node_id.split(".", 2)[-1]
 
 
-def _text(text: str) -> str:
+def _escape(text: str) -> str:
     """An underscore inside a word means nothing to Markdown, and is left readable."""
     special = r"[\\`*\[\]<>|&~@#!:]|\$(?!\d)|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])"
     return re.sub(special, lambda found: f"&#{ord(found[0])};", " ".join(text.split()))

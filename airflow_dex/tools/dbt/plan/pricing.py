@@ -31,7 +31,7 @@ class Price:
 
     def reused(self, saved: float) -> Price:
         """Its hooks still run. Its history has them and the build together."""
-        rest = max(0.0, (self.estimate.seconds or 0) - saved) * _has_hooks(self.node)
+        rest = max(0.0, (self.estimate.seconds or 0) - saved) if _has_hooks(self.node) else 0.0
         return Price(
             self.node, self.warehouse if rest else None, Estimate(rest, 0, rest, "history"), saved=saved
         )
@@ -44,7 +44,7 @@ def prices(
     gate, listing = context.gate_context.gate, Listing(context.account.metadata)
     account, now = context.account.name, gate.clock.now()
     history = runs_by_node(context.database, account, {node.id for node in build.nodes}, now)
-    # A node that reads other relations now has its history scaled by their size.
+    # If a node's inputs have changed, its history is scaled by their size.
     rewired = [
         old
         for old in (before.nodes if before else ())
@@ -63,7 +63,7 @@ def prices(
             continue
         warehouse = build.target.warehouse_of(node)
         statement = Statement("", "", context.snapshot(warehouse).size, scanned.get(node.id), node.builds)
-        edited = now if node.id in changed else edits.at(node) if runs else 0
+        edited = now if node.id in changed else edits.last_edit(node) if runs else 0
         same_since = now if runs and edits.varies(node) else edited
         samples = [_sample(run, same_since, scanned_before.get(node.id)) for run in runs]
         guess = estimate(statement, samples, now)

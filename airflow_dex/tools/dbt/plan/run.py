@@ -15,7 +15,7 @@ from airflow_dex.core.estimator import Estimate
 from airflow_dex.core.gate import refusals
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.tools.context import ToolContext
-from airflow_dex.tools.dbt.build import Build, runs
+from airflow_dex.tools.dbt.build import Build, is_run
 from airflow_dex.tools.dbt.plan import fitting, reusing, schedule
 from airflow_dex.tools.dbt.plan.changes import difference
 from airflow_dex.tools.dbt.plan.pricing import Price, prices
@@ -47,14 +47,14 @@ def plan(build: Build, context: ToolContext, pace: Pace, against: Path | None = 
         if node.id in rebuilt and (node.id in selected or node.id not in build.manifest.nodes)
     ]
     old = replace(
-        build, manifest=found.before, nodes=[n for n in earlier if runs(n, build.project.selection)]
+        build, manifest=found.before, nodes=[n for n in earlier if is_run(n, build.project.selection)]
     )
     report = _report(build, context, pace, prices(build, context, found.changes, old))
-    before = _before(old, context, pace)
+    before = _earlier_bill(old, context, pace)
     return report | {"changes": found.changes, "not_compared": found.not_compared, "before": before}
 
 
-def _before(old: Build, context: ToolContext, pace: Pace) -> dict[str, Any] | None:
+def _earlier_bill(old: Build, context: ToolContext, pace: Pace) -> dict[str, Any] | None:
     """What the same nodes cost in the earlier project. None if it used a warehouse that cannot be priced now."""
     try:
         priced = prices(old, context)
@@ -63,35 +63,36 @@ def _before(old: Build, context: ToolContext, pace: Pace) -> dict[str, Any] | No
         if refusal.retryable:
             raise
         return None
-    seconds = {each.node.id: _line(each)["estimated_seconds"] for each in priced}
+    seconds = {each.node.id: _node_row(each)["estimated_seconds"] for each in priced}
     return bill | {"seconds_by_node": seconds}
 
 
 def _report(build: Build, context: ToolContext, pace: Pace, priced: list[Price]) -> dict[str, Any]:
     bill = _bill(build, context, pace, priced)
-    busy, _ = _laid_out(build, priced, replace(pace, startup=0), lambda estimate: estimate.least)
+    busy, _ = _lay_out(build, priced, replace(pace, startup=0), lambda estimate: estimate.least)
     low = sum((_lowest_spend(context, name, spans) for name, spans in busy.items()), Spend())
     likely = Spend(bill["billed_seconds"], bill["credits"])
     ends = context.gate_context.gate.clock.now() + bill["elapsed_seconds"]
-    budgets = [fitting.shared(status, low, likely, ends) for status in context.statuses()]
+    budgets = [fitting.fit_shared(status, low, likely, ends) for status in context.statuses()]
     reasons = [budget["message"] for budget in budgets if budget["fits"] == "no"]
-    reasons += fitting.own(priced, context, build.project, covers_tail=not budgets)
+    reasons += fitting.over_own_budget(priced, context, build.project, covers_tail=not budgets)
+    if len(reasons) > _MAX_REASONS:
+        reasons[_MAX_REASONS:] = [f"And {len(reasons) - _MAX_REASONS:,} more."]
     return {
         "fits": not reasons,
-        "reasons": reasons[:_MAX_REASONS]
-        + [f"And {len(reasons) - _MAX_REASONS:,} more."] * (len(reasons) > _MAX_REASONS),
+        "reasons": reasons,
         **bill,
         "low_seconds": round(low.seconds, 3),
         "threads": pace.threads,
         "reused_count": sum(each.saved is not None for each in priced),
         "saved_seconds": round(sum(each.saved or 0 for each in priced), 3),
         "budgets": budgets,
-        "nodes": [_line(each) for each in sorted(priced, key=lambda each: -(each.estimate.seconds or 0))],
+        "nodes": [_node_row(each) for each in sorted(priced, key=lambda each: -(each.estimate.seconds or 0))],
     }
 
 
 def _bill(build: Build, context: ToolContext, pace: Pace, priced: list[Price]) -> dict[str, Any]:
-    busy, elapsed = _laid_out(build, priced, pace, lambda estimate: estimate.seconds or 0)
+    busy, elapsed = _lay_out(build, priced, pace, lambda estimate: estimate.seconds or 0)
     warehouses = {name: _likely_spend(context, name, spans) for name, spans in busy.items()}
     likely = sum((Spend(line["billed_seconds"], line["credits"]) for line in warehouses.values()), Spend())
     price = context.policy.snowflake.credit_price_usd
@@ -108,13 +109,13 @@ def _bill(build: Build, context: ToolContext, pace: Pace, priced: list[Price]) -
     }
 
 
-def _laid_out(
+def _lay_out(
     build: Build, priced: list[Price], pace: Pace, seconds: Callable[[Estimate], float]
 ) -> tuple[dict[str, list[Span]], float]:
     """When each warehouse is busy, and when the run ends."""
     starting = schedule.task_starters(build) if pace.startup else set()
     took = {price.node.id: seconds(price.estimate) for price in priced}
-    with_startup = {key: took[key] + pace.startup * (key in starting) for key in took}
+    with_startup = {key: took[key] + (pace.startup if key in starting else 0.0) for key in took}
     ends, busy = (
         schedule.finish_times(schedule.dependencies(build), with_startup, pace.threads),
         defaultdict(list),
@@ -160,7 +161,7 @@ def _lowest_spend(context: ToolContext, warehouse: str, busy: list[Span]) -> Spe
     return snapshot.pricing.per_second * seconds
 
 
-def _line(price: Price) -> dict[str, Any]:
+def _node_row(price: Price) -> dict[str, Any]:
     estimate = price.estimate
     return {
         "id": price.node.id,

@@ -14,8 +14,7 @@ def dependencies(build: Build) -> dict[str, list[str]]:
     selected = {node.id for node in build.nodes}
     after_all = build.project.selection.tests == "all"
     graph: dict[str, list[str]] = {"built": []}
-    passed = {}
-    """What a node's children wait for, where that is more than the node."""
+    passed = {}  # By tested node, the step that its children wait for: the end of its tests.
     for node in build.nodes:
         if node.kind in TESTS and len(node.parents) == 1 and not after_all:
             passed[node.parents[0]] = step = f"tested {node.parents[0]}"

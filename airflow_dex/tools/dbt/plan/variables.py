@@ -56,5 +56,6 @@ def _values(folder: Path) -> dict[tuple[str, ...], Any]:
     for path in filter(Path.exists, (folder / "dbt_project.yml", folder / "vars.yml")):
         for name, value in (read_yaml(path, may_be_empty=True).get("vars") or {}).items():
             values[name,] = value
-            values |= {(name, key): each for key, each in value.items()} if isinstance(value, dict) else {}
+            if isinstance(value, dict):
+                values |= {(name, key): each for key, each in value.items()}
     return values
