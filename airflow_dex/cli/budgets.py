@@ -1,4 +1,4 @@
-"""The shared budgets that a command's arguments choose."""
+"""Selects the shared budgets that a command's arguments refer to."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ from airflow_dex.tools.reports.budgets import applying, of_dag, seen_tasks, with
 
 
 def ledger_in_use() -> Ledger:
-    """Away from Airflow's hosts, the default ledger is an empty file that no task would ever read."""
+    """Return the ledger, or refuse if it is a file that no task has written to.
+
+    Away from Airflow's hosts, the default ledger is an empty file that no task would ever read.
+    """
     ledger = settings.ledger()
     path = ledger.database.file
     if path and not (
@@ -35,7 +38,7 @@ def ledger_in_use() -> Ledger:
 
 
 def select_budgets(args: Namespace, ledger: Ledger, now: float) -> tuple[list[Budget], TaskKey, float | None]:
-    """Returns the budgets of --dag and --run (or else every periodic one), that run, and a credit's price."""
+    """Return the budgets of --dag and --run (by default every periodic one), the run's key and a credit's price."""
     found = in_force(args)
     task_key = found.key(args.dag or "", args.run or "")
     if args.run and not args.dag:

@@ -21,6 +21,7 @@ Argument = tuple[tuple[str, ...], dict[str, Any]]
 
 
 def argument(*flags: str, **options: Any) -> Argument:
+    """Record the arguments of an `add_argument` call, for either parser to make later."""
     return flags, options
 
 
@@ -49,12 +50,13 @@ SCOPE = argument("--scope", action="append", help="Narrow snowflake.databases. M
 @dataclass(frozen=True)
 class Command:
     name: str
-    """One word, or a group's name and a word."""
+    """One word, or two for a subcommand such as `ledger list`."""
     help: str
     run: Callable[[Namespace], int]
     arguments: tuple[Argument, ...] = ()
 
     def __call__(self, args: Namespace) -> int:
+        """Run the command and return its exit status. A refusal is printed, and gives 1."""
         from airflow_dex.integration.task import ledger_connection
 
         ledger_connection.is_command = True
@@ -74,12 +76,13 @@ class Command:
 
 
 def who(args: Namespace) -> str:
-    """The person to put on record: whoever triggered the admin DAG, or else the operating system's user."""
+    """Return the user to record: whoever triggered the admin DAG, or else the operating system's user."""
     return getattr(args, "who", None) or getpass.getuser()
 
 
 @contextmanager
 def needs(extra: str) -> Iterator[None]:
+    """Turn a missing module inside the block into advice to install `extra`."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""From a terminal, billed work shows its estimate and needs a yes."""
+"""Shows the estimate for a command's billed work, and asks the user to confirm it."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ BUDGET = argument(
 
 
 def confirmed(args: Namespace, policy: Policy, quote: dict[str, Any]) -> Options:
-    """Options with the agreed budget. `quote` has `billed_seconds`, `credits` and `dollars`."""
+    """Return options with the budget that the user agrees to, or refuse.
+
+    `quote` has `billed_seconds`, `credits` and `dollars`.
+    """
     ceiling = policy.budget_of(policy.budget.ceiling, "budget.ceiling")
     budget = policy.budget_of(args.budget, "--budget") or ceiling
     estimate = show_cost(quote)
@@ -52,6 +55,7 @@ def confirmed(args: Namespace, policy: Policy, quote: dict[str, Any]) -> Options
 
 
 def says_yes(question: str) -> bool:
+    """Ask the user a question. Without a terminal, the answer is no."""
     if not sys.stdin.isatty():
         return False
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)

@@ -13,11 +13,11 @@ from airflow_dex.exceptions import DexRefusal
 class Loaded(NamedTuple):
     dags: list[Any]
     unread: dict[str, str]
-    """Why, by file or bundle."""
+    """Why each file or bundle could not be loaded."""
 
 
 def load(given: Path | None, *, must_exist: bool = True) -> Loaded:
-    """The DAGs of a file or a folder, or by default those of every bundle."""
+    """Load the DAGs of a file or a folder, or by default those of every bundle."""
     # DAG files and Airflow's loader print, and the output has to stay JSON.
     with redirect_stdout(sys.stderr):
         from airflow import settings

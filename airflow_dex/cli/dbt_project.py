@@ -63,7 +63,7 @@ def project_of(args: Namespace) -> Project:
 
 @contextmanager
 def context_of(args: Namespace) -> Iterator[ToolContext]:
-    """Logs in, and takes the policy and the budgets of a new run of --dag."""
+    """Log in, and yield a context with the policy and budgets of a new run of --dag."""
     from airflow_dex.cli.login import logged_in
     from airflow_dex.core.policy.labels import Labels
     from airflow_dex.tools.reports.budgets import of_dag, seen_tasks

@@ -30,7 +30,7 @@ Login = dict[str, Any]
 
 @contextmanager
 def logged_in(args: Namespace) -> Iterator[ToolContext]:
-    """A command's own budget covers all that it costs, the idle tail included."""
+    """Log in and yield a command's context. The command's own budget covers the idle tail too."""
     gate_context = GateContext(live=live_policy(args.config))
     gate_context.is_command = True
     gate_context.gate.pay_own_bill()
@@ -53,7 +53,7 @@ def logged_in(args: Namespace) -> Iterator[ToolContext]:
 
 
 def _find_login(conn_id: str, connection_name: str | None) -> tuple[str, Parameters]:
-    """Where the login was found, and its parameters."""
+    """Return where the login was found, and its parameters."""
     hook = SnowflakeHook(snowflake_conn_id=conn_id)
     try:
         hook.get_connection(conn_id)
@@ -68,7 +68,7 @@ def _find_login(conn_id: str, connection_name: str | None) -> tuple[str, Paramet
 
 
 def _discover(conn_id: str, connection_name: str | None) -> tuple[str, Login]:
-    """Where the login came from, and the connector's arguments."""
+    """Find a login without Airflow. Return where it was found, and the connector's arguments."""
     for source, login in _candidate_logins(connection_name):
         if login.get("account"):
             return source, credentials.usable(login)
@@ -81,6 +81,7 @@ def _discover(conn_id: str, connection_name: str | None) -> tuple[str, Login]:
 
 
 def _candidate_logins(connection_name: str | None) -> Iterator[tuple[str, Login]]:
+    """Yield the possible logins in dex's order: connections.toml, the environment, then dbt's profiles."""
     config: Any = CONFIG_MANAGER
     named = dict(config["connections"])
     if connection_name and connection_name not in named:
@@ -101,7 +102,7 @@ def _candidate_logins(connection_name: str | None) -> Iterator[tuple[str, Login]
 
 
 def _dbt_target(path: Path) -> Login:
-    """The default target of the profile that the project here uses, or else of the first Snowflake one."""
+    """Return the default target of the current project's profile, or else of the first Snowflake profile."""
     profiles, project = ProfilesFile(path, os.environ, {}, "credentials"), Path("dbt_project.yml")
     wanted = read_yaml(project, "credentials").get("profile") if project.is_file() else None
     for name in profiles.names if wanted is None else [str(wanted)]:

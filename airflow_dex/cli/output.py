@@ -1,4 +1,4 @@
-"""Tables and JSON on standard output."""
+"""Prints tables and JSON on standard output, and notes on standard error."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def print_json(value: Any) -> None:
-    """Indents only on a terminal, because indenting takes ten times as long."""
+    """Print JSON, indented only on a terminal because indenting takes ten times as long."""
     print(json.dumps(value, indent=2 if sys.stdout.isatty() else None, default=str))
 
 
 def print_json_list(values: Iterable[Any]) -> None:
-    """One value a line, as they come."""
+    """Stream a JSON list, one value a line."""
     opening = "["
     for value in values:
         sys.stdout.write(f"{opening}\n{json.dumps(value, default=str)}")
@@ -27,7 +27,7 @@ def print_json_list(values: Iterable[Any]) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """A heading that starts with `>` aligns its column to the right. No cell is cut short."""
+    """Print a table with no cell cut short. A heading that starts with `>` aligns its column to the right."""
     cells = [[heading.lstrip(">") for heading in headings]]
     cells += [[one_line("-" if cell in (None, "") else str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

@@ -21,20 +21,21 @@ ALL = "all"
 
 
 def policy_path(given: Path | None) -> Path:
-    """--config; else Airflow's policy file; else one in the current folder."""
+    """Return the policy file's path: --config, else Airflow's policy file, else one in the current folder."""
     places = [given] if given else [paths.policy_path(), Path("dex.yml"), Path(".dex/config.yml")]
     return next((path for path in places if path.exists()), places[0])
 
 
 def live_policy(given: Path | None) -> LivePolicy:
-    """--config; else the published policy; else the file."""
+    """Return a command's policy: --config, else the published policy, else the file."""
     return LivePolicy(policy_path(given), only_file=bool(given))
 
 
 def in_force(args: Namespace, *, may_be_all: bool = False) -> InForce:
-    """The deployment that a command about the ledger is for, with its policy. For all, it has no identity.
+    """Return the deployment that a command is about, with its policy.
 
-    That is --deployment, or this Airflow's. On a host with no Airflow, it is the ledger's only one.
+    The deployment is --deployment, or else this Airflow's. On a host with no Airflow, it is the ledger's only one.
+    For `--deployment all`, the result has no identity.
     """
     config, wanted = getattr(args, "config", None), getattr(args, "deployment", None)
     live, ledger = live_policy(config), settings.ledger()
@@ -55,6 +56,7 @@ def in_force(args: Namespace, *, may_be_all: bool = False) -> InForce:
 def _published_in_ledger(
     ledger: Ledger, wanted: str | None, own_name: str, *, may_be_all: bool
 ) -> InForce | None:
+    """Return the policy that the deployment last published to the ledger. Refuse an unknown or ambiguous name."""
     latest = publishers.one_of_each(publishers.read(ledger.database))
     name = wanted or own_name
     chosen = [each for each in latest.values() if name in ("", each.deployment, each.name)]
@@ -76,7 +78,7 @@ def _published_in_ledger(
 
 
 def policy_if_any(found: InForce, given: Path | None) -> Policy:
-    """A report needs no policy, unless one is named."""
+    """Return the policy, or an empty one if there is none: a report needs no policy unless --config names one."""
     try:
         return found.policy() if found.sources else Policy()
     except DexRefusal as refusal:
@@ -86,7 +88,10 @@ def policy_if_any(found: InForce, given: Path | None) -> Policy:
 
 
 def policies_of_any_connection(given: Path | None) -> list[Policy]:
-    """The policy, then each override's and each bundle's. An override for a connection may be for another account."""
+    """List the policy, then each override's and each bundle's.
+
+    Overrides that select connections are left out, because they may be for another account.
+    """
     found = live_policy(given).in_force()
     policies = [policy_if_any(found, given)]
     with suppress(DexRefusal):

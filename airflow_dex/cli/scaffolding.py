@@ -1,4 +1,4 @@
-"""`init --dbt`."""
+"""`init --dbt`: writes a dbt project and its DAG. It is apart from `init` because its imports are slow."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The arguments that choose a stretch of the ledger."""
+"""The arguments that choose a span of time in the ledger."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ _FORMS = "a UTC date or time (2027-01-31, 2027-01-31T06:00), or an age (12h, 30d
 
 
 def moment(written: str) -> float:
-    """
+    """Parse a UTC date or time, or an age such as 12h, into a timestamp.
+
     >>> moment("1970-01-02")
     86400.0
     """

@@ -1,1 +1,1 @@
-"""What is built on the gate: dbt checks, data checks, reports, the self-test and the demo."""
+"""Tools built on the gate: dbt checks, data checks, reports, the self-test and the demo."""

@@ -1,4 +1,4 @@
-"""What every tool works with, in a task or in a command: a gate, one Snowflake connection and a budget."""
+"""The context that every tool gets, in a task or in a command: a gate, one Snowflake connection and a budget."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class ToolContext:
     parameters: Parameters
     options: Options = field(default_factory=Options)
     ask: Callable[[Quote], Options] | None = None
-    """Shows a command's user a quote, and returns the agreed budget or refuses. A task has its budget already."""
+    """Shows a command's user a quote, then returns the agreed budget or refuses. None in a task, which has a budget."""
     progress: Progress = field(default_factory=lambda: Progress(log.info))
 
     @cached_property
@@ -49,7 +49,7 @@ class ToolContext:
 
     @cached_property
     def policy(self) -> Policy:
-        """The policy of the DAG in `task_key`, and set together with it."""
+        """The policy of the DAG in `task_key`. A command sets the two together."""
         return self.account.policy
 
     @property
@@ -64,12 +64,12 @@ class ToolContext:
         return self.gate_context.ledger().statuses(shared_budgets(self.policy, self.task_key, now), now)
 
     def quote(self, statements: Iterable[str], options: Options, warehouse: str | None = None) -> Quote:
-        """Prices each statement and the uptime, for free."""
+        """Price each statement and the warehouse's uptime, for free."""
         rules = self.gate_context.rules(self.account, options)
         return quote_script(self.gate_context.gate, rules, statements, warehouse)
 
     def quote_total(self, reads: Sequence[str], warehouse: str | None, extra_seconds: float = 0) -> Quote:
-        """The totals of `quote`, plus `extra_seconds` for work whose SQL is not known yet."""
+        """Return the totals of `quote`, plus `extra_seconds` for work whose SQL is not known yet."""
         quote = self.quote(reads, Options("read"), warehouse)
         snapshot, price = self.snapshot(warehouse), self.policy.snowflake.credit_price_usd
         billed = quote["billed_seconds"] + extra_seconds * snapshot.clusters
@@ -83,10 +83,10 @@ class ToolContext:
         }
 
     def confirm(self, quote: Quote) -> Options:
-        """The options under which to spend what was quoted."""
+        """Return the options for spending what was quoted. In a command, ask the user first."""
         return replace(self.options, budget=self.ask(quote).budget) if self.ask else self.options
 
     def connect(self, options: Options, warehouse: str | None = None) -> Any:
-        """A gated connection that can only read."""
+        """Open a gated connection that can only read."""
         options = replace(options, access="read")
         return self.gate_context.connect(self.conn_id, self.parameters, options, warehouse)

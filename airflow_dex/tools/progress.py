@@ -14,7 +14,7 @@ R = TypeVar("R")
 _AT_ONCE = 8
 
 EVERY = 2.0
-"""Seconds between two lines."""
+"""Seconds between two progress lines."""
 
 
 @dataclass
@@ -23,13 +23,14 @@ class Progress:
     _said_at: float | None = None
 
     def over(self, label: str, items: Iterable[T], total: int) -> Iterator[T]:
+        """Yield the items, and report how many are done."""
         self._said_at = self._said_at or time.monotonic()
         for done, item in enumerate(items, 1):
             yield item
             self._tell(f"{label}: {done:,} of {total:,}")
 
     def each(self, label: str, ask: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """The answers in order, asked for several at a time, since each is mostly a wait for Snowflake."""
+        """Call `ask` on several items at a time, since each call mostly waits for Snowflake. Keep their order."""
         pool = ThreadPoolExecutor(_AT_ONCE)
         try:
             return list(self.over(label, pool.map(ask, items), len(items)))

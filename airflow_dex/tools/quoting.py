@@ -19,7 +19,7 @@ from airflow_dex.guard.lexer import tokenize
 def quote_script(
     gate: Gate, rules: Rules, statements: Iterable[str], warehouse: str | None = None
 ) -> dict[str, Any]:
-    """Each statement's estimate, and as lines of their own, what each warehouse's minimum and tail add."""
+    """Estimate each statement, and list separately what each warehouse's minimum and idle tail add."""
     account, policy = rules.account, rules.account.policy
     session = gate.login(rules, warehouse, {})
     metadata = account.metadata.open()

@@ -1,1 +1,4 @@
-"""Each module here lists its subcommands in COMMANDS, and imports what is slow only when one runs."""
+"""The commands. Each module lists its own in COMMANDS, and imports what is slow only when one runs.
+
+A new command also needs a place in `cli.groups.JOBS`.
+"""

@@ -1,4 +1,4 @@
-"""`exec`: any command, with a budgeted way to Snowflake."""
+"""`exec`: runs any command, with its Snowflake connections under a budget."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def _showing_warnings() -> Iterator[None]:
 
 
 def _run(words: list[str], env: dict[str, str], stop: Callable[[], None]) -> int:
-    """Its exit status, as a shell would give it."""
+    """Run the command, forwarding SIGTERM and SIGHUP, and return its exit status as a shell would."""
     try:
         process = subprocess.Popen(words, env=env)
     except OSError as error:

@@ -80,6 +80,7 @@ def check(args: Namespace) -> int:
 
 
 def _run_tool(args: Namespace, work: Callable[[ToolContext], Result], show: Callable[[Result], None]) -> int:
+    """Log in, run `work`, print its result with `show` or as JSON, and return the exit status."""
     from snowflake.connector.errors import Error
 
     from airflow_dex.cli.login import logged_in

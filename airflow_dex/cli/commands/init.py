@@ -1,4 +1,4 @@
-"""`init` and `setup-sql`."""
+"""`init` writes a policy or a dbt project, and `setup-sql` prints the SQL that prepares Snowflake."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`reconcile`."""
+"""`reconcile`: compares the ledger with Snowflake's own metering."""
 
 from __future__ import annotations
 

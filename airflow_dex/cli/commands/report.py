@@ -1,4 +1,4 @@
-"""`report` and `advise`."""
+"""`report` splits the bill by DAG, team or model, and `advise` prices changes that would lower it."""
 
 from __future__ import annotations
 

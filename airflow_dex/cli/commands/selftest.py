@@ -1,4 +1,4 @@
-"""`selftest`."""
+"""`selftest`: checks the gate's assumptions about Snowflake on a real account."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`status`, `top-up` and `withdraw`."""
+"""`status`, `top-up` and `withdraw`: show and change the shared budgets."""
 
 from __future__ import annotations
 
@@ -57,6 +57,7 @@ def withdraw(args: Namespace) -> int:
 
 
 def _find_budget(args: Namespace) -> tuple[Ledger, Budget, float | None, Signature]:
+    """Return the ledger, the one budget that the arguments name, a credit's price and the change's signature."""
     from airflow_dex.cli.budgets import ledger_in_use, select_budgets
     from airflow_dex.core.ledger.top_ups import Signature
 

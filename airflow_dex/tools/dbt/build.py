@@ -1,4 +1,4 @@
-"""The nodes that a run would build, and where."""
+"""The nodes that a dbt run would build, and the target that it would build them in."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Build:
 
 
 def load(project: Project, context: ToolContext) -> Build:
-    """Selects nodes as Cosmos would: with Cosmos's selector if given a manifest, and otherwise with `dbt ls`."""
+    """Select nodes as Cosmos would: with Cosmos's selector if given a manifest, and otherwise with `dbt ls`."""
     target, selection = target_of(project, context), project.selection
     if project.manifest:
         manifest = Manifest.read(project.manifest)
@@ -45,6 +45,7 @@ def load(project: Project, context: ToolContext) -> Build:
 
 
 def is_run(node: Node, selection: Selection) -> bool:
+    """True if a run executes the node, once selected. Tests and freshness checks can be switched off."""
     if node.kind == "source":
         limits = node.raw.get("freshness") or {}
         return selection.freshness and any(

@@ -1,4 +1,4 @@
-"""Nodes' compiled SQL, where it can be had without waking a warehouse."""
+"""Gets nodes' compiled SQL, where that needs no warehouse."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ log = logging.getLogger(__name__)
 _QUERYING_MACROS = {"macro.dbt.run_query", "macro.dbt.statement"}
 
 _MAX_NAMED = 200
-"""dbt searches the whole project for each node that is named, so for more it is quicker to compile them all."""
+"""The most nodes to select by name. dbt searches the project for each, so beyond this, compiling all is quicker."""
 
 
 def compiled_for_free(build: Build, context: ToolContext, nodes: Iterable[Node]) -> dict[str, str]:
-    """By id: from the manifest if it has it, and else from dbt. A node whose macros query is left out."""
+    """Return compiled SQL by node id, from the manifest or else from dbt. Skip nodes whose macros send queries."""
     nodes = list(nodes)
     found = {node.id: node.raw["compiled_code"] for node in nodes if node.raw.get("compiled_code")}
     wanted = [node for node in nodes if node.id not in found and not _sends_queries(build.manifest, node)]
@@ -50,7 +50,7 @@ def compiled_for_free(build: Build, context: ToolContext, nodes: Iterable[Node])
 
 
 def selecting(nodes: Iterable[Node], flag: str = "select") -> list[str]:
-    """dbt's flags for these nodes. A bare name would also select a folder, or another model's unit test."""
+    """Return dbt's flags for exactly these nodes. A bare name would also select a folder or another's unit test."""
     return [
         f"--{flag}=fqn:{'.'.join(node.raw['fqn']).replace(' ', '?')},resource_type:{node.kind}"
         for node in nodes
@@ -66,7 +66,7 @@ def _flags(manifest: Manifest, wanted: list[Node]) -> list[str]:
 
 
 def _sends_queries(manifest: Manifest, node: Node) -> bool:
-    """dbt's own macros send statements only for metadata."""
+    """True if compiling the node sends a query. dbt's own macros do not count: they read only metadata."""
     ephemeral = (
         manifest.nodes[key] for key in node.parents if manifest.nodes[key].materialized == "ephemeral"
     )

@@ -1,4 +1,4 @@
-"""The tables and views that exist, from one SHOW for each schema."""
+"""Lists the tables and views that exist, with one SHOW for each schema."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from airflow_dex.core.snowflake.metadata import MetadataSession, Row
 from airflow_dex.guard import Name, quote
 
 NOT_THERE = (2003, 2043, 3001)
-"""Snowflake's errors for what does not exist or is not granted."""
+"""Snowflake's error numbers for an object that does not exist or is not granted."""
 
 
 class Listing:
@@ -18,7 +18,7 @@ class Listing:
         self._schemas: dict[Name, dict[str, Row] | None] = {}
 
     def schema(self, name: Name) -> dict[str, Row] | None:
-        """Its objects by name. None if it does not exist, or the role cannot see it."""
+        """Return a schema's objects by name, or None if the schema does not exist or the role cannot see it."""
         if name not in self._schemas:
             try:
                 self._schemas[name] = paging.by_name(
@@ -34,6 +34,6 @@ class Listing:
         return (self.schema(relation[:2]) or {}).get(relation[2]) if relation else None
 
     def measure(self, relation: Name | None, column: str) -> int | None:
-        """A table's `rows` or `bytes`. A view has neither, whatever SHOW says."""
+        """Return a table's `rows` or `bytes`. A view has neither, whatever SHOW says."""
         row = self.row(relation)
         return None if not row or row["kind"] == "VIEW" or row.get(column) is None else int(row[column])

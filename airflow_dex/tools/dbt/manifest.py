@@ -35,12 +35,12 @@ class Node:
 
     @property
     def is_view(self) -> bool:
-        """A view or an ephemeral model: dbt builds it without computing a row, and its readers do the work."""
+        """True for a view or an ephemeral model: dbt computes no row to build it, and its readers do the work."""
         return self.materialized in ("view", "ephemeral")
 
     @property
     def builds(self) -> bool:
-        """Whether dbt leaves a table or a view for it."""
+        """True if dbt leaves a table or a view for the node."""
         return self.kind in BUILT and self.relation is not None
 
     @property
@@ -57,7 +57,7 @@ class Node:
 
 
 def macros_called(raw: dict[str, Any]) -> list[str]:
-    """By a node or by a macro, directly."""
+    """Return the ids of the macros that a node or a macro calls directly."""
     return list((raw.get("depends_on") or {}).get("macros", ()))
 
 
@@ -81,11 +81,11 @@ class Manifest:
         }
         order = TopologicalSorter({key: node.parents for key, node in self.nodes.items()}).static_order()
         self.ordered = [self.nodes[key] for key in order]
-        """Parents come before their children."""
+        """All nodes, parents before their children."""
 
     @classmethod
     def read(cls, path: Any) -> Manifest:
-        """`path` is a Path, or Airflow's ObjectStoragePath."""
+        """Read a manifest.json from a Path or from Airflow's ObjectStoragePath."""
         try:
             return cls(json.loads(path.read_bytes()))
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
@@ -113,7 +113,7 @@ class Manifest:
         return found
 
     def downstream(self, relation: Name) -> list[str]:
-        """The ids of the models and snapshots that are built from a relation, directly or not."""
+        """Return the ids of the models and snapshots that are built from a relation, directly or not."""
         children = [child for key in self._ids_by_relation.get(relation, ()) for child in self.children[key]]
         found = self.with_descendants(children)
         return sorted(key for key in found if self.nodes[key].kind in ("model", "snapshot"))
@@ -130,11 +130,11 @@ class Manifest:
 
     @cached_property
     def ids_by_written_name(self) -> dict[str, str]:
-        """By the relation's name as compiled SQL has it."""
+        """Node ids, by the relation's name as it appears in compiled SQL."""
         return {name: node.id for node in self.nodes.values() if (name := node.raw.get("relation_name"))}
 
     def macros_of(self, node: Node) -> set[str]:
-        """The ids of the macros that it calls, directly or not. Calls within dbt's own are not followed."""
+        """Return the ids of the macros that a node calls, directly or not. dbt's own macros are not followed."""
         found, pending = set(), list(macros_called(node.raw))
         for key in pending:
             if key not in found:
@@ -144,7 +144,7 @@ class Manifest:
         return found
 
     def is_own(self, raw: dict[str, Any]) -> bool:
-        """Whether a node or macro is the project's, and not a package's."""
+        """True if a node or macro belongs to the project, and not to a package."""
         return bool(raw.get("package_name") == self.metadata.get("project_name"))
 
     def built_relations(self) -> set[Name]:

@@ -21,11 +21,11 @@ Tests = Literal["each", "all", "none"]
 @dataclass(frozen=True)
 class Profile:
     name: str | None = None
-    """By default, the one that dbt_project.yml names."""
+    """The profile's name. By default, the one in dbt_project.yml."""
     target: str | None = None
     file: Path | None = None
     fields: dict[str, Any] = field(default_factory=dict)
-    """Used if there is no file. These override the policy and the connection."""
+    """The target's fields if there is no `file`. They override the policy and the connection."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Project:
     options: Options = field(default_factory=Options)
     """The options that the project's dbt tasks run with."""
     task_budgets: dict[str, list[Amount | None]] = field(default_factory=dict)
-    """The own budgets of a DAG's dbt tasks, by the node that each was made for. Under "" are those for any node."""
+    """The own budgets of a DAG's dbt tasks, by node id. The key "" is for tasks that may build any node."""
 
     def executable(self) -> str | None:
         beside_python = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
@@ -58,7 +58,7 @@ class Project:
         return found and str(Path(found).absolute())
 
     def settings(self) -> dict[str, Any]:
-        """dbt_project.yml, unrendered."""
+        """Return the contents of dbt_project.yml, unrendered."""
         if self.folder is None:
             raise DexRefusal(
                 "bad_argument", "This needs the dbt project's folder, and not only its manifest."

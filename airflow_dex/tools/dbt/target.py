@@ -1,4 +1,4 @@
-"""Where dbt builds: what the profile says, else the policy, else the connection."""
+"""Finds where dbt builds: from the profile, else the policy, else the connection."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _FIELDS = ("database", "schema", "warehouse", "role", "threads")
 
 @dataclass(frozen=True)
 class Target:
-    """Names are as Snowflake stores them; `fields` has them as dbt is given them."""
+    """The place where dbt builds. `fields` has the names as dbt is given them; the rest, as Snowflake stores them."""
 
     name: str
     fields: dict[str, Any]
@@ -56,7 +56,7 @@ def target_of(project: Project, context: ToolContext) -> Target:
 
 
 def written_in_profile(project: Project) -> tuple[str, dict[str, Any]]:
-    """The target's name, and those of its fields that matter here. No credential is read."""
+    """Return the target's name, and the fields that the tools need from it. No credential is read."""
     profile = project.profile
     if profile.file is None:
         return profile.target or "prod", {

@@ -1,4 +1,4 @@
-"""What each of the dbt operators does when it executes."""
+"""The bodies of the dbt operators' `execute` methods."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ class _Task:
         yield tool_context
 
     def publish(self, key: str, report: dict[str, Any], refusal: DexRefusal | None) -> None:
-        """The report is pushed whether or not the task then fails."""
+        """Push the report to XCom, then raise the refusal if there is one."""
         if "nodes" in report:
             report = {**report, "nodes": report["nodes"][:_MAX_NODES]}
         if report.get("before"):
@@ -128,7 +128,10 @@ def run_plan(operator: Any, context: Any) -> None:
 
 
 def _task_budgets(dag: Any, context: ToolContext) -> dict[str, list[Amount | None]]:
-    """A node's task may have another profile than the plan's, or an override in the policy."""
+    """Collect each dbt task's own budget, by node id.
+
+    A node's task may have a different profile from the plan's, or an override in the policy.
+    """
     from airflow_dex.integration.cosmos.modes import mode_of
     from airflow_dex.integration.cosmos.profiles import mapping_of
 

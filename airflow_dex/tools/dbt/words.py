@@ -1,4 +1,4 @@
-"""Lists in messages."""
+"""Shortens lists of names for messages."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 
 def some(names: Iterable[str], limit: int = 5) -> str:
-    """
+    """Join the first few names in sorted order, and count the rest.
+
     >>> some("dcba", limit=2)
     'a, b and 2 more'
     """

@@ -68,7 +68,7 @@ class Workspace:
         _drop_hooks(self._folder, packages)
 
     def run(self, *command: str, gated: Options | None = None, check: bool = True) -> str:
-        """Returns what dbt printed. dbt can log in only if `gated` gives it options to run under."""
+        """Run dbt and return what it printed. dbt can log in only if `gated` gives it options to run under."""
         done = self._start_gated(command, gated) if gated else self._start(command, self._env)
         if done.returncode and check:
             # dbt's output may hold the server's error text, which must stay out of a refusal.
@@ -112,6 +112,7 @@ def workspace(project: Project, context: ToolContext, target: Target) -> Iterato
 
 
 def _mirror(source: Path, mirror: Path) -> None:
+    """Fill `mirror` with links to a project's files, and with copies of the two that may be rewritten."""
     mirror.mkdir()
     for child in source.iterdir():
         if child.name in ("dbt_project.yml", "package-lock.yml"):
@@ -121,7 +122,7 @@ def _mirror(source: Path, mirror: Path) -> None:
 
 
 def _drop_hooks(project: Path, packages: Path) -> None:
-    """`dbt test` runs on-run-start and on-run-end, the packages' too, and those may write."""
+    """Remove the project's and packages' on-run-start and on-run-end: `dbt test` runs them, and they may write."""
     folders = [project]
     if packages.parent == project and packages.is_dir():
         moved = packages.rename(project.parent / "packages")

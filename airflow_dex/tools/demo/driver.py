@@ -1,4 +1,4 @@
-"""Runs DAGs in this process with `dag.test()`. As a program, it reports on a pipe, a JSON object a line."""
+"""Runs DAGs in this process with `dag.test()`. Run as a program, it reports on a pipe, one JSON object a line."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from airflow_dex.tools.demo import watcher
 
 
 def run(dag: DAG) -> dict[str, Any]:
-    """The run's state, and each task's state, tries and XComs, in the order in which they started."""
+    """Run a DAG. Return the run's state, and each task's state, tries and XComs, in order of starting."""
     dag_run = dag.test()
     with create_session() as session:
         instances = dag_run.get_task_instances(session=session)
@@ -52,7 +52,7 @@ class _Progress:
 
 
 def main(descriptor: int) -> None:
-    """Runs the DAG that each line of standard input names."""
+    """Run the DAG that each line of standard input names, and report on the pipe `descriptor`."""
     with os.fdopen(descriptor, "w", buffering=1) as pipe:
 
         def say(**message: Any) -> None:

@@ -1,4 +1,4 @@
-"""Made-up past work, put into a ledger by reserving and settling at made-up times."""
+"""Fills a ledger with made-up past work, by reserving and settling at made-up times."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.core.ledger.records import Settlement
 
 SAMPLE = "has_sample_history"
-"""The claim that makes the pages say so."""
+"""The ledger claim that makes the pages say that they show sample history."""
 
 _DAYS, _PRICE = 60, 3
 
@@ -42,7 +42,10 @@ def run(
     size: int = 1,
     account: str = "A",
 ) -> None:
-    """The warehouse suspends on the dot, and each task sees it as SHOW would have."""
+    """Record the tasks on one warehouse, which suspends exactly `tail` seconds after its work ends.
+
+    Each task sees the warehouse as SHOW would have shown it.
+    """
     pricing, windows = Pricing(rate=size, tail=tail), dict[int, Window]()
     events = sorted(
         (at, ends, n) for n, t in enumerate(tasks) for at, ends in ((t.start, 0), (t.start + t.seconds, 1))
@@ -80,7 +83,7 @@ def run(
 
 
 def add_sample(ledger: Ledger, now: float) -> None:
-    """Sixty days up to yesterday, once. The warehouses are its own, so that no real charge depends on it."""
+    """Add sixty days of history up to yesterday, once. It has its own warehouses, so no real charge depends on it."""
     if not claims.claim(ledger.database, [SAMPLE], now):
         return
     rng, today = random.Random(1), now // 86400 * 86400

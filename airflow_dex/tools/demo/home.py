@@ -8,24 +8,24 @@ import sys
 from pathlib import Path
 
 IMPORT_TIMEOUT = 300
-"""Seconds. Cosmos runs `dbt ls` while a DAG is imported."""
+"""Seconds allowed for importing a DAG, during which Cosmos runs `dbt ls`."""
 
 
 def examples() -> Path:
-    """The folder with `dags` and `dbt`: the checkout, or their copy in the wheel."""
+    """Return the folder with `dags` and `dbt`: the checkout, or their copy in the wheel."""
     beside = Path(__file__).parents[3]
     return beside if (beside / "dags" / "tpch_pipeline.py").exists() else beside / "airflow_dex_examples"
 
 
 def prepare(home: Path) -> dict[str, str]:
-    """Copies the examples there, and returns its environment."""
+    """Copy the examples into `home`, and return the environment for an Airflow there."""
     for folder in ("dags", "dbt"):
         shutil.copytree(examples() / folder, home / folder, ignore=shutil.ignore_patterns("target", "logs"))
     return environment(home)
 
 
 def environment(home: Path) -> dict[str, str]:
-    """An environment without the user's own Airflow, dbt or Snowflake settings."""
+    """Return an environment without the user's own Airflow, dbt or Snowflake settings."""
     theirs = ("AIRFLOW", "_AIRFLOW", "SNOWFLAKE", "DBT_", "DEX_")
     return {
         **{name: value for name, value in os.environ.items() if not name.startswith(theirs)},

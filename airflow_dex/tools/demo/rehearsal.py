@@ -18,7 +18,10 @@ from airflow_dex.tools.demo import home
 
 
 class Rehearsal:
-    """Airflow runs in a separate process, since this one may have loaded the user's Airflow settings."""
+    """A context manager that runs DAGs against a sandbox, with its own Airflow home and ledger.
+
+    Airflow runs in a separate process, since the caller's may have loaded the user's Airflow settings.
+    """
 
     def __init__(
         self,
@@ -42,7 +45,7 @@ class Rehearsal:
         self._stack.close()
 
     def run(self, dags_folder: str | Path, dag_id: str) -> dict[str, Any]:
-        """Gives `run_state`, `billed_seconds`, `credits`, and by task id its `state`, `tries` and XComs."""
+        """Run a DAG. Return `run_state`, `billed_seconds`, `credits`, and each task's `state`, `tries` and XComs."""
         dags = Path(dags_folder).absolute()
         if dags not in self._drivers:
             self._drivers[dags] = self._start(dags)
@@ -66,7 +69,7 @@ class Rehearsal:
         raise RuntimeError(f"Airflow stopped. The end of its log:\n{log[-4000:]}")
 
     def entries(self, **equal: Any) -> list[dict[str, Any]]:
-        """The ledger's entries, or those whose columns have these values."""
+        """Return the ledger's entries, filtered by any column values given."""
         return list(reading.find(Database(f"sqlite:///{self._folder}/dex/ledger.db"), **equal))
 
     def _start(self, dags: Path) -> tuple[subprocess.Popen[str], Iterator[str]]:

@@ -1,4 +1,4 @@
-"""A local Airflow on the sandbox, for looking at the pages."""
+"""Serves a local Airflow on the sandbox, for looking at the pages."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _MARK = ".airflow-dex-ui"
 
 
 def serve(port: int, data: Path | None, say: Callable[[str], None], ready: Callable[[str], None]) -> None:
-    """Runs until it is interrupted. Only this machine can reach it, and it asks for no password.
+    """Serve Airflow until interrupted. Only this machine can reach it, and it asks for no password.
 
     The ledger and Airflow's runs are kept in `data`, or else deleted at the end.
     """
@@ -85,7 +85,9 @@ def start_runs(
     say: Callable[[str], None],
     check: Callable[[], None],
 ) -> None:
-    """Give each DAG as many runs as it is named, counting those that it has. Wait `patience` seconds for its import.
+    """Trigger runs until each DAG has one for each time that `dag_ids` names it.
+
+    Wait up to `patience` seconds for each DAG's import.
 
     `check` raises if Airflow has stopped.
     """
@@ -124,7 +126,7 @@ def _import_failure(api: httpx.Client, dag_id: str, patience: float) -> str:
 
 
 def _lock_folder(folder: Path, stack: ExitStack) -> Path:
-    """Somebody's real Airflow home must get neither example DAGs nor made-up history."""
+    """Mark and lock a folder for `ui`. Refuse one with other files: a real Airflow home must not get made-up data."""
     mark = folder / _MARK
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -181,7 +183,7 @@ def _log_in(api: httpx.Client) -> bool:
 def _running_airflow(
     arguments: tuple[str, ...], root: Path, env: dict[str, str]
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Runs Airflow during the block, then ends it and its tasks, which have left its process group."""
+    """Run an Airflow command during the block, then kill it and its tasks, which have left its process group."""
     command = [sys.executable, "-m", "airflow", *arguments]
     with (root / "log").open("a") as log:
         process = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""What the demo does, in order."""
+"""Runs the demo's two DAGs, and checks the ledger against the sandbox's meter."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ _BARRIER = "dex_after_producer_"
 
 
 def put_producers_first(dag: DAG) -> None:
-    """Puts an empty task between each producer and its consumers.
+    """Put an empty task between each producer and its consumers.
 
     With a direct edge, a failed producer would fail the consumers of the models that it did build.
     """

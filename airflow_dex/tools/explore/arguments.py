@@ -1,4 +1,4 @@
-"""Checks of what a user passed."""
+"""Validates the arguments of the exploring tools."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from airflow_dex.guard import Name, parse_name
 
 
 def check_range(what: str, value: object, low: int, high: int) -> int:
+    """Refuse a value that is not a whole number from `low` to `high`."""
     if isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high:
         raise DexRefusal(
             "bad_argument", f"{what} is {value!r}. Give a whole number from {low:,} to {high:,}."

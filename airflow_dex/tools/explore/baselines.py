@@ -1,7 +1,7 @@
-"""Baselines in the ledger's database, where every worker finds them.
+"""Stores baselines in the ledger's database, where every worker finds them.
 
-A check that updates its baseline writes a copy for its own criteria. What it lets pass is then still there
-for a check with other criteria to find. A snapshot writes the baseline and every copy.
+A check that updates its baseline writes a copy for its own criteria, so that a check with other criteria can still
+find the changes that the first let pass. A snapshot writes the baseline and every copy.
 """
 
 from __future__ import annotations
@@ -26,6 +26,8 @@ _PEAKS_KEPT_FOR = 30 * _DAY
 
 
 class Peak(NamedTuple):
+    """A table's recent higher row count, kept so that an updated baseline does not follow the table down."""
+
     rows: int
     until: float
     """When an update replaced this count in the baseline."""
@@ -46,20 +48,21 @@ def peaks_after_update(peaks: Sequence[Peak], before: int, after: int, now: floa
 @dataclass(frozen=True)
 class Baseline:
     taken_at: float
-    """The time of its latest snapshot."""
+    """The time of the baseline's latest snapshot."""
     covers: frozenset[Name]
     relations: dict[Name, Relation]
     peaks: dict[Name, list[Peak]]
-    """Highest first. Only updates record peaks, and a snapshot forgets them."""
+    """Each table's peaks, highest first. Only updates record peaks, and a snapshot forgets them."""
 
 
 def load(context: ToolContext, name: str, criteria: str = "") -> Baseline | None:
+    """Load a baseline's copy for these criteria, or else the baseline itself."""
     key = _key(context, name)
     return _read(context, _copy_key(key, criteria)) or _read(context, key)
 
 
 def save(context: ToolContext, sources: SourceSet, name: str, relations: list[Relation]) -> float:
-    """Replaces the part of the baseline that is in scope, so that several scopes can share one."""
+    """Replace the part of a baseline that is in scope, so that several scopes can share one baseline."""
     key, column = _key(context, name), baselines.c.name
     taken_at = _write(context, sources, key, relations, {})
     is_copy = func.substr(column, 1, len(name) + 1) == _copy_key(key, "")["name"]
@@ -80,7 +83,7 @@ def advance(
     relations: list[Relation],
     peaks: Mapping[Name, list[Peak]],
 ) -> None:
-    """Like `save`, but only for the checks that have these criteria."""
+    """Update only the copy of a baseline that checks with these criteria use."""
     key = _key(context, name)
     _write(context, sources, _copy_key(key, criteria), relations, peaks, starts_from=key)
 
@@ -125,7 +128,7 @@ def _write(
 
 
 def _copy_key(key: dict[str, str], criteria: str) -> dict[str, str]:
-    """No baseline's own name has this mark."""
+    """Return the key of a baseline's copy. A baseline's own name cannot contain `|`."""
     return {**key, "name": f"{key['name']}|{criteria}"}
 
 

@@ -1,4 +1,4 @@
-"""How a relation differs from its baseline."""
+"""Compares a relation with its baseline."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Change(NamedTuple):
 def changes(
     old: Relation | None, new: Relation | None, volume_threshold: float, peak: int = 0
 ) -> Iterator[Change]:
-    """Compare a relation with its baseline. A fall is measured from `peak` rows, if that is more."""
+    """Yield each way in which a relation differs from its baseline. A fall is measured from `peak` rows, if higher."""
     if old is None or new is None:
         yield Change("table_vanished" if old else "table_added")
         return
@@ -74,7 +74,7 @@ def _column_changes(old: Relation, new: Relation) -> Iterator[Change]:
 
 
 def _reordering(old: list[str], new: list[str]) -> Iterator[Change]:
-    """The first column that is out of its order, with its positions. One added or dropped moves no other."""
+    """Yield the first column that is out of order, with its positions. An added or dropped column moves no other."""
     both = set(old) & set(new)
     for was, now in zip(*([name for name in names if name in both] for names in (old, new)), strict=True):
         if was != now:

@@ -73,6 +73,7 @@ def _named_columns(relation: Relation, texts: list[str]) -> list[str]:
 
 
 def _measure_columns(relation: Relation) -> list[str]:
+    """List the numeric columns whose names suggest neither a key nor personal data."""
     numeric = (column.name for column in relation.columns or () if column.numeric)
     return _require_columns(
         relation, [n for n in numeric if not naming.names_a_key(n) and not naming.sounds_personal(n)]
@@ -80,6 +81,7 @@ def _measure_columns(relation: Relation) -> list[str]:
 
 
 def _informative_columns(profile: statistics.Profile, names: list[str]) -> list[str]:
+    """Drop the columns that are constant or mostly null."""
     figures = profile.columns
     kept = [
         n for n in names if (figures[n].distinct or 0) > 1 and (figures[n].null_fraction or 0) <= _MAX_NULLS

@@ -20,7 +20,7 @@ class Declared:
 
 
 def declared_in(manifest: Manifest) -> Declared:
-    """A test with a `where` covers only some rows, so it declares nothing."""
+    """Collect the keys and joins that tests declare. A test with a `where` covers only some rows, and is skipped."""
     declared = Declared()
     for node in manifest.nodes.values():
         test = node.raw.get("test_metadata") or {}
@@ -39,7 +39,7 @@ def declared_in(manifest: Manifest) -> Declared:
 
 
 def _relation(call: str, nodes: list[Node]) -> Name:
-    """The relation that a ref() or source() names. dbt records a test's subject only if it is a model."""
+    """Return the relation that a ref() or source() names. dbt records a test's subject only if it is a model."""
     quoted = re.findall(r"""['"]([^'"]+)['"]""", call)
     for node in nodes:
         source, name = node.raw.get("source_name"), node.raw["name"]

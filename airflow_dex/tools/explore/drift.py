@@ -45,7 +45,11 @@ def check(
     volume_threshold: float = 0.5,
     update_baseline: bool = False,
 ) -> dict[str, Any]:
-    """If it passes, `update_baseline` makes what it saw the baseline of the checks that fail on the same."""
+    """Compare the sources with their baseline.
+
+    With `update_baseline`, a check that passes becomes the new baseline for checks with the same `fail_on` and
+    `volume_threshold`.
+    """
     failing = _failing_kinds(fail_on, volume_threshold)
     dbt = None if manifest is None else Manifest.read(Path(manifest))
     criteria = f"{float(volume_threshold)} {' '.join(sorted(set(failing)))}"
@@ -100,7 +104,7 @@ def check(
 
 
 def refusal(result: dict[str, Any]) -> DexRefusal:
-    """For a check that did not pass."""
+    """Build the refusal for a check that did not pass."""
     findings = [finding for finding in result["findings"] if finding["fails"]]
     counts = ", ".join(f"{count} {kind}" for kind, count in Counter(f["kind"] for f in findings).items())
     models = sorted({model for finding in findings for model in finding["downstream"]})

@@ -1,4 +1,4 @@
-"""What the sources hold, from SHOW alone."""
+"""`inventory`: lists the sources' tables, views and columns, from SHOW alone."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def relations(context: ToolContext, sources: SourceSet, *, columns: bool = True)
 
 
 def find(context: ToolContext, sources: SourceSet, text: str) -> Relation:
-    """The one relation in scope whose name ends like this."""
+    """Return the one relation in scope whose name ends with `text`, or refuse."""
     parts = arguments.name("table", text, 3)
     if len(parts) == 3:
         sources.must_hold(parts)

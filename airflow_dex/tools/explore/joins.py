@@ -1,4 +1,4 @@
-"""Joins that names, types and profiles suggest. Only a probe can verify one."""
+"""Infers joins from names, types and profiles. Only a probe can verify a join."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Join:
     key: str
     basis: Literal["declared", "inferred"]
     doubt: str = ""
-    """Why the names alone do not show that the column means this key."""
+    """Why the names alone do not prove that the column refers to this key. Empty if they do."""
     is_named_after_parent: bool = False
     """Whether the child's own name, as with CUSTOMER_NOTES, explains one row for each parent."""
     has_role: bool = False
@@ -45,7 +45,7 @@ class _Parent(NamedTuple):
 def infer(
     relations: Sequence[Relation], keys: Mapping[Name, list[Key]], profiles: Mapping[Name, Profile]
 ) -> Iterator[Join]:
-    """Joins each profiled column to the likeliest single-column key that it is named after, if any."""
+    """Join each profiled column to the likeliest single-column key that it is named after, if any."""
     index = _Index(relations, keys, profiles)
     for relation in relations:
         if relation.name not in profiles:
@@ -80,7 +80,7 @@ def _to_own_key(profile: Profile, column: Column, keys: list[Key]) -> Iterator[J
 
 
 class _Index:
-    """Single-column keys, by the name that a column pointing at one would bear."""
+    """Single-column keys, indexed by the name that a column referring to one would have."""
 
     def __init__(
         self, relations: Sequence[Relation], keys: Mapping[Name, list[Key]], profiles: Mapping[Name, Profile]
@@ -137,6 +137,7 @@ class _Index:
         return None
 
     def _overlaps(self, child: Relation, column: Column, parent: _Parent) -> bool:
+        """False if the profiles show that the two columns' ranges have no value in common."""
         profiles = self._profiles[child.name], self._profiles.get(parent.relation.name)
         if profiles[1] is None or profiles[1].sample_percent:
             return True
@@ -146,7 +147,7 @@ class _Index:
 
 
 def _greatest(figures: Statistics) -> Any:
-    """A coarse bound above 0 is beyond every value."""
+    """Return the highest value that a column can hold. A coarse bound above 0 is itself beyond every value."""
     return figures.max - 1 if figures.max > 0 and not figures.exact else figures.max
 
 
@@ -163,7 +164,10 @@ def _doubt(child: Relation, column: Column, parent: _Parent, equals: list[_Paren
 
 
 def _names_of_keys(relation: Relation, keys: list[Key]) -> Iterator[tuple[str, _Parent]]:
-    """A table's own id counts even if it is no key, or its children would be joined to some other table."""
+    """Yield each name by which a column might refer to one of the relation's keys.
+
+    A table's own id counts even if it is not a key. Otherwise its children would be joined to some other table.
+    """
     split = _column_words(relation)
     bases = {key.columns[0]: key.basis for key in keys if len(key.columns) == 1}
     for column in relation.columns or ():

@@ -1,4 +1,4 @@
-"""Which columns identify a row, as far as a profile can tell."""
+"""Infers from a profile which columns identify a row."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ NEARLY = 0.9
 """The share of distinct values that makes a column a candidate. APPROX_COUNT_DISTINCT is off by about 1.6%."""
 
 _FEW_FAULTS = 0.02
-"""The share of repeats and nulls that a key may have, if its name is not that of its table."""
+"""The share of repeats and nulls that a key may have, unless the key is named after its table."""
 
 _SIGNIFICANT_REPEATS = 7
-"""Where chance would give this many repeats, it gives none less than once in 1,000 times."""
+"""If chance predicts this many repeats, seeing none has a probability below 1 in 1,000."""
 
 _SIGNIFICANT_ROWS = 30
-"""As many values, drawn from a range twice as wide, would give that many repeats."""
+"""This many values, drawn from a range twice as wide, would give `_SIGNIFICANT_REPEATS` repeats."""
 
 _ORDER = ("exact", "near", "approximate", "possible")
 _MAX_COUNTED = 6
@@ -42,7 +42,7 @@ class Key(NamedTuple):
 
 
 def uniqueness(profile: Profile, column: str) -> Uniqueness:
-    """Unique means a different value in every row, and no null."""
+    """Judge whether a column is unique: a different value in every row, and no null."""
     found = profile.columns[column]
     if profile.sample_percent or found.distinct is None or not found.rows:
         return "not_judged"
@@ -53,7 +53,7 @@ def uniqueness(profile: Profile, column: str) -> Uniqueness:
 
 
 def keys(profile: Profile) -> list[Key]:
-    """The keys named like one, and if none of those is sure, the likeliest other."""
+    """Return the keys among the columns named like one. If none of those is sure, add the likeliest other key."""
     found: list[Key] = []
     for tier, candidates in enumerate(_candidate_tiers(profile)):
         judged = [key for columns in candidates if (key := _judge(profile, columns))]
@@ -75,7 +75,7 @@ def keys(profile: Profile) -> list[Key]:
 
 
 def to_count(profile: Profile) -> list[tuple[str, ...]]:
-    """The likely keys that the next exact count should settle."""
+    """Return the likely keys that the next exact count should settle."""
     for candidates in _candidate_tiers(profile):
         # A pair is minimal only if neither of its columns is a key alone.
         members = [(name,) for columns in candidates for name in columns if _is_nearly_unique(profile, name)]
@@ -140,13 +140,16 @@ def _is_nearly_unique(profile: Profile, name: str) -> bool:
 
 
 def _is_own_key(profile: Profile, name: str) -> bool:
-    """Whether it is named as the key of this table, and not of another."""
+    """True if the column is named as the key of the profiled table, and not of another."""
     words = naming.without_prefix(*profile.columns)[name]
     return naming.names_own_key(profile.relation.name[2], name, words)
 
 
 def _candidate_tiers(profile: Profile) -> Iterator[list[tuple[str, ...]]]:
-    """In order of likelihood: a column named like a key, a pair with such a column, any other column or pair."""
+    """Yield lists of candidate keys, likeliest first.
+
+    The order is: columns named like a key, pairs with such a column, other columns, other pairs.
+    """
     if profile.sample_percent or profile.missing or not profile.rows:
         return
     stats, discrete = profile.columns, [c for c in profile.relation.columns or () if c.discrete]

@@ -23,7 +23,10 @@ _DIGITS = 3
 def fit(
     rows: Sequence[Sequence[Any]], columns: Sequence[str], k: int | None, exact: Collection[str]
 ) -> dict[str, Any]:
-    """With no `k`, the one from 2 to 8 that has the best silhouette. The `exact` columns' means are not rounded."""
+    """Cluster the rows. With no `k`, try 2 to 8 clusters and keep the best silhouette.
+
+    The means of the `exact` columns are not rounded.
+    """
     points = numpy.array(rows, dtype=float).reshape(len(rows), len(columns))
     points = points[numpy.isfinite(points).all(axis=1)]
     max_k = min(len(points) // FEWEST, len(numpy.unique(points, axis=0)))
@@ -50,7 +53,10 @@ def fit(
 
 
 def _centroid(group: Any, columns: Sequence[str], exact: Collection[str]) -> dict[str, float | None] | None:
-    """None for what is withheld: the mean of a few rows, or of rows that are mostly equal, is close to being a row."""
+    """Return a cluster's means, with None for any that is withheld.
+
+    The mean of a few rows, or of rows that are mostly equal, would come close to revealing a row.
+    """
     if len(group) < FEWEST:
         return None
     varies = len(numpy.unique(group, axis=0)) >= FEWEST
@@ -74,7 +80,7 @@ def _labels(scaled: Any, count: int) -> Any:
 
 
 def _silhouette(scaled: Any, labels: Any) -> float:
-    """Scores a sample that includes every cluster, since the score takes quadratic time."""
+    """Score a sample that includes every cluster, since scoring takes quadratic time."""
     drawn = numpy.random.default_rng(0).permutation(len(labels))[:_SCORED_ROWS]
     chosen = numpy.union1d(drawn, numpy.unique(labels, return_index=True)[1])
     return float(silhouette_score(scaled[chosen], labels[chosen]))

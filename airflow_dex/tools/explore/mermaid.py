@@ -1,4 +1,4 @@
-"""Keys and joins as a Mermaid entity-relationship diagram."""
+"""Draws keys and joins as a Mermaid entity-relationship diagram."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from airflow_dex.guard import display, parse_name
 
 
 def diagram(keys: list[dict[str, Any]], joins: list[dict[str, Any]]) -> str:
-    """A verified join is a solid line, a refuted one is left out, and any other is dashed."""
+    """Draw the diagram. A verified join is a solid line, a refuted join is left out, and any other is dashed."""
     joins = [join for join in joins if join["verdict"] != "refuted"]
     keys = [key for key in keys if key["basis"] != "possible"]
     marks: dict[str, dict[str, list[str]]] = {}
@@ -45,11 +45,11 @@ def diagram(keys: list[dict[str, Any]], joins: list[dict[str, Any]]) -> str:
 
 
 def _escape(text: str) -> str:
-    """Nothing that Mermaid, Markdown or HTML would act on."""
+    """Escape every character that Mermaid, Markdown or HTML would act on."""
     return re.sub(r"[^A-Za-z0-9_.]|(?<![A-Za-z0-9])_", lambda match: f"#{ord(match[0])};", text)
 
 
 def _attribute_name(name: str) -> str:
-    """An attribute's name cannot be quoted, start with a digit or be one of the marks."""
+    """Turn a column's name into a Mermaid attribute, which cannot be quoted, start with a digit or be PK, FK or UK."""
     word = re.sub(r"[^A-Za-z0-9_]", "_", name)
     return f"_{word}" if word[0].isdigit() or word.upper() in ("PK", "FK", "UK") else word

@@ -1,4 +1,4 @@
-"""What a column's name suggests."""
+"""Guesses a column's role from its name."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from functools import lru_cache
 Words = tuple[str, ...]
 
 _cached = lru_cache(maxsize=65_536)
-"""Keys and joins ask about each name many times, and many tables have the same columns."""
+"""A cache by name. Keys and joins ask about each name many times, and many tables have the same columns."""
 
 _KEY_WORDS = frozenset({"ID", "UUID", "GUID", "PK", "SK", "FK", "CODE", "NO", "NUM", "NBR", "SEQ", "SKU"})
 _PROSE = frozenset({"COMMENT", "COMMENTS", "DESC", "DESCRIPTION", "NOTE", "NOTES", "TEXT", "BODY", "MESSAGE"})
@@ -30,7 +30,8 @@ _PERSONAL = re.compile(
 
 @_cached
 def words(name: str) -> Words:
-    """
+    """Split a name into upper-case words.
+
     >>> words("billingCustomer id")
     ('BILLING', 'CUSTOMER', 'ID')
     """
@@ -46,7 +47,7 @@ def names_a_key(name: str) -> bool:
 
 
 def is_generic(stem: str) -> bool:
-    """Whether it says that something is a key, but not of what."""
+    """True for a word such as ID, which marks a key without saying of what."""
     return stem in _KEY_WORDS or stem in ("KEY", "NUMBER", "NAME")
 
 
@@ -55,7 +56,7 @@ def names_prose(name: str) -> bool:
 
 
 def sounds_personal(name: str) -> bool:
-    """A hint that it measures nothing. No value is shown or hidden on the strength of it.
+    """True if a name suggests personal data and not a measure. No value is shown or hidden because of this guess.
 
     >>> [sounds_personal(name) for name in ("dateOfBirth", "HOME_ZIP", "LATENCY")]
     [True, True, False]
@@ -65,7 +66,7 @@ def sounds_personal(name: str) -> bool:
 
 @lru_cache(maxsize=256)
 def without_prefix(*columns: str) -> Mapping[str, Words]:
-    """Each column's words, less a short first one that all of the table's columns share.
+    """Split each column's name into words, dropping a short first word that all of the table's columns share.
 
     >>> without_prefix("O_ORDERKEY", "O_CUSTKEY")
     {'O_ORDERKEY': ('ORDERKEY',), 'O_CUSTKEY': ('CUSTKEY',)}
@@ -77,7 +78,7 @@ def without_prefix(*columns: str) -> Mapping[str, Words]:
 
 
 def points_outside(name: str) -> bool:
-    """Whether it says that it holds another system's id."""
+    """True if a column is named as another system's id, as STRIPE_CUSTOMER_ID is."""
     return not _OTHER_SYSTEM.isdisjoint(words(name))
 
 
@@ -112,7 +113,8 @@ class Claim(IntEnum):
 
 @_cached
 def claim(table: str, key_words: Words) -> Claim:
-    """
+    """Rate how well a table's name matches a key's words.
+
     >>> [claim(table, ("CUST", "ID")).name for table in ("DIM_CUSTS", "CUSTOMERS", "CUST_NOTES", "CARDS")]
     ['OWN', 'ABBREVIATED', 'RELATED', 'NONE']
     """
@@ -132,7 +134,7 @@ def names_own_key(table: str, column: str, column_words: Words) -> bool:
 
 @_cached
 def entities(table: str) -> frozenset[str]:
-    """What one row of the table may be called.
+    """Return the names that one row of the table may go by.
 
     >>> sorted(entities("DIM_CATEGORIES") & {"CATEGORY", "DIM"})
     ['CATEGORY']

@@ -25,7 +25,7 @@ _SCATTERED_RANGE, _SCATTERED_LENGTH = 100, 16
 
 
 class Overlap(NamedTuple):
-    """The probe's row. It holds counts, and no value."""
+    """The row that a probe returns: counts only, and no value."""
 
     rows: int
     """The child's rows that have a value."""
@@ -71,7 +71,7 @@ class Overlap(NamedTuple):
         return "has_duplicates" if self.duplicates else "verified", None
 
     def _doubt(self, join: Join) -> str:
-        """Any two counters overlap, so for them the names have to decide."""
+        """Return why the values may match by chance, or "". Any two counters overlap, so there the names decide."""
         if join.basis == "declared":
             return ""
         is_unique = self.rows == self.values
@@ -97,7 +97,7 @@ def unprobed(join: Join) -> dict[str, Any]:
 
 
 def sql(join: Join, relations: Mapping[Name, Relation]) -> str:
-    """Reads each column once."""
+    """Build the probe for a join. The probe reads each column once."""
     child, parent = relations[join.child].column(join.column), relations[join.parent].column(join.key)
     is_run, is_scattered, reach = "false", "false", "null"
     if child and child.numeric:

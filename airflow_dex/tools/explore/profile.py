@@ -18,7 +18,7 @@ from airflow_dex.tools.explore.statistics import Profile, Statistics
 def profile(
     context: ToolContext, tables: str | Sequence[str] | None = None, *, refresh: bool = False
 ) -> dict[str, Any]:
-    """Profiles these tables or views; by default, every table in scope."""
+    """Profile the given tables or views, or by default every table in scope."""
     sources = sources_of(context)
     if named := arguments.as_list(tables):
         relations = list(dict.fromkeys(inventory.find(context, sources, text) for text in named))

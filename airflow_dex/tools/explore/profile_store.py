@@ -1,4 +1,4 @@
-"""Profiles in the ledger's database, where every worker finds them."""
+"""Stores profiles in the ledger's database, where every worker finds them."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from airflow_dex.tools.explore.statistics import Count, Profile, Statistics
 
 
 class ProfileStore:
-    """Each role has its own profiles, since masking and row access policies show each role different data."""
+    """The stored profiles of one role. Masking and row access policies show each role different data."""
 
     def __init__(self, context: ToolContext) -> None:
         self._database, self._account = context.database, context.account.name
         self._role = context.account.metadata.open().role or ""
 
     def load(self, relations: Sequence[Relation]) -> dict[Name, Profile]:
-        """Each profile holds its relation as it was when profiled."""
+        """Load the relations' profiles. Each holds its relation as it was when profiled."""
         keys, found = [self._key(relation) for relation in relations], {}
         with self._database.looking_up() as batch:
             for some in batch.slices(keys):

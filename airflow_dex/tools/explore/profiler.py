@@ -1,4 +1,4 @@
-"""Brings profiles up to date: every table's aggregates first, then exact counts with what is left."""
+"""Brings profiles up to date: every table's aggregates first, then exact counts with the budget that is left."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from airflow_dex.tools.explore.spending import Spending
 from airflow_dex.tools.explore.statistics import Count, Profile, Statistics
 
 BATCH = 100
-"""Columns in one statement."""
+"""The most columns to profile in one statement."""
 
 _UNSTAMPED_FOR = 86_400
 """Seconds for which a profile is reused where Snowflake does not tell when the rows change, as for a view."""
@@ -28,7 +28,7 @@ class Profiler:
         refresh: bool = False,
         any_age: bool = False,
     ) -> None:
-        """With `any_age`, a stored profile is reused for as long as its table has the same columns."""
+        """Decide which stored profiles to reuse. With `any_age`, reuse any whose table still has the same columns."""
         self._context, self._store = context, ProfileStore(context)
         self._now = context.gate_context.gate.clock.now()
         self._max_bytes = context.policy.snowflake.max_full_profile_bytes
@@ -50,7 +50,7 @@ class Profiler:
         self._queue = sorted(self.profiles, key=lambda profile: profile.relation.weight)
 
     def planned(self, *, exact: bool) -> list[str]:
-        """The SQL to price. It guesses which column will get an exact count, since any gives the same scan."""
+        """Return the SQL to price. The column for an exact count is a guess, since any column gives the same scan."""
         statements = []
         for profile in self._queue:
             missing = profile.missing
@@ -75,7 +75,7 @@ class Profiler:
             self._count(spending, profile)
 
     def must_be_allowed(self, auto_profile: bool) -> None:
-        """Refuses if a profile is missing and auto_profile is off."""
+        """Refuse if a profile is missing and auto_profile is off."""
         lacking = [str(profile.relation) for profile in self.profiles if profile.missing]
         if lacking and not (auto_profile and self._context.policy.auto_profile):
             raise DexRefusal(
@@ -85,7 +85,7 @@ class Profiler:
             )
 
     def _apply_policy(self, profile: Profile, *, reread: bool) -> None:
-        """Coarsens the ranges that the policy no longer names. With `reread`, forgets those that it newly names."""
+        """Coarsen the ranges that `exact_ranges` no longer names. With `reread`, forget those that it newly names."""
         policy, relation, stored = self._context.policy, profile.relation, dict(profile.columns)
         ranged = [
             c for c in relation.columns or () if c.ranged and c.name in stored and stored[c.name].non_null
@@ -144,6 +144,6 @@ def has_changed(profile: Profile, relation: Relation, stamp: str | None) -> bool
 
 
 def describes(profile: Profile, relation: Relation) -> bool:
-    """Whether it is a whole profile of the columns that the relation has now, made from rows if it has any."""
+    """True if a profile covers all of the relation's present columns, and was made from rows if there are any now."""
     same = profile.relation.columns == relation.columns and not profile.missing
     return same and (bool(profile.rows) or relation.rows == 0)

@@ -26,7 +26,7 @@ _BEFORE_READING = ("SQL compilation error", "SQL access control error")
 def query(
     context: ToolContext, sql: str, *, max_rows: int = 100, auto_profile: bool = True
 ) -> dict[str, Any]:
-    """The SQL is sent as written. The session's ROWS_PER_RESULTSET caps it, and no more than that is fetched."""
+    """Run one read, sent as written. The session's ROWS_PER_RESULTSET caps its rows, and no more are fetched."""
     arguments.check_range("max_rows", max_rows, 1, MAX_ROWS)
     profiler = Profiler(context, _tables_read(context, sql), any_age=True)
     profiler.must_be_allowed(auto_profile)
@@ -47,7 +47,7 @@ def query(
 
 @contextmanager
 def hiding_values() -> Iterator[None]:
-    """Keeps Snowflake's text of a query's failure out of a task's log, unless the query never got to read a row."""
+    """Keep Snowflake's error text out of a task's log, unless the query failed before it read a row."""
     try:
         yield
     except Error as error:
@@ -58,7 +58,10 @@ def hiding_values() -> Iterator[None]:
 
 
 def _tables_read(context: ToolContext, sql: str) -> list[Relation]:
-    """Refuses all but one read of the sources. The gate alone would allow more: dbt's schema, or observe mode."""
+    """Return the tables that the SQL reads, and refuse anything but one read of the sources.
+
+    The gate alone would allow more, such as reading dbt's schema, or anything in observe mode.
+    """
     if not isinstance(sql, str) or not guard.split(sql):
         raise DexRefusal("bad_argument", "There is no SQL to run. Give one query, as text.")
     listed, metadata, sources = context.policy.snowflake, context.account.metadata, sources_of(context)

@@ -17,7 +17,7 @@ _SQL_NAMES = {"FIXED": "NUMBER", "REAL": "FLOAT", "TEXT": "VARCHAR"}
 class Column(NamedTuple):
     name: str
     type: str
-    """In full, such as NUMBER(12,2)."""
+    """The full type, such as NUMBER(12,2)."""
     nullable: bool = True
 
     @property
@@ -34,17 +34,17 @@ class Column(NamedTuple):
 
     @property
     def ranged(self) -> bool:
-        """Whether a profile gives its least and greatest value."""
+        """True if a profile gives the column's least and greatest value."""
         return self.numeric or self.temporal
 
     @property
     def scalar(self) -> bool:
-        """False for semi-structured and spatial types, and for any that is not known here."""
+        """False for semi-structured, spatial and unknown types."""
         return self.numeric or self.temporal or self.family in ("VARCHAR", "BINARY", "BOOLEAN", "UUID")
 
     @property
     def discrete(self) -> bool:
-        """Whether it can identify something: amounts and measurements cannot."""
+        """True if the column's type can identify something. Amounts and measurements cannot."""
         whole = self.family == "NUMBER" and self.type.endswith(",0)")
         return whole or self.temporal or self.family in ("VARCHAR", "BINARY", "UUID")
 
@@ -55,10 +55,10 @@ class Relation:
     kind: str
     rows: int | None
     bytes: int | None
-    """Like `rows`, None for a view."""
+    """The table's size. Like `rows`, None for a view."""
     created: str
     columns: tuple[Column, ...] | None = None
-    """None where they were not asked for, or Snowflake could not list them, as for a broken view."""
+    """None if the columns were not asked for, or if Snowflake could not list them, as for a broken view."""
 
     def __str__(self) -> str:
         return display(*self.name)
@@ -69,7 +69,7 @@ class Relation:
 
     @property
     def weight(self) -> float:
-        """Its bytes, for putting the cheapest work first. A view may be of any size."""
+        """The relation's bytes, for putting the cheapest work first. A view may be of any size, so it comes last."""
         return math.inf if self.bytes is None else self.bytes
 
     def column(self, name: str) -> Column | None:
@@ -92,7 +92,7 @@ class Relation:
 
 @lru_cache(maxsize=65_536)
 def shown_column(name: str, data_type: str) -> Column:
-    """A row of SHOW COLUMNS.
+    """Build a Column from a row of SHOW COLUMNS.
 
     >>> shown_column("PRICE", '{"type":"FIXED","precision":12,"scale":2,"nullable":false}')
     Column(name='PRICE', type='NUMBER(12,2)', nullable=False)

@@ -1,4 +1,4 @@
-"""Databases, schemas, relations and columns, from SHOW."""
+"""Reads databases, schemas, relations and columns with SHOW."""
 
 from __future__ import annotations
 
@@ -30,13 +30,13 @@ def relations(metadata: MetadataSession, schema: Name) -> list[Relation]:
 
 
 def relation(metadata: MetadataSession, name: Name) -> Relation | None:
-    """The relation with its columns, or None if the role sees none of that name."""
+    """Return a relation with its columns, or None if the role sees none of that name."""
     rows = _pages(metadata, f"show objects in schema {quote(*name[:2])} starts with {literal(name[2])}")
     return with_own_columns(metadata, _relation(name[:2], rows[name[2]])) if name[2] in rows else None
 
 
 def with_schemas_columns(metadata: MetadataSession, found: list[Relation]) -> list[Relation]:
-    """Adds columns to one schema's relations. SHOW COLUMNS cannot page, so an answer at its limit is ignored."""
+    """Add columns to one schema's relations. SHOW COLUMNS cannot page, so an answer at its row limit is ignored."""
     if not 0 < len(found) < paging.PAGE:
         return found
     rows = _rows(metadata, f"show columns in schema {quote(*found[0].name[:2])}")
@@ -73,7 +73,7 @@ def _pages(metadata: MetadataSession, show: str) -> dict[str, Row]:
 
 
 def _rows(metadata: MetadataSession, show: str) -> list[Row] | None:
-    """None if the object is gone, hidden from the role or broken. Any other failure must not look like that."""
+    """Run a SHOW. Return None if the object is gone, hidden from the role or broken, and raise any other error."""
     try:
         return metadata.rows(show)
     except ProgrammingError as error:

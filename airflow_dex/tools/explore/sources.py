@@ -1,4 +1,4 @@
-"""What may be explored: `snowflake.databases` within a scope, less the schema that dbt builds into."""
+"""The sources that may be explored: `snowflake.databases` within a scope, less the schema that dbt builds into."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class SourceSet:
     """Databases, schemas and relations, which need not exist."""
     databases: tuple[str, ...]
     schemas: tuple[Name, ...]
-    """Like `databases`: only those that exist and overlap an entry."""
+    """The schemas that exist and overlap an entry. `databases` is limited in the same way."""
 
     def holds(self, name: Name) -> bool:
         return under(name, self.entries) and not is_target(self.listed, name)
@@ -39,7 +39,7 @@ class SourceSet:
 
 
 def sources_of(context: ToolContext, former: Collection[Name] = ()) -> SourceSet:
-    """The scope may also name one of the `former` schemas, even if that schema is gone."""
+    """Resolve the policy and the scope to sources. The scope may also name a `former` schema that is now gone."""
     metadata, listed = context.account.metadata, context.policy.snowflake
     wanted = {entry[0] for entry in listed.databases}
     existing = {
@@ -67,7 +67,7 @@ def sources_of(context: ToolContext, former: Collection[Name] = ()) -> SourceSet
 
 
 def _expand_patterns(entries: Collection[Name], existing: Mapping[str, Collection[str]]) -> Iterator[Name]:
-    """With each pattern replaced by the databases or schemas that it matches."""
+    """Yield the entries, with each pattern replaced by the databases or schemas that it matches."""
     places = [
         *((database,) for database in existing),
         *((d, s) for d, names in existing.items() for s in names),
@@ -83,7 +83,7 @@ def _expand_patterns(entries: Collection[Name], existing: Mapping[str, Collectio
 
 
 def is_target(listed: SnowflakeSection, name: Name) -> bool:
-    """Whether dbt builds there. With no `dev_schema`, it builds in each unlisted schema of `dev_database`."""
+    """True if dbt builds at this name. With no `dev_schema`, dbt builds in each unlisted schema of `dev_database`."""
     if listed.dev_schema:
         return name[1:2] == (listed.dev_schema,) and listed.dev_database in (None, name[0])
     return name[0] == listed.dev_database and all(entry[:2] != name[:2] for entry in listed.databases)

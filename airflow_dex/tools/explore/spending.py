@@ -16,7 +16,7 @@ _BUDGET_ENDED = frozenset({"budget_spent", "budget_too_small", "killed_at_budget
 
 
 class Spending:
-    """Logs in at its first statement."""
+    """A gated connection that records what was left undone. It logs in at the first statement."""
 
     def __init__(self, connect: Callable[[], Any]) -> None:
         self._connect = connect
@@ -32,7 +32,7 @@ class Spending:
         return self._connection.cursor()
 
     def attempt(self, subject: str, sql: str) -> list[tuple[Any, ...]] | None:
-        """The rows; or None, with the cause in `problems`, if the budget or Snowflake would not give them."""
+        """Run a statement and return its rows. If a budget or Snowflake refuses, record why and return None."""
         if self.refusal and self.refusal.code in _BUDGET_ENDED:
             self.problems[subject] = "the budget ended"
             return None
@@ -54,7 +54,7 @@ class Spending:
         return rows
 
     def failure(self) -> DexRefusal:
-        """The refusal to raise when a partial result is of no use."""
+        """Return the refusal to raise when a partial result is of no use."""
         subject, cause = next(iter(self.problems.items()))
         return self.refusal or DexRefusal(
             "bad_argument",
@@ -75,7 +75,7 @@ class Spending:
 def spending_on(
     context: ToolContext, planned: Sequence[str], max_rows: int | None = None
 ) -> Iterator[Spending]:
-    """Billed work under one budget, and one estimate of the `planned` statements."""
+    """Open a `Spending` under one budget. In a command, first confirm one estimate for the `planned` statements."""
     # The tools check the scope themselves, and more narrowly than the gate would.
     options = replace(context.options, access="read", scope=None)
     if context.ask and planned:

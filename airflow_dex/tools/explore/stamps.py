@@ -1,4 +1,4 @@
-"""Tells whether a table has changed, which its rows and bytes do not after an UPDATE. It wakes no warehouse."""
+"""Reads stamps that tell whether a table has changed, as its rows and bytes do not after an UPDATE."""
 
 from __future__ import annotations
 
@@ -20,9 +20,10 @@ _NEEDS_A_WAREHOUSE = 606
 
 
 def read(context: ToolContext, relations: Sequence[Relation]) -> dict[Name, str]:
-    """A stamp differs after any change. A relation has none if its change token cannot be read or trusted.
+    """Return each relation's stamp, which differs after any change. No warehouse wakes.
 
-    Tokens are read in a session that has no warehouse. If they turn out to need one, that fails and costs nothing.
+    A relation has no stamp if its change token cannot be read or trusted. Tokens are read in a session with no
+    warehouse, so a read that turns out to need one fails and costs nothing.
     """
     names, reading = [relation.name for relation in relations if relation.rows], Reading()
     if not names:
@@ -38,7 +39,7 @@ def read(context: ToolContext, relations: Sequence[Relation]) -> dict[Name, str]
 
 
 def _read_batch(reader: Reader, reading: Reading, names: Sequence[Name]) -> None:
-    """One table that the role may not read fails its whole batch."""
+    """Read a batch of stamps. One unreadable table fails the whole batch, so then retry each table alone."""
     try:
         reader.add_to(reading, names)
     except (ProgrammingError, Doubt) as error:

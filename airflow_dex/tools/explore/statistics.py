@@ -21,13 +21,13 @@ class Statistics:
     """How many rows the profiling statement read."""
     non_null: int
     distinct: int | None = None
-    """Approximate."""
+    """The approximate number of distinct values."""
     min: Any = None
     max: Any = None
     exact: bool = True
     """Whether `min` and `max` are values of rows, and not coarse bounds."""
     dense: bool = False
-    """Whether its values are whole numbers that take up at least half of their range, as a counter's do."""
+    """Whether the values are whole numbers that fill at least half of their range, as a counter's do."""
 
     @property
     def null_fraction(self) -> float | None:
@@ -44,7 +44,7 @@ class Count:
 
 @dataclass
 class Profile:
-    """Filled in statement by statement, so that what a budget cuts short can be finished later."""
+    """A table's profile. It is filled in one statement at a time, so work that a budget cuts short can resume."""
 
     relation: Relation
     taken_at: float
@@ -52,7 +52,7 @@ class Profile:
     columns: dict[str, Statistics] = field(default_factory=dict)
     counts: dict[tuple[str, ...], Count] = field(default_factory=dict)
     stamp: str | None = None
-    """The table's, from before it was read. See `stamps`."""
+    """The table's stamp from before it was profiled. See `stamps`."""
 
     @property
     def missing(self) -> list[Column]:
@@ -97,7 +97,7 @@ def counts_sql(relation: Relation, keys: Sequence[tuple[str, ...]]) -> str:
 
 
 def plain(value: Any) -> Any:
-    """A value as JSON can hold it, with no digit lost.
+    """Convert a value to a JSON type, with no digit lost.
 
     >>> [plain(value) for value in (Decimal("1.10"), float("nan"), date(2020, 1, 2), b"\\x01", 7)]
     ['1.10', 'nan', '2020-01-02', '01', 7]
@@ -126,12 +126,13 @@ def _aggregates(column: Column) -> list[str]:
 
 
 def may_be_exact(policy: Policy, relation: Relation, column: str) -> bool:
+    """True if `snowflake.exact_ranges` lets the column's exact range be shown and stored."""
     name = (*relation.name, column)
     return any(is_under(name[-len(entry) :], entry) for entry in policy.snowflake.exact_ranges)
 
 
 def with_permitted_range(policy: Policy, relation: Relation, column: Column, found: Statistics) -> Statistics:
-    """The figures, with a coarse range unless the policy names the column."""
+    """Return the statistics with a coarse range, unless the policy allows the column an exact one."""
     if not found.exact or may_be_exact(policy, relation, column.name):
         return found
     low, high = coarse_range(column.family, found.min, found.max, found.non_null)

@@ -1,4 +1,4 @@
-"""The text of a row in the ledger's tables of profiles and baselines."""
+"""Encodes and decodes the rows of the ledger's tables of profiles and baselines."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from airflow_dex.tools.explore.relation import Column, Relation
 FORMAT = 1
 
 _column = lru_cache(maxsize=65_536)(Column)
-"""Tables have many columns in common, and a baseline holds hundreds of thousands."""
+"""A cached `Column`. Tables have many columns in common, and a baseline holds hundreds of thousands."""
 
 
 def dump(**body: Any) -> str:

@@ -1,7 +1,7 @@
 """Plays the ledger's charges, in the order in which they began, against each task's own and shared budgets.
 
-Two sums are kept of every total. `spent` leaves out what would have been refused or stopped, and says who is hit.
-`demand` has everything, and says what limit would have done.
+Every total has two sums. `spent` leaves out what would have been refused or stopped, and shows which tasks are hit.
+`demand` has everything, and shows what limit would have been enough.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ LATER = " It is reached once the other causes are mended."
 
 _NEVER_RAN = ("budget_spent", "budget_too_small", "estimate_over_budget")
 _MAX_REMEMBERED = 100_000
-"""Tries, and runs. One with no entry among so many later ones has ended."""
+"""How many tries and runs to remember. One with no entry among this many later ones is taken to have ended."""
 
 _ROWS_AT_ONCE = 5000
 _ADMITTED, _CUT = 0, 1
@@ -72,16 +72,17 @@ class _Total:
 
 
 class _SetAsides:
-    """What one budget's set-asides come to as the entries are played."""
+    """Tracks one budget's set-asides as the entries are played."""
 
     def __init__(self, budget: Budget, totals: Sequence[_Total], unit: int) -> None:
         self._budget, self._totals, self._unit = budget, totals, unit
         self._kept_until: dict[tuple[int, float], float] = {}
 
     def room(self, at: float, ran: float, own: int) -> tuple[float, float, float, float]:
-        """For an entry of the part `own`: what is kept for other work, and what is left of its own set-aside.
+        """Return four figures for an entry of the part `own`.
 
-        Then what a higher limit would have to keep for other work: an amount, and a fraction of that limit.
+        They are: the amount kept for other work; the amount left of the entry's own set-aside; and what a higher
+        limit would have to keep for other work, as an amount and as a fraction of that limit.
         """
         for_others = for_own = amount = fraction = 0.0
         for part, each in enumerate(self._budget.set_asides):
@@ -108,16 +109,16 @@ class _SetAsides:
 
 @dataclass(eq=False)
 class _Limit:
-    """One limit as the policy has it in one place, or one task's own."""
+    """One limit at one place in the policy, or one task's own budget."""
 
     key: str
     amount: Amount | None
     task: Task
     cause: Cause
     peak: float = 0.0
-    """The most that was demanded of it, in seconds or credits."""
+    """The highest demand on the limit, in seconds or credits."""
     exceeded_by: Task | None = None
-    """A task that it hits, or would have hit had no other limit cut work first."""
+    """A task that the limit hits, or would have hit had no other limit cut work first."""
     set_asides: _SetAsides | None = None
     unit: int = field(init=False)
     """0 for seconds and 1 for credits."""
@@ -136,16 +137,16 @@ class _Limit:
 
 @dataclass(eq=False)
 class _Rules:
-    """For one task's or node's entries on one warehouse."""
+    """The limits and totals that apply to one task's or node's entries on one warehouse."""
 
     task: Task | None
     totals: list[_Total]
     shared: list[tuple[int, _Limit, Budget]]
-    """Each with the index of its total, and as it applies to the task."""
+    """For each shared budget: the index of its total, its limit, and the budget as it applies to the task."""
     own: _Limit | None
     pricing: Pricing
     up_until: list[float]
-    """Until when admitted work keeps it up, and until when work did that would not have run."""
+    """Until when admitted work keeps the warehouse up, and until when work that was cut kept it up."""
     waits: bool = False
 
 
@@ -153,9 +154,9 @@ class _Cut(NamedTuple):
     """Where a limit would end an entry's statement."""
 
     allowed: float
-    """The part of the statement that fits. With 0 or less, it is refused."""
+    """The fraction of the statement that fits. With 0 or less, the statement is refused."""
     share: float
-    """The part of its charge that is then spent."""
+    """The fraction of the entry's charge that is then spent."""
     limit: _Limit
 
 
@@ -164,7 +165,7 @@ class _Try:
     run_id: str
     is_reported: bool
     used: float = 0.0
-    """Of its own budget."""
+    """How much of its own budget the try has used."""
     is_cut: bool = False
 
     def cut_by(self, cuts: Sequence[_Cut], task: Task | None) -> float:
@@ -181,6 +182,8 @@ class _Try:
 
 
 class Playback:
+    """Plays the ledger's entries against the budgets of the `tried` policy."""
+
     def __init__(self, tried: InForce, tasks: Sequence[Task], seen: Seen) -> None:
         self.waited = 0
         """The tries that would have waited for budget. When they would have run is not played."""
@@ -212,7 +215,7 @@ class Playback:
         return list(found.values())
 
     def _play(self, rows: Iterator[Any], since: float) -> None:
-        """One loop with few calls, since it has a million rows to get through in seconds."""
+        """Play the entries in one loop with few calls, which has to get through a million rows in seconds."""
         rules_of: dict[tuple[str, ...], _Rules] = {}
         tries: dict[tuple[Any, ...], _Try] = {}
         older: dict[tuple[Any, ...], _Try] = {}
@@ -360,6 +363,7 @@ def _resume_cost(pricing: Pricing, seconds: float) -> Pair:
 
 
 def _suggest(limit: _Limit) -> None:
+    """Add to a limit's cause the change to the policy that would admit its tasks."""
     cause = limit.cause
     if limit.key.startswith(_SHARED_KEYS):
         cause.keys = nested(limit.key, limit.suggested)

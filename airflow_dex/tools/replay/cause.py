@@ -18,12 +18,12 @@ from airflow_dex.tools.replay.tasks import Task
 
 @dataclass
 class Hit:
-    """What it would have done to one task. Tries are counted only for a budget."""
+    """What a cause would have done to one task. Tries are counted only if the cause is a budget."""
 
     refused: int = 0
     stopped: int = 0
     run_id: str = ""
-    """The latest."""
+    """The latest run that was hit."""
 
 
 @dataclass
@@ -32,19 +32,20 @@ class Cause:
     message: str
     tasks: dict[tuple[str, str], Hit] = field(default_factory=dict)
     keys: Keys = field(default_factory=dict)
-    """To set: at the top of the file, or else in the override with the index `within`."""
+    """The keys to set: at the top of the file, or else in the override with the index `within`."""
     within: int | None = None
     overrides: list[Keys] = field(default_factory=list)
-    """To add after the others."""
+    """The overrides to add after the existing ones."""
 
     def hit(self, task: Task) -> Hit:
         return self.tasks.setdefault((task.dag_id, task.task_id), Hit())
 
     def set(self, key: str, value: object, task: Task) -> None:
-        """Where this task's policy has that dotted key from."""
+        """Suggest a value for a dotted key, at the place from which the task's policy gets that key."""
         self.within, self.keys = task.policy.origins.get(key), nested(key, value)
 
     def override(self, task: Task, key: str, value: object) -> None:
+        """Suggest an override that sets a dotted key for one task."""
         added = {"dags": escape(task.dag_id), "tasks": escape(task.task_id), **nested(key, value)}
         if added not in self.overrides[-1:]:
             self.overrides.append(added)
@@ -57,13 +58,14 @@ class Cause:
         return f"# Set {where}:\n{dumped(self.keys)}"
 
     def apply(self, policy: Any) -> None:
-        """To the keys of the file that was replayed."""
+        """Make the suggested change to the keys of the replayed policy file."""
         if self.overrides:
             policy["overrides"] = [*(policy.get("overrides") or ()), *self.overrides]
         lay_over(policy if self.within is None else policy["overrides"][self.within], self.keys)
 
 
 def lay_over(keys: Any, changes: Keys) -> None:
+    """Merge `changes` into `keys`, in place and at every depth."""
     for key, value in changes.items():
         if isinstance(value, dict) and isinstance(keys.get(key), dict):
             lay_over(keys[key], value)
@@ -72,7 +74,8 @@ def lay_over(keys: Any, changes: Keys) -> None:
 
 
 def nested(key: str, value: object) -> Keys:
-    """
+    """Turn a dotted key and its value into the policy file's nested keys.
+
     >>> nested("budgets.a.b.limit", "2h")
     {'budgets': {'a.b': {'limit': '2h'}}}
     """
@@ -83,12 +86,12 @@ def nested(key: str, value: object) -> Keys:
 
 
 def written(name: Name) -> str:
-    """So that the policy reads it back as the same name."""
+    """Format a name so that the policy reads it back as the same name."""
     return escaped(display(*name))
 
 
 def block(keys: Keys) -> CommentedMap:
-    """A mapping that is dumped with each key on a line of its own."""
+    """Return a mapping that is dumped with each key on a line of its own."""
     mapping = CommentedMap(keys)
     mapping.fa.set_block_style()
     return mapping

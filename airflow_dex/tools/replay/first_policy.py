@@ -1,4 +1,4 @@
-"""`init`: a policy that admits all that the ledger has seen, with room to spare."""
+"""`init`: writes a policy that admits all that the ledger has seen, with room to spare."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ HEADROOM = 2
 _MINUTES = (5, 10, 15, 30, 60)
 _CREDITS = Amount(0, "credits")
 _MAX_ROUNDS = 4
-"""One change can bring another to light: a budget in credits makes query acceleration matter."""
+"""The most replays to run. One change can reveal another: a budget in credits makes query acceleration matter."""
 
 _HEADING = f"""\
 # Written by `airflow-dex init`. Each ceiling is at least {HEADROOM} times the most that was seen. A run or a day
@@ -62,10 +62,11 @@ def first_policy(
     in_force: InForce | None = None,
     set_aside_for: Sequence[str] = (),
 ) -> tuple[str, dict[str, Any] | None, list[Cause]]:
-    """Its text; what was seen; and the causes for which it leaves tasks in observe mode.
+    """Return the policy's text, a summary of what was seen, and the causes that leave tasks in observe mode.
 
-    Whatever it does not set itself is kept from the `present` policy, and so is the pin, or else the one `in_force`.
-    With nothing seen yet, the present policy stays as it is, and a first one observes. `set_aside_for` are tags.
+    Keys that are not worked out here are kept from the `present` policy. The pinned warehouse is kept too, or else
+    taken from `in_force`. If the ledger has seen nothing yet, the present policy stays as it is, and a first policy
+    only observes. `set_aside_for` lists DAG tags.
     """
     seen = Seen.read(database, since, in_force)
     set_asides = {tag: _set_aside_credits(database, since, seen, tag) for tag in set_aside_for}
@@ -131,7 +132,7 @@ def first_policy(
 
 
 def _set_aside_credits(database: Database, since: float, seen: Seen, tag: str) -> float:
-    """Credits for the busiest day of a tag's DAGs. They must fit with no other work keeping their warehouses up."""
+    """Return the credits to set aside for a tag's DAGs: their busiest day, with no other work sharing the uptime."""
     tags = {
         dag_id: each.labels[0]
         for (dag_id, _), by_connection in seen.needs.items()
@@ -153,7 +154,7 @@ def _set_aside_credits(database: Database, since: float, seen: Seen, tag: str) -
 
 
 def _allow_lists(seen: Seen, pin: str) -> file.Keys:
-    """Sources are listed by database, since schemas and tables come and go."""
+    """Build the policy's lists from what tasks needed. Sources go by database, as schemas and tables come and go."""
     databases = {written(parse_name(text)[:1]) for text in _needed(seen, "source") if text}
     found = {
         "other_warehouses": [written((name,)) for name in sorted(_needed(seen, "warehouse") - {pin})],
@@ -172,7 +173,7 @@ def _needed(seen: Seen, kind: str, dag_id: str | None = None) -> set[str]:
 
 
 def _ceilings(dag_id: str, seen: Seen, peaks: Peaks) -> tuple[float, float]:
-    """Seconds for a task and credits for a run, in few steps so that many DAGs share an override."""
+    """Return a DAG's seconds for a task and credits for a run, rounded up coarsely so that DAGs share overrides."""
     minutes = HEADROOM * peaks.task_seconds.get(dag_id, 0) / 60
     steps = (step for step in _MINUTES if step >= minutes)
     seconds = 60.0 * (next(steps, 0) or 60 * 2 ** math.ceil(math.log2(minutes / 60)))
@@ -184,12 +185,13 @@ def _ceilings(dag_id: str, seen: Seen, peaks: Peaks) -> tuple[float, float]:
 
 
 def _resume_credits(seen: Seen, warehouses: set[str], seconds: float) -> float:
+    """Return the credits to resume each warehouse at its most clusters and run for `seconds`."""
     pricings = (seen.pricing[name] for name in warehouses if name in seen.pricing)
     return sum(each.resume_cost(seconds).credits * each.clusters / each.min_clusters for each in pricings)
 
 
 def _dag_overrides(ceilings: dict[str, tuple[float, float]], room: int) -> list[file.Keys]:
-    """The cheapest first, for as many DAGs as the file has `room` to name."""
+    """Build overrides for the DAGs' ceilings, cheapest first, for as many DAGs as the file has `room` to name."""
     groups: dict[tuple[float, float], list[str]] = defaultdict(list)
     for dag_id, both in sorted(ceilings.items(), key=lambda each: each[1][::-1]):
         if (room := room - len(dag_id) - 4) > 0:
@@ -206,7 +208,7 @@ def _credits(value: float) -> str:
 
 
 def _is_outgrown(override: file.Keys, ceilings: dict[str, tuple[float, float]]) -> bool:
-    """Whether it has only ceilings, as an earlier `init` wrote them, and each of its DAGs now gets as much."""
+    """True if an override has only ceilings, as an earlier `init` wrote them, and its DAGs now get at least as much."""
     budget, dags = override.get("budget") or {}, override.get("dags") or ()
     if set(override) != {"dags", "budget"} or set(budget) != {"ceiling", "run_ceiling"}:
         return False

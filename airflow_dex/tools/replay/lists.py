@@ -1,4 +1,4 @@
-"""What a policy would refuse whatever its budgets have left: warehouses, sources, kinds of spend and access."""
+"""Finds what a policy would refuse regardless of budgets: warehouses, sources, kinds of spend and access."""
 
 from __future__ import annotations
 
@@ -57,7 +57,10 @@ def causes(tasks: Iterable[Task], seen: Seen) -> list[Cause]:
 
 
 def pin(seen: Seen) -> str:
-    """The busiest of the warehouses that tasks used without naming one, since those move to the pin. Or else of all."""
+    """Choose the warehouse to pin: the busiest that tasks used without naming it, or else the busiest of all.
+
+    The tasks that name no warehouse are the ones that move to the pin.
+    """
     needs = [each.values for by_connection in seen.needs.values() for each in by_connection.values()]
     usual, every = (
         set[str]().union(*(each[kind] for each in needs)) for kind in ("usual_warehouse", "warehouse")
@@ -66,7 +69,7 @@ def pin(seen: Seen) -> str:
 
 
 def _lists(task: Task, busiest: str) -> Iterator[tuple[str, list[str], set[str]]]:
-    """Each list's key, what it has, and what the task misses in it."""
+    """Yield each list's key, its present entries, and the entries that the task needs but the list lacks."""
     listed, needed = task.policy.snowflake, task.needs.values
     named = needed["warehouse"] - needed["usual_warehouse"] - {listed.warehouse or busiest}
     others = [written((name,)) for name in listed.other_warehouses]
@@ -89,5 +92,5 @@ def _lists(task: Task, busiest: str) -> Iterator[tuple[str, list[str], set[str]]
 
 
 def _overlaps(name: Name, entries: Iterable[Name]) -> bool:
-    """For a scope, which only has to hold something that may be read."""
+    """True if a database or schema holds something readable, which is all that a scope needs."""
     return len(name) < 3 and any(is_under(name, entry[: len(name)]) for entry in entries)

@@ -18,7 +18,7 @@ _KEY = "snowflake.warehouse"
 
 
 def causes(tasks: Sequence[Task], seen: Seen) -> Iterator[Cause]:
-    """Each move to a more expensive warehouse, with the overrides that keep its tasks where they ran."""
+    """Yield each move to a more expensive warehouse, with the overrides that keep its tasks where they ran."""
     in_dag = Counter(task.dag_id for task in tasks)
     for words, old, factor, moved in _moves(tasks, seen):
         if factor is None or factor <= 1:
@@ -52,7 +52,7 @@ def notes(tasks: Sequence[Task], seen: Seen) -> Iterator[str]:
 
 
 def _moves(tasks: Sequence[Task], seen: Seen) -> Iterator[tuple[str, str, float | None, list[Task]]]:
-    """Each move in words, the warehouse that is left, the ratio of the prices if known, and the tasks."""
+    """Yield each move's description, its old warehouse, the ratio of the prices if known, and its tasks."""
     found = defaultdict[tuple[str, str, str], list[Task]](list)
     for task in tasks:
         pin = task.policy.snowflake.warehouse

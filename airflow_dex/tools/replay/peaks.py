@@ -20,7 +20,7 @@ from airflow_dex.tools.replay.tasks import Seen
 @dataclass(frozen=True)
 class Peaks:
     task_seconds: dict[str, float]
-    """By DAG, like the next."""
+    """The longest try's statement seconds, by DAG. `run_credits` is by DAG too."""
     run_credits: dict[str, float]
     day_credits: float
 
@@ -61,7 +61,7 @@ class Peaks:
 
 
 def busiest_day_alone(database: Database, since: float, seen: Seen, dags: Collection[str]) -> float:
-    """The most credits that these DAGs would have been billed in a UTC day, had nothing else run."""
+    """Return the most credits that these DAGs would have been billed in a UTC day, had nothing else run."""
     e, busy, by_day = entries.c, defaultdict(list), defaultdict[float, float](float)
     query = select(e.warehouse, e.opened_at, e.statement_seconds).where(
         *among(e.dag_id, seen.deployment, dags), e.opened_at >= since, e.statement_seconds > 0

@@ -19,7 +19,7 @@ class Findings(NamedTuple):
     causes: list[Cause]
     """Moves come first, and then the causes that hit the most tasks."""
     notes: list[str]
-    """What is worth a look, and fails nothing."""
+    """Remarks that are worth a look, but do not fail the replay."""
     tries_waiting: int
 
 
@@ -38,7 +38,7 @@ def findings(
 def replay(
     database: Database, policies: PolicyFile, since: float, in_force: InForce | None = None
 ) -> dict[str, Any]:
-    """Over the tasks of the deployment that is `in_force`, or with none, over all."""
+    """Replay a policy over the tasks of the deployment `in_force`, or by default over every deployment's."""
     seen = tasks.Seen.read(database, since, in_force)
     found, notes, waited = findings(database, policies, seen, since, in_force)
     return {

@@ -33,18 +33,20 @@ _USUAL_CONNECTION = "snowflake_default"
 
 @dataclass(frozen=True)
 class Seen:
+    """What the ledger has seen of tasks and warehouses since a given time."""
+
     needs: dict[tuple[str, str], dict[str, Needs]]
-    """By DAG and task, and then by connection."""
+    """What each task needed, by DAG and task, and then by connection."""
     busy: Counter[str]
     """Statement seconds by warehouse."""
     pricing: dict[str, Pricing]
-    """Of each warehouse, as it was last seen."""
+    """Each warehouse's pricing, as last seen."""
     accelerated: set[str]
-    """The warehouses that had query acceleration on then."""
+    """The warehouses that had query acceleration on when last seen."""
     is_complete: bool
     """False if some task has run only before the ledger kept needs."""
     in_force: InForce | None = None
-    """Of the deployment whose tasks these are. With None, they are every deployment's."""
+    """The policy of the deployment that these tasks belong to. None if they are every deployment's."""
 
     @property
     def deployment(self) -> str | None:
@@ -52,9 +54,9 @@ class Seen:
 
     @cached_property
     def usual_warehouses(self) -> dict[tuple[str, str, str], set[str]]:
-        """By DAG, task and connection, where the task has run without naming a warehouse.
+        """The warehouses that each task ran on without naming one, by DAG, task and connection.
 
-        A task that has used the pin that is enforced for it is taken to have got it that way.
+        A task that used its enforced pin is assumed not to have named it.
         """
         found = {}
         for (dag_id, task_id), by_connection in self.needs.items():
@@ -66,7 +68,7 @@ class Seen:
         return found
 
     def policy(self, dag_id: str = "", conn_id: str = "", labels: Labels = NO_LABELS) -> Policy:
-        """The policy in force, or an empty one where none can be read."""
+        """Return the policy in force, or an empty one if none can be read."""
         if self.in_force and self.in_force.sources:
             with suppress(DexRefusal):
                 return self.in_force.policy(dag_id, conn_id, labels)
@@ -110,7 +112,7 @@ class Seen:
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """On one connection."""
+    """One task on one connection, under the policy that is `tried`."""
 
     dag_id: str
     task_id: str
@@ -140,7 +142,7 @@ class Task:
         return replace(self, labels=self.labels._replace(run_type=run_type))
 
     def own(self, node: str = "") -> Amount | None:
-        """A budget in dollars that the policy has no price for is left out."""
+        """Return the task's or node's own budget. A budget in dollars gives None if the policy has no price."""
         budgets, policy = self.needs.budgets, self.policy
         if not (written := budgets.get(node) or budgets.get("")):
             return policy.budget_of(policy.budget.ceiling, CEILING)
@@ -152,9 +154,10 @@ class Task:
 def with_policy(
     policies: PolicyFile, seen: Seen, in_force: InForce | None = None
 ) -> tuple[InForce, list[Task]]:
-    """The policy, as if the file's own mode was enforce. An override that says observe still does.
+    """Return the policy to try, and each seen task under it.
 
-    The file takes the place of the deployment's. Other bundles keep the files that they have `in_force`.
+    The file's own mode counts as enforce, but an override that says observe still does. The file takes the place of
+    the deployment's, and other bundles keep the files that they have `in_force`.
     """
     enforced = Source(str(policies.path), keys=merged(policies.keys(), {"budget": {"mode": "enforce"}}))
     others = list(in_force.sources.items())[1:] if in_force else []

@@ -1,4 +1,4 @@
-"""Adds up the days' replays, and words each change that would save money."""
+"""Adds up the days' replays, and describes each change that would save money."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class Advice:
     credits_now: float
     credits_then: float
     days: float
-    """How long those two took to spend."""
+    """The number of days that `credits_now` and `credits_then` cover."""
     how: str
     catch: str
     dags: frozenset[str]
@@ -73,7 +73,7 @@ class Advice:
 
 
 def advise(bill: Bill, since: float, until: float | None) -> list[Advice]:
-    """Each change that saves 5% or more, best first. They are alternatives: their savings do not add up."""
+    """List each change that saves 5% or more, best first. The changes are alternatives: savings do not add up."""
     replays = sorted(bill.savings(since, until), key=lambda one: one.last)
     end, start = min(until or bill.now, bill.now), min((one.first for one in replays), default=0.0)
     found: list[Advice] = []

@@ -30,11 +30,13 @@ WHY_SHARES_DIFFER = (
 
 @dataclass(frozen=True)
 class Used:
+    """A shared budget's status, and who used the budget."""
+
     status: BudgetStatus
     by: list[tuple[str, float]]
-    """Its charge, split by the fair shares of its DAGs, or of a run's tasks. In the limit's unit. Largest first."""
+    """The charge in the limit's unit, split by the fair shares of DAGs or of a run's tasks. Largest first."""
     fair_share: float
-    """The sum of those shares, as `report` has them."""
+    """The sum of the fair shares, as `report` shows them."""
     forecast: Forecast | None = None
 
     @property
@@ -48,7 +50,7 @@ Whose = tuple[str, Labels]
 
 
 def seen_tasks(database: Database, in_force: InForce, dag_id: str) -> dict[str, list[Whose]]:
-    """By task, what chose its policy when it last ran."""
+    """Return each task's connections and labels from its last run. They decide which policy the task gets."""
     found = needs.read(database, deployment=in_force.scope, dag_id=dag_id, kind="labels")
     return {
         task_id: [(conn_id, Labels(task_id, *each.labels)) for conn_id, each in by_connection.items()]
@@ -57,7 +59,7 @@ def seen_tasks(database: Database, in_force: InForce, dag_id: str) -> dict[str, 
 
 
 def of_dag(tasks: Mapping[str, Sequence[Whose]]) -> Labels:
-    """The labels that a DAG's tasks share."""
+    """Return the labels that a DAG's tasks share."""
     return next((labels._replace(task_id="") for task in tasks.values() for _, labels in task), Labels())
 
 
@@ -67,7 +69,7 @@ def with_stamp(run: TaskKey, entries: Iterable[Row]) -> TaskKey:
 
 
 def applying(in_force: InForce, run: TaskKey, tasks: Iterable[Whose], now: float) -> list[Budget]:
-    """The shared budgets that stop any of these tasks of a DAG. Of a run's ceilings, that is the lowest."""
+    """List the shared budgets that apply to any of these tasks of a DAG. Only the lowest run ceiling is listed."""
     found: dict[str, Budget] = {}
     run_types = [run_type_of(run.run_id, run.stamp)] if run.run_id else ["", *in_force.run_types]
     for (conn_id, seen), run_type in product(tasks, run_types):
@@ -79,7 +81,7 @@ def applying(in_force: InForce, run: TaskKey, tasks: Iterable[Whose], now: float
 
 
 def waiting_in(database: Database, place: TaskKey, now: float) -> list[Waiter]:
-    """The tasks that wait for budget in a deployment, a DAG or a run, oldest first."""
+    """List the tasks that wait for budget in a deployment, a DAG or a run, oldest first."""
     return [
         each
         for each in waiters.read(database, place.deployment or None)
@@ -97,7 +99,7 @@ def use_of(
     of_run: Callable[[], dict[str, Spend]] | None = None,
     visible: Collection[str] | None = None,
 ) -> list[Used]:
-    """DAGs that are not `visible` still count towards a shared budget, so they are summed under one name."""
+    """Return each budget's status and users. DAGs that are not `visible` still count, summed under one name."""
     found, statuses = [], ledger.statuses(budgets, bill.now) if budgets else []
     forecasts = forecasts_of(ledger.database, statuses, bill.now)
     for status in statuses:
@@ -130,7 +132,7 @@ def _shares(bill: Bill, budget: Budget, of_run: Callable[[], dict[str, Spend]] |
 
 
 def _counted_parts(database: Database, budget: Budget) -> dict[str, float]:
-    """By DAG, the fraction of its work that a budget counts. Where that is not all or none, it goes by the charges."""
+    """Return the fraction of each DAG's work that a budget counts, weighted by the charges."""
     counted, whole = defaultdict[str, float](float), defaultdict[str, float](float)
     for _, _, spender, _, credits in totals.read(database, [budget.total]):
         if is_within(spender, budget.deployment or None):

@@ -1,4 +1,4 @@
-"""The bill by DAG, team, model, warehouse, account or deployment."""
+"""Splits the bill by DAG, team, model, warehouse, account or deployment."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ _KEYS = {
 def ranking(
     bill: Bill, since: float, until: float | None, by: str, teams: Teams, scope: Scope = ALL, team: str = ""
 ) -> list[Row]:
-    """Most expensive first. A model's row also has the DAG and the task in which it cost most.
+    """Rank the bill's rows, most expensive first. A model's row also has the DAG and task in which it cost most.
 
     With `team`, only that team's work counts.
     """
@@ -51,7 +51,7 @@ def ranking(
     selections = {name: Selection(tuple(each.written.items())) for name, each in teams.items()}
 
     def team_of(dag_id: str, task_id: str) -> str:
-        """A task goes by the labels of its latest try."""
+        """Return a task's team, going by the labels of its latest try."""
         conn_id, task = next(iter(seen.get((dag_id, task_id), {"": needs.Needs()}).items()))
         stamp = Labels(task_id, *task.labels).stamp(conn_id)
         return next(
@@ -79,7 +79,7 @@ def ranking(
 
 
 def chargeback(rows: Sequence[Row], price: float | None) -> dict[str, Any]:
-    """The rows of a `ranking` and their total, which is the sum of the entries. `price` is for unpriced credits."""
+    """Price the rows of a `ranking` and add their total, the sum of the entries. `price` is for unpriced credits."""
     total = {name: sum(row[name] for row in rows) for name in (*FIGURES, *money.PRICED)}
     return {
         "rows": [{"name": row["name"], **_priced(row, price)} for row in rows],
@@ -104,7 +104,7 @@ def as_csv(rows: Sequence[Row], by: str, dates: tuple[str, str], price: float | 
 
 
 def older_prices(total: Row, price: float | None) -> str:
-    """Say what the credits that were charged with no price count as. Empty if there is nothing to say."""
+    """Say how credits that were charged with no price are valued. Empty if there is nothing to say."""
     if not total["unpriced_credits"] or (price is None and total["unpriced_credits"] == total["credits"]):
         return ""
     how = (

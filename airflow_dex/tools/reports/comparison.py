@@ -1,4 +1,4 @@
-"""A period beside the one before it, as the lines that the pages, `report` and their CSV files show."""
+"""Compares a period with the one before it, for the pages, `report` and their CSV files."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ class Comparison:
     span: Span
     scope: Scope
     price: float | None
-    """For the credits that were charged with no price."""
+    """The price for credits that were charged with none."""
     period: str = ""
 
     @cached_property
     def spans(self) -> tuple[Span, Span]:
-        """The earlier one and the later one. Today is left out, unless the period has no day that has ended."""
+        """The earlier span and the later span. Today is left out, unless the period has no day that has ended."""
         (since, until), midnight = self.span, self.bill.now // DAY * DAY
         start, end = periods.before(self.span, self.bill.now, self.period)
         if until is None and since <= midnight - DAY:

@@ -18,20 +18,20 @@ def write(file: TextIO, headings: Iterable[str], rows: Iterable[Iterable[object]
 
 
 def for_excel(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
-    """Without the byte-order mark, Excel would not read the file as UTF-8."""
+    """Return CSV text with a byte-order mark, without which Excel would not read it as UTF-8."""
     write(file := io.StringIO(), headings, rows)
     return f"\ufeff{file.getvalue()}"
 
 
 def column(figures: Sequence[float | None], places: int) -> list[Decimal | None]:
-    """Round the figures, and append their total. If one of them is unknown, so is that."""
+    """Round the figures and append their total, which is None if any figure is."""
     known = iter(adding_up([each for each in figures if each is not None], places))
     cells = [None if each is None else Decimal(f"{next(known):.{places}f}") for each in figures]
     return [*cells, None if None in cells else sum(filter(None, cells), Decimal(f"{0:.{places}f}"))]
 
 
 def _as_text(value: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Quote a cell that starts like a formula, which a spreadsheet would otherwise run."""
     return (
         f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
     )

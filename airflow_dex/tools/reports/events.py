@@ -1,4 +1,4 @@
-"""Refusals, top-ups, tries and jumps in cost, for the pages."""
+"""Reads refusals, top-ups, tries and jumps in cost from the ledger, for the pages."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _MAX_OBJECTIONS = 2000
 
 
 def refusals(database: Database, scope: Scope, span: Span, limit: int | None) -> list[Row]:
-    """Newest first."""
+    """List the refusals, newest first, each with `approved_by`."""
     found = _latest(database, ("refusal",), scope, span, limit, status="refused")
     return with_approvals(
         found, _latest(database, ("approval",), scope, (span[0], None), None) if found else ()
@@ -35,7 +35,7 @@ def refusals(database: Database, scope: Scope, span: Span, limit: int | None) ->
 
 
 def with_approvals(refused: Iterable[Row], others: Iterable[Row]) -> list[Row]:
-    """Give each refusal `approved_by`: who then let its try start again, or an empty text."""
+    """Add `approved_by` to each refusal: the user who then let its try start again, or ""."""
     names = ("dag_id", *_TRY[:-1])
     approvals = {tuple(each[name] for name in names): each for each in others if is_approved(each)}
     return [
@@ -46,12 +46,12 @@ def with_approvals(refused: Iterable[Row], others: Iterable[Row]) -> list[Row]:
 
 
 def observed(database: Database, scope: Scope, span: Span) -> list[Row]:
-    """What observe mode let through lately."""
+    """List the latest refusals that observe mode let through."""
     return _latest(database, ("refusal",), scope, span, _MAX_OBJECTIONS, status="success")
 
 
 def by_cause(objections: Iterable[Row]) -> list[Row]:
-    """They come newest first. Each cause is its latest row, with the `tasks` that it concerned."""
+    """Group observed refusals, given newest first. Each cause is its latest row, with the `tasks` that it concerned."""
     causes: dict[tuple[str, str], Row] = {}
     for row in objections:
         if row["code"] not in NOT_SET_UP:  # Earlier releases recorded these codes too.
@@ -61,12 +61,12 @@ def by_cause(objections: Iterable[Row]) -> list[Row]:
 
 
 def raises(database: Database, deployment: str | None, span: Span) -> list[Row]:
-    """Top-ups and answers to approvals, newest first."""
+    """List top-ups and answers to approvals, newest first."""
     return _latest(database, ("top_up", "approval"), Scope(deployment=deployment), span, None)
 
 
 def switches(database: Database, deployment: str | None, limit: int) -> list[Row]:
-    """Each time that the budgets were switched off, or came back on, newest first."""
+    """List each time that the budgets were switched off or on again, newest first."""
     return _latest(database, ("switch",), Scope(deployment=deployment), (0, None), limit)
 
 
@@ -140,7 +140,7 @@ def runs(database: Database, scope: Scope, span: Span, limit: int | None) -> lis
 
 
 def of_task(database: Database, scope: Scope, span: Span, limit: int | None) -> list[Row]:
-    """The entries of the task's latest runs, oldest first."""
+    """Return the entries of a task's latest runs, oldest first."""
     ours = [*scope.within(entries), *_within(span)]
     latest = select(_e.opened_at).where(*ours).order_by(_e.opened_at.desc())
     with database.reading() as connection:
@@ -150,7 +150,7 @@ def of_task(database: Database, scope: Scope, span: Span, limit: int | None) -> 
 
 
 def tries(found: Iterable[Row]) -> list[Row]:
-    """Sums entries by try and node, in order of their start."""
+    """Sum entries by try and node, in order of their start."""
     rows: dict[tuple[object, ...], Row] = {}
     for entry in (each for each in found if each["task_id"] and each["kind"] != "top_up"):
         if entry["kind"] == "approval":
@@ -191,7 +191,7 @@ def tries(found: Iterable[Row]) -> list[Row]:
 
 
 def has_entries(database: Database, task_key: TaskKey) -> bool:
-    """Its own, or those of a WATCHER's producer that it shows."""
+    """True if a task has entries of its own, or shows entries of a WATCHER producer."""
     own = (_e.task_id == task_key.task_id) & (_e.map_index == task_key.map_index)
     shown = (_e.node != "") & (_e.detail["shown_by"].as_string() == task_key.task_id)
     with database.reading() as connection:

@@ -26,7 +26,7 @@ _SECTIONS = ("budget", "snowflake", "waiting", "approvals", "switch")
 
 
 def summary(in_force: InForce, now: float) -> dict[str, Any]:
-    """What can be said with the ledger down."""
+    """Describe the policy in force, without needing the ledger."""
     notes, troubles = [], in_force.troubles(now)
     try:
         notes = list(in_force.without_effect())
@@ -47,7 +47,7 @@ def summary(in_force: InForce, now: float) -> dict[str, Any]:
 
 
 def history(database: Database, in_force: InForce) -> list[dict[str, Any]]:
-    """The latest versions, newest first, each with what it changed."""
+    """List the policy's latest versions, newest first, each with what it changed."""
     found: list[InForce | None] = [
         *map(versions.decoded, publishers.history(database, in_force.publisher, VERSIONS + 1))
     ]
@@ -64,7 +64,7 @@ def history(database: Database, in_force: InForce) -> list[dict[str, Any]]:
 
 
 def labels_of(database: Database | None, in_force: InForce, dag_id: str, task_id: str) -> Labels:
-    """A task's labels from Airflow's database, or where that is out of reach, from the task's last run."""
+    """Return a task's labels from Airflow's database or, if that is out of reach, from the task's last run."""
     if variables.has_database() and (labels := _labels_in_airflow(dag_id, task_id)):
         return labels
     tasks = seen_tasks(database, in_force, dag_id) if database else {}
@@ -91,7 +91,7 @@ def _labels_in_airflow(dag_id: str, task_id: str) -> Labels | None:
 def for_task(
     in_force: InForce, dag_id: str, conn_id: str, labels: Labels, now: float
 ) -> list[dict[str, str]]:
-    """Each key that is set for a task, with its value and where that is written."""
+    """List each key that is set for a task, with its value and where the value is written."""
     policy = in_force.policy(dag_id, conn_id, labels)
     rows = [
         _row(budget.name, _limit_of(budget), f"{budget.limit_key} in {budget.source}")

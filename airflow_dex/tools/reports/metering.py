@@ -52,11 +52,11 @@ class Reconciliation:
     since: int
     until: int
     users: Sequence[str] = ()
-    """Those whose statements count as the tasks', although the gate has never logged in as them."""
+    """Snowflake users whose statements count as the tasks', although the gate has never logged in as them."""
 
     @classmethod
     def plan(cls, context: ToolContext, days: float, users: Sequence[str] = ()) -> Reconciliation:
-        """The complete hours of the last `days`, from the ledger's first entry on."""
+        """Plan to reconcile the complete hours of the last `days`, from the ledger's first entry on."""
         if not 0 < days <= 365:
             raise DexRefusal("bad_argument", f"days is {days}. Snowflake keeps a year: use 1 to 365.")
         account, gate_context = context.account, context.gate_context
@@ -109,7 +109,10 @@ class Reconciliation:
         return OurWork.read(self.ledger.database, self.account, self.since - _LONGEST_WINDOW)
 
     def run(self, connect: Callable[[], Any], tolerance: float, *, apply: bool = False) -> dict[str, Any]:
-        """`connect` gives a gated connection. Figures are credits, and include what `apply` has booked."""
+        """Compare the ledger with the metering, and with `apply`, book the difference.
+
+        `connect` opens a gated connection. The result's figures are credits, and include what `apply` has booked.
+        """
         if not 0 <= tolerance <= 1:
             raise DexRefusal("bad_argument", f"tolerance is {tolerance}. Use a share, such as 0.02 for 2%.")
         results, history, reached = {}, None, None
@@ -170,7 +173,7 @@ class Reconciliation:
     def _adaptive_figures(
         self, windows: dict[str, AdaptiveWindow], queries: list[Any], tolerance: float, apply: bool
     ) -> dict[str, Any]:
-        """The ledger charges an upper rate, so only a charge that was too low is an error to fail on."""
+        """Reconcile an adaptive warehouse. The ledger charges an upper rate, so only too low a charge fails."""
         metered = metered_by_window(
             windows, ((query, root, float(used or 0)) for query, root, used in queries)
         )
@@ -237,7 +240,7 @@ class Reconciliation:
     def _corrections(
         self, name: str, hours: dict[int, Hour], accelerated: dict[int, float]
     ) -> Iterator[Correction]:
-        """Only the corrections that differ from what is booked, because each one locks the ledger."""
+        """Yield only the corrections that differ from what is booked, because booking each one locks the ledger."""
         usual_rate = max((hour.rate for hour in hours.values()), default=0) or 1
         for reason in reconciled.REASONS:
             booked = reconciled.booked(self.ledger.database, reason, self.account, name)
@@ -253,7 +256,7 @@ class Reconciliation:
 
 
 def _by_hour(rows: Iterable[Any], warehouse: str) -> dict[int, float]:
-    """Sums rows of a warehouse, a time and credits."""
+    """Sum one warehouse's credits by hour, from rows of (warehouse, time, credits)."""
     sums: dict[int, float] = defaultdict(float)
     for name, start, credits in rows:
         if name == warehouse:
@@ -278,7 +281,7 @@ def failure(result: dict[str, Any]) -> DexRefusal:
 
 
 def _fetch_if_allowed(connection: Any, sql: str) -> list[Any] | None:
-    """None if the role may not read it."""
+    """Return a query's rows, or None if the role may not read the view."""
     try:
         return list(connection.cursor().execute(sql))
     except ProgrammingError as error:

@@ -1,4 +1,4 @@
-"""Which of the queries in Snowflake's history the ledger has charged.
+"""Identifies the queries in Snowflake's history that the ledger has charged.
 
 A query's tag cannot tell: a user may replace it, and work on another ledger has the same one.
 """
@@ -25,7 +25,7 @@ HAS_OUR_TAG = f"coalesce(query_tag, '') like {literal(OUR_TAG)}"
 
 
 class Charged(Struct, gc=False):
-    """As much of an entry's detail as names its queries."""
+    """The fields of an entry's detail that name its queries."""
 
     sessions: list[int] = []
     query_ids: list[str] = []
@@ -47,7 +47,7 @@ class OurWork:
     sessions: set[int] = field(default_factory=set)
     query_ids: set[str] = field(default_factory=set)
     adaptive: dict[str, dict[str, AdaptiveWindow]] = field(default_factory=dict)
-    """By warehouse and window id."""
+    """The windows on adaptive warehouses, by warehouse and window id."""
     unlisted: dict[str, list[Span]] = field(default_factory=dict)
     """By warehouse, the windows that do not list all their queries."""
 
@@ -70,7 +70,7 @@ class OurWork:
         return work
 
     def may_have_run(self, warehouse: str, started: float) -> bool:
-        """Whether a query that no window lists can be ours all the same."""
+        """True if an unlisted query may be ours: it started in a window that does not list all its queries."""
         return any(opened <= started <= closed for opened, closed in self.unlisted.get(warehouse, ()))
 
 
@@ -88,10 +88,12 @@ def _entries(database: Database, account: str, since: float) -> Iterator[tuple[l
 def metered_by_window(
     windows: Mapping[str, AdaptiveWindow], queries: Iterable[tuple[str, str | None, float]]
 ) -> dict[str, float]:
-    """The credits of each window whose cost the rows prove. A row is a query's id, its root's id and its credits.
+    """Return the credits of each adaptive window whose cost QUERY_METERING_HISTORY proves.
 
-    The view leaves out queries that cost next to nothing, and need not tie a batch's statements to the batch. So
-    a window goes down only if the view has some query of it, and something of each of its batches.
+    Each of `queries` is a query's id, its root's id and its credits.
+
+    The view omits queries that cost next to nothing, and need not tie a batch's statements to the batch. So
+    a window's charge is lowered only if the view has one of its queries, and a row for each of its batches.
     """
     window_of = {query_id: key for key, window in windows.items() for query_id in window.query_ids}
     credits, found = defaultdict[str, float](float), set[str | None]()

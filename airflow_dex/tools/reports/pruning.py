@@ -15,7 +15,7 @@ from airflow_dex.core.ledger.schema import alerts, builds, claims, entries, need
 from airflow_dex.core.ledger.transaction import LedgerTransaction
 
 _ROWS_AT_ONCE = 1000
-"""Rows a transaction, so that no task waits long for the lock."""
+"""Rows deleted in one transaction, so that no task waits long for the lock."""
 
 _PRUNED = "pruned_before"
 
@@ -28,13 +28,16 @@ class Pruned:
 
 
 def pruned_before(database: Database) -> float:
-    """Entries that opened before this may be gone."""
+    """Return the time before which entries may have been pruned, or 0."""
     with database.reading() as connection:
         return connection.scalar(select(claims.c.at).where(claims.c.key == _PRUNED)) or 0.0
 
 
 def prune(database: Database, before: float, now: float, *, really: bool) -> Pruned:
-    """Keeps the current week and month whatever `before` is, and any window that may yet be corrected."""
+    """Count old entries, and with `really`, delete them.
+
+    The current week and month are kept whatever `before` is, and so is any window that may yet be corrected.
+    """
     before = min(before, *(start_of(period, now) for period in PERIODS))
     with database.reading() as connection:
         transaction = LedgerTransaction(Batch(connection), now)

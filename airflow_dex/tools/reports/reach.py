@@ -1,4 +1,4 @@
-"""How much of the statement time of our tasks' users went through the gate, by Snowflake's own history."""
+"""Measures from Snowflake's history how much of the tasks' statement time went through the gate."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _HISTORY = "snowflake.account_usage.query_history"
 
 
 def queries(since: str, until: str, users: Sequence[str]) -> list[str]:
-    """SQL for the billed statements of the users by session, and for the clients of the sessions without our tag.
+    """Build SQL for the users' billed statements by session, and for the clients of the sessions without our tag.
 
     A user is a task's if it has sent a statement whose tag names a DAG, as the gate's own session always does.
     """
@@ -34,7 +34,7 @@ def queries(since: str, until: str, users: Sequence[str]) -> list[str]:
 
 
 def measured(statements: Sequence[Any], sessions: Sequence[Any] | None, ours: OurWork) -> dict[str, Any]:
-    """The arguments are the rows of `queries`. `sessions` is None if the role may not read them."""
+    """Sum the rows of `queries` into gated and ungated time. `sessions` is None if the role may not read them."""
     clients = {session: _client(driver, environment) for session, driver, environment in sessions or ()}
     gated, seconds, counts = 0.0, Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
     for session, user, warehouse, tag, is_tagged, milliseconds, count, query_id in statements:
@@ -60,7 +60,8 @@ def measured(statements: Sequence[Any], sessions: Sequence[Any] | None, ours: Ou
 
 
 def _client(driver: str | None, environment: str | None) -> str:
-    """
+    """Name a session's client from its driver and its environment.
+
     >>> _client("PythonConnector 4.8.1", '{"APPLICATION": "dbt"}'), _client("JDBC 3.20.0", None)
     ('dbt on PythonConnector 4.8.1', 'JDBC 3.20.0')
     """

@@ -1,4 +1,4 @@
-"""Compares the ledger with Snowflake's own metering, hour by hour. Pure."""
+"""Compares the ledger with Snowflake's own metering, hour by hour, with no I/O."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Queries:
     """When queries used one warehouse, by QUERY_HISTORY. Each list is a `union`."""
 
     ours: Sequence[Span] = ()
-    """Those of the sessions that the ledger knows."""
+    """The spans of the sessions that the ledger knows."""
     others: Sequence[Span] = ()
 
 
@@ -37,7 +37,7 @@ class Hour:
     """What the gate charged, without the corrections that `reconcile` has booked."""
     others: float = 0.0
     shared: bool = False
-    """Other people used the warehouse too, or may have."""
+    """Whether other people used the warehouse too, or may have."""
     slack: float = 0.0
     """The credits that a late suspend may have added, unseen, to the tails that end in this hour."""
     rate: float = 0.0
@@ -52,7 +52,7 @@ class Hour:
 
     @property
     def proven_error(self) -> float:
-        """What may be booked. In a shared hour, more than late suspends explain may all be other people's."""
+        """The error that may be booked. In a shared hour, an error above `slack` may all be other people's spend."""
         return 0.0 if self.shared and self.error > self.slack else self.error
 
     def add(self, use: Use, credits: float) -> None:
@@ -64,7 +64,7 @@ class Hour:
         )
 
     def shares(self) -> dict[str, float]:
-        """Each window's share of a correction. A DAG's share follows its spend, and goes on its largest windows."""
+        """Return each window's share of a correction. A DAG's share follows its spend, on its largest windows."""
         whole, shares = sum(self._by_dag.values()), defaultdict[str, float](float)
         for dag_id, windows in self._largest.items():
             listed = sum(weight for weight, _ in windows)
@@ -76,7 +76,7 @@ class Hour:
 def compare(
     uses: Iterable[Use], metered: Mapping[int, float], queries: Queries | None, span: Span
 ) -> dict[int, Hour]:
-    """One warehouse's hours within `span`, by their start.
+    """Compare one warehouse's hours within `span`, and return them by their start.
 
     `uses` are in order of opening. `queries` is None if the role may not read them.
     In an hour with gated work, other people are assigned no more than their queries and tails can explain.
@@ -97,14 +97,14 @@ def compare(
 
 
 def _uptime(queries: Sequence[Span], hour: int, reach: float) -> list[Span]:
-    """The part of the hour for which these queries can have kept the warehouse up."""
+    """Return the parts of the hour for which these queries can have kept the warehouse up."""
     first = bisect_left(queries, hour - reach, key=itemgetter(1))
     near = queries[first : bisect_left(queries, hour + HOUR, key=itemgetter(0))]
     return clip(union((start, end + reach) for start, end in near), hour, hour + HOUR)
 
 
 def _by_hour(uses: Iterable[Use]) -> dict[int, Hour]:
-    """Spreads each window's charge over the uptime that it added to that of earlier windows."""
+    """Spread each window's charge over the uptime that it added to that of earlier windows."""
     hours: dict[int, Hour] = defaultdict(Hour)
     paid_until, rate = -inf, 0.0
 

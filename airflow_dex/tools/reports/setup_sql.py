@@ -25,7 +25,7 @@ class Step:
 def steps(
     sections: Sequence[SnowflakeSection], warehouse: str, role: str, user: str | None, credits: int
 ) -> list[Step]:
-    """`sections` are the policy's own, and then one for each override."""
+    """List the set-up steps. `sections` holds the policy's own `snowflake` section, then one for each override."""
     monitor = quote(f"{warehouse}_MONITOR")
     warehouses = {warehouse: sections[0].suspend_when_done}
     for listed in sections:
@@ -75,7 +75,7 @@ def steps(
 
 
 def reading(source: Name, role: str) -> list[str]:
-    """The grants to read a database, a schema or a table."""
+    """Return the grants to read a database, a schema or a table."""
     if source[0] == "SNOWFLAKE":
         feature = "reconcile_shared" if source[2:] == ("QUERY_HISTORY",) else "reconcile"
         return [grant.to(role) for grant in FEATURES[feature].on()]
@@ -89,7 +89,7 @@ def reading(source: Name, role: str) -> list[str]:
             for which in ("ALL", "FUTURE")
         ]
     elif source[1] == "INFORMATION_SCHEMA":
-        pass  # It takes no grants.
+        pass  # INFORMATION_SCHEMA takes no grants.
     elif len(source) == 2:
         # A future grant on the schema would switch off the database's there, for every role.
         grants.append(Grant("USAGE", "SCHEMA", source))
@@ -100,7 +100,7 @@ def reading(source: Name, role: str) -> list[str]:
 
 
 def building(listed: SnowflakeSection, role: str) -> list[str]:
-    """The statements that let dbt build in the policy's target."""
+    """Return the statements that let dbt build in the policy's target."""
     if not listed.dev_database:
         return []
     create = f"CREATE DATABASE IF NOT EXISTS {quote(listed.dev_database)}"

@@ -1,4 +1,4 @@
-"""Decides where a new project builds, writes it, and looks at what is there already."""
+"""Decides where a new dbt project builds, writes the project, and warns of what is in its schemas already."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _TAKEN_NAMES = ("dbt", "dbt_snowflake")
 
 
 def name_for(folder: Path) -> str:
-    """The project's name, which is also its profile's and its DAG's.
+    """Derive the project's name from its folder. The profile and the DAG get the same name.
 
     >>> name_for(Path("/dags/Sales-Marts"))
     'sales_marts'
@@ -37,7 +37,7 @@ def name_for(folder: Path) -> str:
 
 
 def dev_target(policy: Policy) -> tuple[str, str, str]:
-    """The warehouse, database and schema. The connection's own defaults are never used: they may be production's."""
+    """Return the policy's warehouse, database and schema. The connection's defaults may be production's."""
     listed = policy.snowflake
     if listed.warehouse and listed.dev_database and listed.dev_schema:
         return listed.warehouse, listed.dev_database, listed.dev_schema
@@ -52,7 +52,7 @@ def dev_target(policy: Policy) -> tuple[str, str, str]:
 
 
 def write(scaffold: Scaffold) -> list[Path]:
-    """All of the files, or none. No file is ever overwritten."""
+    """Write all of the files, or none. No file is ever overwritten."""
     files, written = scaffold.files(), []
     if not any(path.suffix == ".py" for path in files):
         raise DexRefusal(
@@ -77,7 +77,7 @@ def write(scaffold: Scaffold) -> list[Path]:
 
 
 def warnings(scaffold: Scaffold, context: ToolContext) -> list[str]:
-    """From SHOW alone: a database that is missing, and schemas that hold something."""
+    """Warn of a missing database, and of schemas that are not empty. Only SHOW is used."""
     metadata = context.account.metadata
     schemas: dict[tuple[str, ...], set[str]] = {schema: set() for schema in scaffold.schemas}
     missing = places.databases(context, schemas, metadata.open().role or "")

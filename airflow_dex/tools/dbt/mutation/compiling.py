@@ -17,7 +17,7 @@ from airflow_dex.tools.dbt.workspace import Workspace
 
 
 def compile_model(dbt: Workspace, name: str, options: Options) -> tuple[Manifest, Node, Query]:
-    """An incremental model is compiled as for a full refresh. A macro may query, but not write."""
+    """Compile a model and its tests, as for a full refresh. A macro may query, but not write."""
     manifest = _compile(dbt, [f"--select={name}"], options)
     models = [node for node in manifest.ordered if node.kind == "model"]
     found = [node for node in models if node.name == name and node.raw.get("compiled_code")]
@@ -46,7 +46,7 @@ def _compile(dbt: Workspace, selection: list[str], options: Options) -> Manifest
 
 
 def models_between(manifest: Manifest, model: Node, tests: Iterable[Node]) -> list[Node]:
-    """Parents first."""
+    """List the models between a model and its tests, parents first. A build would remake them before the tests ran."""
     below, found = manifest.with_descendants([model.id]) - {model.id}, set()
     pending = [key for test in tests for key in test.parents]
     for key in pending:
@@ -57,6 +57,6 @@ def models_between(manifest: Manifest, model: Node, tests: Iterable[Node]) -> li
 
 
 def can_be_inlined(node: Node) -> bool:
-    """Whether its rows are those of its query alone. A snapshot or an incremental model keeps earlier ones."""
+    """True if a node's rows come from its query alone. A snapshot or an incremental model keeps earlier rows."""
     is_sql = node.kind == "model" and node.raw.get("language") == "sql"
     return is_sql and node.materialized in ("view", "table", "ephemeral")

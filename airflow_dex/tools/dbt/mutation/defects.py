@@ -33,7 +33,7 @@ class Defect:
 
 
 def defects(query: exp.Expr) -> Iterator[Defect]:
-    """Skips the CTEs that dbt adds, which hold other models or fixtures."""
+    """Yield each defect that can be planted in a query. Skip dbt's own CTEs, which hold other models or fixtures."""
     for node in query.dfs(
         prune=lambda n: isinstance(n, exp.CTE) and n.alias.lower().startswith("__dbt__cte__")
     ):
@@ -65,7 +65,7 @@ def _between_columns(node: exp.Expr) -> bool:
 
 
 def _joins_tables(node: exp.Expr) -> bool:
-    """An equality in WHERE that does the work of ON."""
+    """True for an equality in WHERE that does the work of ON."""
     select = node.parent_select
     by_comma = (
         any(not (j.args.get("on") or j.args.get("using")) for j in select.args.get("joins") or ())
@@ -76,7 +76,7 @@ def _joins_tables(node: exp.Expr) -> bool:
 
 
 def _is_filter(node: exp.Expr) -> bool:
-    """Whether it is one of the conditions that a WHERE, HAVING or QUALIFY joins with AND."""
+    """True for one of the conditions that a WHERE, HAVING or QUALIFY joins with AND."""
     parent = node.parent
     while isinstance(parent, (exp.And, exp.Paren)):
         parent = parent.parent

@@ -14,7 +14,7 @@ from sqlglot.tokens import TokenType
 from airflow_dex.tools.dbt.mutation.defects import Defect, defects
 
 Key = tuple[str, str, int]
-"""A defect's kind, its SQL without table names, and its number among those that have both the same."""
+"""A defect's identity: its kind, its SQL without table names, and a number to tell identical defects apart."""
 
 _LONGEST_SHOWN = 120
 _MARK = "DEX_AS_WRITTEN_"
@@ -22,7 +22,7 @@ _MUTATED = ("SUM", "AVG", "MIN", "MAX", "COUNT")
 
 
 class Query:
-    """Raises SqlglotError for SQL that cannot be parsed."""
+    """A model's parsed query, with the defects that can be planted in it. Raises SqlglotError for bad SQL."""
 
     def __init__(self, sql: str) -> None:
         self._tree = _parse_as_written(sql)
@@ -44,7 +44,9 @@ class Query:
             defect.replacement.replace(defect.node)
 
     def counterparts(self, copy: Query) -> dict[Key, Key]:
-        """Where each defect is in a unit test's copy of the query, whose overrides may change values or whole clauses.
+        """Map each defect to the same defect in a unit test's copy of the query.
+
+        The test's overrides may change values or whole clauses.
 
         Defects that look alike are paired in order, but only if both queries have equally many.
         """
@@ -64,7 +66,7 @@ class Query:
         return groups
 
     def chosen(self, limit: int) -> list[Key]:
-        """Takes each kind in turn, so that a cut, or the end of the budget, leaves some of every kind."""
+        """Choose up to `limit` defects, one kind after another, so that a batch cut short still has every kind."""
         turns: Counter[str] = Counter()
         order = {}
         for key in self.defects:
@@ -79,7 +81,7 @@ class Query:
         return f"In {cte.alias}, {words}." if cte else f"{words[0].upper()}{words[1:]}."
 
     def line(self, key: Key) -> int | None:
-        """The defect's line in the compiled SQL."""
+        """Return the defect's line in the compiled SQL."""
         defect = self.defects[key]
         near = (defect.shown[0], defect.node, defect.node.parent or defect.node)
         return next((part.meta["line"] for node in near for part in node.dfs() if "line" in part.meta), None)
@@ -119,9 +121,10 @@ def _without_literals(node: exp.Expr) -> exp.Expr:
 
 
 def _parse_as_written(sql: str) -> exp.Expr:
-    """sqlglot expands some functions, DIV0 among them, into SQL that the model does not have.
+    """Parse a query so that every function call stays as it is written.
 
-    Under a name that sqlglot does not know, a function is left alone.
+    sqlglot expands some functions, DIV0 among them, into SQL that the model does not have. It leaves a function
+    alone if it does not know the name, so each name is marked while the query is parsed.
 
     >>> _parse_as_written("select div0(a, b), nullifzero(c)").sql("snowflake")
     'SELECT DIV0(a, b), NULLIFZERO(c)'

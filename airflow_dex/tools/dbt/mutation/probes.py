@@ -20,7 +20,7 @@ PASSES, WARNS, FAILS = 0, 1, 2
 
 
 def sql_reading_ctes(node: Node, ctes: Mapping[Name, str]) -> str:
-    """The node's compiled SQL, as it is written, with these CTEs in place of their relations.
+    """Return a node's compiled SQL, as written, with these CTEs in place of their relations.
 
     Raises SqlglotError for SQL that cannot be parsed.
     """
@@ -39,7 +39,7 @@ def worst_level(test: Node) -> int:
 
 
 def data_test(test: Node, sql: str) -> str:
-    """A query of one row: whether the test passes, warns or fails."""
+    """Build a query whose one row says whether the test passes, warns or fails."""
     config = test.config
     limits = {FAILS: config["error_if"], WARNS: config["warn_if"]}
     cases = (f"when {config['fail_calc']} {limits[n]} then {n}" for n in limits if n <= worst_level(test))
@@ -49,7 +49,10 @@ def data_test(test: Node, sql: str) -> str:
 
 
 def build_check(node: Node, cte: str) -> str:
-    """Shaped like a data test. It computes every column, as CREATE TABLE does, and fails where a constraint would."""
+    """Build a query, shaped like a data test, that stands in for creating the node's table.
+
+    The query computes every column, as CREATE TABLE does, and fails where a constraint would.
+    """
     is_enforced = (node.config.get("contract") or {}).get("enforced")
     required = [
         quote(column["name"]) if column.get("quote") else column["name"]
@@ -62,14 +65,14 @@ def build_check(node: Node, cte: str) -> str:
 
 
 def combine(ctes: Mapping[str, str], checks: Sequence[str]) -> str:
-    """One statement for all the checks, to compute the model once. Each row starts with (number, level)."""
+    """Combine all checks in one statement, so that the model is computed once. Each row starts with (number, level)."""
     each = (f"select {n} as test, * from ({check}) dex_result" for n, check in enumerate(checks))
     defined = ", ".join(f"{name} as (\n{sql}\n)" for name, sql in ctes.items())
     return f"with {defined}\n" + "\nunion all\n".join(each)
 
 
 def count_differences(first: str, second: str) -> str:
-    """Counts the distinct rows that are not in both equally often."""
+    """Build a query that counts the distinct rows that two queries do not return equally often."""
     counted = "select *, count(*) as dex_times from (\n{}\n) dex_rows group by all"
     return (
         f"with dex_a as ({counted.format(first)}), dex_b as ({counted.format(second)})\n"
@@ -86,7 +89,7 @@ class UnitTest:
     query: Query
     after: str
     counterparts: dict[Key, Key]
-    """By a defect of the model, the same defect in `query`."""
+    """Maps each defect of the model to the same defect in `query`."""
 
     def sql(self, key: Key | None) -> str:
         return (
@@ -95,7 +98,7 @@ class UnitTest:
 
 
 def differs(rows: Sequence[Sequence[Any]]) -> bool:
-    """dbt's statement labels each row, in its last column, as actual or expected."""
+    """True if a unit test's actual rows differ from its expected rows. The last column labels each row as either."""
     actual, expected = (
         Counter(repr(row[:-1]) for row in rows if row[-1] == side) for side in ("actual", "expected")
     )

@@ -1,4 +1,4 @@
-"""One batch of mutants, under one estimate and one budget."""
+"""Runs one batch of mutants, under one estimate and one budget."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Outcome:
     stopped: DexRefusal | None = None
 
     def report(self, *, literals: bool) -> dict[str, Any]:
-        """Without `literals`, the descriptions show each as `?`."""
+        """Build the report. Without `literals`, descriptions show each literal as `?`."""
         mutants = [
             {
                 "kind": key[0],
@@ -104,7 +104,7 @@ def mutate(project: Project, context: ToolContext, batch: Batch) -> Outcome:
 def _compile(
     dbt: Workspace, context: ToolContext, target: Target, batch: Batch
 ) -> tuple[Manifest, Node, Query]:
-    """A command may spend nothing before its user has confirmed, so it first tries a budget of 0."""
+    """Compile the model. A command may spend nothing before its user confirms, so it first tries a budget of 0."""
     try:
         return compile_model(dbt, batch.model, Options(budget=0) if context.ask else context.options)
     except DexRefusal as refusal:

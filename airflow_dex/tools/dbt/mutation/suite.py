@@ -1,4 +1,4 @@
-"""A model's tests, as they can be run on its mutants."""
+"""Runs a model's tests on its mutants."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Check:
     children: dict[str, str]
     """The models between the mutant and the check, as CTEs."""
     level: int = probes.PASSES
-    """Its result on the model as it is."""
+    """The check's result on the unchanged model."""
 
     @property
     def is_test(self) -> bool:
@@ -53,7 +53,7 @@ class Suite:
         self.left_out: dict[str, str] = {}
         """The tests that cannot judge a mutant, and why."""
         self.doubts: list[str] = []
-        """What a build would run and this cannot, so that a mutant that nothing else notices is undecided."""
+        """The checks that a build would run but the suite cannot. They make an unnoticed mutant undecided."""
         if not model.is_view:
             self.checks.append(Check(model, probes.build_check(model, probes.MODEL), {}))
         for test in (test for test in tests if test.kind == "test"):
@@ -69,12 +69,12 @@ class Suite:
         ]
 
     def statements(self, keys: list[Key]) -> list[str]:
-        """The checks' SQL, for pricing: each on the unchanged model, then all on each mutant."""
+        """Return the checks' SQL, for pricing: each check on the unchanged model, then all of them on each mutant."""
         baseline = [_combined_sql(self.query.sql, [check]) for check in self.checks]
         return baseline + [_combined_sql(self.query.mutant(key), self.checks) for key in keys if self.checks]
 
     def capture_unit_tests(self, dbt: Workspace, options: Options) -> None:
-        """dbt writes a unit test's SQL only when it runs it, so it runs each once."""
+        """Run each unit test once to get its SQL, which dbt writes only when it runs the test."""
         if not self.unit_nodes:
             return
         dbt.run("test", *selecting(self.unit_nodes), gated=options, check=False)
@@ -88,7 +88,7 @@ class Suite:
                 self._leave_out(test, "dbt could not run it, or its SQL cannot be parsed")
 
     def keep_passing(self, rows: Rows) -> None:
-        """A test that fails on the model as it is would seem to notice every defect."""
+        """Drop the tests that fail on the unchanged model, since they would seem to notice every defect."""
         for test, unit in list(self.units.items()):
             found = self._try_query(test, unit.sql(None), rows)
             if found is not None and probes.differs(found):
@@ -113,7 +113,7 @@ class Suite:
             )
 
     def verdict(self, key: Key, rows: Rows) -> dict[str, Any]:
-        """In the order of `dbt build`: the unit tests, the build, the data tests. Raises Snowflake's errors."""
+        """Test a mutant in the order of `dbt build`: unit tests, the build, data tests. Raises Snowflake's errors."""
         for test, unit in self.units.items():
             if key in unit.counterparts and probes.differs(rows(unit.sql(key))):
                 return {"status": "killed", "killed_by": [test.name]}
@@ -167,7 +167,7 @@ def _combined_sql(query: str, checks: list[Check]) -> str:
 
 
 def _read_output(output: Path, test: Node) -> str:
-    """A fixture may have the test's name too, but lies less deep."""
+    """Read the SQL that dbt wrote for a unit test. A fixture may have the same name, but in a shallower folder."""
     folder = output / test.raw["package_name"] / test.raw["original_file_path"]
     paths = [path for path in folder.rglob("*.sql") if path.stem == test.name]
     return max(paths, key=lambda path: len(path.parts)).read_text() if paths else ""

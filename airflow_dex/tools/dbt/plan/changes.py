@@ -20,11 +20,11 @@ class Difference:
     before: Manifest
     changes: dict[str, str]
     not_compared: dict[str, list[str]]
-    """The nodes that may have changed, with the variables that they read."""
+    """The nodes that may have changed, each with the variables that it reads."""
 
 
 def difference(build: Build, context: ToolContext, against: Path) -> Difference:
-    """`against` is a manifest, or a project's folder."""
+    """Compare a build with an earlier project. `against` is that project's manifest or folder."""
     if against.is_dir():
         with workspace(replace(build.project, folder=against), context, build.target) as dbt:
             dbt.run("parse")
@@ -55,7 +55,7 @@ def difference(build: Build, context: ToolContext, against: Path) -> Difference:
 def _by_compiled_sql(
     build: Build, context: ToolContext, before: Manifest, nodes: list[Node]
 ) -> dict[Node, bool]:
-    """Whether each has changed. One for which that cannot be told is left out."""
+    """Say for each node whether its compiled SQL has changed. Leave out the nodes that cannot be compared."""
     old = {node: sql for node in nodes if (sql := before.nodes[node.id].raw.get("compiled_code"))}
     new, changed = compiled_for_free(build, context, old), {}
     for node in (node for node in old if node.id in new):
@@ -69,7 +69,7 @@ def _by_compiled_sql(
 
 
 def _by_manifest(before: Manifest, after: Manifest) -> dict[str, str]:
-    """By node id: added, removed, code, config or macro."""
+    """Map each changed node's id to what changed: added, removed, code, config or macro."""
     macros = _changed_macros(before.raw["macros"], after.raw["macros"])
     found = {key: "removed" for key in before.nodes if key not in after.nodes}
     for key, node in after.nodes.items():
@@ -85,7 +85,7 @@ def _by_manifest(before: Manifest, after: Manifest) -> dict[str, str]:
 
 
 def _config(node: Node) -> list[Any]:
-    """The unrendered config, so that a different target does not count as a change."""
+    """Return a node's unrendered config, so that a different target does not count as a change."""
     written = {
         k: v
         for k, v in (node.raw.get("unrendered_config") or {}).items()
@@ -95,7 +95,7 @@ def _config(node: Node) -> list[Any]:
 
 
 def _changed_macros(before: dict[str, Any], after: dict[str, Any]) -> set[str]:
-    """The macros whose SQL changed, and every macro that calls one."""
+    """Return the macros whose SQL changed, and every macro that calls one."""
     callers = defaultdict(set)
     for key, macro in after.items():
         for called in macros_called(macro):

@@ -1,4 +1,4 @@
-"""Whether a node will send the SQL that it sent in its earlier runs. Only then can those runs refuse a plan."""
+"""Tells whether a node will send the same SQL as in its earlier runs. Only such runs can make a plan refuse."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ class _Source(NamedTuple):
 
 
 class Edits:
-    """A node's source is its own file, its macros, and the source of the views and ephemeral models that it reads."""
+    """Tracks when each node's source was last edited.
+
+    A node's source is its own file, its macros, and the source of the views and ephemeral models that it reads.
+    """
 
     def __init__(self, build: Build) -> None:
         self._build = build
@@ -27,11 +30,11 @@ class Edits:
         self._macro = cache(lambda key: self._own_source(build.manifest.raw["macros"].get(key, {})))
 
     def last_edit(self, node: Node) -> float:
-        """When its source, or the project's settings, were last edited."""
+        """Return when the node's source or the project's settings were last edited."""
         return max(self._sources[node.id].edited, self._edited_at("dbt_project.yml"))
 
     def varies(self, node: Node) -> bool:
-        """Whether its SQL can change with no edit. An incremental model's does after its first build."""
+        """True if the node's SQL can change with no edit, as an incremental model's does after its first build."""
         return node.materialized == "incremental" or self._sources[node.id].varies
 
     @cached_property
@@ -45,7 +48,7 @@ class Edits:
         return found
 
     def _own_source(self, raw: dict[str, Any]) -> _Source:
-        """Of one node or macro by itself."""
+        """Describe the source of one node or macro, without what it depends on."""
         path = raw.get("original_file_path") if self._build.manifest.is_own(raw) else None
         return _Source(
             self._edited_at(path), bool(_VARIES.search(raw.get("raw_code") or raw.get("macro_sql") or ""))

@@ -18,9 +18,10 @@ from airflow_dex.tools.dbt.project import Project
 
 
 def fit_shared(status: BudgetStatus, low: Spend, likely: Spend, ends: float) -> dict[str, Any]:
-    """Whether the run fits a shared budget. Other tasks' holds are ignored, since tasks wait for them to end.
+    """Report whether the run fits a shared budget.
 
-    A budget that resets before the run `ends` pays for only a part of it, so it refuses nothing.
+    Other tasks' holds are ignored, since tasks wait for them to end. A budget that resets before the run `ends` pays
+    for only a part of the run, so it refuses nothing.
     """
     limit = status.budget.limit
     left = max(0, status.without_holds().available)
@@ -37,7 +38,10 @@ def fit_shared(status: BudgetStatus, low: Spend, likely: Spend, ends: float) -> 
 def over_own_budget(
     prices: list[Price], context: ToolContext, project: Project, *, covers_tail: bool
 ) -> Iterator[str]:
-    """Says which nodes cannot fit their own budget. With no shared budget, their own also `covers_tail`."""
+    """Yield a message for each node that cannot fit its own budget.
+
+    `covers_tail` is true if there is no shared budget, so that a node's own budget also pays the idle tail.
+    """
     policy = context.policy
     default = own_budget(policy, project.options)
     for price in prices:

@@ -1,4 +1,4 @@
-"""How long each node took in its latest runs. The ledger keeps statements, which this adds up."""
+"""Reads how long each node took in its latest runs, by adding up the statements in the ledger."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from airflow_dex.core.ledger.schema import samples
 
 _MAX_RUNS = 5
 _KEPT_FOR = 45 * 86400.0
-"""Long enough for a monthly DAG."""
+"""How far back to read, in seconds: long enough for a monthly DAG."""
 
 _MAX_GAP = 30.0
 """Statements of one node that are further apart than this belong to different runs."""
@@ -29,7 +29,7 @@ class Run:
 
 
 def runs_by_node(database: Database, account: str, nodes: Container[str], now: float) -> dict[str, list[Run]]:
-    """Newest first."""
+    """Return each node's latest runs, newest first."""
     c = samples.c
     query = (
         select(c.node, c.exact, c.size, c.seconds, c.at, c.killed)
@@ -43,6 +43,7 @@ def runs_by_node(database: Database, account: str, nodes: Container[str], now: f
 
 
 def _runs(rows: Iterable[Any]) -> list[Run]:
+    """Group one node's statements, newest first, into runs."""
     runs: list[Run] = []
     seen: set[str] = set()
     began = float("inf")

@@ -1,4 +1,4 @@
-"""A plan as a comment for a pull request."""
+"""Formats a plan as a comment for a pull request."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from airflow_dex.core.billing.amounts import show_cost, show_seconds
 from airflow_dex.tools.dbt.words import some
 
 _MAX_ROWS = 100
-"""GitHub takes 65,536 characters in a comment."""
+"""The most rows in the table, since GitHub takes 65,536 characters in a comment."""
 
 
 def markdown(plan: dict[str, Any]) -> str:
@@ -54,7 +54,7 @@ def markdown(plan: dict[str, Any]) -> str:
 
 
 def comparison(plan: dict[str, Any]) -> list[str]:
-    """What differs from the earlier project, what cannot be told, and the cost of both."""
+    """Say what differs from the earlier project, what could not be compared, and the cost before and after."""
     if (changes := plan["changes"]) is None:
         return []
     unsure, before = plan["not_compared"], plan["before"]
@@ -85,7 +85,7 @@ def basis(node: dict[str, Any]) -> str:
 
 
 def seconds_before(plan: dict[str, Any], key: str) -> str:
-    """Empty for a node that is new."""
+    """Format a node's seconds in the earlier project. Empty for a new node."""
     seconds = plan["before"]["seconds_by_node"]
     return _seconds(seconds[key]) if key in seconds else ""
 
@@ -117,6 +117,6 @@ def _name(node_id: str) -> str:
 
 
 def _escape(text: str) -> str:
-    """An underscore inside a word means nothing to Markdown, and is left readable."""
+    """Escape text for Markdown. An underscore inside a word means nothing there, and is left readable."""
     special = r"[\\`*\[\]<>|&~@#!:]|\$(?!\d)|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])"
     return re.sub(special, lambda found: f"&#{ord(found[0])};", " ".join(text.split()))

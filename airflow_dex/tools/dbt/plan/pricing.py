@@ -1,4 +1,4 @@
-"""Each node's statement time: from its own history, or else from the size of what it reads."""
+"""Estimates each node's statement time from its own history, or else from the size of what it reads."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Price:
     """For a node that would be reused, the seconds that its build last took."""
 
     def reused(self, saved: float) -> Price:
-        """Its hooks still run. Its history has them and the build together."""
+        """Price the node as reused: its hooks still run, and take what its history has beyond the `saved` seconds."""
         rest = max(0.0, (self.estimate.seconds or 0) - saved) if _has_hooks(self.node) else 0.0
         return Price(
             self.node, self.warehouse if rest else None, Estimate(rest, 0, rest, "history"), saved=saved
@@ -40,7 +40,11 @@ class Price:
 def prices(
     build: Build, context: ToolContext, changed: Container[str] = (), before: Build | None = None
 ) -> list[Price]:
-    """`changed` are the nodes that are known to have changed since their recorded runs, which `before` made."""
+    """Price each node of a build.
+
+    `changed` holds the ids of the nodes known to have changed since their recorded runs. `before` is the build that
+    made those runs.
+    """
     gate, listing = context.gate_context.gate, Listing(context.account.metadata)
     account, now = context.account.name, gate.clock.now()
     history = runs_by_node(context.database, account, {node.id for node in build.nodes}, now)
@@ -88,7 +92,7 @@ def _is_free(node: Node) -> bool:
 
 
 def _sample(run: Run, same_since: float, scanned: int | None) -> Sample:
-    """An earlier run may have sent other SQL, so it informs the estimate but refuses nothing."""
+    """Turn a run into a sample. A run before `same_since` may have sent other SQL, so it cannot cause a refusal."""
     return Sample(
         Statement("", "" if run.ended > same_since else "edited", run.size, scanned),
         run.seconds,
@@ -107,7 +111,10 @@ def _scans_whole_tables(build: Build, node: Node, listing: Listing) -> bool:
 
 
 def _bytes_read(build: Build, wanted: list[Node], listing: Listing) -> dict[str, int | None]:
-    """A view is as large as what it reads, and a table that is not built yet as its largest input."""
+    """Estimate the bytes that each wanted node reads.
+
+    A view counts as large as what it reads, and a table that is not built yet as large as its largest input.
+    """
     needed = {key for node in wanted for key in node.parents}
     sizes: dict[str, int | None] = {}
     for node in reversed(build.manifest.ordered):

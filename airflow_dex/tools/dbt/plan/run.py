@@ -1,4 +1,4 @@
-"""A plan: the nodes' prices, laid out along the graph, with the uptime that this leads to."""
+"""Builds a plan: prices the nodes, schedules them along the graph, and adds the warehouses' uptime."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ class Pace:
 
 
 def plan(build: Build, context: ToolContext, pace: Pace, against: Path | None = None) -> dict[str, Any]:
-    """With `against`, only what differs from that project is priced, with everything that is built from it."""
+    """Price a build and check it against its budgets.
+
+    With `against`, price only the nodes that differ from that project, and everything that is built from them.
+    """
     if against is None:
         unasked = dict.fromkeys(("changes", "not_compared", "before"))
         saved = reusing.reused(build, context)
@@ -55,7 +58,7 @@ def plan(build: Build, context: ToolContext, pace: Pace, against: Path | None = 
 
 
 def _earlier_bill(old: Build, context: ToolContext, pace: Pace) -> dict[str, Any] | None:
-    """What the same nodes cost in the earlier project. None if it used a warehouse that cannot be priced now."""
+    """Price the same nodes in the earlier project. None if it used a warehouse that cannot be priced now."""
     try:
         priced = prices(old, context)
         bill = _bill(old, context, pace, priced)
@@ -112,7 +115,7 @@ def _bill(build: Build, context: ToolContext, pace: Pace, priced: list[Price]) -
 def _lay_out(
     build: Build, priced: list[Price], pace: Pace, seconds: Callable[[Estimate], float]
 ) -> tuple[dict[str, list[Span]], float]:
-    """When each warehouse is busy, and when the run ends."""
+    """Schedule the nodes. Return when each warehouse is busy, and when the run ends."""
     starting = schedule.task_starters(build) if pace.startup else set()
     took = {price.node.id: seconds(price.estimate) for price in priced}
     with_startup = {key: took[key] + (pace.startup if key in starting else 0.0) for key in took}
@@ -137,7 +140,7 @@ def refusal_of(found: dict[str, Any], context: ToolContext) -> DexRefusal | None
 
 
 def _likely_spend(context: ToolContext, warehouse: str, busy: list[Span]) -> dict[str, float]:
-    """The expected bill, if the run has the warehouse to itself."""
+    """Return the expected bill, if the run has the warehouse to itself."""
     snapshot = context.snapshot(warehouse)
     if snapshot.pricing.never_suspends:
         raise refusals.never_suspends(warehouse)
@@ -154,7 +157,10 @@ def _likely_spend(context: ToolContext, warehouse: str, busy: list[Span]) -> dic
 
 
 def _lowest_spend(context: ToolContext, warehouse: str, busy: list[Span]) -> Spend:
-    """With no pauses, on the fewest clusters. If the warehouse is up, others may pay the minimum and the tail."""
+    """Return the least that the run can cost: with no pauses, on the fewest clusters.
+
+    If the warehouse is already up, other users may pay the minimum and the idle tail.
+    """
     snapshot, seconds = context.snapshot(warehouse), length(union(busy))
     if not snapshot.up:
         seconds = billed_seconds([(0, seconds + snapshot.pricing.tail)])

@@ -10,7 +10,7 @@ from airflow_dex.tools.dbt.manifest import TESTS
 
 
 def dependencies(build: Build) -> dict[str, list[str]]:
-    """Nodes that are not selected stay in, at no cost, since order passes through them."""
+    """Map each step to the steps that it waits for. Unselected nodes stay in, at no cost, to preserve the order."""
     selected = {node.id for node in build.nodes}
     after_all = build.project.selection.tests == "all"
     graph: dict[str, list[str]] = {"built": []}
@@ -29,7 +29,7 @@ def dependencies(build: Build) -> dict[str, list[str]]:
 
 
 def task_starters(build: Build) -> set[str]:
-    """The nodes that begin a task of their own. A model's tests share one task, or all tests do."""
+    """Return the nodes that begin a task of their own. A model's tests share one task, or all tests do."""
     after_all = build.project.selection.tests == "all"
     first_tests = {() if after_all else n.parents[:1]: n.id for n in build.nodes if n.kind in TESTS}
     others = (n.id for n in build.nodes if n.kind not in TESTS and n.materialized != "ephemeral")
@@ -39,7 +39,9 @@ def task_starters(build: Build) -> set[str]:
 def finish_times(
     waits_for: Mapping[str, Sequence[str]], seconds: Mapping[str, float], slots: int
 ) -> dict[str, float]:
-    """A step starts once its predecessors have ended and a slot is free. A step of 0 seconds needs no slot.
+    """Return when each step ends.
+
+    A step starts once its predecessors have ended and a slot is free. A step of 0 seconds needs no slot.
 
     >>> finish_times({"a": [], "b": [], "c": ["a", "b"]}, {"a": 5, "b": 3, "c": 1}, slots=2)
     {'a': 5.0, 'b': 3.0, 'c': 6.0}

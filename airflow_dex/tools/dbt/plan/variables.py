@@ -1,4 +1,4 @@
-"""Whether a project variable has changed a node. A manifest does not hold their values."""
+"""Tells whether a project variable has changed a node. A manifest does not hold the variables' values."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ _RELATION = re.compile(r'(?:"[^"]*"|[\w$]+)(?:\.(?:"[^"]*"|[\w$]+)){2}')
 
 
 def in_sql(manifest: Manifest, node: Node) -> set[str]:
-    """The variables that its code, its test arguments and its macros read."""
+    """Return the variables that a node's code, test arguments and macros read."""
     macros = (manifest.raw["macros"].get(key, {}).get("macro_sql", "") for key in manifest.macros_of(node))
     arguments = (node.raw.get("test_metadata") or {}).get("kwargs")
     return _read_by([node.raw.get("raw_code") or "", json.dumps(arguments), *macros])
 
 
 def in_config(node: Node) -> set[str]:
-    """Those that its hooks and other settings read, which compiled SQL does not show."""
+    """Return the variables that a node's hooks and other settings read. Compiled SQL does not show them."""
     settings = (
         node.raw.get(key) for key in ("unrendered_config", "unrendered_database", "unrendered_schema")
     )
@@ -35,13 +35,13 @@ def in_config(node: Node) -> set[str]:
 
 
 def differing(before: Path, after: Path) -> set[str]:
-    """The variables that have other values in the two project folders."""
+    """Return the variables whose values differ between two project folders."""
     old, new = _values(before), _values(after)
     return {key[-1] for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
 
 
 def comparable(manifest: Manifest, sql: str) -> str:
-    """Compiled SQL with nodes' ids for their relations, so that a different target does not count as a change."""
+    """Replace relations in compiled SQL with node ids, so that a different target does not count as a change."""
     return _RELATION.sub(lambda name: manifest.ids_by_written_name.get(name[0], name[0]), sql).strip()
 
 
@@ -51,7 +51,7 @@ def _read_by(texts: list[str]) -> set[str]:
 
 
 def _values(folder: Path) -> dict[tuple[str, ...], Any]:
-    """A mapping is a variable's value, or a package's own variables, so it is listed both ways."""
+    """Read a project's variables. A mapping may be one value or a package's variables, so it is listed both ways."""
     values: dict[tuple[str, ...], Any] = {}
     for path in filter(Path.exists, (folder / "dbt_project.yml", folder / "vars.yml")):
         for name, value in (read_yaml(path, may_be_empty=True).get("vars") or {}).items():
