@@ -262,6 +262,7 @@ class DriverStatement(Execution):
         self, reservation: Reservation, session: Session, sql: str, verdict: Verdict, send: Send
     ) -> None:
         self._reservation, self._session, self._sql, self._send = reservation, session, sql, send
+        self._verdict = verdict
         self._replay = session.last_queries.replay_before(sql, verdict)
         """The replay uses the warehouse too, so it runs and is charged as a part of the request."""
         self._account, self._clock = session.rules.account, session.rules.account.clock
@@ -279,7 +280,7 @@ class DriverStatement(Execution):
             last_queries.note(self._send(self._replay, False).query_id, by_client=False)
         token = ON_RESEND.set(on_resend)
         try:
-            reply = self.reply = self._send(last_queries.rewrite(self._sql), True)
+            reply = self.reply = self._send(last_queries.rewrite(self._sql, self._verdict), True)
         finally:
             ON_RESEND.reset(token)
         if not self._reservation.windows:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from airflow_dex.guard import ddl, lexer
+from airflow_dex.guard.names import quote
 from airflow_dex.guard.script import statements
 from airflow_dex.guard.step import Step
 from airflow_dex.guard.text import Edit, Text
@@ -13,7 +14,7 @@ from airflow_dex.guard.text import Edit, Text
 MENTION = re.compile("last_query_id|result_scan", re.IGNORECASE)
 
 _SPELLINGS = {"LAST_QUERY_ID", '"LAST_QUERY_ID"', "RESULT_SCAN", '"RESULT_SCAN"'}
-_POSITION = re.compile(r"\(([-+]?[0-9]{1,9})?\)")
+_POSITION = re.compile(r"\(((?:[-+]?[0-9]{1,9}){0,4})\)")
 
 Locate = Callable[[int], str | int]
 """From a position among the client's earlier queries to that query's id, or to its position among all queries."""
@@ -27,14 +28,15 @@ def named(query: str | int) -> str:
 class LookBacks:
     """One request, with each position that reaches an earlier request replaced by what `locate` gives.
 
-    >>> LookBacks("execute immediate 'select last_query_id()'; select last_query_id()", lambda _: "01").sql
-    "execute immediate 'select ''01'''; select last_query_id()"
+    >>> LookBacks("execute immediate 'select last_query_id() q'; select last_query_id()", lambda _: "01").sql
+    "execute immediate 'select ''01'' q'; select last_query_id()"
     >>> LookBacks("call p()", lambda _: "01").has_hidden
     True
     """
 
-    def __init__(self, sql: str, locate: Locate) -> None:
-        self._locate = locate
+    def __init__(self, sql: str, locate: Locate, variables: Mapping[str, str | None] = {}) -> None:
+        """`variables` are the session's, as far as their values are known."""
+        self._locate, self._variables = locate, variables
         self._sent: int | None = 0
         """How many queries the request has run so far, if that is known."""
         self._has_sent = False
@@ -44,7 +46,7 @@ class LookBacks:
 
     def _rewritten(self, text: Text) -> str:
         edits: list[Edit] = []
-        spans = text.spans() if MENTION.search(text.sql) else []
+        spans = text.spans() if MENTION.search(text.sql) or (self._variables and "$" in text.sql) else []
         for statement in statements(text):
             for step in statement.steps:
                 self._sent = None if statement.branches else self._sent
@@ -57,12 +59,14 @@ class LookBacks:
         for index, token in enumerate(step.tokens) if spans and not is_stored else ():
             if token in _SPELLINGS and step[index + 1] == "(":
                 yield from self._edit(step, index, spans)
+        if step.has(0, "EXECUTE", "IMMEDIATE") and (value := self._value(step[2])):
+            step.tokens[2] = lexer.string_token(value)
         if inner := step.literal_code:
             code = step.inner(inner)
             if (sql := self._rewritten(code)) != code.sql and spans:
                 yield (*spans[inner], lexer.string_token(sql))
         elif step.verb == "WITH PROCEDURE":
-            self.has_hidden |= bool(spans) and not self._has_sent
+            self.has_hidden |= bool(MENTION.search(step.text.sql)) and not self._has_sent
         elif step.verb in ("CALL", "EXECUTE"):
             self.has_hidden |= not (self._has_sent or step[1].startswith("SYSTEM$"))
         if step.verb in ("CALL", "EXECUTE", "WITH PROCEDURE") or (not step.verb and "(" in step.words):
@@ -72,11 +76,15 @@ class LookBacks:
 
     def _edit(self, step: Step, index: int, spans: list[tuple[int, int]]) -> Iterator[Edit]:
         is_scan = "SCAN" in step[index]
-        if not (call := _POSITION.match("".join(step.tokens[index + 1 : index + 5]))):
+        if not (
+            call := _POSITION.match(
+                "".join(self._value(each) or each for each in step.tokens[index + 1 : index + 11])
+            )
+        ):
             is_by_id = is_scan and (step[index + 2] in _SPELLINGS or lexer.is_string(step[index + 2]))
             self.has_hidden |= not (is_by_id or self._has_sent)
             return
-        number = int(call[1] or -1)
+        number = sum(map(int, re.findall(r"[-+]?[0-9]+", call[1] or "-1")))
         if number < 0 and self._sent is None:
             self.has_hidden |= not self._has_sent
             return
@@ -85,6 +93,36 @@ class LookBacks:
             return
         query = self._locate(number + within)
         if query != number + within:
-            close = spans[step.tokens.index(")", index)]
-            start, end = (spans[index + 1][1], close[0]) if is_scan else (spans[index][0], close[1])
-            yield start, end, named(query if isinstance(query, str) else query - within)
+            close, new = (
+                step.tokens.index(")", index),
+                named(query if isinstance(query, str) else query - within),
+            )
+            if is_scan:
+                yield spans[index + 1][1], spans[close][0], new
+                return
+            start, end = spans[index][0], spans[close][1]
+            alias = (
+                f" as {quote(step.text.sql[start:end].upper())}" if _is_a_column(step, index, close) else ""
+            )
+            yield start, end, new + alias
+
+    def _value(self, token: str) -> str | None:
+        return self._variables.get(token[1:].upper()) if token.startswith("$") else None
+
+
+def _is_a_column(step: Step, first: int, last: int) -> bool:
+    """True if the tokens are a whole item of a SELECT, with no alias. Snowflake then names the column after them."""
+    if step[first - 1] not in ("SELECT", "DISTINCT", ",") or step[last + 1] not in (
+        ",",
+        "FROM",
+        ")",
+        "UNION",
+        "",
+    ):
+        return False
+    depth = 0
+    for token in reversed(step.tokens[:first]):
+        depth += (token in ")]}") - (token in "([{")
+        if depth < 0 or (not depth and token in ("SELECT", "FROM", "BY", "SET")):
+            return token == "SELECT"
+    return False

@@ -49,6 +49,8 @@ class Variables:
 
     def _joined(self, tokens: list[str]) -> str | None:
         """The value of literals and variables with `||` between them."""
+        if tokens[:1] == ["-"] and len(tokens) == 2 and tokens[1].isdecimal():
+            return "".join(tokens)
         parts = [self._value(token) for token in tokens[::3]]
         joins = [token for index, token in enumerate(tokens) if index % 3]
         if len(tokens) % 3 != 1 or set(joins) - {"|"} or None in parts:

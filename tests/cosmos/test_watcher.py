@@ -36,11 +36,12 @@ def test_a_node_over_its_budget_fails_only_its_own_branch(dex, monkeypatch, defe
     if deferred:  # Each consumer's first look comes too early, so it hands over to its trigger.
         monkeypatch.setattr(BaseConsumerSensor, "_get_node_status", lambda *_: None)
         monkeypatch.setattr(BaseConsumerSensor, "_get_producer_task_status", lambda *_: "running")
-    monkeypatch.setattr(
-        BaseConsumerSensor,
-        "execute_complete",
-        lambda task, *a, **k: resumed.append(task) or complete(task, *a, **k),
-    )
+
+    def execute_complete(task, *args, **kwargs):  # A task resumes by this name.
+        resumed.append(task)
+        return complete(task, *args, **kwargs)
+
+    monkeypatch.setattr(BaseConsumerSensor, "execute_complete", execute_complete)
     execution = "ExecutionMode.WATCHER" + ("" if deferred else f", {SUBPROCESS}")
     body = dbt_dag(dex, FILES, execution, operator_args={"deferrable": deferred}, manifest=True)
     tasks = dex.run(body + PRODUCER_FIRST + "producer.retries = 0", retries=1)["tasks"]

@@ -4,7 +4,7 @@ import pytest
 
 from tests.dbt_tools.support import TARGET, node, write_manifest
 from tests.reuse.support import note_selftest
-from tests.support.dbt_project import dbt_dag, model
+from tests.support.dbt_project import dbt_dag, model, write_project
 from tests.support.deployment import dag_source
 
 
@@ -60,7 +60,7 @@ def test_it_adds_up_the_targets_and_names_those_without_effect(dex, doctor):
         ("warning", "at_risk can fail on new keys: people may be older than orders, as wide has fresh_for"),
         (
             "warning",
-            "fresh_for has no effect on fed, as model.small.history depends on it and is an incremental model.",
+            "fresh_for has no effect on fed, as model.small.history reads it and is an incremental model.",
         ),
         ("warning", "fresh_for has no effect on history, as it is not a table model."),
         (
@@ -90,3 +90,11 @@ def test_it_follows_an_override_to_the_task_that_runs_the_model(dex, doctor, mod
         "--manifest", dex.folder / "parsed/manifest.json", "--dags-folder", dex.folder / "dags"
     )
     assert words in message
+
+
+def test_it_sees_a_reader_in_on_run_end(dex, doctor):
+    dex.policy(TARGET)
+    files = {"models/m.sql": model(**fresh(6))}
+    files["dbt_project.yml"] = "on-run-end: [\"insert into log select * from {{ ref('m') }}\"]"
+    [(_, message)] = doctor("--project-dir", write_project(dex.folder, files))
+    assert message.startswith("fresh_for has no effect on m, as operation.on-run-end reads it")

@@ -199,6 +199,24 @@ def test_result_scan_reads_what_it_does_through_the_stock_hook(dex, first, argum
     assert gated == stock != []
 
 
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select * from table(result_scan($n))",
+        "execute immediate $code",
+        "select last_query_id(), 1 from values (1) limit 0",
+    ],
+)
+def test_a_position_in_a_variable_and_a_columns_name_are_as_through_the_stock_hook(dex, sql):
+    code = "set code = 'select * from table(result_scan(last_query_id(-2)))'"
+    script = ["set n = -2", code, "select 7 as n, system$wait(1.1)", QUERY, sql]
+    gated, stock = (
+        hook.run(script, handler=lambda cursor: (cursor.description[0].name, cursor.fetchall()))[-1]
+        for hook in (dex.hook(), SnowflakeHook())
+    )
+    assert gated == stock
+
+
 LOOK_BACK = "insert into audit select $1 from table(result_scan(last_query_id()))"
 
 

@@ -12,7 +12,7 @@ from airflow_dex.executions.dbt.lineage import Lineage
 from airflow_dex.executions.dbt.settings import NodeSettings
 from tests.cli.test_commands import command  # noqa: F401
 from tests.cosmos.test_watcher import PRODUCER_FIRST
-from tests.dbt_tools.support import manifest, node
+from tests.dbt_tools.support import manifest, node, source
 from tests.reuse.support import of_run, suspend
 from tests.reuse.test_dbt import NEWER, ORDERS, SOURCES, build
 from tests.support.dbt_project import dbt_dag, model
@@ -68,7 +68,7 @@ def test_a_young_table_is_skipped_unless_that_could_lose_a_row(dex, schedule):
         {"young"},
         {
             "follower": "model.small.staged was redefined, given other variables or fully refreshed",
-            "fed": "fresh_for has no effect, as model.small.history depends on it and is an incremental model",
+            "fed": "fresh_for has no effect, as model.small.history reads it and is an incremental model",
             "hooked": "fresh_for has no effect, as it has a hook that writes rows",
             "hidden": "a hook or a macro of it writes rows",
             "altered": "ANALYTICS.PUBLIC.ALTERED was replaced or altered after it was built",
@@ -157,7 +157,7 @@ def hook(sql):
         (
             [node("m"), node("c", parents=["m"], **hook("merge into h using t"))],
             {},
-            "c depends on it and has a hook",
+            "c reads it and has a hook",
         ),
     ],
 )
@@ -177,3 +177,51 @@ def test_a_target_as_people_write_it(written, seconds):
 def test_a_target_that_is_no_age_is_refused(written):
     with pytest.raises(DexRefusal, match=r"m: meta\.dex\.fresh_for: .* is not an age"):
         NodeSettings.read("m", {"fresh_for": written})
+
+
+MACROS = (
+    macro("me", "{% macro me() %}{{ return(this) }}{% endmacro %}")
+    | macro("note", "{% call statement() %}insert into log select * from {{ target.schema }}.m{% endcall %}")
+    | macro("give", "{% macro give() %}grant select on {{ this }} to r{% endmacro %}")
+)
+
+
+def child(sql, *macros, parents=("m",), **config):
+    return node("c", sql, parents, macros=[f"macro.small.{name}" for name in macros], **config)
+
+
+@pytest.mark.parametrize(
+    ("reader", "keeps_rows"),
+    [
+        (child("{% set old = load_relation(this) %} select * from {{ old }}"), True),
+        (child("select * from {{ adapter.get_relation(target.database, target.schema, 'c') }}"), True),
+        (child("select * from {{ me() }}", "me"), True),
+        (child("select * from {{ target.database }}.{{ target.schema }}.c"), True),
+        (child('select * from a, analytics."DBT".c'), True),
+        (child("select 1", parents=["m", "source.small.C"]), True),
+        (child("{% do run_query('insert into log select 1') %} select 1"), True),
+        (child("{{ note() }} select 1", "note", parents=[]), True),
+        (child("select 1", parents=["source.small.M"], materialized="incremental"), True),
+        (child("select * from a join dbt.m using (id)", parents=[], materialized="incremental"), True),
+        (node("end", "{{ note() }}", kind="operation", materialized="view"), True),
+        (node("end", "insert into log select * from {{ ref('m') }}", kind="operation"), True),
+        (
+            child(
+                "with m as (select * from raw.m) select t.m, 1 from m", parents=[], materialized="incremental"
+            ),
+            False,
+        ),
+        (child("with c as (select '{{ this.name }}' as n) select * from c -- this"), False),
+        (
+            child(
+                "{{ config(post_hook='{{ give() }} {{ this }}') }} select 1", "give", **hook("{{ give() }}")
+            ),
+            False,
+        ),
+        (child("{% set n = run_query('select 1') %} select 1"), False),
+    ],
+)
+def test_a_reader_that_keeps_rows_is_found_however_it_names_a_table(reader, keeps_rows):
+    sources = (source(name, "ANALYTICS.DBT") for name in "MC")
+    lineage = Lineage(Declared(manifest(node("m"), reader, *sources, macros=MACROS)))
+    assert lineage.obstacle("model.small.m").startswith(f"{reader['unique_id']} reads it") == keeps_rows

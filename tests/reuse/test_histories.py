@@ -10,7 +10,7 @@ from airflow_dex.core.reuse import age, grants, reading, revisions
 from airflow_dex.core.reuse.attempt import Attempt
 from airflow_dex.core.reuse.records import digest
 from airflow_dex.core.reuse.relations import Relation
-from airflow_dex.executions.dbt.lineage import Lineage
+from airflow_dex.executions.dbt.keepers import Keepers
 from tests.reuse.ageing import EVENTS, Ageing
 from tests.reuse.histories import WrongReuse, play
 from tests.reuse.runs import Node, Run, Stage, build
@@ -116,7 +116,7 @@ def test_a_planted_bug_is_caught(monkeypatch, bug):
 @pytest.mark.parametrize(
     ("owner", "name", "bug"),
     [
-        (Lineage, "_keepers", {}),
+        (Keepers, "_by_node", {}),
         (revisions, "read", lambda *_: {}),
         (reading.Reader, "created", lambda *_: {}),
         (age, "_EARLY", -600),

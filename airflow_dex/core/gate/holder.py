@@ -40,12 +40,14 @@ class TableAge(NamedTuple):
     due_at: float
 
     def __str__(self) -> str:
-        due = f"{datetime.fromtimestamp(self.due_at, UTC):%Y-%m-%d %H:%M} UTC"
+        age = show_seconds(round(self.seconds))
         if self.due_at <= self.built_at + self.seconds:
-            due = "when an input changes"
-        else:
-            due = f"in the first scheduled run from {due}"
-        return f"{show_seconds(round(self.seconds))} old, and next built {due}"
+            return f"{age} old, and due in the next scheduled run"
+        return f"{age} old, and next built in the first scheduled run from {show_time(self.due_at)}"
+
+
+def show_time(at: float) -> str:
+    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M} UTC"
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from airflow_dex.guard import Cost, Verdict
@@ -20,7 +21,8 @@ class _Query(NamedTuple):
 
 
 class LastQueries:
-    def __init__(self) -> None:
+    def __init__(self, variables: Callable[[], Mapping[str, str | None]]) -> None:
+        self._variables = variables
         self._queries: list[_Query] = []
         self._has_ours = False
 
@@ -34,9 +36,10 @@ class LastQueries:
         has_result = has_ended_well and (has_steps or not _ONLY_A_STATUS.match(sql))
         self._queries.append(_Query(query_id, True, has_steps, has_result))
 
-    def rewrite(self, sql: str) -> str:
+    def rewrite(self, sql: str, verdict: Verdict) -> str:
         """The SQL as written, unless a statement of the gate's has come between a position in it and its query."""
-        return LookBacks(sql, self._locate).sql if self._has_ours and MENTION.search(sql) else sql
+        may_look_back = self._has_ours and (verdict.runs_code or MENTION.search(sql))
+        return self._read(sql, verdict).sql if may_look_back else sql
 
     def replay_before(self, sql: str, verdict: Verdict) -> str | None:
         """A query that makes the client's last result the last one again, if the request may read that unseen."""
@@ -44,9 +47,13 @@ class LastQueries:
         if not (is_displaced and verdict.cost is Cost.BILLED and (verdict.runs_code or MENTION.search(sql))):
             return None
         last = next((query for query in reversed(self._queries) if query.by_client), None)
-        if not (last and last.has_result and LookBacks(sql, self._locate).has_hidden):
+        if not (last and last.has_result and self._read(sql, verdict).has_hidden):
             return None
         return f"select * from table(result_scan({named(self._locate(-1))}))"
+
+    def _read(self, sql: str, verdict: Verdict) -> LookBacks:
+        """A variable that the request itself sets counts as unknown."""
+        return LookBacks(sql, self._locate, {**self._variables(), **dict.fromkeys(dict(verdict.variables))})
 
     def _locate(self, position: int) -> str | int:
         """Counts from the end for a negative position, and from the start for a positive one."""

@@ -179,7 +179,7 @@ class Session:
         """The query ids of the user's statements that succeeded."""
         self._committed = 0
         """How many statements in `_ran` are beyond a rollback."""
-        self.last_queries = LastQueries()
+        self.last_queries = LastQueries(lambda: self._variables)
         self.set_up_at, self._set_up_took = -math.inf, 0.0
 
     # Logging in

@@ -76,7 +76,9 @@ def _age(written: object) -> float:
     with suppress(ValueError):
         if text[-1:].isalpha():
             return _duration(written)
-    raise ValueError(f'{str(written)[:40]!r} is not an age. Write it with its unit, as in "7d" or "12h".')
+    raise ValueError(
+        f'{str(written)[:40]!r} is not an age. Write one number with s, m, h or d, as in "7d" or "90m".'
+    )
 
 
 def age_or_off(written: object) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from airflow_dex.core.billing.amounts import show_seconds
-from airflow_dex.core.gate.holder import TableAge
+from airflow_dex.core.gate.holder import TableAge, show_time
 from airflow_dex.core.gate.subject import Ancestor, Freshness
 from airflow_dex.core.reuse import revisions
 from airflow_dex.core.reuse.reading import Reader
@@ -65,7 +65,8 @@ class Age:
                 self._table, "was replaced or altered after it was built" if outline else "is missing"
             )
         if now >= old.since + freshness.seconds - min(_EARLY, freshness.seconds / 10):
-            return f"it is due: it is {show_seconds(now - old.at)} old, and fresh for {show_seconds(freshness.seconds)}"
+            target = show_seconds(freshness.seconds)
+            return f"it is due: it was last built for the run of {show_time(old.since)}, and is fresh for {target}"
         return ""
 
     def as_built(self) -> Fresh | None:

@@ -62,12 +62,10 @@ class TaskReuse:
         self, holder: BudgetHolder, name: str, node: str, record: Record, requests: int, age: TableAge | None
     ) -> None:
         is_new, credits = name not in self._counted, record.seconds * record.rate / 3600
-        if is_new:
-            log.info(
-                "dex: %s is reused: %s.",
-                name,
-                f"it is {age}" if age else "nothing that it depends on has changed",
-            )
+        if is_new and age:
+            log.info("dex: %s is skipped: it is %s.", name, age)
+        elif is_new:
+            log.info("dex: %s is reused: nothing that it depends on has changed.", name)
         self._counted.add(name)
         holder.note_build(Decided(name, "", requests, record.seconds, credits, age))
         task_key, now = self.gate.task_key, self.gate.clock.now()

@@ -47,6 +47,7 @@ class Declared:
         env: Mapping[str, str] | None = None,
     ) -> None:
         self.nodes: dict[str, Raw] = manifest["nodes"] | manifest.get("functions", {})
+        self._source_nodes: dict[str, Raw] = manifest.get("sources", {})
         self._macros = {key: raw for key, raw in manifest.get("macros", {}).items() if _OF_USERS.match(key)}
         self._version = manifest.get("metadata", {}).get("dbt_version")
         self._variables, self._project_variables, self._env = variables or {}, project_variables, env or {}
@@ -125,6 +126,14 @@ class Declared:
     def parents(self, node_id: str) -> list[str]:
         return [key for key in _depends_on(self.nodes[node_id], "nodes") if key in self.nodes]
 
+    def sources_of(self, node_id: str) -> list[Name]:
+        keys = (key for key in _depends_on(self.nodes[node_id], "nodes") if key in self._source_nodes)
+        return [relation for key in keys if (relation := relation_of(self._source_nodes[key]))]
+
+    def macros_named(self, names: Iterable[str]) -> list[str]:
+        """The source of the macros with these names, and of those that they call."""
+        return self._sources(key for name in names for key in self._by_name.get(name, ()))
+
     def overrides(self, prefix: str) -> bool:
         """True if the project or a package has a macro whose name starts so."""
         return any(name.startswith(prefix) for name in self._by_name)
@@ -169,8 +178,7 @@ class Declared:
         return _digest(texts, self._values_in(texts)), not _DIFFERS_BY_RUN.search(jinja)
 
     def _find_macros(self, hooks: tuple[str, ...]) -> list[str]:
-        called = (key for word in re.findall(r"\w+", " ".join(hooks)) for key in self._by_name.get(word, ()))
-        return [*hooks, *self._sources(called)]
+        return [*hooks, *self.macros_named(re.findall(r"\w+", " ".join(hooks)))]
 
     def _values_in(self, texts: list[str]) -> list[object]:
         values: list[object] = []

@@ -22,11 +22,12 @@ def publish(ti: Any, ledger: dict[str, Any]) -> None:
 
 
 def summary(ledger: dict[str, Any]) -> str:
-    where = " and ".join(ledger["warehouses"]) or ledger["warehouse"] or "no warehouse"
+    where = " and ".join(ledger["warehouses"]) or ledger["warehouse"]
     line = (
         f"{ledger['status']}: billed {show_cost(ledger)} "
-        f"for {show_seconds(ledger['statement_seconds'])} of statements on {where}"
+        f"for {show_seconds(ledger['statement_seconds'])} of statements"
     )
+    line += f" on {where}" if where else ""
     if ledger["estimated_seconds"] is not None:
         line += f"; estimated {show_seconds(ledger['estimated_seconds'])} ({ledger['estimate_quality']})"
     if reuse := ledger["reuse"]:
@@ -45,7 +46,8 @@ def _of_reuse(reuse: dict[str, Any]) -> str:
     count, words = reuse["reused_count"], ""
     if count:
         what = reuse["reused"][0] if count == 1 else f"{count:,} builds"
-        words += f"; reused {what}, which last took {show_seconds(reuse['saved_seconds'])}"
+        verb = "skipped" if reuse["ages"].keys() & reuse["reused"] else "reused"
+        words += f"; {verb} {what}, which last took {show_seconds(reuse['saved_seconds'])}"
     for name, why in list(reuse["built"].items())[:1]:
         more = reuse["built_count"] - 1
         words += f"; not reused: {name} ({why})" + (f" and {more:,} more" if more else "")

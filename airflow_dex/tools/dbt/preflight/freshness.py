@@ -46,7 +46,7 @@ def tokens(context: ToolContext, build: Build | None) -> Iterator[Finding]:
 
 def targets(context: ToolContext, build: Build, dags: Sequence[Any]) -> Iterator[Finding]:
     """`dags` are Airflow's. Their tasks tell which override applies to which model."""
-    lineage, of_tasks = Lineage(Declared(build.manifest.raw)), _of_tasks(context, dags)
+    lineage, of_tasks = Lineage(Declared(_with_run_hooks(build))), _of_tasks(context, dags)
     effective: dict[str, float] = {}
     idle: dict[str, list[str]] = defaultdict(list)
     for node in build.manifest.ordered:
@@ -68,6 +68,20 @@ def targets(context: ToolContext, build: Build, dags: Sequence[Any]) -> Iterator
     if effective:
         yield _worst_chain(build.manifest, effective)
         yield from _relationships(build.manifest, lineage, effective)
+
+
+def _with_run_hooks(build: Build) -> dict[str, Any]:
+    """The manifest, with the project's on-run-start and on-run-end. It is parsed without them."""
+    raw, settings = build.manifest.raw, build.project.settings() if build.project.folder else {}
+    hooks = {
+        f"operation.{key}": {"raw_code": _as_text(settings.get(key))}
+        for key in ("on-run-start", "on-run-end")
+    }
+    return raw | {"nodes": raw["nodes"] | hooks}
+
+
+def _as_text(hooks: Any) -> str:
+    return ";".join(map(str, hooks)) if isinstance(hooks, list) else str(hooks or "")
 
 
 def _other_obstacle(context: ToolContext, node: Node) -> str:
