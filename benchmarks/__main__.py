@@ -23,6 +23,7 @@ ALL = (
     "deferring",
     "footprint",
     "runs",
+    "celery_runs",
     "bill",
 )
 

@@ -42,7 +42,7 @@ with DAG("{name}") as dag:
         operator_args={operator_args},
     )
 """
-_OPERATORS = {
+OPERATORS = {
     "stock": "from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator as Operator",
     "gated": "from airflow_dex.operators.sql import DexSQLExecuteQueryOperator as Operator",
 }
@@ -90,7 +90,7 @@ def of_project(files: dict[str, str], mode: str, **profile_args: object) -> dict
 
 
 def sql(tasks: int) -> dict[str, str]:
-    return {f"{k}_SQL": _SQL.format(operator=_OPERATORS[k], name=f"{k}_SQL", tasks=tasks) for k in KINDS}
+    return {f"{k}_SQL": _SQL.format(operator=OPERATORS[k], name=f"{k}_SQL", tasks=tasks) for k in KINDS}
 
 
 @dataclass(frozen=True)
@@ -118,15 +118,19 @@ class Airflow:
 
 
 @contextmanager
-def airflow(dags: dict[str, str]) -> Iterator[Airflow]:
-    """A scheduler with LocalExecutor and an API server, with their database and the ledger on Postgres."""
+def airflow(
+    dags: dict[str, str], more_env: dict[str, str] | None = None, *, on_celery: bool = False
+) -> Iterator[Airflow]:
+    """A scheduler, an API server and perhaps a Celery worker, with their database and the ledger on Postgres."""
     with Postgres("-c fsync=on") as postgres:
         env = {
             "AIRFLOW_CONN_LEDGER": postgres.new_database(),
             "AIRFLOW__DEX__LEDGER_CONN_ID": "ledger",
             "AIRFLOW__LOGGING__LOGGING_LEVEL": "INFO",
             "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "5",
+            **(more_env or {}),
         }
+        components = ("api-server", "scheduler", "worker") if on_celery else ("api-server", "scheduler")
         files = {f"{dag_id}.py": source for dag_id, source in dags.items()}
-        with Cluster(home(), postgres.new_database(), files, env, ("api-server", "scheduler")) as cluster:
+        with Cluster(home(), postgres.new_database(), files, env, components) as cluster:
             yield Airflow(cluster, postgres)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import json
+import os
 import threading
 from contextlib import suppress
 from typing import Self
@@ -48,3 +50,10 @@ class Relay:
                 data = await reader.read(1 << 16)
             under_way.put_nowait((self._loop.time() + self.round_trip / 2, data))
         await delivering
+
+
+def connection_through(relay: Relay) -> dict[str, str]:
+    """The environment in which `snowflake_default` goes through the relay."""
+    connection = json.loads(os.environ["AIRFLOW_CONN_SNOWFLAKE_DEFAULT"])
+    connection["extra"]["port"] = relay.port
+    return {"AIRFLOW_CONN_SNOWFLAKE_DEFAULT": json.dumps(connection)}

@@ -7,15 +7,13 @@ scheduled: on a small machine, their processes would slow both producers and so 
 from __future__ import annotations
 
 import argparse
-import json
-import os
 import random
 
 from sqlalchemy import make_url
 
 from airflow_dex.sandbox import Sandbox
 from benchmarks import dags
-from benchmarks.relay import Relay
+from benchmarks.relay import Relay, connection_through
 from benchmarks.stage import stage
 from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres
@@ -67,10 +65,8 @@ def main() -> None:
         ledger, files = make_url(postgres.new_database()), sources(args.models, args.seed)
         with Relay(sandbox.port) as to_snowflake, Relay(ledger.port) as to_ledger:
             to_snowflake.round_trip, to_ledger.round_trip = TO_SNOWFLAKE, TO_LEDGER
-            connection = json.loads(os.environ["AIRFLOW_CONN_SNOWFLAKE_DEFAULT"])
-            connection["extra"]["port"] = to_snowflake.port
             env = {
-                "AIRFLOW_CONN_SNOWFLAKE_DEFAULT": json.dumps(connection),
+                **connection_through(to_snowflake),
                 "AIRFLOW_CONN_LEDGER": ledger.set(port=to_ledger.port).render_as_string(hide_password=False),
                 "AIRFLOW__DEX__LEDGER_CONN_ID": "ledger",
                 "AIRFLOW__LOGGING__LOGGING_LEVEL": "INFO",
