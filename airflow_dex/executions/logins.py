@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from cryptography.hazmat.primitives.serialization import load_der_private_key
 
 from airflow_dex.core.gate.gate import Gate
-from airflow_dex.core.gate.session import Rules, Session, in_upper_case
+from airflow_dex.core.gate.session import Rules, Session, with_upper_case_names
 from airflow_dex.core.snowflake.metadata import MetadataSession
 from airflow_dex.core.snowflake.tags import query_tag
 from airflow_dex.exceptions import DexRefusal
@@ -203,7 +203,7 @@ def as_client_wants(connections: Arguments, wanted: Arguments) -> Arguments:
     >>> as_client_wants({"user": "u", "role": "a"}, {"user": "x", "role": "b", "session_parameters": {"c": 1}})
     {'user': 'u', 'role': 'b', 'session_parameters': {'C': 1}}
     """
-    parameters = in_upper_case(connections.get("session_parameters")) | in_upper_case(
+    parameters = with_upper_case_names(connections.get("session_parameters")) | with_upper_case_names(
         wanted.get("session_parameters")
     )
     return {**connections, **without_login(wanted), "session_parameters": parameters}

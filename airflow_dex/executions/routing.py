@@ -1,4 +1,4 @@
-"""Puts every request of one of the connector's own connections through the gate."""
+"""Puts every request of one of the connector's own connections through the gate, apart from the gate's own."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from airflow_dex.core.gate.session import Reply, Send
+from airflow_dex.core.gate.session import IN_SESSION_DEADLINE, Reply, Send
+from airflow_dex.core.snowflake.metadata import Row
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.connector import RequestOptions, reply_of
-from airflow_dex.executions.own_statements import is_own
 
 Execute = Callable[[str, Send, RequestOptions], None]
 """Sends a statement through the gate, or raises."""
@@ -77,3 +78,30 @@ def _in_background(work: Callable[[], object]) -> Iterator[None]:
     finally:
         if thread.ident:
             thread.join()
+
+
+is_own = ContextVar("is_own", default=False)
+"""True while the gate runs its own SQL, which a gated connection then sends unchecked."""
+
+
+class OwnStatements:
+    def __init__(self, connection: Any) -> None:
+        self._connection, self.last_id = connection, ""
+
+    def rows(self, sql: str) -> list[Row]:
+        return self._fetch(lambda cursor: cursor.execute(sql, num_statements=1, timeout=IN_SESSION_DEADLINE))
+
+    def result(self, query_id: str) -> list[Row]:
+        """Fetch an earlier query's rows, without running anything."""
+        return self._fetch(lambda cursor: cursor.query_result(query_id))
+
+    def _fetch(self, run: Callable[[Any], object]) -> list[Row]:
+        token = is_own.set(True)
+        with self._connection.cursor() as cursor:
+            try:
+                run(cursor)
+                names = [column[0].lower() for column in cursor.description]
+                return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+            finally:
+                self.last_id = cursor.sfqid or ""
+                is_own.reset(token)

@@ -1,9 +1,9 @@
 """What a statement is, and whether it may run. Pure: no Airflow, no I/O."""
 
 from airflow_dex.guard.hashes import exact_hash, fingerprint
-from airflow_dex.guard.known import Known
 from airflow_dex.guard.names import Name, display, has_pattern, is_among, is_under, parse_name, quote
 from airflow_dex.guard.request import check, relations
+from airflow_dex.guard.review import Known
 from airflow_dex.guard.scope import narrow
 from airflow_dex.guard.script import split
 from airflow_dex.guard.sources import Sources

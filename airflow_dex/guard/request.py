@@ -7,10 +7,9 @@ from contextlib import suppress
 
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import ddl, read_only
-from airflow_dex.guard.known import Known
 from airflow_dex.guard.names import Name
 from airflow_dex.guard.reads import reads
-from airflow_dex.guard.review import Review
+from airflow_dex.guard.review import Known, Review
 from airflow_dex.guard.rules import judge
 from airflow_dex.guard.script import Statement, statements
 from airflow_dex.guard.sources import Sources

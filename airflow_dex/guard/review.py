@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from typing import Any
 
 from airflow_dex.exceptions import Code, DexRefusal
 from airflow_dex.guard.ddl import Head
-from airflow_dex.guard.known import Known
-from airflow_dex.guard.names import display, is_among
-from airflow_dex.guard.sources import Reader, Sources, resolve
+from airflow_dex.guard.names import Name, display, is_among
+from airflow_dex.guard.sources import DEFAULT_SEARCH_PATH, Reader, Sources, resolve
 from airflow_dex.guard.spend import OUTSIDE_SPEND
 from airflow_dex.guard.step import Step
 from airflow_dex.guard.variables import Variables
@@ -22,6 +22,20 @@ _SHOWN_AS = {
     "DYNAMIC ICEBERG TABLE": "DYNAMIC TABLE",
 }
 """The kinds that have no SHOW of their own."""
+
+
+@dataclass(frozen=True)
+class Known:
+    """What only a running task can tell the guard. Each is asked only when the verdict depends on it."""
+
+    variable: Callable[[str], str | None] = lambda name: None
+    """The text of a session variable, by its name in upper case."""
+    exists: Callable[[str, Name], bool] = lambda kind, name: False
+    """By kind, such as DYNAMIC TABLE, and full name."""
+    has_hybrid_tables: Callable[[str], bool | None] = lambda database: None
+    """Whether the database has a hybrid table that the role can see, and so would clone. None if unknown."""
+    search_path: Callable[[], str] = lambda: DEFAULT_SEARCH_PATH
+    """The session's SEARCH_PATH."""
 
 
 class Review:

@@ -40,7 +40,7 @@ def statuses(report):
 
 
 def test_tables_are_judged_for_free(dex, command, monkeypatch):
-    monkeypatch.setattr("airflow_dex.core.snowflake.paging.PAGE", 2)
+    monkeypatch.setattr("airflow_dex.core.snowflake.catalog.PAGE", 2)
     meant = node("meant", TABLES["lossy"], PARENTS, meta={"dex_verify": False})
     path = write_manifest(dex.folder, *built(dex, **TABLES, meant=TABLES["lossy"]), meant, node("absent"))
     done = command("verify", "--manifest", path, "--json", "--no-count-views")

@@ -44,7 +44,7 @@ def test_it_is_complete_beyond_ten_thousand_columns(cli, dex):
 
 
 def test_databases_and_schemas_are_paged_too_and_a_page_can_end_on_an_odd_name(cli, dex, monkeypatch):
-    monkeypatch.setattr("airflow_dex.core.snowflake.paging.PAGE", 2)
+    monkeypatch.setattr("airflow_dex.core.snowflake.catalog.PAGE", 2)
     cli.policy(databases=[])
     names = ["A", "it's", "it\\s", "z", "é"]
     dex.sandbox.add_tables("raw.z", names)
@@ -114,5 +114,5 @@ def test_long_work_shows_progress_and_short_work_does_not(cli, monkeypatch):
 
 def test_a_listing_that_fails_is_not_taken_for_an_empty_one(cli, dex, monkeypatch):
     dex.sandbox.add_tables("raw.shop", ["T"])
-    monkeypatch.setattr("airflow_dex.core.snowflake.paging.PAGE", 10_001)  # Which Snowflake refuses.
+    monkeypatch.setattr("airflow_dex.core.snowflake.catalog.PAGE", 10_001)  # Which Snowflake refuses.
     assert cli.json("inventory", status=1)["failed"]

@@ -128,7 +128,7 @@ class Rules:
     """Makes the reuse of an enforced session, which is given with the connector's connection."""
 
 
-def in_upper_case(parameters: Mapping[str, Any] | None) -> dict[str, Any]:
+def with_upper_case_names(parameters: Mapping[str, Any] | None) -> dict[str, Any]:
     """Snowflake takes a parameter's name in any case."""
     return {name.upper(): value for name, value in (parameters or {}).items()}
 
@@ -199,7 +199,7 @@ class Session:
 
         With `guesses`, the user and the account are taken to set no tag and no timeout. `confirm` then checks that.
         """
-        account, given = rules.account, in_upper_case(parameters)
+        account, given = rules.account, with_upper_case_names(parameters)
         session = cls(holder.task_key, rules, warehouse)
         session._autocommit = str(given.get("AUTOCOMMIT", True)).lower() == "true"
         session._search_path = str(given.get("SEARCH_PATH") or "")
@@ -237,7 +237,7 @@ class Session:
 
     def confirm(self, parameters: Mapping[str, Any]) -> bool:
         """Whether a session that was made on a guess has logged in as it should have."""
-        given = in_upper_case(parameters)
+        given = with_upper_case_names(parameters)
         with self._account.mode.ignore_errors_if_observing():
             self._tag_is_inherited = bool(self._account.inherited_tag)
             if self.is_timed:

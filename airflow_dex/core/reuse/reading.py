@@ -13,8 +13,8 @@ from airflow_dex.core.reuse import relations
 from airflow_dex.core.reuse.last_columns import Ask, as_in_plan, explain, with_filling
 from airflow_dex.core.reuse.records import Doubt, digest
 from airflow_dex.core.reuse.relations import Relation, about
+from airflow_dex.core.snowflake.catalog import PAGE
 from airflow_dex.core.snowflake.metadata import Row
-from airflow_dex.core.snowflake.paging import PAGE
 from airflow_dex.core.snowflake.text import like, literal
 from airflow_dex.guard import Name, display, quote
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from airflow_dex.core.snowflake.metadata import Row
 from airflow_dex.core.snowflake.sent import LOOKED_UP
-from airflow_dex.core.snowflake.text import like
+from airflow_dex.core.snowflake.text import like, literal
 from airflow_dex.guard import Name, is_among, quote, relations
 
+PAGE = 10_000
 _MAX_LOOKUPS = 40
 
 
@@ -89,3 +90,15 @@ def stored_bytes(metadata: Shows, sql: str, database: str | None, schema: str | 
         else:
             total += int(row["bytes"])
     return total if pending else None
+
+
+def by_name(ask: Callable[[str], list[Row] | None], show: str) -> dict[str, Row]:
+    """All the rows of a SHOW, also beyond those that one answer holds."""
+    found: dict[str, Row] = {}
+    after = ""
+    while True:
+        rows = ask(f"{show} limit {PAGE}{after}") or []
+        found.update((row["name"], row) for row in rows)
+        if len(rows) < PAGE:
+            return found
+        after = f" from {literal(rows[-1]['name'])}"

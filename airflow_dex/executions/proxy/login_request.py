@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from airflow_dex.core.gate.session import in_upper_case
+from airflow_dex.core.gate.session import with_upper_case_names
 from airflow_dex.executions.logins import CAPABILITIES, Arguments
 from airflow_dex.executions.proxy import answers
 
@@ -23,7 +23,7 @@ def secret_of(data: Mapping[str, Any]) -> tuple[str, str]:
 
 def wanted(data: Mapping[str, Any], query: Mapping[str, str]) -> Arguments:
     """Return what the client asks for, as the connector's arguments."""
-    parameters = in_upper_case(data.get("SESSION_PARAMETERS"))
+    parameters = with_upper_case_names(data.get("SESSION_PARAMETERS"))
     application = str((data.get("CLIENT_ENVIRONMENT") or {}).get("APPLICATION") or "")
     arguments = {
         **{argument: query.get(name) for name, argument in _IN_URL.items()},

@@ -9,7 +9,7 @@ from typing import Any
 from airflow.providers.snowflake.operators.snowflake import SnowflakeSqlApiOperator
 
 from airflow_dex.core.gate.admitting import Request
-from airflow_dex.core.gate.session import TAG, TIMEOUT, Session, in_upper_case
+from airflow_dex.core.gate.session import TAG, TIMEOUT, Session, with_upper_case_names
 from airflow_dex.core.gate.work import Outcome
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.connector import credit_savings
@@ -56,7 +56,7 @@ class Statements(RequestTask):
         given = parameters()
         if not account.mode.enforces:
             warehouse = self.usual_warehouse(given)
-        tag = in_upper_case(given["session_parameters"]).get(TAG) if self.tag is None else self.tag
+        tag = with_upper_case_names(given["session_parameters"]).get(TAG) if self.tag is None else self.tag
         given |= {"warehouse": warehouse, "session_parameters": {TAG: tag, TIMEOUT: self.operator.timeout}}
         rules = replace(self.gate_context.rules(account, self.options), keeps_warehouse=keeps_warehouse)
         session = new_session(self.gate, rules, given, warehouse)

@@ -29,8 +29,7 @@ from airflow_dex.core.snowflake import catalog
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions import connector, logins
 from airflow_dex.executions.logins import Arguments, Parameters
-from airflow_dex.executions.own_statements import OwnStatements
-from airflow_dex.executions.routing import route
+from airflow_dex.executions.routing import OwnStatements, route
 from airflow_dex.guard import display, has_pattern, narrow
 from airflow_dex.integration import patches
 from airflow_dex.integration.task import credentials, settings

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from snowflake.connector.errors import ProgrammingError
 
-from airflow_dex.core.snowflake import paging
+from airflow_dex.core.snowflake import catalog
 from airflow_dex.core.snowflake.metadata import MetadataSession, Row
 from airflow_dex.guard import Name, quote
 
@@ -21,7 +21,7 @@ class Listing:
         """Return a schema's objects by name, or None if the schema does not exist or the role cannot see it."""
         if name not in self._schemas:
             try:
-                self._schemas[name] = paging.by_name(
+                self._schemas[name] = catalog.by_name(
                     self._metadata.rows, f"show objects in schema {quote(*name)}"
                 )
             except ProgrammingError as error:

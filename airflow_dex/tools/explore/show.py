@@ -8,7 +8,7 @@ from functools import partial
 
 from snowflake.connector.errors import ProgrammingError
 
-from airflow_dex.core.snowflake import paging
+from airflow_dex.core.snowflake import catalog
 from airflow_dex.core.snowflake.metadata import MetadataSession, Row
 from airflow_dex.core.snowflake.text import literal
 from airflow_dex.guard import Name, quote
@@ -37,10 +37,10 @@ def relation(metadata: MetadataSession, name: Name) -> Relation | None:
 
 def with_schemas_columns(metadata: MetadataSession, found: list[Relation]) -> list[Relation]:
     """Add columns to one schema's relations. SHOW COLUMNS cannot page, so an answer at its row limit is ignored."""
-    if not 0 < len(found) < paging.PAGE:
+    if not 0 < len(found) < catalog.PAGE:
         return found
     rows = _rows(metadata, f"show columns in schema {quote(*found[0].name[:2])}")
-    listed = _by_table(rows) if rows and len(rows) < paging.PAGE else {}
+    listed = _by_table(rows) if rows and len(rows) < catalog.PAGE else {}
     return [replace(r, columns=tuple(listed[r.name[2]])) if r.name[2] in listed else r for r in found]
 
 
@@ -69,7 +69,7 @@ def _relation(schema: Name, row: Row) -> Relation:
 
 
 def _pages(metadata: MetadataSession, show: str) -> dict[str, Row]:
-    return paging.by_name(partial(_rows, metadata), show)
+    return catalog.by_name(partial(_rows, metadata), show)
 
 
 def _rows(metadata: MetadataSession, show: str) -> list[Row] | None:

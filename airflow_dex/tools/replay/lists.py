@@ -8,9 +8,9 @@ from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.gate.admitting import ACCELERATION, refuses_acceleration
 from airflow_dex.guard import Name, Sources, is_among, is_under, parse_name
 from airflow_dex.guard.sources import Reader
-from airflow_dex.tools.dbt.words import some
 from airflow_dex.tools.replay.cause import Cause, written
 from airflow_dex.tools.replay.tasks import Seen, Task
+from airflow_dex.tools.words import some
 
 _LISTS = {
     "snowflake.other_warehouses": ("warehouse_not_listed", "These warehouses are not listed"),

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from glob import escape
 
 from airflow_dex.guard import display
-from airflow_dex.tools.dbt.words import some
 from airflow_dex.tools.replay.cause import Cause, nested, written
 from airflow_dex.tools.replay.tasks import Seen, Task
+from airflow_dex.tools.words import some
 
 CODE = "more_expensive_warehouse"
 FIX = " Pin the warehouse that they ran on, or keep them there with an override."

@@ -9,10 +9,10 @@ from airflow_dex.core.billing.selection import matches
 from airflow_dex.core.ledger.database import Database
 from airflow_dex.core.policy.file import PolicyFile
 from airflow_dex.core.policy.in_force import InForce
-from airflow_dex.tools.dbt.words import some
 from airflow_dex.tools.replay import lists, moves, tasks
 from airflow_dex.tools.replay.budgets import Playback
 from airflow_dex.tools.replay.cause import Cause
+from airflow_dex.tools.words import some
 
 
 class Findings(NamedTuple):

@@ -11,6 +11,7 @@ from airflow_dex.core.figures.days import DAY
 from airflow_dex.core.figures.savings import LONGEST_ON_XSMALL, SHORT_TAIL, Replayed, grouped
 from airflow_dex.guard import quote
 from airflow_dex.tools.reports.chargeback import NO_DAG
+from airflow_dex.tools.words import some
 
 _WORTH_IT = 0.05
 _MONTH = 30
@@ -104,15 +105,14 @@ def _changes(there: Sequence[Replayed], seconds: float) -> Iterator[Advice]:
 
 def _advice(change: str, replays: Sequence[Replayed], seconds: float) -> Advice:
     latest = replays[-1]
-    short = sorted({name or NO_DAG for one in replays for name in one.short_tasks})
-    more = f" and {len(short) - _TASKS_NAMED:,} more" if len(short) > _TASKS_NAMED else ""
+    short = {name or NO_DAG for one in replays for name in one.short_tasks}
     how, catch = (
         words.format(
             name=quote(latest.warehouse),
             tail=show_seconds(latest.tail),
             short_tail=SHORT_TAIL,
             size=latest.size,
-            tasks=", ".join(short[:_TASKS_NAMED]) + more,
+            tasks=some(short, _TASKS_NAMED),
             longest=show_seconds(LONGEST_ON_XSMALL),
         )
         for words in _WORDS[change]

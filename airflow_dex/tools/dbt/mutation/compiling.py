@@ -12,8 +12,8 @@ from airflow_dex.integration.task.options import Options
 from airflow_dex.tools.dbt.compiling import selecting
 from airflow_dex.tools.dbt.manifest import Manifest, Node
 from airflow_dex.tools.dbt.mutation.mutants import Query
-from airflow_dex.tools.dbt.words import some
 from airflow_dex.tools.dbt.workspace import Workspace
+from airflow_dex.tools.words import some
 
 
 def compile_model(dbt: Workspace, name: str, options: Options) -> tuple[Manifest, Node, Query]:

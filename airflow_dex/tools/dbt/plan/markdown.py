@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from airflow_dex.core.billing.amounts import show_cost, show_seconds
-from airflow_dex.tools.dbt.words import some
+from airflow_dex.tools.words import some
 
 _MAX_ROWS = 100
 """The most rows in the table, since GitHub takes 65,536 characters in a comment."""

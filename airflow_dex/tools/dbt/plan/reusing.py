@@ -14,7 +14,7 @@ from airflow_dex.core.reuse.records import Record, digest
 from airflow_dex.core.reuse.token_cost import STOPPED
 from airflow_dex.core.snowflake.metadata import Row
 from airflow_dex.executions.dbt.declared import Declared
-from airflow_dex.executions.own_statements import OwnStatements
+from airflow_dex.executions.routing import OwnStatements
 from airflow_dex.guard import Name, display, parse_name
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.dbt.build import Build

@@ -19,8 +19,8 @@ from airflow_dex.tools.dbt.listing import NOT_THERE, Listing
 from airflow_dex.tools.dbt.preflight.finding import Finding, error, warning
 from airflow_dex.tools.dbt.preflight.grants import Grants, statements
 from airflow_dex.tools.dbt.target import Target
-from airflow_dex.tools.dbt.words import some
 from airflow_dex.tools.reports import setup_sql
+from airflow_dex.tools.words import some
 
 _REPLACED = ("table", "view", "dynamic_table")
 

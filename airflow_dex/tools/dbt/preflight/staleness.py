@@ -7,7 +7,7 @@ from pathlib import Path
 
 from airflow_dex.tools.dbt.build import Build
 from airflow_dex.tools.dbt.preflight.finding import Finding, error, warning
-from airflow_dex.tools.dbt.words import some
+from airflow_dex.tools.words import some
 
 _FIX = "Run `dbt parse`, and deploy its manifest.json."
 _FOLDERS = {

@@ -14,7 +14,7 @@ from airflow_dex.tools.dbt.build import Build
 from airflow_dex.tools.dbt.manifest import Node
 from airflow_dex.tools.dbt.preflight.finding import Finding, error, warning
 from airflow_dex.tools.dbt.preflight.templates import UNKNOWN, Renderer
-from airflow_dex.tools.dbt.words import some
+from airflow_dex.tools.words import some
 
 _CREATES = {"dynamic_table": "dynamic table", "materialized_view": "materialized view"}
 

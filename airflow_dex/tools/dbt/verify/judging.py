@@ -12,7 +12,7 @@ from airflow_dex.tools.dbt.verify.earlier import Count
 from airflow_dex.tools.dbt.verify.joins import Joins
 from airflow_dex.tools.dbt.verify.probes import Probe
 from airflow_dex.tools.dbt.verify.shape import Shape
-from airflow_dex.tools.dbt.words import some
+from airflow_dex.tools.words import some
 
 PROBLEMS = ("missing", "unreadable", "empty", "fewer_rows", "more_rows", "no_match", "swing")
 

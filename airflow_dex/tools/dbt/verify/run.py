@@ -33,7 +33,7 @@ from airflow_dex.tools.dbt.verify.judging import (
 from airflow_dex.tools.dbt.verify.rendering import rendered
 from airflow_dex.tools.dbt.verify.scopes import Resolver
 from airflow_dex.tools.dbt.verify.shape import Branch, Shape, parsed, shape_of
-from airflow_dex.tools.dbt.words import some
+from airflow_dex.tools.words import some
 
 
 @dataclass(frozen=True)
