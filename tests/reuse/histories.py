@@ -100,7 +100,7 @@ class History(Stage):
             self.seen["tables compared"] += 1
 
     def _check_skip(self, node, sql, sessions):
-        """It must be right as things stood when it was asked for, or when it was answered."""
+        """A skip must be right as things stood when it was asked for, when its tokens were read, or at its answer."""
         self.seen[f"reused: {node.kind}"] += 1
         if node.kind != "seed" and not any(_changes_nothing(session, node, sql) for session in sessions):
             raise WrongReuse(f"`{sql}` was not sent, and would have changed something")
@@ -228,7 +228,7 @@ def play(seeds, kind=History):
 
 
 def main(kind):
-    logging.disable(logging.INFO)
+    logging.disable(logging.WARNING)
     for what, count in sorted(play(range(*map(int, sys.argv[1:])), kind).items()):
         print(f"{count:>12,}  {what}")
 

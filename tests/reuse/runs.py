@@ -111,7 +111,7 @@ class Run(Worker):
         run_after=None,
         is_cleared=False,
     ):
-        """Only a scheduled run has a `run_after`."""
+        """A run with no `run_after` is a manual one, triggered now."""
         super().__init__(stage, self._abandon)
         self._stage, self._warehouse, self._on_skip = stage, warehouse, on_skip
         self._seconds = {node.name: node.seconds for node in nodes}
@@ -125,8 +125,7 @@ class Run(Worker):
         )
         self._reuse, self._sessions = TaskReuse(self.gate, lambda: stage.ledger), [self._own]
         self._reuse.must_run = "its task was cleared" if is_cleared else ""
-        if run_after is not None:
-            self._reuse.is_scheduled, self._reuse.run_after = True, run_after
+        self._reuse.is_scheduled, self._reuse.run_after = bool(run_after), run_after or stage.world.now
         self._dbt = DbtSessions(self.gate)
         self._dbt.invocation = _invocation(stage.folder / f"run{next(stage.folders)}", nodes)
         self._dbt.is_full_refresh = full_refresh
@@ -189,13 +188,13 @@ class Client:
         self.tables.wrote = run._own.wrote  # What the gate puts in place is this client's build.
         self._session.reuse, self.last_id = SessionReuse(run._reuse, self._session, self), "0"
         self._dbt = run._dbt.add(self._session, self._send)
-        self._rows, self.report = [], run.report
+        self._rows, self._states, self.report = [], [], run.report
         run._sessions.append(self.tables)
 
     def execute(self, node, sql):
         """The rows of its answer. Raises SqlError."""
         run, replies = self._run, []
-        before = self.tables.fork() if run._on_skip else None
+        self._states = [self.tables.fork()] if run._on_skip else []
 
         def send(text, is_clients):
             reply = self._send(text)
@@ -218,7 +217,7 @@ class Client:
         if not reply.ok:
             raise tables.SqlError(reply.message)
         if text.startswith("select") and "dbt_internal_test" not in text and run._on_skip:
-            run._on_skip(node, sql, (before, self.tables.fork()))
+            run._on_skip(node, sql, (*self._states, self.tables.fork()))
         return rows
 
     def _send(self, sql):
@@ -250,6 +249,9 @@ class Client:
                 self.last_id = self._run._stage.account.send(
                     self._run, self._server, sql if "TIMEOUT" in sql else "show"
                 ).query_id
+            self._states += (
+                [self.tables.fork()] if self._states and sql.startswith("select current_role") else []
+            )
             self._rows = self.tables.execute(sql)
             return self._rows
         finally:

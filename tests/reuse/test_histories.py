@@ -42,6 +42,10 @@ def test_no_skip_for_age_is_wrong():
     assert {*EVENTS, "skipped for its age"} - seen.keys() == set()
 
 
+def test_a_skip_between_two_other_runs_writes_is_right():
+    assert play([1386])["reused: sql"]
+
+
 def test_a_seed_whose_file_is_replaced_in_mid_run_is_loaded_again(tmp_path):
     stage = Stage(0, tmp_path)
 
