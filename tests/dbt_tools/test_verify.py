@@ -127,9 +127,16 @@ FILTERED = {
     "summed_union": (f"with u as (select 1 as x union all select r_regionkey from {REGION} join {NATION} on n_regionkey = r_regionkey) select sum(x) as s from u", "more_rows"),
     "joins_doubles": (f"with d as (select * from {REGION} union all select * from {REGION}) select sum(n_nationkey) as s from {NATION} join d on r_regionkey = n_regionkey", "more_rows"),
     "joins_values": (f"select n_name, b from {NATION} left join (values (1, 'a')) v(a, b) on v.a = n_regionkey", "ok"),
-    "correlated": (f"select * from {REGION} r where exists (select 1 from {NATION} a join {NATION} b using (n_name) where a.n_regionkey = r.r_regionkey)", "exists"),
+    "correlated": (f"select * from {REGION} r where exists (select 1 from {NATION} a join {NATION} b using (n_name) where a.n_regionkey = r.r_regionkey)", "inconclusive"),
     "full_join": (f"select n_name from {NATION} full join {REGION} on n_regionkey = r_regionkey + 1", "exists"),
     "recursive": (f"with recursive t as (select 0 as k union all select r_regionkey from t join {REGION} on r_regionkey = k + 1) select k from {NATION} join t on k = n_regionkey", "inconclusive"),
+    "right_misses": (f"select n_name from {REGION} right join {NATION} on n_regionkey = r_regionkey + 9", "no_match"),
+    "right_then_left": (f"select a.n_name from {REGION} right join {NATION} a on a.n_nationkey = r_regionkey left join {NATION} b on b.n_nationkey = a.n_nationkey - 9", "exists"),
+    "two_ons": (f"select a.n_name from {NATION} a left join {REGION} left join {NATION} b on b.n_nationkey = r_regionkey on a.n_regionkey = r_regionkey", "inconclusive"),
+    "in_parentheses": (f"select n_name from ({NATION} left join {REGION} on n_name = r_name)", "inconclusive"),
+    "natural_join": (f"select n_name from {NATION} natural left join (select r_name as n_name from {REGION})", "inconclusive"),
+    "v_never": (f"select n_name from {NATION} left join (select count(*) as n from {REGION}) on 1 = 0", "inconclusive"),
+    "crosses_one_row": (f"select n_name, n from {NATION} cross join (select count(*) as n from {REGION})", "ok"),
 }  # fmt: skip
 
 
@@ -153,13 +160,15 @@ def test_joins_are_judged_apart_from_filters_and_grouping(dex, command):
     free = statuses(command("verify", "--manifest", path, "--json", "--no-count-views").json)
     assert (free["no_match"], set(free.values())) == (
         "empty",
-        {"empty", "not_counted", "inconclusive", "more_rows", "exists"},
+        {"empty", "not_counted", "inconclusive", "more_rows", "exists", "ok"},
     )
     assert dex.sandbox.billed_seconds(XS) == 0
     report = command("verify", "--manifest", path, "--json", "--confirm", "--budget", 100).json
     expected = {name: status for name, (_, status) in FILTERED.items()}
     assert statuses(report) == {**expected, "asia": "exists", **dict.fromkeys(others, "inconclusive")}
     assert "A join makes 25 rows of 5." in str(report)
+    unchecked = {line["name"] for line in report["nodes"] if "A join was not checked" in line["message"]}
+    assert unchecked >= {"two_ons", "in_parentheses", "natural_join", "v_never", "correlated"}
     dex.assert_ledger_equals_meter()
 
 
@@ -204,9 +213,8 @@ def test_a_model_with_macros_is_judged_by_its_compiled_sql_for_free(dex, command
 
 def test_a_model_is_compared_with_its_earlier_counts(dex_on_each_ledger, command):
     dex = dex_on_each_ledger
-    path = write_manifest(
-        dex.folder, *built(dex, m=f"select * from {NATION} cross join (select 1 as x union all select 2)")
-    )
+    keys = f"select n_nationkey from {NATION}"
+    path = write_manifest(dex.folder, *built(dex, m=f"{keys} union all {keys} union all select 99"))
 
     def status(*more):
         return statuses(command("verify", "--manifest", path, "--json", *more).json)["m"]

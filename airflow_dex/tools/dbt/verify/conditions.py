@@ -20,8 +20,14 @@ def has_key(join: exp.Join) -> bool:
     """Tell whether a join matches the rows of a relation by a condition, unlike a cross, lateral or ASOF join."""
     on_key = join.args.get("using") or keys_and_filters(join)[0]
     is_subquery = isinstance(join.this, exp.Subquery) and isinstance(join.this.unnest(), exp.Query)
-    return (
-        bool(on_key) and not join.method and (is_subquery or isinstance(join.this, (exp.Table, exp.Values)))
+    is_relation = is_subquery or isinstance(join.this, (exp.Table, exp.Values))
+    return bool(on_key) and not join.method and is_relation and not is_nested(join.this)
+
+
+def is_nested(item: exp.Expr) -> bool:
+    """Tell whether an item of FROM is itself a join, with or without parentheses."""
+    return bool(item.args.get("joins")) or (
+        isinstance(item, exp.Subquery) and not isinstance(item.this, exp.Select) and is_nested(item.this)
     )
 
 

@@ -9,10 +9,10 @@ from sqlglot import exp
 
 from airflow_dex.guard import Name
 from airflow_dex.tools.dbt.verify import sums
-from airflow_dex.tools.dbt.verify.conditions import has_key
+from airflow_dex.tools.dbt.verify.conditions import has_key, is_nested
 from airflow_dex.tools.dbt.verify.probes import Probe, Use, probe
 from airflow_dex.tools.dbt.verify.scopes import Resolver, columns_in, items, source
-from airflow_dex.tools.dbt.verify.shape import has_one_row, step_of
+from airflow_dex.tools.dbt.verify.shape import adds_one_row, step_of
 
 
 class Joins(NamedTuple):
@@ -30,14 +30,14 @@ def joins_of(tree: exp.Expr, filtered: Collection[Name], resolver: Resolver) -> 
             probes.append(probe(step_of(select, filtered), use, resolver))
         else:
             joins = [join for join in joins if not has_key(join)]
-        covered |= {id(join) for join in joins if has_key(join) or has_one_row(source(join.this))}
+        covered |= {id(join) for join in joins if has_key(join) or adds_one_row(join)}
     for join in tree.find_all(exp.Join):
         cte = join.find_ancestor(exp.CTE)
         is_used = not cte or any(id(select) in reached for select in cte.find_all(exp.Select))
         if is_used and id(join) not in covered:
             return Joins(
                 tuple(probes),
-                "A join that has no key, or is nested, recursive or correlated, was not checked.",
+                "A join was not checked: it has no key, or is natural, lateral, ASOF, nested, recursive or correlated.",
             )
     return Joins(tuple(probes))
 
@@ -91,4 +91,5 @@ def _can_run_alone(select: exp.Select, resolver: Resolver) -> bool:
     is_recursive = cte and any(t.name.upper() == cte.alias.upper() and not source(t) for t in tables)
     tested = columns_in([select.args.get("where"), *(join.args.get("on") for join in select.args["joins"])])
     is_correlated = any(column.table and resolver.owner(select, column) is None for column in tested)
-    return not (is_recursive or is_correlated or any(map(select.args.get, ("connect", "match", "laterals"))))
+    is_special = is_nested(items(select)[0]) or any(map(select.args.get, ("connect", "match", "laterals")))
+    return not (is_recursive or is_correlated or is_special)

@@ -59,11 +59,19 @@ def by_sql(check: Comparison, counts: Counts, tolerance: float) -> Result:
     """Judge a model by its row count, and then by each of its joins."""
     result = by_counts(check, counts, tolerance)
     found = [each for probe in check.joins.probes for each in _by_joins(probe, counts, tolerance)]
-    if check.joins.unchecked and result.status == "ok":
-        found.append(Result("inconclusive", check.joins.unchecked))
     if result.status not in ("ok", "exists"):
         found.insert(0, result)
-    return min(found, key=lambda each: each.status not in PROBLEMS, default=result)
+    result = min(found, key=lambda each: each.status not in PROBLEMS, default=result)
+    return with_unchecked(result, check.joins)
+
+
+def with_unchecked(result: Result, joins: Joins) -> Result:
+    """Say that a join was not checked, unless the model has failed anyway."""
+    if not joins.unchecked or result.status in PROBLEMS:
+        return result
+    if result.status in ("ok", "exists"):
+        return Result("inconclusive", joins.unchecked)
+    return Result(result.status, f"{result.message} {joins.unchecked}")
 
 
 def by_counts(check: Comparison, counts: Counts, tolerance: float) -> Result:

@@ -9,8 +9,8 @@ from sqlglot import exp
 from sqlglot.errors import ErrorLevel
 
 from airflow_dex.tools.dbt.verify.conditions import has_key, keys_and_filters
-from airflow_dex.tools.dbt.verify.scopes import Resolver, columns_in, items, name_in_query, source
-from airflow_dex.tools.dbt.verify.shape import Step, has_one_row
+from airflow_dex.tools.dbt.verify.scopes import Resolver, columns_in, items, name_in_query
+from airflow_dex.tools.dbt.verify.shape import Step, adds_one_row
 from airflow_dex.tools.dbt.verify.sums import Sum, is_of_totals
 
 
@@ -79,7 +79,7 @@ class Probe(NamedTuple):
 def probe(step: Step, use: Use, resolver: Resolver) -> Probe:
     select, joins = step.select, step.select.args["joins"]
     keyed = {number: join for number, join in enumerate(joins, 1) if has_key(join)}
-    reshapes = not all(has_key(join) or has_one_row(source(join.this)) for join in joins)
+    reshapes = not all(has_key(join) or adds_one_row(join) for join in joins)
     sums = () if reshapes else use.sums
     columns: list[exp.Expr] = []
     tests = ("true", "dex_matches", "dex_passes", "dex_matches and dex_passes")
@@ -88,9 +88,10 @@ def probe(step: Step, use: Use, resolver: Resolver) -> Probe:
         left, right = _key_columns(select, resolver, number)
         columns.append(exp.alias_(_all_set(left), f"dex_keyed_{number}"))
         other_side = exp.select("count(*)").from_(join.this.copy()).where(_all_set(right))
+        has_left = " or ".join(f"dex_row_{each} is not null" for each in (0, *keyed) if each < number)
         counts += [
-            _count(f"dex_row_{number} is not null and dex_row_0 is not null"),
-            _count(f"dex_keyed_{number} and dex_row_0 is not null"),
+            _count(f"dex_row_{number} is not null and ({has_left})"),
+            _count(f"dex_keyed_{number} and ({has_left})"),
             f"({_text(other_side)})",
         ]
     last_numbered = 0
@@ -144,7 +145,7 @@ def _key_columns(
 
 
 def _marked(step: Step, columns: list[exp.Expr], last_numbered: int) -> exp.Select:
-    """Turn each inner join into a left one with a mark on its rows, so that one pass gives every count."""
+    """Make each join keep the rows on its left, and mark its own, so that one pass gives every count."""
     select = step.select.copy()
     start, where = select.args["from_"], select.args.get("where")
     matches: list[exp.Expr] = []
@@ -162,6 +163,9 @@ def _marked(step: Step, columns: list[exp.Expr], last_numbered: int) -> exp.Sele
             join.set("kind", None)
             filters += more
             (filters if step.narrowed[number] else matches).append(exp.condition(f"{marks[-1]} is not null"))
+        elif has_key(join) and join.side == "RIGHT":
+            join.set("side", "FULL")
+            filters.append(exp.condition(f"{marks[-1]} is not null"))
     marked = exp.select(
         *_aliases_used(select),
         *marks,

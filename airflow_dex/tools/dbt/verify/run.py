@@ -29,11 +29,14 @@ from airflow_dex.tools.dbt.verify.judging import (
     by_counts,
     by_history,
     by_sql,
+    with_unchecked,
 )
 from airflow_dex.tools.dbt.verify.rendering import rendered
 from airflow_dex.tools.dbt.verify.scopes import Resolver
 from airflow_dex.tools.dbt.verify.shape import Branch, Shape, parsed, shape_of
 from airflow_dex.tools.words import some
+
+_UNREAD = Result("inconclusive", "Its SQL could not be parsed, so no join was checked.")
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,7 @@ def _checks(
                 "inconclusive", "Its SQL was not compiled. Give the manifest that its build wrote."
             )
             continue
-        checks[node] = UNTRACED
+        checks[node] = _UNREAD if node.id in sql else UNTRACED
         with suppress(RecursionError):  # A union of a thousand branches.
             if not (tree := parsed(sql.get(node.id))):
                 continue
@@ -131,7 +134,9 @@ def _checks(
             shape = Shape(
                 tuple(b if b.driver in known and b.driver != relation else Branch(None) for b in branches)
             )
-            checks[node] = _comparison(node, relation, shape, _joins(node, tree, filtered, resolver), listing)
+            joins = _joins(node, tree, filtered, resolver)
+            check = _comparison(node, relation, shape, joins, listing)
+            checks[node] = with_unchecked(check, joins) if isinstance(check, Result) else check
     return checks
 
 

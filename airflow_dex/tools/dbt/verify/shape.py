@@ -11,7 +11,7 @@ from sqlglot.errors import SqlglotError
 
 from airflow_dex.guard import Name
 from airflow_dex.tools.dbt.tables import name_of
-from airflow_dex.tools.dbt.verify.conditions import has_key, keys_and_filters, with_explicit_joins
+from airflow_dex.tools.dbt.verify.conditions import has_key, is_nested, keys_and_filters, with_explicit_joins
 from airflow_dex.tools.dbt.verify.scopes import items, source
 
 _FILTERING = ("where", "having", "qualify", "limit", "offset", "sample")
@@ -104,13 +104,33 @@ def step_of(select: exp.Select, filtered: Collection[Name] = ()) -> Step:
         for item in items(select)
     )
     joins = enumerate(select.args.get("joins") or (), 1)
-    by_join = any(not join.side and (narrowed[number] or keys_and_filters(join)[1]) for number, join in joins)
+    by_join = any(
+        not join.side and (narrowed[number] or keys_and_filters(join)[1])
+        for number, join in joins
+        if not adds_one_row(join)
+    )
     is_sampled = any(item.args.get("sample") for item in items(select)[:1])
     filters = by_join or any(map(select.args.get, _FILTERING)) or is_sampled
     return Step(select, filters, any(map(select.args.get, _MERGING)) or _aggregates(select), narrowed)
 
 
-def has_one_row(query: exp.Expr | None) -> bool:
+def adds_one_row(join: exp.Join) -> bool:
+    """Tell whether a join is a cross join to a single row, which can neither drop nor multiply rows."""
+    query, on = source(join.this), join.args.get("on")
+    is_cross = not (join.method or join.args.get("using")) and (not on or on.sql() in ("TRUE", "1 = 1"))
+    if not (query and is_cross and join.side in ("", "LEFT")) or is_nested(join.this):
+        return False
+    return _has_one_row(query) and (not items(query) or any(map(has_aggregate, query.expressions)))
+
+
+def has_aggregate(column: exp.Expr) -> bool:
+    """Tell whether a column of a SELECT calls a known aggregate, outside its subqueries and not as a window."""
+    windowed = {id(window.this.find(exp.AggFunc)) for window in column.find_all(exp.Window) if window.this}
+    nodes = column.walk(prune=lambda each: isinstance(each, exp.Query))
+    return any(isinstance(node, exp.AggFunc) and id(node) not in windowed for node in nodes)
+
+
+def _has_one_row(query: exp.Expr | None) -> bool:
     if not isinstance(query, exp.Select):
         return False
     return not items(query) or (_aggregates(query) and not query.args.get("group"))
@@ -125,7 +145,8 @@ def _trace(query: exp.Expr, filtered: Collection[Name]) -> list[Branch]:
         return [Branch(None)]
     first, joins = items(select)[0], select.args.get("joins") or []
     reshapes = [*map(select.args.get, ("connect", "match", "laterals")), first.args.get("pivots")]
-    if any(reshapes) or not all(has_key(join) and join.side in ("", "LEFT") for join in joins):
+    follows_first = (adds_one_row(join) or (has_key(join) and join.side in ("", "LEFT")) for join in joins)
+    if any(reshapes) or is_nested(first) or not all(follows_first):
         return [Branch(None)]
     step = step_of(select, filtered)
     if inner := source(first):
@@ -137,7 +158,7 @@ def _is_filtered(query: exp.Expr | None) -> bool:
     """QUALIFY is left out, since it usually keeps one row for every key."""
     if query is None:
         return False
-    if has_one_row(query) or any(query.args.get(key) for key in _FILTERING if key != "qualify"):
+    if _has_one_row(query) or any(query.args.get(key) for key in _FILTERING if key != "qualify"):
         return True
     if isinstance(query, exp.Union):
         return _is_filtered(query.left.unnest()) or _is_filtered(query.right.unnest())
@@ -149,9 +170,7 @@ def _is_filtered(query: exp.Expr | None) -> bool:
 
 def _aggregates(select: exp.Select) -> bool:
     """A function that sqlglot does not know may be an aggregate, unless a column stands outside every such call."""
-    windowed = {id(window.this.find(exp.AggFunc)) for window in select.find_all(exp.Window) if window.this}
-    calls = (call for column in select.expressions for call in column.find_all(exp.AggFunc))
-    if any(call.parent_select is select and id(call) not in windowed for call in calls):
+    if any(map(has_aggregate, select.expressions)):
         return True
     read = [part for column in select.expressions for part in column.find_all(exp.Column, exp.Star)]
     return bool(read) and all(
