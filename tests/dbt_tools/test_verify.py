@@ -87,6 +87,9 @@ def aside(value, key):
 GROUPED = f"with g as (select n_regionkey as k from {NATION} group by 1) select k from g"
 FANNED = f"""with j as (select *, row_number() over (partition by r_name order by n_name) as place
     from {REGION} join {NATION} on n_regionkey = r_regionkey)"""
+J = f"from {REGION} join {NATION} on n_regionkey = r_regionkey"
+"""Repeats each region five times."""
+SUM = "select sum(r_regionkey) as s"
 FILTERED = {
     "no_match": (f"{JOIN} = r_regionkey + 9 where n_name > 'B'", "empty"),
     "half_lost": (f"{JOIN} = r_regionkey * 2 where n_name > 'B'", "fewer_rows"),
@@ -137,6 +140,31 @@ FILTERED = {
     "natural_join": (f"select n_name from {NATION} natural left join (select r_name as n_name from {REGION})", "inconclusive"),
     "v_never": (f"select n_name from {NATION} left join (select count(*) as n from {REGION}) on 1 = 0", "inconclusive"),
     "crosses_one_row": (f"select n_name, n from {NATION} cross join (select count(*) as n from {REGION})", "ok"),
+    "grouped_finely": (f"{SUM} from (select r_regionkey, n_name {J} group by all)", "more_rows"),
+    "distinct_finely": (f"{SUM} from (select distinct r_regionkey, n_name {J})", "more_rows"),
+    "united_finely": (f"{SUM} from (select r_regionkey, n_name {J} union select 1, 'a')", "more_rows"),
+    "merged_again": (f"select sum(k) + sum(n) as s from (select distinct * from (select r_name, max(r_regionkey) as k, count(*) as n {J} group by 1))", "ok"),
+    "distinct_again": (f"{SUM} from (select distinct r_regionkey, r_name {J})", "ok"),
+    "qualified_again": (f"{SUM} from (select * {J} qualify row_number() over (partition by r_name order by n_name) = 1)", "ok"),
+    "qualified_loosely": (f"{SUM} from (select * {J} qualify row_number() over (partition by r_name order by n_name) < 4)", "inconclusive"),
+    "column_list": (f"with j(a, b) as (select n_name, r_regionkey * 2 {J}) select sum(b) as s from j", "more_rows"),
+    "swapped_list": (f"{SUM} from (select r_regionkey, n_nationkey {J}) j(n_nationkey, r_regionkey)", "ok"),
+    "star_renamed": (f"select sum(k) as s from (select * exclude (n_name) rename (r_regionkey as k) {J})", "more_rows"),
+    "star_replaced": (f"select sum(n_nationkey) as s from (select * replace (r_regionkey as n_nationkey) {J})", "more_rows"),
+    "star_in_union": (f"select sum(x) as s from (select 1 as x union all select * from (select r_regionkey {J}))", "more_rows"),
+    "by_position": (f"select sum($2) as s from (select n_name, r_regionkey {J})", "inconclusive"),
+    "one_term": (f"select sum(r_regionkey + n_nationkey) as s {J}", "inconclusive"),
+    "one_case": (f"select sum(case when n_nationkey >= 0 then r_regionkey end) as s {J}", "inconclusive"),
+    "a_product": (f"select sum(r_regionkey * (1 - n_nationkey)) as s {J}", "ok"),
+    "shared_out": (f"select sum(r_regionkey / n) as s from (select *, 5 as n from {REGION}) join {NATION} on n_regionkey = r_regionkey", "inconclusive"),
+    "converted_later": (f"select sum(k * x.n_nationkey) as s from (select r_regionkey as k {J}) join {NATION} x on x.n_nationkey = k", "inconclusive"),
+    "flag_picks_one": (f"{SUM} from (select r_regionkey, is_first from {REGION} join (select *, n_nationkey < 2 as is_first from {NATION}) on n_regionkey = r_regionkey) where is_first", "inconclusive"),
+    "window_of_groups": (f"select sum(r_regionkey) over () as s {J} group by r_regionkey, n_name", "more_rows"),
+    "sums_a_window": (f"select sum(w) as s from (select sum(n_nationkey) over (partition by r_name) as w {J})", "inconclusive"),
+    "sum_picks_top": (f"select r_name {J} group by 1 order by sum(r_regionkey) limit 2", "more_rows"),
+    "pivoted": (f"select * from (select r_name, r_regionkey, n_nationkey % 2 as k {J}) pivot (sum(r_regionkey) for k in (0, 1))", "inconclusive"),
+    "pivoted_by_region": (f"select * from (select r_regionkey, r_name {J}) pivot (sum(r_regionkey) for r_name in ('ASIA'))", "more_rows"),
+    "sums_one_row": (f"select sum(n) over () as s from {NATION} cross join (select count(*) as n from {REGION})", "inconclusive"),
 }  # fmt: skip
 
 

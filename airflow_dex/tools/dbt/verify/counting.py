@@ -45,16 +45,16 @@ class Counts:
             self.refusal = refusal
 
 
-def columns_of(context: ToolContext, listing: Listing, relation: Name) -> set[str]:
-    """List a relation's column names in upper case, for free. A missing or broken relation has none."""
+def columns_of(context: ToolContext, listing: Listing, relation: Name) -> list[str]:
+    """List a relation's column names in order, for free. A missing or broken relation has none."""
     if len(relation) != 3 or not (row := listing.row(relation)):
-        return set()
+        return []
     kind = "view" if "VIEW" in row["kind"] else "table"
     try:
         rows = context.account.metadata.rows(f"show columns in {kind} {quote(*relation)}")
     except ProgrammingError:
-        return set()
-    return {row["column_name"].upper() for row in rows}
+        return []
+    return [row["column_name"] for row in rows]
 
 
 def count_sql(relation: Name) -> str:

@@ -23,6 +23,7 @@ class Joins(NamedTuple):
 
 def joins_of(tree: exp.Expr, filtered: Collection[Name], resolver: Resolver) -> Joins:
     probes, covered, reached = [], set(), set()
+    unchecked = ""
     for select, use in _selects(tree, Use(), resolver, set()):
         reached.add(id(select))
         joins = select.args.get("joins") or []
@@ -31,6 +32,8 @@ def joins_of(tree: exp.Expr, filtered: Collection[Name], resolver: Resolver) -> 
         else:
             joins = [join for join in joins if not has_key(join)]
         covered |= {id(join) for join in joins if has_key(join) or adds_one_row(join)}
+        if _sums_one_row(select, use, resolver):
+            unchecked = "A cross join repeats a single row, and a SUM or an AVG may count the repeats."
     for join in tree.find_all(exp.Join):
         cte = join.find_ancestor(exp.CTE)
         is_used = not cte or any(id(select) in reached for select in cte.find_all(exp.Select))
@@ -39,7 +42,13 @@ def joins_of(tree: exp.Expr, filtered: Collection[Name], resolver: Resolver) -> 
                 tuple(probes),
                 "A join was not checked: it has no key, or is natural, lateral, ASOF, nested, recursive or correlated.",
             )
-    return Joins(tuple(probes))
+    return Joins(tuple(probes), unchecked)
+
+
+def _sums_one_row(select: exp.Select, use: Use, resolver: Resolver) -> bool:
+    single = {number for number, join in enumerate(select.args.get("joins") or (), 1) if adds_one_row(join)}
+    owners = ({resolver.owner(select, column) for column in total.values} for total in use.sums)
+    return bool(single) and any(each <= single for each in owners)
 
 
 def _selects(
@@ -51,15 +60,15 @@ def _selects(
         return
     seen.add((id(query), use))
     if isinstance(query, exp.SetOperation):
-        if query.args.get("distinct"):
-            use = use._replace(merges=True, sums=())
-        yield from _selects(query.left, use, resolver, seen)
-        use = use._replace(sums=tuple(sums.for_branch(query, each) for each in use.sums))
-        yield from _selects(query.right, use if isinstance(query, exp.Union) else _ASIDE, resolver, seen)
+        use = use._replace(merges=use.merges or bool(query.args.get("distinct")))
+        for branch in (query.left, query.right):
+            passed_on = tuple(sums.for_branch(query, branch, resolver, each) for each in use.sums)
+            is_read = branch is query.left or isinstance(query, exp.Union)
+            yield from _selects(branch, use._replace(sums=passed_on) if is_read else _ASIDE, resolver, seen)
     if not isinstance(query, exp.Select):
         return
     merges, where = step_of(query).merges, query.args.get("where")
-    later = [] if merges else [sums.inherited(query, resolver, each) for each in use.sums]
+    later = [total for each in use.sums for total in sums.inherited(query, resolver, each)]
     is_numbered = any(each.find(exp.RowNumber) for each in query.expressions)
     tests = where.find_all(exp.Is) if where else ()
     use = Use(
@@ -73,7 +82,9 @@ def _selects(
     for number, item in enumerate(items(query)):
         if inner := source(item):
             passed = (sums.passed_down(query, resolver, each, number) for each in use.sums)
-            inner_use = (_ASIDE if number else use)._replace(sums=tuple(filter(None, passed)))
+            totals = dict.fromkeys([*filter(None, passed), *sums.of_pivots(item, inner, resolver)])
+            merges = use.merges or bool(item.args.get("pivots"))
+            inner_use = (_ASIDE if number else use._replace(merges=merges))._replace(sums=tuple(totals))
             yield from _selects(inner, inner_use, resolver, seen)
     inputs = {id(item) for item in items(query)}
     for node in query.walk(prune=lambda each: each is not query and isinstance(each, (exp.Query, exp.With))):

@@ -95,20 +95,16 @@ def probe(step: Step, use: Use, resolver: Resolver) -> Probe:
             f"({_text(other_side)})",
         ]
     last_numbered = 0
-    for number, total in enumerate(sums):
-        owners = sorted({resolver.owner(select, column) or 0 for column in total.values}) or [0]
-        # An earlier relation repeats a looked-up value on purpose, as an order's lines do a price.
-        explaining = owners if is_of_totals(select, resolver, total) else range(owners[-1] + 1)
-        groups = {f"dex_group_{number}_{at}": column for at, column in enumerate(dict.fromkeys(total.apart))}
-        columns += [exp.alias_(column.copy(), name) for name, column in groups.items()]
-        added = f"{tests[-1]} and dex_row_{owners[-1]} is not null"
-        within_groups = _distinct(added, explaining, groups)
-        counts += [
-            _count(added),
-            _distinct(added, owners),
-            within_groups if total.is_sure else _count(added),
-        ]
-        last_numbered = max(last_numbered, owners[-1])
+    named: dict[exp.Expr, str] = {}
+    repeats = []
+    for total in sums:
+        for owners in _owners(select, resolver, total, [0, *keyed]):
+            for column in (*total.apart, *(total.grain or ())):
+                named.setdefault(column, f"dex_group_{len(named)}")
+            repeats.append(_repeats(select, resolver, total, owners, named))
+            last_numbered = max(last_numbered, owners[-1])
+    columns += [exp.alias_(column.copy(), name) for column, name in named.items()]
+    counts += [count for each in dict.fromkeys(repeats) for count in each]
     sql = f"select {', '.join(counts)} from ({_text(_marked(step, columns, last_numbered))}) dex_joins"
     for holder in _with_ctes(select):
         sql = f"{_text(holder.args['with_'])} select * from ({sql}) dex_inner"
@@ -119,6 +115,27 @@ def probe(step: Step, use: Use, resolver: Resolver) -> Probe:
         is_aside=use.is_aside,
         is_narrowed=any(step.narrowed[number] and not join.side for number, join in keyed.items()),
     )
+
+
+def _owners(select: exp.Select, resolver: Resolver, total: Sum, relations: list[int]) -> list[list[int]]:
+    """List the relations that a sum's amount comes from. An untraced amount is tried as each relation's."""
+    if not total.values:
+        return [[number] for number in relations]
+    owners = {resolver.owner(select, column) for column in total.values}
+    return list(filter(None, [[number for number in relations if number in owners]]))
+
+
+def _repeats(
+    select: exp.Select, resolver: Resolver, total: Sum, owners: list[int], named: dict[exp.Expr, str]
+) -> tuple[str, str, str]:
+    """Write the three counts of `Repeats`."""
+    test = f"dex_matches and dex_passes and dex_row_{owners[-1]} is not null"
+    added = _count(test) if total.grain is None else _distinct(test, owners, (named[c] for c in total.grain))
+    # An earlier relation repeats a looked-up value on purpose, as an order's lines do a price.
+    explaining = owners if is_of_totals(select, resolver, total) else range(owners[-1] + 1)
+    is_sure = total.is_sure and all(resolver.owner(select, column) in explaining for column in total.tested)
+    explained = _distinct(test, explaining, (named[c] for c in total.apart)) if is_sure else added
+    return added, _distinct(test, owners), explained
 
 
 def _link(step: Step, use: Use, number: int, join: exp.Join) -> Link:

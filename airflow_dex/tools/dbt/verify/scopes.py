@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
 
 from sqlglot import exp
 
 from airflow_dex.guard import Name
 from airflow_dex.tools.dbt.tables import name_of
+
+_T = TypeVar("_T")
 
 
 def items(select: exp.Expr) -> list[exp.Expr]:
@@ -44,38 +47,102 @@ def columns_in(expressions: Iterable[exp.Expr | None]) -> list[exp.Column]:
 
 @dataclass(frozen=True)
 class Resolver:
-    columns_of: Callable[[Name], Collection[str]]
-    """A table's or view's column names, in upper case."""
+    columns_of: Callable[[Name], list[str]]
+    """A table's or view's column names, in order."""
+    _memo: dict[tuple[str, int], tuple[exp.Expr, Any]] = field(default_factory=dict)
 
-    def owner(self, select: exp.Expr, column: exp.Column) -> int | None:
+    def owner(self, select: exp.Expr, column: exp.Expr) -> int | None:
         """Find the position in `items(select)` of the relation that has the column."""
+        table, name = column.text("table").upper(), column.name.upper()
         for number, item in enumerate(items(select)):
-            if (
-                item.alias_or_name.upper() == column.table.upper()
-                if column.table
-                else self._has(item, column)
-            ):
+            if item.alias_or_name.upper() == table if table else name in self._positions(item):
                 return number
         return None
 
-    def output(self, query: exp.Expr, column: exp.Column) -> exp.Expr | None:
-        """Find the expression that a query returns under the column's name."""
-        if isinstance(query, exp.SetOperation):
-            return self.output(query.this.unnest(), column)
-        for each in query.expressions:
-            if each.alias_or_name.upper() == column.name.upper():
-                return each.unalias()
-        for star in (each for each in query.expressions if each.is_star):
-            for item in items(query):
-                if star.text("table").upper() in ("", item.alias_or_name.upper()) and self._has(item, column):
-                    return exp.column(column.this, table=name_in_query(item))
-        return None
+    def position(self, item: exp.Expr, column: exp.Expr) -> int | None:
+        """Find a column's position in the output of the query that an item of FROM stands for."""
+        return self._positions(item).get(column.name.upper())
 
-    def _has(self, item: exp.Expr, column: exp.Column) -> bool:
-        if query := source(item):
-            return self.output(query, column) is not None
+    def outputs(self, query: exp.Expr) -> list[exp.Expr]:
+        """List a query's columns, with its stars expanded. A star leaves out columns that are not known."""
+        while isinstance(query, (exp.SetOperation, exp.Subquery)):
+            query = query.this
+        return self._once(
+            "outputs", query, lambda: [c for each in query.expressions for c in self._starred(query, each)]
+        )
+
+    def expanded(self, select: exp.Expr, expression: exp.Expr, before: int | None = None) -> exp.Expr:
+        """Replace the aliases of a SELECT's own list by their expressions, and unknown columns by placeholders."""
+        is_named = isinstance(expression, exp.Column) and isinstance(expression.this, exp.Identifier)
+        if is_named and self.owner(select, expression) is not None:
+            return expression  # A wide DISTINCT has hundreds of these, and copies are slow.
+        holder, outputs = exp.Paren(this=expression.copy()), self.outputs(select)[:before]
+        for column in columns_in([holder]):
+            if not isinstance(column.this, exp.Identifier):
+                column.replace(exp.Placeholder())
+            elif self.owner(select, column) is None:
+                at = None if column.table else _numbered(map(_output_name, outputs)).get(column.name.upper())
+                column.replace(
+                    exp.Placeholder() if at is None else self.expanded(select, outputs[at].unalias(), at)
+                )
+        return holder.this
+
+    def _once(self, kind: str, node: exp.Expr, compute: Callable[[], _T]) -> _T:
+        """Remember a result by the node's id. The node is kept too, so that no other takes its id."""
+        if (kind, id(node)) not in self._memo:
+            self._memo[kind, id(node)] = node, compute()
+        return cast(_T, self._memo[kind, id(node)][1])
+
+    def _positions(self, item: exp.Expr) -> dict[str, int]:
+        return self._once("positions", item, lambda: _numbered(self._names(item)))
+
+    def _names(self, item: exp.Expr) -> list[exp.Identifier]:
+        query = source(item)
+        cte = query.find_ancestor(exp.CTE) if query and isinstance(item, exp.Table) else None
+        for alias in (each.args.get("alias") for each in (item, cte) if each):
+            if alias and alias.columns:
+                return alias.columns if not query or len(alias.columns) == len(self.outputs(query)) else []
+        if query:
+            return list(map(_output_name, self.outputs(query)))
         name = name_of(item) if isinstance(item, exp.Table) else None
-        return name is not None and column.name.upper() in self.columns_of(name)
+        return [exp.Identifier(this=each, quoted=True) for each in (self.columns_of(name) if name else ())]
+
+    def _starred(self, select: exp.Expr, column: exp.Expr) -> Iterator[exp.Expr]:
+        star, table = column.this if isinstance(column, exp.Column) else column, column.text("table").upper()
+        if not isinstance(star, exp.Star):
+            yield column
+            return
+        read = [item for item in items(select) if table in ("", item.alias_or_name.upper())]
+        if star.args.get("ilike") or any(item.args.get("pivots") for item in read):
+            yield exp.Placeholder()
+            return
+        # USING puts its columns first, and once.
+        joins = () if table else select.args.get("joins") or ()
+        shared = {
+            n.name.upper(): n.find(exp.Identifier) for join in joins for n in join.args.get("using") or ()
+        }
+        found = [exp.column(name) for name in shared.values()]
+        for item in read:
+            names = (name for name in self._names(item) if name.name.upper() not in shared)
+            found += [exp.column(name, table=name_in_query(item)) for name in names]
+        excluded = {each.name.upper() for each in star.args.get("except_") or ()}
+        replaced = {each.alias.upper(): each.this for each in star.args.get("replace") or ()}
+        renamed = {each.this.name.upper(): each.args["alias"] for each in star.args.get("rename") or ()}
+        for each in found:
+            if (key := each.name.upper()) not in excluded:
+                value = replaced.get(key, each).copy() if each.name else exp.Placeholder()
+                yield exp.Alias(this=value, alias=renamed.get(key, each.this).copy())
+
+
+def _output_name(column: exp.Expr) -> exp.Identifier:
+    """Give the name of a column of a SELECT. An expression with no alias has an empty one."""
+    name = column.this if isinstance(column, exp.Column) else column.args.get("alias")
+    return name if isinstance(name, exp.Identifier) else exp.Identifier(this="", quoted=True)
+
+
+def _numbered(names: Iterable[exp.Identifier]) -> dict[str, int]:
+    """Map each name, in upper case, to its first position."""
+    return {name.name.upper(): at for at, name in reversed(list(enumerate(names)))}
 
 
 def name_in_query(item: exp.Expr) -> exp.Identifier | None:
