@@ -56,4 +56,4 @@ airflow-dex doctor
     assert said.count("at the task's budget of 10 s.") >= 3  # The log's first stop is printed again.
     old, new = (json.loads((tmp_path / f"{name}.json").read_text()) for name in ("before", "after"))
     kept = [{key: entry.get(key) for key in was} for was, entry in zip(old, new, strict=False)]
-    assert (len(old), len(new), kept) == (4, 6, old)
+    assert (len(old), len(new), kept) == (5, 8, old)  # A stopped run leaves two settlements and a refusal.
