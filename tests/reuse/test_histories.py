@@ -15,9 +15,12 @@ from tests.reuse.ageing import EVENTS, Ageing
 from tests.reuse.histories import WrongReuse, play
 from tests.reuse.runs import Node, Run, Stage, build
 
+RARE = [1477, 137, 1386]
+"""Histories with an overlap that matters, with a stream, and with a skip between two other runs' writes."""
+
 
 def test_no_reuse_is_wrong():
-    seen = play(range(150))
+    seen = play([*RARE, *range(150)])
     changes = (
         "update",
         "swap",
@@ -40,10 +43,6 @@ def test_no_reuse_is_wrong():
 def test_no_skip_for_age_is_wrong():
     seen = play(range(25), Ageing)
     assert {*EVENTS, "skipped for its age"} - seen.keys() == set()
-
-
-def test_a_skip_between_two_other_runs_writes_is_right():
-    assert play([1386])["reused: sql"]
 
 
 def test_a_seed_whose_file_is_replaced_in_mid_run_is_loaded_again(tmp_path):
@@ -114,7 +113,7 @@ def overlooks_a_stream(patch):
 def test_a_planted_bug_is_caught(monkeypatch, bug):
     bug(monkeypatch.setattr)
     with pytest.raises(WrongReuse):
-        play([1386, 137, *range(2000)])  # Few histories have an overlap or a stream that matters. These do.
+        play([*RARE, *range(2000)])
 
 
 @pytest.mark.parametrize(
