@@ -21,7 +21,7 @@ from tests.reuse import runs, tables
 from tests.reuse.runs import Node, Run, Stage
 from tests.simulation.world import Process
 
-HOURS, THREADS, AUTO_SUSPEND = 168, 4, 60
+HOURS, THREADS, AUTO_SUSPEND, SUSPEND_CHECK = 168, 4, 60, 30
 EVERY = {"HOURLY": 1, "DAILY": 24, "WEEKLY": 168}
 """Three sources change at each of these intervals, in hours."""
 
@@ -177,7 +177,7 @@ def week(way: str, every: dict[str, int], nodes: list[Node]) -> Week:
     """The two hours before the week build everything. A `way` is stock, perfect, reuse, suspending or age."""
     with tempfile.TemporaryDirectory() as folder:
         stage = Stage(0, Path(folder))
-        stage.account.timing = type(stage.account.timing)(stage.world.now - 7, suspend_check=30)
+        stage.account.timing = type(stage.account.timing)(stage.world.now - 7, suspend_check=SUSPEND_CHECK)
         stage.account.add_warehouse("XS", "X-Small", AUTO_SUSPEND)
         stage.data.has_failing_rows = False
         meter, world, start, requests = stage.account.warehouses["XS"], stage.world, stage.world.now, []
@@ -200,7 +200,9 @@ def week(way: str, every: dict[str, int], nodes: list[Node]) -> Week:
                 requests.append(sum(each.requests for holder in run.gate.holders for each in holder.decided))
 
         def play(number: int) -> None:
-            world.spawn(partial(hour, number), start + 3600 * (number + 2) - world.now)
+            # If each run met the suspend check at the same second, a few seconds would cost either nothing or 30.
+            late = random.Random(number).uniform(0, SUSPEND_CHECK)
+            world.spawn(partial(hour, number), start + 3600 * (number + 2) + late - world.now)
             world.run()
 
         for number in range(-2, HOURS):
