@@ -13,7 +13,7 @@ from airflow_dex.sandbox import Sandbox
 from benchmarks import dags
 from benchmarks.relay import Relay, connection_through
 from benchmarks.runs import Figures, compare
-from benchmarks.stage import stage
+from benchmarks.stage import POLICY, stage
 
 MODES, TO_SNOWFLAKE = ("SQL", "SUBPROCESS", "WATCHER"), 0.08
 
@@ -67,6 +67,10 @@ def main() -> None:
     args = parser.parse_args()
     with stage() as sandbox, Relay(sandbox.port) as relay:
         relay.round_trip = TO_SNOWFLAKE
+        # Read access refuses SYSTEM$WAIT.
+        (dags.home() / "dex.yml").write_text(
+            POLICY.replace("{warehouse:", "{default_access: write, warehouse:")
+        )
         warm_up = {f"warm_{name}": text.replace(name, f"warm_{name}") for name, text in dags.sql(8).items()}
         every = sources(args.tasks, args.seed) | warm_up
         with dags.airflow(every, connection_through(relay), on_celery=True) as airflow:
