@@ -133,13 +133,14 @@ def _execute(review: Review, step: Step) -> None:
         review.spend(spend.EXECUTED.get(step[1], "dynamic_sql"), step, what)
         return
     _other(review, step)
-    at = after = next(i for i in range(2, len(step.tokens) + 1) if step[i] != "(")
-    while step[after + 1] == ")":
-        after += 1
-    if lexer.is_string(step[at]) and step[after + 1] in ("", "USING"):
-        _run(review, step.inner(at))
-    else:
-        review.spend("dynamic_sql", step, "EXECUTE IMMEDIATE of anything but a literal")
+    if (at := step.literal_code) is not None:
+        after = at + 1
+        while step[after] == ")":
+            after += 1
+        if step[after] in ("", "USING"):
+            _run(review, step.inner(at))
+            return
+    review.spend("dynamic_sql", step, "EXECUTE IMMEDIATE of anything but a literal")
 
 
 def _ddl(review: Review, step: Step) -> None:

@@ -7,7 +7,6 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from airflow_dex.core.billing.stopwatch import Stopwatch
 from airflow_dex.core.clock import Call
 from airflow_dex.core.estimator import Estimate
 from airflow_dex.core.gate.account import AccountContext
+from airflow_dex.core.gate.refusals import when
 from airflow_dex.core.gate.window import Jobs, OpenWindow
 from airflow_dex.core.gate.work import Outcome, Reservation
 from airflow_dex.core.ledger.client import LedgerClient
@@ -43,11 +43,7 @@ class TableAge(NamedTuple):
         age = show_seconds(round(self.seconds))
         if self.due_at <= self.built_at + self.seconds:
             return f"{age} old, and due in the next scheduled run"
-        return f"{age} old, and next built in the first scheduled run from {show_time(self.due_at)}"
-
-
-def show_time(at: float) -> str:
-    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M} UTC"
+        return f"{age} old, and next built in the first scheduled run from {when(self.due_at)}"
 
 
 @dataclass(frozen=True)

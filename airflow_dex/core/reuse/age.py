@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from airflow_dex.core.billing.amounts import show_seconds
-from airflow_dex.core.gate.holder import TableAge, show_time
+from airflow_dex.core.gate.holder import TableAge
+from airflow_dex.core.gate.refusals import when
 from airflow_dex.core.gate.subject import Ancestor, Freshness
 from airflow_dex.core.reuse import revisions
 from airflow_dex.core.reuse.reading import Reader
@@ -66,7 +67,7 @@ class Age:
             )
         if now >= old.since + freshness.seconds - min(_EARLY, freshness.seconds / 10):
             target = show_seconds(freshness.seconds)
-            return f"it is due: it was last built for the run of {show_time(old.since)}, and is fresh for {target}"
+            return f"it is due: it was last built for the run of {when(old.since)}, and is fresh for {target}"
         return ""
 
     def as_built(self) -> Fresh | None:

@@ -202,8 +202,10 @@ class Attempt:
             return f"its last build is over {show_seconds(age)} old"
         if new.plan != old.plan:
             return "Snowflake would read its inputs in another way, as under a new mask"
-        if (build.replaces and (change := self._change_in_target(old))) or self._tested.shows_added_column:
+        if build.replaces and (change := self._change_in_target(old)):
             return change
+        if self._tested.shows_added_column:
+            return ""
         mixed = (name for name, each in before.relations.items() if each.filling == "mixed")
         return next((about(name, _MAY_BE_ADDED) for name in mixed), "")
 

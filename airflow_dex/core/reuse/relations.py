@@ -135,7 +135,10 @@ def _last_column(tokens: list[str]) -> tuple[str, str]:
     start, depth = tokens.index("("), 0
     for token in tokens[start + 1 : _after_brackets(tokens, start) - 1]:
         depth += (token == "(") - (token == ")")
-        items.append([]) if token == "," and not depth else items[-1].append(token)
+        if token == "," and not depth:
+            items.append([])
+        else:
+            items[-1].append(token)
     column = [item for item in items if item[0] not in _CONSTRAINTS][-1]
     rest = column[column.index("DEFAULT") + 1 :] if "DEFAULT" in column else []
     default = list(takewhile(lambda token: token not in ("NOT", "NULL", "WITH", "COLLATE"), rest))

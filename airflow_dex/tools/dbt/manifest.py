@@ -12,7 +12,8 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.guard import Name, parse_name
+from airflow_dex.executions.dbt.declared import relation_of
+from airflow_dex.guard import Name
 
 TESTS = ("test", "unit_test")
 DBTS_MACROS = ("macro.dbt.", "macro.dbt_snowflake.")
@@ -49,10 +50,7 @@ class Node:
 
     @cached_property
     def relation(self) -> Name | None:
-        try:
-            name = parse_name(self.raw.get("relation_name") or "")
-        except ValueError:
-            return None
+        name = relation_of(self.raw)
         return name if len(name) == 3 else None
 
 

@@ -57,7 +57,8 @@ def targets(context: ToolContext, build: Build, dags: Sequence[Any]) -> Iterator
             continue
         inherited, why = of_tasks.get(node.id, (context.policy.snowflake.fresh_for, ""))
         is_table = node.kind == "model" and node.materialized == "table"
-        if not (seconds := inherited * is_table if own is None else own):
+        seconds = inherited if own is None and is_table else own
+        if not seconds:
             continue
         if why := lineage.obstacle(node.id) or why or _other_obstacle(context, node):
             idle[why].append(node.name)
