@@ -92,9 +92,7 @@ def execute(
     except DexRefusal as cause:
         refusal = session.with_progress(cause, is_of_dbt=bool(node))
         session.roll_back(send, cause)
-        is_worse = bool(holder.refusal and holder.refusal.retryable and not refusal.retryable)
-        follows = holder.refusal and (how.is_cleanup or (how.goes_on and not is_worse))
-        raise gate.refuse(refusal, holder, is_cause=not (follows or gate.is_cleanup)) from None
+        raise gate.refuse(refusal, holder, goes_on=how.goes_on, is_cleanup=how.is_cleanup) from None
 
 
 def _reuse_or_run(gate: Gate, request: Request, how: RequestOptions) -> Reply:
@@ -344,11 +342,8 @@ class DriverStatement(Execution):
 
     def _is_proved_idle(self) -> bool:
         """True if the warehouse proves that the query has ended. It does not count one that is still compiling."""
-        reservation = self._reservation
-        return self._clock.now() - reservation.started >= CACHED_WITHIN and all(
-            self._account.is_proved_idle(window.warehouse, before, fresher_than=1)
-            for window, before in zip(reservation.windows, reservation.snapshots, strict=True)
-        )
+        has_compiled = self._clock.now() - self._reservation.started >= CACHED_WITHIN
+        return has_compiled and self._account.are_proved_idle(self._reservation.before, fresher_than=1)
 
     def _as_recorded(self, outcome: Outcome, state: QueryState | None, surely_ran: float) -> Outcome:
         """Narrow the time from a statement's sending to its answer to what Snowflake recorded, if it says."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -211,10 +211,12 @@ class AccountContext:
             log.warning("Warehouse %s cannot be seen just now: %s", warehouse, error)
             return None
 
-    def is_proved_idle(self, warehouse: str, before: WarehouseSnapshot, *, fresher_than: float = 0.0) -> bool:
-        """False if the warehouse may be busy, or cannot be seen."""
-        seen = self.glance(warehouse, fresher_than=fresher_than)
-        return bool(seen and seen.proves_idle(before))
+    def are_proved_idle(self, before: Mapping[str, WarehouseSnapshot], *, fresher_than: float = 0.0) -> bool:
+        """Whether all that was sent to these warehouses since `before` has ended. False if one cannot be seen."""
+        return all(
+            (seen := self.glance(warehouse, fresher_than=fresher_than)) and seen.proves_idle(earlier)
+            for warehouse, earlier in before.items()
+        )
 
     def query(self, query_id: str) -> QueryState | None:
         """Snowflake's record of a query. None if Snowflake gives none in time."""

@@ -333,13 +333,20 @@ class Gate:
         self.pays_own_bill = pays
 
     def refuse(
-        self, refusal: DexRefusal, holder: BudgetHolder | None = None, *, is_cause: bool = True
+        self,
+        refusal: DexRefusal,
+        holder: BudgetHolder | None = None,
+        *,
+        goes_on: bool = False,
+        is_cleanup: bool = False,
     ) -> DexRefusal:
-        """Put a refusal or a stop on record. One that is not the cause of the task's end is only mentioned."""
+        """Put a refusal or a stop on record. One that is not the cause of the task's end is only mentioned.
+
+        A callback's refusal is never the cause. Otherwise `BudgetHolder.refuse` decides, and takes the same options.
+        """
         holder = holder or self.holder
-        if not (is_cause and holder.refuse(refusal)) and refusal.code != (
-            holder.refusal and holder.refusal.code
-        ):
+        is_cause = not self.is_cleanup and holder.refuse(refusal, goes_on=goes_on, is_cleanup=is_cleanup)
+        if not is_cause and refusal.code != (holder.refusal and holder.refusal.code):
             self.holder.advise(f"A later statement was refused or stopped: [{refusal.code}]")
         return refusal
 

@@ -295,21 +295,18 @@ class BudgetHolder:
 
     # Its refusals
 
-    def refuse(self, refusal: DexRefusal) -> bool:
-        """Take a refusal as the cause of the holder's end, and record it. False if an earlier one stays the cause."""
+    def refuse(self, refusal: DexRefusal, *, goes_on: bool = False, is_cleanup: bool = False) -> bool:
+        """Take a refusal as the cause of the holder's end, and record it. False if an earlier one stays the cause.
+
+        :param goes_on: The client goes on to other work after a refusal, as dbt does.
+        :param is_cleanup: The refused work only tidies up after an earlier refusal, as dbt's on-run-end does.
+        """
         with self._lock:
-            earlier = self.refusal and self.refusal.code
-            is_spent = (
-                self.refusal
-                and self.refusal.budget == OWN
-                and earlier in ("killed_at_budget", "budget_spent")
-            )
-            # Statements that run side by side are stopped together, and not each can prove its own time.
-            is_sibling = is_spent and refusal.code in ("stopped", "waited_too_long")
-            if is_sibling or (earlier, refusal.code) == ("killed_at_budget", "budget_spent"):
+            earlier = self.refusal
+            if earlier and (is_cleanup or _stays_the_cause(earlier, refusal, goes_on=goes_on)):
                 return False
             self.refusal = refusal
-        if earlier != refusal.code:
+        if not earlier or earlier.code != refusal.code:
             self._record(refusal, "refused")
         return True
 
@@ -386,3 +383,14 @@ class BudgetHolder:
 
     def note_suspend(self, warehouse: str) -> None:
         self.suspended.append(warehouse)
+
+
+def _stays_the_cause(earlier: DexRefusal, later: DexRefusal, *, goes_on: bool) -> bool:
+    """Whether the earlier of a holder's two refusals explains its end better than the later."""
+    is_worse = earlier.retryable and not later.retryable
+    if goes_on and not is_worse:
+        return True
+    if later.code in ("stopped", "waited_too_long"):
+        # Statements that run side by side are stopped together, and not each can prove its own time.
+        return earlier.budget == OWN and earlier.code in ("killed_at_budget", "budget_spent")
+    return (earlier.code, later.code) == ("killed_at_budget", "budget_spent")

@@ -93,6 +93,11 @@ class Reservation:
     """What Snowflake had surely spent of the own budget before this request."""
     version: Literal[1] = 1
 
+    @property
+    def before(self) -> dict[str, WarehouseSnapshot]:
+        """Each window's warehouse as it was before the request, by name."""
+        return {window.warehouse: seen for window, seen in zip(self.windows, self.snapshots, strict=True)}
+
 
 @dataclass(frozen=True)
 class Outcome:

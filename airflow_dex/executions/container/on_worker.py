@@ -86,12 +86,12 @@ class ContainerRun(Execution):
         reservation, clock = self.reservation, self._gate.clock
         clock.sleep(CACHED_WITHIN)  # A statement that still compiles is not counted as running.
         busy = {}
-        for window, before in zip(reservation.windows, reservation.snapshots, strict=True):
-            if not (after := self._account.glance(window.warehouse)):
+        for warehouse, before in reservation.before.items():
+            if not (after := self._account.glance(warehouse)):
                 return None
             # With a shorter tail, resumes that nobody saw may have cost more than the time that has passed.
             if after.resuming or not after.proves_idle(before) or (after.up and after.pricing.tail < MINIMUM):
                 return None
-            busy[window.warehouse] = [(reservation.started, clock.now())] if after.up else []
+            busy[warehouse] = [(reservation.started, clock.now())] if after.up else []
         ended = clock.now() if any(busy.values()) else reservation.started
         return Outcome(ok=False, ran=(reservation.started, ended), busy=busy)

@@ -148,7 +148,7 @@ class DbtSessions:
             if node.id not in self._holders:
                 self._holders[node.id] = self.gate.node_holder(node.id, budget)
         if refusal:
-            self.gate.refuse(refusal, self._holders[node.id])
+            self._holders[node.id].refuse(refusal)
         return self._holders[node.id]
 
 

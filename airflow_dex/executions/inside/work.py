@@ -26,9 +26,9 @@ class InsideWork(SqlApiRequest):
     def __post_init__(self) -> None:
         reservation = self.reservation
         self._uptimes = {
-            window.warehouse: Uptime(reservation.started, snapshot)
-            for window, snapshot in zip(reservation.windows, reservation.snapshots, strict=True)
-            if window.warehouse in self.plan.warehouses
+            name: Uptime(reservation.started, snapshot)
+            for name, snapshot in reservation.before.items()
+            if name in self.plan.warehouses
         }
         self._changes: list[tuple[str, WarehouseSnapshot]] = []
         self._began = reservation.started
@@ -52,9 +52,8 @@ class InsideWork(SqlApiRequest):
         if not (outcome and outcome.ran and _CUT_OFF.search(outcome.message)):
             return outcome
         runs_until = outcome.ran[1] + self.plan.bound
-        if now < runs_until and not all(
-            self.account.is_proved_idle(name, uptime.first) for name, uptime in self._uptimes.items()
-        ):
+        before = {name: uptime.first for name, uptime in self._uptimes.items()}
+        if now < runs_until and not self.account.are_proved_idle(before):
             return None
         return replace(outcome, ran=(outcome.ran[0], min(now, runs_until)))
 

@@ -176,7 +176,5 @@ class SqlApiRequest(Execution):
             clock.sleep(1)
             if self.gate.stopping or clock.now() > self._times_out_at - 2:
                 return False
-            pairs = zip(reservation.windows, reservation.snapshots, strict=True)
-            is_quiet = all(self.account.is_proved_idle(w.warehouse, before) for w, before in pairs)
-            idle = idle + 1 if is_quiet else 0
+            idle = idle + 1 if self.account.are_proved_idle(reservation.before) else 0
         return True

@@ -252,9 +252,7 @@ class GateContext:
         try:
             yield
         except DexRefusal as refusal:
-            raise self._raised(
-                self.gate.refuse(refusal, is_cause=not self.gate.is_cleanup), options
-            ) from None
+            raise self._raised(self.gate.refuse(refusal), options) from None
 
     def refuse_ungated(self, refusal: DexRefusal, conn_id: str) -> None:
         """Refuse work that cannot be gated. Only observe mode returns, and the work then goes on unrecorded."""
