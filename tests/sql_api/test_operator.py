@@ -53,6 +53,15 @@ def test_a_batch_shares_one_deadline(dex):
     dex.assert_ledger_equals_meter()
 
 
+@pytest.mark.parametrize("change", ["set {} = 0", "set {} = 9999", "unset {}"])
+def test_a_batch_cannot_raise_its_own_timeout(dex, change):
+    batch = f"alter session {change.format('statement_timeout_in_seconds')}; select system$wait(0)"
+    task = run(dex, f"sql={batch!r}, budget=20, access='write'")
+
+    assert task["state"] == "success"
+    assert 0 < dex.sent("system$wait(0)")[-1].timeout <= 20
+
+
 def test_the_server_stops_a_single_statement_at_the_budget(dex):
     task = run(dex, "sql='select system$wait(60)', budget=2, access='write', deferrable=True")
 
