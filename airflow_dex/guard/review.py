@@ -141,6 +141,7 @@ class Review:
             needs_allowing=frozenset(self.allowed),
             reads=tuple(self.reader.read),
             reads_unknown=self.reader.reads_unknown,
+            reads_short_name=self.reader.reads_short_name,
             variables=tuple(self.variables.assigned.items()),
             roles=tuple(self.roles),
             **self.facts,

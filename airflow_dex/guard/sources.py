@@ -67,7 +67,7 @@ class Reader:
         self.own = sources.own
         self.places: list[Place] = [(sources.database, sources.schema)]
         self.read: dict[Name, None] = {}
-        self.reads_unknown = False
+        self.reads_unknown = self.reads_short_name = False
         self.created: dict[Name, None] = {}
         self.fallbacks: dict[Name, None] = {}
         self.repeatable: dict[Name, tuple[Step, int]] = {}
@@ -132,6 +132,7 @@ class Reader:
         depth: int = 3,
         searches: bool = False,
     ) -> None:
+        self.reads_short_name |= name is not None and len(name) < depth
         for place in places:
             full = resolve(name, place, depth)
             if full is not None:

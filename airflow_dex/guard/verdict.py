@@ -31,7 +31,6 @@ class WarehouseChange:
     settings: tuple[tuple[str, str | None], ...] = ()
     """Upper-case property names with their values as text; None for UNSET or NULL."""
     resumes: bool = False
-    suspends: bool = False
     creates: bool = False
 
 
@@ -86,6 +85,8 @@ class Verdict:
     """The full names of what it reads. They are found only for a list of sources, or with `collects`."""
     reads_unknown: bool = False
     """True if the request also reads something whose name is not known, so no list of sources would admit it."""
+    reads_short_name: bool = False
+    """True if the session's database or schema completes a name that the request reads."""
     has_chain: bool = False
     """True if the request joins statements with `->>`. Those count as one in `statements`."""
 

@@ -39,8 +39,7 @@ def alter(review: Review, step: Step, target: ddl.Head) -> None:
     elif warehouse is not None or not named:
         review.named |= {warehouse: None} if warehouse and action not in _STOPS else {}
         for each in [warehouse] if named else review.current:
-            change = WarehouseChange(each, _settings(step, at), action == "RESUME", action == "SUSPEND")
-            review.changes.append(change)
+            review.changes.append(WarehouseChange(each, _settings(step, at), resumes=action == "RESUME"))
 
 
 def create(review: Review, step: Step, target: ddl.Head) -> None:

@@ -62,6 +62,18 @@ def test_field(sql, field, expected):
 @pytest.mark.parametrize(
     ("sql", "expected"),
     [
+        ("select * from d.s.t join u", True),
+        ("select * from s.t", True),
+        ("create table t as with c as (select * from d.s.u join d..v) select * from c", False),
+    ],
+)
+def test_whether_the_session_completes_a_name(sql, expected):
+    assert check(sql, "write", sources=Sources((), "D", "S"), collects=True).reads_short_name == expected
+
+
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
         (
             "alter warehouse if exists xs set warehouse_size = 'X-Large' auto_suspend = null",
             WarehouseChange("XS", (SIZE, ("AUTO_SUSPEND", None))),
@@ -69,7 +81,7 @@ def test_field(sql, field, expected):
         ("alter warehouse set warehouse_size = 'X-Large'", WarehouseChange(None, (SIZE,))),
         ("alter warehouse xs unset auto_suspend", WarehouseChange("XS", (("AUTO_SUSPEND", None),))),
         ("alter warehouse resume if suspended", WarehouseChange(None, resumes=True)),
-        ("use warehouse xl; alter warehouse suspend", WarehouseChange("XL", suspends=True)),
+        ("use warehouse xl; alter warehouse suspend", WarehouseChange("XL")),
         ("execute immediate 'alter warehouse xl resume'", WarehouseChange("XL", resumes=True)),
         (
             "create or replace warehouse xs warehouse_size = 'X-Large'",

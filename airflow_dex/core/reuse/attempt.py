@@ -23,7 +23,7 @@ from airflow_dex.core.reuse.task import TaskReuse
 from airflow_dex.core.reuse.tested import Tested
 from airflow_dex.core.reuse.token_cost import STOPPED
 from airflow_dex.exceptions import DexRefusal
-from airflow_dex.guard import OUTSIDE_SPEND, Name, Verdict, check, display, parse_name
+from airflow_dex.guard import Name, Verdict, display, parse_name
 from airflow_dex.guard.builds import Build
 from airflow_dex.guard.stability import stability, tokens_of
 
@@ -97,7 +97,7 @@ class Attempt:
             age.obstacle = "it reads its own table"
         self._read_records()
         tokens, record = tokens_of(sql), self.record
-        why = age.why_built(record.fresh if record else None, tokens, self._facts(sql, tokens))
+        why = age.why_built(record.fresh if record else None, tokens, self._facts(tokens, verdict))
         return FAILED if why == NO_RECORD and record and record.unusable == FAILED else why
 
     def _read_records(self) -> None:
@@ -106,13 +106,12 @@ class Attempt:
         self._tested = Tested.of(stored.get(builds.TESTED))
         self.record = Record.read(stored[self.key.key].body) if self.key.key in stored else None
 
-    def _facts(self, sql: str, tokens: list[str]) -> dict[str, str]:
-        subject = self.subject
-        own = (
-            {"file": subject.seed[1]}
-            if subject.seed
-            else {"sql": digest(tokens, self.build.target, self._place(sql))}
+    def _facts(self, tokens: list[str], verdict: Verdict) -> dict[str, str]:
+        subject, session = self.subject, self.session
+        place = (
+            (session.database, session.schema) if verdict.reads_short_name or verdict.reads_unknown else ()
         )
+        own = {"file": subject.seed[1]} if subject.seed else {"sql": digest(tokens, self.build.target, place)}
         return own | {"config": subject.config or ""}
 
     def _depends_on(self, sql: str, verdict: Verdict) -> Record:
@@ -143,18 +142,13 @@ class Attempt:
         self._inputs = inputs = before.inputs(reads)
         self._must_not_depend_on_clock(sql, own.reads_clock)
 
-        facts = self._facts(sql, tokens) | {"session": digest(self.reader.settings(), before.roles)}
+        facts = self._facts(tokens, verdict) | {"session": digest(self.reader.settings(), before.roles)}
         if own.reads_date or any(each.definition.query.reads_date for each in inputs.values()):
             facts["date"] = digest(before.context["date"])
         # dbt's temporary view may read the clock, and its plan would then have the time in it.
         under = (inputs[name].definition.reads if is_dbts(name) else [name] for name in reads)
         plan = self.reader.plan({name for names in under for name in names}, inputs)
         return Record(build.kind, facts=facts, inputs=self._as_seen(inputs), plan=plan, code=subject.code)
-
-    def _place(self, sql: str) -> tuple[str | None, ...]:
-        """The session's database and schema, if they decide what a name in the SQL means."""
-        has_short_name = check(sql, "write", allow=OUTSIDE_SPEND, collects=True).reads_unknown
-        return (self.session.database, self.session.schema) if has_short_name else ()
 
     def _must_not_depend_on_clock(self, sql: str, reads_clock: bool) -> None:
         views = [each for each in self._inputs.values() if each.definition.query.reads_clock]
