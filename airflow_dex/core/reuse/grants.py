@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from airflow_dex.core.reuse.records import Record
-from airflow_dex.guard import Name, lexer
+from airflow_dex.core.snowflake.metadata import Row
+from airflow_dex.guard import Name, lexer, quote
 from airflow_dex.guard.sources import Place, resolve
 from airflow_dex.guard.step import Step
 from airflow_dex.guard.text import Text
@@ -38,6 +41,11 @@ def given_by(sql: str, place: Place) -> tuple[Name, set[str]]:
         if step[at + 1] in (",", ";", "", "WITH") and step[at] not in (";", "OPTION")
     ]
     return subject, {f"{privilege} to {grantee}" for privilege in privileges for grantee in grantees}
+
+
+def future_in(ask: Callable[[str], list[Row]], place: Name) -> list[Row]:
+    """List the future grants of a schema or a database."""
+    return ask(f"show future grants in {'schema' if len(place) == 2 else 'database'} {quote(*place)}")
 
 
 def change_in(

@@ -10,6 +10,7 @@ from functools import cache
 from os.path import commonprefix
 
 from airflow_dex.core.reuse import relations
+from airflow_dex.core.reuse.grants import future_in
 from airflow_dex.core.reuse.last_columns import Ask, as_in_plan, explain, with_filling
 from airflow_dex.core.reuse.records import Doubt, digest
 from airflow_dex.core.reuse.relations import Relation, about
@@ -128,7 +129,7 @@ class Reader:
 
     def future_grants(self, schema: Name) -> frozenset[str]:
         """What a new table there is given. A schema's future grants on tables take the place of its database's."""
-        return self._future_grants("schema", schema) or self._future_grants("database", schema[:1])
+        return self._future_grants(schema) or self._future_grants(schema[:1])
 
     def tracks_changes(self, table: Name) -> bool:
         """True if the table may have a stream, which turns its change tracking on."""
@@ -156,9 +157,8 @@ class Reader:
     def _show_parameters(self) -> dict[str, str]:
         return {row["key"]: str(row["value"]) for row in self._ask("show parameters")}
 
-    def _show_future_grants(self, kind: str, name: Name) -> frozenset[str]:
-        rows = self._ask(f"show future grants in {kind} {quote(*name)}")
-        return _as_grants(row for row in rows if row["grant_on"] == "TABLE")
+    def _show_future_grants(self, place: Name) -> frozenset[str]:
+        return _as_grants(row for row in future_in(self._ask, place) if row["grant_on"] == "TABLE")
 
     def add_to(self, reading: Reading, names: Sequence[Name]) -> None:
         """Add the named relations to a reading, without what their views read."""

@@ -6,7 +6,6 @@ import csv
 import hashlib
 import json
 import math
-import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import cache, cached_property
@@ -52,6 +51,7 @@ class Declared:
         self._version = manifest.get("metadata", {}).get("dbt_version")
         self._variables, self._project_variables, self._env = variables or {}, project_variables, env or {}
         self._hooks, self._with_macros = cache(self._read_hooks), cache(self._find_macros)
+        self._checksum = cache(_checksum)
         self._code: dict[str, str] = {}
 
     def config(self, node_id: str) -> str:
@@ -104,9 +104,8 @@ class Declared:
         try:
             if any(map(_OF_SEEDS.fullmatch, self._by_name)) or not _has_rows(path):
                 return ""
-            with path.open("rb") as file:
-                checksum = hashlib.file_digest(file, "sha256").hexdigest()
-                return checksum if os.fstat(file.fileno()).st_ctime <= unchanged_since else ""
+            checksum = self._checksum(path, path.stat().st_ctime_ns)
+            return checksum if path.stat().st_ctime <= unchanged_since else ""
         except (OSError, csv.Error):
             return ""
 
@@ -210,6 +209,12 @@ def relation_of(node: Raw) -> Name:
         return parse_name(node.get("relation_name") or "")
     except ValueError:
         return ()
+
+
+def _checksum(seed: Path, changed_at: int) -> str:
+    """Hash a seed's file. `changed_at` is in the cache's key, so that an edited file is hashed anew."""
+    with seed.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _has_rows(seed: Path) -> bool:

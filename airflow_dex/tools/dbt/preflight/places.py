@@ -10,6 +10,7 @@ from typing import Literal
 
 from snowflake.connector.errors import ProgrammingError
 
+from airflow_dex.core.reuse.grants import future_in
 from airflow_dex.core.snowflake import catalog
 from airflow_dex.core.snowflake.grants import Grant
 from airflow_dex.guard import Name, display, has_pattern, is_under, parse_name, quote
@@ -143,18 +144,18 @@ def listed_sources(context: ToolContext, listing: Listing, role: str) -> Iterato
 def future_grants(context: ToolContext, role: str) -> Iterator[Finding]:
     """Find a schema whose only future grants are the role's, as the `setup-sql` of 0.2.0 left them."""
 
-    def shown(kind: str, name: Name) -> set[tuple[str, str]]:
+    def shown(place: Name) -> set[tuple[str, str]]:
         with suppress(ProgrammingError):  # `listed_sources` reports what the role cannot see.
-            rows = context.account.metadata.rows(f"show future grants in {kind} {quote(*name)}")
+            rows = future_in(context.account.metadata.rows, place)
             return {(row["grant_on"], row["grantee_name"]) for row in rows}
         return set()
 
     for schema in context.policy.snowflake.databases:
         if len(schema) != 2 or has_pattern(schema) or schema[0] == "SNOWFLAKE":
             continue
-        own = shown("schema", schema)
+        own = shown(schema)
         kinds = {kind for kind, _ in own} - {kind for kind, grantee in own if grantee != role}
-        inherited = shown("database", schema[:1]) if kinds else set()
+        inherited = shown(schema[:1]) if kinds else set()
         if lost := sorted((kind, to) for kind, to in inherited if kind in kinds and to != role):
             where = f"IN SCHEMA {quote(*schema)} FROM ROLE {quote(role)}"
             revokes = {f"REVOKE ALL ON FUTURE {kind.replace('_', ' ')}S {where};" for kind, _ in lost}
