@@ -79,13 +79,13 @@ def test_a_command_is_named_by_its_programs(tmp_path, monkeypatch, command, said
         (path := tmp_path / name).parent.mkdir(exist_ok=True)
         path.write_text(text)
         path.chmod(0o755)
-    why = programs.why_not(command, {"PATH": str(tmp_path)}, tmp_path)
+    why = programs.Command(command, tmp_path).why_not({"PATH": str(tmp_path)})
     assert said in why if said else why is None
 
 
 def test_dbt_2_from_pip_is_told_from_dbt_1():
     paths = [{"PATH": str(virtualenvs.build(name) / "bin")} for name in ("dbt", "dbt-2-and-connector-5")]
-    assert [bool(programs.why_not(["dbt", "build"], env)) for env in paths] == [False, True]
+    assert [bool(programs.Command(["dbt", "build"]).why_not(env)) for env in paths] == [False, True]
 
 
 TASKS = """

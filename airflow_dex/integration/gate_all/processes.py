@@ -55,12 +55,13 @@ def _patch() -> None:
     def amend(args: Any, options: dict[str, Any]) -> None:
         if _following:
             sitecustomize.pass_on(options, _following[1])
-            if programs.reads_path(args, options.get("cwd")):
+            command = programs.Command(args, options.get("cwd"))
+            if command.reads_path:
                 options["env"]["PYTHONPATH"] = sitecustomize.without_ours(options["env"])
-            _report_if_unreachable(args, options["env"], options.get("cwd"))
+            _report_if_unreachable(command, options["env"])
 
     def system(stock: Any, command: Any) -> Any:
-        _report_if_unreachable(command, os.environ, None)
+        _report_if_unreachable(programs.Command(command), os.environ)
         if _following:
             os.environ.update(sitecustomize.variables(os.environ, _following[1]))
         return stock(command)
@@ -77,14 +78,10 @@ def _patch() -> None:
         wrap(os, name, with_env, lambda *_: _following)
 
 
-def _report_if_unreachable(args: Any, env: Any, cwd: Any) -> None:
+def _report_if_unreachable(command: programs.Command, env: Any) -> None:
     task = running.current() if _following and _following[0] == os.getpid() else None
     # Our own operators give every program the proxy's address.
-    if (
-        task
-        and "airflow_dex" not in kinds.lineage(task.ti.task)
-        and (why := programs.why_not(args, env, cwd))
-    ):
+    if task and "airflow_dex" not in kinds.lineage(task.ti.task) and (why := command.why_not(env)):
         refusals.report(why)
 
 

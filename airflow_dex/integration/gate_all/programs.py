@@ -11,7 +11,7 @@ import shlex
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, islice, takewhile
 from pathlib import Path
 from typing import Any
@@ -103,16 +103,18 @@ class _Call:
         return [value for word, value in zip(self.words, self.words[1:], strict=False) if word == option]
 
 
-def why_not(command: Any, env: Mapping[str, str], folder: Any = None) -> str | None:
-    """Say why a command on the worker would spend past the gate. `command` is a shell's text, or a list of words."""
-    calls = _calls(command, Path(os.fsdecode(folder or ".")), not reads_path(command, folder))
-    return next(filter(None, (_why_not(call, env) for call in calls)), None)
+class Command:
+    """A command on the worker, given as a shell's text or as a list of words."""
 
+    def __init__(self, command: Any, folder: Any = None) -> None:
+        self._calls = list(_calls(command, Path(os.fsdecode(folder or "."))))
+        self.reads_path = any(_PATH_AS_FOLDER.search(" ".join(call.words)) for call in self._calls)
+        """True if it uses PYTHONPATH as one folder, as in `cd $PYTHONPATH`. Our folder must then stay out."""
 
-def reads_path(command: Any, folder: Any = None) -> bool:
-    """Whether a command uses PYTHONPATH as one folder, as in `cd $PYTHONPATH`. Our folder must then stay out."""
-    calls = _calls(command, Path(os.fsdecode(folder or ".")))
-    return any(_PATH_AS_FOLDER.search(" ".join(call.words)) for call in calls)
+    def why_not(self, env: Mapping[str, str]) -> str | None:
+        """Say why the command would spend past the gate."""
+        calls = (replace(call, keeps_path=False) if self.reads_path else call for call in self._calls)
+        return next(filter(None, (_why_not(call, env) for call in calls)), None)
 
 
 def uses_snowflake(command: Any, folder: Path) -> bool:

@@ -106,10 +106,8 @@ def why_not(task: Any, *, is_starting: bool = False) -> str | None:
         **os.environ,
         **{name: str(value) for name, value in (given.items() if isinstance(given, dict) else ())},
     }
-    return next(
-        filter(None, (programs.why_not(each, env, folder) for each in commands if isinstance(each, str))),
-        None,
-    )
+    whys = (programs.Command(each, folder).why_not(env) for each in commands if isinstance(each, str))
+    return next(filter(None, whys), None)
 
 
 def why_not_trigger(trigger: Any) -> str | None:
