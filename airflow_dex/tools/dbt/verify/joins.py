@@ -10,7 +10,7 @@ from sqlglot import exp
 from airflow_dex.guard import Name
 from airflow_dex.tools.dbt.verify import sums
 from airflow_dex.tools.dbt.verify.conditions import has_key, is_nested
-from airflow_dex.tools.dbt.verify.probes import Probe, Use, probe
+from airflow_dex.tools.dbt.verify.probes import Probe, RowUse, probe
 from airflow_dex.tools.dbt.verify.scopes import Resolver, columns_in, items, source
 from airflow_dex.tools.dbt.verify.shape import adds_one_row, step_of
 
@@ -24,7 +24,7 @@ class Joins(NamedTuple):
 def joins_of(tree: exp.Expr, filtered: Collection[Name], resolver: Resolver) -> Joins:
     probes, covered, reached = [], set(), set()
     unchecked = ""
-    for select, use in _selects(tree, Use(), resolver, set()):
+    for select, use in _selects(tree, RowUse(), resolver, set()):
         reached.add(id(select))
         joins = select.args.get("joins") or []
         if any(map(has_key, joins)) and _can_run_alone(select, resolver):
@@ -45,15 +45,15 @@ def joins_of(tree: exp.Expr, filtered: Collection[Name], resolver: Resolver) -> 
     return Joins(tuple(probes), unchecked)
 
 
-def _sums_one_row(select: exp.Select, use: Use, resolver: Resolver) -> bool:
+def _sums_one_row(select: exp.Select, use: RowUse, resolver: Resolver) -> bool:
     single = {number for number, join in enumerate(select.args.get("joins") or (), 1) if adds_one_row(join)}
     owners = ({resolver.owner(select, column) for column in total.values} for total in use.sums)
     return bool(single) and any(each <= single for each in owners)
 
 
 def _selects(
-    query: exp.Expr, use: Use, resolver: Resolver, seen: set[tuple[int, Use]]
-) -> Iterator[tuple[exp.Select, Use]]:
+    query: exp.Expr, use: RowUse, resolver: Resolver, seen: set[tuple[int, RowUse]]
+) -> Iterator[tuple[exp.Select, RowUse]]:
     """Walk from the model's result to each SELECT that feeds it. A CTE comes once for each different use."""
     query = query.unnest()
     if (id(query), use) in seen:
@@ -71,7 +71,7 @@ def _selects(
     later = [total for each in use.sums for total in sums.inherited(query, resolver, each)]
     is_numbered = any(each.find(exp.RowNumber) for each in query.expressions)
     tests = where.find_all(exp.Is) if where else ()
-    use = Use(
+    use = RowUse(
         merges=use.merges or merges or (use.is_filtered and is_numbered),
         is_aside=use.is_aside,
         is_filtered=use.is_filtered or bool(where),
@@ -92,7 +92,7 @@ def _selects(
             yield from _selects(node, _ASIDE, resolver, seen)
 
 
-_ASIDE = Use(merges=True, is_aside=True)
+_ASIDE = RowUse(merges=True, is_aside=True)
 """Rows that a joined query multiplies show in the probe of the join to it."""
 
 

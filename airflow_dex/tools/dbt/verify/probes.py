@@ -14,7 +14,7 @@ from airflow_dex.tools.dbt.verify.shape import Step, adds_one_row
 from airflow_dex.tools.dbt.verify.sums import Sum, is_of_totals
 
 
-class Use(NamedTuple):
+class RowUse(NamedTuple):
     """What a SELECT, and the SELECTs that read it, do with its joined rows."""
 
     merges: bool = False
@@ -76,7 +76,7 @@ class Probe(NamedTuple):
         )
 
 
-def probe(step: Step, use: Use, resolver: Resolver) -> Probe:
+def probe(step: Step, use: RowUse, resolver: Resolver) -> Probe:
     select, joins = step.select, step.select.args["joins"]
     keyed = {number: join for number, join in enumerate(joins, 1) if has_key(join)}
     reshapes = not all(has_key(join) or adds_one_row(join) for join in joins)
@@ -138,7 +138,7 @@ def _repeats(
     return added, _distinct(test, owners), explained
 
 
-def _link(step: Step, use: Use, number: int, join: exp.Join) -> Link:
+def _link(step: Step, use: RowUse, number: int, join: exp.Join) -> Link:
     is_explained = join.side and (join.side == "FULL" or use.seeks_nulls or keys_and_filters(join)[1])
     return Link(
         join.this.alias_or_name or "a subquery", bool(is_explained) or any(step.narrowed[: number + 1])
