@@ -112,6 +112,11 @@ def is_name(token: str) -> bool:
     return (token[:1].isalpha() or token.startswith(("_", '"'))) and not is_path(token)
 
 
+def is_variable(token: str) -> bool:
+    """A session variable, unlike the column `$1`. A lone `$` counts, since a quoted name may follow it."""
+    return token.startswith("$") and not is_string(token) and not token[1:].isdigit()
+
+
 def is_path(token: str) -> bool:
     """A stage or a URL, without quotes."""
     return token.startswith("@") or (token[:1].isalpha() and "://" in token)

@@ -10,6 +10,7 @@ from airflow_dex.guard.names import quote
 from airflow_dex.guard.script import statements
 from airflow_dex.guard.step import Step
 from airflow_dex.guard.text import Edit, Text
+from airflow_dex.guard.variables import Variables
 
 MENTION = re.compile("last_query_id|result_scan", re.IGNORECASE)
 
@@ -36,7 +37,7 @@ class LookBacks:
 
     def __init__(self, sql: str, locate: Locate, variables: Mapping[str, str | None] = {}) -> None:
         """`variables` are the session's, as far as their values are known."""
-        self._locate, self._variables = locate, variables
+        self._locate, self._variables, self._has_variables = locate, Variables(variables.get), bool(variables)
         self._sent: int | None = 0
         """How many queries the request has run so far, if that is known."""
         self._has_sent = False
@@ -46,7 +47,7 @@ class LookBacks:
 
     def _rewritten(self, text: Text) -> str:
         edits: list[Edit] = []
-        spans = text.spans() if MENTION.search(text.sql) or (self._variables and "$" in text.sql) else []
+        spans = text.spans() if MENTION.search(text.sql) or (self._has_variables and "$" in text.sql) else []
         for statement in statements(text):
             for step in statement.steps:
                 self._sent = None if statement.branches else self._sent
@@ -59,8 +60,7 @@ class LookBacks:
         for index, token in enumerate(step.tokens) if spans and not is_stored else ():
             if token in _SPELLINGS and step[index + 1] == "(":
                 yield from self._edit(step, index, spans)
-        if step.has(0, "EXECUTE", "IMMEDIATE") and (value := self._value(step[2])):
-            step.tokens[2] = lexer.string_token(value)
+        self._variables.fill_in(step)
         if inner := step.literal_code:
             code = step.inner(inner)
             if (sql := self._rewritten(code)) != code.sql and spans:
@@ -76,11 +76,8 @@ class LookBacks:
 
     def _edit(self, step: Step, index: int, spans: list[tuple[int, int]]) -> Iterator[Edit]:
         is_scan = "SCAN" in step[index]
-        if not (
-            call := _POSITION.match(
-                "".join(self._value(each) or each for each in step.tokens[index + 1 : index + 11])
-            )
-        ):
+        following = (self._variables.value_of(each) or each for each in step.tokens[index + 1 : index + 11])
+        if not (call := _POSITION.match("".join(following))):
             is_by_id = is_scan and (step[index + 2] in _SPELLINGS or lexer.is_string(step[index + 2]))
             self.has_hidden |= not (is_by_id or self._has_sent)
             return
@@ -105,9 +102,6 @@ class LookBacks:
                 f" as {quote(step.text.sql[start:end].upper())}" if _is_a_column(step, index, close) else ""
             )
             yield start, end, new + alias
-
-    def _value(self, token: str) -> str | None:
-        return self._variables.get(token[1:].upper()) if token.startswith("$") else None
 
 
 def _is_a_column(step: Step, first: int, last: int) -> bool:

@@ -64,14 +64,10 @@ def stability(tokens: list[str]) -> Stability:
     padded = ["", *in_upper_case(tokens), ""]
     doubts = (_doubt(padded, index) for index in range(1, len(padded) - 1))
     found = {token.strip('"').upper() for token in set(tokens)}
-    reads_variable = "GETVARIABLE" in found or any(map(_is_variable, set(tokens)))
+    reads_variable = "GETVARIABLE" in found or any(map(lexer.is_variable, set(tokens)))
     return Stability(
         next(filter(None, doubts), ""), not CLOCKS.isdisjoint(found), "CURRENT_DATE" in found, reads_variable
     )
-
-
-def _is_variable(token: str) -> bool:
-    return token[0] == "$" and token[1:2] != "$" and not token[1:].isdigit()
 
 
 def _doubt(tokens: list[str], index: int) -> str:
@@ -84,7 +80,7 @@ def _doubt(tokens: list[str], index: int) -> str:
             return f"calls {lexer.stored(token)[:100]}, which is not known to give the same value each time"
     elif token == ":" and after[:1].isdigit() and not lexer.is_string(before):
         return _NEEDS_NO_BRACKETS["?"]
-    elif _is_variable(token):
+    elif lexer.is_variable(token):
         return "reads a session variable"
     elif lexer.is_path(token) or (token.startswith(("'@", "$$@")) and _is_in_from(tokens, index)):
         return "reads a stage"

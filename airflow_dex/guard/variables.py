@@ -25,11 +25,11 @@ class Variables:
         if not sets_properties and step.words.isdisjoint(_TAKES_A_NAME):
             return
         for index, token in enumerate(step.tokens):
-            if not _is_variable(token):
+            if not lexer.is_variable(token):
                 continue
             before = step[index - 2] if step[index - 1] == "(" else step[index - 1]
             matters = before in _TAKES_A_NAME or (sets_properties and before == "=")
-            if matters and (value := self._value(token)) is not None:
+            if matters and (value := self.value_of(token)) is not None:
                 step.tokens[index] = lexer.string_token(value)
 
     def assign(self, step: Step, *, certain: bool) -> None:
@@ -58,12 +58,14 @@ class Variables:
         # Snowflake keeps far less, and a value that doubles with each SET must not fill the memory.
         return "".join(filter(None, parts)) if sum(len(part or "") for part in parts) <= 16_384 else None
 
+    def value_of(self, token: str) -> str | None:
+        """The value of the variable that a token names. None if that is unknown, or the token is no variable."""
+        if not lexer.is_variable(token):
+            return None
+        name = token[1:].upper()
+        return self.assigned[name] if name in self.assigned else self._of_session(name)
+
     def _value(self, token: str) -> str | None:
-        if _is_variable(token):
-            name = token[1:].upper()
-            return self.assigned[name] if name in self.assigned else self._of_session(name)
-        return lexer.string_value(token) if lexer.is_string(token) else token if token.isdecimal() else None
-
-
-def _is_variable(token: str) -> bool:
-    return token[0] == "$" and token[1:2] not in ("", "$") and not token[1].isdigit()
+        if lexer.is_string(token):
+            return lexer.string_value(token)
+        return token if token.isdecimal() else self.value_of(token)

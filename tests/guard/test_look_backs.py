@@ -19,6 +19,7 @@ SCAN = "select * from table(result_scan({}))"
         (SCAN.format("-1 - 1"), SCAN.format("'q-2'")),
         (SCAN.format("last_query_id($n)"), SCAN.format("'q-2'")),
         ("execute immediate $code", "execute immediate 'select ''q-3'' a'"),
+        ("execute immediate ($code)", "execute immediate ('select ''q-3'' a')"),
         (SCAN.format(""), SCAN.format("'q-1'")),
         (SCAN.format("last_query_id()"), SCAN.format("'q-1'")),
         (

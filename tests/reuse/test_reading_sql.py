@@ -88,6 +88,7 @@ def test_what_is_a_build(sql, kind):
         ("select $1 from @stage", "stage"),
         ("select $1 from t, '@my stage'", "stage"),
         ("select $day", "variable"),
+        ('select $"a day"', "variable"),
         ("select :1", "bind"),
         ("select current_user", "CURRENT_USER"),
         ("insert overwrite into t values " + "(1), " * 5000 + "(uuid_string())", "UUID_STRING"),
