@@ -71,6 +71,12 @@ def test_it_adds_up_the_targets_and_names_those_without_effect(dex, doctor):
     assert any("30 h older" in message and "wide (6 h), then daily (24 h)" in message for _, message in found)
 
 
+def test_it_reads_a_meta_beside_the_config_as_a_task_does(dex, doctor):
+    dex.policy(TARGET)
+    [(_, message)] = doctor("--manifest", write_manifest(dex.folder, node("m") | fresh(6)))
+    assert "through m (6 h)" in message
+
+
 @pytest.mark.parametrize(
     ("mode", "schedule", "words"),
     [

@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from airflow_dex.executions.dbt.invocation import Invocation, Node
+from airflow_dex.executions.dbt.settings import NodeSettings
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,9 @@ class FoundDbt:
         self.sessions: set[object] = set()
         self.nodes: dict[str, Node] = {}
         try:
-            self.nodes = {key: replace(node, meta=None) for key, node in self.invocation.nodes().items()}
+            self.nodes = {
+                key: replace(node, settings=NodeSettings()) for key, node in self.invocation.nodes().items()
+            }
         except Exception as error:
             log.warning(
                 "dbt's manifest cannot be read, so a microbatch's full refresh is not protected: %s", error

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.dbt import comments
 from airflow_dex.executions.dbt.declared import Declared, relation_of
 from airflow_dex.executions.dbt.lineage import Lineage
+from airflow_dex.executions.dbt.settings import NodeSettings
 from airflow_dex.guard import Name
 
 _PARSE_FLAGS = ("--project-dir", "--profiles-dir", "--profile", "--target", "--vars")
@@ -30,8 +31,7 @@ _PROJECT = "dbt_project.yml"
 class Node:
     id: str = ""
     relation: Name = ()
-    meta: Any = None
-    """The node's `meta.dex`."""
+    settings: NodeSettings = field(default_factory=NodeSettings)
     is_incremental: bool = False
     """True under dbt's own incremental materialization, which drops its temporary relation when it has written."""
     is_declared: bool = False
@@ -130,9 +130,7 @@ class Invocation:
 
     @cached_property
     def has_freshness_targets(self) -> bool:
-        return any(
-            isinstance(node.meta, dict) and node.meta.get("fresh_for") for node in self.nodes().values()
-        )
+        return any(node.settings.fresh_for for node in self.nodes().values())
 
     def _parsed(self) -> bytes:
         """Run `dbt parse` for a manifest. dbt 2 writes its own only as it ends, and --no-write-json writes none."""
@@ -168,13 +166,12 @@ def nodes_of(content: Mapping[str, Any]) -> dict[str, Node]:
     nodes = {}
     for key, node in {**content["nodes"], **content.get("unit_tests", {})}.items():
         config = node.get("config") or {}
-        meta = {**(node.get("meta") or {}), **(config.get("meta") or {})}.get("dex")
         is_incremental = config.get("materialized") == "incremental" and not is_overridden
         parents = tuple((node.get("depends_on") or {}).get("nodes") or ())
         nodes[key] = Node(
             key,
             relation_of(node),
-            meta,
+            NodeSettings.of(key, node),
             is_incremental,
             is_declared=key in content["nodes"],
             parents=parents,

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from airflow_dex.core.billing.amounts import Amount
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.holder import BudgetHolder
 from airflow_dex.core.gate.session import Reply, Send, Session
@@ -24,7 +23,6 @@ from airflow_dex.executions.dbt.leftovers import Leftovers
 from airflow_dex.executions.dbt.relations import Relations, Unfinished
 from airflow_dex.executions.dbt.replacement import Replacement
 from airflow_dex.executions.dbt.replacements import Replacements
-from airflow_dex.executions.dbt.settings import NodeSettings
 from airflow_dex.executions.dbt.statements import Statement
 
 if TYPE_CHECKING:
@@ -139,7 +137,7 @@ class DbtSessions:
         budget, refusal = None, None
         try:
             with self.gate.mode(policy).warn_on_refusal():
-                budget = node_budget(policy, node.id, node.meta)
+                budget = node.settings.budget_under(policy)
         except DexRefusal as error:
             refusal = error
         if not (node.id and (self._charges_each_node or budget or refusal)):
@@ -357,8 +355,3 @@ class DbtSession:
             self.session.roll_back(self._send)
             raise Unfinished(f"`{sql}` failed: {reply.message}")
         return reply
-
-
-def node_budget(policy: Policy, node: str, meta: Any) -> Amount | None:
-    """`meta` is the node's `meta.dex`."""
-    return policy.budget_of(NodeSettings.read(node, meta).budget, f"{node}: meta.dex.budget")

@@ -8,9 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from airflow_dex.core.gate.subject import Definition, Freshness, Subject
-from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.dbt.invocation import Invocation, Node
-from airflow_dex.executions.dbt.settings import NodeSettings
 from airflow_dex.executions.dbt.statements import Statement
 
 log = logging.getLogger(__name__)
@@ -31,11 +29,8 @@ def is_full_refresh(command: str, env: Mapping[str, str]) -> bool:
 
 def wanted_by(node: Node, fresh_for: float) -> Subject:
     """As much as is known without its manifest's entry. `fresh_for` is the policy's."""
-    if not node.id.startswith(_BUILT):
-        return other_than_a_build(node)
-    try:
-        own = NodeSettings.read(node.id, node.meta)
-    except DexRefusal:  # The node is refused for it.
+    own = node.settings
+    if own.fault or not node.id.startswith(_BUILT):  # The node is refused for a fault.
         return other_than_a_build(node)
     seconds = fresh_for if own.fresh_for is None else own.fresh_for
     freshness = (

@@ -13,10 +13,10 @@ from airflow.sdk.log import mask_secret
 from airflow_dex.executions import logins
 from airflow_dex.executions.container import COMMAND, LOGIN, PROFILES, RESERVATION
 from airflow_dex.executions.container.on_worker import ContainerRun
-from airflow_dex.executions.dbt.sessions import node_budget
+from airflow_dex.executions.dbt.settings import NodeSettings
 from airflow_dex.integration.cosmos.engines import Docker, Engine, Kubernetes
 from airflow_dex.integration.cosmos.mapping import rendered
-from airflow_dex.integration.cosmos.modes import mode_of
+from airflow_dex.integration.cosmos.modes import mode_of, own_node
 from airflow_dex.integration.cosmos.profiles import mapping_of
 from airflow_dex.integration.cosmos.rules import prepare
 from airflow_dex.integration.task.task_context import gate_context_of
@@ -35,14 +35,13 @@ def gated_container(operator: Any, context: Any) -> Iterator[None]:
 
     def launch(command: list[str], env: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
         rules, parameters = prepare(gate_context, mapping, env, operator.vars)
-        profile, node = mapping.profile, _own_node(operator)
+        profile, node = mapping.profile, own_node(operator)
         if warehouse := node.get("config", {}).get("snowflake_warehouse"):
             profile["warehouse"] = warehouse
         mask_secret(login := logins.packed(parameters()))
-        meta = (node.get("config", {}).get("meta") or {}).get("dex")
         policy, budget = rules.account.policy, rules.budget
         with rules.account.mode.warn_on_refusal():
-            budget = node_budget(policy, node.get("unique_id") or "", meta) or budget
+            budget = NodeSettings.of(node.get("unique_id") or "", node).budget_under(policy) or budget
         others = mapping.container_warehouses
         names = map(logins.warehouse_name, [others] if isinstance(others, str) else others)
         variables = operator.vars if isinstance(operator.vars, dict) else {}
@@ -63,12 +62,6 @@ def gated_container(operator: Any, context: Any) -> Iterator[None]:
         overriding(operator, _dex_launch=launch),
     ):
         yield
-
-
-def _own_node(operator: Any) -> dict[str, Any]:
-    """The node that Cosmos made the task for. A model's test task is given the model's, but does not run it."""
-    node: dict[str, Any] = operator.extra_context.get("dbt_node_config") or {}
-    return node if operator.base_cmd != ["test"] or node.get("resource_type") == "test" else {}
 
 
 def _settle(run: ContainerRun, engine: Engine) -> None:

@@ -1,6 +1,8 @@
-"""Which of Cosmos's execution modes an operator belongs to, and which of them can be gated."""
+"""A Cosmos operator's execution mode and dbt node, and which of the modes can be gated."""
 
 from __future__ import annotations
+
+from typing import Any
 
 from airflow_dex.exceptions import DexRefusal
 
@@ -24,6 +26,12 @@ def mode_of(kind: type) -> str | None:
     # `base` has the mixins that every mode's operators share.
     module = next((name for name in modules if name != "base"), "base")
     return _OTHER_NAMES.get(module, module.upper()) if modules else None
+
+
+def own_node(task: Any) -> dict[str, Any]:
+    """The node that Cosmos made a task for, if any. A model's test task is given the model's, but does not run it."""
+    node: dict[str, Any] = (getattr(task, "extra_context", None) or {}).get("dbt_node_config") or {}
+    return node if getattr(task, "base_cmd", None) != ["test"] or node.get("resource_type") == "test" else {}
 
 
 def not_gated(kind: type) -> DexRefusal:

@@ -13,6 +13,7 @@ from typing import Any
 
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.dbt.declared import relation_of
+from airflow_dex.executions.dbt.settings import NodeSettings
 from airflow_dex.guard import Name
 
 TESTS = ("test", "unit_test")
@@ -44,9 +45,9 @@ class Node:
         """True if dbt leaves a table or a view for the node."""
         return self.kind in BUILT and self.relation is not None
 
-    @property
-    def meta(self) -> dict[str, Any]:
-        return self.config.get("meta") or {}
+    @cached_property
+    def settings(self) -> NodeSettings:
+        return NodeSettings.of(self.id, self.raw)
 
     @cached_property
     def relation(self) -> Name | None:

@@ -30,7 +30,7 @@ from airflow_dex.tools.dbt.manifest import Manifest
 from airflow_dex.tools.dbt.project import Project
 from airflow_dex.tools.dbt.target import Target
 
-_HOOKS = ("on-run-start", "on-run-end")
+RUN_HOOKS = ("on-run-start", "on-run-end")
 _WRITTEN_BY_DBT = ("target", "logs", "profiles.yml", ".user.yml")
 
 
@@ -133,10 +133,10 @@ def _drop_hooks(project: Path, packages: Path) -> None:
                 folders.append(packages / package.name)
     for folder in folders:
         settings = read_yaml(path := folder / "dbt_project.yml")
-        if any(hook in settings for hook in _HOOKS):
+        if any(hook in settings for hook in RUN_HOOKS):
             yaml = YAML(pure=True)
             yaml.preserve_quotes = True
             kept = yaml.load(path)
-            for hook in _HOOKS:
+            for hook in RUN_HOOKS:
                 kept.pop(hook, None)
             yaml.dump(kept, path)

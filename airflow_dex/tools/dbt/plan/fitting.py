@@ -9,7 +9,6 @@ from airflow_dex.core import task_report
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import BudgetStatus
 from airflow_dex.core.gate import refusals
-from airflow_dex.executions.dbt.sessions import node_budget
 from airflow_dex.integration.task.gate_context import own_budget
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.dbt.manifest import TESTS
@@ -51,7 +50,7 @@ def over_own_budget(
         # Cosmos files a test's task under the model that it tests.
         keys = ("", node.id, *(node.parents if node.kind in TESTS else ()))
         of_tasks = [budget for key in keys for budget in project.task_budgets.get(key, ())] or [default]
-        of_node = node_budget(policy, node.id, node.meta.get("dex"))
+        of_node = node.settings.budget_under(policy)
         limits = [of_node] if of_node else of_tasks
         if not any(limits) and covers_tail:
             raise refusals.no_budget(policy)

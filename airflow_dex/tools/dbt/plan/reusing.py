@@ -48,8 +48,7 @@ def reused(build: Build, context: ToolContext) -> dict[str, float]:
 
 
 def _is_wanted(node: Node, build: Build, context: ToolContext) -> bool:
-    meta, policy = node.meta.get("dex"), context.policy
-    own = meta.get("reuse_unchanged") if isinstance(meta, dict) else None
+    own, policy = node.settings.reuse_unchanged, context.policy
     choices = (own, build.project.options.reuse_unchanged, policy.snowflake.reuse_unchanged)
     is_on = policy.enforced and next(choice for choice in choices if choice is not None)
     return bool(

@@ -14,12 +14,12 @@ from airflow_dex.core.reuse import tested
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.dbt.declared import Declared
 from airflow_dex.executions.dbt.lineage import Lineage
-from airflow_dex.executions.dbt.settings import NodeSettings
-from airflow_dex.integration.cosmos.modes import IN_CONTAINER, mode_of
+from airflow_dex.integration.cosmos.modes import IN_CONTAINER, mode_of, own_node
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.dbt.build import Build
 from airflow_dex.tools.dbt.manifest import Manifest, Node
 from airflow_dex.tools.dbt.preflight.finding import Finding, error, warning
+from airflow_dex.tools.dbt.workspace import RUN_HOOKS
 
 _DIFFERS_BY_RUN = re.compile(r"\{\{[^}]*\b(run_started_at|invocation_id)\b")
 
@@ -27,9 +27,8 @@ _DIFFERS_BY_RUN = re.compile(r"\{\{[^}]*\b(run_started_at|invocation_id)\b")
 def tokens(context: ToolContext, build: Build | None) -> Iterator[Finding]:
     is_on = context.gate_context.live.in_force().sets("snowflake", "reuse_unchanged")
     if build:
-        metas = (node.meta.get("dex") for node in build.nodes)
         is_on |= bool(build.project.options.reuse_unchanged)
-        is_on |= any(isinstance(meta, dict) and meta.get("reuse_unchanged") for meta in metas)
+        is_on |= any(node.settings.reuse_unchanged for node in build.nodes)
     found = tested.read(context.database, context.account.name) if is_on else None
     if found and found.has_failed:
         yield warning(
@@ -50,10 +49,9 @@ def targets(context: ToolContext, build: Build, dags: Sequence[Any]) -> Iterator
     effective: dict[str, float] = {}
     idle: dict[str, list[str]] = defaultdict(list)
     for node in build.manifest.ordered:
-        try:
-            own = NodeSettings.read(node.id, node.meta.get("dex")).fresh_for
-        except DexRefusal as refusal:
-            yield error(refusal.message)
+        own = node.settings.fresh_for
+        if node.settings.fault:
+            yield error(node.settings.fault)
             continue
         inherited, why = of_tasks.get(node.id, (context.policy.snowflake.fresh_for, ""))
         is_table = node.kind == "model" and node.materialized == "table"
@@ -74,10 +72,7 @@ def targets(context: ToolContext, build: Build, dags: Sequence[Any]) -> Iterator
 def _with_run_hooks(build: Build) -> dict[str, Any]:
     """The manifest, with the project's on-run-start and on-run-end. It is parsed without them."""
     raw, settings = build.manifest.raw, build.project.settings() if build.project.folder else {}
-    hooks = {
-        f"operation.{key}": {"raw_code": _as_text(settings.get(key))}
-        for key in ("on-run-start", "on-run-end")
-    }
+    hooks = {f"operation.{key}": {"raw_code": _as_text(settings.get(key))} for key in RUN_HOOKS}
     return raw | {"nodes": raw["nodes"] | hooks}
 
 
@@ -100,8 +95,7 @@ def _of_tasks(context: ToolContext, dags: Sequence[Any]) -> dict[str, tuple[floa
         return in_force.policy(task.dag_id, context.conn_id, labels).snowflake.fresh_for
 
     for task in (task for dag in dags for task in dag.tasks):
-        node = (getattr(task, "extra_context", None) or {}).get("dbt_node_config", {}).get("unique_id")
-        if not node or "Test" in type(task).__name__:
+        if not (node := own_node(task).get("unique_id")):
             continue
         with suppress(DexRefusal):  # The policy's own check reports that.
             runner = task.dag.task_dict.get(getattr(task, "producer_task_id", ""), task)

@@ -11,6 +11,7 @@ from sqlglot import exp
 
 from airflow_dex import guard
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.executions.dbt.settings import meta_of
 from airflow_dex.guard import Name, display
 from airflow_dex.tools.context import ToolContext
 from airflow_dex.tools.dbt.build import Build
@@ -106,7 +107,7 @@ def _refused(build: Build, context: ToolContext, statements: list[str]) -> dict[
 
 
 def _is_compared(node: Node) -> bool:
-    return node.kind == "model" and node.meta.get("dex_verify") is not False
+    return node.kind == "model" and meta_of(node.raw).get("dex_verify") is not False
 
 
 def _checks(
