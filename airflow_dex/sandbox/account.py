@@ -77,6 +77,7 @@ class Account:
         #: The statements and work that a test has added to the past. Only history views and functions see them.
         self.past_queries: list[Query] = []
         self.past_work: dict[Warehouse, list[Work]] = {}
+        self.past_graph_runs: list[GraphRun] = []
         self.graph_runs: list[GraphRun] = []
         #: The latest statement that each request id of the SQL API started.
         self.api_requests: dict[str | None, Query] = {}

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from airflow_dex.sandbox.account import Account
@@ -16,6 +17,8 @@ from airflow_dex.sandbox.registry import dispatch
 from airflow_dex.sandbox.session import Session
 from airflow_dex.sandbox.sql.definitions import read_columns
 from airflow_dex.sandbox.sql.reader import Reader, parse_path, write_name
+from airflow_dex.sandbox.task_scheduler import serverless_compute
+from airflow_dex.sandbox.tasks.runs import GraphRun, TaskRun
 from airflow_dex.sandbox.warehouses.replay import Work
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
 
@@ -64,6 +67,26 @@ def add_history(
                 Work(start, start + seconds, warehouse.settings)
             )
     return query
+
+
+def add_task_history(
+    account: Account, root: str, start: float, seconds: Mapping[str, float], scheduled_from: str
+) -> None:
+    with _as_admin(account) as run:
+        name = run.qualify(parse_path(root))
+        tasks = {each: run.catalog.task(name._replace(name=each)) for each in seconds}
+    graph = GraphRun(
+        name, tasks, str(uuid.uuid4()), int(start * 1000), frozenset(), scheduled_from=scheduled_from
+    )
+    graph.scheduled = graph.started = start
+    for task in tasks.values():
+        session = Session(0, "SYSTEM", task.owner)
+        session.compute = None if "WAREHOUSE" in task.properties else serverless_compute(account, task)
+        query = Query(task.sql, session, account.changed)
+        query.started, query.ended = start, (start := start + seconds[task.name])
+        graph.runs[task.name], graph.ended = TaskRun(task, query), start
+    with account.changed:
+        account.past_graph_runs.append(graph)
 
 
 def stage_file(account: Account, stage: str, path: str, content: bytes) -> None:

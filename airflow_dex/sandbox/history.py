@@ -1,4 +1,4 @@
-"""Query and warehouse history: the views of SNOWFLAKE.ACCOUNT_USAGE, and the QUERY_HISTORY functions."""
+"""Query, task and warehouse history: the views of SNOWFLAKE.ACCOUNT_USAGE, and the QUERY_HISTORY functions."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from airflow_dex.sandbox import errors
 from airflow_dex.sandbox.account import Account
 from airflow_dex.sandbox.query import Query
 from airflow_dex.sandbox.results import Result
+from airflow_dex.sandbox.tasks import history as tasks
 from airflow_dex.sandbox.warehouses.replay import replay
 from airflow_dex.sandbox.warehouses.warehouse import Warehouse
 
@@ -113,6 +114,36 @@ def _query_metering(account: Account, until: float) -> Rows:
     ]
 
 
+def _task_runs(account: Account, until: float) -> Rows:
+    rows = tasks.task_history([*account.past_graph_runs, *account.graph_runs])
+    return [row for row in rows if (row.get("completed_time") or math.inf) <= until]
+
+
+def _serverless(account: Account, until: float) -> Rows:
+    """A row for each hour of each serverless task, whoever started its runs. The credits are text."""
+    credits: defaultdict[tuple[int, str, str, str], float] = defaultdict(float)
+    for graph in (*account.past_graph_runs, *account.graph_runs):
+        for name, run in graph.runs.items():
+            start, end = run.query.started, run.query.ended or time.time()
+            stop, used = min(end, until), run.serverless_credits(end)
+            for hour in range(
+                int(start // HOUR) * HOUR, math.ceil(stop) if used and stop > start else 0, HOUR
+            ):
+                share = (min(stop, hour + HOUR) - max(start, hour)) / (end - start)
+                credits[hour, graph.root.database, graph.root.schema, name] += used * share
+    return [
+        {
+            "start_time": hour,
+            "end_time": hour + HOUR,
+            "credits_used": f"{used:.9f}",
+            "task_name": name,
+            "schema_name": schema,
+            "database_name": database,
+        }
+        for (hour, database, schema, name), used in sorted(credits.items())
+    ]
+
+
 def _root(query: Query) -> str | None:
     return query.lineage()[-1].id if query.parent else None
 
@@ -179,6 +210,12 @@ _VIEWS: dict[str, tuple[str, Callable[[Account, float], Rows], float]] = {
         "query_end_time:time, query_tag, credits_used_compute:credits, credits_used:credits",
         _query_metering,
         HOUR,
+    ),
+    "TASK_HISTORY": (tasks.TASKS, _task_runs, 0.75 * HOUR),
+    "SERVERLESS_TASK_HISTORY": (
+        "start_time:time, end_time:time, credits_used, task_name, schema_name, database_name",
+        _serverless,
+        3 * HOUR,
     ),
     "WAREHOUSE_METERING_HISTORY": (
         "start_time:time, end_time:time, warehouse_id:int, warehouse_name, credits_used:credits, "

@@ -243,6 +243,15 @@ class Sandbox:
         )
         query.parent = next((each for each in self._state.past_queries if each.id == root_query_id), None)
 
+    def add_task_history(
+        self, root: str, start: float, seconds: Mapping[str, float], scheduled_from: str = "EXECUTE TASK"
+    ) -> None:
+        """Add a run of an existing task graph to the past, for the two task views of ACCOUNT_USAGE.
+
+        ``seconds`` has each task's exact name, the root's first. The tasks ran one after another.
+        """
+        fixtures.add_task_history(self._state, root, start, seconds, scheduled_from)
+
     def refuse_logins(self, user: str, times: float = float("inf")) -> list[str]:
         """Take a user's next credentials to be wrong. The list that is returned grows with each refused login."""
         self._state.refused_logins[user] = (times, refused := list[str]())

@@ -30,6 +30,11 @@ def schedule(account: Account, root: Name, tasks: Mapping[str, Task], unmet: fro
     return graph
 
 
+def serverless_compute(account: Account, task: Task) -> Warehouse:
+    settings = Settings(size=task.serverless_size, generation="1")
+    return Warehouse(SERVERLESS_POOL, settings, account.timing, time.time())
+
+
 def _attempts(account: Account, graph: GraphRun) -> None:
     with account.changed:
         account.changed.wait_for(lambda: graph.is_abandoned or _has_its_turn(account, graph))
@@ -86,10 +91,7 @@ def _start(account: Account, graph: GraphRun, task: Task) -> None:
     if task.name in graph.unmet:
         graph.skipped[task.name] = time.time()
         return
-    serverless = Settings(size=task.serverless_size, generation="1")
-    compute = task.properties.get("WAREHOUSE") or Warehouse(
-        SERVERLESS_POOL, serverless, account.timing, time.time()
-    )
+    compute = task.properties.get("WAREHOUSE") or serverless_compute(account, task)
     given = {name: value for name, value in task.properties.items() if name in parameters.DEFAULTS}
     query = background.start(account, task.owner, graph.root, compute, task.sql, parameters=given)
     graph.runs[task.name] = TaskRun(task, query)

@@ -48,6 +48,11 @@ def reconcile(args: Namespace) -> int:
                 for name, w in result["warehouses"].items()
             ),
         )
+        for name, w in result["warehouses"].items():
+            if w.get("unproved"):
+                print(
+                    f"\n{name}: {w['unproved']:,} window(s) have no metering, and are shown as they were charged."
+                )
         _print_reach(result["reach"])
     if not result["ok"]:
         print(failure(result), file=sys.stderr)

@@ -72,7 +72,7 @@ def book(ledger: Ledger, correction: Correction, now: float) -> float:
 
 
 def book_window(ledger: Ledger, window_id: str, credits: float, now: float) -> float:
-    """Correct a window on an adaptive warehouse to its metered credits, and return the difference."""
+    """Correct an adaptive or a serverless window to its metered credits, and return the difference."""
     with ledger.transaction(now, patient=True) as transaction:
         missing = credits - sum(row.credits for row in transaction.entries_of(window_id))
         if abs(missing) < _NEGLIGIBLE or window_id in transaction.windows:

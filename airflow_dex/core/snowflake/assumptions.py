@@ -292,9 +292,11 @@ ASSUMPTIONS: Mapping[str, Assumption] = {
     ),
     "metering": Assumption(
         "When are the ACCOUNT_USAGE views complete?",
-        _docs("sql-reference/account-usage"),
+        f"{_docs('sql-reference/account-usage')}. "
+        "The length of a row's period in SERVERLESS_TASK_HISTORY is unconfirmed",
         {"hours": "After 3 h, and a query's acceleration after 8 h"},
-        "A later `reconcile --apply` books what came late",
+        "A later `reconcile --apply` books what came late. "
+        "A serverless row of any length goes to the runs that it overlaps",
         "reconcile",
     ),
     "detached": Assumption(

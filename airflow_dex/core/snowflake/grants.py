@@ -78,7 +78,7 @@ FEATURES: Mapping[str, Feature] = {
     "reconcile_shared": Feature(
         "Reconciling a warehouse that others use too, and measuring the gate's reach",
         (_viewer("GOVERNANCE_VIEWER"),),
-        "It shows everybody's SQL to the role.",
+        "It shows everybody's SQL to the role. `reconcile` also needs it for the query acceleration of a task graph.",
     ),
     "reconcile_clients": Feature(
         "Naming the clients that spend past the gate",

@@ -142,6 +142,8 @@ VIEWS = (
     Row("SNOWFLAKE.ACCOUNT_USAGE.SESSIONS", _USAGE + "sessions", "SECURITY_VIEWER", "`reconcile`, which also works without it"),
     Row("SNOWFLAKE.ACCOUNT_USAGE.QUERY_ATTRIBUTION_HISTORY", _USAGE + "query_attribution_history", "USAGE_VIEWER or GOVERNANCE_VIEWER", "`reconcile`"),
     Row("SNOWFLAKE.ACCOUNT_USAGE.QUERY_METERING_HISTORY", _USAGE + "query_metering_history", "USAGE_VIEWER or GOVERNANCE_VIEWER", "`reconcile`"),
+    Row("SNOWFLAKE.ACCOUNT_USAGE.SERVERLESS_TASK_HISTORY", _USAGE + "serverless_task_history", "USAGE_VIEWER", "`reconcile`, after a task graph with serverless tasks"),
+    Row("SNOWFLAKE.ACCOUNT_USAGE.TASK_HISTORY", _USAGE + "task_history", "USAGE_VIEWER", "`reconcile`, after serverless or accelerated work inside Snowflake"),
 )
 
 ENDPOINTS = (

@@ -131,7 +131,7 @@ def _shared(graph: GraphRun) -> dict[str, Any]:
         "graph_version": 1,
         "run_id": graph.run_id,
         "attempt_number": graph.attempt,
-        "scheduled_from": "EXECUTE TASK" if graph.attempt == 1 else "AUTOMATIC RETRY",
+        "scheduled_from": graph.scheduled_from if graph.attempt == 1 else "AUTOMATIC RETRY",
         "config": graph.root_task.properties.get("CONFIG"),
         "graph_run_group_id": graph.group_id,
     }

@@ -49,6 +49,7 @@ class GraphRun:
     attempt: int = 1
     #: The tasks that an earlier attempt has completed.
     done_before: frozenset[str] = frozenset()
+    scheduled_from: str = "EXECUTE TASK"
     scheduled: float = field(default_factory=time.time)
     started: float | None = None
     ended: float | None = None

@@ -26,10 +26,11 @@ from airflow_dex.core.ledger.schema import entries
 from airflow_dex.core.snowflake.text import literal
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.tools.context import ToolContext
-from airflow_dex.tools.reports import reach
-from airflow_dex.tools.reports.ours import HAS_OUR_TAG, AdaptiveWindow, OurWork, metered_by_window
+from airflow_dex.tools.reports import reach, task_graphs
+from airflow_dex.tools.reports.ours import HAS_OUR_TAG, ChargedWindow, OurWork, metered_by_window
 from airflow_dex.tools.reports.pruning import pruned_before
 from airflow_dex.tools.reports.reconcile import HOUR, Hour, Queries, compare
+from airflow_dex.tools.reports.task_graphs import Cost, GraphHistory
 
 COMPLETE_AFTER = 3 * HOUR
 """The metering view's documented delay."""
@@ -76,33 +77,45 @@ class Reconciliation:
 
     @property
     def queries(self) -> list[str]:
-        """SQL for metering, queries, acceleration, reach and adaptive queries. Empty if no hour is complete."""
+        """The SQL that `run` sends. Empty if no hour is complete."""
+        return list(self._queries.values())
+
+    @cached_property
+    def _queries(self) -> dict[str, str]:
         if self.since >= self.until or not self.warehouses:
-            return []
+            return {}
         before, since, until = (
             f"'{_utc(at):%Y-%m-%d %H:%M:%S}+00:00'::timestamp_ltz"
             for at in (self.since - 86400, self.since, self.until)
         )
         there = f"start_time < {until} and warehouse_name in ({', '.join(map(literal, self.warehouses))})"
         adaptive = ", ".join(map(literal, self.ours.adaptive))
-        queries = [
-            "select warehouse_name, start_time, sum(credits_used_compute) "
+        statements, sessions = reach.queries(since, until, self.users)
+        queries = {
+            "metered": "select warehouse_name, start_time, sum(credits_used_compute) "
             f"from snowflake.account_usage.warehouse_metering_history where start_time >= {since} and {there} "
             "group by 1, 2",
-            f"select warehouse_name, min(start_time), max(end_time), session_id, {_IS_FREE}, "
+            "history": f"select warehouse_name, min(start_time), max(end_time), session_id, {_IS_FREE}, "
             "min_by(query_id, start_time), max_by(query_id, total_elapsed_time) "
             f"from snowflake.account_usage.query_history where start_time >= {before} and {there} "
             f"group by warehouse_name, session_id, {_IS_FREE}, date_trunc('minute', start_time)",
-            f"select warehouse_name, start_time, credits_used_query_acceleration, query_id, root_query_id, "
-            f"{HAS_OUR_TAG} "
+            "accelerated": "select warehouse_name, start_time, credits_used_query_acceleration, query_id, "
+            f"root_query_id, {HAS_OUR_TAG} "
             f"from snowflake.account_usage.query_attribution_history where start_time >= {since} and {there} "
             "and credits_used_query_acceleration > 0",
-            *reach.queries(since, until, self.users),
-            "select query_id, root_query_id, sum(credits_used_compute) "
-            f"from snowflake.account_usage.query_metering_history where query_metering_hour >= {before} "
-            f"and warehouse_name in ({adaptive}) group by 1, 2",
-        ]
-        return queries if adaptive else queries[:-1]
+            "statements": statements,
+            "sessions": sessions,
+            **task_graphs.queries(
+                before, [each for each in self.ours.inside.values() if each.ended >= self.since]
+            ),
+        }
+        if adaptive:
+            queries["adaptive"] = (
+                "select query_id, root_query_id, sum(credits_used_compute) "
+                f"from snowflake.account_usage.query_metering_history where query_metering_hour >= {before} "
+                f"and warehouse_name in ({adaptive}) group by 1, 2"
+            )
+        return queries
 
     @cached_property
     def ours(self) -> OurWork:
@@ -118,31 +131,32 @@ class Reconciliation:
         results, history, reached = {}, None, None
         if self.queries:
             with closing(connect()) as connection:
-                answers = [_fetch_if_allowed(connection, sql) for sql in self.queries]
-            metered, history, accelerated, statements, sessions, *by_query = answers
+                answers = {key: _fetch_if_allowed(connection, sql) for key, sql in self._queries.items()}
+            metered, history, statements = answers["metered"], answers["history"], answers["statements"]
             if metered is None:
                 raise DexRefusal(
                     "not_allowed",
                     f"The role cannot read WAREHOUSE_METERING_HISTORY. {_grant_advice('USAGE')}",
                 )
             if statements is not None:
-                reached = reach.measured(statements, sessions, self.ours)
+                reached = reach.measured(statements, answers["sessions"], self.ours)
                 figures = (self.since, self.until, reached["statement_seconds"], reached["gated_seconds"])
                 stored_reach.write(self.ledger.database, stored_reach.Reach(self.account, *figures))
+            graphs = GraphHistory.of(answers, self.ours.inside)
+            our_ids = self.ours.query_ids | graphs.query_ids()
             ours = [
                 (name, start, credits)
-                for name, start, credits, *ids, is_tagged in accelerated or ()
-                if not self.ours.query_ids.isdisjoint(ids)
+                for name, start, credits, *ids, is_tagged in answers["accelerated"] or ()
+                if not our_ids.isdisjoint(ids)
                 or (is_tagged and self.ours.may_have_run(name, start.timestamp()))
             ]
             for name in self.warehouses:
                 if name in self.ours.adaptive:
-                    results[name] = self._adaptive_figures(
-                        self._adaptive_windows(name), by_query[0] or [], tolerance, apply
-                    )
+                    results[name] = self._adaptive_figures(name, answers["adaptive"] or [], tolerance, apply)
                 else:
                     hours = self._hours(name, metered, history)
                     results[name] = self._figures(name, hours, _by_hour(ours, name), tolerance, apply)
+            results |= self._serverless_figures(graphs, tolerance, apply)
         return {
             "since": _utc(self.since).isoformat(),
             "until": _utc(self.until).isoformat(),
@@ -166,24 +180,49 @@ class Reconciliation:
                 spans[whose].append((start.timestamp(), end.timestamp() + 0.001))
         return Queries(**{whose: union(each) for whose, each in spans.items()})
 
-    def _adaptive_windows(self, name: str) -> dict[str, AdaptiveWindow]:
-        windows = self.ours.adaptive.get(name, {}).items()
-        return {key: each for key, each in windows if each.opened >= self.since and each.ended <= self.until}
+    def _complete(self, windows: dict[str, ChargedWindow]) -> dict[str, ChargedWindow]:
+        return {
+            key: each
+            for key, each in windows.items()
+            if each.opened >= self.since and each.ended <= self.until
+        }
 
     def _adaptive_figures(
-        self, windows: dict[str, AdaptiveWindow], queries: list[Any], tolerance: float, apply: bool
+        self, name: str, queries: list[Any], tolerance: float, apply: bool
     ) -> dict[str, Any]:
-        """Reconcile an adaptive warehouse. The ledger charges an upper rate, so only too low a charge fails."""
+        windows = self._complete(self.ours.adaptive[name])
         metered = metered_by_window(
             windows, ((query, root, float(used or 0)) for query, root, used in queries)
         )
+        return self._by_window(
+            windows, {key: Cost(used, used) for key, used in metered.items()}, tolerance, apply
+        )
+
+    def _serverless_figures(self, graphs: GraphHistory, tolerance: float, apply: bool) -> dict[str, Any]:
+        """Reconcile each task graph's serverless tasks, under the name that the ledger has for them."""
+        # A window outside the hours that are compared can still share a metered period with one inside them.
+        windows = {
+            key: each
+            for key, each in self.ours.inside.items()
+            if each.warehouse.startswith(SERVERLESS) and each.gate_credits
+        }
+        costs, by_name = graphs.costs(windows, self.until), defaultdict[str, dict[str, ChargedWindow]](dict)
+        for key, window in self._complete(windows).items():
+            by_name[window.warehouse][key] = window
+        return {name: self._by_window(by_name[name], costs, tolerance, apply) for name in sorted(by_name)}
+
+    def _by_window(
+        self, windows: dict[str, ChargedWindow], costs: dict[str, Cost], tolerance: float, apply: bool
+    ) -> dict[str, Any]:
+        """Reconcile each window with its cost. The gate charges an upper bound, so only too low a charge fails."""
         booked, hours = 0.0, defaultdict[int, Counter[str]](Counter)
         for key, window in windows.items():
-            charged, truth = window.credits, metered.get(key, window.credits)
+            least, most = costs.get(key, (window.credits, window.credits))
+            charged, truth = window.credits, max(least, min(window.gate_credits, most))
             if apply and abs(truth - charged) > 1e-9:
                 change = reconciled.book_window(self.ledger, key, truth, self.clock.now())
                 booked, charged = booked + change, charged + change
-            figures = {"metered": truth, "ledger": charged, "error": truth - charged}
+            figures = {"metered": most, "ledger": charged, "others": most - truth, "error": truth - charged}
             hours[int(window.opened // HOUR * HOUR)].update(figures)
         rows: list[dict[str, Any]] = [
             {"hour": _utc(start).isoformat(), **{key: float(hour[key]) for key in FIGURES}}
@@ -196,7 +235,7 @@ class Reconciliation:
             "booked": booked,
             "ok": is_ok,
             "hours": rows,
-            "unproved": len(windows) - len(metered),
+            "unproved": len(windows.keys() - costs.keys()),
         }
 
     def _hours(self, name: str, metered: list[Any], history: list[Any] | None) -> dict[int, Hour]:

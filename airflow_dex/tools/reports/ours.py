@@ -14,8 +14,11 @@ from msgspec import Struct, json
 from sqlalchemy import Text, cast, select
 
 from airflow_dex.core.billing.spans import Span
+from airflow_dex.core.billing.warehouse import SERVERLESS
+from airflow_dex.core.gate.admitting import ACCELERATION
 from airflow_dex.core.gate.window import MAX_IDS
 from airflow_dex.core.ledger.database import Database
+from airflow_dex.core.ledger.reconciled import REASONS
 from airflow_dex.core.ledger.schema import entries
 from airflow_dex.core.snowflake.text import literal
 
@@ -25,19 +28,27 @@ HAS_OUR_TAG = f"coalesce(query_tag, '') like {literal(OUR_TAG)}"
 
 
 class Charged(Struct, gc=False):
-    """The fields of an entry's detail that name its queries."""
+    """The fields of an entry's detail that name its queries, and say how they were charged."""
 
     sessions: list[int] = []
     query_ids: list[str] = []
     batch_ids: list[str] = []
     per_query: bool = False
+    approximate: bool = False
+    incomplete: list[str] = []
 
 
 @dataclass
-class AdaptiveWindow:
+class ChargedWindow:
+    """A window that is compared with the metering by itself, and not as part of an hour."""
+
+    warehouse: str
     opened: float
     ended: float = 0.0
     credits: float = 0.0
+    gate_credits: float = 0.0
+    """As `credits`, without what `reconcile` has booked."""
+    may_accelerate: bool = False
     query_ids: set[str] = field(default_factory=set)
     batch_ids: set[str] = field(default_factory=set)
 
@@ -46,8 +57,10 @@ class AdaptiveWindow:
 class OurWork:
     sessions: set[int] = field(default_factory=set)
     query_ids: set[str] = field(default_factory=set)
-    adaptive: dict[str, dict[str, AdaptiveWindow]] = field(default_factory=dict)
+    adaptive: dict[str, dict[str, ChargedWindow]] = field(default_factory=dict)
     """The windows on adaptive warehouses, by warehouse and window id."""
+    inside: dict[str, ChargedWindow] = field(default_factory=dict)
+    """By id, the windows of work inside Snowflake that was serverless, or may have been accelerated."""
     unlisted: dict[str, list[Span]] = field(default_factory=dict)
     """By warehouse, the windows that do not list all their queries."""
 
@@ -55,16 +68,26 @@ class OurWork:
     def read(cls, database: Database, account: str, since: float) -> OurWork:
         work = cls()
         for row, charged in _entries(database, account, since):
-            kind, warehouse, window_id, opened, recorded, credits = row
+            kind, code, warehouse, window_id, opened, recorded, reserved, credits = row
             if kind == "expiry" or (kind == "settlement" and not 0 < len(charged.query_ids) < MAX_IDS):
                 work.unlisted.setdefault(warehouse, []).append((opened, recorded))
             work.sessions.update(charged.sessions)
             work.query_ids.update(charged.query_ids)
             if charged.per_query:
-                work.adaptive.setdefault(warehouse, {}).setdefault(window_id, AdaptiveWindow(opened))
-            if window := work.adaptive.get(warehouse, {}).get(window_id):
+                work.adaptive.setdefault(warehouse, {}).setdefault(
+                    window_id, ChargedWindow(warehouse, opened)
+                )
+            elif warehouse.startswith(SERVERLESS) or (
+                charged.approximate and ACCELERATION in charged.incomplete
+            ):
+                work.inside.setdefault(window_id, ChargedWindow(warehouse, opened))
+            if window := work.adaptive.get(warehouse, {}).get(window_id) or work.inside.get(window_id):
                 window.credits += credits
-                window.ended = recorded if charged.per_query else window.ended
+                window.gate_credits += 0 if code in REASONS else credits
+                window.may_accelerate |= ACCELERATION in charged.incomplete
+                if kind != "correction" or charged.per_query:
+                    # Work that nobody settled can run on after its entry, until the end of its reservation.
+                    window.ended = max(recorded, opened + reserved if kind == "expiry" else 0)
                 window.query_ids.update(charged.query_ids)
                 window.batch_ids.update(charged.batch_ids)
         return work
@@ -77,7 +100,17 @@ class OurWork:
 def _entries(database: Database, account: str, since: float) -> Iterator[tuple[list[Any], Charged]]:
     e, decoder = entries.c, json.Decoder(Charged)
     query = select(
-        e.kind, e.warehouse, e.window_id, e.opened_at, e.recorded_at, e.credits, cast(e.detail, Text)
+        *(
+            e.kind,
+            e.code,
+            e.warehouse,
+            e.window_id,
+            e.opened_at,
+            e.recorded_at,
+            e.reserved_seconds,
+            e.credits,
+        ),
+        cast(e.detail, Text),
     )
     query = query.where(e.account == account, e.window_id != "", e.opened_at >= since).order_by(e.id)
     with database.reading() as connection:
@@ -86,7 +119,7 @@ def _entries(database: Database, account: str, since: float) -> Iterator[tuple[l
 
 
 def metered_by_window(
-    windows: Mapping[str, AdaptiveWindow], queries: Iterable[tuple[str, str | None, float]]
+    windows: Mapping[str, ChargedWindow], queries: Iterable[tuple[str, str | None, float]]
 ) -> dict[str, float]:
     """Return the credits of each adaptive window whose cost QUERY_METERING_HISTORY proves.
 
