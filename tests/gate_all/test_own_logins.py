@@ -295,6 +295,30 @@ except sf.Error as error:
     assert ("The Airflow task that started this process has ended" in said, dex.sent(WAIT)) == (True, [])
 
 
+def test_a_child_that_imports_airflow_after_its_first_login_cannot_log_in_after_its_task(dex, run, names):
+    script = """
+import own, pathlib, time, snowflake.connector as sf
+sf.connect(**own.login("token")).close()
+print(flush=True)
+first = sf.SnowflakeConnection.dex_log_in
+import airflow
+while not pathlib.Path("go").exists():
+    time.sleep(0.1)
+try:
+    assert sf.SnowflakeConnection.dex_log_in is not first, "Airflow did not patch the connector again."
+    sf.connect(**own.login("token"))
+    said = "It logged in."
+except Exception as error:
+    said = str(error)
+pathlib.Path("said").write_text(said)
+"""
+    folder = Path(names["FOLDER"])
+    start = f"subprocess.Popen([sys.executable, '-c', {script!r}], cwd={str(folder)!r}, stdout=-1)"
+    run(f"import subprocess; {start}.stdout.readline()")
+    (folder / "go").touch()
+    assert "has ended" in until(lambda: (folder / "said").exists() and (folder / "said").read_text(), 120)
+
+
 def test_a_childs_refusal_that_the_task_ignores_is_in_its_summary(dex, run, names):
     dex.policy(budget={"run_ceiling": 1})
     task = run(

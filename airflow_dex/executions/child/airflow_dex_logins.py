@@ -209,12 +209,17 @@ class Task:
 
     def __init__(self, address: str) -> None:
         self._port, self._secret, self._proof = address.split(":")
-        self._has_enforced = False
+        # A child that imports Airflow has two copies of this module, so the connector's module keeps the set.
+        self._enforcing: set[str] = vars(sys.modules["snowflake.connector"]).setdefault(
+            "dex_enforcing", set()
+        )
+        """The proofs of the tasks that have answered in enforce mode."""
 
     def log_in(self, attempt: Attempt) -> None:
         answer = attempt.negotiate(self._ask)
         if answer:
-            self._has_enforced |= answer.get("enforces", True)
+            if answer.get("enforces", True):
+                self._enforcing.add(self._proof)
             attempt.follow(answer)
 
     def _ask(self, asked: dict[str, Any]) -> dict[str, Any]:
@@ -227,7 +232,7 @@ class Task:
                 if text.readline(100).strip() == self._proof:
                     print(json.dumps(asked), file=text, flush=True)
                     return dict(json.loads(text.readline()))
-        if self._has_enforced:
+        if self._proof in self._enforcing:
             return {"refusal": _TASK_HAS_ENDED}
         return {}
 

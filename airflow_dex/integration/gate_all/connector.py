@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,7 @@ from wrapt import register_post_import_hook
 from airflow_dex.executions.child.sitecustomize import CONNECTORS, VARIABLE
 
 if TYPE_CHECKING:
-    from airflow_dex.executions.child.airflow_dex_logins import Attempt, Task
+    from airflow_dex.executions.child.airflow_dex_logins import Attempt
 
 
 def patch_on_import() -> None:
@@ -44,16 +43,10 @@ def _log_in(attempt: Attempt) -> None:
         else:
             OwnLogins.of(task).log_in(attempt)
     elif address := os.environ.get(VARIABLE):  # This process is a task's child.
-        _task_at(address).log_in(attempt)
+        from airflow_dex.executions.child.airflow_dex_logins import Task
+
+        Task(address).log_in(attempt)
     else:
         attempt.as_written()
         if may_run_a_task and not attempt.needs_proxy:
             OpenedEarly(attempt, _log_in)
-
-
-@cache
-def _task_at(address: str) -> Task:
-    """The child's one channel to its task. All logins share the channel, which remembers that the task enforces."""
-    from airflow_dex.executions.child.airflow_dex_logins import Task
-
-    return Task(address)
