@@ -6,17 +6,19 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import func, select
 from sqlalchemy.exc import SQLAlchemyError
 
-from airflow_dex.core.ledger import publishers
+from airflow_dex.core.ledger import needs, publishers
 from airflow_dex.core.policy.in_force import STOPPED_AFTER
+from airflow_dex.core.policy.labels import Labels
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.integration.deployment import switching
-from airflow_dex.integration.gate_all import reach, switch
-from airflow_dex.integration.task import settings, variables
+from airflow_dex.integration.gate_all import programs, reach, switch
+from airflow_dex.integration.task import kinds, settings, variables
 from airflow_dex.integration.task.live_policy import LivePolicy
 from airflow_dex.tools.dbt.preflight.finding import Finding, error, warning
 
@@ -68,3 +70,48 @@ def ungated(dags: Sequence[Any]) -> Iterator[Finding]:
         )
     if dags and not switch.is_on():
         yield Finding("note", "[dex] gate_all is off here, so only tasks that import airflow-dex are gated.")
+
+
+def unobserved(live: LivePolicy, dags: Sequence[Any]) -> Iterator[Finding]:
+    """Count the tasks with logins of their own that gate_all would enforce on, although the ledger has never seen them.
+
+    An empty ledger has seen no task at all, so it singles out none.
+    """
+    in_force = live.in_force()
+    seen = needs.read(settings.ledger().database, deployment=in_force.scope, kind="labels")
+
+    def is_enforced(dag_id: str, task: Any) -> bool:
+        # A DAG that has not run does not know its bundle.
+        labels, conn_id = Labels.of(task), str(kinds.argument(task, "conn_id") or "snowflake_default")
+        return any(
+            in_force.policy(dag_id, conn_id, labels._replace(bundle=name)).enforced
+            for name in in_force.files()
+        )
+
+    found = [
+        f"{dag.dag_id}.{task.task_id}"
+        for dag in (dags if seen else ())
+        for task in dag.tasks
+        if (dag.dag_id, task.task_id) not in seen
+        and _logs_in_by_itself(task)
+        and is_enforced(dag.dag_id, task)
+    ]
+    if found:
+        yield warning(
+            f"The ledger has never seen {len(found):,} task(s) that gate_all enforces on, such as {found[0]}. They get "
+            "the present ceiling, and are refused on a warehouse that the policy does not list. Run them under "
+            "`mode: observe`, and then check the policy with `airflow-dex replay`."
+        )
+
+
+def _logs_in_by_itself(task: Any) -> bool:
+    """Whether gate_all reaches a task's own code, its command or its deferred SQL, and that uses Snowflake."""
+    lineage = kinds.lineage(task)
+    if kinds.is_ours(task):
+        return False
+    if lineage & {"SqlSensor", "GenericTransfer"}:
+        conn_ids = (kinds.argument(task, name) for name in ("conn_id", "source_conn_id"))
+        return any(isinstance(each, str) and kinds.is_of_snowflake(each) for each in conn_ids)
+    command, folder = kinds.argument(task, "bash_command"), Path(task.get_dag().fileloc).parent
+    in_command = isinstance(command, str) and programs.uses_snowflake(command, folder)
+    return (in_command or kinds.calls_snowflake(task)) and not reach.why_not(task)

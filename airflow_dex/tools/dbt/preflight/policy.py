@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from glob import escape
-from typing import Any
+from typing import Any, get_args
 
 from airflow.sdk import BaseHook
 
 from airflow_dex.core.billing.selection import Selection, matches
 from airflow_dex.core.policy.file import PolicyFile
+from airflow_dex.core.policy.in_force import InForce
 from airflow_dex.core.policy.labels import Labels
-from airflow_dex.core.policy.model import Team
+from airflow_dex.core.policy.model import Event, Team
 from airflow_dex.core.snowflake import catalog
 from airflow_dex.guard import display, has_pattern, is_among
 from airflow_dex.integration.task import notifiers as notifying
@@ -37,6 +38,37 @@ def notifiers(policies: PolicyFile) -> Iterator[Finding]:
                     f"{configured.notifier} cannot be loaded ({cause}), "
                     f"so no alert would be sent. Correct {policy.located('alerts.notify')}, or install its provider."
                 )
+
+
+def events(policies: PolicyFile) -> Iterator[Finding]:
+    """Name the notifiers that get every kind of alert, which only their owner can tell from a mistake."""
+    notify = (each for policy in policies.each_policy() for each in policy.alerts.notify)
+    if unlimited := sorted({each.notifier for each in notify if not each.events}):
+        yield Finding(
+            "note",
+            f"In {policies.path}, alerts.notify has no `events` for {', '.join(unlimited)}, so each kind of alert that "
+            f"concerns its tasks is sent: {', '.join(get_args(Event))}. For thresholds alone, add `events: threshold`.",
+        )
+
+
+def bundles(in_force: InForce) -> Iterator[Finding]:
+    """Say whose budgets are the deployment's, where the order of the bundles decides it."""
+    (first, main), *others = in_force.files().items()
+    following = [name for name in paths.bundle_names() if first and name not in in_force.sources]
+    if not (others or following):
+        return
+    said = [f"The deployment's budgets are those of bundle {first}, the first with a policy file."]
+    said += [f"The budgets of bundle {name} count only its own tasks." for name, _ in others]
+    if following:
+        said.append(f"With no file of their own, these bundles follow {first}'s: {', '.join(following)}.")
+    if others:
+        said.append(
+            "To choose another file, list its bundle first in [dag_processor] dag_bundle_config_list."
+        )
+    is_upside_down = not main.budgets_at_top and any(own.budgets_at_top for _, own in others)
+    if is_upside_down:
+        said.insert(1, "Its file has no day or named budget, so none covers the whole deployment.")
+    yield Finding("warning" if is_upside_down else "note", " ".join(said))
 
 
 def needs_of_airflow(policies: PolicyFile) -> Iterator[Finding]:

@@ -11,6 +11,7 @@ from snowflake.connector.errors import ProgrammingError
 
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import Name, display
+from airflow_dex.integration.gate_all import switch
 from airflow_dex.integration.task.live_policy import LivePolicy
 from airflow_dex.integration.task.options import Options
 from airflow_dex.tools.context import ToolContext
@@ -82,6 +83,8 @@ def preflight(
                 for policies in in_force.files().values():
                     found += [*policy.needs_of_airflow(policies), *policy.overrides(policies, context)]
                     found += policy.patterns(policies, dags) if dags else ()
+                    found += policy.events(policies) if is_command else ()
+                found += policy.bundles(in_force) if is_command else ()
             build = _check_account(checklist, context, project, dags, is_command=is_command)
     parsed_by = build.manifest.metadata.get("dbt_version") if build else None
     checklist.check("versions", versions.versions(project, parsed_by))
@@ -89,6 +92,9 @@ def preflight(
         checklist.check("deployment", deployment.findings(live))
         if dags:
             checklist.check("reach", deployment.ungated(dags))
+        if dags and switch.is_on():
+            with suppress(DexRefusal):  # Other checks report a policy or a ledger that cannot be read.
+                checklist.add("reach", deployment.unobserved(live, dags))
     checks = [
         {"check": name, "level": finding.level, "message": finding.message}
         for name, findings in checklist.found.items()
