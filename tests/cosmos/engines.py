@@ -23,6 +23,7 @@ class Image:
         """What `docker inspect` or a pod's spec would show; and the cluster's Secrets."""
         self.before_start = lambda env: None
         self.meanwhile = lambda process: None
+        self._process = None
         shutil.copytree(ROOT / "airflow_dex", folder / "site" / "airflow_dex")
         offline = {k: v for k, v in dex.sandbox.env.items() if not k.startswith("AIRFLOW_CONN")}
         self.env = {
@@ -52,6 +53,7 @@ class Image:
         piped = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         try:
             with subprocess.Popen(command, env=self.env | env, cwd=self.project, **piped) as process:
+                self._process = process
                 process.stdin.write(stdin)
                 process.stdin.flush()
                 self.meanwhile(process)
@@ -80,11 +82,18 @@ class Image:
             attach=attach,
             attach_socket=lambda container, params: SimpleNamespace(sendall=written.append, close=list),
             start=lambda container: None,
+            stop=lambda container, timeout: self._process.terminate(),
             wait=lambda _: {"StatusCode": self.runs[-1].code},
         )
 
     def _api(self):
+        def patch_pod(name, namespace, body, **_):
+            is_ours = [name, namespace] == [self.specs[-1]["metadata"][key] for key in ("name", "namespace")]
+            if is_ours and body.get("spec", {}).get("activeDeadlineSeconds") == 1:
+                self._process.terminate()
+
         return Mock(
+            patch_namespaced_pod=patch_pod,
             create_namespaced_secret=lambda _, body: self.secrets.update({body["metadata"]["name"]: body}),
             patch_namespaced_secret=lambda name, _, body: self.secrets[name]["metadata"].update(
                 body["metadata"]

@@ -9,10 +9,12 @@ from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperato
 from kubernetes.client import ApiException
 
 from airflow_dex.core.billing.budgets import TaskKey
+from airflow_dex.core.gate import window as open_window
 from airflow_dex.cosmos import DexSnowflakeProfileMapping
 from airflow_dex.executions.container import on_worker
 from airflow_dex.executions.container.messages import ContainerOutcome, ContainerReservation
 from airflow_dex.integration.cosmos.rules import prepare
+from airflow_dex.integration.task import settings
 from airflow_dex.integration.task.gate_context import GateContext
 from tests.cosmos.test_local import outcome
 from tests.cosmos.test_tpch_in_each_mode import build
@@ -36,7 +38,7 @@ DbtRunKubernetesOperator(
 def reserve(try_number):
     gate_context = GateContext(TaskKey("dag", "run", "pod", try_number=try_number))
     rules, _ = prepare(gate_context, DexSnowflakeProfileMapping(budget=10))
-    return gate_context, on_worker.ContainerRun(gate_context.gate, rules, None)
+    return gate_context, on_worker.ContainerRun(gate_context.gate, rules, None, stop=list)
 
 
 def window(env):
@@ -158,11 +160,16 @@ def test_an_image_without_our_module_fails_and_is_charged_nothing(dex, image, ch
 
 
 @pytest.mark.parametrize(
-    ("has_exited", "runs_on", "auto_suspend", "in_full"),
-    [(True, False, 60, False), (False, False, 60, True), (True, True, 60, True), (True, False, 50, True)],
+    ("has_exited", "runs_on", "auto_suspend", "fate"),
+    [
+        (True, False, 60, "proved"),
+        (False, False, 60, "held"),
+        (True, True, 60, "held"),
+        (True, False, 50, "in full"),
+    ],
 )
 def test_a_container_with_no_outcome_is_charged_until_it_is_proved_over(
-    dex, monkeypatch, has_exited, runs_on, auto_suspend, in_full
+    dex, monkeypatch, has_exited, runs_on, auto_suspend, fate
 ):
     monkeypatch.setattr(on_worker, "CACHED_WITHIN", 0)
     dex.sandbox.reset(auto_suspend)
@@ -174,6 +181,11 @@ def test_a_container_with_no_outcome_is_charged_until_it_is_proved_over(
             until(lambda: any(statement.warehouse for statement in dex.sent(WAITS)), 60)
         run.settle([], has_exited=has_exited)
     gate_context.close()
+    ledger, in_full = settings.ledger(), fate != "proved"
+    assert len(ledger.open_windows()) == (fate == "held")
+    if fate == "held":  # Two days later, the next admission finds it.
+        with ledger.transaction(time.time() + 2 * 86400) as transaction:
+            transaction.expire_overdue()
     until_deadline = run.reservation.windows[0].deadline - run.reservation.started
     seconds = until_deadline if in_full else time.time() - run.reservation.started
     assert dex.sandbox.billed_seconds(XS) - 1 <= dex.billed() <= seconds + auto_suspend + 1
@@ -188,9 +200,23 @@ def test_a_pod_that_is_told_to_stop_cancels_its_statement(dex, image):
     dex.assert_ledger_equals_meter()
 
 
-def test_a_retry_charges_a_dead_workers_window_in_full_and_takes_no_outcome_of_it(dex):
+@pytest.mark.parametrize("mode", ["Kubernetes", "Docker"])
+def test_a_lowered_limit_stops_a_container_and_its_outcome_is_kept(dex, image, checked_in, monkeypatch, mode):
+    monkeypatch.setattr(open_window, "RENEW_EVERY", 1.0)
+    image.meanwhile = lambda _: (
+        until(lambda: dex.sent("system$wait"), 200) and dex.policy(budget={"session_ceiling": 70})
+    )
+    project = image.holding(write_project(dex.folder, {"models/m.sql": model(WAITS)}))
+    task = dex.run(build(mode, "image='dbt'", project, checked_in()))["tasks"]["build"]
+    assert (task["state"], task["dex_ledger"]["code"]) == ("failed", "stopped")
+    assert "budget.session_ceiling is" in task["dex_ledger"]["message"]
+    assert [statement.error_code for statement in dex.sent("system$wait")] == [604]
+    dex.assert_ledger_equals_meter()
+
+
+def test_a_retry_leaves_a_dead_workers_window_held_and_takes_no_outcome_of_it(dex):
     (dead, first), (retry, second) = reserve(1), reserve(2)
-    assert dex.billed() == pytest.approx(10 + on_worker.START_UP + 60, abs=3)
+    assert (dex.billed(), len(settings.ledger().open_windows())) == (0, 2)
     line, ours = ContainerOutcome(reservation_id=first.reservation.id).line(), second.reservation.id
     assert ContainerOutcome.found([line, ContainerOutcome(reservation_id=ours).line()[:-8]], ours) is None
     assert ContainerOutcome.found([f"2027-01-01T00:00:00Z {line}"], first.reservation.id)

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from airflow_dex.core.billing.uptime import Uptime
 from airflow_dex.core.billing.warehouse import Pricing, WarehouseSnapshot
 from airflow_dex.executions.inside.graph import Graph, Task
-from airflow_dex.executions.inside.uptime import Uptime
 
 
 def own(seconds, *after, warehouse="W", **more):

@@ -4,10 +4,12 @@ import asyncio
 import logging
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from airflow.sdk.exceptions import AirflowTaskTimeout, TaskDeferred
 
+from airflow_dex.core.gate import window as open_window
 from airflow_dex.core.ledger import needs
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.guard import split
@@ -258,6 +260,20 @@ def test_a_stop_cancels_every_task_until_the_run_has_ended(dex, tries, monkeypat
     assert [run.error_code for n in (500, 501, 502) for run in runs(dex, f"select system$wait({n})")] == [
         604
     ] * 3
+    dex.assert_ledger_equals_meter()
+
+
+def test_a_lowered_limit_cancels_a_running_graph(dex, tries, monkeypatch):
+    monkeypatch.setattr(open_window, "RENEW_EVERY", 1.0)
+    dex.policy(budget={"ceiling": 2000, "session_ceiling": 5000})
+    graph(dex, f"root warehouse = {XS} user_task_timeout_ms = 600000 as select system$wait(500)")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(until, lambda: runs(dex, "select system$wait(500)")).add_done_callback(
+            lambda _: dex.policy(budget={"ceiling": 2000, "session_ceiling": 70})
+        )
+        with pytest.raises(DexRefusal, match="could not cover any more of it"):
+            tries.execute()
+    assert [run.error_code for run in runs(dex, "select system$wait(500)")] == [604]
     dex.assert_ledger_equals_meter()
 
 

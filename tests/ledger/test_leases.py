@@ -199,4 +199,4 @@ def test_an_outline_keeps_the_order_of_the_format(ledger):
         [row] = connection.execute(schema.windows.select())
     times = [NOON + seconds for seconds in (0, 7200, 60, 300, 300 + 15 + 900)]
     names = [window.id, "A/W", "dag", "run:dag:run", ""]
-    assert json.loads(row.outline) == [*names, *times, True, [1, 60, 1, 1, False], NOON, 0, 1]
+    assert json.loads(row.outline) == [*names, *times, True, [1, 60, 1, 1, False], NOON, 0, 1, 0]

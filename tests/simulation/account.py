@@ -87,6 +87,8 @@ class Account:
         self.inherited_timeout = rnd.choice([None, None, None, 5, 30, 3600])
         self.planned_bytes = rnd.choice([None, 10 ** rnd.randint(3, 11)])
         self.warehouses, self.sessions, self.queries, self._cached = {}, [], [], set()
+        self.graph_steps = {}
+        """By root task, the session of the graph's latest step."""
 
     def add_warehouse(self, name, size, auto_suspend, clusters=1, concurrency=1):
         clusters = clusters if self.readings["columns"] == "all" else 1
@@ -255,7 +257,9 @@ class Connection:
                 return 2
             totals = {"partitionsTotal": account.planned_bytes, "bytesAssigned": account.planned_bytes}
             return {"content": json.dumps({"GlobalStats": totals})}
-        if "user_task_cancel" in sql:  # The graphs here end by their own timeouts.
+        if "user_task_cancel" in sql:
+            if step := account.graph_steps.get(sql.split("'")[1]):
+                account.cancel(step)
             return {"status": "done"}
         function, number = re.fullmatch(r"select system\$(\w+)\('?(\d+)'?\)", sql).groups()
         if function == "cancel_query":

@@ -111,7 +111,7 @@ def _was_leased(schedule, entry):
         task
         for task in schedule.tasks
         if task.key.task_id == entry["task_id"] and task.key.try_number == entry["try_number"]
-    ).is_prepaid
+    ).is_delegated
 
 
 def problems(schedule, entries):
@@ -195,7 +195,7 @@ def _own_budgets(schedule):
 
 def _leases(schedule):
     """Whatever Snowflake does, a worker that is awake asks to renew a lease well before it ends."""
-    for task in (task for task in schedule.tasks if not task.is_prepaid):
+    for task in (task for task in schedule.tasks if not task.is_delegated):
         for worker in (worker for worker in task.workers if not worker.frozen):
             for (since, window), (until, _) in chain.from_iterable(map(pairwise, worker.asked.values())):
                 there = [q for q in task.queries if q.used and q.warehouse == window.warehouse]
@@ -209,7 +209,7 @@ def _leases(schedule):
 def _shared_budgets(schedule, entries):
     """Work is not ended for good at a shared budget that could have paid for the rest of it, and a new cycle."""
     names = {"budget.session_ceiling": "day", "budget.run_ceiling": "run", "budgets.finance": "finance"}
-    for task in (task for task in schedule.tasks if not task.is_prepaid and task.key.dag_id != "last"):
+    for task in (task for task in schedule.tasks if not task.is_delegated and task.key.dag_id != "last"):
         if not (budget := task.refusal and names.get(task.refusal.budget)):
             continue
         scope = {"day": (), "finance": ("dag_id",), "run": ("dag_id", "run_id")}[budget]

@@ -30,7 +30,7 @@ POLICY = {
     "budgets": {"all": {"limit": f"{20 * BUDGET} credits", "per": "month"}},
 }
 WATCHED = [*[DriverTask] * 16, ApiTask, *[DeferredTask] * 3]
-WITH_PREPAID = [*WATCHED, ContainerTask, GraphTask]
+WITH_DELEGATED = [*WATCHED, ContainerTask, GraphTask]
 
 
 @dataclasses.dataclass
@@ -88,9 +88,9 @@ class Day(Schedule):
             credits += seconds * warehouse.settings.rate / 3600
         return credits
 
-    def wrongs(self, prepaid=False):
+    def wrongs(self, delegated=False):
         """The tasks that were stopped, refused or kept waiting."""
-        tasks = [task for task in self.tasks if task.is_prepaid == prepaid]
+        tasks = [task for task in self.tasks if task.is_delegated == delegated]
         return Counter(
             task.refusal.code if task.refusal else "waited"
             for task in tasks
@@ -190,15 +190,17 @@ def fits(seeds, kinds=WATCHED):
             days=1, tasks=len(day.tasks), planned_percent=100 * day.planned_bill / BUDGET / len(seeds)
         )
         figures.update(
-            prepaid_tasks=sum(task.is_prepaid for task in day.tasks), wrong_days=bool(day.wrongs())
+            delegated_tasks=sum(task.is_delegated for task in day.tasks), wrong_days=bool(day.wrongs())
         )
         figures.update({f"wrong: {code}": count for code, count in day.wrongs().items()})
-        figures.update({f"wrong, prepaid: {code}": count for code, count in day.wrongs(prepaid=True).items()})
+        figures.update(
+            {f"wrong, delegated: {code}": count for code, count in day.wrongs(delegated=True).items()}
+        )
     return figures
 
 
-def fits_with_prepaid(seeds):
-    return fits(seeds, WITH_PREPAID)
+def fits_with_delegated(seeds):
+    return fits(seeds, WITH_DELEGATED)
 
 
 def twice(seeds):

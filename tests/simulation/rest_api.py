@@ -74,5 +74,6 @@ class RestApi:
         task, account, ok = self._task, self._account, True
         for sql in task.steps:
             task.sessions.append(session := account.log_in(task.step_timeout, task.warehouse))
+            account.graph_steps[".".join(task.root)] = session
             ok = ok and account.send(account.world, session, sql).ok
         task.graph_run |= {"completed": account.world.now, "state": "SUCCEEDED" if ok else "FAILED"}

@@ -18,6 +18,7 @@ from airflow_dex.executions.container.in_container import ContainerGate
 from airflow_dex.executions.container.messages import ContainerReservation
 from airflow_dex.executions.container.on_worker import ContainerRun
 from airflow_dex.executions.inside.fitting import fit
+from airflow_dex.executions.inside.graph import STOPS_WITHIN
 from airflow_dex.executions.inside.plan import Plan
 from airflow_dex.executions.inside.task_graph import GraphStart, TaskGraphRun
 from airflow_dex.executions.sql_api.request import SqlApiRequest, Submission
@@ -29,7 +30,7 @@ from tests.simulation.worker import Worker
 class Task:
     """`script` is its requests, and the pauses between them."""
 
-    is_prepaid = False
+    is_delegated = False
 
     def __init__(self, schedule, key, script, budget, warehouse=None):
         self.schedule, self.key, self.script, self.budget = schedule, key, list(script), budget
@@ -229,7 +230,7 @@ class DeferredTask(ApiTask):
 class GraphTask(ApiTask):
     """A graph with a task in a row for each of the script's statements. Their timeouts share the budget."""
 
-    is_prepaid = True
+    is_delegated = True
 
     def work(self):
         self.deferred |= self.schedule.random.random() < 0.5
@@ -237,11 +238,18 @@ class GraphTask(ApiTask):
         self.step_timeout = max(1, int(self.budget / len(self.steps)) - 1)
         count = len(self.steps)
         plan = Plan(
-            "It", {self.warehouse: count}, count * self.step_timeout, "", count, polled_on=self.warehouse
+            "It",
+            {self.warehouse: count},
+            count * self.step_timeout,
+            "",
+            count,
+            STOPS_WITHIN,
+            polled_on=self.warehouse,
         )
         session = self.gate.login(self.rules, self.warehouse, {})
-        request = Request(session, prepaid=fit(self.gate, session, plan))
-        graph = GraphStart(("D", "S", "ROOT"), 1, frozenset())
+        request = Request(session, delegated=fit(self.gate, session, plan))
+        self.root = ("D", "S", f"ROOT_{self.schedule.tasks.index(self)}")
+        graph = GraphStart(self.root, 1, frozenset())
         self.follow(request, "execute task root", partial(TaskGraphRun, plan=plan, graph=graph))
 
 
@@ -250,10 +258,16 @@ class DeferredGraphTask(GraphTask):
 
 
 class ContainerTask(Task):
-    is_prepaid = True
+    is_delegated, succeeded = True, False
 
     def work(self):
-        run, process, log = ContainerRun(self.gate, self.rules, self.warehouse), self._another_process(), []
+        process, log, started = self._another_process(), [], []
+
+        def stop():
+            for container in started:
+                self.schedule.world.spawn(container.gate.stop, self.schedule.random.choice([1, 10, 20]))
+
+        run = ContainerRun(self.gate, self.rules, self.warehouse, stop)
         self.script = [sql for sql in self.script if not str(sql).startswith("use ")]
 
         def in_container():
@@ -262,10 +276,12 @@ class ContainerTask(Task):
                 lambda *_: process.metadata_session(),
                 process.clock,
             )
+            started.append(container)
             with suppress(DexRefusal, NetworkError):
                 session = container.gate.login(container.rules(), container.warehouse, {})
                 self.sessions.append(server := process.log_in(session))
                 run_script(self, process, partial(connector.execute_for_dbt, container.gate, session), server)
+                self.succeeded = True
             outcome = container.finish()
             log.append(outcome.line() if outcome else "")
 
@@ -273,6 +289,6 @@ class ContainerTask(Task):
         self.schedule.world.spawn(in_container, self.schedule.random.choice([1, 10, 40]))
         while not (log or process.dead):
             self.worker.sleep(2)
-        run.settle(log, has_exited=bool(log))
+        run.settle(log, has_exited=bool(log), succeeded=self.succeeded)
         if self.gate.holder.refusal:
             raise self.gate.holder.refusal

@@ -21,9 +21,10 @@ def test_with_a_bill_of_90_percent_no_task_is_stopped_refused_or_kept_waiting():
         assert day.most_at_once == production.SLOTS
 
 
-def test_prepaid_work_leaves_room_for_the_rest():
-    for day in days(range(3), 0.9, production.WITH_PREPAID):
-        assert (day.wrongs(), any(task.is_prepaid for task in day.tasks)) == ({}, True)
+def test_containers_and_graphs_that_fit_are_not_stopped_and_leave_room_for_the_rest():
+    for day in days([17, 40, 99], 0.9, production.WITH_DELEGATED):
+        assert (day.wrongs(), day.wrongs(delegated=True)) == ({}, {})
+        assert any(task.is_delegated for task in day.tasks)
 
 
 def test_with_twice_the_demand_the_budget_is_used_and_not_passed():

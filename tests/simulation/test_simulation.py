@@ -22,7 +22,7 @@ from airflow_dex.core.snowflake.assumptions import ASSUMPTIONS, readings
 from airflow_dex.executions import connector
 from tests.simulation.network import CALLS, FAULTS, NetworkError
 from tests.simulation.schedule import Schedule, simulate
-from tests.simulation.tasks import DeferredGraphTask, GraphTask
+from tests.simulation.tasks import ContainerTask, DeferredGraphTask, GraphTask
 
 ONCE_FAILED = [93, 387, 472, 916, 1760, 2416, 2821, 2984, 4257, 4848]
 
@@ -276,6 +276,66 @@ def test_a_graph_fits_if_the_ledger_can_hold_it(tmp_path, auto_suspend, clusters
     task = schedule.start(TaskKey("dag", "run", "graph", -1, 1), 50, script, budget=100, kind=GraphTask)
     play(schedule, (0, 10))
     assert (task.refusal and task.refusal.code) == code
+
+
+def delegate(schedule, kind, seconds, budget, start=0, **key):
+    script = [f"insert into u select a from d where b = {seconds}"]
+    return schedule.start(TaskKey("dag", "run", "delegated", -1, 1, **key), start, script, budget, kind)
+
+
+@pytest.mark.parametrize("kind", [ContainerTask, GraphTask, DeferredGraphTask])
+@pytest.mark.parametrize("clusters", [1, 10])
+def test_delegated_work_may_use_most_of_a_budget_and_keeps_nobody_waiting(tmp_path, kind, clusters):
+    schedule = quiet(tmp_path, 600, clusters, day=5000, concurrency=8)
+    task = delegate(schedule, kind, 3000, budget=3600 if kind is not ContainerTask else 14_400)
+    other = schedule.start(
+        TaskKey("dag", "other", "t", -1, 1), 100, ["select a from t where b = 20"], 900, warehouse="L"
+    )
+    play(schedule)
+    assert (task.refusal, other.refusal, other.waited < 2) == (None, None, True)
+    assert [query.ok for query in task.queries if query.needs == 3000] == [True]
+
+
+@pytest.mark.parametrize("kind", [ContainerTask, GraphTask, DeferredGraphTask])
+def test_delegated_work_is_stopped_in_time_when_others_spend_the_budget(tmp_path, kind):
+    schedule = quiet(tmp_path, 60, day=2000)
+    task = delegate(schedule, kind, 1700, budget=1800)
+    schedule.start(
+        TaskKey("dag", "other", "t", -1, 1), 100, ["select a from t where b = 600"], 900, warehouse="L"
+    )
+    billed, _ = play(schedule)
+    assert (task.refusal.code, task.refusal.retryable) == ("stopped", True)
+    assert "budget.session_ceiling" in task.refusal.message
+    assert 1900 < billed <= 2000
+
+
+@pytest.mark.parametrize("kind", [ContainerTask, GraphTask])
+def test_delegated_work_across_midnight_is_split_between_the_days(tmp_path, kind):
+    schedule = quiet(tmp_path, 60, day=1500)
+    schedule.world.now = (midnight := (schedule.world.now // 86400 + 1) * 86400) - 1000
+    task = delegate(schedule, kind, 2000, budget=2100)
+    billed, metered = play(schedule)
+    before = sum(
+        e["billed_seconds"] for e in reading.find(schedule.ledger.database) if e["opened_at"] < midnight
+    )
+    assert (task.refusal, 950 < before <= 1000) == (None, True)
+    assert metered - 30 <= billed <= metered + 10
+
+
+def test_a_dead_workers_container_is_not_charged_while_its_warehouse_is_seen_suspended(tmp_path):
+    schedule = quiet(tmp_path, 60, day=20_000)
+    task = delegate(schedule, ContainerTask, 200, budget=7200)
+    schedule.world.spawn(lambda: task.worker.kill(), 100)
+    schedule.random.random = lambda: 1.0  # It is not retried.
+    for start in (400, 4000, 9000):
+        schedule.start(
+            TaskKey("dag", f"at_{start}"), start, ["select a from t where b = 5"], 900, warehouse="L"
+        )
+    play(schedule)
+    billed = sum(
+        e["billed_seconds"] for e in reading.find(schedule.ledger.database) if e["warehouse"] == "XS"
+    )
+    assert (schedule.ledger.open_windows(), billed) == ([], pytest.approx(400, abs=2))
 
 
 def test_clusters_that_never_start_stop_nothing(tmp_path):

@@ -219,7 +219,7 @@ def _hold_state(window: Window) -> str:
         return "prepaid"
     if not window.has_lapsed(time.time()):
         return "leased"
-    return "unwatched" if window.query_ids else "lapsed"
+    return "unwatched" if window.query_ids or window.is_delegated else "lapsed"
 
 
 _SELECTION = (

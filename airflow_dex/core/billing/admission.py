@@ -129,7 +129,7 @@ class Admission:
             share = prepaid_share(room, asked.task_key.try_number) if bound else room
             length = min(wanted, max(needed, share))
         else:
-            length = min(room, LEASE)
+            length = min(room, LEASE + asked.stops_within)
         seconds, blocker = self._longest(asked, self._others, length)
         if waits_for := self._worth_waiting(request, room, seconds, blocker):
             by_holds = self._is_cut_by_holds(asked, seconds)
@@ -145,8 +145,11 @@ class Admission:
         """Extend an open lease. The `deadline` never moves back, since a statement may be running against it."""
         room, bound = self._room(asked, max(asked.deadline, deadline) - self._now)
         # A running statement is never stopped for a cluster that has not started.
-        seconds, blocker = self._longest(asked, self._others, min(room, LEASE), clusters="started")
-        return self._lease(asked, max(deadline, self._now + room), room, bound, seconds, blocker)
+        length = min(room, LEASE + asked.stops_within)
+        seconds, blocker = self._longest(asked, self._others, length, clusters="started")
+        if not asked.is_delegated:  # Delegated work was told its deadline, and cannot learn of another.
+            deadline = max(deadline, self._now + room)
+        return self._lease(asked, deadline, room, bound, seconds, blocker)
 
     def _lease(
         self,
@@ -157,9 +160,11 @@ class Admission:
         seconds: float,
         blocker: Budget | None,
     ) -> Decision:
-        window = replace(asked, deadline=deadline, lease_until=self._now + seconds, renewed=self._now)
+        # The time that a stop takes is spent whether or not the budgets still cover it.
+        lease_until = self._now + max(seconds, min(asked.stops_within, deadline - self._now))
+        window = replace(asked, deadline=deadline, lease_until=lease_until, renewed=self._now)
         decision = self._decision("granted", window, bound, room)
-        if not (lease_bound := blocker or (bound if room < LEASE else None)):
+        if not (lease_bound := blocker or (bound if room < LEASE + asked.stops_within else None)):
             return decision
         by_holds = bool(blocker) and self._is_cut_by_holds(window, seconds)
         return replace(decision, lease_bound=self.status(lease_bound, window.outline), by_holds=by_holds)
@@ -191,6 +196,8 @@ class Admission:
     ) -> Budget | None:
         """The budget to wait for, if any. `seconds` fit beside the others, and `blocker` allows no more."""
         asked, needed, others = request.window, max(SHORTEST, request.min_seconds), self._others.windows
+        if asked.stops_within:  # Its `min_seconds` are a worst case, which only the room has to cover.
+            needed = min(room, SHORTEST + asked.stops_within)
         useful = min(room, max(needed, request.expected_seconds))
 
         def longest(beside: Holds) -> tuple[float, Budget | None]:
@@ -202,8 +209,8 @@ class Admission:
             seconds, blocker = longest(self._others)
         if not blocker or seconds < needed:
             return blocker
-        # A live lease gives back a minute at most. A prepaid or a lapsed window may give back hours.
-        live = [w for w in others if not (w.lease_until is None or w.has_lapsed(self._now))]
+        # A live lease gives back a minute at most. A lapsed window, or one that is slow to stop, may give back hours.
+        live = [w for w in others if not (w.is_slow_to_stop or w.has_lapsed(self._now))]
         return blocker if len(live) < len(others) and seconds < longest(self._holds_of(live))[0] - 1 else None
 
     def _is_cut_by_holds(self, asked: Window, seconds: float) -> bool:
@@ -243,8 +250,8 @@ class Admission:
 
         for budget in self._tallies if budgets is None else budgets:
             longest = max(fits(*each) for each in self._rooms(budget, beside, outline, clusters))
-            if past_resets and budget.resets and longest < seconds and self._now + longest > budget.resets:
-                longest = budget.resets - self._now + _room_in_later_periods(budget, asked)
+            if past_resets and longest < seconds:
+                longest = with_later_periods(budget, self._now, longest, asked.pricing.per_second)
             if longest < seconds:
                 seconds, bound = longest, budget
         return seconds, bound
@@ -308,12 +315,13 @@ def _kept_parts(budget: Budget, tally: Tally, windows: Sequence[Outline], now: f
             yield part
 
 
-def _room_in_later_periods(budget: Budget, window: Window) -> float:
-    """For how long the budget could pay for a statement that is running when it resets."""
-    assert budget.resets
-    seconds = budget.after_reset / budget.limit.measure(window.pricing.per_second)
+def with_later_periods(budget: Budget, now: float, seconds: float, per_second: Spend) -> float:
+    """For how long a budget could pay for running work, if the present period can pay for these `seconds`."""
+    if not budget.resets or now + seconds <= budget.resets:
+        return seconds
+    later = budget.after_reset / budget.limit.measure(per_second)
     period = (budget.at(budget.resets).resets or math.inf) - budget.resets
-    return math.inf if seconds > period else seconds
+    return math.inf if later > period else budget.resets - now + later
 
 
 def last_that_fits(left: Callable[[float], float], most: float) -> float:

@@ -39,7 +39,7 @@ class Cycle:
     expired: dict[str, tuple[float, float, bool]] = field(default_factory=dict)
     """By expired window: the start and end charged in full, and whether it is taken to have resumed."""
     prepaid: set[str] = field(default_factory=set)
-    """The expired windows that were prepaid. Their work may have paused, and gone on in a later cycle."""
+    """The expired windows that were delegated. Their work may have paused, and gone on in a later cycle."""
     covered: dict[str, Span] = field(default_factory=dict)
     """By expired window: the part of its tail that other people's tail covers, and that is not charged."""
     payers: list[tuple[str, float]] = field(default_factory=list)

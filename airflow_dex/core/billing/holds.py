@@ -34,6 +34,10 @@ class Group:
         self.has_prepaid = None in [window.lease_until for window in windows]
 
     @cached_property
+    def is_slow_to_stop(self) -> bool:
+        return any(window.is_slow_to_stop for window in self.windows)
+
+    @cached_property
     def new(self) -> int:
         """How many windows have just opened. Each one's statement may yet start a cluster."""
         since = self._now - _SCALES_OUT_WITHIN
@@ -117,6 +121,8 @@ class Holds:
             count = pricing.clusters
         elif clusters == "fewest":
             count = pricing.min_clusters
+        elif any(group.is_slow_to_stop for group in ours):
+            count = pricing.clusters
         else:
             new = sum(group.new for group in there) if clusters == "expected" else 0
             windows = sum(len(group.windows) for group in there)

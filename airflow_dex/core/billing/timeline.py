@@ -179,7 +179,7 @@ class Timeline:
         span = (max(window.opened, cycle.resumed), until + tail)
         covered = (until, cycle.others_until) if not woke and until < cycle.others_until else None
         woke = woke and window.may_wake
-        cycle.expire(window.id, span, woke=woke, is_prepaid=window.is_prepaid, covered=covered)
+        cycle.expire(window.id, span, woke=woke, is_prepaid=window.is_delegated, covered=covered)
         for earlier, later in pairwise([cycle, *following]):
             _hand_over(earlier, later)
         return self._with_unbilled(self._bill() - before, is_last=True)
@@ -438,7 +438,7 @@ class Timeline:
 def _hand_over(cycle: Cycle, following: Cycle) -> None:
     """End a cycle at the next resume, and move later work there.
 
-    A window that nobody settled may have been waiting for that very resume. Prepaid work may have caused it.
+    A window that nobody settled may have been waiting for that very resume. Delegated work may have caused it.
     """
     if cycle.used_until > following.resumed + CLOCK_SKEW and cycle.paid_until > following.resumed:
         following.take_work_from(cycle)

@@ -54,6 +54,11 @@ class Pricing:
         return not (self.tail or self.per_query)
 
     @property
+    def has_short_tail(self) -> bool:
+        """True if a resume's minimum outlasts the tail, so that the bill can grow faster than time passes."""
+        return 0 < self.tail < MINIMUM
+
+    @property
     def per_second(self) -> Spend:
         """The cost of one second, with the fewest clusters."""
         return Spend.of(self.min_clusters, self.rate)

@@ -22,7 +22,7 @@ _LAPSES_AFTER = 5.0
 """A worker whose lease has just ended needs this long to cancel and settle."""
 
 _LOOKED_UP_WITHIN = 86400.0
-"""A window with query ids is left open this much longer, for a gate to look up when they really ended."""
+"""A window is left open this much longer if a gate could find out when its work really ended."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ class Window:
     """The process that has the window's sessions."""
     is_unreserved: bool = False
     """True if the window opened with the budgets off and the ledger down. The ledger records the window later."""
+    stops_within: float = 0.0
+    """For leased work that is delegated, the seconds from a cancel to the work's end. The lease covers them too."""
 
     @property
     def owner(self) -> str:
@@ -80,6 +82,11 @@ class Window:
     def is_prepaid(self) -> bool:
         return self.lease_until is None
 
+    @property
+    def is_delegated(self) -> bool:
+        """True if a container or Snowflake runs the work. An idle warehouse then does not prove that it has ended."""
+        return self.is_prepaid or self.stops_within > 0
+
     def has_lapsed(self, now: float) -> bool:
         return _has_lapsed(self.lease_until, now)
 
@@ -88,7 +95,10 @@ class Window:
 
     def only_recorded(self, now: float) -> Window:
         """Return the window as observe mode keeps it. The deadline only bounds how long a dead worker is charged."""
-        return replace(self, deadline=now + LEASE, lease_until=now + LEASE, renewed=now, only_observed=True)
+        until = now + LEASE
+        return replace(
+            self, deadline=until, lease_until=until, renewed=now, only_observed=True, stops_within=0.0
+        )
 
     def cost_of_queries(self, until: float) -> Spend:
         return self.outline.cost_of_queries(until)
@@ -116,19 +126,20 @@ class Window:
             deadline=self.deadline,
             lease_until=self.lease_until,
             abandoned_until=self.abandoned_until,
-            expires=self.surely_over + (_LOOKED_UP_WITHIN if self.query_ids else 0),
+            expires=self.surely_over + (_LOOKED_UP_WITHIN if self.query_ids or self.stops_within else 0),
             may_wake=self.may_wake,
             pricing=tuple(vars(self.pricing).values()),
             renewed=self.renewed,
             query_seconds=self.query_seconds,
             queries=self.queries,
+            stops_within=self.stops_within,
         )
 
 
 class Outline(NamedTuple):
     """What other windows' admissions need to know of a window. A thousand can be read in a millisecond.
 
-    The ledger stores it as a list, so a change of its fields needs a migration that clears the stored ones.
+    The ledger stores it as a list, so a new field goes last and has a default.
     """
 
     id: str
@@ -148,6 +159,12 @@ class Outline(NamedTuple):
     renewed: float
     query_seconds: float
     queries: int
+    stops_within: float = 0.0
+
+    @property
+    def is_slow_to_stop(self) -> bool:
+        """True if no cancel can end the work within a lease."""
+        return self.lease_until is None or self.stops_within > LEASE
 
     def has_lapsed(self, now: float) -> bool:
         return _has_lapsed(self.lease_until, now)

@@ -86,7 +86,6 @@ def end_earlier_tries(
 
     for window in windows:
         if window.is_prepaid:
-            # A container can log in again, and Snowflake's own work has no session of ours.
             ledger.expire({window.id: window.deadline}, clock.now(), "left_running")
         elif (end := proof.end(window, proof.recorded_end(window))) is not None:
             ledger.expire({window.id: end}, clock.now(), "retried")
@@ -107,11 +106,11 @@ def end_earlier_tries(
 def release(window: Window, account: AccountContext, ledger: Ledger, *, force: bool) -> None:
     """Cancel what runs in a window, and charge it until now. With `force`, even if its work cannot be ended."""
     clock, proof = account.clock, _Proof(account, ledger)
-    end = None if window.is_prepaid else proof.end(window, proof.recorded_end(window))
+    end = proof.end(window, proof.recorded_end(window))
     if end is None and not (_cancel(window, account, ledger) or force):
         what = (
-            "is prepaid work, which this command cannot end"
-            if window.is_prepaid
+            "is a container or work inside Snowflake, which this command cannot end"
+            if window.is_delegated
             else "could not be cancelled"
         )
         raise DexRefusal(
@@ -140,7 +139,8 @@ class _Proof:
 
     def end(self, window: Window, recorded: float | None) -> float | None:
         """When the window's statements had ended at the latest. None if they may still be running."""
-        if not (snapshot := self._snapshot(window)):
+        # A container can log in again, and Snowflake can start another step.
+        if not (snapshot := self._snapshot(window)) or window.is_delegated:
             return None
         if recorded is not None:
             return recorded if recorded < math.inf else None
@@ -185,7 +185,7 @@ def _may_be_stopped_by(window: Window, spent: BudgetStatus) -> bool:
 
 def _cancel(window: Window, account: AccountContext, ledger: Ledger) -> bool:
     """False where this user may not, Snowflake does not answer, or nothing is known of what runs."""
-    if window.is_prepaid:
+    if window.is_delegated:
         return False
     ledger.announce_end(window, account.clock.now())
     cancels = [partial(account.metadata.cancel, session) for session in window.sessions]

@@ -31,7 +31,7 @@ from airflow_dex.core.gate.reading import Estimator
 from airflow_dex.core.gate.session import MAX_TIMEOUT, ROUNDING, Send, Session
 from airflow_dex.core.gate.tries import Tries
 from airflow_dex.core.gate.window import OpenWindow
-from airflow_dex.core.gate.work import LAG, MARGIN, UNREAD, Cause, Prepaid, Reservation, Withdrawn
+from airflow_dex.core.gate.work import LAG, MARGIN, UNREAD, Cause, Delegated, Reservation, Withdrawn
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.policy.shared import shared_budgets
 from airflow_dex.core.snowflake import catalog
@@ -66,7 +66,7 @@ class Request:
     holder: BudgetHolder | None = None
     """By default, the task's."""
     node: str = ""
-    prepaid: Prepaid | None = None
+    delegated: Delegated | None = None
     is_withdrawn: Callable[[], bool] = lambda: False
     """True once the client has cancelled the request."""
     is_cleanup: bool = False
@@ -143,9 +143,9 @@ class PendingRequest:
     # What it needs
 
     def _find_warehouses(self) -> list[str]:
-        session, verdict, prepaid = self._session, self._request.verdict, self._request.prepaid
+        session, verdict, delegated = self._session, self._request.verdict, self._request.delegated
         named = [name or session.warehouse for name in verdict.warehouses] if verdict.cost else []
-        named = list(prepaid.warehouses) if prepaid and prepaid.warehouses else named
+        named = list(delegated.warehouses) if delegated and delegated.warehouses else named
         # With no warehouse Snowflake can spend nothing, unless code takes the session to one.
         if None in named and (session.pinned or verdict.runs_code):
             keeps = session.rules.keeps_warehouse
@@ -154,7 +154,7 @@ class PendingRequest:
             )
         if warehouses := list(dict.fromkeys([*filter(None, named), *self._raises])):
             self._holder.note_target(warehouses[0], self._holder.budget or session.rules.budget)
-        for name in (name for name in warehouses if not (prepaid and name.startswith(SERVERLESS))):
+        for name in (name for name in warehouses if not (delegated and name.startswith(SERVERLESS))):
             self._account.note_needs(("warehouse", name))
             with self._mode.warn_on_refusal(self._holder):
                 refusals.must_be_listed(self._policy, name)
@@ -176,8 +176,8 @@ class PendingRequest:
     @property
     def _min_seconds(self) -> float:
         """The fewest seconds with which the work can succeed."""
-        if self._request.prepaid:
-            return self._request.prepaid.seconds or 0
+        if self._request.delegated:
+            return self._request.delegated.least
         # An estimate refuses for good, so any later try is one that a person asked for, or that failed otherwise.
         gets_a_real_try = self._holder.task_key.try_number > 1 or self._request.is_cleanup
         return 0 if gets_a_real_try or self._session.rules.ignore_estimate else self._estimate.least
@@ -201,10 +201,10 @@ class PendingRequest:
     # Its windows
 
     def _window_seconds(self) -> float:
-        limits, prepaid = self._limits(), self._request.prepaid
-        if prepaid:
-            limits["own_budget"] += prepaid.start_up
-        return (prepaid and prepaid.seconds) or min(limits.values())
+        limits, delegated = self._limits(), self._request.delegated
+        if delegated:
+            limits["own_budget"] += delegated.start_up
+        return (delegated and delegated.seconds) or min(limits.values())
 
     def _cover(self, seconds: float) -> list[OpenWindow] | None:
         """Find or open a window of up to `seconds` on each warehouse. None means to wait, and ask again."""
@@ -231,7 +231,7 @@ class PendingRequest:
         """Whether an open window can serve the request. It is renewed first, if the request needs more of it."""
         now, window, session = self._clock.now(), held.window, self._session
         is_new = window.id in self._opened
-        if not is_new and (window.is_prepaid or self._request.prepaid):
+        if not is_new and (window.is_delegated or self._request.delegated):
             return False
         has_other_limit = any(each.name == OWN and each.limit != self._limit for each in window.budgets)
         if held.is_stale(now) or (has_other_limit and not held.running):
@@ -247,7 +247,7 @@ class PendingRequest:
         is_worth_asking = held.decision.bound is None or now - held.asked_at > _ASK_AGAIN
         is_due = wanted != window or (is_short and is_worth_asking) or now >= held.renew_at
         # While the ledger does not answer, only the watchdog waits for it.
-        if is_due and held.unanswered_for(now) <= LAG and not window.is_prepaid:
+        if is_due and held.unanswered_for(now) <= LAG and not window.is_delegated:
             # The longer a window has served, the more slack it asks for, so renewals stay few.
             held.renew(replace(wanted, deadline=now + seconds + MARGIN + min(30, now - window.opened)))
         window, now, is_unbound = held.window, self._clock.now(), held.decision.bound is None
@@ -300,7 +300,7 @@ class PendingRequest:
         holder.add_window(held, snapshot.uptime(self._estimate.seconds or 0) if self._statement else None)
         self._opened.add(held.window.id)
         late = self._clock.now() - request.now
-        if late > MARGIN - 2 * LAG and not (decision.bound or held.window.is_prepaid):
+        if late > MARGIN - 2 * LAG and not (decision.bound or held.window.is_delegated):
             # The ledger was slow to answer, which must not come out of the task's time.
             held.renew(replace(held.window, deadline=held.window.deadline + 2 * late))
         return held
@@ -334,7 +334,10 @@ class PendingRequest:
             pricing=snapshot.pricing | self._raises.get(warehouse, snapshot.pricing),
             budgets=tuple(budgets),
             sessions=(session.id,) if session.id else (),
-            lease_until=None if request.prepaid else now,
+            lease_until=None if self._is_prepaid else now,
+            stops_within=0.0
+            if self._is_prepaid
+            else (request.delegated and request.delegated.stops_within) or 0.0,
             aborts_detached=session.aborts_detached and bool(request.send),
             process=self._task.tries.processes.own,
         )
@@ -343,6 +346,14 @@ class PendingRequest:
         expected = min(seconds, self._estimate.high or _EXPECTED_IF_UNKNOWN)
         worth_waiting_for = expected if can_wait and request.verdict.cost else 0
         return WindowRequest(window, now, least, worth_waiting_for, self._caps)
+
+    @property
+    def _is_prepaid(self) -> bool:
+        delegated, pricings = (
+            self._request.delegated,
+            (self._last_seen(name).pricing for name in self.warehouses),
+        )
+        return bool(delegated and is_prepaid(delegated.stops_within, pricings))
 
     @property
     def _waited(self) -> float:
@@ -374,12 +385,12 @@ class PendingRequest:
 
     def _choose_timeout(self, windows: list[OpenWindow]) -> tuple[int | None, Cause]:
         """The timeout and what set it. The session's present timeout is kept where it can be."""
-        session, prepaid = self._session, self._request.prepaid
+        session, delegated = self._session, self._request.delegated
         deadline = min(held.window.deadline for held in windows)
         if not (session.is_timed and self._caps):
             return None, "user"
-        if prepaid:
-            seconds = (prepaid.seconds or deadline - self._clock.now()) - prepaid.last_step
+        if delegated:
+            seconds = min(delegated.seconds or math.inf, deadline - self._clock.now()) - delegated.last_step
             limits: Limits = {"prepaid": seconds, "execution_timeout": self._task.time_left() - LAG}
             return max(1, int(min(*limits.values(), MAX_TIMEOUT))), min(limits, key=limits.__getitem__)
         limits, now = self._limits(), self._clock.now()
@@ -428,7 +439,7 @@ class PendingRequest:
     def _reservation(
         self, windows: list[OpenWindow], timeout: int | None, cause: Cause, accelerated: list[str]
     ) -> Reservation:
-        verdict, prepaid, now = self._request.verdict, self._request.prepaid, self._clock.now()
+        verdict, delegated, now = self._request.verdict, self._request.delegated, self._clock.now()
         incomplete = {held.window.warehouse: verdict.outside_spend for held in windows}
         for name in accelerated:
             incomplete[name] |= {ACCELERATION}
@@ -453,7 +464,8 @@ class PendingRequest:
             estimate=self._estimate,
             repeats=self._repeats,
             uptime=self._holder.uptime,
-            too_long=prepaid.too_long if prepaid else "",
+            is_delegated=bool(delegated),
+            too_long=delegated.too_long if delegated else "",
             policy={**self._account.portable_policy, "is_lifted": self._mode.enforces and not self._caps},
             used=self._holder.surely_used(now),
         )
@@ -466,7 +478,7 @@ class PendingRequest:
     def _check_own_budget(self, left: float, rate: float) -> None:
         holder, limit = self._holder, self._limit
         is_spent = left < 1 and not holder.was_warned_of_own_budget
-        is_too_short = limit and not self._request.prepaid and self._min_seconds > int(left) > 0
+        is_too_short = limit and not self._request.delegated and self._min_seconds > int(left) > 0
         if not (limit and (is_spent or is_too_short)):
             return
         now = self._clock.now()
@@ -483,11 +495,11 @@ class PendingRequest:
         if decision.answer == "held":
             return refusals.held(decision.bound, None if self._session.uncommitted else self._waited)
         own_left = self._holder.seconds_left(self._limit, decision.window.pricing.rate)
-        or_else = self._or_try if decision.answer == "too_short" and not self._request.prepaid else ""
+        or_else = self._or_try if decision.answer == "too_short" and not self._request.delegated else ""
         fix = self._fix(list(dict.fromkeys([*decision.statuses, decision.bound])), own_left, or_else)
         if decision.answer != "too_short":
             return refusals.denied(decision.bound, decision.window, fix)
-        estimate = Estimate(least=self._min_seconds) if self._request.prepaid else self._estimate
+        estimate = Estimate(least=self._min_seconds) if self._request.delegated else self._estimate
         return refusals.over_estimate(estimate, decision.room, decision.bound, fix)
 
     @property
@@ -504,9 +516,8 @@ class PendingRequest:
         )
         likely = self._estimate.high or 2 * self._estimate.low
         seconds = max(self._min_seconds, min(own_left, max(likely, _EXPECTED_IF_UNKNOWN)))
-        is_prepaid = bool(self._request.prepaid)
         shortage = refusals.Shortage(
-            self._policy, self._holder.task_key, pricing, self._limit, statuses, is_prepaid
+            self._policy, self._holder.task_key, pricing, self._limit, statuses, self._is_prepaid
         )
         return shortage.fix(self._holder.used(self._clock.now()).seconds + seconds, or_else)
 
@@ -521,6 +532,11 @@ class PendingRequest:
         with suppress(DexRefusal):
             return self._holder.ledger.get().statuses(budgets, now)
         return []
+
+
+def is_prepaid(stops_within: float | None, pricings: Iterable[Pricing]) -> bool:
+    """Whether no lease can hold delegated work: it cannot be stopped, or can cause minimums that nobody sees."""
+    return stops_within is None or any(pricing.has_short_tail for pricing in pricings)
 
 
 def refuses_acceleration(policy: Policy, task_key: TaskKey, own: Iterable[Amount | None]) -> bool:

@@ -289,6 +289,15 @@ def killed_by_holds(status: BudgetStatus, seconds: float) -> DexRefusal:
     )
 
 
+def lease_not_renewed(status: BudgetStatus, seconds: float) -> DexRefusal:
+    """The stop of delegated work. It is retried, since the work is charged less than it held if it was idle."""
+    return DexRefusal(
+        "stopped",
+        f"The work was stopped after {show_seconds(seconds)}, because a budget could not cover any more of it. "
+        f"{_figures(status)}. Some of what it held may be left, so retry it.",
+    )
+
+
 def waited_too_long(seconds: float, waited: float | None) -> DexRefusal:
     """`waited` is 0 where its length is unknown, and None where nobody could look."""
     part = f"spent {show_seconds(waited)} of that" if waited else "spent some of that"

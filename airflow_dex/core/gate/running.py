@@ -11,7 +11,7 @@ from itertools import chain
 from operator import or_
 from typing import Protocol
 
-from airflow_dex.core.billing.amounts import Amount
+from airflow_dex.core.billing.amounts import Amount, show_seconds
 from airflow_dex.core.billing.budgets import OWN, BudgetStatus
 from airflow_dex.core.billing.spans import Span
 from airflow_dex.core.billing.warehouse import CLOCK_SKEW
@@ -229,6 +229,11 @@ class Running:
         )
 
     @property
+    def cancelled_for(self) -> DexRefusal | None:
+        """The stop for which the work was cancelled. None if there was none, or only the work's timeout."""
+        return self._cancelled_for
+
+    @property
     def is_at_risk(self) -> bool:
         """True if a budget or the ledger's silence may soon have the work cancelled."""
         now = self._clock.now()
@@ -253,10 +258,10 @@ class Running:
     def poll(self) -> Outcome | None:
         assert self._execution, "it has been started"
         self._polled_at, outcome = self._clock.now(), self._execution.poll()
-        # Prepaid work may take a last step after its cancel.
-        prepaid_until = (held.window.deadline for held in self.windows if held.window.is_prepaid)
+        # Delegated work may take a last step after its cancel.
+        deadlines = (window.deadline for window in self.reservation.windows if window.is_delegated)
         patience = min(self._cancel_answered_at + self._execution.ends_within, self._cancelled_at + LEASE)
-        if not outcome and self._polled_at > max([patience, *prepaid_until]):
+        if not outcome and self._polled_at > max([patience, *deadlines]):
             outcome = self.left_running()
         return outcome and self._conclude(outcome)
 
@@ -332,10 +337,8 @@ class Running:
     def _cancel(self) -> None:
         """Sent again and again, since a cancel can be lost, overtake its statement, or fall within a batch."""
         assert self._execution, "it has been started"
-        now, is_prepaid = self._clock.now(), any(held.window.is_prepaid for held in self.windows)
-        self._cancel_again_at = now + min(
-            5.0 if is_prepaid else 1.0, max(0.1, (now - self._cancelled_at) / 2)
-        )
+        now, longest = self._clock.now(), 5.0 if self.reservation.is_delegated else 1.0
+        self._cancel_again_at = now + min(longest, max(0.1, (now - self._cancelled_at) / 2))
         try:
             self._execution.cancel()
             self._cancel_answered_at = min(self._cancel_answered_at, self._clock.now())
@@ -387,7 +390,7 @@ class Running:
             stops.append((timeout_at + (_SERVER_FIRST if reservation.statements == 1 else 0), lambda: None))
         if not self.windows[0].account.mode.caps:  # The timeout has been sent, and stands.
             return min(stops, key=lambda stop: stop[0])
-        if (limit := reservation.limit) and not self.windows[0].window.is_prepaid:
+        if (limit := reservation.limit) and not self.windows[0].window.is_delegated:
             # Credits can run out early: on two warehouses at once, or on one that somebody has resized.
             left = self.holder.seconds_left(limit, self.holder.spend_rate or self._rate) + self._resent_after
             stops.append((now + left + 2 * _SERVER_FIRST, partial(self._at_own_budget, limit, seconds)))
@@ -397,6 +400,8 @@ class Running:
             decision, unanswered_since = held.decision, held.unanswered_since
             if decision.lease_bound:
                 cut_by = refusals.killed_by_holds if decision.by_holds else self._at_shared_budget
+                if held.window.is_delegated and not decision.by_holds:
+                    cut_by = refusals.lease_not_renewed
                 stops.append((held.lease_ends, partial(cut_by, decision.lease_bound, seconds)))
             if unanswered_since is not None and not held.window.is_prepaid:
                 stops.append((unanswered_since + GRACE, refusals.grace_ended))
@@ -416,7 +421,7 @@ class Running:
             self._mark_cancelled(ran[1], refusals.stopped())
         at_deadline = self.reservation.cause == "shared_budget" and self._reached_timeout(ran)
         by_others = outcome.cancelled and self._cancelled_at == math.inf
-        for held in self.windows:
+        for held in (held for held in self.windows if not held.window.is_delegated):
             # Has the budget more room by now? Has somebody else ended the window?
             in_doubt = at_deadline or held.window.has_lapsed(now)
             if by_others or (in_doubt and held.unanswered_for(now) <= LAG):
@@ -467,7 +472,9 @@ class Running:
         if reservation.cause == "own_budget" and reservation.limit:
             return self._at_own_budget(reservation.limit, seconds)
         if reservation.cause == "prepaid" and reservation.too_long:
-            return DexRefusal("killed_at_budget", reservation.too_long)
+            return DexRefusal(
+                "killed_at_budget", reservation.too_long.replace("{seconds}", show_seconds(seconds))
+            )
         if reservation.cause == "user":
             return None
         held = min(self.windows, key=lambda each: each.window.deadline)

@@ -15,6 +15,7 @@ from airflow_dex.core.billing.budgets import OWN, BudgetStatus, period_of
 from airflow_dex.core.billing.spans import Span, length, union
 from airflow_dex.core.billing.stopwatch import Stopwatch
 from airflow_dex.core.billing.timeline import Timeline
+from airflow_dex.core.billing.uptime import Uptime
 from airflow_dex.core.billing.warehouse import (
     CACHED_WITHIN,
     COUNT_LAG,
@@ -213,6 +214,8 @@ class OpenWindow:
         self._activity, self._lock = Activity(decision.window.warehouse), self._clock.new_lock()
         self._first_seen = snapshot
         self._running_ids: tuple[str, ...] = ()
+        self._uptime: Uptime | None = None
+        """For delegated work, whose statements are not seen, when the warehouse may have been busy."""
         self._active_at, self._looked_at = asked_at, 0.0
         self._reported = None if decision.window.is_unreserved else snapshot
         self._reprieve_until = 0.0
@@ -239,6 +242,7 @@ class OpenWindow:
     def begin(self, reservation: Reservation) -> None:
         with self._lock:
             self._activity.begin(reservation)
+            self._uptime = Uptime(reservation.started, self.snapshot) if reservation.is_delegated else None
 
     def note_running(self, query_ids: tuple[str, ...]) -> None:
         """Remember the queries that would run on if this process died, if they are all that runs here."""
@@ -288,6 +292,7 @@ class OpenWindow:
         lease = (
             self.window.held_until(self.asked_at) - self.asked_at if self.decision.lease_bound else math.inf
         )
+        lease = min(lease, self.lease_ends + LAG - self.asked_at)
         return min(self.asked_at + max(0.5, min(RENEW_EVERY, lease / 2)), self._midnight_after(self.asked_at))
 
     @property
@@ -295,7 +300,7 @@ class OpenWindow:
         """When statements must be cancelled because a budget has cut the lease short. Infinite if none has."""
         window = self.window
         if self.decision.lease_bound and window.lease_until and window.lease_until < window.deadline - LAG:
-            return max(window.lease_until - LAG, self._reprieve_until)
+            return max(window.lease_until - window.stops_within - LAG, self._reprieve_until)
         return math.inf
 
     def unanswered_for(self, now: float) -> float:
@@ -310,7 +315,7 @@ class OpenWindow:
 
     def jobs(self) -> Jobs:
         """While statements run, each of these goes on in a thread of its own, and none waits for another."""
-        if self.ended_by:
+        if self.ended_by or (self.window.is_delegated and self._clock.now() > self.window.deadline):
             return
         renew_at, looked_at = self.renew_at, max(self.snapshot.at, self._looked_at)
         yield self.renew, 0.0 if self._is_renewal_due and self.unanswered_since is None else renew_at
@@ -338,7 +343,7 @@ class OpenWindow:
             elif decision.window.renewed >= self.window.renewed:
                 if decision.lease_bound and decision.lapsed and not self._has_lapsed_neighbours:
                     # Ending those may give the time back. Meanwhile, briefly, the lease that was granted stands.
-                    granted = (self.window.lease_until or 0) - LAG
+                    granted = (self.window.lease_until or 0) - self.window.stops_within - LAG
                     self._reprieve_until = min(granted, self._clock.now() + CANCEL_TAKES)
                     self._has_lapsed_neighbours = True
                 self.decision = decision
@@ -359,12 +364,18 @@ class OpenWindow:
                 task_key=self.account.stamped(window.task_key),
                 budgets=(*(budget for budget in window.budgets if budget.name == OWN), *shared),
                 pricing=window.pricing | snapshot.pricing,
-                query_ids=self._running_ids,
+                query_ids=self._ids_to_look_up,
             )
             if window.pricing.per_query:
                 queries = wanted.queries if wanted else max(1, self.running)
                 window = replace(window, query_seconds=activity.watch.read_summed(now), queries=queries)
             busy, counted = activity.busy_so_far(now), activity.counted_at(snapshot.at)
+            if self._uptime:
+                busy, counted = tuple(self._uptime.busy(now)), None
+                if not (
+                    busy or snapshot.up
+                ):  # Nothing has run, so the time that has passed need not be held.
+                    window = replace(window, opened=max(window.opened, snapshot.at))
             request = WindowRequest(window, now, enforced=self.account.mode.caps, busy=busy, counted=counted)
             return request, None if snapshot is self._reported else snapshot
 
@@ -376,6 +387,13 @@ class OpenWindow:
                     getattr(snapshot, k) != getattr(self.snapshot, k) for k in _REPORTED
                 )
                 self.snapshot = snapshot
+                if self._uptime:
+                    self._uptime.see(snapshot)
+
+    @property
+    def _ids_to_look_up(self) -> tuple[str, ...]:
+        """The queries whose end is the end of the window's work. Delegated work outlasts the query that starts it."""
+        return () if self._uptime else self._running_ids
 
     def _end_lapsed_neighbours(self) -> None:
         try:
@@ -413,10 +431,10 @@ class OpenWindow:
         return self._ledger.settle(settlement) or (_charge_if_alone(settlement, self.snapshot), None)
 
     def _leave_running(self) -> Spend:
-        """A prepaid window is charged in full. A lease is charged later, by the gate that proves its end."""
-        window, now = replace(self.window, query_ids=self._running_ids), self._clock.now()
+        """A prepaid window is charged in full. A lease is charged later, by a gate that proves its end."""
+        window, now = replace(self.window, query_ids=self._ids_to_look_up), self._clock.now()
         with suppress(DexRefusal):  # Then it lapses or expires by itself.
-            if window.is_prepaid:
+            if window.is_prepaid or (window.is_delegated and now > window.deadline):
                 return self._ledger.get().expire({window.id: window.deadline}, now, "left_running")
             self._ledger.get().let_lapse(window, now)
         return Spend()

@@ -29,26 +29,30 @@ CANCEL_TAKES = 3.0
 """How long a cancel is waited for. Airflow kills a task five seconds after it asked the task to stop."""
 
 Cause = Literal["own_budget", "shared_budget", "execution_timeout", "user", "prepaid"]
-"""What set a timeout."""
+"""What set a timeout. "prepaid" is the deadline of any delegated work."""
 
 UNREAD = Verdict(Cost.BILLED, runs_code=True)
 """The verdict on work that the guard has not read."""
 
 
 @dataclass(frozen=True)
-class Prepaid:
-    """Work that the watchdog cannot end. Its windows hold until their deadline."""
+class Delegated:
+    """Work that a container or Snowflake runs for the task. The gate sees none of its statements."""
 
-    seconds: float | None = None
-    """Exactly this long. None is as long as the task's budget allows, or less if the shared ones cannot cover that."""
+    stops_within: float | None
+    """The seconds from a cancel to the work's end. None for prepaid work, which holds until its deadline."""
     warehouses: tuple[str, ...] = ()
     """In place of the session's."""
+    seconds: float | None = None
+    """The longest that the work can run. None is as long as the task's budget allows."""
+    least: float = 0.0
+    """The seconds that the shared budgets must be able to pay for."""
     start_up: float = 0.0
-    """Held beyond the task's budget."""
+    """Reserved beyond the task's budget."""
     last_step: float = 0.0
-    """How long the work can run on after a cancel. Its timeout comes that much before the deadline."""
+    """How long the work can run on after its timeout, which comes that much before the deadline."""
     too_long: str = ""
-    """The message for work that reaches its timeout."""
+    """The message for work that reaches its timeout. `{seconds}` stands for the time that the work ran."""
 
 
 class Withdrawn(Exception):
@@ -86,6 +90,7 @@ class Reservation:
     """Reuse is off, and would probably have left it unsent."""
     uptime: float | None = None
     """What the minimum and the tail were expected to add."""
+    is_delegated: bool = False
     too_long: str = ""
     policy: dict[str, Any] = field(default_factory=dict)
     """For a process that cannot read the file."""

@@ -269,6 +269,7 @@ class Ledger:
     ) -> Spend:
         """Book what a snapshot shows, and what time has settled: overdue windows, late suspends and refunded tails."""
         corrected = transaction.observe(place, snapshot, reason, by)
+        transaction.skip_suspended_time(place, snapshot)
         transaction.expire_overdue()
         transaction.charge_late_suspends(place)
         if not transaction.is_in_use(place):
@@ -282,7 +283,7 @@ class Ledger:
             return Decision("ended", window)
         if window.is_unreserved and not earlier:
             return window
-        if window.is_prepaid or not earlier or _is_settled(earlier):
+        if window.is_delegated or not earlier or _is_settled(earlier):
             return Decision("settled", window)
         transaction.correct({window.id: transaction.timeline(window.place).withdraw(window.id)}, REVIVED)
         opened = max(row.opened_at for row in earlier if row.kind == "expiry")

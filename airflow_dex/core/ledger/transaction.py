@@ -14,7 +14,7 @@ from sqlalchemy import Text, bindparam, cast, literal, select, union_all
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import Budget, TaskKey, hour_of_week, start_of
 from airflow_dex.core.billing.timeline import Corrections, Timeline
-from airflow_dex.core.billing.warehouse import Pricing, WarehouseSnapshot
+from airflow_dex.core.billing.warehouse import CLOCK_SKEW, Pricing, WarehouseSnapshot
 from airflow_dex.core.billing.windows import Window
 from airflow_dex.core.ledger import open_windows, schema, stored_json, totals, trends, zones
 from airflow_dex.core.ledger.batch import Batch, replacing
@@ -134,6 +134,23 @@ class LedgerTransaction:
             [each.id for each in self.windows.outlines if each.expires < self.now]
         ):
             self.expire(window, window.abandoned_until, "deadline_passed")
+
+    def skip_suspended_time(self, place: str, snapshot: WarehouseSnapshot) -> None:
+        """If the warehouse is suspended, charge its lapsed windows of delegated work until then, and open them anew.
+
+        The work may still go on. Without this, a dead worker's window would be charged until its deadline.
+        """
+        at, resumed = snapshot.at, snapshot.resumed_on
+        if snapshot.up or snapshot.statements != 0 or resumed is None:
+            return
+        lapsed = (w for w in self.windows.on(place) if w.stops_within and w.has_lapsed(self.now))
+        for window in self.windows.whole([each.id for each in lapsed if each.opened < at]):
+            if window.joined is not None or resumed > window.opened - CLOCK_SKEW:
+                self.expire(window, min(window.deadline, at - snapshot.pricing.tail), "seen_ended")
+            elif at >= window.deadline:
+                self.close(window, "expiry", "unknown", Spend(), code="seen_ended")
+            if at < window.deadline:
+                self.open(replace(window, opened=at, may_wake=True, joined=None, has_entries=True))
 
     def append(self, entry: Entry) -> None:
         self.batch.insert(schema.entries, entry.row())

@@ -1,4 +1,4 @@
-"""dbt in a container. The worker prepays a window on each warehouse, and a gate in the container spends them.
+"""dbt in a container. The worker reserves a window on each warehouse, and a gate in the container spends them.
 
 All of this runs in the image too, so it may need only h11 and what dbt-snowflake brings.
 """

@@ -1,4 +1,4 @@
-"""The gate in a container: the same class as on the worker, with prepaid windows in place of the ledger."""
+"""The gate in a container: the same class as on the worker, with the worker's windows in place of the ledger."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from airflow_dex.core.policy.model import Policy
 from airflow_dex.core.snowflake.metadata import MetadataSession
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.container.messages import ContainerOutcome, ContainerReservation
-from airflow_dex.executions.container.prepaid_ledger import PrepaidLedger
+from airflow_dex.executions.container.reserved_ledger import ReservedLedger
 from airflow_dex.guard import Verdict, display, parse_name
 
 
@@ -27,7 +27,7 @@ class ContainerGate:
         """Build the gate. `metadata` opens the gate's own session on a warehouse."""
         self._given, self._windows = given, given.reservation.windows
         self.warehouse = self._windows[0].warehouse if self._windows else None
-        self._ledger = PrepaidLedger(self._windows)
+        self._ledger = ReservedLedger(self._windows)
         ledger: Any = self._ledger  # Not a Ledger, but it has the methods that a gate calls.
         self.gate = Gate(
             self._windows[0].task_key if self._windows else TaskKey(), lambda: ledger, None, clock=clock

@@ -1,4 +1,4 @@
-"""The worker's side of a container: it reserves before the start, and settles from the log."""
+"""The worker's side of a container: it reserves before the start, renews the lease, and settles from the log."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ from airflow_dex.core.billing.warehouse import CACHED_WITHIN, MINIMUM
 from airflow_dex.core.gate.admitting import Request
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.session import Rules
-from airflow_dex.core.gate.work import Execution, Outcome, Prepaid
+from airflow_dex.core.gate.work import Delegated, Execution, Outcome
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.container.messages import ContainerOutcome, ContainerReservation
 from airflow_dex.guard import display
 
 START_UP = 300.0
-"""Seconds held beyond the task's budget, for the container's start and dbt's work between statements."""
+"""Seconds reserved beyond the task's budget, for the container's start and dbt's work between statements."""
+
+STOPS_WITHIN = 30.0
+"""Seconds from the worker's request to stop a container until the container's gate has cancelled its statements."""
 
 
 class ContainerRun(Execution):
@@ -22,13 +25,21 @@ class ContainerRun(Execution):
 
     cancel_on_stop = False
 
-    def __init__(self, gate: Gate, rules: Rules, warehouse: str | None, others: Sequence[str] = ()) -> None:
-        """Reserve `warehouse` and each of the `others`, all for the whole run."""
-        self._gate, self._account = gate, rules.account
+    def __init__(
+        self,
+        gate: Gate,
+        rules: Rules,
+        warehouse: str | None,
+        stop: Callable[[], None],
+        others: Sequence[str] = (),
+    ) -> None:
+        """Reserve `warehouse` and each of the `others`, all for the whole run. `stop` sends the container SIGTERM."""
+        self._gate, self._account, self._stop = gate, rules.account, stop
         used = gate.holder.used(gate.clock.now())
         session = gate.login(rules, warehouse, {})
         warehouses = (session.warehouse, *others) if session.warehouse else ()
-        self._running = gate.reserve(Request(session, prepaid=Prepaid(None, warehouses, START_UP)))
+        delegated = Delegated(STOPS_WITHIN, warehouses, start_up=START_UP)
+        self._running = gate.reserve(Request(session, delegated=delegated))
         self.reservation = self._running.reservation
         sources = tuple(display(*entry) for entry in rules.sources)
         self.message = ContainerReservation(
@@ -44,18 +55,22 @@ class ContainerRun(Execution):
         return Outcome(ok=False, may_be_running=True)
 
     def cancel(self) -> None:
-        """Do nothing: the gate in the container keeps the deadline."""
+        """Stop the container if its lease cannot be renewed. The gate in the container keeps the deadline itself."""
+        if self._running.cancelled_for:
+            self._stop()
 
     def withdraw(self) -> None:
         """Release the reservation of a container that never started. Nothing is charged."""
         self._finish(Outcome(ok=False, sent=False))
 
-    def settle(self, lines: Iterable[str], *, has_exited: bool = False) -> bool:
+    def settle(self, lines: Iterable[str], *, has_exited: bool = False, succeeded: bool = False) -> bool:
         """Settle from the container's log. False if the log has no outcome.
 
-        Without an outcome, the window is charged in full unless the work is proved to have ended.
+        Without an outcome, the window stays open unless the work is proved to have ended.
         """
         gate, holder = self._gate, self._gate.holder
+        if stop := None if succeeded else self._running.cancelled_for:
+            gate.refuse(stop)
         if not (reported := ContainerOutcome.found(lines, self.reservation.id)):
             # A task that has been told to stop has no time to wait for a proof.
             proved = self._proved_over() if has_exited and not gate.stopping else None
@@ -65,6 +80,8 @@ class ContainerRun(Execution):
         holder.note_incomplete(*reported.incomplete)
         self._account.note_needs(*reported.needs)
         refusals = [DexRefusal(*refusal) for refusal in reported.refusals]
+        # The container knows only that it was told to stop, and not why.
+        refusals = [refusal for refusal in refusals if not (stop and refusal.retryable)]
         try:  # A final refusal goes before one that a retry might cure.
             for refusal in sorted(refusals, key=lambda refusal: refusal.retryable):
                 self._account.mode.refuse_or_warn(refusal)

@@ -1,4 +1,4 @@
-"""Checks that a plan's own timeouts fit every budget, and says what to prepay for it."""
+"""Checks that a plan's own timeouts fit every budget, and says what to reserve for it."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from dataclasses import replace
 from functools import reduce
 from operator import or_
 
-from airflow_dex.core.billing.admission import last_that_fits, prepaid_share
+from airflow_dex.core.billing.admission import last_that_fits, prepaid_share, with_later_periods
 from airflow_dex.core.billing.amounts import Amount, Spend, show_seconds
+from airflow_dex.core.billing.budgets import Budget
 from airflow_dex.core.billing.holds import Group, hold
 from airflow_dex.core.billing.warehouse import MINIMUM, Pricing, WarehouseSnapshot
 from airflow_dex.core.billing.windows import Window
 from airflow_dex.core.gate import refusals
-from airflow_dex.core.gate.account import AccountContext
-from airflow_dex.core.gate.admitting import refuses_acceleration
+from airflow_dex.core.gate.admitting import is_prepaid, refuses_acceleration
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.session import Session
-from airflow_dex.core.gate.work import MARGIN, Prepaid
+from airflow_dex.core.gate.work import MARGIN, Delegated
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.inside.plan import LONGEST, Plan
 from airflow_dex.guard import WarehouseChange
@@ -32,8 +32,8 @@ _RESERVES_WITHIN = 5.0
 """Seconds from the check until the windows open. A paid tail runs down meanwhile."""
 
 
-def fit(gate: Gate, session: Session, plan: Plan, changes: Sequence[WarehouseChange] = ()) -> Prepaid:
-    """Return what to prepay for a plan, or refuse the plan before anything is spent.
+def fit(gate: Gate, session: Session, plan: Plan, changes: Sequence[WarehouseChange] = ()) -> Delegated:
+    """Return what to reserve for a plan, or refuse the plan before anything is spent.
 
     `changes` are the changes that the work makes to its warehouses.
     """
@@ -55,71 +55,108 @@ def fit(gate: Gate, session: Session, plan: Plan, changes: Sequence[WarehouseCha
             pricing[name] = reduce(or_, (each.pricing for each in account.foresee(name, own)), pricing[name])
     slack = _HANDOVER * plan.handovers + _extra_minimums(plan, pricing)
     least = plan.bound + _LEAST_WAIT if plan.open_ended else plan.bound
-    rooms, rate = {"": math.inf}, sum(each.rate for each in pricing.values())
+    stops_within = plan.bound if plan.open_ended else plan.stops_within
+    prepaid, rooms = is_prepaid(stops_within, pricing.values()), {"": math.inf}
     with account.mode.unless_lifted():
-        held = _hold_of(gate, account, snapshots, pricing)
-        rooms = _affordable_seconds(gate, session, rate, lambda seconds: held(seconds + slack), least)
+        budgets = _Budgets(gate, session, snapshots, pricing, slack, least)
+        rooms = budgets.prepaid_rooms() if prepaid else budgets.leased_rooms()
+        if plan.open_ended and not prepaid:  # No cancel ends a step, so one has to fit as if it was prepaid.
+            rooms |= {name: room for name, room in budgets.prepaid_rooms().items() if room < least}
     budget = min(rooms, key=rooms.__getitem__)
     if rooms[budget] < least:
         account.mode.refuse_or_warn(_does_not_fit(plan, budget, rooms[budget]))
 
-    seconds = slack + (
-        max(least, min(rooms[budget], plan.bound + LONGEST)) if plan.open_ended else plan.bound
+    most = max(least, min(rooms[budget], plan.bound + LONGEST)) if plan.open_ended else plan.bound
+    return Delegated(
+        stops_within,
+        tuple(plan.places),
+        seconds=slack + most,
+        least=slack + least,
+        last_step=plan.bound if plan.open_ended else 0.0,
+        too_long=f"{plan.what} was stopped after {{seconds}}, all that was reserved for it but for a last step. "
+        f"Raise the budget, or lower the timeouts. {plan.fix};",
     )
-    last_step = plan.bound if plan.open_ended else 0.0
-    too_long = (
-        f"{plan.what} was stopped after {show_seconds(int(seconds - last_step))}, all that was reserved for it but "
-        f"for a last step. Raise the budget, or lower the timeouts. {plan.fix};"
-    )
-    return Prepaid(seconds, tuple(plan.places), last_step=last_step, too_long=too_long)
+
+
+class _Budgets:
+    """The seconds of work that each of a task's budgets could pay for, if nobody else held any of it."""
+
+    def __init__(
+        self,
+        gate: Gate,
+        session: Session,
+        snapshots: dict[str, WarehouseSnapshot],
+        pricing: dict[str, Pricing],
+        slack: float,
+        least: float,
+    ) -> None:
+        """The work needs at least `least` seconds. `slack` is reserved on top of them."""
+        account, self._now = session.rules.account, gate.clock.now() + _RESERVES_WITHIN
+        self._gate, self._limit, self._slack, self._least = gate, session.rules.budget, slack, least
+        self._statuses = gate.statuses(account)
+        gate.holder.note_statuses(self._statuses)
+        windows = [
+            Window("", gate.task_key, account.name, name, self._now, self._now, pricing[name])
+            for name in snapshots
+        ]
+        self._places = []
+        for window, timeline in zip(
+            windows, gate.ledger().timelines([w.place for w in windows]), strict=True
+        ):
+            timeline.observe(snapshot := snapshots[window.warehouse])
+            self._places.append(
+                (replace(window, may_wake=not timeline.surely_up(snapshot, self._now)), timeline)
+            )
+
+    def prepaid_rooms(self) -> dict[str, float]:
+        """By budget, the room on the most clusters, less what is left for other tasks."""
+
+        def share(_: Budget, whole: float) -> float:
+            return max(min(whole, self._least), prepaid_share(whole, self._gate.task_key.try_number))
+
+        return self._rooms(share, on_most_clusters=True)
+
+    def leased_rooms(self) -> dict[str, float]:
+        """By budget, the room on the fewest clusters, with that of later periods."""
+        per_second = sum((window.pricing.per_second for window, _ in self._places), Spend())
+
+        def with_later(budget: Budget, room: float) -> float:
+            return with_later_periods(budget, self._now, room + self._slack, per_second) - self._slack
+
+        return self._rooms(with_later, on_most_clusters=False)
+
+    def _rooms(self, adjust: Callable[[Budget, float], float], *, on_most_clusters: bool) -> dict[str, float]:
+        def room(limit: Amount, left: float) -> float:
+            def spare(seconds: float) -> float:
+                return left - limit.measure(self._held(seconds + self._slack, on_most_clusters))
+
+            return last_that_fits(spare, 2 * (self._least + LONGEST))
+
+        limit = self._limit
+        own = self._gate.holder.seconds_left(limit, sum(window.pricing.rate for window, _ in self._places))
+        if limit and not self._statuses:
+            own = min(own, room(limit, limit.value))
+        rooms = {f"the task's budget ({limit})": own}
+        for status in self._statuses:
+            budget = status.budget
+            whole = room(budget.limit, status.without_holds().available)
+            rooms[f"{budget.name} ({budget.limit})"] = adjust(budget, whole)
+        return rooms
+
+    def _held(self, seconds: float, on_most_clusters: bool) -> Spend:
+        """The hold on all the warehouses. A paid tail is not held again."""
+        total = Spend()
+        for window, timeline in self._places:
+            group = Group([replace(window, deadline=self._now + seconds + MARGIN).outline], self._now)
+            clusters = window.pricing.clusters if on_most_clusters else window.pricing.min_clusters
+            total += hold([group], window.pricing, clusters, timeline, self._now)
+        return total
 
 
 def _extra_minimums(plan: Plan, pricing: dict[str, Pricing]) -> float:
     """Seconds to hold for further resumes. A window holds one, and with a short tail each step may cause another."""
     shortfalls = ((steps - 1) * (MINIMUM - pricing[name].tail) for name, steps in plan.warehouses.items())
     return max([0.0, *shortfalls])
-
-
-def _hold_of(
-    gate: Gate, account: AccountContext, snapshots: dict[str, WarehouseSnapshot], pricing: dict[str, Pricing]
-) -> Callable[[float], Spend]:
-    """Return a function from seconds of work to the hold on all the warehouses. A paid tail is not held again."""
-    now = gate.clock.now() + _RESERVES_WITHIN
-    windows = [Window("", gate.task_key, account.name, name, now, now, pricing[name]) for name in snapshots]
-    timelines = gate.ledger().timelines([window.place for window in windows])
-    for timeline, snapshot in zip(timelines, snapshots.values(), strict=True):
-        timeline.observe(snapshot)
-
-    def held(seconds: float) -> Spend:
-        total = Spend()
-        for window, timeline in zip(windows, timelines, strict=True):
-            may_wake = not timeline.surely_up(snapshots[window.warehouse], now)
-            group = Group([replace(window, deadline=now + seconds + MARGIN, may_wake=may_wake).outline], now)
-            total += hold([group], window.pricing, window.pricing.clusters, timeline, now)
-        return total
-
-    return held
-
-
-def _affordable_seconds(
-    gate: Gate, session: Session, rate: float, held: Callable[[float], Spend], least: float
-) -> dict[str, float]:
-    """The seconds of work that each budget could pay for, if nobody else held any of it."""
-
-    def room(limit: Amount, left: float) -> float:
-        return last_that_fits(lambda seconds: left - limit.measure(held(seconds)), 2 * (least + LONGEST))
-
-    limit, statuses = session.rules.budget, gate.statuses(session.rules.account)
-    gate.holder.note_statuses(statuses)
-    own = f"the task's budget ({limit})"
-    rooms = {own: gate.holder.seconds_left(limit, rate)}
-    if limit and not statuses:
-        rooms[own] = min(rooms[own], room(limit, limit.value))
-    for status in statuses:
-        whole = room(status.budget.limit, status.without_holds().available)
-        share = max(min(whole, least), prepaid_share(whole, gate.task_key.try_number))
-        rooms[f"{status.budget.name} ({status.budget.limit})"] = share
-    return rooms
 
 
 def _does_not_fit(plan: Plan, budget: str, room: float) -> DexRefusal:

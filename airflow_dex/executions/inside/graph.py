@@ -12,6 +12,9 @@ from airflow_dex.core.billing.warehouse import SERVERLESS
 from airflow_dex.executions.inside.plan import Plan, Serverless
 from airflow_dex.guard import Name, display, quote
 
+STOPS_WITHIN = 30.0
+"""Seconds allowed for cancelling a graph. A task that ends before its cancel acts still starts its children."""
+
 
 @dataclass(frozen=True)
 class Task:
@@ -54,6 +57,7 @@ class Graph:
             f"The longest is {show_seconds(self._timeout(longest))}. With the root suspended, run: "
             f"ALTER TASK {quote(*self.root[:2], longest)} SET USER_TASK_TIMEOUT_MS = <milliseconds>",
             steps * self.attempts,
+            STOPS_WITHIN,
             serverless=self._serverless([name for name, task in running.items() if not task.warehouse]),
         )
 

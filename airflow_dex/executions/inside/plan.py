@@ -60,6 +60,8 @@ class Plan:
     """Advice on how to lower `bound`."""
     handovers: int = 0
     """The number of consecutive steps. No timeout counts the time between them."""
+    stops_within: float | None = None
+    """The seconds from a cancel to the work's end. None if Snowflake cannot be made to stop it."""
     open_ended: bool = False
     """True if the work takes new steps for as long as somebody waits. `bound` is then that of one step."""
     serverless: Serverless | None = None

@@ -145,7 +145,7 @@ class TaskGraphRun(InsideWork):
     def _look_late(self, ended: Window, accepted: Outcome) -> Outcome | None:
         """List the runs in a new window of the same task, under the same budgets."""
         gate, key = self.gate, ended.task_key
-        is_overdue = ended.is_prepaid and gate.clock.now() > ended.deadline
+        is_overdue = ended.is_delegated and gate.clock.now() > ended.deadline
         if is_overdue and gate.clock.now() > ended.deadline + _KEPT_FOR:
             return self.unknown(_NOT_LISTED)
         holder = gate.unreported_holder(key, key.own_total.removeprefix("own:"))
@@ -173,7 +173,7 @@ class TaskGraphRun(InsideWork):
         window = next((w for w in self.reservation.windows if w.warehouse == self.plan.polled_on), None)
         if not window:  # Observe mode has been unable to record the task.
             return None
-        is_over = window.is_prepaid and self.gate.clock.now() > window.deadline + _LAST_POLL
+        is_over = window.is_delegated and self.gate.clock.now() > window.deadline + _LAST_POLL
         return window if is_over or window.id not in self._open_at_takeover else None
 
     @cached_property

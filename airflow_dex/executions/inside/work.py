@@ -7,10 +7,10 @@ import re
 from dataclasses import dataclass, field, replace
 
 from airflow_dex.core.billing.spans import Span
+from airflow_dex.core.billing.uptime import Uptime
 from airflow_dex.core.billing.warehouse import WarehouseSnapshot
 from airflow_dex.core.gate.work import Outcome
 from airflow_dex.executions.inside.plan import Plan
-from airflow_dex.executions.inside.uptime import Uptime
 from airflow_dex.executions.sql_api.request import SqlApiRequest
 
 _LOOK_EVERY = 15.0

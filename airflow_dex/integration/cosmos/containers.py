@@ -46,8 +46,10 @@ def gated_container(operator: Any, context: Any) -> Iterator[None]:
         names = map(logins.warehouse_name, [others] if isinstance(others, str) else others)
         variables = operator.vars if isinstance(operator.vars, dict) else {}
         own = logins.warehouse_name(rendered(profile.get("warehouse"), env, variables))
-        run = ContainerRun(gate_context.gate, replace(rules, budget=budget), own, [*filter(None, names)])
-        ending.callback(lambda: _settle(run, engine))
+        run = ContainerRun(
+            gate_context.gate, replace(rules, budget=budget), own, engine.stop, [*filter(None, names)]
+        )
+        ending.push(lambda error, *_: _settle(run, engine, succeeded=error is None))
         profiles = {
             config.profile_name: {"target": config.target_name, "outputs": {config.target_name: profile}}
         }
@@ -64,12 +66,12 @@ def gated_container(operator: Any, context: Any) -> Iterator[None]:
         yield
 
 
-def _settle(run: ContainerRun, engine: Engine) -> None:
+def _settle(run: ContainerRun, engine: Engine, *, succeeded: bool) -> None:
     if not engine.may_have_started:
         run.withdraw()
-    elif not run.settle(engine.log, has_exited=engine.has_exited):
+    elif not run.settle(engine.log, has_exited=engine.has_exited, succeeded=succeeded):
         log.warning(
-            "The container's log has no outcome, so it is charged the most that it can have cost. If `%s` did "
+            "The container's log has no outcome, so it is charged for its warehouses' uptime. If `%s` did "
             "not start, add h11 and the airflow-dex wheel to the image, with `pip install --no-deps`.",
             " ".join(COMMAND),
         )

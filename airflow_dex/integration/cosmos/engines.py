@@ -1,4 +1,4 @@
-"""What differs between Docker and Kubernetes: how a secret gets in unseen, and how the log gets out."""
+"""What differs between Docker and Kubernetes: how a secret gets in unseen, how the log gets out, and the stop."""
 
 from __future__ import annotations
 
@@ -17,6 +17,11 @@ log = logging.getLogger(__name__)
 _LAST_LINES = 1000
 """How many log lines to read. The outcome is the last, but Kubernetes may count each 16 KB as a line."""
 
+_KILLED_AFTER = 30
+"""Seconds from SIGTERM to SIGKILL under Docker, as under Kubernetes by default."""
+
+_ANSWERS_WITHIN = 5
+
 
 class Engine(Protocol):
     log: list[str]
@@ -29,6 +34,9 @@ class Engine(Protocol):
 
     def secret(self, name: str, value: str) -> dict[str, str]:
         """Pass a secret as the variable `name`. Return any ordinary variables that the container also needs."""
+
+    def stop(self) -> None:
+        """Have the container sent SIGTERM, in a way that keeps its log. Called from another thread, repeatedly."""
 
 
 class Docker:
@@ -61,6 +69,10 @@ class Docker:
         self._secret = value
         return {name: FROM_STDIN}
 
+    def stop(self) -> None:
+        if container := self._operator.container:
+            self._operator.cli.stop(container["Id"], timeout=_KILLED_AFTER)
+
     def _writing_secret(self, client: Any) -> AbstractContextManager[None]:
         create, start = client.create_container, client.start
 
@@ -82,6 +94,7 @@ class Kubernetes:
     def __init__(self, operator: Any) -> None:
         self._operator = operator
         self._secrets: dict[str, str] = {}
+        self._pod: Any = None
         self.log: list[str] = []
         self.may_have_started = self.has_exited = False
 
@@ -92,7 +105,7 @@ class Kubernetes:
 
         def create_with_secret(pod_request_obj: Any, context: Any) -> Any:
             name = self._add_secret(pod_request_obj, ending) if self._secrets else None
-            self.may_have_started = True
+            self.may_have_started, self._pod = True, pod_request_obj
             pod = create(pod_request_obj=pod_request_obj, context=context)
             if name:
                 self._tie_to_pod(name, pod)
@@ -131,6 +144,14 @@ class Kubernetes:
         if not any(getattr(secret, "deploy_target", None) == name for secret in self._operator.secrets):
             self._secrets[name] = value
         return {}
+
+    def stop(self) -> None:
+        """End the pod by its active deadline, since deleting it would lose the outcome in its log."""
+        if pod := self._pod:
+            ended = {"spec": {"activeDeadlineSeconds": 1}}
+            self._operator.client.patch_namespaced_pod(
+                pod.metadata.name, pod.metadata.namespace, ended, _request_timeout=_ANSWERS_WITHIN
+            )
 
     def _add_secret(self, pod: Any, ending: ExitStack) -> str:
         from kubernetes.client import ApiException, V1EnvVar, V1EnvVarSource, V1SecretKeySelector

@@ -67,9 +67,9 @@ class InsideTask(RequestTask):
         session = self.gate.login(self.gate_context.rules(self.account, self.options), None, {})
         session.use_warehouse(self.caller)
         verdict = self.definitions.verdict
-        prepaid = fit(self.gate, session, self.plan, verdict.warehouse_changes)
+        delegated = fit(self.gate, session, self.plan, verdict.warehouse_changes)
         self.before_start(session)
-        return Request(session, verdict, prepaid=prepaid)
+        return Request(session, verdict, delegated=delegated)
 
     def before_start(self, session: Session) -> None:
         """Run after the plan is known to fit, and before the request is sent."""

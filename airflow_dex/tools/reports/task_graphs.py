@@ -66,7 +66,7 @@ def queries(since: str, windows: Collection[ChargedWindow]) -> dict[str, str]:
         )
     if any(window.may_accelerate for window in windows):
         found["executed"] = (
-            "select query_id, query_text from snowflake.account_usage.query_history "
+            "select query_id, query_text, start_time from snowflake.account_usage.query_history "
             f"where start_time >= {since} and query_text like {literal(_EXECUTE + '%')}"
         )
     if found:
@@ -99,10 +99,10 @@ class GraphHistory:
             Metered(tuple(task), *_epochs(start, end), float(credits or 0))
             for *task, start, end, credits in answers.get("serverless") or ()
         ]
-        roots: dict[str, Name] = {}
-        for query_id, sql in answers.get("executed") or ():
+        sent: dict[str, tuple[Name, float]] = {}
+        for query_id, sql, start in answers.get("executed") or ():
             with suppress(ValueError):  # Somebody else's statement can go on after the name.
-                roots[query_id] = parse_name(sql.removeprefix(_EXECUTE))
+                sent[query_id] = parse_name(sql.removeprefix(_EXECUTE)), start.timestamp()
         by_graph_run = grouped(runs, lambda run: run.graph_run)
         executed = grouped(
             (run for run in runs if run.scheduled_from == "EXECUTE TASK"),
@@ -110,8 +110,12 @@ class GraphHistory:
         )
         candidates = {}
         for key, window in windows.items():
-            root = _serverless_root(window) or next(filter(None, map(roots.get, window.query_ids)), ())
-            earliest, latest = window.opened, min(window.ended, window.opened + _SENT_WITHIN)
+            # A window on a warehouse that the graph is slow to reach counts as opened after the graph's start.
+            root, sent_at = next(
+                filter(None, map(sent.get, window.query_ids)), (_serverless_root(window), inf)
+            )
+            earliest = min(window.opened, sent_at)
+            latest = min(window.ended, earliest + _SENT_WITHIN)
             candidates[key] = [
                 _until_manual_retry(by_graph_run[run.graph_run])
                 for hour in _hours(earliest, latest)

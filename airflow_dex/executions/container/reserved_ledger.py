@@ -1,4 +1,4 @@
-"""Stands in for the ledger in a container: it grants windows out of those that the worker has prepaid."""
+"""Stands in for the ledger in a container: it grants windows out of those that the worker has reserved."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from airflow_dex.core.ledger.records import Entry, Settlement
 from airflow_dex.exceptions import Code, DexRefusal, RefusalArguments
 
 
-class PrepaidLedger:
+class ReservedLedger:
     """The ledger methods that a gate calls. The object records what the worker needs to settle."""
 
-    def __init__(self, prepaid: Sequence[Window]) -> None:
-        """Take the prepaid windows. There are none if observe mode could not record the task."""
-        self._prepaid = {window.place: window for window in prepaid}
-        self._deadlines = {window.place: window.deadline for window in prepaid}
+    def __init__(self, reserved: Sequence[Window]) -> None:
+        """Take the reserved windows. There are none if observe mode could not record the task."""
+        self._reserved = {window.place: window for window in reserved}
+        self._deadlines = {window.place: window.deadline for window in reserved}
         self.settlements: list[Settlement] = []
         self.cycles: dict[tuple[str, float | None], WarehouseSnapshot] = {}
         """The latest snapshot of each cycle, by the warehouse and when it resumed."""
@@ -30,20 +30,20 @@ class PrepaidLedger:
         self.left_running = False
 
     def reserve(self, request: WindowRequest, snapshot: WarehouseSnapshot) -> Decision:
-        if not (prepaid := self._prepaid.get(request.window.place)):
+        if not (reserved := self._reserved.get(request.window.place)):
             raise DexRefusal(
                 "warehouse_not_listed", f"The container has no window on {request.window.warehouse}."
             )
-        if (snapshot.resumed_on or 0) > prepaid.opened:
-            self.cycles[prepaid.warehouse, snapshot.resumed_on] = snapshot
-        # The prepaid window holds one minimum at most. Time that it gives up pays for the others.
-        resumes = 1 + sum(warehouse == prepaid.warehouse for warehouse, _ in self.cycles)
+        if (snapshot.resumed_on or 0) > reserved.opened:
+            self.cycles[reserved.warehouse, snapshot.resumed_on] = snapshot
+        # The reserved window holds one minimum at most. Time that it gives up pays for the others.
+        resumes = 1 + sum(warehouse == reserved.warehouse for warehouse, _ in self.cycles)
         given_up = (
-            0.0 if resumes == 1 and prepaid.may_wake else resumes * max(0.0, MINIMUM - prepaid.pricing.tail)
+            0.0 if resumes == 1 and reserved.may_wake else resumes * max(0.0, MINIMUM - reserved.pricing.tail)
         )
-        self._deadlines[prepaid.place] = prepaid.deadline - given_up
-        if request.enforced and prepaid.deadline - given_up < request.now + SHORTEST:
-            raise _ended(prepaid)
+        self._deadlines[reserved.place] = reserved.deadline - given_up
+        if request.enforced and reserved.deadline - given_up < request.now + SHORTEST:
+            raise _ended(reserved)
         return self.renew(request)
 
     def renew(self, request: WindowRequest, snapshot: WarehouseSnapshot | None = None) -> Decision:
@@ -73,11 +73,11 @@ class PrepaidLedger:
     observe = history = statuses = entries = open_windows = _nothing
 
 
-def _ended(prepaid: Window) -> DexRefusal:
+def _ended(reserved: Window) -> DexRefusal:
     """The refusal for a window that has run out. It is retryable: a late, unbilled start may have used the time."""
     return DexRefusal(
         "stopped",
-        f"The container's window of {show_seconds(prepaid.deadline - prepaid.opened)} has ended. "
+        f"The container's window of {show_seconds(reserved.deadline - reserved.opened)} has ended. "
         "It includes the time to start, and a minute for each resume after the first. Retry the task. "
         "If it happens again, start the container sooner, or raise the budget that cut the window short.",
     )

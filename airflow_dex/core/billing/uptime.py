@@ -1,4 +1,4 @@
-"""When a warehouse may have been busy, from SHOW WAREHOUSES alone. Pure.
+"""When a warehouse may have been busy, from SHOW WAREHOUSES alone.
 
 Snowflake's histories would say exactly, but reading them wakes a warehouse or keeps one up.
 """
