@@ -10,6 +10,7 @@ import pytest
 from snowflake.connector.errors import Error
 
 from airflow_dex.core.gate.session import Reply
+from airflow_dex.core.gate.tries import Processes
 from airflow_dex.executions.dbt.invocation import Invocation
 from airflow_dex.executions.dbt.leftovers import Leftovers
 from airflow_dex.executions.dbt.relations import Relations, Unfinished
@@ -50,7 +51,7 @@ class Dbt:
 
     def thread(self, node):
         cursor = self.served.connect(application="dbt", warehouse=XS).cursor()
-        return lambda *sent: [
+        return lambda *sent, node=node: [
             cursor.execute(f'{sql}\n/* {{"node_id": "{node}"}} */').fetchall() for sql in sent
         ][-1]
 
@@ -278,3 +279,59 @@ def test_only_the_tasks_secret_can_tell_a_result(dex):
     for secret, rows in (("guess", OLD), (dbt.served.secret, NEW)):
         httpx.post(f"{dbt.served.url}/airflow-dex/dbt-node", json={**told, "secret": secret}, trust_env=False)
         assert tables(dex, "m")[""] == rows
+
+
+def forbid_spares(dex):
+    """The role owns the tables and may create views, but can neither rename nor clone a table."""
+    dex.admin("revoke create table on schema analytics.public from role transformer")
+
+
+def test_a_relation_that_cannot_be_renamed_fails_its_node_and_stays(dex):
+    forbid_spares(dex)
+    with pytest.raises(Error, match="refused to rename"):
+        Dbt(dex, has_manifest=False).thread("model.small.m")(
+            f"drop table if exists {M} cascade", f"create or replace view {M} as select nonsense"
+        )
+    assert tables(dex, "m") == {"": OLD}
+
+
+def test_a_seed_that_cannot_be_cloned_is_not_committed_for_its_hook(dex):
+    forbid_spares(dex)
+    with pytest.raises(Error, match="refused to clone"):
+        Dbt(dex).thread("seed.small.s")(*RELOAD, *BATCH, f"update {S} set note = nonsense")
+    assert tables(dex, "s") == {"": OLD}
+
+
+def test_a_seed_that_cannot_be_cloned_when_its_session_moves_on_fails_the_task(dex):
+    forbid_spares(dex)
+    (send := (dbt := Dbt(dex)).thread("seed.small.s"))(*RELOAD, *BATCH)
+    send("commit", node="model.small.other")
+    dbt.end(s="success")
+    assert (tables(dex, "s"), "refused to clone" in str(dbt.served.proxy.dbt.failure)) == ({"": OLD}, True)
+
+
+def dbt_that_knows_no_owner(dex):
+    """As a container does. Nor can a task tell anything of a container's session, or of another ledger's."""
+    (dbt := Dbt(dex)).gate.tries.processes = Processes()
+    return dbt
+
+
+def test_the_copy_of_an_unknown_task_is_left_alone_for_a_week(dex):
+    dex.admin(f"create table m__dex_tmp_1_{int(time.time()) - 8 * 86400} (id int, note text)")
+    (refresh := Dbt(dex)).thread("model.small.m")(FIRST_BATCH)
+    dbt_that_knows_no_owner(dex).thread("model.small.m")("show objects in analytics.public", "select 1")
+    refresh.end(m="success")
+    assert (tables(dex, "m"), refresh.served.proxy.dbt.failure) == ({"": NEW}, None)
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+@pytest.mark.parametrize("start", [REFRESH, RELOAD])
+def test_a_live_build_that_was_taken_for_dead_fails_and_leaves_the_old_rows_alone(dex, start, goes_on):
+    (seed := (live := Dbt(dex)).thread("seed.small.s"))(*start, *BATCH, "create table audit (a int)")
+    dbt_that_knows_no_owner(dex).thread("seed.small.s")("show objects in analytics.public", "select 1")
+    if goes_on:
+        with pytest.raises(Error, match="Another dbt"):
+            seed(*BATCH)
+    live.end(s="error" if goes_on else "success")
+    assert tables(dex, "s") == {"": OLD, "KEPT": NEW}
+    assert goes_on or "Another dbt" in str(live.served.proxy.dbt.failure)

@@ -3,6 +3,10 @@
 dbt's own listing of a schema shows them, and their names say which session made them. Those of a task that still runs
 are left alone. The others are not touched until this dbt needs the relation. Until then dbt is only told that the old
 relation exists, as it then will.
+
+Nothing is known of a container's task, or of one on another ledger. Its saved relation is put back for a node that
+would otherwise build on half a table. If that task still runs, its `Replacement` notices and fails. The other
+spares stay.
 """
 
 from __future__ import annotations
@@ -26,6 +30,7 @@ HasEnded = Callable[[int, float], bool | None]
 """Whether the try that had this session at this time has ended. None if that cannot be told."""
 
 _CLOCKS_DIFFER = 2.0
+_LONGEST_BUILD = 7 * 86400.0
 
 
 class _Spare(NamedTuple):
@@ -118,6 +123,8 @@ def _clear_away(spare: _Spare, name: Name, relations: Relations) -> None:
             relations.keep(present, name, f"A killed task left {display(*name)} half built.")
         relations.rename(left.kind, left.name, name)
         log.warning("%s was put back. A killed task had left it renamed.", display(*name))
+        return
+    if not spare.is_abandoned and relations.now() < spare.at + _LONGEST_BUILD:
         return
     try:
         # After a swap, the copy's name has the old table.

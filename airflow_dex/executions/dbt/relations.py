@@ -43,14 +43,21 @@ class Relation(NamedTuple):
     kind: str
     """As ALTER and DROP take it, such as DYNAMIC TABLE."""
     created: float
+    is_iceberg: bool
+    """ALTER TABLE and CREATE TABLE may neither rename nor clone an Iceberg table."""
+    is_hybrid: bool
+    """A hybrid table can be renamed, but not cloned."""
 
 
 class Relations:
     def __init__(self, session: Session) -> None:
         self._account, self._role, self._session_id = session.rules.account, session.role, session.id
 
+    def now(self) -> float:
+        return self._account.clock.now()
+
     def spare(self, name: Name, kind: str) -> Name:
-        suffix = f"__DEX_{kind}_{self._session_id}_{math.ceil(self._account.clock.now())}"
+        suffix = f"__DEX_{kind}_{self._session_id}_{math.ceil(self.now())}"
         return _with_suffix(name, suffix)
 
     def find(self, name: Name | None) -> Relation | None:
@@ -59,7 +66,8 @@ class Relations:
             if name and row["name"] == name[-1]:
                 kind = "VIEW" if "VIEW" in row["kind"] else "TABLE"
                 kind = "DYNAMIC TABLE" if row.get("is_dynamic") == "Y" else kind
-                return Relation(name, kind, row["created_on"].timestamp())
+                flags = (row.get(column) == "Y" for column in ("is_iceberg", "is_hybrid"))
+                return Relation(name, kind, row["created_on"].timestamp(), *flags)
         return None
 
     def rename(self, kind: str, name: Name, to: Name) -> None:

@@ -71,6 +71,10 @@ class Replacement:
         """dbt's DROP, while it waits."""
         self._copy: Name | None = None
         self._saved: Name | None = None
+        self._saved_created: float | None = None
+        """When the saved relation was created. That identifies the relation under any name."""
+        self._rolled_back_for: Unfinished | None = None
+        """Why a seed's load was rolled back without dbt's knowledge."""
         self._holds_commit = self._is_in_place = self._has_failed = self._was_read = False
         self._replaces = False
         """dbt means to replace whatever has the name, and would not fail on it."""
@@ -123,6 +127,8 @@ class Replacement:
     def _rewrite(self, statement: Statement, client: Client) -> str | None:
         if self._is_in_place:
             self._was_read = False  # Whoever read it did not wait for the node's end.
+            if statement.writes_rows:
+                self._check_still_in_place()
             return statement.sql
         if not (self._copy or self._holds_commit):
             return self._begin(statement, client)
@@ -204,8 +210,13 @@ class Replacement:
     def release(self, client: Client, *, was_stopped: bool) -> None:
         """The session goes on to another node or ends, so its transaction cannot stay open."""
         with self._lock:
-            if self._holds_commit and client is self._builder:
+            if not (self._holds_commit and client is self._builder):
+                return
+            try:
                 self.fail() if was_stopped else self._put_in_place(is_proved=False)
+            except Unfinished as error:
+                self._rolled_back_for, self._holds_commit = error, False
+                client.run("rollback")
 
     # The node's end
 
@@ -216,6 +227,7 @@ class Replacement:
             if self.has_ended:
                 return
             try:
+                self._check_still_in_place()
                 self._put_in_place(is_proved=True)
             except Exception:
                 self.fail()
@@ -258,7 +270,18 @@ class Replacement:
 
     # The steps in Snowflake
 
+    def _check_still_in_place(self) -> None:
+        """A dbt that cannot tell that this task runs may have put the saved relation back."""
+        present = self._relations.find(self.name) if self._is_in_place and self._saved else None
+        if present and present.created == self._saved_created:
+            raise Unfinished(
+                f"Another dbt began to build {display(*self.name)}, and put the earlier relation back. "
+                "Run this node again once that dbt has ended."
+            )
+
     def _put_in_place(self, *, is_proved: bool) -> None:
+        if self._rolled_back_for:
+            raise self._rolled_back_for
         if self._is_in_place:
             return
         if self._holds_commit:
@@ -276,7 +299,7 @@ class Replacement:
         old = self._relations.find(self.name) if self._replaces else None
         self._copy = None  # If the swap gets no answer, that name may hold the old table.
         if old and old.kind == "TABLE" and self._relations.try_to_swap(self.name, copy):
-            self._saved = copy
+            self._saved, self._saved_created = copy, old.created
             if not is_proved:
                 self._save_again(copy)
             return
@@ -287,24 +310,37 @@ class Replacement:
         self._copy, self._is_new = None, not old
 
     def _save(self) -> None:
-        """Rename the old relation. One that Snowflake cannot rename is dropped, as dbt would have."""
+        """Rename the old relation. An Iceberg table that cannot be renamed is dropped, as dbt would have."""
         if not (old := self._relations.find(self.name)):
             self._is_new = True
             return
-        self._saved = self._relations.spare(self.name, SAVED)
+        self._saved, self._saved_created = self._relations.spare(self.name, SAVED), old.created
         if not self._relations.try_to_rename(old.kind, self.name, self._saved):
+            if not old.is_iceberg:
+                self._saved = None
+                raise self._not_saved("rename")
             log.warning("%s cannot be renamed, so it is dropped before its node ends.", display(*self.name))
             self._saved = self._copy = None  # From here on a copy is all that there is.
             self._relations.drop(old.kind, self.name)
 
     def _save_clone(self) -> None:
         """Save the old table's committed rows, and leave the table where it is."""
-        self._is_in_place, self._is_new = not self._holds_commit, not self._relations.find(self.name)
-        saved = self._relations.spare(self.name, SAVED)
-        if not self._is_new and self._relations.try_to_copy(self.name, saved, "clone"):
-            self._saved = saved
-        elif not self._is_new:
+        old, saved = self._relations.find(self.name), self._relations.spare(self.name, SAVED)
+        if old and self._relations.try_to_copy(self.name, saved, "clone"):
+            self._saved, clone = saved, self._relations.find(saved)
+            self._saved_created = clone.created if clone else None
+        elif old and (old.is_iceberg or old.is_hybrid):
             log.warning("%s cannot be cloned, so a stop could not put it back.", display(*self.name))
+        elif old:
+            raise self._not_saved("clone")
+        self._is_in_place, self._is_new = not self._holds_commit, not old
+
+    def _not_saved(self, step: str) -> Unfinished:
+        return Unfinished(
+            f"Snowflake refused to {step} {display(*self.name)}, so it stays as it was: a failed build could not "
+            "have put it back. The task's log has Snowflake's error. Check that the role owns the relation and may "
+            "create one of its kind in the schema, or drop the relation yourself."
+        )
 
     def _save_again(self, saved: Name) -> None:
         new_name = self._relations.spare(self.name, SAVED)
