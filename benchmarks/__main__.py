@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 ALL = (
     "guard",
@@ -20,16 +21,18 @@ ALL = (
     "pages",
     "causes",
     "commands",
+    "features",
     "deferring",
     "footprint",
     "runs",
-    "celery_runs",
     "bill",
 )
 
 failed = []
 for name in sys.argv[1:] or ALL:
     print(f"\n== {name}", flush=True)
+    began = time.monotonic()
     if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=False).returncode:
         failed.append(name)
+    print(f"({name} took {time.monotonic() - began:.0f} s)", flush=True)
 sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

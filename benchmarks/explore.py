@@ -64,7 +64,7 @@ def main() -> None:
     from airflow_dex.sandbox import Sandbox  # The commands' process imports this module too.
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", type=int, nargs="+", default=[50_000, 500_000], help="multiples of 1,000")
+    parser.add_argument("--tables", type=int, nargs="+", default=[5_000, 50_000], help="multiples of 1,000")
     sizes = parser.parse_args().tables
     rows = []
     commands = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
@@ -82,7 +82,7 @@ def main() -> None:
             trips = len(sandbox.statements()) - sent
             rows.append((" ".join(arguments), f"{count:,}", layout, *times, f"{trips:,}"))
 
-        for count, arguments in ((sizes[0], ["--no-columns"]), (2_000, [])):
+        for count, arguments in ((sizes[-1], ["--no-columns"]), (2_000, [])):
             sandbox.reset()
             sandbox.add_tables("raw.s", [f"T{n}" for n in range(count)], COLUMNS)
             measure("one schema", count, "inventory", *arguments)

@@ -183,7 +183,7 @@ def measure(url: str, count: int, only: str) -> None:
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--sqlite", type=int, nargs="*", default=[1_000_000, 10_000_000], metavar="ENTRIES")
+    parser.add_argument("--sqlite", type=int, nargs="*", default=[100_000, 1_000_000], metavar="ENTRIES")
     parser.add_argument("--postgres", type=int, nargs="*", default=[1_000_000], metavar="ENTRIES")
     parser.add_argument("--only", default="", metavar="WORD", help="only the work with this in its name")
     args = parser.parse_args()

@@ -40,5 +40,5 @@ def admissions(tasks: int, every: int) -> Iterator[tuple[Ledger, float]]:
 
 
 if __name__ == "__main__":
-    for step, (_, mean) in enumerate(admissions(100_000, every=10_000), 1):
-        print(f"up to task {step * 10_000:,}: {mean * 1000:.2f} ms")
+    for step, (_, mean) in enumerate(admissions(20_000, every=2_000), 1):
+        print(f"up to task {step * 2_000:,}: {mean * 1000:.2f} ms")

@@ -54,7 +54,7 @@ def seconds_of(sandbox: Sandbox, cluster: Cluster, kind: str, models: int) -> fl
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=int, default=200)
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     with stage() as sandbox, Postgres("-c fsync=on") as postgres:
