@@ -221,6 +221,8 @@ class Proxy:
 
     def _log_out(self, token: str, client: _Client) -> Answer:
         self._clients.pop(_digest(token), None)
+        if self._open == {client}:  # The client's process takes a while to end, so settle meanwhile.
+            self._gate.flush_soon(self._gate.holder)
         self._end([client], succeeded=True)
         return answers.success()
 

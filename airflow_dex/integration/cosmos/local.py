@@ -12,6 +12,7 @@ from typing import Any
 
 from airflow.sdk.log import mask_secret
 
+from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.executions.dbt import profile
 from airflow_dex.executions.dbt.invocation import Invocation
 from airflow_dex.executions.dbt.sessions import DbtSessions
@@ -42,7 +43,6 @@ def gated_dbt(operator: Any, env: dict[str, Any], context: Any) -> Iterator[dict
         # For OpenLineage, Cosmos copies dbt's environment into this process's and leaves it there.
         restoring_environ(profile.PORT, profile.SECRET, "PYTHONPATH"),
         Proxy(gate, dbt) as proxy,
-        overriding(operator, _dex_invoke=partial(_invoke, proxy, dbt, read_log)),
     ):
         rules, parameters = prepare(gate_context, mapping, env, operator.vars)
 
@@ -51,14 +51,15 @@ def gated_dbt(operator: Any, env: dict[str, Any], context: Any) -> Iterator[dict
             return open_for_client(gate, rules, parameters, wanted)
 
         mask_secret(secret := proxy.invite(log_in))
-        yield environment.for_client(
-            without_ledger(env), proxy.port, secret, parameters(), mapping.secret_variables
-        )
+        with overriding(operator, _dex_invoke=partial(_invoke, proxy, rules.account, read_log)):
+            yield environment.for_client(
+                without_ledger(env), proxy.port, secret, parameters(), mapping.secret_variables
+            )
 
 
 def _invoke(
     proxy: Proxy,
-    dbt: DbtSessions,
+    account: AccountContext,
     read_log: Callable[[], None],
     run: Callable[..., Any],
     command: list[str],
@@ -68,6 +69,7 @@ def _invoke(
     in_process: bool,
 ) -> Any:
     """Run one dbt command behind the proxy. `dbt deps` comes here too."""
+    dbt = proxy.dbt
     seen = {**os.environ, **env} if in_process else env
     dbt.invocation = Invocation(command, seen, cwd)
     dbt.is_full_refresh = is_full_refresh(" ".join(command), seen)
@@ -75,8 +77,9 @@ def _invoke(
         if in_process:
             import_module("airflow_dex.executions.dbt.plugin.dbt_airflow_dex")
         else:
-            # The proxy needs the connector at dbt's first login, and can load it while dbt starts.
-            threading.Thread(target=import_module, args=["snowflake.connector"], daemon=True).start()
+            # While dbt starts, the gate can log in. Where that is unsafe, it can still load the connector.
+            if not (account.mode.records and account.read_ahead()):
+                threading.Thread(target=import_module, args=["snowflake.connector"], daemon=True).start()
             stack.enter_context(refusing_orphans(proxy))
         result = run(stack.enter_context(dbt.invocation.naming_nodes()), env, cwd)
         dbt.read_results()
