@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 
 from airflow_dex.core.billing.spans import clip, length, union
+from airflow_dex.core.billing.warehouse import SCALE_IN
 from airflow_dex.core.billing.windows import LEASE
 from airflow_dex.sandbox.warehouses.replay import Work, replay
 from tests.simulation.tasks import ApiTask, DeferredTask, GraphTask
@@ -93,7 +94,9 @@ def allowance(schedule, name, entries):
     # What was charged until a midnight stands, though the worker turns out to have been frozen.
     unwatched += frozen * any(entry["code"] == "midnight" for entry in entries)
     # Without Snowflake's record, a SQL API request counts until a poll has got through.
-    unwatched += sum(_lost(task.workers, "status") for task in here if isinstance(task, ApiTask))
+    unwatched += sum(
+        _lost(task.workers, "status", "login", "account") for task in here if isinstance(task, ApiTask)
+    )
     # A statement that is stopped during a resume cannot be told from one that had a short cycle of its own.
     in_resumes = sum(q.used and not q.ok and q.end - q.start < timing.resume for q in queries) * (
         tail < timing.resume
@@ -107,11 +110,15 @@ def allowance(schedule, name, entries):
 
 
 def _was_leased(schedule, entry):
-    return not next(
-        task
-        for task in schedule.tasks
-        if task.key.task_id == entry["task_id"] and task.key.try_number == entry["try_number"]
-    ).is_delegated
+    """With a short tail, containers and graphs are prepaid."""
+    task = next(
+        t
+        for t in schedule.tasks
+        if (t.key.task_id, t.key.try_number) == (entry["task_id"], entry["try_number"])
+    )
+    return not (
+        task.is_delegated and schedule.account.warehouses[entry["warehouse"]].settings.auto_suspend < 60
+    )
 
 
 def problems(schedule, entries):
@@ -219,7 +226,8 @@ def _shared_budgets(schedule, entries):
         needs = sum(map(float, re.findall(r"b = ([\d.]+)", str(task.script)))) or 1
         used = {task.warehouse, *re.findall(r"use warehouse (\w+)", str(task.script))}
         for settings in (schedule.account.warehouses[name].settings for name in used):
-            seconds = (needs + max(60, settings.auto_suspend) + 5) * settings.max_cluster_count
+            seconds = needs + max(60, settings.auto_suspend) + 5
+            seconds += max(seconds, needs + SCALE_IN["STANDARD"]) * (settings.max_cluster_count - 1)
             to_come += seconds * (settings.rate / 3600 if budget == "run" else 1)
         charged, is_kept_for_it = charged + to_come, False
         if budget == "day" and task.key.dag_id == "finance":

@@ -355,11 +355,14 @@ def test_a_tail_that_other_people_cover_stops_nothing(tmp_path):
     "seed",
     [
         pytest.param(432, id="a dead triggerer's slow poll resumes the warehouse"),
+        pytest.param(790, id="a statement runs on through somebody's second suspend"),
         pytest.param(1348, id="one window spans a suspend and a resume that nobody saw"),
         pytest.param(2257, id="a slow resume is stamped after the midnight at which its window was charged"),
         pytest.param(2350, id="a statement runs on through a resume that was only inferred"),
+        pytest.param(2685, id="a dead worker's window opens just before two resumes"),
         pytest.param(3190, id="one resume is inferred twice"),
         pytest.param(3961, id="a graph that nobody watches resumes the warehouse again"),
+        pytest.param(4759, id="a dead worker's container had opened during a resume"),
     ],
 )
 def test_a_rare_schedule_is_charged_what_was_metered(seed):

@@ -166,7 +166,8 @@ class Timeline:
         before, tail = self._bill(), window.pricing.tail
         opening = (window.opened, window.opened + (_WAKES_WITHIN if window.may_wake else 0))
         if resumed := self._resumed_in(opening, WindowUsage()):
-            cycle, woke = resumed[-1], resumed[-1].resumed != window.joined
+            cycle = next((each for each in resumed if each.resumed != window.joined), resumed[-1])
+            woke = cycle.resumed != window.joined
         elif under_way := self._under_way(opening, window):
             cycle, woke = under_way, False
         else:
@@ -266,6 +267,12 @@ class Timeline:
     def busy_until(self) -> float:
         """When the last gated statement that has been settled ended."""
         return max((cycle.busy_until for cycle in self.cycles), default=0.0)
+
+    @property
+    def suspended_since(self) -> float:
+        """Since when the warehouse is proved to have stayed suspended. Infinite if it is not."""
+        named = (c for c in self.cycles if self.latest and c.resumed == self.latest.resumed_on)
+        return next((cycle.ended for cycle in named if cycle.ended is not None), math.inf)
 
     @property
     def others_until(self) -> float:

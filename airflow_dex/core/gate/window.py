@@ -212,7 +212,7 @@ class OpenWindow:
         self.may_be_running = False
         """True if a statement may still be running in the window, unwatched."""
         self._activity, self._lock = Activity(decision.window.warehouse), self._clock.new_lock()
-        self._first_seen = snapshot
+        self._first_seen, self._was_seen_up = snapshot, False
         self._running_ids: tuple[str, ...] = ()
         self._uptime: Uptime | None = None
         """For delegated work, whose statements are not seen, when the warehouse may have been busy."""
@@ -387,6 +387,7 @@ class OpenWindow:
                     getattr(snapshot, k) != getattr(self.snapshot, k) for k in _REPORTED
                 )
                 self.snapshot = snapshot
+                self._was_seen_up |= snapshot.up
                 if self._uptime:
                     self._uptime.see(snapshot)
 
@@ -424,9 +425,8 @@ class OpenWindow:
             window, detail = replace(self.window, pricing=self.snapshot.pricing), {**detail}
             detail["conn_id"] = self.account.conn_id
             settlement = self._activity.settlement(window, after, self._clock.error, detail)
-        if (
-            after and not after.up and after.proves_idle(self._first_seen)
-        ):  # It never woke, whatever was stopped.
+        stayed_down = after and not (after.up or self._was_seen_up) and after.proves_idle(self._first_seen)
+        if stayed_down:  # Whatever was stopped, it never reached the warehouse.
             settlement = replace(settlement, usage=replace(settlement.usage, used=()))
         return self._ledger.settle(settlement) or (_charge_if_alone(settlement, self.snapshot), None)
 

@@ -140,12 +140,12 @@ class LedgerTransaction:
 
         The work may still go on. Without this, a dead worker's window would be charged until its deadline.
         """
-        at, resumed = snapshot.at, snapshot.resumed_on
-        if snapshot.up or snapshot.statements != 0 or resumed is None:
+        if snapshot.up or snapshot.statements != 0 or snapshot.resumed_on is None:
             return
+        at, down_since = snapshot.at, self.timeline(place).suspended_since
         lapsed = (w for w in self.windows.on(place) if w.stops_within and w.has_lapsed(self.now))
         for window in self.windows.whole([each.id for each in lapsed if each.opened < at]):
-            if window.joined is not None or resumed > window.opened - CLOCK_SKEW:
+            if down_since > window.opened + CLOCK_SKEW:
                 self.expire(window, min(window.deadline, at - snapshot.pricing.tail), "seen_ended")
             elif at >= window.deadline:
                 self.close(window, "expiry", "unknown", Spend(), code="seen_ended")
