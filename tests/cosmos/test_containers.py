@@ -10,7 +10,9 @@ from kubernetes.client import ApiException
 
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.gate import window as open_window
+from airflow_dex.core.ledger.ledger import Ledger
 from airflow_dex.cosmos import DexSnowflakeProfileMapping
+from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.container import on_worker
 from airflow_dex.executions.container.messages import ContainerOutcome, ContainerReservation
 from airflow_dex.integration.cosmos.rules import prepare
@@ -255,6 +257,23 @@ def test_a_pod_with_its_own_secret_is_passed_no_credential_and_observe_mode_refu
         [None],
     )
     assert {login.user for login in dex.sandbox.logins() if login.application == "dbt"} == {"POD"}
+    dex.assert_ledger_equals_meter()
+
+
+@pytest.mark.parametrize("ledger", ["up", "down"])
+def test_observe_mode_charges_a_containers_work_on_a_warehouse_that_was_not_reserved(
+    dex, image, monkeypatch, ledger
+):
+    def down(*_):
+        raise DexRefusal("ledger_unreachable", "The ledger is down.")
+
+    dex.policy(budget={"mode": "observe"})
+    if ledger == "down":
+        monkeypatch.setattr(Ledger, "reserve", down)
+    files = {"models/small.sql": model(), "models/large.sql": model(snowflake_warehouse=XL)}
+    task = dex.run(pod(dex, image, files))["tasks"]["pod"]
+    assert (task["state"], set(task["dex_ledger"]["warehouses"])) == ("success", {XS, XL})
+    assert dex.billed(XL) > 59
     dex.assert_ledger_equals_meter()
 
 

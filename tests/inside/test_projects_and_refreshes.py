@@ -1,8 +1,11 @@
 """DexRefreshDynamicTableOperator and DexExecuteDbtProjectOperator."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from airflow_dex.core.clock import Clock
+from airflow_dex.core.gate import window as open_window
 from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.mode import Mode
 from airflow_dex.core.policy.model import Policy
@@ -11,6 +14,7 @@ from airflow_dex.executions.inside.definitions import Definitions
 from airflow_dex.operators.inside import DexExecuteDbtProjectOperator, DexRefreshDynamicTableOperator
 from tests.sql_api.by_hand import Tries
 from tests.support.deployment import XL, XS
+from tests.support.programs import until
 
 LAZY = "target_lag = downstream initialize = on_schedule"
 
@@ -134,6 +138,21 @@ def test_a_project_is_stopped_early_enough_for_its_last_statement_to_fit(dex, pr
     assert statement.ended
     assert 2.9 <= project.ledger["statement_seconds"] <= 6
     assert dex.sandbox.billed_seconds(XS) == 0
+    dex.assert_ledger_equals_meter()
+
+
+def test_a_lowered_limit_stops_a_project_between_its_statements(dex, project, monkeypatch):
+    monkeypatch.setattr(open_window, "RENEW_EVERY", 1.0)
+    limit(dex, 30)
+    dex.policy(budget={"session_ceiling": 5000})
+    dex.sandbox.dbt_project("analytics.public.p", XL, ["select system$wait(1)"] * 200)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(until, lambda: dex.sent("system$wait(1)")).add_done_callback(
+            lambda _: dex.policy(budget={"session_ceiling": 70})
+        )
+        with pytest.raises(DexRefusal, match="could not cover any more of it"):
+            project.execute(budget=600)
+    assert all(statement.ended for statement in dex.sent("system$wait(1)"))
     dex.assert_ledger_equals_meter()
 
 

@@ -7,8 +7,9 @@ import pytest
 from sqlalchemy import NullPool, create_engine
 
 from airflow_dex.core.billing.admission import WindowRequest
+from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.billing.warehouse import Pricing, WarehouseSnapshot
-from airflow_dex.core.billing.windows import WindowUsage
+from airflow_dex.core.billing.windows import Window, WindowUsage
 from airflow_dex.core.ledger import schema, stored_json
 from airflow_dex.core.ledger.database import upgrade
 from airflow_dex.core.ledger.ledger import Ledger
@@ -105,6 +106,18 @@ def test_prepaid_work_takes_half_of_the_room_and_its_retry_all(ledger, try_numbe
     window = replace(window, task_key=replace(window.task_key, try_number=try_number))
     decision = ledger.reserve(WindowRequest(window, NOON), WarehouseSnapshot(NOON, PRICING, up=False))
     assert decision.window.deadline - NOON == pytest.approx(seconds, abs=0.1)
+
+
+@pytest.mark.parametrize(("stops_within", "clusters"), [(30, 1), (300, 4)])
+def test_work_that_is_slow_to_stop_holds_its_stop_on_the_most_clusters(ledger, stops_within, clusters):
+    pricing, budget = Pricing(1, 600, 4), day(100_000)
+    window = Window("w", TaskKey("dag"), "A", "W", NOON, NOON + 7200, pricing, (budget,), lease_until=NOON)
+    request = WindowRequest(replace(window, stops_within=stops_within), NOON)
+    granted = ledger.reserve(request, WarehouseSnapshot(NOON, pricing, up=False)).window
+    lease = 60 + stops_within
+    assert (granted.lease_until, granted.deadline) == (NOON + lease, NOON + 7200)
+    [status] = ledger.statuses([budget], NOON)
+    assert status.held.seconds == pytest.approx(lease + 600 + (clusters - 1) * (lease + 120))
 
 
 @pytest.mark.parametrize(("every", "others_running"), [(900, 0), (120, 1)])

@@ -324,6 +324,7 @@ class PendingRequest:
         if not budgets:
             self._refuse(refusals.no_budget(self._policy))
         now = self._clock.now()
+        stops_within = request.delegated.stops_within if request.delegated and not self._is_prepaid else 0.0
         window = Window(
             self._clock.new_id(),
             self._account.stamped(task_key),
@@ -335,9 +336,7 @@ class PendingRequest:
             budgets=tuple(budgets),
             sessions=(session.id,) if session.id else (),
             lease_until=None if self._is_prepaid else now,
-            stops_within=0.0
-            if self._is_prepaid
-            else (request.delegated and request.delegated.stops_within) or 0.0,
+            stops_within=stops_within or 0.0,
             aborts_detached=session.aborts_detached and bool(request.send),
             process=self._task.tries.processes.own,
         )
@@ -349,10 +348,8 @@ class PendingRequest:
 
     @property
     def _is_prepaid(self) -> bool:
-        delegated, pricings = (
-            self._request.delegated,
-            (self._last_seen(name).pricing for name in self.warehouses),
-        )
+        delegated = self._request.delegated
+        pricings = (self._last_seen(name).pricing for name in self.warehouses)
         return bool(delegated and is_prepaid(delegated.stops_within, pricings))
 
     @property

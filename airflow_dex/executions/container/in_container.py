@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.clock import Clock
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.session import Rules, Session
@@ -29,9 +28,7 @@ class ContainerGate:
         self.warehouse = self._windows[0].warehouse if self._windows else None
         self._ledger = ReservedLedger(self._windows)
         ledger: Any = self._ledger  # Not a Ledger, but it has the methods that a gate calls.
-        self.gate = Gate(
-            self._windows[0].task_key if self._windows else TaskKey(), lambda: ledger, None, clock=clock
-        )
+        self.gate = Gate(given.task_key, lambda: ledger, None, clock=clock)
         self.gate.holder.add_used(given.used)
         self.gate.set_more_time(given.more_time)
         policy = Policy.model_validate(given.reservation.policy)

@@ -11,6 +11,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from airflow_dex.core.billing.amounts import Spend
+from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.billing.warehouse import WarehouseSnapshot
 from airflow_dex.core.gate.work import Reservation
 from airflow_dex.core.ledger.records import Needed, Settlement
@@ -33,6 +34,7 @@ class ContainerReservation(_Message):
     """The reservation that a container is given. All times are Snowflake's, so no machine's clock matters."""
 
     reservation: Reservation
+    task_key: TaskKey
     used: Spend
     """The part of the task's own budget that was already used."""
     more_time: Spend

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from airflow_dex.core.billing.warehouse import CACHED_WITHIN, MINIMUM
 from airflow_dex.core.gate.admitting import Request
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.session import Rules
 from airflow_dex.core.gate.work import Delegated, Execution, Outcome
+from airflow_dex.core.ledger.records import Settlement
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.container.messages import ContainerOutcome, ContainerReservation
 from airflow_dex.guard import display
@@ -42,8 +44,10 @@ class ContainerRun(Execution):
         self._running = gate.reserve(Request(session, delegated=delegated))
         self.reservation = self._running.reservation
         sources = tuple(display(*entry) for entry in rules.sources)
+        # A reservation that observe mode could not record has no policy.
+        told = replace(self.reservation, policy=self.reservation.policy or rules.account.portable_policy)
         self.message = ContainerReservation(
-            reservation=self.reservation, used=used, more_time=gate.more_time, sources=sources
+            reservation=told, task_key=gate.task_key, used=used, more_time=gate.more_time, sources=sources
         )
         gate.run(self._running, self, wait=False)
 
@@ -87,9 +91,23 @@ class ContainerRun(Execution):
                 self._account.mode.refuse_or_warn(refusal)
         except DexRefusal as refusal:
             gate.refuse(refusal)
+        for part in reported.parts:
+            if part.window.warehouse not in self.reservation.before:
+                self._charge_unreserved(part)
         snapshots = tuple(reported.snapshots)
         self._finish(Outcome(ok=True, parts=tuple(reported.parts), snapshots=snapshots))
         return True
+
+    def _charge_unreserved(self, part: Settlement) -> None:
+        """Charge work that observe mode let run on a warehouse with no reservation."""
+        holder, key = self._gate.holder, self._account.stamped(self._gate.task_key)
+        window = replace(part.window, task_key=key, is_unreserved=True)
+        if settled := holder.ledger.settle(
+            replace(part, window=window, detail={**part.detail, "tab": holder.id})
+        ):
+            holder.note_charge(window.warehouse, settled[0], part.statement_seconds)
+        else:
+            holder.note_incomplete("not_yet_in_ledger")
 
     def _finish(self, outcome: Outcome) -> None:
         self._gate.finish(self._running, outcome)

@@ -31,6 +31,8 @@ class ReservedLedger:
 
     def reserve(self, request: WindowRequest, snapshot: WarehouseSnapshot) -> Decision:
         if not (reserved := self._reserved.get(request.window.place)):
+            if not request.enforced:
+                return self.renew(request)
             raise DexRefusal(
                 "warehouse_not_listed", f"The container has no window on {request.window.warehouse}."
             )
@@ -47,8 +49,9 @@ class ReservedLedger:
         return self.renew(request)
 
     def renew(self, request: WindowRequest, snapshot: WarehouseSnapshot | None = None) -> Decision:
-        deadline = min(request.window.deadline, self._deadlines[request.window.place])
-        deadline = deadline if request.enforced else request.now + MINIMUM
+        deadline = request.now + MINIMUM
+        if request.enforced:
+            deadline = min(request.window.deadline, self._deadlines[request.window.place])
         window = replace(
             request.window, deadline=deadline, lease_until=deadline, renewed=request.now, budgets=()
         )
