@@ -86,7 +86,7 @@ def airflow_variables(dex, monkeypatch):
     _forget_bundles()
     monkeypatch.setattr(rounds, "SECOND_TRY_AFTER", 0)
     yield variables
-    for key in ("dex_policy", "dex_switch"):
+    for key in ("dex_policy", "dex_identity", "dex_switch"):
         variables.change(key, "", lambda _: None)
 
 

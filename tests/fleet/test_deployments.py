@@ -9,6 +9,7 @@ from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.ledger import publishers
 from airflow_dex.core.ledger.publishers import Publisher
 from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.deployment import publisher
 from airflow_dex.integration.task import settings
 from airflow_dex.integration.task.live_policy import LivePolicy
 from airflow_dex.integration.task.logins import parameters_of
@@ -140,3 +141,22 @@ def test_a_name_that_cannot_be_one_is_refused(dex, name):
     dex.setenv(AIRFLOW__DEX__DEPLOYMENT=name)
     with pytest.raises(DexRefusal, match=r"\[dex\] deployment is"):
         dex.hook().run("select system$wait(0.1)")
+
+
+@pytest.mark.parametrize("later_name", ["", "prod"])
+def test_the_spend_outlasts_the_policys_variable(dex, published, airflow_variables, command, later_name):
+    born = published.publish().deployment
+    dex.setenv(AIRFLOW__DEX__DEPLOYMENT=later_name)
+    published.publish(), published.round(), spend(born, 100), spend("other", 1000)
+    airflow_variables.change("dex_policy", "", lambda _: None)
+    assert LivePolicy().published.deployment == born
+
+    published.publisher = publisher.Publisher()
+    assert published.publish().deployment == born
+    assert [round(each["charged"]) for each in command("status", "--json")[1]["budgets"]] == [100]
+
+
+def test_an_identity_that_was_imported_from_another_airflow_is_not_taken(published, airflow_variables):
+    airflow_variables.change("dex_identity", "", lambda _: "prod/elsewhere")
+    assert published.publish().deployment != "prod"
+    assert LivePolicy().published.publisher == airflow_variables.read("dex_identity")

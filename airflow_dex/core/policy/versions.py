@@ -9,7 +9,7 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
-from msgspec import json
+from msgspec import Struct, json
 
 from airflow_dex.core.policy import file, loading
 from airflow_dex.core.policy.in_force import InForce, Source
@@ -86,15 +86,27 @@ def for_ledger(in_force: InForce) -> str:
         )
         with suppress(DexRefusal):
             sources[bundle] = Source(source.name, commit=source.commit, keys=source.read().keys())
-    return encoded(replace(in_force, sources=sources, checked={}, told={}, unsent=(), serial=0))
+    return json.encode(replace(in_force, sources=sources, checked={}, told={}, unsent=(), serial=0)).decode()
+
+
+class _Variable(Struct):
+    version: int = 0
+    may_suspend: bool = False
+    """Whether any file mentions suspend_when_done, for tasks that must not pay for parsing the files."""
+    secret: InForce | None = None
+    """A file may hold a notifier's token. Airflow's UI and API mask whatever is under this name."""
 
 
 def encoded(in_force: InForce) -> str:
-    return json.encode(in_force).decode()
+    """Return a version as Airflow's Variable keeps it."""
+    files = (each.content or each.broken or b"" for each in in_force.sources.values())
+    may_suspend = any(b"suspend_when_done" in each for each in files)
+    return json.encode(_Variable(in_force.version, may_suspend, in_force)).decode()
 
 
 def decoded(text: str) -> InForce:
-    return json.decode(text, type=InForce)
+    """Read a version from the Variable or from the ledger."""
+    return json.decode(text, type=_Variable).secret or json.decode(text, type=InForce)
 
 
 def changes(before: InForce | None, after: InForce) -> list[str]:

@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 EVERY = 2.0
 _CHECKS_IN_EVERY = 60.0
+_KEEPS_IDENTITY = "Ties this Airflow to its Snowflake spend. Do not delete it, or copy it to another Airflow."
 
 
 class Publisher:
@@ -74,9 +75,8 @@ class Publisher:
             if not (after.sources or before.deployment):
                 return text
             name = configured_name()
-            after = replace(
-                after, deployment=after.deployment or name or secrets.token_hex(6), name=name, home=_home()
-            )
+            identity = after.deployment or _kept_identity() or name or secrets.token_hex(6)
+            after = replace(after, deployment=identity, name=name, home=_home())
             if after != before or any(
                 after.checked.get(each, 0) < now - _CHECKS_IN_EVERY for each in settled
             ):
@@ -88,6 +88,8 @@ class Publisher:
             return versions.encoded(after)
 
         variables.change(variables.POLICY, rounds.DESCRIPTION, revise)
+        if last := self._last:
+            variables.change(variables.IDENTITY, _KEEPS_IDENTITY, lambda _: last.publisher)
         self._published |= settled
         return self._last
 
@@ -129,6 +131,12 @@ def _latest_versions() -> dict[str, str | None]:
     with create_session() as session:
         rows = session.execute(select(DagBundleModel.name, DagBundleModel.version).filter_by(active=True))
         return dict(rows.tuples().all())
+
+
+def _kept_identity() -> str:
+    """The identity that this Airflow last published under. A Variable imported from another Airflow does not count."""
+    identity, _, home = (variables.read(variables.IDENTITY) or "").partition("/")
+    return identity if home == _home() else ""
 
 
 def _home() -> str:

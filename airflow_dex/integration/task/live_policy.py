@@ -35,6 +35,11 @@ def configured_name() -> str:
     return name
 
 
+def _unpublished() -> InForce:
+    name, kept = configured_name(), variables.read(variables.IDENTITY) or ""
+    return InForce(deployment=kept.partition("/")[0] or name, name=name)
+
+
 class LivePolicy:
     """The policy in force. Airflow is asked once, and later versions come through the ledger."""
 
@@ -47,13 +52,12 @@ class LivePolicy:
         self.published = InForce()
         try:
             self.text = variables.read(variables.POLICY)
-            name = "" if self.text else configured_name()
-            self.published = versions.decoded(self.text) if self.text else InForce(deployment=name, name=name)
+            self.published = versions.decoded(self.text) if self.text else _unpublished()
         except DecodeError:
             self.failure = DexRefusal(
                 "policy_unreachable",
                 f"Somebody has overwritten the Variable {variables.POLICY}. The DAG processor repairs it within "
-                "seconds, so retry. If no DAG processor runs, delete the Variable.",
+                "seconds, so retry. If no DAG processor runs, delete the Variable. That does not reset the budgets.",
             )
         except DexRefusal as refusal:
             self.failure = refusal

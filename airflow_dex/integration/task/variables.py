@@ -18,6 +18,8 @@ from airflow_dex.integration.task import parent
 from airflow_dex.integration.task.paths import option
 
 POLICY = "dex_policy"
+IDENTITY = "dex_identity"
+"""Holds the publisher's key, so that the deployment's identity outlasts the other Variable."""
 
 
 def supervisor() -> Any:
