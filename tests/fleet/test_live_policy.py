@@ -1,9 +1,11 @@
 """One policy is in force, and everything that reads it agrees."""
 
+import base64
 import json
 import time
 
 import pytest
+from airflow.api_fastapi.core_api.datamodels.variables import VariableResponse
 from airflow.models.dagbundle import DagBundleModel
 from airflow.utils.session import create_session
 from hypothesis import HealthCheck, Phase, given
@@ -23,7 +25,7 @@ from airflow_dex.integration.task.notifications import gauges
 from airflow_dex.tools.demo import history
 from airflow_dex.ui import html, in_force_page
 from airflow_dex.ui.remedies import Remedies
-from tests.support.deployment import XL, XS
+from tests.support.deployment import TPCH, XL, XS
 from tests.support.diary import notifier, told
 from tests.ui.support import User, page, words
 
@@ -360,3 +362,26 @@ def test_tasks_pages_status_and_gauges_agree_after_any_edits(
             }
             assert in_main <= {each.name for each in budgets}
     assert {each["deployment"] for each in reading.find(ledger.database, kind="top_up")} <= {"ours"}
+
+
+def test_airflows_api_shows_nothing_of_the_published_file(dex, published):
+    dex.policy(alerts={"notify": [{"notifier": "a.B", "arguments": {"token": "xoxb-literal"}}]})
+    published.publish()
+    stored = {"key": "dex_policy", "description": "", "is_encrypted": True, "team_name": None}
+    shown = VariableResponse(value=LivePolicy().text, **stored).val
+    assert base64.b64encode(dex.policy_file.read_bytes()).decode() not in shown
+    assert ("xoxb" in shown, json.loads(shown)["version"]) == (False, 1)
+
+
+@pytest.mark.parametrize("own_file", [None, "budget: {ceiling: 5}"])
+def test_a_last_task_with_no_snowflake_suspends_by_the_policy_in_force(dex, airflow_variables, own_file):
+    """The task's own bundle has no policy file, or an earlier one."""
+    dex.sandbox.reset(auto_suspend=600)
+    dex.grant("suspend", XS)
+    dex.policy(snowflake={"suspend_when_done": True})
+    Publisher().publish([], {}, time.time())
+    dex.policy_file.write_text(own_file) if own_file else dex.policy_file.unlink()
+    work = f'Sql(task_id="a", sql="select count(*) from {TPCH}.nation")'
+    run = dex.run(f'{work} >> task(task_id="last")(lambda: 1)()')
+    assert (run["run_state"], dex.state()) == ("success", "SUSPENDED")
+    assert run["tasks"]["last"]["dex_ledger"]["suspended"] == [XS]

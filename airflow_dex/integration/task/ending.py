@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from airflow_dex.integration.task import callbacks
+from airflow_dex.exceptions import DexRefusal
+from airflow_dex.integration.task import callbacks, kinds
 from airflow_dex.integration.task.paths import policy_path_of
 
 if TYPE_CHECKING:
@@ -15,17 +18,28 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _FOLLOWED = "_dex_ending"
+_MOST_INSPECTED = 200
+"""In a DAG with more tasks, asking Airflow is quicker than inspecting them all."""
 
 
 def may_be_wanted(ti: Any) -> bool:
-    """True if the policy file mentions suspend_when_done. Parsing the file is left until the task ends.
+    """True if the task's own file or the policy in force mentions suspend_when_done. Neither is parsed yet.
 
-    It goes by the file of the task's own bundle, since a task that does not use Snowflake must ask Airflow nothing.
+    Airflow is asked only in a DAG that uses Snowflake, and not for our own tasks, which read the policy anyway.
     """
-    try:
-        return b"suspend_when_done" in policy_path_of(ti).read_bytes()
-    except OSError:
+    with suppress(OSError):
+        if b"suspend_when_done" in policy_path_of(ti).read_bytes():
+            return True
+    if kinds.is_ours(ti.task) and kinds.surely_spends(ti.task):
         return False
+    tasks = ti.task.dag.tasks
+    if len(tasks) <= _MOST_INSPECTED and not any(map(kinds.surely_spends, tasks)):
+        return False
+    from airflow_dex.integration.task import variables
+
+    with suppress(DexRefusal, ValueError, LookupError, TypeError):  # The warehouse will suspend by itself.
+        return bool(json.loads(variables.read(variables.POLICY) or "")["may_suspend"])
+    return False
 
 
 def follow(ti: Any, gate_context_of: Callable[[Any], GateContext]) -> None:
