@@ -44,6 +44,9 @@ def test_the_command_gets_the_proxy_and_no_credential(dex):
         SNOWFLAKE_PRIVATE_KEY_PASSPHRASE=dex.sandbox.passphrase,
         SNOWFLAKE_TOKEN_TABLE="kept",
         AIRFLOW_CONN_COPY=dex.env["AIRFLOW_CONN_SNOWFLAKE_DEFAULT"],
+        AIRFLOW_CONN_MY_JSON=json.dumps({"conn_type": "snowflake", "password": "another"}),
+        AIRFLOW_CONN_MY_URI="snowflake://admin:another@/public?account=other",
+        AIRFLOW_CONN_NOTES="postgres://notes@127.0.0.1/snowflake",
         MY_PHRASE=dex.sandbox.passphrase,
         MY_PEM=key.replace("\n", "\r\n"),
         MY_JSON=json.dumps({"key": key}),
@@ -76,6 +79,7 @@ def test_the_command_gets_the_proxy_and_no_credential(dex):
     ]
     assert "MY_" not in text
     assert "DEPLOY_KEY=" in text
+    assert "AIRFLOW_CONN_NOTES=" in text
     planted = [dex.sandbox.passphrase, key.splitlines()[3], str(dex.sandbox.key_file)]
     assert not [each for each in planted if each in text or base64.b64encode(each.encode()).decode() in text]
     with pytest.raises(ConnectionRefusedError):

@@ -23,6 +23,7 @@ _PLUGIN_FOLDER = Path(profile.__file__).with_name("plugin")
 _CREDENTIAL = re.compile(
     r"SNOW(FLAKE|SQL)_(PASSWORD|PWD|AUTHENTICATOR|TOKEN(_FILE_PATH)?|PRIVATE_KEY(_RAW|_FILE|_PATH|_PASSPHRASE|_FILE_PWD)?)"
 )
+_SNOWFLAKE_CONNECTION = re.compile(r'^\s*snowflake://|"conn_type"\s*:\s*"snowflake"', re.IGNORECASE)
 _SHORTEST_SECRET = 8
 """A shorter secret, like a plain word such as `postgres`, may be in a variable by chance."""
 _NAMES_A_SECRET = re.compile("PASS|PWD|SECRET|TOKEN", re.IGNORECASE)
@@ -33,8 +34,13 @@ _OWN_PROXY = re.compile("(HTTPS?|ALL)_PROXY", re.IGNORECASE)
 def for_client(
     env: Mapping[str, Any], port: int, secret: str, login: Arguments, hidden: Collection[str] = ()
 ) -> dict[str, Any]:
-    """Return a client's environment, without the `hidden` variables or any that hold a secret of the real `login`."""
-    kept = without(env, [*hidden, *filter(_CREDENTIAL.fullmatch, env)], secrets_in(login))
+    """Return a client's environment, without the `hidden` variables, any Snowflake connection or `login`'s secrets."""
+    connections = [
+        name
+        for name, value in env.items()
+        if name.startswith("AIRFLOW_CONN_") and _SNOWFLAKE_CONNECTION.search(str(value))
+    ]
+    kept = without(env, [*hidden, *connections, *filter(_CREDENTIAL.fullmatch, env)], secrets_in(login))
     path = os.pathsep.join(filter(None, [str(_PLUGIN_FOLDER), str(env.get("PYTHONPATH") or "")]))
     # As in the connector, a proxy in the environment comes before the connection's.
     has_own_proxy = env.get("https_proxy") or env.get("HTTPS_PROXY")
