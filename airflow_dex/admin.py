@@ -19,7 +19,7 @@ _FIELDS = {
     "why": "top-up, withdraw, mode observe: the reason, for the ledger.",
     "for": "mode observe: for how long, such as 2h.",
     "dag": "status, top-up, withdraw, policy: a DAG's id. mode: patterns of DAGs, with spaces between them.",
-    "run": "status, top-up, withdraw: with a DAG, a run's id, for budget.run_ceiling.",
+    "run": "status, top-up, withdraw: with a DAG, a run's id, for budget.run_ceiling or only_run.",
     "task": "policy: with a DAG, a task's id.",
     "by": "report: dag, team, model, warehouse or deployment.",
     "since": "report, replay: a UTC date, or an age such as 30d.",
@@ -28,8 +28,8 @@ _FIELDS = {
 }
 _TAKES = {
     "status": ("dag", "run"),
-    "top-up": ("why", "dag", "run", "confirm", "budget", "amount"),
-    "withdraw": ("why", "dag", "run", "budget", "amount"),
+    "top-up": ("why", "dag", "run", "only_run", "confirm", "budget", "amount"),
+    "withdraw": ("why", "dag", "run", "only_run", "budget", "amount"),
     "report": ("by", "since", "until"),
     "replay": ("since",),
     "doctor": (),
@@ -52,6 +52,9 @@ def admin_dag(dag_id: str = "dex_admin", **arguments: Any) -> DAG:
             "status", type="string", enum=list(_TAKES), description="Its result is in the task's log."
         ),
         **{name: Param(None, type=["null", "string"], description=words) for name, words in _FIELDS.items()},
+        "only_run": Param(
+            False, type="boolean", description="top-up, withdraw: with a run, only that run may spend it."
+        ),
         "confirm": Param(
             False, type="boolean", description="top-up: add even more than the budget's own limit."
         ),
@@ -99,5 +102,5 @@ def _words(form: Mapping[str, Any]) -> list[str]:
         elif name == "dag" and options[0] == "mode":
             options.append(f"--dags={value}")
         else:
-            options.append("--confirm" if name == "confirm" else f"--{name}={value}")
+            options.append(f"--{name.replace('_', '-')}" if value is True else f"--{name}={value}")
     return [*options, "--", *positional] if positional else options

@@ -55,3 +55,13 @@ def test_a_command_that_does_not_pass_fails_the_run_and_says_why(dex, admin, com
     dex.run('Sql(task_id="t", sql="select system$wait(0.1)", access="write")')
     state, printed = admin(command, **form)
     assert (state, words in printed, dex.entries(kind="top_up")) == ("failed", True, []), printed
+
+
+def test_a_top_up_for_only_one_run(dex, admin):
+    dex.policy(budget={"session_ceiling": "1h"})
+    dex.run('Sql(task_id="t", sql="select system$wait(0.1)", access="write")', dag_id="late")
+    form = {"budget": "budget.session_ceiling", "why": "Late", "dag": "late", "only_run": True}
+    for command in ("top-up", "withdraw"):
+        state, printed = admin(command, amount="30m", run=dex.entries()[0]["run_id"], **form)
+        assert state == "success", printed
+    assert [each["detail"]["only_run"] for each in dex.entries(kind="top_up")] == [True, True]
