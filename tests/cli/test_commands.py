@@ -76,6 +76,16 @@ def test_estimate_is_free_sees_through_views_and_counts_pruning(command, sql, de
     assert "1 statement(s) of unknown cost" in command("estimate", sql(script))[1]
 
 
+def test_estimate_keeps_the_order_and_the_schema_of_each_statement(command, sql, dex):
+    dex.admin(f"create table orders as select * from {TPCH}.region")
+    reads = "select * from orders; " * 20
+    _, quote = command("estimate", sql(f"{reads} use schema {TPCH}; {reads}"), "--json")
+    assert [line["statement"] for line in quote["statements"]] == list(range(1, 42))
+    sizes = [line["bytes"] for line in quote["statements"]]
+    assert sizes == [sizes[0]] * 20 + [None] + [sizes[-1]] * 20
+    assert 0 < sizes[0] < sizes[-1]
+
+
 def test_ledger_list(command, dex):
     assert command("ledger", "list", "--json") == (0, [])
     for warehouse in (XS, XL):
