@@ -241,7 +241,8 @@ class Sandbox:
         query.session = replace(
             query.session, id=session_id or query.session.id, user=user or query.session.user, driver=driver
         )
-        query.parent = next((each for each in self._state.past_queries if each.id == root_query_id), None)
+        if root_query_id:
+            query.parent = next((each for each in self._state.past_queries if each.id == root_query_id), None)
 
     def add_task_history(
         self, root: str, start: float, seconds: Mapping[str, float], scheduled_from: str = "EXECUTE TASK"
