@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import cache
+from typing import NamedTuple
 
 from snowflake.connector.errors import ProgrammingError
 
@@ -15,19 +16,30 @@ from airflow_dex.tools.dbt.listing import NOT_THERE
 _BY_MANAGE_WAREHOUSES = ("MODIFY", "MONITOR", "OPERATE")
 
 
+_Privilege = tuple[str, str, str]
+"""A privilege, the kind of its object, and the object's name without quotes."""
+
+
+class _Held(NamedTuple):
+    roles: list[str]
+    privileges: set[_Privilege]
+    databases: set[str]
+    """The databases in which the roles have a database role."""
+
+
 class Grants:
     def __init__(self, rows: Callable[[str], list[Row]], role: str, secondary: Iterable[str] = ()) -> None:
         """Nothing is asked before the first `holds`, and nothing twice."""
         self.role, self._secondary, self._rows = role, list(filter(None, secondary)), cache(rows)
+        self._held = cache(self._read_held)
 
     def holds(self, grant: Grant) -> bool:
         """Secondary roles give no right to create or replace."""
         creates = grant.privilege.startswith(("CREATE", "OWNERSHIP"))
-        roles, granted = self._granted([self.role] if creates else [self.role, *self._secondary])
-        if any(_gives(row, grant) for row in granted):
+        roles, privileges, databases = self._held(self.role, *([] if creates else self._secondary))
+        if not privileges.isdisjoint(_sufficient_for(grant)):
             return True
         # Database roles can inherit each other, and no documented statement lists what one holds.
-        databases = {_name(row["name"])[0] for row in granted if row["granted_on"] == "DATABASE_ROLE"}
         grantees = {
             (row["granted_to"], row["grantee_name"])
             for row in self._granted_on(grant)
@@ -40,14 +52,18 @@ class Grants:
     def lacking(self, grants: Iterable[Grant]) -> list[Grant]:
         return [grant for grant in grants if not self.holds(grant)]
 
-    def _granted(self, active: list[str]) -> tuple[list[str], list[Row]]:
-        """The roles with all that they inherit, and the grants to them. Every role inherits PUBLIC."""
+    def _read_held(self, *active: str) -> _Held:
+        """Read what these roles hold, with all that they inherit. Every role inherits PUBLIC."""
         roles, granted = list(dict.fromkeys([*active, "PUBLIC"])), []
         for role in roles:
             granted += (rows := self._rows(f"show grants to role {quote(role)}"))
             inherited = (row for row in rows if (row["privilege"], row["granted_on"]) == ("USAGE", "ROLE"))
             roles += {row["name"].strip('"') for row in inherited}.difference(roles)
-        return roles, granted
+        privileges = {
+            _privilege(row["privilege"], row["granted_on"].replace("_", " "), row["name"]) for row in granted
+        }
+        databases = {_name(row["name"])[0] for row in granted if row["granted_on"] == "DATABASE_ROLE"}
+        return _Held(roles, privileges, databases)
 
     def _granted_on(self, grant: Grant) -> list[Row]:
         """SHOW GRANTS TO stops at 10,000 rows, and leaves out what comes through a database role."""
@@ -63,14 +79,16 @@ def statements(grants: Iterable[Grant], role: str) -> str:
     return " ".join(f"{grant.to(role)};" for grant in grants)
 
 
-def _gives(row: Row, grant: Grant) -> bool:
-    if row["privilege"] == "MANAGE WAREHOUSES":
-        return grant.kind == "WAREHOUSE" and grant.privilege in _BY_MANAGE_WAREHOUSES
-    is_named = grant.kind == "ACCOUNT" or row["name"].replace('"', "") == ".".join(grant.name).replace(
-        '"', ""
-    )
-    is_on_it = is_named and row["granted_on"].replace("_", " ") == grant.kind
-    return is_on_it and row["privilege"] in (grant.privilege, "OWNERSHIP")
+def _privilege(privilege: str, kind: str, name: str) -> _Privilege:
+    return privilege, kind, "" if kind == "ACCOUNT" else name.replace('"', "")
+
+
+def _sufficient_for(grant: Grant) -> list[_Privilege]:
+    """List the privileges of which any one gives the grant."""
+    found = [_privilege(each, grant.kind, ".".join(grant.name)) for each in (grant.privilege, "OWNERSHIP")]
+    if grant.kind == "WAREHOUSE" and grant.privilege in _BY_MANAGE_WAREHOUSES:
+        found.append(("MANAGE WAREHOUSES", "ACCOUNT", ""))
+    return found
 
 
 def _name(shown: str) -> Name:

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import compress
 from typing import Literal
 
 from snowflake.connector.errors import ProgrammingError
@@ -169,11 +171,17 @@ def future_grants(context: ToolContext, role: str) -> Iterator[Finding]:
 def sources(context: ToolContext, build: Build, listing: Listing, role: str) -> Iterator[Finding]:
     parents = (build.manifest.nodes[key] for node in build.nodes for key in node.parents)
     readable = context.policy.snowflake.readable
-    unlisted, unseen = defaultdict(list), defaultdict(list)
+    unlisted, unseen, allowed = defaultdict(list), defaultdict(list), []
     for name in sorted({node.relation for node in parents if node.kind == "source" and node.relation}):
         if readable and not any(is_under(name, entry) for entry in readable):
             unlisted[name[:2]].append(display(name[2]))
-        elif listing.row(name) is None or not may_select(context, name):
+        else:
+            allowed.append(name)
+    visible = [name for name in allowed if listing.row(name)]
+    answers = context.progress.each("Sources checked", partial(may_select, context), visible)
+    selectable = set(compress(visible, answers))
+    for name in allowed:
+        if name not in selectable:
             unseen[name[:2]].append(name[2])
     for schema, names in unlisted.items():
         yield error(
