@@ -283,6 +283,18 @@ def test_it_loads_the_notifiers_and_names_patterns_that_match_nothing(dex, docto
     ]
 
 
+def test_it_names_an_override_whose_keys_match_only_different_tasks(dex, doctor):
+    (dex.folder / "dags").mkdir()
+    for dag_id, task_id in (("sales", "load"), ("stock", "count")):
+        source = dag_source(dag_id, f"Sql(task_id={task_id!r}, sql='select 1')")
+        (dex.folder / "dags" / f"{dag_id}.py").write_text(source)
+    overrides = [{"dags": dags, "tasks": "count"} for dags in ("s*", ["sales", "stock"], "sales", "sa*")]
+    dex.policy(TARGET, {"ceiling": 600}, overrides=overrides)
+    assert [message.partition(".")[0] for _, _, message in doctor("--dags-folder", dex.folder / "dags")] == [
+        f"No task matches all the keys of overrides[{index}]" for index in (2, 3)
+    ]
+
+
 def test_doctor_looks_for_what_the_overrides_name(dex, command):
     dex.policy(
         overrides=[{"tags": "x", "snowflake": {"warehouse": "typo_wh"}}, {"connections": "snowflake_defualt"}]

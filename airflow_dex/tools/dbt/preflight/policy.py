@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from glob import escape
 from typing import Any, get_args
@@ -104,14 +105,21 @@ def patterns(policies: PolicyFile, dags: Sequence[Any]) -> Iterator[Finding]:
         "bundles": ("configured bundle", paths.bundle_names()),
     }
 
+    def matching(key: str, pattern: str) -> Iterator[str]:
+        """Most patterns are plain names, which need no search."""
+        names = known[key][1]
+        if pattern == escape(pattern):
+            return iter([pattern] if pattern in names else [])
+        return (name for name in names if matches(name, [pattern]))
+
     def unmatched(where: str, key: str, written: Sequence[str] | None) -> list[Finding]:
-        what, names = known[key]
+        what = known[key][0]
         return [
             warning(
                 f"{where} has {pattern!r}, which matches no {what}. Correct it in {policies.path}; case matters."
             )
             for pattern in written or ()
-            if not any(matches(name, [pattern]) for name in names)
+            if next(matching(key, pattern), None) is None
         ]
 
     def check(where: str, whom: Team) -> list[Finding]:
@@ -119,11 +127,15 @@ def patterns(policies: PolicyFile, dags: Sequence[Any]) -> Iterator[Finding]:
         together = Selection(
             tuple(each for each in whom.written.items() if each[0] in known.keys() - {"bundles"})
         )
-        if found or not labels or any(together.selects(dag_id, stamp) for dag_id, stamp in stamps):
+        named = (dag_id for pattern in whom.dags or ["*"] for dag_id in matching("dags", pattern))
+        tasks = ((dag_id, stamp) for dag_id in named for stamp in stamps[dag_id])
+        if found or not labels or any(together.selects(*task) for task in tasks):
             return found
         return [warning(f"No task matches all the keys of {where}. Split it, or correct one.")]
 
-    stamps = [(dag_id, each.stamp()) for dag_id, each in labels]
+    stamps = defaultdict[str, list[str]](list)
+    for dag_id, each in labels:
+        stamps[dag_id].append(each.stamp())
     for index, (selector, _) in enumerate(policies.overrides):
         yield from check(f"overrides[{index}]", selector)
     checked = []
