@@ -12,6 +12,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import groupby, islice, takewhile
 from pathlib import Path
 from typing import Any
@@ -179,8 +180,13 @@ def _is_not_python(call: _Call, env: Mapping[str, str]) -> bool:
     written = str(call.folder / call.words[0]) if "/" in call.words[0] else call.words[0]
     if not (found := shutil.which(written, path=env.get("PATH"))):
         return False
-    installed = Path(found).resolve().parents[1].glob("lib/*/site-packages/dbt_core-[2-9]*.dist-info")
-    return not _read(Path(found)).startswith("#!") or (call.name == "dbt" and any(installed))
+    is_script = _read(Path(found)).startswith("#!")
+    return not is_script or (call.name == "dbt" and _has_dbt_2(Path(found).resolve().parents[1]))
+
+
+@lru_cache  # `ungated` asks for each of thousands of tasks.
+def _has_dbt_2(virtualenv: Path) -> bool:
+    return any(virtualenv.glob("lib/*/site-packages/dbt_core-[2-9]*.dist-info"))
 
 
 def _calls(command: Any, folder: Path, keeps_path: bool = True, depth: int = 0) -> Iterator[_Call]:

@@ -101,6 +101,8 @@ def why_not(task: Any, *, is_starting: bool = False) -> str | None:
     commands = [kinds.argument(task, "bash_command")] if lineage & {"BashOperator", "BashSensor"} else []
     if commands or words & _STARTS_PROCESSES:
         commands += [text for function in functions for text in _commands_in(function)]
+    if not commands:
+        return None
     given, folder = kinds.argument(task, "env"), kinds.argument(task, "cwd") or _folder_of(task)
     env = {
         **os.environ,
