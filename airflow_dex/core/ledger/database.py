@@ -146,6 +146,10 @@ class Database:
         with self._to_read(patient=False) as connection:
             yield Batch(connection)
 
+    def is_created(self) -> bool:
+        """Whether anything has been written yet. Until then, each read has to build an empty ledger in memory."""
+        return self.is_current or self._has_ledger(self._begin_call())
+
     def has_table(self, batch: Batch, stored: Table) -> bool:
         """Whether the ledger has a table that an older format lacks. `batch` is one of `looking_up`."""
         return self.is_current or inspect(batch.connection).has_table(stored.name)

@@ -240,6 +240,8 @@ class Ledger:
             ]
 
     def history(self, account: str, statement: Statement) -> list[Sample]:
+        if not self.database.is_created():  # A first command may price thousands of statements.
+            return []
         with self.database.looking_up() as batch:
             return history.of(batch, account, statement)
 
