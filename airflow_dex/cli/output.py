@@ -47,7 +47,7 @@ def one_line(text: str) -> str:
 
 
 def figure(value: float | None, places: int = 1) -> str | None:
-    return None if value is None else f"{value:,.{places}f}"
+    return None if value is None else f"{value:z,.{places}f}"
 
 
 def utc(at: float) -> str:

@@ -210,8 +210,8 @@ def test_a_lowered_limit_stops_a_container_and_its_outcome_is_kept(dex, image, c
     )
     project = image.holding(write_project(dex.folder, {"models/m.sql": model(WAITS)}))
     task = dex.run(build(mode, "image='dbt'", project, checked_in()))["tasks"]["build"]
-    assert (task["state"], task["dex_ledger"]["code"]) == ("failed", "stopped")
-    assert "budget.session_ceiling is" in task["dex_ledger"]["message"]
+    assert (task["state"], task["dex_ledger"]["code"]) == ("failed", "killed_at_budget")
+    assert "raise budget.session_ceiling to" in task["dex_ledger"]["message"]
     assert [statement.error_code for statement in dex.sent("system$wait")] == [604]
     dex.assert_ledger_equals_meter()
 

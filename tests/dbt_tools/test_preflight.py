@@ -102,6 +102,11 @@ def test_a_policy_that_cannot_work(dex, doctor, snowflake, budget, check, words)
     assert (found, level, words in message) == (check, "error", True), message
 
 
+def test_a_first_policy_that_only_observes_needs_no_budget(dex, doctor):
+    dex.policy(TARGET, {"mode": "observe", "session_ceiling": None, "ceiling": None})
+    assert [(found, level) for found, level, _ in doctor()] == [("budget", "warning")]
+
+
 def test_it_finds_future_grants_that_switch_off_the_databases(dex, doctor):
     dex.admin("create role analyst", "create schema raw", "create table t (a int)")
     dex.policy({**TARGET, "databases": ["ANALYTICS.RAW", "SNOWFLAKE_SAMPLE_DATA"]}, {"ceiling": 600})

@@ -150,10 +150,17 @@ def test_a_lowered_limit_stops_a_project_between_its_statements(dex, project, mo
         pool.submit(until, lambda: dex.sent("system$wait(1)")).add_done_callback(
             lambda _: dex.policy(budget={"session_ceiling": 70})
         )
-        with pytest.raises(DexRefusal, match="could not cover any more of it"):
+        with pytest.raises(DexRefusal, match=r"killed_at_budget.*session_ceiling"):
             project.execute(budget=600)
     assert all(statement.ended for statement in dex.sent("system$wait(1)"))
     dex.assert_ledger_equals_meter()
+
+
+def test_a_project_that_its_warehouses_timeout_ends_is_told_of_another_warehouse(dex, project):
+    limit(dex, 1)
+    dex.sandbox.dbt_project("analytics.public.p", XL, ["select system$wait(0.6)"] * 4)
+    with pytest.raises(RuntimeError, match="pass another warehouse as warehouse="):
+        project.execute(budget=60)
 
 
 def test_a_project_on_a_warehouse_without_a_timeout_is_refused(dex, project):

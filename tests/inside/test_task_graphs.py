@@ -271,7 +271,7 @@ def test_a_lowered_limit_cancels_a_running_graph(dex, tries, monkeypatch):
         pool.submit(until, lambda: runs(dex, "select system$wait(500)")).add_done_callback(
             lambda _: dex.policy(budget={"ceiling": 2000, "session_ceiling": 70})
         )
-        with pytest.raises(DexRefusal, match="could not cover any more of it"):
+        with pytest.raises(DexRefusal, match=r"killed_at_budget.*session_ceiling"):
             tries.execute()
     assert [run.error_code for run in runs(dex, "select system$wait(500)")] == [604]
     dex.assert_ledger_equals_meter()

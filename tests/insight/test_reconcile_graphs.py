@@ -10,6 +10,7 @@ from airflow_dex.core.billing.admission import WindowRequest
 from airflow_dex.core.billing.budgets import TaskKey
 from airflow_dex.core.billing.warehouse import Pricing, WarehouseSnapshot
 from airflow_dex.core.billing.windows import Window
+from airflow_dex.core.ledger import reach as stored_reach
 from airflow_dex.hooks.snowflake import DexSnowflakeHook
 from airflow_dex.integration.task import settings
 from airflow_dex.integration.task.gate_context import GateContext
@@ -159,6 +160,8 @@ def test_the_operators_run_is_found_with_its_acceleration_once_the_views_have_it
     assert 0 < dex.sandbox.serverless_credits() < charged["credits"] / 8
     dex.grant("reconcile_shared")
     assert reconcile(**hours)[XS]["acceleration"] == 3
+    [reached] = stored_reach.read(settings.ledger().database)
+    assert reached.gated_seconds == reached.seconds
 
 
 def moment(seconds):

@@ -108,8 +108,8 @@ def test_prepaid_work_takes_half_of_the_room_and_its_retry_all(ledger, try_numbe
     assert decision.window.deadline - NOON == pytest.approx(seconds, abs=0.1)
 
 
-@pytest.mark.parametrize(("stops_within", "clusters"), [(30, 1), (300, 4)])
-def test_work_that_is_slow_to_stop_holds_its_stop_on_the_most_clusters(ledger, stops_within, clusters):
+@pytest.mark.parametrize(("stops_within", "clusters"), [(0, 1), (30, 4), (300, 4)])
+def test_delegated_work_holds_its_lease_and_its_stop_on_the_most_clusters(ledger, stops_within, clusters):
     pricing, budget = Pricing(1, 600, 4), day(100_000)
     window = Window("w", TaskKey("dag"), "A", "W", NOON, NOON + 7200, pricing, (budget,), lease_until=NOON)
     request = WindowRequest(replace(window, stops_within=stops_within), NOON)

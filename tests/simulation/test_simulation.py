@@ -3,6 +3,7 @@
 import dataclasses
 import random
 from contextlib import suppress
+from functools import partialmethod
 
 import pytest
 
@@ -23,6 +24,7 @@ from airflow_dex.executions import connector
 from tests.simulation.network import CALLS, FAULTS, NetworkError
 from tests.simulation.schedule import Schedule, simulate
 from tests.simulation.tasks import ContainerTask, DeferredGraphTask, GraphTask
+from tests.simulation.worker import Worker
 
 ONCE_FAILED = [93, 387, 472, 916, 1760, 2416, 2821, 2984, 4257, 4848]
 
@@ -286,14 +288,14 @@ def delegate(schedule, kind, seconds, budget, start=0, **key):
 @pytest.mark.parametrize("kind", [ContainerTask, GraphTask, DeferredGraphTask])
 @pytest.mark.parametrize("clusters", [1, 10])
 def test_delegated_work_may_use_most_of_a_budget_and_keeps_nobody_waiting(tmp_path, kind, clusters):
-    schedule = quiet(tmp_path, 600, clusters, day=5000, concurrency=8)
-    task = delegate(schedule, kind, 3000, budget=3600 if kind is not ContainerTask else 14_400)
+    schedule = quiet(tmp_path, 600, clusters, day=7000, concurrency=8)
+    task = delegate(schedule, kind, 3600, budget=4000 if kind is not ContainerTask else 14_400)
     other = schedule.start(
         TaskKey("dag", "other", "t", -1, 1), 100, ["select a from t where b = 20"], 900, warehouse="L"
     )
     play(schedule)
     assert (task.refusal, other.refusal, other.waited < 2) == (None, None, True)
-    assert [query.ok for query in task.queries if query.needs == 3000] == [True]
+    assert [query.ok for query in task.queries if query.needs == 3600] == [True]
 
 
 @pytest.mark.parametrize("kind", [ContainerTask, GraphTask, DeferredGraphTask])
@@ -304,9 +306,30 @@ def test_delegated_work_is_stopped_in_time_when_others_spend_the_budget(tmp_path
         TaskKey("dag", "other", "t", -1, 1), 100, ["select a from t where b = 600"], 900, warehouse="L"
     )
     billed, _ = play(schedule)
-    assert (task.refusal.code, task.refusal.retryable) == ("stopped", True)
-    assert "budget.session_ceiling" in task.refusal.message
+    assert (task.refusal.code, task.refusal.retryable) == ("killed_at_budget", False)
+    assert task.refusal.budget == "budget.session_ceiling"
     assert 1900 < billed <= 2000
+
+
+@pytest.mark.parametrize(
+    ("kind", "code"), [(ContainerTask, "budget_too_small"), (GraphTask, "task_timeouts")]
+)
+def test_delegated_work_is_refused_if_the_clusters_that_it_can_start_do_not_fit(tmp_path, kind, code):
+    schedule = quiet(tmp_path, 60, clusters=10, day=1000)
+    task = delegate(schedule, kind, 20, budget=100)
+    assert (play(schedule), task.refusal.code) == ((0, 0), code)
+
+
+@pytest.mark.parametrize("kind", [ContainerTask, GraphTask, DeferredGraphTask])
+def test_the_switch_reaches_delegated_work_before_its_stop(tmp_path, monkeypatch, kind):
+    schedule = quiet(tmp_path, 60, day=2000)
+    task = delegate(schedule, kind, 1700, budget=1800)
+    new_gate = partialmethod(Worker.new_gate, read_switch=lambda: schedule.world.now > schedule.began + 800)
+    monkeypatch.setattr(Worker, "new_gate", new_gate)
+    schedule.start(
+        TaskKey("dag", "other", "t", -1, 1), 100, ["select a from t where b = 600"], 900, warehouse="L"
+    )
+    assert (play(schedule)[0] > 2400, task.refusal) == (True, None)
 
 
 @pytest.mark.parametrize("kind", [ContainerTask, GraphTask])

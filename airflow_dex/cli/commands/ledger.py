@@ -192,5 +192,5 @@ COMMANDS = [
         "ledger export", "Write entries to standard output, as CSV or JSON.", export, (_FORMAT, *_FILTERS)
     ),
     Command("ledger prune", "Delete old entries. No budget's total and no report changes.", prune, _PRUNE),
-    Command("ledger release", "Cancel what runs in a window, and charge it until now.", release, _RELEASE),
+    Command("ledger release", "Cancel a window's statements, and charge it until now.", release, _RELEASE),
 ]

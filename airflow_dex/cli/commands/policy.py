@@ -129,7 +129,7 @@ def mode(args: Namespace) -> int:
     else:
         print(
             "\n".join(map(output.one_line, switching.described(found)))
-            or "The switch is not on, so the policy decides."
+            or "No switch is on now, so the policy decides."
         )
     sys.stdout.flush()  # The rest may wait for a ledger that is down.
     if args.mode:

@@ -125,6 +125,11 @@ class Admission:
         if bound and room < needed:
             return self._decision("spent" if room < SHORTEST else "too_short", asked, bound, room)
 
+        if asked.stops_within and asked.pricing.clusters > 1:
+            least = min(room, SHORTEST + asked.stops_within)
+            if too_small := self._longest(asked, self._holds_of([]), least, asked.budgets)[1]:
+                return self._decision("spent", asked, too_small, 0.0)
+
         if asked.is_prepaid:
             share = prepaid_share(room, asked.task_key.try_number) if bound else room
             length = min(wanted, max(needed, share))

@@ -34,8 +34,9 @@ class Group:
         self.has_prepaid = None in [window.lease_until for window in windows]
 
     @cached_property
-    def is_slow_to_stop(self) -> bool:
-        return any(window.is_slow_to_stop for window in self.windows)
+    def has_delegated(self) -> bool:
+        """Delegated work can start every cluster at once, before any stop could act."""
+        return any(window.stops_within for window in self.windows)
 
     @cached_property
     def new(self) -> int:
@@ -121,7 +122,7 @@ class Holds:
             count = pricing.clusters
         elif clusters == "fewest":
             count = pricing.min_clusters
-        elif any(group.is_slow_to_stop for group in ours):
+        elif any(group.has_delegated for group in ours):
             count = pricing.clusters
         else:
             new = sum(group.new for group in there) if clusters == "expected" else 0

@@ -216,7 +216,7 @@ def held(status: BudgetStatus, waited: float | None) -> DexRefusal:
 
 def denied(status: BudgetStatus, window: Window, fix: Fix) -> DexRefusal:
     pricing, limit = window.pricing, status.budget.limit
-    clusters = pricing.clusters / pricing.min_clusters if window.is_prepaid else 1
+    clusters = pricing.clusters / pricing.min_clusters if window.is_delegated else 1
     resume = f"one resume costs {limit.show(limit.measure(pricing.resume_cost() * clusters))} or more"
     why = resume if window.may_wake else "the idle tail would start again after it"
     where = "" if pricing.per_query else f", where {why} (AUTO_SUSPEND is {show_seconds(pricing.tail)})"
@@ -281,20 +281,12 @@ def killed_at_shared_budget(status: BudgetStatus, seconds: float, fix: Fix) -> D
     )
 
 
-def killed_by_holds(status: BudgetStatus, seconds: float) -> DexRefusal:
+def killed_by_holds(status: BudgetStatus, seconds: float, *, has_other_windows: bool) -> DexRefusal:
+    who = "its other warehouses or other tasks" if has_other_windows else "other tasks"
     return DexRefusal(
         "killed_by_holds",
-        f"The statement was stopped after {show_seconds(seconds)}, because other tasks hold the rest. "
+        f"The statement was stopped after {show_seconds(seconds)}, because {who} hold the rest. "
         f"{_figures(status)}. Retry when they have ended.",
-    )
-
-
-def lease_not_renewed(status: BudgetStatus, seconds: float) -> DexRefusal:
-    """The stop of delegated work. It is retried, since the work is charged less than it held if it was idle."""
-    return DexRefusal(
-        "stopped",
-        f"The work was stopped after {show_seconds(seconds)}, because a budget could not cover any more of it. "
-        f"{_figures(status)}. Some of what it held may be left, so retry it.",
     )
 
 

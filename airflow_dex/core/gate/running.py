@@ -399,9 +399,7 @@ class Running:
                 return now, refusals.window_closed
             decision, unanswered_since = held.decision, held.unanswered_since
             if decision.lease_bound:
-                cut_by = refusals.killed_by_holds if decision.by_holds else self._at_shared_budget
-                if held.window.is_delegated and not decision.by_holds:
-                    cut_by = refusals.lease_not_renewed
+                cut_by = self._by_holds if decision.by_holds else self._at_shared_budget
                 stops.append((held.lease_ends, partial(cut_by, decision.lease_bound, seconds)))
             if unanswered_since is not None and not held.window.is_prepaid:
                 stops.append((unanswered_since + GRACE, refusals.grace_ended))
@@ -485,6 +483,9 @@ class Running:
 
     def _at_own_budget(self, limit: Amount, seconds: float) -> DexRefusal:
         return _AtOwnBudget(limit, seconds, self.fix(seconds))
+
+    def _by_holds(self, status: BudgetStatus, seconds: float) -> DexRefusal:
+        return refusals.killed_by_holds(status, seconds, has_other_windows=len(self.windows) > 1)
 
     def _at_shared_budget(self, status: BudgetStatus, seconds: float) -> DexRefusal:
         return refusals.killed_at_shared_budget(status, seconds, self.fix(seconds))

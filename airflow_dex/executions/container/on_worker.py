@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from airflow_dex.core.billing.warehouse import CACHED_WITHIN, MINIMUM
+from airflow_dex.core.billing.windows import LEASE
 from airflow_dex.core.gate.admitting import Request
 from airflow_dex.core.gate.gate import Gate
 from airflow_dex.core.gate.session import Rules
@@ -73,9 +74,10 @@ class ContainerRun(Execution):
         Without an outcome, the window stays open unless the work is proved to have ended.
         """
         gate, holder = self._gate, self._gate.holder
-        if stop := None if succeeded else self._running.cancelled_for:
+        reported = ContainerOutcome.found(lines, self.reservation.id)
+        if stop := None if succeeded else self._why_stopped(reported):
             gate.refuse(stop)
-        if not (reported := ContainerOutcome.found(lines, self.reservation.id)):
+        if not reported:
             # A task that has been told to stop has no time to wait for a proof.
             proved = self._proved_over() if has_exited and not gate.stopping else None
             self._finish(proved or self.poll())
@@ -97,6 +99,18 @@ class ContainerRun(Execution):
         snapshots = tuple(reported.snapshots)
         self._finish(Outcome(ok=True, parts=tuple(reported.parts), snapshots=snapshots))
         return True
+
+    def _why_stopped(self, reported: ContainerOutcome | None) -> DexRefusal | None:
+        """The worker's reason for stopping the container. It is retried if the container had held much unused time."""
+        stop, elapsed = self._running.cancelled_for, self._gate.clock.now() - self.reservation.started
+        used = sum(part.statement_seconds for part in reported.parts) if reported else 0.0
+        if stop and not stop.retryable and elapsed - used > LEASE + STOPS_WITHIN:
+            return DexRefusal(
+                "stopped",
+                f"The container was stopped, because {stop.budget} could not cover any more of it. It had held "
+                "time that it did not use, so retry it.",
+            )
+        return stop
 
     def _charge_unreserved(self, part: Settlement) -> None:
         """Charge work that observe mode let run on a warehouse with no reservation."""

@@ -57,14 +57,16 @@ def fit(gate: Gate, session: Session, plan: Plan, changes: Sequence[WarehouseCha
     least = plan.bound + _LEAST_WAIT if plan.open_ended else plan.bound
     stops_within = plan.bound if plan.open_ended else plan.stops_within
     prepaid, rooms = is_prepaid(stops_within, pricing.values()), {"": math.inf}
+    clusters = max(pricing[name].clusters for name in plan.warehouses)
     with account.mode.unless_lifted():
         budgets = _Budgets(gate, session, snapshots, pricing, slack, least)
-        rooms = budgets.prepaid_rooms() if prepaid else budgets.leased_rooms()
-        if plan.open_ended and not prepaid:  # No cancel ends a step, so one has to fit as if it was prepaid.
-            rooms |= {name: room for name, room in budgets.prepaid_rooms().items() if room < least}
+        rooms = budgets.prepaid_rooms()
+        # The time that a stop takes has to fit as if it was prepaid.
+        if stops_within and not prepaid and min(rooms.values()) >= min(least, stops_within + _LEAST_WAIT):
+            rooms, clusters = budgets.leased_rooms(), 1
     budget = min(rooms, key=rooms.__getitem__)
     if rooms[budget] < least:
-        account.mode.refuse_or_warn(_does_not_fit(plan, budget, rooms[budget]))
+        account.mode.refuse_or_warn(_does_not_fit(plan, budget, rooms[budget], clusters))
 
     most = max(least, min(rooms[budget], plan.bound + LONGEST)) if plan.open_ended else plan.bound
     return Delegated(
@@ -73,8 +75,8 @@ def fit(gate: Gate, session: Session, plan: Plan, changes: Sequence[WarehouseCha
         seconds=slack + most,
         least=slack + least,
         last_step=plan.bound if plan.open_ended else 0.0,
-        too_long=f"{plan.what} was stopped after {{seconds}}, all that was reserved for it but for a last step. "
-        f"Raise the budget, or lower the timeouts. {plan.fix};",
+        too_long=f"{plan.what} was stopped after {{seconds}}, all that {budget} could cover but for a last step. "
+        f"Raise that budget, or lower the timeouts. {plan.fix};",
     )
 
 
@@ -159,10 +161,12 @@ def _extra_minimums(plan: Plan, pricing: dict[str, Pricing]) -> float:
     return max([0.0, *shortfalls])
 
 
-def _does_not_fit(plan: Plan, budget: str, room: float) -> DexRefusal:
+def _does_not_fit(plan: Plan, budget: str, room: float, clusters: int) -> DexRefusal:
+    """`clusters` is the most on which the room was priced."""
+    where = f", on all {clusters} clusters that it may start" if clusters > 1 else ""
     return DexRefusal(
         "task_timeouts",
         f"{plan.what} can run for {show_seconds(plan.bound)} by its own timeouts, and no session's timeout "
-        f"reaches it. There is room for {show_seconds(max(0, room))} in {budget}. "
-        f"Raise that budget, or lower the timeouts. {plan.fix};",
+        f"reaches it. There is room for {show_seconds(max(0, room))} in {budget}{where}. "
+        f"Raise that budget, or lower {'MAX_CLUSTER_COUNT or ' if where else ''}the timeouts. {plan.fix};",
     )

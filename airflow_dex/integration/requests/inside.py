@@ -17,6 +17,7 @@ from airflow_dex.core.gate.account import AccountContext
 from airflow_dex.core.gate.admitting import Request
 from airflow_dex.core.gate.session import Session
 from airflow_dex.core.gate.work import Outcome
+from airflow_dex.core.snowflake.errors import timeout_in
 from airflow_dex.core.snowflake.text import literal
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.connector import reserved
@@ -178,6 +179,11 @@ class ExecuteDbtProject(InsideTask):
 
     def finish(self, outcome: Outcome) -> None:
         """Raise if dbt failed, which a successful statement can report in its first column."""
+        if not outcome.ok and timeout_in(outcome.message) and not self.operator.warehouse:
+            raise RuntimeError(
+                f"{outcome.message} The timeout of the profile's warehouse ends the whole project. For a longer run, "
+                "pass another warehouse as warehouse=."
+            )
         super().finish(outcome)
         for row in self.hook.get_result_from_successful_sql_api_query(outcome.query_ids[0]):
             if str(next(iter(row.values()))).lower() in ("false", "0"):

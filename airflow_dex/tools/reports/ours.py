@@ -69,7 +69,11 @@ class OurWork:
         work = cls()
         for row, charged in _entries(database, account, since):
             kind, code, warehouse, window_id, opened, recorded, reserved, credits = row
-            if kind == "expiry" or (kind == "settlement" and not 0 < len(charged.query_ids) < MAX_IDS):
+            # Work inside Snowflake is polled by REST calls, whose statements have neither a tag nor a known id.
+            is_listed = 0 < len(charged.query_ids) < MAX_IDS and (
+                charged.per_query or not charged.approximate
+            )
+            if kind == "expiry" or (kind == "settlement" and not is_listed):
                 work.unlisted.setdefault(warehouse, []).append((opened, recorded))
             work.sessions.update(charged.sessions)
             work.query_ids.update(charged.query_ids)
@@ -92,9 +96,10 @@ class OurWork:
                 window.batch_ids.update(charged.batch_ids)
         return work
 
-    def may_have_run(self, warehouse: str, started: float) -> bool:
-        """True if an unlisted query may be ours: it started in a window that does not list all its queries."""
-        return any(opened <= started <= closed for opened, closed in self.unlisted.get(warehouse, ()))
+    def may_have_run(self, warehouse: str, *starts: float) -> bool:
+        """True if unlisted queries may be ours: they started in one window that does not list all its queries."""
+        first, last = min(starts), max(starts)
+        return any(opened <= first and last <= closed for opened, closed in self.unlisted.get(warehouse, ()))
 
 
 def _entries(database: Database, account: str, since: float) -> Iterator[tuple[list[Any], Charged]]:

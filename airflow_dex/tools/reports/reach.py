@@ -27,7 +27,8 @@ def queries(since: str, until: str, users: Sequence[str]) -> list[str]:
     billed = f"from {_HISTORY} where {during} and warehouse_size is not null and (user_name in ({of_tasks}){named})"
     return [
         f"select session_id, user_name, warehouse_name, left(query_tag, 100), {HAS_OUR_TAG}, "
-        f"sum(total_elapsed_time), count(*), min_by(query_id, start_time) {billed} group by 1, 2, 3, 4, 5",
+        f"sum(total_elapsed_time), count(*), min_by(query_id, start_time), min(start_time), max(start_time) "
+        f"{billed} group by 1, 2, 3, 4, 5",
         "select session_id, client_application_id, client_environment from snowflake.account_usage.sessions "
         f"where session_id in (select session_id {billed} and not {HAS_OUR_TAG})",
     ]
@@ -37,8 +38,9 @@ def measured(statements: Sequence[Any], sessions: Sequence[Any] | None, ours: Ou
     """Sum the rows of `queries` into gated and ungated time. `sessions` is None if the role may not read them."""
     clients = {session: _client(driver, environment) for session, driver, environment in sessions or ()}
     gated, seconds, counts = 0.0, Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
-    for session, user, warehouse, tag, is_tagged, milliseconds, count, query_id in statements:
-        if is_tagged or session in ours.sessions or query_id in ours.query_ids:
+    for session, user, warehouse, tag, is_tagged, milliseconds, count, query_id, first, last in statements:
+        is_poll = not tag and ours.may_have_run(warehouse, first.timestamp(), last.timestamp())
+        if is_tagged or is_poll or session in ours.sessions or query_id in ours.query_ids:
             gated += float(milliseconds) / 1000
         else:
             key = (user, clients.get(session, ""), tag or "", warehouse)

@@ -85,8 +85,10 @@ def budgets(context: ToolContext, used: list[str | None], options: Options) -> I
     yield from _set_asides(context, statuses, used)
     if not limits:  # Then each task's own budget has to cover the tail.
         own = own_budget(policy, options)
-        if own is None:
+        if own is None and policy.enforced:
             raise refusals.no_budget(policy)
+        if own is None:  # A first policy has no limits yet.
+            return
         limits = [("budget.ceiling" if options.budget is None else "The task's budget", own, Spend())]
     for warehouse in used:
         with suppress(DexRefusal):  # The warehouse check reports it.
