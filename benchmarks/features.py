@@ -307,7 +307,7 @@ def measure(features: list[Feature], scale: int, seed: int) -> Iterator[tuple[st
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=[""], metavar="WORD", help="features with one of these")
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     args = parser.parse_args()
     features = [each for each in FEATURES if any(word in each.name for word in args.only)]
     usual, large = (dict(measure(features, scale, args.seed)) for scale in (1, 10))

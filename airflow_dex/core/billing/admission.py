@@ -125,7 +125,7 @@ class Admission:
         if bound and room < needed:
             return self._decision("spent" if room < SHORTEST else "too_short", asked, bound, room)
 
-        if asked.stops_within and asked.pricing.clusters > 1:
+        if asked.stops_within and asked.pricing.clusters > 1:  # Waiting cannot help if it does not fit alone.
             least = min(room, SHORTEST + asked.stops_within)
             if too_small := self._longest(asked, self._holds_of([]), least, asked.budgets)[1]:
                 return self._decision("spent", asked, too_small, 0.0)

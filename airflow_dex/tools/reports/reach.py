@@ -39,8 +39,8 @@ def measured(statements: Sequence[Any], sessions: Sequence[Any] | None, ours: Ou
     clients = {session: _client(driver, environment) for session, driver, environment in sessions or ()}
     gated, seconds, counts = 0.0, Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
     for session, user, warehouse, tag, is_tagged, milliseconds, count, query_id, first, last in statements:
-        is_poll = not tag and ours.may_have_run(warehouse, first.timestamp(), last.timestamp())
-        if is_tagged or is_poll or session in ours.sessions or query_id in ours.query_ids:
+        is_known = is_tagged or session in ours.sessions or query_id in ours.query_ids
+        if is_known or (not tag and ours.may_have_run(warehouse, first.timestamp(), last.timestamp())):
             gated += float(milliseconds) / 1000
         else:
             key = (user, clients.get(session, ""), tag or "", warehouse)
