@@ -6,6 +6,7 @@ One test, so that one Airflow serves all its parts.
 import os
 import signal
 import time
+from contextlib import suppress
 
 import psutil
 import psycopg
@@ -184,7 +185,9 @@ def a_stop_cancels_and_settles_once(dex, airflow, dag_id, how):
         worker.terminate()
     assert outcome(dex, statement).error_code == 604
     assert run.ended() == "failed"
-    until(lambda: not worker.is_running())
+    # Airflow's supervisor can take a minute to reap a task that it has told to stop.
+    with suppress(psutil.NoSuchProcess):
+        until(lambda: worker.status() == psutil.STATUS_ZOMBIE)
     charges = [entry for entry in dex.entries(run_id=run.id) if entry["kind"] in ("settlement", "expiry")]
     assert [(entry["kind"], entry["status"]) for entry in charges] == [("settlement", "stopped")], dag_id
 

@@ -31,7 +31,7 @@ IN_PROCESS = {
     "helper": "own.build(sql)",
     "imported": "from snowflake.connector import connect; connect(**own.login('key')).cursor().execute(sql)",
     "subclass": "Subclass().run(sql, autocommit=True)",
-    "engine": "sqlalchemy.create_engine('snowflake://', connect_args=own.login('token')).connect().exec_driver_sql(sql)",
+    "engine": "through_engine(sql)",
     "snowpark": "snowpark(sql)",
     "sql_api": "through_api(sql)",
     "on_import": "EARLY.execute(sql)",
@@ -79,6 +79,11 @@ def through_api(sql):
     hook = OnLoopback("own")
     [handle] = hook.execute_query(sql, 1, query_tag="mine")
     assert hook.wait_for_query(handle, poll_interval=0.2)["status"] == "success"
+
+def through_engine(sql):
+    # Left to the collector, the connection could roll back from the sandbox's own thread, which would hang both.
+    with sqlalchemy.create_engine("snowflake://", connect_args=own.login("token")).connect() as connection:
+        connection.exec_driver_sql(sql)
 
 def snowpark(sql):
     from snowflake.snowpark import Session

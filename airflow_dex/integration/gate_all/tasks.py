@@ -100,8 +100,7 @@ def _begin(context: Any) -> None:
     task.follow_callbacks(ti.task)
     if _OUR_HOOK in sys.modules:
         children.announce()
-    if ending.may_be_wanted(ti):
-        ending.follow(ti, _gate_context)
+    ending.follow_if_wanted(ti, _gate_context, lambda: bool(task.gate_context and task.gate_context.conn_ids))
     if switch.is_on():
         _adopt(context)
 
