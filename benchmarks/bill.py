@@ -50,7 +50,7 @@ def metered(sandbox: Sandbox, airflow: dags.Airflow, dag_id: str) -> list[float]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", type=int, default=60)
+    parser.add_argument("--models", type=int, default=30)
     models = parser.parse_args().models
     with stage() as sandbox:
         (dags.home() / "dex.yml").write_text(

@@ -97,7 +97,7 @@ def main() -> None:
     parser.add_argument("--parsed", type=int, default=1000, help="models in the DAG that is parsed, or 0")
     parser.add_argument("--rounds", type=int, default=3, help="at least 2")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--modes", nargs="*", choices=MODES, default=MODES)
+    parser.add_argument("--modes", nargs="*", choices=MODES, default=("SQL", "SUBPROCESS", "WATCHER"))
     args = parser.parse_args()
     with stage() as sandbox, Relay(sandbox.port) as relay:
         print(f"{'':<26}{'stock':>9}{'gated':>9}{'added':>9}")
