@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import shutil
+import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -13,8 +15,12 @@ import psutil
 
 from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres
+from tests.support.programs import free_port
 
 KINDS = ("stock", "gated")
+CELERY_SLOTS = 8
+"""More than a DAG of the default size can fill, so that no task waits for Celery to report a slot free."""
+
 EXECUTIONS = {
     "LOCAL": "ExecutionMode.LOCAL",
     "SUBPROCESS": "ExecutionMode.LOCAL, invocation_mode=InvocationMode.SUBPROCESS",
@@ -118,16 +124,40 @@ class Airflow:
 
 
 @contextmanager
+def celery() -> Iterator[dict[str, str]]:
+    """Airflow's settings for a queue in a new Redis.
+
+    The tests' queue, in the database, is read once a second. That would round a task's time by more than the gate adds.
+    """
+    if not shutil.which("redis-server"):
+        raise SystemExit(
+            "This benchmark needs redis-server. Debian and conda-forge have a package of that name."
+        )
+    port = str(free_port())
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
+    with subprocess.Popen(command, cwd=home(), stdout=subprocess.DEVNULL) as redis:
+        try:
+            yield {
+                "AIRFLOW__CELERY__BROKER_URL": f"redis://127.0.0.1:{port}",
+                "AIRFLOW__CELERY__WORKER_CONCURRENCY": str(CELERY_SLOTS),
+                "AIRFLOW__CORE__PARALLELISM": str(CELERY_SLOTS),
+            }
+        finally:
+            redis.terminate()
+
+
+@contextmanager
 def airflow(
     dags: dict[str, str], more_env: dict[str, str] | None = None, *, on_celery: bool = False
 ) -> Iterator[Airflow]:
     """A scheduler, an API server and perhaps a Celery worker, with their database and the ledger on Postgres."""
-    with Postgres("-c fsync=on") as postgres:
+    with Postgres("-c fsync=on") as postgres, celery() if on_celery else nullcontext({}) as queue:
         env = {
             "AIRFLOW_CONN_LEDGER": postgres.new_database(),
             "AIRFLOW__DEX__LEDGER_CONN_ID": "ledger",
             "AIRFLOW__LOGGING__LOGGING_LEVEL": "INFO",
             "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "5",
+            **queue,
             **(more_env or {}),
         }
         components = ("api-server", "scheduler", "worker") if on_celery else ("api-server", "scheduler")

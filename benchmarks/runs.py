@@ -109,7 +109,10 @@ def main() -> None:
         (dags.home() / "dex.yml").write_text(
             POLICY.replace("{warehouse:", "{default_access: write, warehouse:")
         )
-        warm_up = {f"warm_{name}": text.replace(name, f"warm_{name}") for name, text in dags.sql(8).items()}
+        warm_up = {
+            f"warm_{name}": text.replace(name, f"warm_{name}")
+            for name, text in dags.sql(2 * dags.CELERY_SLOTS).items()
+        }
         every = sources(args.tasks, args.seconds, args.seed) | warm_up
         with dags.airflow(every, connection_through(relay), on_celery=True) as airflow:
             # After this, each of the worker's processes has run two tasks, and there is a ledger.
