@@ -189,6 +189,13 @@ def test_a_silent_call_that_work_needs_is_tried_again_and_then_refuses(dex, netw
         assert (refused.code, refused.retryable, dex.sent(wait(1))) == ("snowflake_unreachable", True, [])
 
 
+def test_the_first_two_reads_take_turns_so_that_they_need_one_connection(dex, network):
+    network.add("show parameters", before=1)
+    dex.hook().run(QUERY)
+    sent = [each.sql for each in dex.sandbox.statements()]
+    assert sent.index("show parameters") < ["current_account" in sql for sql in sent].index(True)
+
+
 def test_observe_mode_goes_on_unrecorded_past_a_silent_call(dex, network, monkeypatch):
     monkeypatch.setattr(Observe, "patience", (1,))
     dex.policy(budget={"mode": "observe"})

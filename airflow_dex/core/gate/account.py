@@ -115,30 +115,26 @@ class AccountContext:
 
     @property
     def inherited_timeout(self) -> int | None:
-        return (
-            int(self._once(self.metadata.inherited_parameters).get("STATEMENT_TIMEOUT_IN_SECONDS", 0)) or None
-        )
+        return int(self._once(self._read_parameters).get("STATEMENT_TIMEOUT_IN_SECONDS", 0)) or None
 
     @property
     def inherited_tag(self) -> str:
-        return self._once(self.metadata.inherited_parameters).get("QUERY_TAG") or ""
+        return self._once(self._read_parameters).get("QUERY_TAG") or ""
 
     @property
     def inherited_search_path(self) -> str:
-        return self._once(self.metadata.inherited_parameters).get("SEARCH_PATH") or DEFAULT_SEARCH_PATH
+        return self._once(self._read_parameters).get("SEARCH_PATH") or DEFAULT_SEARCH_PATH
 
     def read_ahead(self) -> bool:
         """Start reading the account and its parameters while the task logs in. False if that is unsafe, or done."""
-        if not self._logs_in_freely or self._started(self.metadata.inherited_parameters).has_answer:
-            return False
-        self._started(self._read_account)
-        return True
+        return self._logs_in_freely and not self._started(self._read_parameters).has_answer
 
     def close(self) -> None:
         def log_out() -> None:
-            for call in list(self._read_once.values()):  # One that is still to come would log in again.
-                with suppress(Exception):
-                    call.result(DEADLINE)
+            for read in (self._read_parameters, self._read_account):  # One still to come would log in again.
+                if call := self._read_once.get(read):
+                    with suppress(Exception):
+                        call.result(DEADLINE)
             self.metadata.close()
 
         if self._read_once or self.metadata.is_open:
@@ -154,6 +150,12 @@ class AccountContext:
             if read not in self._read_once or self._read_once[read].is_given_up:
                 self._read_once[read] = Call(self.clock, read)
             return self._read_once[read]
+
+    def _read_parameters(self) -> dict[str, str]:
+        """The account is asked for next. Asking at once would wait longer, for a second connection's handshake."""
+        parameters = self.metadata.inherited_parameters()
+        self._started(self._read_account)
+        return parameters
 
     def _read_account(self) -> Account:
         self.metadata.open()
