@@ -59,7 +59,7 @@ def plain_hold(budget, there, clusters, timeline, now):
     reach = union(
         running + [(max(end, theirs_until), end + max(pricing.tail, scale_in)) for _, end in running]
     )
-    paid = [part for span in reach for part in clip(timeline.firmly_paid(), *span)]
+    paid = [part for span in reach for part in clip(timeline.paid_for(budget), *span)]
     minimums = resumes * shortfall
     if shortfall and resumes == len(ours):
         minimums = max(resumes * MINIMUM - length(reach) + length(paid), minimums - shortfall)

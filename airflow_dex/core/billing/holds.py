@@ -12,10 +12,10 @@ from typing import Literal
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import Budget
 from airflow_dex.core.billing.levels import cost
-from airflow_dex.core.billing.spans import clip, length, union
+from airflow_dex.core.billing.spans import Span, clip, length, union
 from airflow_dex.core.billing.timeline import Timeline
 from airflow_dex.core.billing.warehouse import MINIMUM, Pricing
-from airflow_dex.core.billing.windows import Outline
+from airflow_dex.core.billing.windows import Outline, counted_by
 
 _SCALES_OUT_WITHIN = 20.0
 
@@ -65,6 +65,7 @@ class Holds:
         self._added: dict[Outline, Group] = {}
         self._pricings: dict[str, Pricing] = {}
         self._elsewhere: dict[tuple[Budget, str | None], Spend] = {}
+        self._paid: dict[tuple[Budget | None, str], tuple[Span, ...]] = {}
         self._holds: dict[tuple[object, ...], Spend] = {}
 
     def total(self, budget: Budget, added: Outline | None = None) -> Spend:
@@ -76,7 +77,7 @@ class Holds:
         """Return the hold on every warehouse except `place`."""
         if (held := self._elsewhere.get((budget, place))) is None:
             holds = (
-                self._hold(other, [ours], [self._all[other]], self._pricing(other), "expected")
+                self._hold(budget, other, [ours], [self._all[other]], self._pricing(other), "expected")
                 for other, ours in self._groups(budget).items()
                 if other != place
             )
@@ -89,15 +90,15 @@ class Holds:
         if added not in self._added:
             self._added[added] = Group([added], self._now)
         group = self._added[added]
-        ours = [self._groups(budget).get(place), group if _counted_by(budget, [added]) else None]
+        ours = [self._groups(budget).get(place), group if counted_by(budget, [added]) else None]
         there = [self._all.get(place), group]
         pricing = self._pricing(place) | Pricing(*added.pricing)
-        return self._hold(place, [*filter(None, ours)], [*filter(None, there)], pricing, clusters)
+        return self._hold(budget, place, [*filter(None, ours)], [*filter(None, there)], pricing, clusters)
 
     def _groups(self, budget: Budget) -> dict[str, Group]:
         """By warehouse, the windows that count against a budget."""
         if (groups := self._counted.get(budget)) is None:
-            counted = _counted_by(budget, self.windows)
+            counted = counted_by(budget, self.windows)
             groups = self._counted[budget] = (
                 self._all
                 if len(counted) == len(self.windows)
@@ -114,7 +115,13 @@ class Holds:
         return self._pricings[place]
 
     def _hold(
-        self, place: str, ours: Sequence[Group], there: Sequence[Group], pricing: Pricing, clusters: Clusters
+        self,
+        budget: Budget,
+        place: str,
+        ours: Sequence[Group],
+        there: Sequence[Group],
+        pricing: Pricing,
+        clusters: Clusters,
     ) -> Spend:
         """Return the hold of the windows in `ours`. `there` has all the windows on the warehouse."""
         timeline = self._timeline_of(place)
@@ -128,9 +135,12 @@ class Holds:
             new = sum(group.new for group in there) if clusters == "expected" else 0
             windows = sum(len(group.windows) for group in there)
             count = min(pricing.clusters, max(timeline.clusters, min(windows, timeline.clusters + new)))
-        key = (pricing, count, *ours)
+        whose = (budget if timeline.expiry_charges else None, place)
+        if (paid := self._paid.get(whose)) is None:
+            paid = self._paid[whose] = tuple(timeline.paid_for(budget))
+        key = (pricing, count, paid, *ours)
         if (held := self._holds.get(key)) is None:
-            held = self._holds[key] = hold(ours, pricing, count, timeline, self._now)
+            held = self._holds[key] = hold(ours, pricing, count, timeline, paid, self._now)
         return held
 
 
@@ -141,23 +151,14 @@ def _by_place(windows: Iterable[Outline]) -> dict[str, list[Outline]]:
     return places
 
 
-def _counted_by(budget: Budget, windows: Sequence[Outline]) -> list[Outline]:
-    if span := budget.span:
-        start, end = span
-        counted = [window for window in windows if start <= window.opened < end]
-    else:
-        total = budget.total
-        counted = [w for w in windows if total in (w.run_total, w.own_total)] if total else []
-    if budget.only_run:
-        counted = [window for window in counted if window.run_total == budget.only_run]
-    for run, part in budget.without_runs:
-        counted = [w for w in counted if w.run_total != run or budget.part_of(w.spender) != part]
-    keys = {window.spender for window in counted}
-    others = {key for key in keys if not budget.counts(key)}
-    return [window for window in counted if window.spender not in others] if others else counted
-
-
-def hold(groups: Sequence[Group], pricing: Pricing, clusters: int, timeline: Timeline, now: float) -> Spend:
+def hold(
+    groups: Sequence[Group],
+    pricing: Pricing,
+    clusters: int,
+    timeline: Timeline,
+    already_paid: Sequence[Span],
+    now: float,
+) -> Spend:
     """What these windows on one warehouse hold together: their union with its tail, less what is paid.
 
     Time that has passed is priced as the warehouse was seen. Time to come has `clusters`, until they scale in.
@@ -175,7 +176,7 @@ def hold(groups: Sequence[Group], pricing: Pricing, clusters: int, timeline: Tim
     theirs_until = 0.0 if resumes else timeline.others_until
     tails = [(max(end, theirs_until), end + max(pricing.tail, scale_in)) for _, end in running]
     reach = union([*running, *((start, end) for start, end in tails if start < end)])
-    already_paid, levels = timeline.firmly_paid(), timeline.expected_levels
+    levels = timeline.expected_levels
     paid = [part for span in reach for part in clip(already_paid, *span)]
 
     minimums = _added_by_minimums(windows, resumes, pricing, length(reach) - length(paid))

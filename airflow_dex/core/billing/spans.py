@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from itertools import pairwise
 
 Span = tuple[float, float]
 
@@ -27,6 +28,15 @@ def union(spans: Iterable[Span]) -> list[Span]:
 
 def clip(spans: Iterable[Span], start: float, end: float) -> list[Span]:
     return [(max(a, start), min(b, end)) for a, b in spans if a < end and start < b and a < b and start < end]
+
+
+def without(spans: Iterable[Span], others: Iterable[Span]) -> list[Span]:
+    """
+    >>> without([(0, 10)], [(2, 3), (8, 12)])
+    [(0, 2), (3, 8)]
+    """
+    kept, gaps = union(spans), pairwise([(-math.inf, -math.inf), *union(others), (math.inf, math.inf)])
+    return [part for (_, start), (end, _) in gaps for part in clip(kept, start, end)]
 
 
 def within(span: Span, bounds: Span) -> Span:

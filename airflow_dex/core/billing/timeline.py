@@ -13,9 +13,10 @@ from itertools import pairwise
 
 from airflow_dex.core.billing import levels as compute
 from airflow_dex.core.billing.amounts import Spend
+from airflow_dex.core.billing.budgets import COMMON, Budget
 from airflow_dex.core.billing.cycle import Cycle
 from airflow_dex.core.billing.levels import Level
-from airflow_dex.core.billing.spans import Span, clip
+from airflow_dex.core.billing.spans import Span, clip, union, without
 from airflow_dex.core.billing.warehouse import (
     CLOCK_SKEW,
     COUNT_LAG,
@@ -23,7 +24,7 @@ from airflow_dex.core.billing.warehouse import (
     Pricing,
     WarehouseSnapshot,
 )
-from airflow_dex.core.billing.windows import Window, WindowUsage
+from airflow_dex.core.billing.windows import ExpiryCharge, Window, WindowUsage, counted_by
 
 _WAKES_WITHIN = 5.0
 """A window that resumes the warehouse asks for that this soon after it opens."""
@@ -59,6 +60,8 @@ class Timeline:
     unbilled: Spend = field(default_factory=Spend)
     """What scaling out and in has done to seconds that were already paid. The open windows hold it, and the next of
     them to close is charged it, so a long burst does not correct the earlier tasks again at every look."""
+    expiry_charges: dict[str, ExpiryCharge] = field(default_factory=dict)
+    """By expired window, for as long as an open window can share its seconds."""
 
     def observe(
         self, snapshot: WarehouseSnapshot, own: Sequence[Span] = (), *, in_use: bool = False
@@ -93,9 +96,7 @@ class Timeline:
 
         A window is not `alone` if another is open on the warehouse. No idle time after `idle_ends` is charged.
         """
-        before = self._bill()
-        for cycle in self.cycles:
-            cycle.withdraw(window.id)
+        refund, before = self.withdraw(window.id), self._bill()
         busy = sorted([*usage.busy, *(span for span in usage.light if self._resumed_in(span, usage))])
         self.levels = compute.drained(self.levels, busy)
         tail = usage.after.pricing.tail if usage.after else window.pricing.tail
@@ -123,10 +124,12 @@ class Timeline:
                     span = (cycle.others_until, span[1])
                 if span[0] < span[1] or woke:
                     cycle.pay(window.id, span, with_tail=tail > 0 and span[1] >= idle_until)
-        return self._with_unbilled(self._bill() - before, is_last=alone)
+        return refund + self._with_unbilled(self._bill() - before, is_last=alone)
 
     def withdraw(self, window_id: str) -> Spend:
         """Take back what an expiry charged."""
+        if not any(window_id in cycle.expired for cycle in self.cycles):
+            return Spend()
         before = self._bill()
         for cycle in self.cycles:
             cycle.withdraw(window_id)
@@ -164,6 +167,7 @@ class Timeline:
     def expire(self, window: Window, until: float) -> Spend:
         """Charge a window that nobody settled as if it was busy from its opening until `until`."""
         before, tail = self._bill(), window.pricing.tail
+        charged = [span for cycle in self.cycles for span in cycle.spans]
         opening = (window.opened, window.opened + (_WAKES_WITHIN if window.may_wake else 0))
         if resumed := self._resumed_in(opening, WindowUsage()):
             cycle = next((each for each in resumed if each.resumed != window.joined), resumed[-1])
@@ -183,6 +187,7 @@ class Timeline:
         cycle.expire(window.id, span, woke=woke, is_prepaid=window.is_delegated, covered=covered)
         for earlier, later in pairwise([cycle, *following]):
             _hand_over(earlier, later)
+        self.expiry_charges[window.id] = ExpiryCharge.of(window, without([span], charged))
         return self._with_unbilled(self._bill() - before, is_last=True)
 
     def charge_late_suspends(self, open_since: float) -> Corrections:
@@ -223,6 +228,11 @@ class Timeline:
 
     def forget(self, now: float, open_since: float) -> None:
         """Drop what no settlement or correction can touch any more."""
+        self.expiry_charges = {
+            window_id: each
+            for window_id, each in self.expiry_charges.items()
+            if each.spans and each.spans[-1][1] > min(open_since, now)
+        }
         followers = self.cycles[1:]
         self.cycles = [
             cycle
@@ -259,9 +269,25 @@ class Timeline:
         gated = [own, *(count for end, count in (*self.ended, *expired) if end + COUNT_LAG > snapshot.at)]
         return None not in gated and (snapshot.statements or 0) > sum(filter(None, gated))
 
-    def firmly_paid(self) -> list[Span]:
-        """Return the charged spans, without expiries, which a late settlement can take back."""
-        return [span for cycle in self.cycles for span in cycle.paid]
+    def paid_for(self, *budgets: Budget) -> list[Span]:
+        """Return the charged spans that none of these budgets need hold again.
+
+        A late settlement can take an expiry back. So an expiry counts only for a budget that would get the refund.
+        """
+        charges = list(self.expiry_charges.values())
+        for budget in budgets:
+            charges = counted_by(budget, charges)
+            if len(budget.counted_parts or ()) > 1:  # A set-aside would not share its refund with the others.
+                charges = [each for each in charges if budget.part_of(each.spender) == COMMON]
+        still_charged = (
+            part
+            for cycle in self.cycles
+            for each in charges
+            if each.id in cycle.expired
+            for span in cycle.spans_of(each.id)
+            for part in clip(each.spans, *span)
+        )
+        return union([*(span for cycle in self.cycles for span in cycle.paid), *still_charged])
 
     @property
     def busy_until(self) -> float:

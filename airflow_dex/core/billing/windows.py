@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from airflow_dex.core.billing.amounts import Spend
 from airflow_dex.core.billing.budgets import Budget, TaskKey
@@ -176,6 +177,42 @@ class Outline(NamedTuple):
         """Price the window's statements on an adaptive warehouse, up to this time."""
         since_renewal = max(0.0, until - max(self.opened, self.renewed))
         return Spend.of(max(0.0, self.query_seconds + self.queries * since_renewal), rate=self.pricing[0])
+
+
+class ExpiryCharge(NamedTuple):
+    """The seconds that a window's expiry added to the bill, and what decides the budgets that were charged."""
+
+    id: str
+    spender: str
+    run_total: str
+    own_total: str
+    opened: float
+    spans: list[Span]
+
+    @classmethod
+    def of(cls, window: Window, spans: list[Span]) -> ExpiryCharge:
+        key = window.task_key
+        return cls(window.id, key.spender, key.run_total, key.own_total, window.opened, spans)
+
+
+Counted = TypeVar("Counted", Outline, ExpiryCharge)
+
+
+def counted_by(budget: Budget, windows: Sequence[Counted]) -> list[Counted]:
+    """Return the open windows, or the charges of expired ones, that count against a budget."""
+    if span := budget.span:
+        start, end = span
+        counted = [window for window in windows if start <= window.opened < end]
+    else:
+        total = budget.total
+        counted = [w for w in windows if total in (w.run_total, w.own_total)] if total else []
+    if budget.only_run:
+        counted = [window for window in counted if window.run_total == budget.only_run]
+    for run, part in budget.without_runs:
+        counted = [w for w in counted if w.run_total != run or budget.part_of(w.spender) != part]
+    keys = {window.spender for window in counted}
+    others = {key for key in keys if not budget.counts(key)}
+    return [window for window in counted if window.spender not in others] if others else counted
 
 
 def _has_lapsed(lease_until: float | None, now: float) -> bool:

@@ -105,7 +105,9 @@ class Look:
         self, waiter: Waiter, own: list[Budget], ledger: LedgerTransaction, tries: list[PastTry]
     ) -> Waiter:
         telling = [each for each in tries if each.stays and (each.was_killed or not each.has_failed)][:_TRIES]
-        if costs := sorted((self._cost_of(each, ledger) for each in telling), key=lambda each: each.credits):
+        if costs := sorted(
+            (self._cost_of(each, own, ledger) for each in telling), key=lambda each: each.credits
+        ):
             return replace(waiter, cost=costs[-1 - len(costs) // _TRIES])  # One in ten may be an outlier.
         seen, listed, most = ledger.pricings(), self.policy.snowflake, None
         pricing = seen.get(tries[0].warehouse if tries else self.warehouse or listed.warehouse or "")
@@ -118,7 +120,7 @@ class Look:
         is_too_much = any(each.limit.measure(cost) > each.after_reset for each in own)
         return replace(waiter, cost=least if is_too_much else cost, has_history=False, most=most)
 
-    def _cost_of(self, past: PastTry, ledger: LedgerTransaction) -> Spend:
+    def _cost_of(self, past: PastTry, own: list[Budget], ledger: LedgerTransaction) -> Spend:
         """What a try would cost if it ran again now. One that was killed needed more than it got."""
         cost = Spend()
         for stay in past.stays:
@@ -127,7 +129,7 @@ class Look:
             seconds = stay.seconds(pricing.tail)
             if past.was_killed:
                 seconds = max(seconds, min(2 * seconds, self._most_seconds(pricing)))
-            paid_until = max((end for _, end in timeline.firmly_paid()), default=0.0)
+            paid_until = max((end for _, end in timeline.paid_for(*own)), default=0.0)
             paid = max(0.0, min(pricing.tail, paid_until - ledger.now - _START_UP))
             cost += pricing.resume_cost(seconds * _MARGIN + refusals.MARGIN) - pricing.per_second * paid
         return cost

@@ -9,8 +9,8 @@ from functools import reduce
 from operator import or_
 
 from airflow_dex.core.billing.admission import last_that_fits, prepaid_share, with_later_periods
-from airflow_dex.core.billing.amounts import Amount, Spend, show_seconds
-from airflow_dex.core.billing.budgets import Budget
+from airflow_dex.core.billing.amounts import Spend, show_seconds
+from airflow_dex.core.billing.budgets import OWN, Budget
 from airflow_dex.core.billing.holds import Group, hold
 from airflow_dex.core.billing.warehouse import MINIMUM, Pricing, WarehouseSnapshot
 from airflow_dex.core.billing.windows import Window
@@ -128,30 +128,31 @@ class _Budgets:
         return self._rooms(with_later, on_most_clusters=False)
 
     def _rooms(self, adjust: Callable[[Budget, float], float], *, on_most_clusters: bool) -> dict[str, float]:
-        def room(limit: Amount, left: float) -> float:
+        def room(budget: Budget, left: float) -> float:
             def spare(seconds: float) -> float:
-                return left - limit.measure(self._held(seconds + self._slack, on_most_clusters))
+                held = self._held(budget, seconds + self._slack, on_most_clusters)
+                return left - budget.limit.measure(held)
 
             return last_that_fits(spare, 2 * (self._least + LONGEST))
 
         limit = self._limit
         own = self._gate.holder.seconds_left(limit, sum(window.pricing.rate for window, _ in self._places))
         if limit and not self._statuses:
-            own = min(own, room(limit, limit.value))
+            own = min(own, room(Budget(OWN, limit, self._gate.task_key.own_total), limit.value))
         rooms = {f"the task's budget ({limit})": own}
         for status in self._statuses:
             budget = status.budget
-            whole = room(budget.limit, status.without_holds().available)
+            whole = room(budget, status.without_holds().available)
             rooms[f"{budget.name} ({budget.limit})"] = adjust(budget, whole)
         return rooms
 
-    def _held(self, seconds: float, on_most_clusters: bool) -> Spend:
+    def _held(self, budget: Budget, seconds: float, on_most_clusters: bool) -> Spend:
         """The hold on all the warehouses. A paid tail is not held again."""
         total = Spend()
         for window, timeline in self._places:
             group = Group([replace(window, deadline=self._now + seconds + MARGIN).outline], self._now)
             clusters = window.pricing.clusters if on_most_clusters else window.pricing.min_clusters
-            total += hold([group], window.pricing, clusters, timeline, self._now)
+            total += hold([group], window.pricing, clusters, timeline, timeline.paid_for(budget), self._now)
         return total
 
 
