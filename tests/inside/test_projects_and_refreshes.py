@@ -11,7 +11,10 @@ from airflow_dex.core.gate.mode import Mode
 from airflow_dex.core.policy.model import Policy
 from airflow_dex.exceptions import DexRefusal
 from airflow_dex.executions.inside.definitions import Definitions
+from airflow_dex.integration.requests.deferring import DEFERRAL_FAILED
+from airflow_dex.integration.task import settings
 from airflow_dex.operators.inside import DexExecuteDbtProjectOperator, DexRefreshDynamicTableOperator
+from tests.cli.test_commands import command  # noqa: F401
 from tests.sql_api.by_hand import Tries
 from tests.support.deployment import XL, XS
 from tests.support.programs import until
@@ -205,3 +208,33 @@ def test_a_refresh_that_the_admins_timeout_cuts_off_is_charged_until_it_ends(dex
         Tries(DexRefreshDynamicTableOperator, table="slow", poll_interval=0.3).execute()
     assert dex.billed(XL) > 604
     dex.assert_ledger_equals_meter()
+
+
+@pytest.fixture
+def slow_refresh(dex):
+    """It is deferred, and the day's budget has room for only one tail."""
+    dex.sandbox.reset(auto_suspend=600)
+    limit(dex, 120)
+    dex.policy(budget={"session_ceiling": 1000})
+    dex.admin(f"create dynamic table slow {LAZY} warehouse = {XS} as select system$wait(100) a")
+    tries = Tries(DexRefreshDynamicTableOperator, table="slow", budget=300)
+    tries.defer()
+    return tries
+
+
+def test_the_task_after_a_killed_refresh_needs_no_room_for_a_second_tail(dex, slow_refresh):
+    with pytest.raises(DEFERRAL_FAILED):
+        slow_refresh.time_out()
+    assert [entry["code"] for entry in settings.ledger().entries(kind="expiry")] == ["left_running"]
+
+    dex.cursor().execute("select system$wait(0.2)").connection.close()
+    assert 720 < dex.billed() < 1000
+
+
+def test_release_names_the_task_whose_work_it_cannot_end(slow_refresh, command):  # noqa: F811
+    [window] = settings.ledger().open_windows()
+    refusal = command("ledger", "release", window.id, "--json")[1]
+    assert "that by_hand.t started in run run, and then add --force" in refusal["message"]
+
+    assert command("ledger", "release", window.id, "--force", "--json")[0] == 0
+    assert settings.ledger().open_windows() == []

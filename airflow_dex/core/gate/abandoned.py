@@ -113,10 +113,12 @@ def release(window: Window, account: AccountContext, ledger: Ledger, *, force: b
             if window.is_delegated
             else "could not be cancelled"
         )
+        key = window.task_key
+        whose = f"{key.dag_id}.{key.task_id} started in run {key.run_id}" if key.dag_id else "it started"
         raise DexRefusal(
             "not_allowed",
-            f"What runs in window {window.id} {what}, so the window is still held. Stop its task, container or "
-            "query yourself, and then add --force.",
+            f"What runs in window {window.id} {what}, so the window is still held. Stop the container, task graph "
+            f"or query that {whose}, and then add --force.",
         )
     ledger.expire({window.id: clock.now() + _CANCEL_TAKES if end is None else end}, clock.now(), "released")
 
